@@ -1,0 +1,63 @@
+# `make help` lists the targets. Those that start a cluster need root.
+
+PROFILE ?= release
+ARGS ?=
+
+ifeq ($(filter $(PROFILE),release dev),)
+$(error PROFILE must be release or dev, not '$(PROFILE)')
+endif
+
+BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,release)/berth
+BENCH = cargo bench --locked --profile dev --bench bench
+E2E = cargo test --locked --test e2e
+
+.DEFAULT_GOAL := help
+.PHONY: help compiler build image generate lint test-unit test-e2e test soak bench demo demo-down
+# Only one test cluster can run at a time.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+compiler:
+	@if command -v apt-get >/dev/null; then scripts/need cc:gcc libc6-dev; fi
+
+build: compiler ## Build the binary (PROFILE=dev for a debug build)
+	cargo build $(if $(filter release,$(PROFILE)),--release )--locked
+
+image: build ## Write target/berth-image.tar, with no Docker (IMAGE=NAME:TAG renames it)
+	scripts/image $(BINARY) target/berth-image.tar
+
+generate: compiler ## Rewrite the files that are generated from the Rust types
+	BERTH_BLESS=1 cargo test --bin berth generated
+
+lint: compiler ## Check formatting and lints
+	cargo fmt --check
+	cargo clippy --all-targets --locked -- -D warnings
+	cargo check --locked
+
+test-unit: compiler ## Run the tests that need no cluster
+	cargo test --locked --bin berth
+	tests/cluster/test-tools
+
+test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks some)
+	$(E2E) --no-run
+	scripts/with-cluster $(E2E) -- $(ARGS)
+
+test: test-unit test-e2e ## Run every test
+
+soak: image ## Run the long simulation, then the contention test at length
+	BERTH_HISTORIES=100000 cargo test --locked --profile soak --bin berth sim::
+	$(E2E) --no-run
+	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended
+
+bench: ## Measure the release image on a fresh two-node cluster (ARGS=FILTER picks some)
+	$(MAKE) image PROFILE=release
+	$(BENCH) --no-run
+	scripts/with-cluster $(BENCH) -- $(ARGS)
+
+demo: image ## Show Berth on a two-node cluster, and leave it up
+	scripts/demo $(BINARY)
+
+demo-down: ## Stop the demo's cluster and remove its data
+	tests/cluster/cluster down
