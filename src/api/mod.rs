@@ -1,0 +1,20 @@
+//! The resources of `berth.dev/v1`, and the names that Berth puts on other objects.
+
+#[cfg(test)]
+mod generate;
+pub mod names;
+mod reason;
+mod report;
+mod reservation;
+mod schema;
+mod store;
+mod stored_volume;
+mod volume;
+
+pub use reason::Reason;
+pub use report::{AgentReport, SeenStore};
+pub use reservation::{ReservationSpec, ReservationStatus};
+pub use schema::Condition;
+pub use store::{Health, StoreCopy, StoreSpec, StoreStatus};
+pub use stored_volume::{DiskState, Fault, Phase, Problem, StoredVolumeSpec, StoredVolumeStatus};
+pub use volume::{OnRecreate, VolumeSpec, VolumeStatus};

@@ -1,0 +1,64 @@
+//! Labels, annotations and fixed object names. Berth is one to a cluster, so none depends on the Helm release's name.
+
+use crate::model::StoreId;
+
+pub const API_VERSION: &str = "berth.dev/v1";
+pub const PREFIX: &str = "berth.dev/";
+pub const DRIVER: &str = "csi.berth.dev";
+pub const STORAGE_CLASS: &str = "berth";
+pub const PRIORITY_CLASS: &str = "berth-reserved";
+pub const FINALIZER: &str = "berth.dev/protection";
+pub const GATE: &str = "berth.dev/reservation";
+
+// Users write these.
+pub const RESERVATION: &str = "berth.dev/reservation";
+pub const TIER: &str = "berth.dev/tier";
+pub const RESERVED: &str = "reserved";
+pub const RELEASE_AFTER_IDLE: &str = "berth.dev/release-after-idle";
+pub const FALLBACK_AFTER: &str = "berth.dev/fallback-after";
+pub const RESTORE_FROM: &str = "berth.dev/restore-from";
+pub const ON_RECREATE: &str = "berth.dev/on-recreate";
+
+// Berth writes these.
+/// On Stores, StoredVolumes and capacities: the store's ID.
+pub const STORE: &str = "berth.dev/store";
+/// On Nodes, followed by a store's ID.
+pub const STORE_LABEL_PREFIX: &str = "store.berth.dev/";
+/// In the selector of a claim that Berth made, and on its PV: the UID of the PersistentVolume.
+pub const OWNER: &str = "berth.dev/owner";
+/// On a pod or claim: `Reason: message`.
+pub const WAITING: &str = "berth.dev/waiting";
+/// On a pod of the reserved tier: the Reservation that it was given.
+pub const SLOT: &str = "berth.dev/slot";
+/// On a Reservation of the reserved tier: whom it is for.
+pub const INSTANCE: &str = "berth.dev/instance";
+/// On a pod: when Berth pinned it to its node.
+pub const PINNED_AT: &str = "berth.dev/pinned-at";
+/// On a holder. As a label it is the Reservation's UID, and as an annotation its namespace and name.
+pub const HOLDER: &str = "berth.dev/holder";
+/// On a holder: a digest of all that it was made from.
+pub const SHAPE: &str = "berth.dev/shape";
+/// On an agent's Lease: its `AgentReport`.
+pub const REPORT: &str = "berth.dev/report";
+/// On the installation's Lease: the installation whose agents have all reported.
+pub const INSTALLATION: &str = "berth.dev/installation";
+
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const APP: &str = "app.kubernetes.io/name";
+pub const APP_SELECTOR: &str = "app.kubernetes.io/name=berth";
+pub const COMPONENT: &str = "app.kubernetes.io/component";
+
+pub const CONTROLLER: &str = "berth-controller";
+pub const AGENT: &str = "berth-agent";
+/// The Service, its Secret, and both webhook configurations.
+pub const WEBHOOK: &str = "berth-webhook";
+pub const LEADER_LEASE: &str = "berth-leader";
+pub const INSTALLATION_LEASE: &str = "berth-installation";
+pub const AGENT_LEASE_PREFIX: &str = "berth-agent.";
+pub const VOLUME_CRD: &str = "persistentvolumes.berth.dev";
+pub const DATA_CRD: &str = "storedvolumes.berth.dev";
+
+pub fn store_label(store: &StoreId) -> String {
+    format!("{STORE_LABEL_PREFIX}{store}")
+}

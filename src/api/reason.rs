@@ -1,0 +1,47 @@
+//! Every reason that a condition or a wait can give. A test holds docs/reasons.md to this list.
+
+macro_rules! reasons {
+    ($($name:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason { $($name),* }
+
+        impl Reason {
+            #[cfg(test)]
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$name => stringify!($name)),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    // All is well.
+    Available, Bound, Cordoned, Held, Idle, WaitingForFirstConsumer,
+    // Berth is at work.
+    Placing, Provisioning,
+    // Something else must happen first.
+    Ambiguous, ClaimMissing, ClaimTaken, DiskError, Forgotten, GrowthPending, Importing, InUse, InvalidSpec, Lost,
+    NoMatchingNode, NoRoom, NodeUnavailable, NotSelected, OtherGates, OverSize, QuotaExceeded, RecordDamaged, Rejected,
+    ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed, Short, StoreFull,
+    StoreReadOnly, StoreUnavailable, WaitingForAgents, WrongNode,
+}
+
+impl Reason {
+    pub fn is_ready(self) -> bool {
+        use Reason::*;
+        matches!(self, Available | Bound | Cordoned | Held | Idle | WaitingForFirstConsumer)
+    }
+
+    /// Most often over within a moment, so not worth a write at once or an Event at all.
+    pub fn is_brief(self) -> bool {
+        matches!(self, Self::Placing | Self::Provisioning)
+    }
+
+    /// Only a person can end it.
+    pub fn is_stalled(self) -> bool {
+        use Reason::*;
+        matches!(self, Ambiguous | InvalidSpec | Lost | RecordDamaged | RestoreAvailable | RestoreFailed)
+    }
+}

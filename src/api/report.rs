@@ -1,0 +1,26 @@
+//! What an agent sees on its node. It is kept on a Lease of the agent's own, so that an agent can present a store that
+//! another node holds without writing to that node's objects.
+
+use crate::model::StoreId;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentReport {
+    pub version: String,
+    pub installation: Option<String>,
+    pub stores: Vec<SeenStore>,
+    /// Why a configured path is not a store.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SeenStore {
+    pub id: StoreId,
+    pub path: String,
+    /// The epoch of a directory that the agent may not use. Absent for one in use.
+    pub copy_epoch: Option<i64>,
+    /// It has at least this many volumes, so the controller can tell when it has heard of them all.
+    pub volumes: usize,
+}

@@ -1,0 +1,55 @@
+//! Pieces that the four schemas share.
+
+use crate::model::Span;
+use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+    pub r#type: String,
+    /// True or False.
+    pub status: String,
+    /// The cause, in one word that programs can match.
+    pub reason: String,
+    /// The cause, and what to do about it.
+    pub message: String,
+    /// When the status last changed.
+    pub last_transition_time: Timestamp,
+}
+
+/// Untyped, because int-or-string refuses `0.5`. The chart's admission policy checks the value.
+pub fn quantity(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub fn quantities(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "minProperties": 1, "maxProperties": 16, "additionalProperties": quantity(generator)})
+}
+
+pub fn duration(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "maxLength": 40, "x-kubernetes-validations": [{
+        "rule": format!("self != '' && self.matches('{}')", Span::PATTERN),
+        "message": "must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never",
+    }]})
+}
+
+pub fn positive_duration(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = duration(generator);
+    if let Some(rules) = schema.get_mut("x-kubernetes-validations").and_then(|rules| rules.as_array_mut()) {
+        rules.push(serde_json::json!({"rule": "!self.matches('^[0dhms]+$')", "message": "must be more than zero"}));
+    }
+    schema
+}
+
+/// A name that must fit in a label's value. Empty stands for absent, as templates often leave it.
+pub fn short_name(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "maxLength": 63, "pattern": "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"})
+}
+
+/// Until the controller has seen an object, kstatus must not take it for healthy.
+pub fn unobserved() -> i64 {
+    -1
+}

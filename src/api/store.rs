@@ -1,0 +1,78 @@
+use super::Condition;
+use crate::model::Bytes;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Health {
+    #[default]
+    Healthy,
+    Full,
+    ReadOnly,
+}
+
+/// What an admin has decided about the store.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.dev",
+    version = "v1",
+    kind = "Store",
+    category = "berth",
+    doc = "One directory on one disk, named by the ID stamped on it. The agent that finds it makes this object.",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Node","type":"string","jsonPath":".status.node"}"#,
+    printcolumn = r#"{"name":"Path","type":"string","jsonPath":".status.path"}"#,
+    printcolumn = r#"{"name":"Class","type":"string","jsonPath":".status.class"}"#,
+    printcolumn = r#"{"name":"Capacity","type":"string","jsonPath":".status.capacity"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StoreSpec {
+    /// Nothing new is placed on a cordoned store. Set by `berth cordon`.
+    pub cordoned: bool,
+    /// The disk is given up for dead. Set by `berth forget`, and cleared if the disk returns.
+    pub forgotten: bool,
+}
+
+/// Where the store is, and how it fares.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StoreStatus {
+    /// The node that has the store, or had it last. Only that node's agent may use it.
+    pub node: String,
+    /// Its directory on that node.
+    pub path: String,
+    /// The class given to that directory in the chart's values.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub class: String,
+    /// The size of its filesystem, or the cap in the chart's values.
+    pub capacity: Bytes,
+    /// The part of the capacity that files outside Berth's volumes leave. It follows the disk in coarse steps.
+    pub usable: Bytes,
+    /// Healthy, Full or ReadOnly.
+    pub health: Health,
+    /// Raised at each agent start and each mount. A copy with a lower epoch is out of date.
+    pub epoch: i64,
+    /// Entries that Berth did not make or cannot read. They are never touched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<String>,
+    /// Other directories that carry this store's ID. They are never touched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<StoreCopy>,
+    /// Whether it is Ready, and why not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StoreCopy {
+    /// The node that has the copy.
+    pub node: String,
+    /// The copy's directory.
+    pub path: String,
+    /// The copy's epoch.
+    pub epoch: i64,
+}

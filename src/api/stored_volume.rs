@@ -1,0 +1,129 @@
+use crate::model::{Bytes, Terms};
+use jiff::Timestamp;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Live,
+    Released,
+    Orphaned,
+    Erasing,
+    Lost,
+}
+
+// There is no status subresource: owner and phase must change in one compare-and-swap.
+/// What is known about the data. The record on disk holds the same.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.dev",
+    version = "v1",
+    kind = "StoredVolume",
+    category = "berth",
+    doc = "One piece of data on a store, named by its volumeID. Berth writes it; deleting it erases nothing.",
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Namespace","type":"string","jsonPath":".spec.owner.namespace"}"#,
+    printcolumn = r#"{"name":"Owner","type":"string","jsonPath":".spec.owner.name"}"#,
+    printcolumn = r#"{"name":"Size","type":"string","jsonPath":".spec.size"}"#,
+    printcolumn = r#"{"name":"Node","type":"string","jsonPath":".status.node"}"#,
+    printcolumn = r#"{"name":"Erase-At","type":"string","jsonPath":".status.eraseAt"}"#,
+    printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".status.problem.fault"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Store","type":"string","priority":1,"jsonPath":".spec.store"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredVolumeSpec {
+    #[serde(flatten)]
+    pub terms: Terms,
+    /// A directory on the node to take the data from. Set by `berth import`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub import_from: Option<String>,
+}
+
+/// What is to become of the data, and what the agent found on disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredVolumeStatus {
+    /// Live, Released, Orphaned, Erasing or Lost.
+    pub phase: Phase,
+    /// The node that has its store. Only that node's agent may write this object.
+    pub node: String,
+    /// When the data will be erased. Absent if no delay is running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erase_at: Option<Timestamp>,
+    /// Why the delay is not running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_because: Option<String>,
+    /// The delay counts from no earlier than this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    /// An admin ordered the erasure with `berth purge`, so no delay applies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub purge: bool,
+    /// What the agent last read from disk. Absent until the data exists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<DiskState>,
+    /// What keeps the agent from doing as asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
+}
+
+impl StoredVolumeStatus {
+    pub fn new(phase: Phase, node: &str) -> Self {
+        Self {
+            phase,
+            node: node.to_owned(),
+            erase_at: None,
+            kept_because: None,
+            not_before: None,
+            purge: false,
+            disk: None,
+            problem: None,
+        }
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        self.problem.as_ref().map(|problem| problem.fault)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskState {
+    /// Counts the writes of the record. An object that is behind came from a backup, and is not obeyed.
+    pub serial: i64,
+    /// The size that the data has on disk.
+    pub size: Bytes,
+    /// Since when the record says that the data has no owner and no mount.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unused_since: Option<Timestamp>,
+    /// What a Directory volume really takes, while that is more than its size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub over_size: Option<Bytes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Fault {
+    NoRoom,
+    Missing,
+    RecordDamaged,
+    DiskError,
+    GrowthPending,
+    Importing,
+    ImportFailed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Problem {
+    /// The kind of problem.
+    pub fault: Fault,
+    /// The details.
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(fault: Fault, message: impl ToString) -> Self {
+        Self { fault, message: message.to_string() }
+    }
+}

@@ -1,0 +1,111 @@
+use super::{Condition, schema};
+use crate::model::{Backend, Bytes, Labels, StoreId, VolumeId};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnRecreate {
+    #[default]
+    Restore,
+    Empty,
+}
+
+/// The volume that is wanted.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.dev",
+    version = "v1",
+    kind = "PersistentVolume",
+    namespaced,
+    shortname = "bpv",
+    category = "berth",
+    status = "VolumeStatus",
+    doc = "Node-local storage that pods mount through the claim of the same name. Its data outlives it for keepFor.",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Size","type":"string","jsonPath":".status.size"}"#,
+    printcolumn = r#"{"name":"Shared","type":"boolean","jsonPath":".spec.shared"}"#,
+    printcolumn = r#"{"name":"Node","type":"string","jsonPath":".status.node"}"#,
+    printcolumn = r#"{"name":"Reservation","type":"string","jsonPath":".spec.reservation"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Volume-ID","type":"string","priority":1,"jsonPath":".status.volumeID"}"#,
+    printcolumn = r#"{"name":"Consumers","type":"string","priority":1,"jsonPath":".status.consumers"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeSpec {
+    /// The room to set aside, such as 5Gi. Can grow, but not shrink.
+    #[schemars(schema_with = "schema::quantity")]
+    pub size: Value,
+    /// Whether several pods may mount it at once. Their access is not isolated. Fixed.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = fixed()))]
+    pub shared: bool,
+    /// The Reservation whose storage it is carved out of. Fixed once placed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::short_name")]
+    pub reservation: String,
+    /// Labels that the node of a new volume must have. Existing data stays where it is. Fixed once placed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: Labels,
+    /// The class of store that a new volume must be on. Fixed once placed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::short_name")]
+    pub store_class: String,
+    /// Directory has no hard limit. Image is a preallocated ext4 image that cannot pass its size. Fixed.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = fixed()))]
+    pub backend: Backend,
+    /// How long the data stays after deletion: a duration such as 3d or 0s, or Forever.
+    #[serde(default = "default_keep_for")]
+    #[schemars(schema_with = "schema::duration")]
+    pub keep_for: String,
+    /// What happens when released data has this name: Restore brings it back, and Empty starts afresh.
+    #[serde(default)]
+    pub on_recreate: OnRecreate,
+    /// The volumeID of released or orphaned data from this namespace to start from.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(regex(pattern = "^(vol-[0-9a-f]{20})?$"))]
+    pub restore_from: String,
+}
+
+fn fixed() -> Value {
+    serde_json::json!([{
+        "rule": "self == oldSelf",
+        "message": "cannot change on a live volume; delete the volume and apply it again",
+    }])
+}
+
+fn default_keep_for() -> String {
+    "3d".into()
+}
+
+/// Where the data is, and who uses it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeStatus {
+    /// The generation that this status describes.
+    #[serde(default = "schema::unobserved")]
+    pub observed_generation: i64,
+    /// The ID of the data, which names its StoredVolume.
+    #[serde(default, rename = "volumeID", skip_serializing_if = "Option::is_none")]
+    pub volume_id: Option<VolumeId>,
+    /// The node that has the data now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The store that has the data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store: Option<StoreId>,
+    /// The size on disk. It is below spec.size while the volume grows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<Bytes>,
+    /// The unfinished pods that use it on a node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub consumers: Vec<String>,
+    /// Whether it is Ready, and why not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}

@@ -1,0 +1,42 @@
+//! Plain values that both the cluster and the disk format are written in.
+
+mod bytes;
+mod ids;
+pub mod quantity;
+mod resources;
+mod span;
+mod terms;
+
+pub use bytes::Bytes;
+pub use ids::{StoreId, VolumeId, digest};
+pub use resources::{Resources, STORAGE};
+pub use span::Span;
+pub use terms::{Backend, Labels, Owner, OwnerKind, Terms};
+
+/// Gives a type that is written as a string the schema of one.
+macro_rules! string_schema {
+    ($type:ty) => {
+        impl schemars::JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string"})
+            }
+        }
+    };
+}
+pub(crate) use string_schema;
+
+/// Joins names for a message, cutting a long list short.
+pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 8;
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
+}

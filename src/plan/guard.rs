@@ -1,0 +1,56 @@
+//! Whether a pod may be bound to a node.
+
+use super::ledger::NodeLedger;
+use crate::model::Span;
+use crate::world::{By, Kind, Name, Promise, World};
+use jiff::Timestamp;
+
+/// How long an allowed binding counts if it never shows up. It outlasts the API server's admission timeouts.
+const PROMISE: Span = Span::Seconds(10);
+
+#[derive(Debug, PartialEq)]
+pub enum Ruling {
+    Allow,
+    Refuse(String),
+    /// The scheduler knows something that the cache does not. Refuse only if the cache fails to catch up.
+    Unsure(String),
+}
+
+/// Rules on a binding, and counts it from now on if it is allowed.
+pub fn admit(world: &mut World, name: &Name, uid: Option<&str>, node: &str, dry_run: bool, now: Timestamp) -> Ruling {
+    let ruling = judge(world, name, uid, node, now);
+    let Some(pod) = world.pods.get(name).filter(|_| ruling == Ruling::Allow && !dry_run) else { return ruling };
+    let (uid, requests, until) = (pod.meta.uid.clone(), pod.requests.clone(), PROMISE.after(now).unwrap_or(now));
+    if world.reservations.names_by(By::Node, node).next().is_some() {
+        world.memory.admitted.insert(name.clone(), (uid.clone(), requests.clone()));
+    }
+    if world.nodes.get(node).is_some() {
+        let promised = world.memory.promised.entry(node.to_owned()).or_default();
+        promised.retain(|_, promise| promise.until > now);
+        promised.insert((Kind::Pod, name.clone()), Promise { uid, requests, until });
+        world.memory.promises_end = until;
+    }
+    ruling
+}
+
+fn judge(world: &World, name: &Name, uid: Option<&str>, node: &str, now: Timestamp) -> Ruling {
+    let promised = world.memory.promised.get(node).is_some_and(|all| all.keys().any(|(kind, _)| *kind == Kind::Reservation));
+    let reserved = promised || world.reservations.names_by(By::Node, node).next().is_some();
+    let Some(node) = world.nodes.get(node).filter(|_| reserved && !world.settings.is_exempt(name.namespace())) else { return Ruling::Allow };
+    let Some(pod) = world.pods.get(name).filter(|pod| uid.is_none_or(|uid| uid == pod.meta.uid)) else {
+        return Ruling::Unsure("Berth has not seen this pod yet; the scheduler tries again".into());
+    };
+    if pod.priority > world.settings.priority {
+        return Ruling::Allow;
+    }
+    let mut ledger = NodeLedger::of(world, node, Some(name), now).guarded();
+    let missing = ledger.missing_for(|ledger| ledger.add(pod));
+    // Where no held room is at stake, the scheduler's own count is the better one.
+    let missing = if promised { missing } else { missing.min(&ledger.idle()) };
+    if missing.is_empty() {
+        return Ruling::Allow;
+    }
+    let message = format!("node {} holds this room for a Berth Reservation: the pod lacks {missing}", node.meta.name);
+    let explained = (&ledger.physical - &ledger.allocatable).min(&missing).is_empty();
+    if explained { Ruling::Refuse(message) } else { Ruling::Unsure(message) }
+}

@@ -1,0 +1,73 @@
+//! Every decision, as a pure function of the world and the time. Nothing here does I/O.
+
+mod anchor;
+mod claim;
+pub mod disk;
+pub mod guard;
+mod handover;
+mod holder;
+mod installation;
+mod intruders;
+pub mod ledger;
+pub mod mutation;
+mod node;
+mod placement;
+mod quota;
+pub mod request;
+mod reservation;
+mod retention;
+pub mod selectors;
+pub mod source;
+mod status;
+pub mod store;
+mod supply;
+#[cfg(test)]
+mod tests;
+mod tier;
+pub mod volume;
+mod write;
+
+pub use status::Verdict;
+pub use write::{Plan, Write, difference};
+
+use crate::api::names;
+use crate::world::{Key, Kind, Role, World};
+use jiff::Timestamp;
+
+/// Whether the controller has a decision for this object.
+pub fn concerns(world: &World, (kind, name): &Key) -> bool {
+    match kind {
+        Kind::Reservation | Kind::Volume | Kind::Store | Kind::Data | Kind::Claim | Kind::Node | Kind::Capacity => true,
+        Kind::Pv => world.pvs.get(name).is_some_and(|pv| pv.data.is_some()),
+        Kind::Pod => world.pods.get(name).is_some_and(|pod| pod.role != Role::Stranger || pod.is_gated()),
+        Kind::Crd => name.as_str() == names::DATA_CRD,
+        _ => false,
+    }
+}
+
+/// What the controller should do about one object.
+pub fn decide(world: &World, key: &Key, now: Timestamp) -> Plan {
+    let mut plan = Plan::new(now);
+    let name = &key.1;
+    match key.0 {
+        Kind::Reservation => world.reservations.get(name).map(|it| reservation::decide(world, it, &mut plan)),
+        Kind::Volume => world.volumes.get(name).map(|it| volume::decide(world, it, &mut plan)),
+        Kind::Claim => world.claims.get(name).map(|it| claim::decide(world, it, &mut plan)),
+        Kind::Data => world.data.get(name).map(|it| retention::decide(world, it, &mut plan)),
+        Kind::Pv => world.pvs.get(name).map(|it| retention::decide_pv(world, it, &mut plan)),
+        Kind::Store => world.stores.get(name).map(|it| store::decide(world, it, &mut plan)),
+        Kind::Capacity => world.capacities.get(name).map(|it| store::decide_capacity(world, &it.meta, &mut plan)),
+        Kind::Crd => world.crds.get(name).map(|_| installation::decide(world, &mut plan)),
+        Kind::Pod => world.pods.get(name).map(|pod| match &pod.role {
+            Role::Holder(reservation) => holder::decide(world, pod, reservation, &mut plan),
+            Role::Tier(_) => tier::decide(world, pod, &mut plan),
+            Role::Declared(_) | Role::Stranger => handover::decide_outsider(world, pod, &mut plan),
+        }),
+        Kind::Node => {
+            node::decide(world, name.as_str(), &mut plan);
+            None
+        }
+        _ => None,
+    };
+    plan
+}

@@ -1,0 +1,47 @@
+//! A node's store labels, and the pods that a disk left behind on it.
+
+use super::{Plan, Write, difference, intruders, store};
+use crate::api::names;
+use crate::model::Labels;
+use crate::world::{By, Node, Pod, World};
+use serde_json::json;
+
+pub fn decide(world: &World, name: &str, plan: &mut Plan) {
+    let node = world.nodes.get(name);
+    if let Some(node) = node {
+        label(world, node, plan);
+    }
+    match node {
+        Some(node) if node.ready => intruders::take_back(world, node, plan),
+        _ => {
+            let stranded = world.pods.by(By::Node, name).filter(|pod| pod.meta.controller.is_some() && is_stranded(world, pod, node));
+            plan.steps.extend(stranded.map(|pod| Write::delete_at_once(&pod.meta)));
+        }
+    }
+}
+
+fn label(world: &World, node: &Node, plan: &mut Plan) {
+    let ours = node.meta.labels.iter().filter(|(key, _)| key.starts_with(names::STORE_LABEL_PREFIX));
+    let old: Labels = ours.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let here = world.stores.by(By::Node, node.meta.name.as_str()).filter(|it| !store::has_left(world, it));
+    let mut new: Labels = here.map(|store| (names::store_label(&store.id), "true".into())).collect();
+    // A Store object that was deleted comes back. Its label stays meanwhile, if the agent still sees the disk.
+    let seen = world.report_of(node.meta.name.as_str()).into_iter().flat_map(|report| &report.stores);
+    let unknown = seen.filter(|seen| world.stores.get(seen.id.as_str()).is_none()).map(|seen| names::store_label(&seen.id));
+    new.extend(unknown.filter(|key| old.contains_key(key)).map(|key| (key, "true".into())));
+    if old != new {
+        plan.patch(&node.meta, json!({"metadata": {"labels": difference(&json!(old), &json!(new))}}));
+    }
+}
+
+/// Whether a pod's place is now on another node, and the pod is known not to run: its Node was deleted, or the same
+/// machine is up under a new name. A node that is merely cut off may still run it, on the original of a cloned disk.
+fn is_stranded(world: &World, pod: &Pod, old: Option<&Node>) -> bool {
+    let data = pod.claims.iter().filter_map(|claim| {
+        let claim = world.claims.get(pod.meta.name.sibling(claim))?;
+        world.data.get(world.pvs.get(claim.volume_name.as_ref()?)?.data.as_ref()?.as_str())
+    });
+    let reserved = pod.reservation().and_then(|name| world.reservations.get(name)?.status.node.as_ref());
+    let mut homes = data.map(|data| &data.status.node).chain(reserved).filter_map(|node| world.nodes.get(node));
+    homes.any(|new| new.ready && old.is_none_or(|old| old.machine.is_some() && old.machine == new.machine))
+}

@@ -1,0 +1,99 @@
+//! What becomes of data that has no owner, and of the core PVs that stood for it.
+
+use super::request::Request;
+use super::supply::enter;
+use super::{Plan, source, store};
+use crate::api::{Fault, Phase, names};
+use crate::model::{Span, Terms};
+use crate::settings::Settings;
+use crate::world::{By, Data, Kind, Name, Pv, World};
+use serde_json::json;
+
+/// How long data with no owner stays. The controller and the agent each work it out, and both must agree to erase.
+pub fn delay(terms: &Terms, settings: &Settings) -> Span {
+    if terms.released_at.is_some() { terms.keep_for } else { terms.keep_for.max(settings.orphans_keep_for) }
+}
+
+pub fn decide(world: &World, data: &Data, plan: &mut Plan) {
+    let (now, terms) = (plan.now, data.terms());
+    let store = world.stores.get(terms.store.as_str());
+    if data.meta.label(names::STORE) != Some(terms.store.as_str()) {
+        return plan.patch(&data.meta, json!({"metadata": {"labels": {names::STORE: terms.store}}}));
+    }
+    if let Some(store) = store.filter(|store| store.status.node != data.status.node) {
+        plan.edit(data, |_, status| status.node = store.status.node.clone());
+        return;
+    }
+    let forgotten = store.is_some_and(|store| store.spec.forgotten);
+    let ours = world.installation().as_ref() == Some(&terms.installation);
+    let phase = match data.status.phase {
+        Phase::Erasing if forgotten => return plan.delete(&data.meta),
+        Phase::Erasing => return,
+        _ if forgotten || data.status.fault() == Some(Fault::Missing) => Phase::Lost,
+        Phase::Live if source::owner_of(world, data).is_some() => return,
+        _ if data.is_released() && ours => Phase::Released,
+        _ => Phase::Orphaned,
+    };
+    if phase != data.status.phase {
+        if data.status.phase == Phase::Live && phase == Phase::Orphaned {
+            plan.confirm(world, source::owner_kind(terms.owner.kind), &data.owner_name());
+        }
+        plan.edit(data, |_, status| enter(phase, status, now));
+        let message = format!("the data of {} is {phase:?}", data.owner_name());
+        return plan.event(&data.meta, &format!("{phase:?}"), &message, true);
+    }
+    if phase != Phase::Lost {
+        collect(world, data, ours, plan);
+    }
+}
+
+fn collect(world: &World, data: &Data, ours: bool, plan: &mut Plan) {
+    let kept = if ours { wanted(world, data) } else { Some("it is from another installation; `berth restore` or `berth purge` decides".into()) };
+    // Whoever was waiting for the data gets a whole delay to try again.
+    let not_before = if kept.is_none() && data.status.kept_because.is_some() { Some(plan.now) } else { data.status.not_before };
+    let unused_since = data.status.disk.as_ref().and_then(|disk| disk.unused_since).filter(|_| kept.is_none() && data.status.problem.is_none());
+    let erase_at = unused_since.and_then(|since| delay(data.terms(), &world.settings).after(not_before.map_or(since, |it| it.max(since))));
+    // While the disk is away an order would free nothing, and would only end the chance to restore.
+    let erase = plan.due(erase_at) && store::present(world, &data.terms().store).is_ok();
+    if erase {
+        plan.confirm_installation(world);
+        plan.confirm(world, Kind::Volume, &data.owner_name());
+        plan.confirm(world, Kind::Claim, &data.owner_name());
+    }
+    plan.edit(data, |_, status| {
+        (status.kept_because, status.not_before, status.erase_at) = (kept, not_before, erase_at);
+        if erase {
+            status.phase = Phase::Erasing;
+        }
+    });
+}
+
+/// Why data must outlast its delay, if somebody may still want it.
+fn wanted(world: &World, data: &Data) -> Option<String> {
+    let name = data.owner_name();
+    let asking = world.volumes.names_by(By::Data, data.id.as_str()).chain(world.claims.names_by(By::Data, data.id.as_str()));
+    let wants = |request: Result<Request, _>| request.map_or(true, |request| source::find(world, &request).involves(data));
+    let waits = |name: &&Name| {
+        let volume = world.volumes.get(name).filter(|volume| volume.meta.deleted.is_none());
+        Request::named(world, name).is_some_and(wants) || volume.is_some_and(|volume| wants(Request::of_volume(world, volume)))
+    };
+    if let Some(name) = asking.filter(|other| other.namespace() == name.namespace()).chain([&name]).find(waits) {
+        return Some(format!("{name} waits for it, or has yet to choose"));
+    }
+    let rival = |other: &Data| other.id != data.id && other.status.phase == Phase::Orphaned && !other.is_released();
+    let contested = !data.is_released() && Request::named(world, &name).is_none() && world.data.by(By::Claim, name.as_str()).any(rival);
+    contested.then(|| "other unreleased data claims the same name; restoreFrom decides".into())
+}
+
+pub fn decide_pv(world: &World, pv: &Pv, plan: &mut Plan) {
+    let Some(id) = &pv.data else { return };
+    let claim = pv.claim.as_ref().and_then(|(name, uid)| {
+        world.claims.get(name).filter(|claim| claim.meta.uid == *uid || claim.volume_name.as_deref() == Some(pv.meta.name.as_str()))
+    });
+    // A retained PV stands for its data for as long as that waits to be claimed.
+    let retained = pv.retain && world.data.get(id.as_str()).is_some_and(|data| data.exists() && data.status.phase != Phase::Live);
+    if let Some((name, _)) = pv.claim.as_ref().filter(|_| claim.is_none() && !retained && pv.meta.deleted.is_none()) {
+        plan.confirm(world, Kind::Claim, name);
+        plan.delete(&pv.meta);
+    }
+}

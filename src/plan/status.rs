@@ -1,0 +1,111 @@
+//! The one place that turns a verdict into conditions, annotations and Events.
+
+use super::{Plan, Write, difference};
+use crate::api::{Condition, Reason, names};
+use crate::model::{Span, digest};
+use crate::world::{Kind, Meta, Name, World};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+/// How long a wait may go untold. Most are over sooner, and telling them would cost writes on the fast path.
+pub const PATIENCE: Span = Span::Seconds(2);
+
+/// How things stand with an object, and what to do about it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn because(self, message: impl ToString) -> Verdict {
+        Verdict { reason: self, message: message.to_string() }
+    }
+}
+
+impl Verdict {
+    /// A write that the API server refuses explains more than any wait that follows from it.
+    pub fn or_rejection(self, world: &World, meta: &Meta) -> Self {
+        match world.memory.rejections.get(&(meta.kind, meta.name.clone())) {
+            Some(rejection) => Reason::Rejected.because(&rejection.message),
+            None => self,
+        }
+    }
+}
+
+fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+pub fn conditions(old: &[Condition], verdict: &Verdict, warning: Option<&Verdict>, now: Timestamp) -> Vec<Condition> {
+    let condition = |kind: &str, holds: bool, verdict: &Verdict| {
+        let status = if holds { "True" } else { "False" };
+        let same = old.iter().find(|old| old.r#type == kind && old.status == status);
+        Condition {
+            r#type: kind.into(),
+            status: status.into(),
+            reason: verdict.reason.as_str().into(),
+            message: verdict.message.clone(),
+            last_transition_time: same.map_or(whole_seconds(now), |same| same.last_transition_time),
+        }
+    };
+    let mut all = vec![condition("Ready", verdict.reason.is_ready(), verdict)];
+    all.extend(verdict.reason.is_stalled().then(|| condition("Stalled", true, verdict)));
+    all.extend(warning.map(|warning| condition(warning.reason.as_str(), true, warning)));
+    all
+}
+
+impl Plan {
+    /// Whether a new object's first, brief wait should go untold for now.
+    pub fn too_soon_to_tell(&mut self, meta: &Meta, verdict: &Verdict) -> bool {
+        verdict.reason.is_brief() && !self.due(PATIENCE.after(meta.created))
+    }
+
+    pub fn set_status<S: Serialize + PartialEq>(&mut self, meta: &Meta, old: &S, new: &S) {
+        if old != new {
+            self.reports.push(Write::patch_status(meta, difference(&json!(old), &json!(new))));
+        }
+    }
+
+    /// Adds an Event for each reason that is news. It follows the write that records the reason, so it is sent once.
+    pub fn announce(&mut self, meta: &Meta, old: &[Condition], verdicts: [Option<&Verdict>; 2]) {
+        for verdict in verdicts.into_iter().flatten() {
+            let known = old.iter().any(|condition| condition.reason == verdict.reason.as_str());
+            if !known && !verdict.reason.is_brief() && (!verdict.reason.is_ready() || verdict.reason == Reason::Idle) {
+                self.event(meta, verdict.reason.as_str(), &verdict.message, !verdict.reason.is_ready());
+            }
+        }
+    }
+
+    /// Records why a pod or claim waits. Their status is not Berth's to write, so it goes in an annotation.
+    pub fn tell_wait(&mut self, meta: &Meta, verdict: Option<&Verdict>) {
+        let verdict = verdict.filter(|verdict| !verdict.reason.is_ready());
+        let text = verdict.map(|verdict| format!("{}: {}", verdict.reason.as_str(), verdict.message));
+        let old = meta.annotation(names::WAITING);
+        if old == text.as_deref() || (text.is_some() && !self.due(PATIENCE.after(meta.created))) {
+            return;
+        }
+        self.reports.push(Write::patch(meta, json!({"metadata": {"annotations": {names::WAITING: text}}})));
+        let old_reason = old.and_then(|old| old.split(':').next());
+        if let Some(verdict) = verdict.filter(|verdict| Some(verdict.reason.as_str()) != old_reason && !verdict.reason.is_brief()) {
+            self.event(meta, verdict.reason.as_str(), &verdict.message, true);
+        }
+    }
+
+    pub fn event(&mut self, meta: &Meta, reason: &str, message: &str, warning: bool) {
+        let namespace = Some(meta.name.namespace()).filter(|namespace| !namespace.is_empty());
+        let name = format!("berth.{}", digest(&[&meta.uid, reason, &self.now.to_string()], 24));
+        let time = whole_seconds(self.now);
+        let event = json!({
+            "involvedObject": {
+                "apiVersion": meta.kind.api_version(), "kind": meta.kind.name(), "uid": meta.uid,
+                "namespace": namespace, "name": meta.name.name(),
+            },
+            "type": if warning { "Warning" } else { "Normal" },
+            "reason": reason, "message": message, "source": {"component": "berth"},
+            "firstTimestamp": time, "lastTimestamp": time, "count": 1,
+        });
+        self.reports.push(Write::create(Kind::Event, &Name::new(namespace.unwrap_or("default"), &name), event));
+    }
+}

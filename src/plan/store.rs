@@ -1,0 +1,127 @@
+//! Which node has a store, whether it can be used, and how much room the scheduler is shown.
+
+use super::ledger::StorageLedger;
+use super::write::owner_reference;
+use super::{Plan, Verdict, difference, status};
+use crate::api::{Health, Reason, SeenStore, StoreCopy, names};
+use crate::model::{Bytes, StoreId, digest, some_of};
+use crate::world::{By, Kind, Meta, Store, World, reporter};
+use serde_json::json;
+
+/// Whether a directory is the store itself, and not an older copy of it.
+fn is_current(seen: &SeenStore, store: &Store) -> bool {
+    seen.id == store.id && seen.copy_epoch.is_none_or(|epoch| epoch >= store.status.epoch)
+}
+
+/// Whether the store's node has said that it no longer has it. Silence is not that.
+pub fn has_left(world: &World, store: &Store) -> bool {
+    world.report_of(&store.status.node).is_some_and(|report| !report.stores.iter().any(|seen| is_current(seen, store)))
+}
+
+fn whereabouts(world: &World, store: &Store) -> Result<(), Verdict> {
+    let (id, node) = (&store.id, &store.status.node);
+    let away = |why: String| Err(Reason::StoreUnavailable.because(format!("{why}. All returns with the disk, on any node; if it is dead, run `berth forget {id}`")));
+    match world.nodes.get(node) {
+        None => away(format!("{id} was on node {node}, which is gone")),
+        Some(node) if !node.ready => away(format!("{id} is on node {}, which is not Ready", node.meta.name)),
+        Some(_) if has_left(world, store) => away(format!("{id} is no longer at {} on node {node}", store.status.path)),
+        Some(_) => Ok(()),
+    }
+}
+
+/// The store, if its data can be mounted.
+pub fn present<'w>(world: &'w World, id: &StoreId) -> Result<&'w Store, Verdict> {
+    let store = world.stores.get(id.as_str()).ok_or_else(|| Reason::StoreUnavailable.because(format!("no node reports {id}")))?;
+    whereabouts(world, store).map(|()| store)
+}
+
+/// Whether new data can be written to it.
+pub fn writable(world: &World, store: &Store) -> Result<(), Verdict> {
+    let (id, node) = (&store.id, &store.status.node);
+    if store.spec.forgotten {
+        return Err(Reason::Forgotten.because(format!("{id} was given up for dead")));
+    }
+    whereabouts(world, store)?;
+    match store.status.health {
+        Health::Healthy => Ok(()),
+        Health::Full => Err(Reason::StoreFull.because(format!("the disk of {id} on {node} is full; remove files, or run `berth purge`"))),
+        Health::ReadOnly => Err(Reason::StoreReadOnly.because(format!("the disk of {id} on {node} is read-only; check the node's kernel log"))),
+    }
+}
+
+/// Whether it takes new promises.
+pub fn open(world: &World, store: &Store) -> Result<(), Verdict> {
+    writable(world, store)?;
+    if store.spec.cordoned {
+        return Err(Reason::StoreUnavailable.because(format!("{0} on {1} is cordoned; `berth uncordon {0}` opens it", store.id, store.status.node)));
+    }
+    Ok(())
+}
+
+pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
+    let sightings = world.leases.by(By::Store, store.id.as_str()).filter_map(|lease| Some((reporter(&lease.meta.name)?, lease.report.as_ref()?)));
+    let copies: Vec<StoreCopy> = sightings
+        .flat_map(|(node, report)| report.stores.iter().filter(|seen| seen.id == store.id).map(move |seen| (node, seen)))
+        .filter_map(|(node, seen)| Some(StoreCopy { node: node.into(), path: seen.path.clone(), epoch: seen.copy_epoch? }))
+        .collect();
+    let absent = whereabouts(world, store).is_err();
+    let fit = |copy: &&StoreCopy| copy.node != store.status.node && copy.epoch >= store.status.epoch && world.nodes.get(&copy.node).is_some_and(|node| node.ready);
+    if let Some(heir) = copies.iter().filter(fit).max_by_key(|copy| copy.epoch).filter(|_| absent) {
+        plan.patch(&store.meta, json!({"status": {"node": heir.node, "path": heir.path}}));
+        return plan.event(&store.meta, "Moved", &format!("it moved from node {} to node {}", store.status.node, heir.node), false);
+    }
+    if store.spec.forgotten && !absent && world.report_of(&store.status.node).is_some() {
+        return plan.patch(&store.meta, json!({"spec": {"forgotten": false}}));
+    }
+    publish_room(world, store, plan);
+
+    let mut new = store.status.clone();
+    new.copies = copies.into_iter().filter(|copy| absent || copy.node != new.node || copy.path != new.path).collect();
+    let mut verdict = match writable(world, store) {
+        Err(verdict) => verdict,
+        Ok(()) if store.spec.cordoned => Reason::Cordoned.because("nothing new is placed here"),
+        Ok(()) if store.status.path == "/var/lib/berth" => Reason::Available.because("this is the default store, which may share the node's root disk"),
+        Ok(()) => Reason::Available.because("it takes new volumes"),
+    };
+    let copies = some_of(new.copies.iter().map(|copy| format!("{}:{} (epoch {})", copy.node, copy.path, copy.epoch)));
+    if !copies.is_empty() {
+        verdict.message += &format!(". Copies are left untouched at {copies}");
+    }
+    new.conditions = status::conditions(&new.conditions, &verdict, None, plan.now);
+    if new != store.status {
+        plan.patch(&store.meta, json!({"status": difference(&json!(store.status), &json!(new))}));
+        plan.announce(&store.meta, &store.status.conditions, [Some(&verdict), None]);
+        if new.copies.len() > store.status.copies.len() {
+            plan.event(&store.meta, "CopyFound", &format!("a copy of this store is left untouched at {copies}"), true);
+        }
+    }
+}
+
+fn publish_room(world: &World, store: &Store, plan: &mut Plan) {
+    let Some(owner) = world.deployments.get(world.own(names::CONTROLLER)).filter(|it| it.meta.deleted.is_none()) else { return };
+    let room = if open(world, store).is_ok() { StorageLedger::of(world, store).free(store) } else { Bytes::ZERO };
+    let mut stale: Vec<_> = world.capacities.by(By::Store, store.id.as_str()).collect();
+    for class in world.classes.all().filter(|class| class.ours && !class.immediate) {
+        if class.parameters.get("storeClass").is_some_and(|wanted| !wanted.is_empty() && *wanted != store.status.class) {
+            continue;
+        }
+        let name = world.own(&format!("{}-{}", store.id, digest(&[class.meta.name.as_str()], 10)));
+        match stale.iter().position(|capacity| capacity.meta.name == name).map(|at| stale.swap_remove(at)) {
+            Some(capacity) if capacity.room == room => {}
+            Some(capacity) => plan.patch(&capacity.meta, json!({"capacity": room})),
+            None => plan.create(Kind::Capacity, &name, json!({
+                "metadata": {"labels": {names::STORE: store.id}, "ownerReferences": owner_reference(&owner.meta)},
+                "storageClassName": class.meta.name.as_str(),
+                "nodeTopology": {"matchLabels": {names::store_label(&store.id): "true"}},
+                "capacity": room,
+            })),
+        }
+    }
+    stale.into_iter().for_each(|capacity| plan.delete(&capacity.meta));
+}
+
+pub fn decide_capacity(world: &World, capacity: &Meta, plan: &mut Plan) {
+    if capacity.label(names::STORE).is_some_and(|store| world.stores.get(store).is_none()) {
+        plan.delete(capacity);
+    }
+}

@@ -1,0 +1,248 @@
+//! The path that all volumes share: find or make the data, keep its terms current, bind it to the claim, release it.
+
+use super::request::{self, Request};
+use super::source::{self, Source};
+use super::{Plan, Verdict, Write, placement, quota, store};
+use crate::api::{Fault, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
+use crate::model::{Bytes, OwnerKind, Span, Terms, some_of};
+use crate::world::{By, Claim, Data, Kind, Meta, PodPhase, World};
+use jiff::Timestamp;
+use serde_json::json;
+
+/// The wait before new data that an agent had no room for is placed again.
+const RETRY_PLACEMENT: Span = Span::Seconds(5);
+
+pub struct Supply<'w> {
+    /// The owner's data, once it is on disk.
+    pub data: Option<&'w Data>,
+    pub verdict: Verdict,
+}
+
+pub fn supply<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> Supply<'w> {
+    let without = |verdict| Supply { data: None, verdict };
+    let working = || Reason::Provisioning.because("its data is being prepared");
+    let source = source::find(world, request);
+    if let (Err(verdict), false) = (request.servable(), matches!(source, Source::Own { .. })) {
+        return without(verdict);
+    }
+    match source {
+        Source::Blocked { verdict, .. } => without(verdict),
+        Source::Fresh { .. } => without(placement::place(world, request, plan).err().unwrap_or_else(working)),
+        Source::Take { data, instead_of } => {
+            let users = consumers(world, request.owner);
+            if instead_of.is_some() && !users.is_empty() {
+                return without(Reason::InUse.because(format!("it changes to {} when these pods stop: {}", data.id, some_of(users))));
+            }
+            link(world, request, data, instead_of, plan);
+            without(working())
+        }
+        Source::Own { data, .. } if matches!(data.status.phase, Phase::Released | Phase::Orphaned) => {
+            link(world, request, data, None, plan);
+            without(working())
+        }
+        Source::Own { data, .. } if data.status.disk.is_none() => {
+            if data.status.fault() == Some(Fault::NoRoom) && plan.due(RETRY_PLACEMENT.after(data.meta.created)) {
+                plan.delete(&data.meta);
+            }
+            without(health(world, data).err().unwrap_or_else(working))
+        }
+        Source::Own { data, rivals } => {
+            plan.protect(request.owner);
+            let growth = keep_current(world, request, data, plan);
+            let contest = match (&request.restore_from, rivals.as_slice()) {
+                (_, [_, ..]) => Err(source::ambiguous(request, &[&[data], rivals.as_slice()].concat())),
+                (Some(id), _) if *id != data.id && world.data.get(id.as_str()).is_some_and(|it| it.exists() && it.owner_name() == *request.name()) => {
+                    Err(Reason::RestoreFailed.because(format!("it already has the data {}; to change to {id}, delete it and apply it again", data.id)))
+                }
+                (chosen, _) => {
+                    let losers = source::owned(world, request.owner).filter(|it| it.id != data.id && chosen.as_ref() == Some(&data.id));
+                    losers.for_each(|loser| set_aside(loser, plan));
+                    Ok(())
+                }
+            };
+            let reserved = || placement::reservation_of(world, request).map(drop);
+            let bound = Reason::Bound.because(format!("{} is on {}", data.id, data.status.node));
+            Supply { data: Some(data), verdict: health(world, data).and(contest).and_then(|()| reserved()).and(growth).err().unwrap_or(bound) }
+        }
+    }
+}
+
+/// The unfinished pods that use a claim's name on some node. One that came after the deletion can never start.
+pub fn consumers(world: &World, owner: &Meta) -> Vec<String> {
+    let pods = world.pods.by(By::Claim, owner.name.as_str()).filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished);
+    let late = |created: Timestamp| owner.deleted.is_some_and(|deleted| created > deleted);
+    pods.filter(|pod| pod.phase == PodPhase::Running || !late(pod.meta.created)).map(|pod| pod.meta.name.name().to_owned()).collect()
+}
+
+fn health(world: &World, data: &Data) -> Result<(), Verdict> {
+    if data.status.phase == Phase::Lost {
+        let cause = data.status.problem.as_ref().map_or("its store was forgotten", |problem| &problem.message);
+        return Err(Reason::Lost.because(format!("{} is lost: {cause}. To start empty, delete the volume and apply it again", data.id)));
+    }
+    store::present(world, &data.terms().store)?;
+    let Some(problem) = &data.status.problem else { return Ok(()) };
+    let reason = match problem.fault {
+        Fault::NoRoom => Reason::NoRoom,
+        Fault::Missing => Reason::Lost,
+        Fault::RecordDamaged => Reason::RecordDamaged,
+        Fault::DiskError => Reason::DiskError,
+        Fault::GrowthPending => Reason::GrowthPending,
+        Fault::Importing | Fault::ImportFailed => Reason::Importing,
+    };
+    Err(reason.because(format!("{} on {}: {}", data.id, data.status.node, problem.message)))
+}
+
+pub fn over_size(data: &Data) -> Option<Verdict> {
+    let real = data.status.disk.as_ref()?.over_size?;
+    Some(Reason::OverSize.because(format!("it holds about {real}, which is more than its size of {}; grow it or remove files", data.terms().size)))
+}
+
+/// The data's terms under this request. What was fixed when the data was made stays.
+fn renewed(world: &World, request: &Request, data: &Data) -> Option<Terms> {
+    let (old, new) = (data.terms(), request.terms(world, &data.terms().store)?);
+    // A volume that names no Reservation may have been drawn from its pod's.
+    let keeps_reservation = request.kind == OwnerKind::PersistentVolumeClaim || old.owner.uid == request.owner.uid;
+    Some(Terms {
+        size: old.size,
+        backend: old.backend,
+        block: old.block,
+        keep_for: request.keep_for.unwrap_or(old.keep_for),
+        reservation: new.reservation.clone().or(old.reservation.clone().filter(|_| keeps_reservation)),
+        ..new
+    })
+}
+
+/// Moves data to another phase. Any delay starts over.
+pub fn enter(phase: Phase, status: &mut StoredVolumeStatus, now: Timestamp) {
+    status.phase = phase;
+    status.erase_at = None;
+    status.kept_because = None;
+    status.not_before = (phase != Phase::Live).then_some(now);
+    if let Some(disk) = &mut status.disk {
+        disk.unused_since = None;
+    }
+}
+
+fn set_aside(data: &Data, plan: &mut Plan) {
+    let now = plan.now;
+    plan.edit(data, |spec, status| {
+        spec.terms.owner.uid.clear();
+        enter(Phase::Orphaned, status, now);
+    });
+}
+
+/// Gives existing data to an owner. An order to erase it competes for the same compare-and-swap.
+fn link(world: &World, request: &Request, data: &Data, instead_of: Option<&Data>, plan: &mut Plan) {
+    let Some(terms) = renewed(world, request, data) else { return };
+    let now = plan.now;
+    plan.confirm(world, request.owner.kind, request.name());
+    if data.status.phase == Phase::Live && data.terms().owner.uid != request.owner.uid {
+        plan.confirm(world, source::owner_kind(data.terms().owner.kind), &data.owner_name());
+    }
+    plan.protect(request.owner);
+    if let Some(loser) = instead_of {
+        set_aside(loser, plan);
+    }
+    plan.edit(data, |spec, status| {
+        *spec = StoredVolumeSpec { terms, import_from: spec.import_from.take() };
+        enter(Phase::Live, status, now);
+    });
+    plan.event(request.owner, "Restored", &format!("it has the existing data {} on {}", data.id, data.status.node), false);
+}
+
+fn keep_current(world: &World, request: &Request, data: &Data, plan: &mut Plan) -> Result<(), Verdict> {
+    let Some(mut terms) = renewed(world, request, data).filter(|_| data.status.phase == Phase::Live) else { return Ok(()) };
+    let on_disk = data.status.disk.as_ref().map_or(terms.size, |disk| disk.size);
+    let wanted = request.size.max(on_disk);
+    let room = if wanted > terms.size { room_to_grow(world, data, wanted - data.charge()) } else { Ok(()) };
+    // Growth can be withdrawn once the agent has given up on it, and not while it may be under way.
+    if room.is_ok() && (wanted > terms.size || data.status.problem.is_some()) {
+        plan.allocates |= wanted > terms.size;
+        terms.size = wanted;
+    }
+    plan.edit(data, |spec, _| spec.terms = terms);
+    let growing = |it: Verdict| it.reason.because(format!("it stays at {on_disk} and cannot grow to {wanted}: {}", it.message));
+    room.map_err(growing)?;
+    if on_disk < wanted { Err(Reason::Provisioning.because(format!("it is growing to {wanted}"))) } else { Ok(()) }
+}
+
+fn room_to_grow(world: &World, data: &Data, more: Bytes) -> Result<(), Verdict> {
+    let terms = data.terms();
+    let store = store::present(world, &terms.store)?;
+    if more == Bytes::ZERO {
+        return Ok(());
+    }
+    let reservation = terms.reservation.as_ref().and_then(|name| world.reservations.get(data.owner_name().sibling(name)));
+    match reservation.filter(|it| it.status.store.as_ref() == Some(&terms.store)) {
+        Some(reservation) => placement::fit_carved(world, reservation, store, more),
+        None => placement::fit_free(world, store, more).and_then(|_| quota::admit_storage(world, &terms.owner.namespace, more)),
+    }
+}
+
+/// Makes the core PV for a claim, and keeps both at the data's size. Returns whether they are bound.
+pub fn bind(world: &World, request: &Request, claim: &Claim, data: &Data, plan: &mut Plan) -> bool {
+    let size = data.status.disk.as_ref().map_or(data.terms().size, |disk| disk.size);
+    let name = &claim.meta.name;
+    let reference = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": name.namespace(), "name": name.name(), "uid": claim.meta.uid});
+    match request::pv_of(world, claim) {
+        (_, Some(pv)) if pv.data.as_ref() != Some(&data.id) => {
+            if claim.volume_name.is_none() && pv.data.is_some() {
+                plan.delete(&pv.meta);
+            }
+            false
+        }
+        (_, Some(pv)) => {
+            if pv.claim.as_ref().is_none_or(|(_, uid)| *uid != claim.meta.uid) {
+                plan.patch(&pv.meta, json!({"spec": {"claimRef": reference}}));
+            }
+            // The claim first: the kubelet takes a PV that is larger than its claim for a growth that it must finish.
+            if claim.bound && claim.capacity < size {
+                plan.steps.push(Write::patch_status(&claim.meta, json!({"capacity": {"storage": size}})));
+            }
+            if pv.capacity < size {
+                plan.patch(&pv.meta, json!({"spec": {"capacity": {"storage": size}}}));
+            }
+            claim.bound
+        }
+        (pv_name, None) => {
+            let store = json!({"key": names::store_label(&data.terms().store), "operator": "Exists"});
+            let retain = request.kind == OwnerKind::PersistentVolumeClaim && request.class.is_some_and(|class| class.retain);
+            let pv = json!({
+                "metadata": {
+                    "labels": claim.made_for.as_ref().map(|uid| json!({names::OWNER: uid})),
+                    "annotations": {"pv.kubernetes.io/provisioned-by": names::DRIVER},
+                },
+                "spec": {
+                    "csi": {"driver": names::DRIVER, "volumeHandle": data.id},
+                    "capacity": {"storage": size},
+                    "accessModes": claim.access_modes,
+                    "volumeMode": if claim.block { "Block" } else { "Filesystem" },
+                    "storageClassName": claim.class,
+                    "mountOptions": request.class.map(|class| &class.mount_options),
+                    "persistentVolumeReclaimPolicy": if retain { "Retain" } else { "Delete" },
+                    "claimRef": reference,
+                    "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [store]}]}},
+                },
+            });
+            plan.create(Kind::Pv, &pv_name, pv);
+            false
+        }
+    }
+}
+
+/// Releases a deleted owner's data and lets the owner go. The node need not be there.
+pub fn release(world: &World, owner: &Meta, keep_for: Option<Span>, plan: &mut Plan) {
+    let now = plan.now;
+    let owned: Vec<&Data> = source::owned(world, owner).filter(|data| !data.is_released()).collect();
+    if world.installation().is_some() && !owned.is_empty() {
+        plan.confirm_installation(world);
+        for data in owned {
+            plan.edit(data, |spec, status| {
+                spec.terms.released_at = Some(now);
+                spec.terms.keep_for = keep_for.unwrap_or(spec.terms.keep_for);
+                enter(if status.phase == Phase::Lost { Phase::Lost } else { Phase::Released }, status, now);
+            });
+        }
+    }
+    plan.drop_finalizer(owner, names::FINALIZER);
+}

@@ -1,0 +1,124 @@
+//! A Berth PersistentVolume: its claim, its status and its deletion.
+
+use super::request::{self, Request};
+use super::supply::{self, Supply};
+use super::write::owner_reference;
+use super::{Plan, Verdict, source, status};
+use crate::api::{Reason, VolumeStatus, names};
+use crate::model::some_of;
+use crate::world::{Claim, Data, Kind, Volume, World};
+use serde_json::json;
+
+/// Kubernetes keeps a deleted claim for finished pods too, which would keep its name from being used again.
+const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
+
+pub fn decide(world: &World, volume: &Volume, plan: &mut Plan) {
+    let claim = world.claims.get(&volume.meta.name);
+    let taken = claim.is_some_and(|claim| claim.made_for.is_none());
+    let consumers = if taken { Vec::new() } else { supply::consumers(world, &volume.meta) };
+    let request = Request::of_volume(world, volume);
+    let Supply { data, verdict } = if volume.meta.deleted.is_some() {
+        // A claim that is being deleted lets no new pod in.
+        if let Some(claim) = claim.filter(|_| !taken) {
+            discard(claim, &consumers, plan);
+        }
+        if consumers.is_empty() || world.installation().is_none() {
+            return supply::release(world, &volume.meta, request.ok().and_then(|request| request.keep_for), plan);
+        }
+        let verdict = Reason::InUse.because(format!("it is deleted when these pods stop: {}", some_of(&consumers)));
+        Supply { data: source::owned(world, &volume.meta).next(), verdict }
+    } else if taken {
+        let name = volume.meta.name.name();
+        let verdict = Reason::ClaimTaken.because(format!("the claim {name} exists and is not this volume's; delete it, or give the volume another name"));
+        Supply { data: None, verdict }
+    } else {
+        request.map_or_else(|verdict| Supply { data: None, verdict }, |request| serve(world, &request, claim, &consumers, plan))
+    };
+    report(world, volume, data, verdict, consumers, plan);
+}
+
+fn serve<'w>(world: &'w World, request: &Request<'w>, claim: Option<&Claim>, consumers: &[String], plan: &mut Plan) -> Supply<'w> {
+    let Supply { data, verdict } = supply::supply(world, request, plan);
+    let binding = || Reason::Provisioning.because("its claim is being bound");
+    let wait = match claim {
+        Some(claim) if is_outdated(world, request, claim, data) => {
+            discard(claim, consumers, plan);
+            let users = some_of(consumers);
+            Some(if users.is_empty() { binding() } else { Reason::InUse.because(format!("its claim is made again when these pods stop: {users}")) })
+        }
+        Some(claim) => data.and_then(|data| {
+            let bound = supply::bind(world, request, claim, data, plan);
+            if bound && claim.size < claim.capacity {
+                plan.patch(&claim.meta, json!({"spec": {"resources": {"requests": {"storage": claim.capacity}}}}));
+            }
+            (!bound).then(binding)
+        }),
+        // Until a volume that is placed at once has data, the missing claim keeps its pods from being scheduled.
+        None if data.is_some() || verdict.reason == Reason::WaitingForFirstConsumer => {
+            plan.protect(request.owner);
+            plan.create(Kind::Claim, request.name(), new_claim(request, data));
+            Some(binding())
+        }
+        None => None,
+    };
+    Supply { data, verdict: wait.filter(|_| verdict.reason.is_ready()).unwrap_or(verdict) }
+}
+
+fn is_outdated(world: &World, request: &Request, claim: &Claim, data: Option<&Data>) -> bool {
+    let bound_to = request::pv_of(world, claim).1.and_then(|pv| pv.data.as_ref());
+    let given_up = request.had.as_ref().is_some_and(|had| world.data.get(had).is_some_and(|it| it.terms().owner.uid.is_empty()));
+    claim.meta.deleted.is_some()
+        || request.claim.is_none()
+        || bound_to.zip(data).is_some_and(|(id, data)| *id != data.id)
+        || data.is_none() && given_up && claim.volume_name.is_some()
+        || claim.volume_name.is_none() && claim.size > request.size
+}
+
+fn discard(claim: &Claim, consumers: &[String], plan: &mut Plan) {
+    if claim.meta.deleted.is_some() && consumers.is_empty() {
+        plan.drop_finalizer(&claim.meta, CLAIM_PROTECTION);
+    }
+    plan.delete(&claim.meta);
+}
+
+fn new_claim(request: &Request, data: Option<&Data>) -> serde_json::Value {
+    let size = data.and_then(|data| data.status.disk.as_ref()).map_or(request.size, |disk| disk.size);
+    json!({
+        "metadata": {
+            "ownerReferences": owner_reference(request.owner),
+            // Keeps the scheduler from choosing another node in the moment before the PV binds.
+            "annotations": data.map(|data| json!({names::SELECTED_NODE: data.status.node})),
+        },
+        "spec": {
+            "accessModes": [if request.shared { "ReadWriteMany" } else { "ReadWriteOncePod" }],
+            "storageClassName": request.class.map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str()),
+            "resources": {"requests": {"storage": size}},
+            // It can match no PV but its own. Naming the PV instead would wait for the binder's next resync.
+            "selector": {"matchLabels": {names::OWNER: request.owner.uid}},
+        },
+    })
+}
+
+fn report(world: &World, volume: &Volume, data: Option<&Data>, verdict: Verdict, consumers: Vec<String>, plan: &mut Plan) {
+    let verdict = verdict.or_rejection(world, &volume.meta);
+    let old = &volume.status;
+    if old.conditions.is_empty() && plan.too_soon_to_tell(&volume.meta, &verdict) {
+        return;
+    }
+    let warning = data.and_then(supply::over_size);
+    let mut new = VolumeStatus {
+        observed_generation: volume.meta.generation,
+        conditions: status::conditions(&old.conditions, &verdict, warning.as_ref(), plan.now),
+        consumers,
+        ..old.clone()
+    };
+    // The ID is never cleared: it is how a volume knows that it had data.
+    if let Some(data) = data {
+        new.volume_id = Some(data.id.clone());
+        new.node = Some(data.status.node.clone());
+        new.store = Some(data.terms().store.clone());
+        new.size = data.status.disk.as_ref().map(|disk| disk.size);
+    }
+    plan.set_status(&volume.meta, old, &new);
+    plan.announce(&volume.meta, &old.conditions, [Some(&verdict), warning.as_ref()]);
+}

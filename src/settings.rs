@@ -1,0 +1,73 @@
+//! What the chart tells the controller and the agents, as JSON in one environment variable.
+
+use crate::model::{Bytes, Labels, Span};
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    pub namespace: String,
+    pub image: String,
+    pub image_pull_policy: String,
+    pub image_pull_secrets: Vec<Value>,
+    pub stores: Vec<StoreSettings>,
+    pub kubelet_dir: String,
+    pub usage_interval: Span,
+    pub orphans_keep_for: Span,
+    pub trust_namespace_names: bool,
+    pub wait_for_agents: Span,
+    /// The value of Berth's PriorityClass.
+    pub priority: i64,
+    pub release_after_idle: Span,
+    pub fallback_after: Span,
+    pub evict_intruders: bool,
+    pub stand_down_after: Span,
+    pub certificate_lifetime: Span,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct StoreSettings {
+    pub path: String,
+    pub class: String,
+    pub capacity: Option<Bytes>,
+    pub node_selector: Labels,
+    pub require_mount: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespace: "berth-system".into(),
+            image: String::new(),
+            image_pull_policy: "IfNotPresent".into(),
+            image_pull_secrets: Vec::new(),
+            stores: Vec::new(),
+            kubelet_dir: "/var/lib/kubelet".into(),
+            usage_interval: Span::Seconds(60),
+            orphans_keep_for: Span::Seconds(7 * 86_400),
+            trust_namespace_names: false,
+            wait_for_agents: Span::Seconds(300),
+            priority: 100_000_000,
+            release_after_idle: Span::Seconds(600),
+            fallback_after: Span::Seconds(180),
+            evict_intruders: true,
+            stand_down_after: Span::Seconds(30),
+            certificate_lifetime: Span::Seconds(365 * 86_400),
+        }
+    }
+}
+
+impl Settings {
+    pub const VARIABLE: &str = "BERTH_SETTINGS";
+
+    pub fn parse(json: &str) -> Result<Self, serde_json::Error> {
+        serde_json::from_str(json)
+    }
+
+    /// The webhooks skip these namespaces, so that a cold cluster and Berth itself can always start.
+    pub fn is_exempt(&self, namespace: &str) -> bool {
+        namespace == "kube-system" || namespace == self.namespace
+    }
+}

@@ -1,0 +1,142 @@
+//! The cluster as one process knows it: an indexed copy, fed by watches, that `plan` reads.
+
+mod core;
+mod name;
+pub mod object;
+mod own;
+mod pod;
+mod table;
+
+pub use self::core::*;
+pub use name::Name;
+pub use object::{Meta, Object};
+pub use own::*;
+pub use pod::{Constraints, Pod, PodPhase, Role};
+pub use table::{AnyTable, By, Table, Topic, topic};
+
+use crate::{api::names, model::Resources, settings::Settings};
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+
+macro_rules! kinds {
+    ($($kind:ident $table:ident: $body:ty = $version:literal $name:literal $plural:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($kind),* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            pub fn api_version(self) -> &'static str {
+                match self { $(Self::$kind => $version),* }
+            }
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => $name),* }
+            }
+
+            pub fn plural(self) -> &'static str {
+                match self { $(Self::$kind => $plural),* }
+            }
+        }
+
+        pub struct World {
+            pub settings: Settings,
+            pub memory: Memory,
+            $(pub $table: Table<$body>,)*
+        }
+
+        impl World {
+            pub fn new(settings: Settings) -> Self {
+                Self { settings, memory: Memory::default(), $($table: Table::new(Kind::$kind)),* }
+            }
+
+            pub fn table(&self, kind: Kind) -> &dyn AnyTable {
+                match kind { $(Kind::$kind => &self.$table),* }
+            }
+
+            pub fn table_mut(&mut self, kind: Kind) -> &mut dyn AnyTable {
+                match kind { $(Kind::$kind => &mut self.$table),* }
+            }
+        }
+    };
+}
+
+kinds! {
+    Reservation reservations: ReservationBody = "berth.dev/v1" "Reservation" "reservations";
+    Volume volumes: VolumeBody = "berth.dev/v1" "PersistentVolume" "persistentvolumes";
+    Store stores: StoreBody = "berth.dev/v1" "Store" "stores";
+    Data data: DataBody = "berth.dev/v1" "StoredVolume" "storedvolumes";
+    Pod pods: pod::PodBody = "v1" "Pod" "pods";
+    Node nodes: NodeBody = "v1" "Node" "nodes";
+    Claim claims: ClaimBody = "v1" "PersistentVolumeClaim" "persistentvolumeclaims";
+    Pv pvs: PvBody = "v1" "PersistentVolume" "persistentvolumes";
+    Namespace namespaces: Bare = "v1" "Namespace" "namespaces";
+    Quota quotas: QuotaBody = "v1" "ResourceQuota" "resourcequotas";
+    Secret secrets: Whole = "v1" "Secret" "secrets";
+    Event events: Bare = "v1" "Event" "events";
+    Class classes: ClassBody = "storage.k8s.io/v1" "StorageClass" "storageclasses";
+    Capacity capacities: CapacityBody = "storage.k8s.io/v1" "CSIStorageCapacity" "csistoragecapacities";
+    Job jobs: JobBody = "batch/v1" "Job" "jobs";
+    Deployment deployments: Bare = "apps/v1" "Deployment" "deployments";
+    DaemonSet daemon_sets: DaemonSetBody = "apps/v1" "DaemonSet" "daemonsets";
+    Lease leases: LeaseBody = "coordination.k8s.io/v1" "Lease" "leases";
+    Crd crds: Bare = "apiextensions.k8s.io/v1" "CustomResourceDefinition" "customresourcedefinitions";
+    Mutating mutating: Whole = "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "mutatingwebhookconfigurations";
+    Validating validating: Whole = "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "validatingwebhookconfigurations";
+}
+
+/// One object, and the decision that looks after it.
+pub type Key = (Kind, Name);
+
+/// What the leader knows beyond the API's objects. Losing it costs a little time, and nothing else.
+#[derive(Default)]
+pub struct Memory {
+    /// By node, then by the name of a pod or Reservation: room just given away, which the watches do not show yet.
+    pub promised: BTreeMap<String, BTreeMap<Key, Promise>>,
+    /// When the last promise to a pod runs out.
+    pub promises_end: Timestamp,
+    /// The write that the API server last refused a decision.
+    pub rejections: BTreeMap<Key, Rejection>,
+    /// The pods that the guard let in, with their UID and requests then.
+    pub admitted: BTreeMap<Name, (String, Resources)>,
+}
+
+pub struct Promise {
+    pub uid: String,
+    pub requests: Resources,
+    pub until: Timestamp,
+}
+
+pub struct Rejection {
+    pub message: String,
+    pub since: Timestamp,
+}
+
+impl World {
+    /// Runs a decision, and returns with it the topics that it read.
+    pub fn tracking<T>(&self, decide: impl FnOnce(&Self) -> T) -> (T, Vec<Topic>) {
+        for kind in Kind::ALL {
+            self.table(*kind).track(Some(Vec::new()));
+        }
+        let decision = decide(self);
+        let mut reads: Vec<Topic> = Kind::ALL.iter().filter_map(|kind| self.table(*kind).track(None)).flatten().collect();
+        reads.sort_unstable();
+        reads.dedup();
+        (decision, reads)
+    }
+
+    /// The name of an object in Berth's namespace.
+    pub fn own(&self, name: &str) -> Name {
+        Name::new(&self.settings.namespace, name)
+    }
+
+    /// Identifies this installation. There is none while a CRD that data depends on is missing or being deleted.
+    pub fn installation(&self) -> Option<String> {
+        let uid = |name: &str| self.crds.get(name).filter(|crd| crd.meta.deleted.is_none()).map(|crd| &crd.meta.uid);
+        Some(format!("{}/{}", uid(names::VOLUME_CRD)?, uid(names::DATA_CRD)?))
+    }
+
+    pub fn report_of(&self, node: &str) -> Option<&crate::api::AgentReport> {
+        self.leases.get(self.own(&format!("{}{node}", names::AGENT_LEASE_PREFIX)))?.report.as_ref()
+    }
+}

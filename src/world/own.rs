@@ -1,0 +1,137 @@
+//! Berth's own kinds, and how they are indexed.
+
+use super::object::{Body, Meta, Object, Parsed, typed};
+use super::{By, Name};
+use crate::api::*;
+use crate::model::{Bytes, Terms, VolumeId};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub type Reservation = Object<ReservationBody>;
+pub type Volume = Object<VolumeBody>;
+pub type Store = Object<StoreBody>;
+pub type Data = Object<DataBody>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReservationBody {
+    pub spec: ReservationSpec,
+    pub status: ReservationStatus,
+}
+
+impl Body for ReservationBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.keep_own_annotations();
+        Ok(Self { spec: typed(&json["spec"])?, status: typed(&json["status"]).unwrap_or_default() })
+    }
+
+    fn keys(this: &Reservation) -> Vec<(By, Name)> {
+        let (name, group) = (&this.meta.name, &this.spec.spread_group);
+        let keys = [
+            this.status.node.as_deref().map(|node| (By::Node, Name::of(node))),
+            this.status.store.as_ref().map(|store| (By::Store, Name::of(store.as_str()))),
+            (!group.is_empty()).then(|| (By::Label, name.sibling(group))),
+            this.instance().map(|instance| (By::Instance, name.sibling(instance))),
+        ];
+        keys.into_iter().flatten().collect()
+    }
+}
+
+impl Reservation {
+    /// Whom it is for, if Berth made it for the reserved tier.
+    pub fn instance(&self) -> Option<&str> {
+        self.meta.annotation(names::INSTANCE)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct VolumeBody {
+    pub spec: VolumeSpec,
+    pub status: VolumeStatus,
+}
+
+impl Body for VolumeBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations.remove(super::LAST_APPLIED);
+        Ok(Self { spec: VolumeSpec::deserialize(&json["spec"])?, status: typed(&json["status"]).unwrap_or_default() })
+    }
+
+    fn keys(this: &Volume) -> Vec<(By, Name)> {
+        let source = &this.spec.restore_from;
+        (!source.is_empty()).then(|| (By::Data, Name::of(source))).into_iter().collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoreBody {
+    pub id: crate::model::StoreId,
+    pub spec: StoreSpec,
+    pub status: StoreStatus,
+}
+
+impl Body for StoreBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self {
+            id: Deserialize::deserialize(&json["metadata"]["name"])?,
+            spec: typed(&json["spec"])?,
+            status: StoreStatus::deserialize(&json["status"])?,
+        })
+    }
+
+    fn keys(this: &Store) -> Vec<(By, Name)> {
+        vec![(By::Node, Name::of(&this.status.node))]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DataBody {
+    pub id: VolumeId,
+    pub spec: StoredVolumeSpec,
+    pub status: StoredVolumeStatus,
+}
+
+impl Body for DataBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self {
+            id: Deserialize::deserialize(&json["metadata"]["name"])?,
+            spec: Deserialize::deserialize(&json["spec"])?,
+            status: Deserialize::deserialize(&json["status"])?,
+        })
+    }
+
+    fn keys(this: &Data) -> Vec<(By, Name)> {
+        let owner = this.owner_name();
+        let mut keys = vec![(By::Store, Name::of(this.terms().store.as_str())), (By::Label, Name::of(owner.namespace()))];
+        keys.extend(this.terms().reservation.as_ref().map(|name| (By::Reservation, owner.sibling(name))));
+        keys.push((By::Claim, owner));
+        keys
+    }
+}
+
+impl DataBody {
+    pub fn terms(&self) -> &Terms {
+        &self.spec.terms
+    }
+
+    pub fn owner_name(&self) -> Name {
+        Name::new(&self.terms().owner.namespace, &self.terms().owner.name)
+    }
+
+    /// Whether the data can still be had.
+    pub fn exists(&self) -> bool {
+        !matches!(self.status.phase, Phase::Erasing | Phase::Lost)
+    }
+
+    /// Whether its owner gave it up on purpose.
+    pub fn is_released(&self) -> bool {
+        self.terms().released_at.is_some()
+    }
+
+    /// The room that it takes from its store.
+    pub fn charge(&self) -> Bytes {
+        match (self.status.phase, &self.status.disk) {
+            (Phase::Lost, _) => Bytes::ZERO,
+            (_, Some(disk)) => self.terms().size.max(disk.size).max(disk.over_size.unwrap_or_default()),
+            (_, None) => self.terms().size,
+        }
+    }
+}

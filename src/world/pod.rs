@@ -1,0 +1,247 @@
+//! Pods. There are many, so those that have nothing to do with Berth keep little more than their requests.
+
+use super::object::{Body, Meta, Object, Parsed, condition, items, labels, nonempty, text, time, typed};
+use super::{By, Name};
+use crate::api::names;
+use crate::model::{Labels, Resources, digest};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{NodeSelector, Toleration};
+use serde_json::Value;
+
+pub type Pod = Object<PodBody>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodPhase {
+    Pending,
+    Running,
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    Stranger,
+    /// It names a Reservation.
+    Declared(String),
+    /// It is in the reserved tier, and has this Reservation if one was chosen for it.
+    Tier(Option<String>),
+    /// It claims to hold this Reservation's room, which only counts in Berth's namespace.
+    Holder(Name),
+}
+
+/// Where a pod or a Reservation may go.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Constraints {
+    pub selector: Labels,
+    pub required: Option<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
+    /// It also has rules about other pods, which only the scheduler can judge.
+    pub minds_other_pods: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodBody {
+    pub role: Role,
+    pub phase: PodPhase,
+    pub node: Option<String>,
+    pub nominated: Option<String>,
+    /// As the scheduler counts them, with 1 of the node's `pods`.
+    pub requests: Resources,
+    pub priority: i64,
+    pub priority_class: Option<String>,
+    pub claims: Vec<String>,
+    pub gates: Vec<String>,
+    /// When it was bound, or last resized.
+    pub arrived: Timestamp,
+    /// Why the scheduler last turned it down.
+    pub unschedulable: Option<String>,
+    /// Absent for a stranger that is bound.
+    pub constraints: Option<Box<Constraints>>,
+}
+
+impl Body for PodBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        let spec = &json["spec"];
+        if let Some(index) = meta.annotations.remove(Pod::JOB_INDEX) {
+            meta.labels.insert(Pod::JOB_INDEX.into(), index);
+        }
+        meta.keep_own_annotations();
+        let (role, node) = (role(meta), nonempty(&spec["nodeName"]));
+        if role == Role::Stranger {
+            meta.labels = std::mem::take(&mut meta.labels).into_iter().filter(|(key, value)| key == names::COMPONENT && value == "agent").collect();
+        }
+        let scheduled = condition(json, "PodScheduled");
+        let resizes = items(&json["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"] == "resize");
+        let bound_at = time(&scheduled["lastTransitionTime"]).unwrap_or(meta.created);
+        Ok(Self {
+            phase: match json["status"]["phase"].as_str() {
+                Some("Succeeded" | "Failed") => PodPhase::Finished,
+                Some("Running" | "Unknown") => PodPhase::Running,
+                _ => PodPhase::Pending,
+            },
+            nominated: nonempty(&json["status"]["nominatedNodeName"]),
+            requests: requests(json),
+            priority: spec["priority"].as_i64().unwrap_or(0),
+            priority_class: nonempty(&spec["priorityClassName"]),
+            claims: items(&spec["volumes"]).iter().filter_map(|volume| claim_of(meta.name.name(), volume)).collect(),
+            gates: items(&spec["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect(),
+            arrived: resizes.filter_map(|entry| time(&entry["time"])).fold(bound_at, Timestamp::max),
+            unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
+            constraints: if node.is_none() || role != Role::Stranger { Some(Box::new(constraints(spec)?)) } else { None },
+            node,
+            role,
+        })
+    }
+
+    fn keys(this: &Pod) -> Vec<(By, Name)> {
+        let name = &this.meta.name;
+        let mut keys: Vec<(By, Name)> = this.claims.iter().map(|claim| (By::Claim, name.sibling(claim))).collect();
+        if this.phase != PodPhase::Finished {
+            keys.extend(this.node.as_deref().map(|node| (By::Node, Name::of(node))));
+            keys.extend(this.reservation().map(|reservation| (By::Reservation, reservation)));
+        }
+        keys
+    }
+}
+
+fn role(meta: &Meta) -> Role {
+    if let Some(reservation) = meta.annotation(names::HOLDER).filter(|_| meta.label(names::HOLDER).is_some()) {
+        Role::Holder(Name::of(reservation))
+    } else if let Some(reservation) = meta.label(names::RESERVATION).filter(|name| !name.is_empty()) {
+        Role::Declared(reservation.to_owned())
+    } else if meta.label(names::TIER) != Some(names::RESERVED) {
+        Role::Stranger
+    } else if Pod::is_interchangeable(meta) {
+        Role::Tier(meta.annotation(names::SLOT).map(str::to_owned))
+    } else {
+        Role::Tier(Some(Pod::slot_name(&format!("Pod/{}", meta.name.name()), 0)))
+    }
+}
+
+fn claim_of(pod: &str, volume: &Value) -> Option<String> {
+    let ephemeral = volume["ephemeral"].is_object().then(|| format!("{pod}-{}", text(&volume["name"])));
+    ephemeral.or_else(|| nonempty(&volume["persistentVolumeClaim"]["claimName"]))
+}
+
+fn constraints(spec: &Value) -> Parsed<Constraints> {
+    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+    let affinity = &spec["affinity"];
+    Ok(Constraints {
+        selector: labels(&spec["nodeSelector"]),
+        required: typed(&affinity["nodeAffinity"][REQUIRED])?,
+        tolerations: typed(&spec["tolerations"])?,
+        minds_other_pods: ["podAffinity", "podAntiAffinity"].iter().any(|kind| !items(&affinity[kind][REQUIRED]).is_empty())
+            || items(&spec["topologySpreadConstraints"]).iter().any(|rule| rule["whenUnsatisfiable"] == "DoNotSchedule")
+            || items(&spec["containers"]).iter().flat_map(|container| items(&container["ports"])).any(|port| port["hostPort"].is_number()),
+    })
+}
+
+/// Counts as the scheduler does: sidecars run beside everything after them, other init containers run one at a time,
+/// pod-level requests replace the containers', and a resize counts at the larger of its two sizes until it is done.
+fn requests(json: &Value) -> Resources {
+    let (spec, status) = (&json["spec"], &json["status"]);
+    let infeasible = condition(json, "PodResizePending")["reason"] == "Infeasible";
+    let of = |container: &Value| {
+        let asked = Resources::lenient(&container["resources"]["requests"]);
+        let mut statuses = items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
+        match statuses.find(|status| status["name"] == container["name"] && status["resources"].is_object()) {
+            None => asked,
+            Some(status) => {
+                let has = Resources::lenient(&status["resources"]["requests"]).max(&Resources::lenient(&status["allocatedResources"]));
+                if infeasible { has } else { has.max(&asked) }
+            }
+        }
+    };
+    let (mut running, mut peak) = (Resources::default(), Resources::default());
+    for container in items(&spec["initContainers"]) {
+        if container["restartPolicy"] == "Always" {
+            running += &of(container);
+        } else {
+            peak = peak.max(&(&running + &of(container)));
+        }
+    }
+    for container in items(&spec["containers"]) {
+        running += &of(container);
+    }
+    let mut total = running.max(&peak);
+    for (name, amount) in Resources::lenient(&spec["resources"]["requests"]).iter() {
+        total.set(name, amount);
+    }
+    (&total + &Resources::lenient(&spec["overhead"])).with("pods", 1)
+}
+
+impl Pod {
+    pub const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+
+    /// Whether its replacement will have another name, so that it is known by a slot and not by its own name.
+    pub fn is_interchangeable(meta: &Meta) -> bool {
+        let kinds = ["ReplicaSet", "ReplicationController", "Job", "DaemonSet"];
+        meta.controller.as_ref().is_some_and(|controller| kinds.contains(&controller.kind.as_str()))
+    }
+
+    /// The name of a Reservation of the reserved tier, for an instance such as `Deployment/web`.
+    pub fn slot_name(instance: &str, slot: usize) -> String {
+        let name = instance.split('/').nth(1).unwrap_or("");
+        let stem: String = name.chars().take(48).map(|c| if c == '.' { '-' } else { c }).collect();
+        format!("{stem}-{}", digest(&[instance, &slot.to_string()], 8))
+    }
+
+    /// The Reservation that it asks for. Whether it may use it is for `plan` to say.
+    pub fn reservation(&self) -> Option<Name> {
+        match &self.role {
+            Role::Declared(name) | Role::Tier(Some(name)) => Some(self.meta.name.sibling(name)),
+            _ => None,
+        }
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.gates.iter().any(|gate| gate == names::GATE)
+    }
+
+    /// Neither finished nor on its way out.
+    pub fn is_active(&self) -> bool {
+        self.phase != PodPhase::Finished && self.meta.deleted.is_none()
+    }
+
+    pub fn pinned_at(&self) -> Option<Timestamp> {
+        self.meta.annotation(names::PINNED_AT)?.parse().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn cpu(spec: Value, status: Value) -> i64 {
+        requests(&json!({"spec": spec, "status": status})).get("cpu")
+    }
+
+    fn container(name: &str, cpu: &str) -> Value {
+        json!({"name": name, "resources": {"requests": {"cpu": cpu}}})
+    }
+
+    #[test]
+    fn an_init_container_counts_with_the_sidecars_before_it() {
+        let mut sidecar = container("s", "100m");
+        sidecar["restartPolicy"] = json!("Always");
+        let spec = |init: [&Value; 2]| json!({"initContainers": init, "containers": [container("a", "200m")], "overhead": {"cpu": "5m"}});
+        assert_eq!(cpu(spec([&sidecar, &container("i", "1")]), json!({})), 1105);
+        assert_eq!(cpu(spec([&container("i", "1"), &sidecar]), json!({})), 1005);
+        assert_eq!(cpu(spec([&container("i", "50m"), &sidecar]), json!({})), 305);
+    }
+
+    #[test]
+    fn pod_level_requests_replace_those_of_containers() {
+        assert_eq!(cpu(json!({"resources": {"requests": {"cpu": "2"}}, "containers": [container("a", "1")]}), json!({})), 2000);
+    }
+
+    #[test]
+    fn a_resize_counts_at_its_larger_size_unless_it_is_infeasible() {
+        let status = json!({"containerStatuses": [container("a", "1")]});
+        assert_eq!(cpu(json!({"containers": [container("a", "500m")]}), status.clone()), 1000);
+        assert_eq!(cpu(json!({"containers": [container("a", "2")]}), status.clone()), 2000);
+        let mut infeasible = status;
+        infeasible["conditions"] = json!([{"type": "PodResizePending", "reason": "Infeasible"}]);
+        assert_eq!(cpu(json!({"containers": [container("a", "99")]}), infeasible), 1000);
+    }
+}
