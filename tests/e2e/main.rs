@@ -1,0 +1,10 @@
+//! Berth on a real two-node cluster. `make test-e2e` runs these; tests/cluster/README.md describes the cluster.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod input;
+mod reservations;
+mod volumes;

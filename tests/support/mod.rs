@@ -1,0 +1,21 @@
+//! Drives Berth on the test cluster as a user would: through kubectl, Helm and the `berth` command.
+
+// The tests and the benchmark each use a part of this.
+#![allow(dead_code, unused_imports)]
+
+pub mod cluster;
+mod json;
+mod namespace;
+mod objects;
+pub mod release;
+mod run;
+mod scenario;
+mod wait;
+
+pub use json::*;
+pub use namespace::*;
+pub use objects::*;
+pub use run::*;
+pub use scenario::*;
+pub use serde_json::{Value, json};
+pub use wait::*;

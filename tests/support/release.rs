@@ -1,0 +1,159 @@
+//! Berth's own installation: the Helm release and its pods.
+
+use super::cluster;
+use super::json::{is_ready, items, name_of, node_of, text};
+use super::namespace::Namespace;
+use super::objects::{Manifest, TIER, pod};
+use super::run::Run;
+use super::wait::{Check, eventually, require, within};
+use serde_json::{Value, json};
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub const NAMESPACE: &str = "berth-system";
+pub const ORPHANS_KEEP_FOR: u64 = 8;
+
+/// Whether the release may differ from what `values` describes.
+static ALTERED: AtomicBool = AtomicBool::new(true);
+
+pub fn system() -> Namespace {
+    Namespace { name: NAMESPACE.to_owned() }
+}
+
+pub fn values() -> Value {
+    json!({
+        "usageInterval": "2s",
+        "orphans": {"keepFor": format!("{ORPHANS_KEEP_FOR}s")},
+        "reservations": {"standDownAfter": "10s"},
+        "stores": [
+            {"path": "/var/lib/berth"},
+            {"path": "/mnt/small", "class": "small", "capacity": "256Mi", "requireMount": false},
+        ],
+    })
+}
+
+/// Runs `helm` or `helm3` on the release, which is then put back when the scenario ends.
+pub fn helm(program: &str, words: &str) -> Run {
+    ALTERED.store(true, Ordering::SeqCst);
+    Run::new(program).words(words).arg("-n").arg(NAMESPACE)
+}
+
+pub fn installing(program: &str, overrides: Value) -> Run {
+    helm(program, "upgrade --install berth charts/berth --create-namespace -f -")
+        .input(&values().with(overrides).to_string())
+}
+
+pub fn install(overrides: Value) {
+    installing("helm", overrides).words("--wait --timeout 3m").ok();
+    wait_until_serving();
+}
+
+/// Makes sure that Berth runs with the usual values.
+pub fn reset() {
+    if ALTERED.load(Ordering::SeqCst) {
+        for machine in cluster::MACHINES {
+            fs::create_dir_all(cluster::path(machine, "/mnt/small")).unwrap();
+        }
+        install(json!({}));
+        ALTERED.store(false, Ordering::SeqCst);
+    } else {
+        wait_until_serving();
+    }
+}
+
+pub fn wait_until_serving() {
+    let system = system();
+    within(180, "Berth serves", || {
+        for (workload, updated) in
+            [("deployment/berth-controller", "updatedReplicas"), ("daemonset/berth-agent", "updatedNumberScheduled")]
+        {
+            system.check(workload, |it| {
+                it["status"]["observedGeneration"] == it["metadata"]["generation"] && it["status"][updated] == 2
+            })?;
+        }
+        for component in ["controller", "agent"] {
+            let both_ready =
+                |list: &Value| items(&list["items"]).len() == 2 && items(&list["items"]).iter().all(is_ready);
+            system.check(&pods_query(component), both_ready)?;
+        }
+        find_leader()?;
+        system.check("stores", |list| {
+            let usual = |store: &&Value| store["status"]["path"] != "/mnt/bay";
+            let stores: Vec<&Value> = items(&list["items"]).iter().filter(usual).collect();
+            stores.len() == 4 && stores.into_iter().all(is_ready)
+        })?;
+        webhook_answers()
+    });
+}
+
+/// The webhook fails open, so only a refusal shows that it was asked.
+pub fn webhook_answers() -> Check {
+    let default = Namespace { name: "default".to_owned() };
+    let answer = default.send("create --dry-run=server", [pod("probe").label(TIER, "gold")]).printed();
+    require(answer.contains("is not a tier"), &answer)
+}
+
+/// The pods of `controller`, `agent` or `holder`.
+pub fn pods(component: &str) -> Vec<Value> {
+    system().list(&pods_query(component))
+}
+
+pub fn pods_query(component: &str) -> String {
+    format!("pods -l app.kubernetes.io/component={component}")
+}
+
+/// The holders of a namespace's Reservations.
+pub fn holders(namespace: &Namespace) -> Vec<Value> {
+    let prefix = format!("{}/", namespace.name);
+    let mut all = pods("holder");
+    all.retain(|holder| text(&holder["metadata"]["annotations"]["berth.dev/holder"]).starts_with(&prefix));
+    all
+}
+
+/// Waits until a namespace has just one holder, on a node and of this size.
+#[track_caller]
+pub fn holder_of(namespace: &Namespace, resource: &str, amount: &str) -> Value {
+    eventually(&format!("one holder requests {resource} {amount}"), || {
+        let mut all = holders(namespace);
+        let fits = |it: &Value| it["spec"]["containers"][0]["resources"]["requests"][resource] == amount;
+        require(all.len() == 1 && fits(&all[0]) && !node_of(&all[0]).is_empty(), json!(all))?;
+        Ok(all.remove(0))
+    })
+}
+
+#[track_caller]
+pub fn agent(node: &str) -> Value {
+    eventually(&format!("the agent on {node} is Ready"), || {
+        let found = pods("agent").into_iter().find(|agent| node_of(agent) == node && is_ready(agent));
+        found.ok_or_else(|| "no such pod".to_owned())
+    })
+}
+
+fn find_leader() -> Check<Value> {
+    let identity = text(&system().find("lease/berth-leader")?["spec"]["holderIdentity"]);
+    let (name, address) = identity.split_once('_').ok_or_else(|| format!("the Lease is held by {identity:?}"))?;
+    system().check(&format!("pod/{name}"), |pod| is_ready(pod) && pod["status"]["podIP"] == address)
+}
+
+#[track_caller]
+pub fn leader() -> Value {
+    eventually("a controller leads", find_leader)
+}
+
+/// The machine that the leader is not on. Losing it costs a test no failover.
+pub fn follower_machine() -> u8 {
+    cluster::other(cluster::machine(&node_of(&leader())))
+}
+
+/// Sends SIGKILL to a pod's process through its node's containerd. The kubelet starts it again.
+pub fn kill(pod: &Value) {
+    let container = text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+    cluster::on(cluster::machine(&node_of(pod)), &format!("ctr -n k8s.io tasks kill -s SIGKILL {container}")).ok();
+}
+
+/// Kills pods and has them replaced, which spares the next kill the kubelet's back-off.
+pub fn crash(pods: &[Value]) {
+    pods.iter().for_each(kill);
+    let names: Vec<String> = pods.iter().map(name_of).collect();
+    system().start_deleting(&format!("pods {}", names.join(" ")));
+}

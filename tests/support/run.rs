@@ -1,0 +1,100 @@
+//! Runs the programs that users run.
+
+use super::cluster;
+use serde_json::Value;
+use std::ffi::OsStr;
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// A path inside the repository.
+pub fn repo(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn kubectl(words: &str) -> Run {
+    Run::new("kubectl").words(words)
+}
+
+pub fn berth(words: &str) -> Run {
+    Run::new(env!("CARGO_BIN_EXE_berth")).words(words)
+}
+
+#[must_use = "nothing runs until its outcome is asked for"]
+pub struct Run(Command);
+
+impl Run {
+    /// Every program starts here, so none can be pointed at a cluster that is not the test cluster.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        cluster::dir();
+        // A program that hangs would otherwise hold the cluster's lock for ever.
+        let mut command = Command::new("timeout");
+        command.args(["--foreground", "300"]).arg(program).current_dir(repo("")).stdin(Stdio::null());
+        Self(command)
+    }
+
+    /// Adds arguments that are separated by spaces.
+    pub fn words(mut self, words: &str) -> Self {
+        self.0.args(words.split_whitespace());
+        self
+    }
+
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.0.arg(argument);
+        self
+    }
+
+    pub fn input(mut self, text: &str) -> Self {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+        file.rewind().unwrap();
+        self.0.stdin(file);
+        self
+    }
+
+    /// Its standard output, or all that there is to know about its failure.
+    pub fn attempt(mut self) -> Result<String, String> {
+        match self.finish() {
+            (true, output, _) => Ok(output),
+            (false, output, errors) => Err(format!("{:?} failed:\n{output}{errors}", self.0)),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        match self.attempt() {
+            Ok(output) => output,
+            Err(failure) => panic!("{failure}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.words("-o json").ok()).unwrap()
+    }
+
+    /// All that it prints, however it ends.
+    pub fn printed(mut self) -> String {
+        let (_, output, errors) = self.finish();
+        output + errors.as_str()
+    }
+
+    /// It must fail, and say this.
+    #[track_caller]
+    pub fn refused(mut self, message: &str) {
+        let (succeeded, output, errors) = self.finish();
+        assert!(!succeeded, "{:?} should be refused with {message:?}, but gave:\n{output}{errors}", self.0);
+        assert_says(&format!("{output}{errors}"), message);
+    }
+
+    fn finish(&mut self) -> (bool, String, String) {
+        let output = self.0.output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        (output.status.success(), text(&output.stdout), text(&output.stderr))
+    }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}

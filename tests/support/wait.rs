@@ -1,0 +1,47 @@
+//! Waits. A check gives `Err` with what it saw, which is printed if the time runs out.
+
+use std::fmt::Display;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// Long enough for a failover and a kubelet's back-off on a busy machine. It is no claim about speed.
+const PATIENCE: u64 = 90;
+
+pub type Check<T = ()> = Result<T, String>;
+
+pub fn require(holds: bool, seen: impl Display) -> Check {
+    if holds { Ok(()) } else { Err(seen.to_string()) }
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, check: impl FnMut() -> Check<T>) -> T {
+    within(PATIENCE, what, check)
+}
+
+#[track_caller]
+pub fn within<T>(seconds: u64, what: &str, mut check: impl FnMut() -> Check<T>) -> T {
+    let start = Instant::now();
+    loop {
+        match check() {
+            Ok(found) => return found,
+            Err(seen) if start.elapsed().as_secs() >= seconds => {
+                panic!("waited {seconds} s in vain until {what}. Last seen:\n{seen}")
+            }
+            Err(_) => sleep(POLL),
+        }
+    }
+}
+
+/// Shows that something does not happen, where a single look might only be too early.
+#[track_caller]
+pub fn throughout(seconds: u64, what: &str, mut check: impl FnMut() -> Check) {
+    let start = Instant::now();
+    while start.elapsed().as_secs() < seconds {
+        if let Err(seen) = check() {
+            panic!("after {:.1?} it was no longer true that {what}:\n{seen}", start.elapsed());
+        }
+        sleep(POLL);
+    }
+}
