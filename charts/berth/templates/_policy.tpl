@@ -1,0 +1,39 @@
+{{/* Takes a policy's name. Gives its binding, and its own head up to its spec's first fields. */}}
+{{- define "berth.policy" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "berth.labels" "" | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "berth.labels" "" | nindent 4 }}
+spec:
+  failurePolicy: Fail
+{{- end }}
+
+{{/* Takes a CEL expression for an untyped value. Gives CEL for its text, which is empty unless it is a string or number. */}}
+{{- define "berth.cel.text" -}}
+(type({{ . }}) == string || type({{ . }}) == int || type({{ . }}) == double ? string({{ . }}) : '')
+{{- end }}
+
+{{/* Takes a CEL string. The exponent is bounded first, because the API server compares quantities by writing them out. */}}
+{{- define "berth.cel.isQuantity" -}}
+(size({{ . }}) <= 32 && {{ . }}.matches('^[+-]?[.]?[0-9][0-9.]*([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$') && isQuantity({{ . }}))
+{{- end }}
+
+{{/* Takes a field of the spec, the CEL that its absence stands for, and advice. Needs the variables placed, spec and was. */}}
+{{- define "berth.cel.fixed" -}}
+{{- $field := first . -}}
+- expression: >-
+    !variables.placed || variables.spec.?{{ $field }}.orValue({{ index . 1 }}) == variables.was.?{{ $field }}.orValue({{ index . 1 }})
+  message: "spec.{{ $field }}: cannot change once it is placed; {{ last . }}"
+{{- end }}

@@ -1,0 +1,128 @@
+{{/*
+Helm drops a key that is set to null, default and all, and a template cannot read values.yaml. So the defaults are
+here too; tests/chart checks that the two agree.
+*/}}
+{{- define "berth.defaults" -}}
+image: {repository: berth.dev/berth, pullPolicy: IfNotPresent}
+stores: [{path: /var/lib/berth}]
+kubeletDir: /var/lib/kubelet
+usageInterval: 1m
+orphans: {keepFor: 7d}
+restore: {trustNamespaceNames: false, waitForAgents: 5m}
+reservations: {priority: 100000000, releaseAfterIdle: 10m, fallbackAfter: 3m, evictIntruders: true, standDownAfter: 30s}
+webhook: {timeoutSeconds: 3, certificateLifetime: 365d}
+controller: {replicas: 2, resources: {requests: {cpu: 10m, memory: 64Mi}}}
+agent: {resources: {requests: {cpu: 10m, memory: 32Mi}}, tolerations: [{operator: Exists}]}
+log: {level: info, json: false}
+metrics: {}
+{{- end }}
+
+{{/* The values as JSON, with defaults for nulls. `merge` would not do: it also overwrites false, 0 and []. */}}
+{{- define "berth.values" -}}
+{{- $values := .Values | toJson | fromJson }}
+{{- range $name, $default := include "berth.defaults" . | fromYaml }}
+  {{- $given := index $values $name }}
+  {{- if kindIs "invalid" $given }}
+    {{- $_ := set $values $name $default }}
+  {{- else if kindIs "map" $default }}
+    {{- range $key, $value := $default }}
+      {{- if kindIs "invalid" (index $given $key) }}{{ $_ := set $given $key $value }}{{ end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toJson $values }}
+{{- end }}
+
+{{/* Takes a field's name and a path. Gives the path in its shortest form. */}}
+{{- define "berth.path" -}}
+{{- $path := index . 1 }}
+{{- if or (not (isAbs $path)) (eq (clean $path) "/") (has ".." (splitList "/" $path)) }}
+  {{- fail (printf "%s: %q must be an absolute path other than /, with no .. in it" (first .) $path) }}
+{{- end }}
+{{- clean $path }}
+{{- end }}
+
+{{/* Takes a field's name, a duration, and any of "positive" and "finite". The schema has checked a string's form. */}}
+{{- define "berth.duration" -}}
+{{- $field := first . }}
+{{- $value := index . 1 }}
+{{- if and $value (not (kindIs "string" $value)) }}
+  {{- fail (printf "%s: %d needs a unit: d, h, m or s" $field (int64 $value)) }}
+{{- end }}
+{{- $text := toString $value }}
+{{- if and (has "positive" .) (regexMatch "^[0dhms]+$" $text) }}
+  {{- fail (printf "%s: must be more than zero" $field) }}
+{{- end }}
+{{- if and (has "finite" .) (has (lower $text) (list "forever" "never")) }}
+  {{- fail (printf "%s: must have an end, so it cannot be %s" $field $text) }}
+{{- end }}
+{{- $text }}
+{{- end }}
+
+{{/* Takes the values. Gives the stores as a JSON array, in the form of src/settings.rs. */}}
+{{- define "berth.stores" -}}
+{{- $stores := list }}
+{{- range $at, $given := .stores }}
+  {{- $path := include "berth.path" (list (printf "stores[%d].path" $at) .path) }}
+  {{- $store := dict "path" $path "requireMount" (ne $path "/var/lib/berth") }}
+  {{- if kindIs "bool" .requireMount }}{{ $_ := set $store "requireMount" .requireMount }}{{ end }}
+  {{- range $key := list "class" "capacity" "nodeSelector" }}
+    {{- with index $given $key }}{{ $_ := set $store $key . }}{{ end }}
+  {{- end }}
+  {{- if regexMatch "^[0.]+[A-Za-z]*$" (toString .capacity) }}
+    {{- fail (printf "stores[%d].capacity: must be more than zero; leave it out for no cap" $at) }}
+  {{- end }}
+  {{- if eq (toString .class) "image" }}
+    {{- fail (printf "stores[%d].class: the StorageClass berth-image is taken, so a class cannot be called image" $at) }}
+  {{- end }}
+  {{- range $earlier, $other := $stores }}
+    {{- /* Selectors that disagree on a label never meet on one node. */}}
+    {{- $apart := false }}
+    {{- range $key, $value := $other.nodeSelector }}
+      {{- if ne $value (dig "nodeSelector" $key $value $store) }}{{ $apart = true }}{{ end }}
+    {{- end }}
+    {{- $one := printf "%s/" $path }}
+    {{- $two := printf "%s/" $other.path }}
+    {{- if and (not $apart) (or (hasPrefix $one $two) (hasPrefix $two $one)) }}
+      {{- fail (printf "stores[%d].path: %s overlaps %s of stores[%d], and one node could have both" $at $path $other.path $earlier) }}
+    {{- end }}
+  {{- end }}
+  {{- $stores = append $stores $store }}
+{{- end }}
+{{- toJson $stores }}
+{{- end }}
+
+{{/* The JSON that src/settings.rs reads. */}}
+{{- define "berth.settings" -}}
+{{- $v := include "berth.values" . | fromJson }}
+{{- dict
+  "namespace" .Release.Namespace
+  "image" (include "berth.image" .)
+  "imagePullPolicy" $v.image.pullPolicy
+  "imagePullSecrets" (include "berth.pullSecrets" $v | fromJsonArray)
+  "stores" (include "berth.stores" $v | fromJsonArray)
+  "kubeletDir" (include "berth.path" (list "kubeletDir" $v.kubeletDir))
+  "usageInterval" (include "berth.duration" (list "usageInterval" $v.usageInterval "positive" "finite"))
+  "orphansKeepFor" (include "berth.duration" (list "orphans.keepFor" $v.orphans.keepFor))
+  "trustNamespaceNames" $v.restore.trustNamespaceNames
+  "waitForAgents" (include "berth.duration" (list "restore.waitForAgents" $v.restore.waitForAgents))
+  "priority" (int64 $v.reservations.priority)
+  "releaseAfterIdle" (include "berth.duration" (list "reservations.releaseAfterIdle" $v.reservations.releaseAfterIdle "positive"))
+  "fallbackAfter" (include "berth.duration" (list "reservations.fallbackAfter" $v.reservations.fallbackAfter "positive"))
+  "evictIntruders" $v.reservations.evictIntruders
+  "standDownAfter" (include "berth.duration" (list "reservations.standDownAfter" $v.reservations.standDownAfter "positive"))
+  "certificateLifetime" (include "berth.duration" (list "webhook.certificateLifetime" $v.webhook.certificateLifetime "positive" "finite"))
+  | toJson }}
+{{- end }}
+
+{{- define "berth.image" -}}
+{{- $image := (include "berth.values" . | fromJson).image }}
+{{- printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) }}
+{{- end }}
+
+{{/* Takes the values. Charts differ on whether these are names or references, so both are read. */}}
+{{- define "berth.pullSecrets" -}}
+{{- $secrets := list }}
+{{- range .image.pullSecrets }}{{ $secrets = append $secrets (ternary (dict "name" .) . (kindIs "string" .)) }}{{ end }}
+{{- toJson $secrets }}
+{{- end }}

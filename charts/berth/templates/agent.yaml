@@ -1,0 +1,48 @@
+{{- $kubeletDir := (include "berth.settings" . | fromJson).kubeletDir -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: berth-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "berth.labels" "agent" | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "berth.labels" "agent" | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    # Mounts outlive the agent, so several can restart at once.
+    rollingUpdate: {maxUnavailable: 25%}
+  template:
+    metadata:
+      labels:
+        {{- include "berth.labels" "agent" | nindent 8 }}
+    spec:
+      {{- include "berth.pod" (list . "agent") | nindent 6 }}
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 10
+      containers:
+        - {{ include "berth.container" (list . "agent") | indent 10 | trim }}
+          ports:
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            runAsGroup: 0
+          volumeMounts:
+            # The whole host and not each store, so that a disk mounted later is seen and a missing one stops nothing.
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            # A container's own /dev would not show loop devices made after it started.
+            - {name: dev, mountPath: /dev}
+            - {name: kubelet, mountPath: {{ quote $kubeletDir }}, mountPropagation: Bidirectional}
+            - {name: run, mountPath: /run/berth}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        - name: kubelet
+          hostPath: {path: {{ quote $kubeletDir }}, type: Directory}
+        - name: run
+          emptyDir: {}

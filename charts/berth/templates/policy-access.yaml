@@ -1,0 +1,60 @@
+{{ include "berth.policy" "berth-status" }}
+  # A status names data and holds room, so a wildcard in a namespace's Role must not reach it.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [berth.dev]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [reservations/status, persistentvolumes/status]
+        scope: Namespaced
+  matchConditions:
+    - name: not-the-controller
+      expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-controller'
+  validations:
+    - expression: authorizer.group('berth.dev').resource('stores').check('update').allowed()
+      message: "status: only Berth's controller, or someone who may update stores.berth.dev, may write it"
+      reason: Forbidden
+---
+{{ include "berth.policy" "berth-agent" }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [stores, storedvolumes], scope: Cluster}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [leases], scope: Namespaced}
+  matchConditions:
+    - name: an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:berth-agent'
+  variables:
+    # The API server puts this in the token of a pod, and the pod cannot choose it.
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: kind
+      expression: request.resource.resource
+    - name: versions
+      expression: "[dyn(object), dyn(oldObject)].filter(it, it != null)"
+    - name: importFrom
+      expression: "object == null ? '' : string(dyn(object).?spec.?importFrom.orValue(''))"
+  validations:
+    - expression: variables.node != ''
+      message: an agent may write only with the token of a pod, which names its node
+      reason: Forbidden
+    - expression: variables.kind != 'leases' || variables.versions.all(it, it.metadata.name == 'berth-agent.' + variables.node)
+      messageExpression: >-
+        'metadata.name: this agent may write only the Lease berth-agent.' + variables.node
+      reason: Forbidden
+    - expression: variables.kind == 'leases' || variables.versions.all(it, it.?status.?node.orValue('') == variables.node)
+      messageExpression: >-
+        'status.node: this agent may write only the objects of node ' + variables.node
+      reason: Forbidden
+    - expression: variables.kind != 'stores' || request.operation != 'UPDATE' || dyn(object).?spec == dyn(oldObject).?spec
+      message: "spec: an agent may not change the spec of a Store"
+      reason: Forbidden
+    - expression: >-
+        variables.kind != 'storedvolumes' || request.operation != 'CREATE' ||
+        dyn(object).?status.?phase.orValue('') in ['Orphaned', 'Released']
+      message: "status.phase: an agent may create a StoredVolume only as Orphaned or Released"
+      reason: Forbidden
+    - expression: >-
+        variables.importFrom == '' ||
+        oldObject != null && dyn(oldObject).?spec.?importFrom.orValue('') == variables.importFrom
+      message: "spec.importFrom: an agent may clear it, but not set it"
+      reason: Forbidden

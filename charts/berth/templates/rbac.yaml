@@ -1,0 +1,172 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-controller
+  labels:
+    {{- include "berth.labels" "controller" | nindent 4 }}
+rules:
+  - apiGroups: [berth.dev]
+    resources: [reservations, storedvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [berth.dev]
+    resources: [persistentvolumes, stores]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [berth.dev]
+    resources: [reservations/status, persistentvolumes/status]
+    verbs: [patch]
+  # It pins pods and lifts their gates, and deletes a pinned pod that must move.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch, delete]
+  # A pod's nominated node, and a claim's size after growth.
+  - apiGroups: [""]
+    resources: [pods/status, persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if (include "berth.values" . | fromJson).reservations.evictIntruders }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  # It labels the node that has a store.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces, resourcequotas]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [berth-webhook]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "berth.labels" "controller" | nindent 4 }}
+rules:
+  # Holders.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [berth-webhook]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [apps]
+    resources: [deployments, daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [get, list, watch, create, patch, delete]
+  # RBAC cannot limit a create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [berth-leader, berth-installation]
+    verbs: [patch]
+---
+# The admission policy berth-agent narrows these writes, and the Role's, to the agent's own node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-agent
+  labels:
+    {{- include "berth.labels" "agent" | nindent 4 }}
+rules:
+  - apiGroups: [berth.dev]
+    resources: [stores]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [berth.dev]
+    resources: [storedvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "berth.labels" "agent" | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, patch]
+{{- range $component := list "controller" "agent" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth-{{ $component }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "berth.labels" $component | nindent 4 }}
+{{- range $role := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  name: berth-{{ $component }}
+  {{- if eq $role "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    {{- include "berth.labels" $component | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: berth-{{ $component }}}
+subjects:
+  - {kind: ServiceAccount, name: berth-{{ $component }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-view
+  labels:
+    {{- include "berth.labels" "" | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  # Stores and StoredVolumes have no namespace, so only a cluster-wide binding shows them.
+  - apiGroups: [berth.dev]
+    resources: [reservations, persistentvolumes, stores, storedvolumes]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-edit
+  labels:
+    {{- include "berth.labels" "" | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [berth.dev]
+    resources: [reservations, persistentvolumes]
+    verbs: [create, update, patch, delete, deletecollection]

@@ -1,0 +1,78 @@
+{{/* Takes the root and a URL path. There is no caBundle: the controller writes it. */}}
+{{- define "berth.webhook" -}}
+{{- $root := first . -}}
+admissionReviewVersions: [v1]
+# Berth being down must stop nobody else.
+failurePolicy: Ignore
+timeoutSeconds: {{ int (include "berth.values" $root | fromJson).webhook.timeoutSeconds }}
+clientConfig:
+  service: {name: berth-webhook, namespace: {{ quote $root.Release.Namespace }}, path: {{ last . }}, port: 443}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ list "kube-system" $root.Release.Namespace | uniq | toJson }}
+{{- end -}}
+
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "berth.labels" "controller" | nindent 4 }}
+spec:
+  selector:
+    {{- include "berth.labels" "controller" | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: 8443, protocol: TCP}
+---
+# The controller fills it. Made here so that the controller needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: berth-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "berth.labels" "controller" | nindent 4 }}
+type: Opaque
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: berth-webhook
+  labels:
+    {{- include "berth.labels" "controller" | nindent 4 }}
+# A selector cannot say "or", so each label has its own webhook.
+webhooks:
+  - name: reservation.berth.dev
+    {{- include "berth.webhook" (list . "/mutate") | nindent 4 }}
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/reservation, operator: Exists}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  - name: tier.berth.dev
+    {{- include "berth.webhook" (list . "/mutate") | nindent 4 }}
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/tier, operator: Exists}
+        - {key: berth.dev/reservation, operator: DoesNotExist}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: berth-webhook
+  labels:
+    {{- include "berth.labels" "controller" | nindent 4 }}
+webhooks:
+  - name: guard.berth.dev
+    {{- include "berth.webhook" (list . "/guard") | nindent 4 }}
+    # The guard counts each binding that it allows.
+    sideEffects: NoneOnDryRun
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings], scope: Namespaced}

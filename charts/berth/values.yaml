@@ -1,0 +1,107 @@
+# A null stands for the default. Durations take d, h, m and s (90m, 1h30m, 3d), or Forever or Never.
+
+image:
+  # One image serves the controller, the agents and the holders.
+  repository: berth.dev/berth
+  # Empty stands for the chart's appVersion. Quote a tag that looks like a number.
+  tag: ""
+  # Always, IfNotPresent or Never.
+  pullPolicy: IfNotPresent
+  # Names of Secrets in Berth's namespace.
+  pullSecrets: []
+
+# The directories that hold volumes. The default one shares the node's root disk. An empty list gives no volumes.
+#   path:          an absolute path on the node. One store may not lie inside another.
+#   class:         what `storeClass` selects. Each class gets the StorageClass berth-<class>.
+#   capacity:      a cap, such as 500Gi. Without it, the size of the filesystem.
+#   nodeSelector:  the labels of the nodes that have this store. Without it, every node.
+#   requireMount:  use the path only while a disk is mounted there, so that the empty mount point of a missing disk
+#                  is never taken for a new store. True unless the path is /var/lib/berth.
+stores:
+  - path: /var/lib/berth
+
+# The kubelet's --root-dir.
+kubeletDir: /var/lib/kubelet
+
+# How often an agent measures what its volumes take.
+usageInterval: 1m
+
+orphans:
+  # How long data stays after its owner vanished with no release. A volume's own keepFor applies if it is longer.
+  keepFor: 7d
+
+restore:
+  # Give data to a namespace of the same name even if it was made anew. Unsafe where names pass between tenants.
+  trustNamespaceNames: false
+  # How long a new installation waits for every node's agent to report its disks before it makes volumes.
+  waitForAgents: 5m
+
+reservations:
+  # The value of the PriorityClass berth-reserved. To change it later, delete that PriorityClass before the upgrade.
+  priority: 100000000
+  # How long a Reservation of the reserved tier stays with no pod.
+  releaseAfterIdle: 10m
+  # How long a pod of the reserved tier with no local data waits for its node before it may run elsewhere.
+  fallbackAfter: 3m
+  # Evict the pods that got into held room past the guard. If false, the Reservation only reports Short.
+  evictIntruders: true
+  # How long the guard keeps other pods out of room that no holder covers.
+  standDownAfter: 30s
+
+webhook:
+  # How long the API server waits for Berth before it goes on without it: 1 to 30.
+  timeoutSeconds: 3
+  # The life of the certificate that the controller makes and renews for itself.
+  certificateLifetime: 365d
+
+# Make `berth` the cluster's default StorageClass.
+defaultStorageClass: false
+
+# StorageClasses beside berth, berth-image and berth-<class>. Kubernetes lets few fields of one change: use a new name.
+#   name:               required.
+#   parameters:         any of backend, keepFor, onRecreate, reservation and storeClass.
+#   reclaimPolicy:      Delete (the default: the data stays for keepFor) or Retain.
+#   volumeBindingMode:  WaitForFirstConsumer (the default) or Immediate.
+#   annotations, mountOptions, allowedTopologies: as in any StorageClass.
+storageClasses: []
+
+controller:
+  # One leads. The others answer admission requests, and take over when it goes.
+  replicas: 2
+  # Its memory grows with the number of pods in the cluster, so no limit is set.
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+  # Labels of the nodes that may run it.
+  nodeSelector: {}
+  # Taints that it tolerates.
+  tolerations: []
+
+agent:
+  # Imports and filesystem checks run in the agent, so no limit is set.
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+  # Labels of the nodes that run an agent. Only those can have stores.
+  nodeSelector: {}
+  # A pod can mount a volume only where an agent runs, so it tolerates everything.
+  tolerations:
+    - operator: Exists
+
+log:
+  # error, warn, info or debug.
+  level: info
+  # One JSON object a line.
+  json: false
+
+metrics:
+  # A PodMonitor for the controller and the agents. Needs the Prometheus Operator's CRDs.
+  podMonitor: false
+  # A PrometheusRule with the alerts of files/alerts.yaml. Needs the same CRDs.
+  rules: false
+  # A ConfigMap with files/dashboard.json, labelled for Grafana's sidecar.
+  dashboard: false
+  # Labels for those three objects, if your Prometheus selects by label.
+  labels: {}
