@@ -62,7 +62,7 @@ impl Default for Settings {
 impl Settings {
     pub const VARIABLE: &str = "BERTH_SETTINGS";
 
-    pub fn parse(json: &str) -> Result<Self, serde_json::Error> {
+    pub fn parse(json: &str) -> Result<Box<Self>, serde_json::Error> {
         serde_json::from_str(json)
     }
 

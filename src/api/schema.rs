@@ -20,6 +20,12 @@ pub struct Condition {
     pub last_transition_time: Timestamp,
 }
 
+impl Condition {
+    pub fn ready(all: &[Self]) -> Option<&Self> {
+        all.iter().find(|condition| condition.r#type == "Ready")
+    }
+}
+
 /// Untyped, because int-or-string refuses `0.5`. The chart's admission policy checks the value.
 pub fn quantity(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true})

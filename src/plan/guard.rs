@@ -2,7 +2,7 @@
 
 use super::ledger::NodeLedger;
 use crate::model::Span;
-use crate::world::{By, Kind, Name, Promise, World};
+use crate::world::{By, Kind, Name, World};
 use jiff::Timestamp;
 
 /// How long an allowed binding counts if it never shows up. It outlasts the API server's admission timeouts.
@@ -25,9 +25,8 @@ pub fn admit(world: &mut World, name: &Name, uid: Option<&str>, node: &str, dry_
         world.memory.admitted.insert(name.clone(), (uid.clone(), requests.clone()));
     }
     if world.nodes.get(node).is_some() {
-        let promised = world.memory.promised.entry(node.to_owned()).or_default();
-        promised.retain(|_, promise| promise.until > now);
-        promised.insert((Kind::Pod, name.clone()), Promise { uid, requests, until });
+        world.memory.promised.get_mut(node).into_iter().for_each(|all| all.retain(|_, promise| promise.until > now));
+        world.memory.promise(node, &(Kind::Pod, name.clone()), &uid, requests, until);
         world.memory.promises_end = until;
     }
     ruling

@@ -21,6 +21,7 @@ pub mod source;
 mod status;
 pub mod store;
 mod supply;
+pub mod survey;
 #[cfg(test)]
 mod tests;
 mod tier;
@@ -32,7 +33,6 @@ pub use write::{Plan, Write, difference};
 
 use crate::api::names;
 use crate::world::{Key, Kind, Role, World};
-use jiff::Timestamp;
 
 /// Whether the controller has a decision for this object.
 pub fn concerns(world: &World, (kind, name): &Key) -> bool {
@@ -46,28 +46,26 @@ pub fn concerns(world: &World, (kind, name): &Key) -> bool {
 }
 
 /// What the controller should do about one object.
-pub fn decide(world: &World, key: &Key, now: Timestamp) -> Plan {
-    let mut plan = Plan::new(now);
+pub fn decide(world: &World, key: &Key, plan: &mut Plan) {
     let name = &key.1;
     match key.0 {
-        Kind::Reservation => world.reservations.get(name).map(|it| reservation::decide(world, it, &mut plan)),
-        Kind::Volume => world.volumes.get(name).map(|it| volume::decide(world, it, &mut plan)),
-        Kind::Claim => world.claims.get(name).map(|it| claim::decide(world, it, &mut plan)),
-        Kind::Data => world.data.get(name).map(|it| retention::decide(world, it, &mut plan)),
-        Kind::Pv => world.pvs.get(name).map(|it| retention::decide_pv(world, it, &mut plan)),
-        Kind::Store => world.stores.get(name).map(|it| store::decide(world, it, &mut plan)),
-        Kind::Capacity => world.capacities.get(name).map(|it| store::decide_capacity(world, &it.meta, &mut plan)),
-        Kind::Crd => world.crds.get(name).map(|_| installation::decide(world, &mut plan)),
+        Kind::Reservation => world.reservations.get(name).map(|it| reservation::decide(world, it, plan)),
+        Kind::Volume => world.volumes.get(name).map(|it| volume::decide(world, it, plan)),
+        Kind::Claim => world.claims.get(name).map(|it| claim::decide(world, it, plan)),
+        Kind::Data => world.data.get(name).map(|it| retention::decide(world, it, plan)),
+        Kind::Pv => world.pvs.get(name).map(|it| retention::decide_pv(world, it, plan)),
+        Kind::Store => world.stores.get(name).map(|it| store::decide(world, it, plan)),
+        Kind::Capacity => world.capacities.get(name).map(|it| store::decide_capacity(world, &it.meta, plan)),
+        Kind::Crd => world.crds.get(name).map(|_| installation::decide(world, plan)),
         Kind::Pod => world.pods.get(name).map(|pod| match &pod.role {
-            Role::Holder(reservation) => holder::decide(world, pod, reservation, &mut plan),
-            Role::Tier(_) => tier::decide(world, pod, &mut plan),
-            Role::Declared(_) | Role::Stranger => handover::decide_outsider(world, pod, &mut plan),
+            Role::Holder(reservation) => holder::decide(world, pod, reservation, plan),
+            Role::Tier(_) => tier::decide(world, pod, plan),
+            Role::Declared(_) | Role::Stranger => handover::decide_outsider(world, pod, plan),
         }),
         Kind::Node => {
-            node::decide(world, name.as_str(), &mut plan);
+            node::decide(world, name.as_str(), plan);
             None
         }
         _ => None,
     };
-    plan
 }

@@ -59,6 +59,10 @@ pub fn open(world: &World, store: &Store) -> Result<(), Verdict> {
 }
 
 pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
+    // Agents watch by this label.
+    if store.meta.label(names::STORE) != Some(store.id.as_str()) {
+        return plan.patch(&store.meta, json!({"metadata": {"labels": {names::STORE: store.id}}}));
+    }
     let sightings = world.leases.by(By::Store, store.id.as_str()).filter_map(|lease| Some((reporter(&lease.meta.name)?, lease.report.as_ref()?)));
     let copies: Vec<StoreCopy> = sightings
         .flat_map(|(node, report)| report.stores.iter().filter(|seen| seen.id == store.id).map(move |seen| (node, seen)))

@@ -238,13 +238,14 @@ impl Body for DaemonSetBody {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LeaseBody {
+    pub holder: Option<String>,
     pub report: Option<AgentReport>,
 }
 
 impl Body for LeaseBody {
-    fn parse(_: &Value, meta: &mut Meta) -> Parsed<Self> {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         let report = meta.annotations.remove(names::REPORT).filter(|_| reporter(&meta.name).is_some());
-        Ok(Self { report: report.and_then(|report| serde_json::from_str(&report).ok()) })
+        Ok(Self { holder: nonempty(&json["spec"]["holderIdentity"]), report: report.and_then(|report| serde_json::from_str(&report).ok()) })
     }
 
     fn keys(this: &Object<Self>) -> Vec<(By, Name)> {

@@ -1,6 +1,7 @@
 //! The cluster as one process knows it: an indexed copy, fed by watches, that `plan` reads.
 
 mod core;
+mod memory;
 mod name;
 pub mod object;
 mod own;
@@ -8,15 +9,14 @@ mod pod;
 mod table;
 
 pub use self::core::*;
+pub use memory::Memory;
 pub use name::Name;
 pub use object::{Meta, Object};
 pub use own::*;
 pub use pod::{Constraints, Pod, PodPhase, Role};
 pub use table::{AnyTable, By, Table, Topic, topic};
 
-use crate::{api::names, model::Resources, settings::Settings};
-use jiff::Timestamp;
-use std::collections::BTreeMap;
+use crate::{api::names, settings::Settings};
 
 macro_rules! kinds {
     ($($kind:ident $table:ident: $body:ty = $version:literal $name:literal $plural:literal;)*) => {
@@ -85,32 +85,15 @@ kinds! {
     Validating validating: Whole = "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "validatingwebhookconfigurations";
 }
 
+impl Kind {
+    /// The name that tells it from a kind of another group, such as `persistentvolumes.berth.dev`.
+    pub fn qualified(self) -> String {
+        self.api_version().split_once('/').map_or(self.plural().into(), |(group, _)| format!("{}.{group}", self.plural()))
+    }
+}
+
 /// One object, and the decision that looks after it.
 pub type Key = (Kind, Name);
-
-/// What the leader knows beyond the API's objects. Losing it costs a little time, and nothing else.
-#[derive(Default)]
-pub struct Memory {
-    /// By node, then by the name of a pod or Reservation: room just given away, which the watches do not show yet.
-    pub promised: BTreeMap<String, BTreeMap<Key, Promise>>,
-    /// When the last promise to a pod runs out.
-    pub promises_end: Timestamp,
-    /// The write that the API server last refused a decision.
-    pub rejections: BTreeMap<Key, Rejection>,
-    /// The pods that the guard let in, with their UID and requests then.
-    pub admitted: BTreeMap<Name, (String, Resources)>,
-}
-
-pub struct Promise {
-    pub uid: String,
-    pub requests: Resources,
-    pub until: Timestamp,
-}
-
-pub struct Rejection {
-    pub message: String,
-    pub since: Timestamp,
-}
 
 impl World {
     /// Runs a decision, and returns with it the topics that it read.

@@ -1,0 +1,82 @@
+//! Rules on bindings. One ledger decides, the leader's, so other replicas pass the question on.
+
+use super::{PORT, answer, certificate};
+use crate::controller::Controller;
+use crate::engine::Api;
+use crate::plan::guard::{self, Ruling};
+use crate::world::Name;
+use axum::{Json, Router, extract::State, routing::post};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::Value;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, timeout};
+
+/// How long a refusal waits for the cache to learn what the scheduler already knows.
+const CATCH_UP: Duration = Duration::from_millis(500);
+const FORWARD_TIMEOUT: Duration = Duration::from_millis(900);
+const FORWARDED: &str = "/guard/forwarded";
+
+/// The leader's address, and the certificates that it may show.
+type Peer = (IpAddr, Vec<Vec<u8>>);
+
+struct Guard {
+    controller: Arc<Controller>,
+    leader: Mutex<Option<(Peer, Api)>>,
+}
+
+pub fn routes(controller: Arc<Controller>) -> Router {
+    let first = async |State(guard): State<Arc<Guard>>, Json(review): Json<Value>| match guard.forward(&review).await {
+        Some(answer) => Json(answer),
+        // This replica's cache knows all but the leader's last promises, which is better than failing open.
+        None => guard.rule(&review).await,
+    };
+    let forwarded = async |State(guard): State<Arc<Guard>>, Json(review): Json<Value>| guard.rule(&review).await;
+    let guard = Arc::new(Guard { controller, leader: Mutex::new(None) });
+    Router::new().route("/guard", post(first)).route(FORWARDED, post(forwarded)).with_state(guard)
+}
+
+impl Guard {
+    async fn rule(&self, review: &Value) -> Json<Value> {
+        let (began, request) = (Instant::now(), &review["request"]);
+        let (meta, node) = (&request["object"]["metadata"], request["object"]["target"]["name"].as_str().unwrap_or(""));
+        let name = Name::new(request["namespace"].as_str().unwrap_or(""), meta["name"].as_str().unwrap_or(""));
+        let (uid, dry_run) = (meta["uid"].as_str(), request["dryRun"] == true);
+        let mut refusal = None;
+        let certain = self.controller.engine.until(|state| {
+            let ruling = guard::admit(&mut state.world, &name, uid, node, dry_run, Timestamp::now());
+            let certain = !matches!(ruling, Ruling::Unsure(_));
+            refusal = match ruling {
+                Ruling::Allow => None,
+                Ruling::Refuse(why) | Ruling::Unsure(why) => Some(why),
+            };
+            certain.then_some(())
+        });
+        let _ = timeout(CATCH_UP, certain).await;
+        self.controller.metrics.count_ruling(refusal.is_none(), began.elapsed());
+        if let Some(why) = &refusal {
+            tracing::info!(pod = %name, why, "refused a binding");
+        }
+        answer(review, refusal.map_or(Ok(Vec::new()), Err))
+    }
+
+    async fn forward(&self, review: &Value) -> Option<Value> {
+        let leader = self.leader()?;
+        timeout(FORWARD_TIMEOUT, leader.call(http::Method::POST, FORWARDED, Some(review))).await.ok()?.ok()
+    }
+
+    fn leader(&self) -> Option<Api> {
+        let state = self.controller.engine.state();
+        let peer = (self.controller.election.other_leader(&state.world)?, certificate::trusted(&state.world));
+        let mut cached = self.leader.lock();
+        if cached.as_ref().is_none_or(|(known, _)| *known != peer) {
+            let mut config = kube::Config::new(format!("https://{}", SocketAddr::new(peer.0, PORT)).parse().ok()?);
+            config.root_cert = Some(peer.1.clone());
+            config.tls_server_name = Some(certificate::host(&state.world));
+            *cached = Some((peer, Api::new(config).ok()?));
+        }
+        cached.as_ref().map(|(_, api)| api.clone())
+    }
+}

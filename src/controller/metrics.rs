@@ -1,0 +1,97 @@
+//! The controller's metrics. Only the leader reports the cluster's state, so that sums do not count it twice.
+
+use super::Controller;
+use crate::api::{Condition, Reason};
+use crate::plan::{ledger::StorageLedger, store};
+use crate::server::{Observed, Tags, gauges};
+use crate::world::{Kind, Store, World};
+use prometheus_client::metrics::{counter::Counter, family::Family, histogram::Histogram};
+use prometheus_client::registry::Registry;
+use std::time::Duration;
+
+pub struct Metrics {
+    decisions: Family<Tags, Counter>,
+    durations: Family<Tags, Histogram>,
+    writes: Family<Tags, Counter>,
+}
+
+fn result(allowed: bool) -> Tags {
+    vec![("result", if allowed { "allowed" } else { "refused" }.into())]
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let buckets = || Histogram::new([0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.6]);
+        let decisions = Family::<Tags, Counter>::default();
+        // A rate needs a series that starts at zero.
+        [true, false].into_iter().for_each(|allowed| drop(decisions.get_or_create(&result(allowed))));
+        Self { decisions, durations: Family::new_with_constructor(buckets), writes: Family::default() }
+    }
+}
+
+impl Metrics {
+    pub fn count_write(&self, kind: Kind) {
+        self.writes.get_or_create(&vec![("kind", kind.qualified())]).inc();
+    }
+
+    pub fn count_ruling(&self, allowed: bool, took: Duration) {
+        self.decisions.get_or_create(&result(allowed)).inc();
+        self.durations.get_or_create(&result(allowed)).observe(took.as_secs_f64());
+    }
+}
+
+impl Observed for Controller {
+    fn is_ready(&self) -> bool {
+        let state = self.engine.state();
+        state.unsynced.is_empty() && self.certificates.current(&state.world).is_some()
+    }
+
+    fn measure(&self, registry: &mut Registry) {
+        let (own, leads) = (&self.metrics, self.election.leads());
+        registry.register("guard_decisions", "Bindings that the guard ruled on", own.decisions.clone());
+        registry.register("guard_duration_seconds", "The guard's own time for a binding", own.durations.clone());
+        registry.register("api_writes", "Writes sent to the API server, but for the leader's Lease", own.writes.clone());
+        let leader = prometheus_client::metrics::gauge::ConstGauge::new(i64::from(leads));
+        registry.register("leader", "1 on the replica that leads", leader);
+        if leads {
+            let world = &self.engine.state().world;
+            measure_stores(world, registry);
+            measure_objects(world, registry);
+        }
+    }
+}
+
+fn measure_stores(world: &World, registry: &mut Registry) {
+    let tags = |store: &Store| vec![("store", store.id.to_string()), ("node", store.status.node.clone())];
+    let stores = || world.stores.all().filter(|store| !store.spec.forgotten);
+    let mut each = |name: &str, help: &str, value: &dyn Fn(&Store) -> i64| {
+        gauges(registry, name, help, stores().map(|store| (tags(store), value(store))));
+    };
+    each("store_available", "1 if the store is present and writable", &|it| store::writable(world, it).is_ok().into());
+    each("store_capacity_bytes", "The store's capacity", &|it| it.status.capacity.signed());
+    each("store_usable_bytes", "The part of the capacity that other files leave", &|it| it.status.usable.signed());
+    let promised = stores().flat_map(|store| {
+        let ledger = StorageLedger::of(world, store);
+        [("live", ledger.live), ("released", ledger.released), ("reserved", ledger.reserved)]
+            .map(|(state, bytes)| ([tags(store), vec![("state", state.into())]].concat(), bytes.signed()))
+    });
+    gauges(registry, "store_promised_bytes", "The room that is promised", promised);
+}
+
+fn measure_objects(world: &World, registry: &mut Registry) {
+    let reason = |all: &[Condition]| Condition::ready(all).map_or("Unknown".into(), |ready| ready.reason.clone());
+    let count = |all: &[Condition]| (vec![("reason", reason(all))], 1);
+    let reservations = || world.reservations.all();
+    gauges(registry, "reservations", "Reservations by reason", reservations().map(|it| count(&it.status.conditions)));
+    gauges(registry, "volumes", "PersistentVolumes by reason", world.volumes.all().map(|it| count(&it.status.conditions)));
+    let named = |name: &crate::world::Name| vec![("namespace", name.namespace().to_owned()), ("name", name.name().to_owned())];
+    let short = reservations().filter(|it| reason(&it.status.conditions) == Reason::Short.as_str());
+    gauges(registry, "reservation_short", "1 for each Reservation that is Short", short.map(|it| (named(&it.meta.name), 1)));
+    let phase = |data: &crate::world::Data| ("phase", format!("{:?}", data.status.phase));
+    gauges(registry, "stored_volumes", "StoredVolumes by phase", world.data.all().map(|data| (vec![phase(data)], 1)));
+    let deadlines = world.data.all().filter_map(|data| {
+        let tags = [vec![("volume_id", data.id.to_string()), phase(data)], named(&data.owner_name())].concat();
+        Some((tags, data.status.erase_at?.as_second()))
+    });
+    gauges(registry, "erase_timestamp_seconds", "When data with no owner will be erased", deadlines);
+}

@@ -1,0 +1,171 @@
+//! Which decision runs next. A decision runs again when something that it read changes, or when its time comes.
+
+use crate::world::{Key, Topic};
+use jiff::{SignedDuration, Timestamp};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+/// A decision that read more than this searched the cluster. It follows every change, but only after `SEARCH_PAUSE`.
+const MOST_READS: usize = 256;
+const SEARCH_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+const ANYTHING: Topic = 0;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Resting,
+    Ready,
+    Running,
+    /// Running, and to run again afterwards.
+    Outdated,
+}
+
+#[derive(Default)]
+struct Entry {
+    stage: Stage,
+    reads: Vec<Topic>,
+    timer: Option<Timestamp>,
+    failures: u32,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    entries: HashMap<Key, Entry>,
+    readers: BTreeMap<Topic, BTreeSet<Key>>,
+    timers: BTreeSet<(Timestamp, Key)>,
+    /// A line for each namespace. They take turns, so that a busy one holds up no other.
+    lines: HashMap<String, VecDeque<Key>>,
+    turns: VecDeque<String>,
+}
+
+impl Queue {
+    pub fn add(&mut self, key: Key) {
+        let entry = self.entries.entry(key.clone()).or_default();
+        match entry.stage {
+            Stage::Ready | Stage::Outdated => {}
+            Stage::Running => entry.stage = Stage::Outdated,
+            Stage::Resting => {
+                entry.stage = Stage::Ready;
+                let namespace = key.1.namespace().to_owned();
+                let line = self.lines.entry(namespace.clone()).or_default();
+                line.push_back(key);
+                if line.len() == 1 {
+                    self.turns.push_back(namespace);
+                }
+            }
+        }
+    }
+
+    pub fn knows(&self, key: &Key) -> bool {
+        self.entries.contains_key(key)
+    }
+
+    pub fn add_at(&mut self, key: &Key, time: Timestamp) {
+        let entry = self.entries.entry(key.clone()).or_default();
+        if entry.timer.is_none_or(|timer| time < timer) {
+            if let Some(old) = entry.timer.replace(time) {
+                self.timers.remove(&(old, key.clone()));
+            }
+            self.timers.insert((time, key.clone()));
+        }
+    }
+
+    pub fn touch(&mut self, topics: &[Topic], now: Timestamp) {
+        for topic in topics {
+            self.readers.remove(topic).into_iter().flatten().for_each(|key| self.add(key));
+        }
+        if !topics.is_empty() {
+            self.readers.remove(&ANYTHING).iter().flatten().for_each(|key| self.add_at(key, now + SEARCH_PAUSE));
+        }
+    }
+
+    /// Replaces what a decision depends on.
+    pub fn follow(&mut self, key: &Key, reads: Vec<Topic>) {
+        let reads = if reads.len() > MOST_READS { vec![ANYTHING] } else { reads };
+        let entry = self.entries.entry(key.clone()).or_default();
+        for topic in &entry.reads {
+            if self.readers.get_mut(topic).is_some_and(|readers| readers.remove(key) && readers.is_empty()) {
+                self.readers.remove(topic);
+            }
+        }
+        for topic in &reads {
+            self.readers.entry(*topic).or_default().insert(key.clone());
+        }
+        entry.reads = reads;
+        entry.reads.shrink_to_fit();
+    }
+
+    /// Starts the next decision, or says when a timer is next due.
+    pub fn start(&mut self, now: Timestamp) -> Result<Key, Option<Timestamp>> {
+        while self.timers.first().is_some_and(|(time, _)| *time <= now) {
+            self.timers.pop_first().into_iter().for_each(|(_, key)| self.add(key));
+        }
+        let next = self.turns.pop_front().and_then(|namespace| {
+            let line = self.lines.get_mut(&namespace)?;
+            let key = line.pop_front();
+            if line.is_empty() {
+                self.lines.remove(&namespace);
+            } else {
+                self.turns.push_back(namespace);
+            }
+            key
+        });
+        let key = next.ok_or_else(|| self.timers.first().map(|(time, _)| *time))?;
+        let entry = self.entries.entry(key.clone()).or_default();
+        entry.stage = Stage::Running;
+        if let Some(time) = entry.timer.take() {
+            self.timers.remove(&(time, key.clone()));
+        }
+        Ok(key)
+    }
+
+    /// A decision that failed is tried again after a pause, which doubles each time.
+    pub fn finish(&mut self, key: &Key, failed: bool, now: Timestamp) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        let outdated = std::mem::take(&mut entry.stage) == Stage::Outdated;
+        entry.failures = if failed { entry.failures.saturating_add(1) } else { 0 };
+        let (failures, idle) = (entry.failures, entry.reads.is_empty() && entry.timer.is_none());
+        // The pause must hold even for a decision whose own writes keep waking it.
+        if outdated && failures < 4 {
+            self.add(key.clone());
+        } else if failed {
+            self.add_at(key, now + SignedDuration::from_millis(20 << failures.min(9)));
+        } else if idle {
+            self.entries.remove(key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::world::{Kind, Name};
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn key(name: &str) -> Key {
+        (Kind::Pod, Name::of(name))
+    }
+
+    #[test]
+    fn a_namespace_with_a_thousand_objects_does_not_hold_up_another() {
+        let mut queue = Queue::default();
+        (0..1000).for_each(|n| queue.add(key(&format!("busy/{n}"))));
+        queue.add(key("quiet/one"));
+        assert_eq!([queue.start(NOW), queue.start(NOW)], [Ok(key("busy/0")), Ok(key("quiet/one"))]);
+    }
+
+    #[test]
+    fn a_change_during_a_decision_runs_it_again_but_not_twice_at_once() {
+        let (mut queue, it) = (Queue::default(), key("a/b"));
+        queue.add(it.clone());
+        queue.start(NOW).unwrap();
+        queue.follow(&it, vec![7]);
+        queue.touch(&[7], NOW);
+        assert_eq!(queue.start(NOW), Err(None));
+        queue.finish(&it, false, NOW);
+        assert_eq!(queue.start(NOW), Ok(it.clone()));
+        queue.follow(&it, Vec::new());
+        queue.finish(&it, false, NOW);
+        assert!(queue.entries.is_empty() && queue.readers.is_empty() && queue.lines.is_empty());
+    }
+}

@@ -1,0 +1,128 @@
+//! What an agent says about the stores on its node, and which of them it may use.
+
+use super::write::owner_reference;
+use super::{Plan, difference};
+use crate::api::{AgentReport, Health, SeenStore, StoreStatus, names};
+use crate::model::{Bytes, StoreId};
+use crate::settings::StoreSettings;
+use crate::store::{Space, Stamp};
+use crate::world::{Kind, Name, World};
+use serde_json::json;
+
+const MOST_PROBLEMS: usize = 20;
+
+/// A configured directory that has a stamp.
+#[derive(Clone)]
+pub struct Sighting {
+    pub settings: StoreSettings,
+    pub stamp: Stamp,
+    pub space: Space,
+    /// The volumes that have a readable record.
+    pub volumes: usize,
+    pub problems: Vec<String>,
+    /// What the disk has free plus what its volumes take, if both were measured at one time.
+    pub room: Option<Bytes>,
+}
+
+/// Whether a directory is the store itself. The Store object decides between nodes, and the epoch between copies.
+pub fn holds(world: &World, node: &str, sightings: &[Sighting], this: &Sighting) -> bool {
+    let status = world.stores.get(this.stamp.id.as_str()).map(|store| &store.status);
+    let fit = |it: &&Sighting| it.stamp.id == this.stamp.id && status.is_none_or(|status| status.node == node && it.stamp.epoch >= status.epoch);
+    let in_use = |it: &Sighting| status.is_some_and(|status| status.path == it.settings.path);
+    let best = sightings.iter().filter(fit).max_by_key(|it| (in_use(it), it.stamp.epoch));
+    best.is_some_and(|best| best.settings.path == this.settings.path)
+}
+
+/// Whether the cluster has agreed that this node has the store.
+pub fn is_confirmed(world: &World, node: &str, store: &StoreId) -> bool {
+    world.stores.get(store.as_str()).is_some_and(|store| store.status.node == node)
+}
+
+/// The report goes first: a Store whose node's report lacks it counts as having left.
+pub fn decide(world: &World, node: &str, sightings: &[Sighting], problems: &[String], plan: &mut Plan) {
+    let (installation, old) = (world.installation(), world.report_of(node));
+    let seen = |it: &Sighting| {
+        let held = holds(world, node, sightings, it);
+        // The count matters once for each installation. Following it would cost a write for each volume.
+        let counted = old.filter(|old| old.installation == installation).and_then(|old| old.stores.iter().find(|old| old.id == it.stamp.id));
+        let volumes = if held { counted.map_or(it.volumes, |old| old.volumes.min(it.volumes)) } else { 0 };
+        SeenStore { id: it.stamp.id.clone(), path: it.settings.path.clone(), copy_epoch: (!held).then_some(it.stamp.epoch), volumes }
+    };
+    let stores = sightings.iter().map(seen).collect();
+    let report = AgentReport { version: env!("CARGO_PKG_VERSION").into(), installation, stores, problems: problems.to_vec() };
+    let Some(owner) = world.nodes.get(node) else { return };
+    if old != Some(&report) {
+        let name = world.own(&format!("{}{node}", names::AGENT_LEASE_PREFIX));
+        let annotations = json!({names::REPORT: json!(report).to_string()});
+        let object = json!({"metadata": {"labels": {names::APP: "berth"}, "annotations": annotations, "ownerReferences": owner_reference(&owner.meta)}});
+        match world.leases.get(&name) {
+            Some(lease) => plan.patch(&lease.meta, object),
+            None => plan.create(Kind::Lease, &name, object),
+        }
+    }
+    sightings.iter().filter(|it| holds(world, node, sightings, it)).for_each(|it| describe(world, node, it, plan));
+}
+
+fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
+    let (id, space) = (&seen.stamp.id, &seen.space);
+    let store = world.stores.get(id.as_str());
+    let old = store.map(|store| &store.status);
+    let capacity = seen.settings.capacity.map_or(space.total.floor(), |cap| cap.min(space.total.floor()));
+    // Some filesystems report a size that wavers.
+    let wavers = |old: &Bytes| seen.settings.capacity.is_none() && (*old - capacity).max(capacity - *old).get() < old.get() / 100;
+    let capacity = old.map(|old| old.capacity).filter(wavers).unwrap_or(capacity);
+    let was_full = old.is_some_and(|old| old.health == Health::Full);
+    let full = space.available < Bytes::mebi(if was_full { 4 } else { 1 }) || space.inodes > 0 && space.free_inodes == 0;
+    let mut problems = seen.problems.clone();
+    if problems.len() > MOST_PROBLEMS {
+        problems.splice(MOST_PROBLEMS.., [format!("and {} more", seen.problems.len() - MOST_PROBLEMS)]);
+    }
+    let new = StoreStatus {
+        node: node.into(),
+        path: seen.settings.path.clone(),
+        class: seen.settings.class.clone(),
+        capacity,
+        usable: match (seen.room, old) {
+            (None, Some(old)) => old.usable.min(capacity),
+            (room, old) => usable(room.unwrap_or(space.available), capacity, old.map(|old| old.usable)),
+        },
+        health: if space.read_only { Health::ReadOnly } else if full { Health::Full } else { Health::Healthy },
+        epoch: seen.stamp.epoch,
+        problems,
+        ..old.cloned().unwrap_or_default()
+    };
+    match store {
+        Some(store) if store.status == new => {}
+        Some(store) => plan.patch(&store.meta, json!({"status": difference(&json!(store.status), &json!(new))})),
+        None if world.installation().is_none() => {}
+        None => plan.create(Kind::Store, &Name::of(id.as_str()), json!({"metadata": {"labels": {names::STORE: id}}, "spec": {}, "status": new})),
+    }
+}
+
+/// Never more than the real room. It stays a step below that, so that other files can come and go without a write.
+fn usable(room: Bytes, capacity: Bytes, old: Option<Bytes>) -> Bytes {
+    let step = Bytes::new(capacity.get() / 50).ceil();
+    let fresh = (room - step).floor().min(capacity);
+    old.filter(|old| *old <= room.min(capacity) && fresh <= *old + step && (fresh < capacity || *old == capacity)).unwrap_or(fresh)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usable_room_is_never_overstated_and_ignores_small_changes() {
+        let (mut random, capacity) = (fastrand::Rng::with_seed(3), Bytes::mebi(10_000));
+        let (mut shown, mut changes) = (usable(Bytes::mebi(5000), capacity, None), 0);
+        for _ in 0..1000 {
+            let room = Bytes::mebi(random.i64(4900..5100));
+            let next = usable(room, capacity, Some(shown));
+            changes += usize::from(next != shown);
+            shown = next;
+            assert!(shown <= room);
+        }
+        assert_eq!(changes, 0);
+        assert!(usable(Bytes::mebi(1000), capacity, Some(shown)) <= Bytes::mebi(1000));
+        assert_eq!(usable(Bytes::mebi(99_000), capacity, Some(shown)), capacity);
+    }
+}

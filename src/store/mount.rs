@@ -1,0 +1,196 @@
+//! Mounts volumes, and reads from the kernel who has them mounted.
+
+use super::loops::Loop;
+use super::{Disk, Fs, MountOptions, RealFs, image, ownership};
+use crate::model::{Backend, Terms, VolumeId};
+use rustix::io::Errno;
+use rustix::mount::{self, MountFlags, UnmountFlags};
+use std::ffi::{CString, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Mounts made here are private to this process, and go with it.
+const SCRATCH: &str = "/run/berth";
+
+#[derive(Debug, PartialEq)]
+pub struct Mount {
+    device: u64,
+    /// The path of its source within its filesystem.
+    root: PathBuf,
+    pub point: PathBuf,
+}
+
+impl Mount {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.split(|byte| *byte == b' ').skip(2);
+        let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
+        let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
+        Some(Self { device, root: unescape(fields.next()?), point: unescape(fields.next()?) })
+    }
+}
+
+/// The kernel writes a space as `\040`.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|byte| *byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
+        path.extend(str::from_utf8(digits).ok().and_then(|digits| u8::from_str_radix(digits, 8).ok()));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
+pub fn table() -> io::Result<Vec<Mount>> {
+    Ok(std::fs::read("/proc/self/mountinfo")?.split(|byte| *byte == b'\n').filter_map(Mount::parse).collect())
+}
+
+/// Runs something on a mount that only this process sees.
+fn with_scratch<T>(attach: impl FnOnce(&Path) -> Result<(), Errno>, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    let place = Path::new(SCRATCH).join(NEXT.fetch_add(1, Ordering::Relaxed).to_string());
+    std::fs::create_dir_all(&place)?;
+    let result = attach(&place).map_err(io::Error::from).and_then(|()| work(&place));
+    let _ = mount::unmount(&place, UnmountFlags::DETACH);
+    let _ = std::fs::remove_dir(&place);
+    result
+}
+
+pub(super) fn with_image<T>(device: &Loop, options: &str, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let options = CString::new(format!("errors=remount-ro,{options}"))?;
+    with_scratch(|place| mount::mount(device.path(), place, "ext4", MountFlags::empty(), options.as_c_str()), work)
+}
+
+/// A mount's flags do not travel to the host after the mount has, so they are set on a private mount first.
+fn bind(source: &Path, target: &Path, options: &MountOptions) -> io::Result<()> {
+    let flag = |name: &&str| match *name {
+        "ro" => MountFlags::RDONLY,
+        "noexec" => MountFlags::NOEXEC,
+        "nosuid" => MountFlags::NOSUID,
+        "nodev" => MountFlags::NODEV,
+        "noatime" => MountFlags::NOATIME,
+        "nodiratime" => MountFlags::NODIRATIME,
+        "strictatime" => MountFlags::STRICTATIME,
+        _ => MountFlags::empty(),
+    };
+    let flags: MountFlags = options.flags.iter().map(flag).collect();
+    std::fs::create_dir_all(target)?;
+    let work = |place: &Path| {
+        if !flags.is_empty() {
+            // A remount replaces all flags, so those that the disk was mounted with are given again.
+            let inherited = rustix::fs::statvfs(place)?.f_flag.bits() & (libc::ST_RDONLY | libc::ST_NOSUID | libc::ST_NODEV | libc::ST_NOEXEC);
+            mount::mount_remount(place, flags | MountFlags::BIND | MountFlags::from_bits_truncate(inherited as u32), "")?;
+        }
+        Ok(mount::mount_bind(place, target)?)
+    };
+    with_scratch(|place| mount::mount_bind(source, place), work)
+}
+
+/// Unmounts a target and removes it, as far as that is still to be done.
+pub fn unmount(target: &Path) -> io::Result<()> {
+    loop {
+        match mount::unmount(target, UnmountFlags::NOFOLLOW) {
+            Ok(()) => {}
+            Err(Errno::INVAL | Errno::NOENT) => break,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    // Never a whole tree: if anything is inside, it may be somebody's data.
+    match if target.is_dir() { std::fs::remove_dir(target) } else { std::fs::remove_file(target) } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+/// One volume's data. The caller holds that volume's lock.
+pub struct Volume<'a> {
+    pub disk: &'a Disk<RealFs>,
+    pub id: &'a VolumeId,
+    pub terms: &'a Terms,
+}
+
+impl Volume<'_> {
+    fn path(&self) -> PathBuf {
+        self.disk.data_path(self.id, self.terms.backend)
+    }
+
+    /// Where it, or a part of it, is mounted.
+    pub fn mount_points(&self) -> io::Result<Vec<PathBuf>> {
+        let mut mounts = table()?;
+        if self.terms.backend == Backend::Directory {
+            let tail = Path::new(self.id.as_str()).join("data");
+            mounts.retain(|mount| mount.root.ancestors().any(|root| root.ends_with(&tail)));
+        } else {
+            let Some(device) = Loop::find(&self.path())? else { return Ok(Vec::new()) };
+            let (number, node) = (device.number()?, Path::new("/").join(&device.name));
+            mounts.retain(|mount| mount.device == number || mount.root == node);
+        }
+        Ok(mounts.into_iter().map(|mount| mount.point).collect())
+    }
+
+    /// Whether anything still uses it. A raw device that no mount refers to is let go first.
+    pub fn is_in_use(&self) -> io::Result<bool> {
+        if !self.mount_points()?.is_empty() {
+            return Ok(true);
+        }
+        if self.terms.block {
+            Loop::find(&self.path())?.map(Loop::detach).transpose()?;
+        }
+        Ok(self.terms.backend == Backend::Image && Loop::find(&self.path())?.is_some())
+    }
+
+    pub fn finish_resize(&self) -> io::Result<()> {
+        image::resize(&self.path(), self.terms.block)?;
+        self.disk.note_resized(self.id)
+    }
+
+    pub fn publish(&self, target: &Path, options: &MountOptions, group: Option<u32>) -> io::Result<()> {
+        let (path, read_only) = (self.path(), options.flags.contains(&"ro"));
+        let share = |data: &Path| {
+            if !read_only && !RealFs.space(data)?.read_only {
+                ownership::apply(data, &self.disk.volume_dir(self.id), self.terms.shared, group)?;
+            }
+            bind(data, target, options)
+        };
+        if self.terms.backend == Backend::Directory {
+            return share(&path);
+        }
+        let device = match Loop::find(&path)? {
+            Some(device) if self.terms.block && device.is_read_only()? != read_only => {
+                return device.detach().and(Err(io::Error::other("its device is still attached for an earlier pod")));
+            }
+            Some(device) => device,
+            None if self.terms.block => Loop::attach(&path, false, read_only)?,
+            None => image::check(&path).and_then(|()| Loop::attach(&path, true, false))?,
+        };
+        if self.terms.block {
+            target.parent().map(std::fs::create_dir_all).transpose()?;
+            RealFs.write(target, b"")?;
+            return Ok(mount::mount_bind(device.path(), target)?);
+        }
+        // Pods get a subdirectory, so that a new volume is empty of lost+found too.
+        with_image(&device, &options.ext4.join(","), |root| {
+            let data = root.join("data");
+            if RealFs.is_dir(&data)?.is_none() {
+                let draft = root.join("data.new");
+                RealFs.remove(&draft)?;
+                RealFs.make_dir(&draft, 0o777)?;
+                RealFs.rename(&draft, &data)?;
+                RealFs.sync(root)?;
+            }
+            share(&data)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_point_with_spaces_is_read_whole() {
+        let mount = Mount::parse(br"36 35 7:3 /a\134b /mnt/my\040disk rw,noatime master:1 - ext4 /dev/loop3 rw").unwrap();
+        assert_eq!(mount, Mount { device: rustix::fs::makedev(7, 3), root: r"/a\b".into(), point: "/mnt/my disk".into() });
+    }
+}

@@ -1,0 +1,59 @@
+//! What the leader knows beyond the API's objects. Losing it costs a little time, and nothing else.
+
+use super::{Key, Kind, Name};
+use crate::model::Resources;
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Memory {
+    /// By node, then by the name of a pod or Reservation: room just given away, which the watches do not show yet.
+    pub promised: BTreeMap<String, BTreeMap<Key, Promise>>,
+    /// When the last promise to a pod runs out.
+    pub promises_end: Timestamp,
+    /// The write that the API server last refused a decision.
+    pub rejections: BTreeMap<Key, Rejection>,
+    /// The pods that the guard let in, with their UID and requests then.
+    pub admitted: BTreeMap<Name, (String, Resources)>,
+}
+
+pub struct Promise {
+    pub uid: String,
+    pub requests: Resources,
+    pub until: Timestamp,
+}
+
+pub struct Rejection {
+    pub message: String,
+    pub since: Timestamp,
+}
+
+impl Memory {
+    pub fn promise(&mut self, node: &str, key: &Key, uid: &str, requests: Resources, until: Timestamp) {
+        self.promised.entry(node.into()).or_default().insert(key.clone(), Promise { uid: uid.into(), requests, until });
+    }
+
+    pub fn withdraw(&mut self, node: &str, key: &Key) {
+        self.promised.get_mut(node).and_then(|promised| promised.remove(key));
+    }
+
+    /// Records how a decision's writes ended. Returns whether that is news.
+    pub fn note_refusal(&mut self, key: &Key, refusal: Option<&str>, now: Timestamp) -> bool {
+        let old = self.rejections.remove(key);
+        if let Some(message) = refusal {
+            let since = old.as_ref().map_or(now, |old| old.since);
+            self.rejections.insert(key.clone(), Rejection { message: message.into(), since });
+        }
+        old.as_ref().map(|old| old.message.as_str()) != refusal
+    }
+
+    /// Drops what is known of an object that is gone.
+    pub fn forget(&mut self, key: &Key) {
+        self.rejections.remove(key);
+        match key.0 {
+            Kind::Pod => drop(self.admitted.remove(&key.1)),
+            Kind::Node => drop(self.promised.remove(key.1.as_str())),
+            _ => {}
+        }
+    }
+}
