@@ -1,1 +1,69 @@
-fn main(){}
+//! Berth gives a Kubernetes workload a place that stays its own. docs/code.md is a map of this crate.
+
+// Only the agent uses the parts that write to a disk, and it runs only on Linux.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+mod admission;
+#[cfg(target_os = "linux")]
+mod agent;
+mod api;
+mod cli;
+mod controller;
+mod engine;
+mod model;
+mod plan;
+mod server;
+mod settings;
+mod store;
+mod world;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+/// Reservations and node-local volumes that stay a workload's own
+#[derive(Parser)]
+#[command(name = "berth", version, after_help = "Exit status: 0 if all went well, 1 if not, 2 for wrong usage.")]
+struct Arguments {
+    #[command(flatten)]
+    options: cli::Options,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(flatten)]
+    User(cli::Command),
+    /// Run the controller (the chart does this)
+    #[command(hide = true)]
+    Controller(controller::Arguments),
+    /// Run a node's agent (the chart does this)
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Agent(agent::Arguments),
+    /// Do nothing until stopped (holders do this)
+    #[command(hide = true)]
+    Hold,
+}
+
+async fn run(Arguments { options, command }: Arguments) -> anyhow::Result<()> {
+    match command {
+        Command::User(command) => cli::run(command, options).await,
+        Command::Controller(arguments) => controller::run(arguments).await,
+        #[cfg(target_os = "linux")]
+        Command::Agent(arguments) => agent::run(arguments).await,
+        Command::Hold => Ok(server::stop_signal().await?),
+    }
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let outcome = runtime.block_on(run(arguments));
+            // Disk work is safe to cut short, and may take far longer than a pod is given to stop.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.map_or_else(|error| cli::report(&error), |()| ExitCode::SUCCESS)
+}

@@ -29,7 +29,11 @@ impl Options {
         use tracing_subscriber::{filter::Targets, fmt, prelude::*};
         // Libraries log each failed call, which Berth reports once in its own words.
         let logs = tracing_subscriber::registry().with(Targets::new().with_target("berth", self.log));
-        if self.log_json { logs.with(fmt::layer().json()).init() } else { logs.with(fmt::layer()).init() }
+        if self.log_json {
+            logs.with(fmt::layer().json()).init()
+        } else {
+            logs.with(fmt::layer()).init()
+        }
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     }
 }
@@ -66,14 +70,16 @@ pub trait Observed: Send + Sync + 'static {
 
 pub async fn serve_probes(subject: Arc<impl Observed>) -> anyhow::Result<()> {
     let measured = subject.clone();
-    let ready = move || std::future::ready(if subject.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE });
+    let ready =
+        move || std::future::ready(if subject.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE });
     let metrics = move || {
         let (mut registry, mut page) = (Registry::with_prefix("berth"), String::new());
         measured.measure(&mut registry);
         let _ = prometheus_client::encoding::text::encode(&mut page, &registry);
         std::future::ready(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page))
     };
-    let routes = Router::new().route("/healthz", get(async || ())).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    let routes =
+        Router::new().route("/healthz", get(async || ())).route("/readyz", get(ready)).route("/metrics", get(metrics));
     let listener = listen(METRICS_PORT).await?.tap_io(|stream| drop(stream.set_nodelay(true)));
     Ok(axum::serve(listener, routes).await?)
 }

@@ -43,7 +43,9 @@ fn lifetime(world: &World) -> Span {
 impl Pair {
     fn stored(world: &World, entry: &str) -> Option<Self> {
         let encoded = world.secrets.get(world.own(names::WEBHOOK))?.0["data"][entry].as_str()?;
-        serde_json::from_slice(&BASE64_STANDARD.decode(encoded).ok()?).ok().filter(|pair: &Self| pair.host == host(world))
+        serde_json::from_slice(&BASE64_STANDARD.decode(encoded).ok()?)
+            .ok()
+            .filter(|pair: &Self| pair.host == host(world))
     }
 
     fn issue(world: &World, now: Timestamp) -> Result<Self, rcgen::Error> {
@@ -53,7 +55,13 @@ impl Pair {
         params.not_after = std::time::SystemTime::from(expires).into();
         params.distinguished_name.push(rcgen::DnType::CommonName, format!("berth {}", now.as_second()));
         let key = rcgen::KeyPair::generate()?;
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem(), host: host(world), issued: now, expires })
+        Ok(Self {
+            certificate: params.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+            host: host(world),
+            issued: now,
+            expires,
+        })
     }
 
     fn renewal(&self, world: &World) -> Timestamp {
@@ -71,7 +79,7 @@ impl Pair {
 
     fn usable(&self) -> Option<CertifiedKey> {
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).ok()?;
-        CertifiedKey::from_der(vec![self.der()?], key, &rustls::crypto::ring::default_provider()).ok()
+        CertifiedKey::from_der(vec![self.der()?], key, &super::tls::provider()).ok()
     }
 }
 
@@ -102,7 +110,8 @@ pub fn decide(world: &World, (_, name): &Key, plan: &mut Plan) {
         return outdated(world).for_each(|(meta, webhooks)| plan.patch(meta, json!({"webhooks": webhooks})));
     }
     match Pair::issue(world, plan.now) {
-        Ok(new) => plan.patch(&secret.meta, json!({"data": {CURRENT: new.encoded(), PREVIOUS: current.map(|old| old.encoded())}})),
+        Ok(new) => plan
+            .patch(&secret.meta, json!({"data": {CURRENT: new.encoded(), PREVIOUS: current.map(|old| old.encoded())}})),
         Err(error) => tracing::error!(%error, "cannot make a certificate"),
     }
 }
@@ -116,7 +125,8 @@ impl Serving {
         let (now, mut last) = (Timestamp::now(), self.0.lock());
         let known = |pair: &Pair| now > pair.issued + SETTLING && outdated(world).next().is_none();
         let previous = || Pair::stored(world, PREVIOUS).filter(|pair| now < pair.expires);
-        let chosen = Pair::stored(world, CURRENT).map(|pair| if known(&pair) { pair } else { previous().unwrap_or(pair) });
+        let chosen =
+            Pair::stored(world, CURRENT).map(|pair| if known(&pair) { pair } else { previous().unwrap_or(pair) });
         if let Some(pair) = chosen.filter(|pair| last.as_ref().is_none_or(|(served, _)| *served != pair.certificate)) {
             *last = pair.usable().map(|key| (pair.certificate, Arc::new(key))).or(last.take());
         }

@@ -30,7 +30,9 @@ pub async fn serve(controller: Arc<Controller>) -> anyhow::Result<()> {
 fn answer(review: &Value, ruling: Result<Vec<Value>, String>) -> Json<Value> {
     let mut response = match ruling {
         Ok(patch) if patch.is_empty() => json!({"allowed": true}),
-        Ok(patch) => json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(json!(patch).to_string())}),
+        Ok(patch) => {
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(json!(patch).to_string())})
+        }
         Err(message) => json!({"allowed": false, "status": {"code": 403, "message": message}}),
     };
     response["uid"] = review["request"]["uid"].clone();

@@ -10,6 +10,12 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// rustls marks ring as deprecated for its lack of post-quantum algorithms. It is what kube's client is built on.
+#[allow(deprecated)]
+pub fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 struct Resolver(Arc<Controller>);
 
 impl fmt::Debug for Resolver {
@@ -32,7 +38,11 @@ pub struct Listener {
 impl Listener {
     /// Each handshake has its own task, so that a silent client holds up no other.
     pub fn start(mut tcp: TcpListener, controller: Arc<Controller>) -> io::Result<Self> {
-        let config = rustls::ServerConfig::builder().with_no_client_auth().with_cert_resolver(Arc::new(Resolver(controller)));
+        let config = rustls::ServerConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(Resolver(controller)));
         let (acceptor, address) = (TlsAcceptor::from(Arc::new(config)), tcp.local_addr()?);
         let (sender, greeted) = mpsc::channel(16);
         tokio::spawn(async move {

@@ -48,7 +48,9 @@ fn tidy(value: &mut Value) {
     match value {
         Value::Object(map) => {
             map.retain(|key, value| {
-                !(matches!(key.as_str(), "nullable" | "title") || *value == json!([]) || key == "subresources" && *value == json!({}))
+                !(matches!(key.as_str(), "nullable" | "title")
+                    || *value == json!([])
+                    || key == "subresources" && *value == json!({}))
             });
             map.values_mut().for_each(tidy);
         }
@@ -82,14 +84,19 @@ fn check(path: &str, expected: &str) {
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(&file, expected).unwrap();
     }
-    assert!(fs::read_to_string(file).is_ok_and(|found| found == expected), "{path} is out of date: run `make generate`");
+    assert!(
+        fs::read_to_string(file).is_ok_and(|found| found == expected),
+        "{path} is out of date: run `make generate`"
+    );
 }
 
 #[test]
 fn generated_files_match_the_types() {
     let header = "# Generated from src/api by `make generate`.\n";
     let mut chart = header.to_owned();
-    let mut reference = "# API reference\n\n<!-- Generated from src/api by `make generate`. -->\n\nAll kinds are in `berth.dev/v1`.\n".to_owned();
+    let mut reference =
+        "# API reference\n\n<!-- Generated from src/api by `make generate`. -->\n\nAll kinds are in `berth.dev/v1`.\n"
+            .to_owned();
     for mut crd in crds() {
         let name = crd["metadata"]["name"].as_str().unwrap().to_owned();
         check(&format!("crds/{name}.yaml"), &format!("{header}{}", serde_yaml::to_string(&crd).unwrap()));

@@ -50,7 +50,8 @@ impl Election {
                 if version(&state.world) != seen || state.unsynced.contains(&Kind::Lease) {
                     (seen, since) = (version(&state.world), Instant::now());
                 }
-                let free = holder(&state.world).is_none_or(|holder| holder == self.identity) || since.elapsed() >= LEASE;
+                let free =
+                    holder(&state.world).is_none_or(|holder| holder == self.identity) || since.elapsed() >= LEASE;
                 // A replica whose watches are broken could decide nothing, so it leaves the Lease to another.
                 (free && state.unsynced.is_empty()).then(|| bid(&state.world, Some(&self.identity)))
             };

@@ -50,7 +50,11 @@ impl Observed for Controller {
         let (own, leads) = (&self.metrics, self.election.leads());
         registry.register("guard_decisions", "Bindings that the guard ruled on", own.decisions.clone());
         registry.register("guard_duration_seconds", "The guard's own time for a binding", own.durations.clone());
-        registry.register("api_writes", "Writes sent to the API server, but for the leader's Lease", own.writes.clone());
+        registry.register(
+            "api_writes",
+            "Writes sent to the API server, but for the leader's Lease",
+            own.writes.clone(),
+        );
         let leader = prometheus_client::metrics::gauge::ConstGauge::new(i64::from(leads));
         registry.register("leader", "1 on the replica that leads", leader);
         if leads {
@@ -83,10 +87,21 @@ fn measure_objects(world: &World, registry: &mut Registry) {
     let count = |all: &[Condition]| (vec![("reason", reason(all))], 1);
     let reservations = || world.reservations.all();
     gauges(registry, "reservations", "Reservations by reason", reservations().map(|it| count(&it.status.conditions)));
-    gauges(registry, "volumes", "PersistentVolumes by reason", world.volumes.all().map(|it| count(&it.status.conditions)));
-    let named = |name: &crate::world::Name| vec![("namespace", name.namespace().to_owned()), ("name", name.name().to_owned())];
+    gauges(
+        registry,
+        "volumes",
+        "PersistentVolumes by reason",
+        world.volumes.all().map(|it| count(&it.status.conditions)),
+    );
+    let named =
+        |name: &crate::world::Name| vec![("namespace", name.namespace().to_owned()), ("name", name.name().to_owned())];
     let short = reservations().filter(|it| reason(&it.status.conditions) == Reason::Short.as_str());
-    gauges(registry, "reservation_short", "1 for each Reservation that is Short", short.map(|it| (named(&it.meta.name), 1)));
+    gauges(
+        registry,
+        "reservation_short",
+        "1 for each Reservation that is Short",
+        short.map(|it| (named(&it.meta.name), 1)),
+    );
     let phase = |data: &crate::world::Data| ("phase", format!("{:?}", data.status.phase));
     gauges(registry, "stored_volumes", "StoredVolumes by phase", world.data.all().map(|data| (vec![phase(data)], 1)));
     let deadlines = world.data.all().filter_map(|data| {

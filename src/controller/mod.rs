@@ -44,7 +44,8 @@ pub struct Controller {
 
 fn scopes(settings: &Settings) -> Vec<Scope> {
     use Kind::*;
-    let everywhere = [Reservation, Volume, Store, Data, Pod, Node, Claim, Pv, Namespace, Quota, Class, Job].map(Scope::all);
+    let everywhere =
+        [Reservation, Volume, Store, Data, Pod, Node, Claim, Pv, Namespace, Quota, Class, Job].map(Scope::all);
     let own = [Capacity, Deployment, DaemonSet, Lease].map(|kind| Scope::within(kind, &settings.namespace));
     let single = [
         Scope::all(Crd).labelled(names::APP_SELECTOR),

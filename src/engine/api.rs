@@ -3,7 +3,7 @@
 use crate::plan::Write;
 use crate::world::object::{items, text};
 use crate::world::{Kind, Name};
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt};
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::core::WatchEvent;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -38,7 +38,9 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::new(status.code, status.message),
-            other => Self::new(0, format!("the API server did not answer: {}", anyhow::Error::from(other).root_cause())),
+            other => {
+                Self::new(0, format!("the API server did not answer: {}", anyhow::Error::from(other).root_cause()))
+            }
         }
     }
 }
@@ -61,8 +63,11 @@ impl Scope {
     }
 
     pub fn one(kind: Kind, name: &Name) -> Self {
-        let filter = format!("&fieldSelector={}", escape(&format!("metadata.name={}", name.name())));
-        Self { filter, ..Self::within(kind, name.namespace()) }
+        Self::within(kind, name.namespace()).with_fields(&format!("metadata.name={}", name.name()))
+    }
+
+    pub fn with_fields(self, selector: &str) -> Self {
+        Self { filter: format!("&fieldSelector={}", escape(selector)), ..self }
     }
 
     pub fn labelled(self, selector: &str) -> Self {
@@ -135,7 +140,7 @@ impl Api {
         let place = collection(scope.kind, &scope.namespace);
         let uri = format!("{place}?{query}&resourceVersion={}{}", escape(version), scope.filter);
         let request = Request::get(uri).body(Vec::new()).map_err(|error| ApiError::new(400, error))?;
-        Ok(self.0.request_events::<Value>(request).await?.map_err(ApiError::from))
+        Ok(self.0.request_events::<Value>(request).await?.map(|event| event.map_err(ApiError::from)))
     }
 
     /// Returns the object as it is afterwards, or null if the answer is not that.
@@ -144,7 +149,12 @@ impl Api {
         let path = path(kind, name);
         let answer = match write {
             Write::Create { object, .. } => {
-                self.call(Method::POST, &format!("{}?fieldManager=berth", collection(kind, name.namespace())), Some(object)).await?
+                self.call(
+                    Method::POST,
+                    &format!("{}?fieldManager=berth", collection(kind, name.namespace())),
+                    Some(object),
+                )
+                .await?
             }
             Write::Patch { version, status, patch, .. } => {
                 let mut patch = patch.clone();

@@ -40,7 +40,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(api: Api, world: World, watched: &[Kind], concerns: fn(&World, &Key) -> bool) -> Self {
-        let state = State { world, queue: Queue::default(), unsynced: watched.iter().copied().collect(), active: false };
+        let state =
+            State { world, queue: Queue::default(), unsynced: watched.iter().copied().collect(), active: false };
         Self { api, state: Mutex::new(state), concerns, changed: Notify::new() }
     }
 

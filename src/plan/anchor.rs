@@ -15,7 +15,13 @@ pub struct Anchor<'w> {
 }
 
 /// Checks that a Reservation can hold `wanted` at an anchor: against quota, the node and the store.
-pub fn fits<'w>(world: &'w World, reservation: &'w Reservation, anchor: Anchor<'w>, wanted: &Resources, now: Timestamp) -> Result<(), Verdict> {
+pub fn fits<'w>(
+    world: &'w World,
+    reservation: &'w Reservation,
+    anchor: Anchor<'w>,
+    wanted: &Resources,
+    now: Timestamp,
+) -> Result<(), Verdict> {
     let name = anchor.node.meta.name.as_str();
     if let Some(store) = anchor.store.filter(|_| wanted.storage() > reservation.status.held.storage()) {
         let carved: Bytes = ledger::carved(world, &reservation.meta.name, &store.id).map(|data| data.charge()).sum();
@@ -27,7 +33,10 @@ pub fn fits<'w>(world: &'w World, reservation: &'w Reservation, anchor: Anchor<'
     let mut ledger = NodeLedger::of(world, anchor.node, Some(&holder::name(world, reservation)), now);
     if reservation.status.node.is_none() {
         // Its pods that already run there count as strangers so far.
-        let used: Resources = ledger::members(world, reservation).filter(|pod| pod.node.as_deref() == Some(name)).map(|pod| &pod.requests).sum();
+        let used: Resources = ledger::members(world, reservation)
+            .filter(|pod| pod.node.as_deref() == Some(name))
+            .map(|pod| &pod.requests)
+            .sum();
         ledger.strangers = &ledger.strangers - &used;
         ledger.place(reservation).used = used;
     }
@@ -37,13 +46,21 @@ pub fn fits<'w>(world: &'w World, reservation: &'w Reservation, anchor: Anchor<'
     if !missing.is_empty() {
         return Err(Reason::NoRoom.because(format!("node {name} lacks {missing}")));
     }
-    quota::admit_reservation(world, &quota::Proposal { reservation, store: anchor.store.map(|store| &store.id), held: wanted })
+    quota::admit_reservation(
+        world,
+        &quota::Proposal { reservation, store: anchor.store.map(|store| &store.id), held: wanted },
+    )
 }
 
 /// A Reservation of the reserved tier goes where its pod landed.
 pub fn beside<'w>(world: &'w World, pod: &Pod) -> Option<Anchor<'w>> {
     let node = world.nodes.get(pod.node.as_ref()?)?;
-    let stores = || world.stores.by(By::Node, node.meta.name.as_str()).filter(|it| !it.spec.forgotten && !store::has_left(world, it));
+    let stores = || {
+        world
+            .stores
+            .by(By::Node, node.meta.name.as_str())
+            .filter(|it| !it.spec.forgotten && !store::has_left(world, it))
+    };
     let own = handover::pvs(world, pod).find_map(|pv| {
         let data = world.data.get(pv.data.as_ref()?.as_str())?;
         stores().find(|store| store.id == data.terms().store)
@@ -63,17 +80,28 @@ fn home<'w>(world: &'w World, reservation: &'w Reservation) -> Result<Option<&'w
     latest.or_else(of_pods).map(|data| store::present(world, &data.terms().store).map_err(away)).transpose()
 }
 
-fn on_node<'w>(world: &'w World, reservation: &'w Reservation, node: &'w Node, home: Option<&'w Store>, wanted: &Resources, now: Timestamp) -> Result<Anchor<'w>, Verdict> {
+fn on_node<'w>(
+    world: &'w World,
+    reservation: &'w Reservation,
+    node: &'w Node,
+    home: Option<&'w Store>,
+    wanted: &Resources,
+    now: Timestamp,
+) -> Result<Anchor<'w>, Verdict> {
     let (spec, name) = (&reservation.spec, node.meta.name.as_str());
     if let Some(why) = selectors::closed_to(node, &spec.tolerations) {
         return Err(Reason::NodeUnavailable.because(why));
     }
     let group = reservation.meta.name.sibling(&spec.spread_group);
-    let mut peers = world.reservations.by(By::Label, group.as_str()).filter(|peer| peer.meta.name != reservation.meta.name);
+    let mut peers =
+        world.reservations.by(By::Label, group.as_str()).filter(|peer| peer.meta.name != reservation.meta.name);
     if let Some(peer) = peers.find(|peer| home.is_none() && peer.status.node.as_deref() == Some(name)) {
-        return Err(Reason::NoMatchingNode.because(format!("node {name} has {} of the same spreadGroup", peer.meta.name.name())));
+        return Err(Reason::NoMatchingNode
+            .because(format!("node {name} has {} of the same spreadGroup", peer.meta.name.name())));
     }
-    let suits = |store: &&Store| home.map_or(spec.store_class.is_empty() || store.status.class == spec.store_class, |home| home.id == store.id);
+    let suits = |store: &&Store| {
+        home.map_or(spec.store_class.is_empty() || store.status.class == spec.store_class, |home| home.id == store.id)
+    };
     let mut stores: Vec<&Store> = world.stores.by(By::Node, name).filter(suits).collect();
     stores.sort_by_cached_key(|store| std::cmp::Reverse(ledger::StorageLedger::of(world, store).free(store)));
     if stores.is_empty() {
@@ -90,32 +118,58 @@ fn on_node<'w>(world: &'w World, reservation: &'w Reservation, node: &'w Node, h
 }
 
 fn constraints(reservation: &Reservation) -> Constraints {
-    let required = reservation.spec.node_affinity.as_ref().and_then(|it| it.required_during_scheduling_ignored_during_execution.clone());
+    let required = reservation
+        .spec
+        .node_affinity
+        .as_ref()
+        .and_then(|it| it.required_during_scheduling_ignored_during_execution.clone());
     Constraints { selector: reservation.spec.node_selector.clone(), required, ..Constraints::default() }
 }
 
 /// Some nodes where a declared Reservation would fit whole.
-pub fn candidates<'w>(world: &'w World, reservation: &'w Reservation, wanted: &Resources, now: Timestamp) -> Result<Vec<Anchor<'w>>, Verdict> {
+pub fn candidates<'w>(
+    world: &'w World,
+    reservation: &'w Reservation,
+    wanted: &Resources,
+    now: Timestamp,
+) -> Result<Vec<Anchor<'w>>, Verdict> {
     quota::admit_reservation(world, &quota::Proposal { reservation, store: None, held: &wanted.compute() })?;
     // Data outranks selectors, which may name a node that has since been renamed.
-    if let Some((store, node)) = home(world, reservation)?.and_then(|store| Some((store, world.nodes.get(&store.status.node)?))) {
+    if let Some((store, node)) =
+        home(world, reservation)?.and_then(|store| Some((store, world.nodes.get(&store.status.node)?)))
+    {
         return on_node(world, reservation, node, Some(store), wanted, now).map(|anchor| vec![anchor]);
     }
-    let prefers = reservation.spec.node_affinity.as_ref().is_some_and(|it| it.preferred_during_scheduling_ignored_during_execution.is_some());
+    let prefers = reservation
+        .spec
+        .node_affinity
+        .as_ref()
+        .is_some_and(|it| it.preferred_during_scheduling_ignored_during_execution.is_some());
     let wants = constraints(reservation);
-    let nodes = selectors::nodes_with(world, &reservation.spec.node_selector, &reservation.meta.uid).filter(|node| wants.select(node));
-    placement::few(nodes.map(|node| on_node(world, reservation, node, None, wanted, now)), if prefers { 200 } else { 8 })
+    let nodes = selectors::nodes_with(world, &reservation.spec.node_selector, &reservation.meta.uid)
+        .filter(|node| wants.select(node));
+    placement::few(
+        nodes.map(|node| on_node(world, reservation, node, None, wanted, now)),
+        if prefers { 200 } else { 8 },
+    )
 }
 
 /// Places a declared Reservation. Its first holder goes through the scheduler, and the ledger then checks the choice.
-pub fn place<'w>(world: &'w World, reservation: &'w Reservation, wanted: &Resources, plan: &mut Plan) -> Result<Anchor<'w>, Verdict> {
+pub fn place<'w>(
+    world: &'w World,
+    reservation: &'w Reservation,
+    wanted: &Resources,
+    plan: &mut Plan,
+) -> Result<Anchor<'w>, Verdict> {
     let holder = holder::of(world, reservation);
     let asking = holder.filter(|holder| holder.is_active() && holder.requests.compute() == wanted.compute());
     let placing = || Reason::Placing.because("the scheduler is choosing its node");
     if let Some(node) = asking.and_then(|holder| holder.node.as_ref()) {
         let home = home(world, reservation).ok();
-        let node = world.nodes.get(node).filter(|node| home.flatten().is_some() || constraints(reservation).select(node));
-        let anchor = node.zip(home).and_then(|(node, home)| on_node(world, reservation, node, home, wanted, plan.now).ok());
+        let node =
+            world.nodes.get(node).filter(|node| home.flatten().is_some() || constraints(reservation).select(node));
+        let anchor =
+            node.zip(home).and_then(|(node, home)| on_node(world, reservation, node, home, wanted, plan.now).ok());
         if anchor.is_none() {
             holder::remove(holder, plan);
         }
@@ -125,9 +179,13 @@ pub fn place<'w>(world: &'w World, reservation: &'w Reservation, wanted: &Resour
         return Err(placing());
     }
     let ready = if wanted.storage() > Bytes::ZERO { installation::ready(world) } else { Ok(()) };
-    let found = ready.and_then(|()| candidates(world, reservation, wanted, plan.now)).inspect_err(|_| holder::remove(holder, plan))?;
+    let found = ready
+        .and_then(|()| candidates(world, reservation, wanted, plan.now))
+        .inspect_err(|_| holder::remove(holder, plan))?;
     let nodes: Vec<&str> = found.iter().map(|anchor| anchor.node.meta.name.as_str()).collect();
     holder::ensure(world, reservation, &wanted.compute(), &nodes, plan);
     let refusal = asking.and_then(|holder| holder.unschedulable.as_ref());
-    Err(refusal.map_or_else(placing, |why| Reason::NoRoom.because(format!("the scheduler finds no node for its holder: {why}"))))
+    Err(refusal.map_or_else(placing, |why| {
+        Reason::NoRoom.because(format!("the scheduler finds no node for its holder: {why}"))
+    }))
 }

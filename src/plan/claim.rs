@@ -1,8 +1,8 @@
 //! A user's own claim on one of Berth's StorageClasses.
 
+use super::Plan;
 use super::request::{self, Request};
 use super::supply::{self, Supply};
-use super::Plan;
 use crate::api::Reason;
 use crate::model::some_of;
 use crate::world::{Claim, World};

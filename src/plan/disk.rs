@@ -48,7 +48,10 @@ pub fn decide(world: &World, facts: &Facts, plan: &mut Plan) -> Option<Chore> {
         Entry::Trashed if data.status.phase == Phase::Erasing => Ok(None),
         Entry::Trashed => Err(Problem::new(Fault::Missing, "it is being erased")),
         Entry::Unreadable(why) => Err(Problem::new(Fault::RecordDamaged, format!("{why}. The data is untouched"))),
-        Entry::Unrecorded { intact: false } => Err(Problem::new(Fault::Missing, "its directory on the disk has no data")),
+        Entry::Unrecorded { intact: false } if data.status.purge => Ok(Some(Chore::Erase)),
+        Entry::Unrecorded { intact: false } => {
+            Err(Problem::new(Fault::Missing, "its directory on the disk has no data"))
+        }
         Entry::Unrecorded { .. } if data.status.phase == Phase::Erasing => {
             reprieve(data, data.terms(), None, plan);
             Ok(None)
@@ -83,7 +86,9 @@ fn without_data(facts: &Facts, data: &Data, plan: &mut Plan) -> Result<Option<Ch
     match &data.spec.import_from {
         _ if phase == Phase::Erasing && !absent && data.status.purge => return Ok(Some(Chore::Erase)),
         _ if phase == Phase::Erasing && absent => plan.delete(&data.meta),
-        _ if data.status.disk.is_some() => return Err(Problem::new(Fault::Missing, "its data is no longer on the disk")),
+        _ if data.status.disk.is_some() => {
+            return Err(Problem::new(Fault::Missing, "its data is no longer on the disk"));
+        }
         Some(_) if absent => return Ok(Some(Chore::Prepare(first_record(data)))),
         Some(source) => return Ok(Some(Chore::Import(source.clone()))),
         None if !absent => return Err(Problem::new(Fault::Missing, "its directory on the disk has no data")),
@@ -98,7 +103,8 @@ fn without_data(facts: &Facts, data: &Data, plan: &mut Plan) -> Result<Option<Ch
 /// The disks are the truth about what exists.
 fn adopt(world: &World, facts: &Facts, record: &Record, plan: &mut Plan) {
     if world.installation().is_some() {
-        let mut status = StoredVolumeStatus { disk: Some(state(record)), ..StoredVolumeStatus::new(Phase::Orphaned, facts.node) };
+        let mut status =
+            StoredVolumeStatus { disk: Some(state(record)), ..StoredVolumeStatus::new(Phase::Orphaned, facts.node) };
         enter(unowned(&record.terms), &mut status, plan.now);
         plan.create_data(facts.id, &StoredVolumeSpec { terms: record.terms.clone(), import_from: None }, &status);
     }
@@ -123,7 +129,14 @@ fn reprieve(data: &Data, terms: &Terms, record: Option<&Record>, plan: &mut Plan
     });
 }
 
-fn with_data(world: &World, facts: &Facts, data: &Data, record: &Record, resize_due: bool, plan: &mut Plan) -> Option<Chore> {
+fn with_data(
+    world: &World,
+    facts: &Facts,
+    data: &Data,
+    record: &Record,
+    resize_due: bool,
+    plan: &mut Plan,
+) -> Option<Chore> {
     let (phase, known) = (data.status.phase, known_serial(data));
     let wanted = wanted_record(facts, data, record, plan);
     // An object that has not heard of the record's last write may come from a backup of etcd. It may keep the data
@@ -135,7 +148,8 @@ fn with_data(world: &World, facts: &Facts, data: &Data, record: &Record, resize_
         return None;
     }
     let chore = if phase == Phase::Erasing {
-        let deadline = record.unused_since.and_then(|since| retention::delay(&record.terms, &world.settings).after(since));
+        let deadline =
+            record.unused_since.and_then(|since| retention::delay(&record.terms, &world.settings).after(since));
         if !data.status.purge && (record.live || deadline.is_none()) {
             reprieve(data, data.terms(), Some(record), plan);
             return None;
@@ -173,7 +187,12 @@ fn wanted_record(facts: &Facts, data: &Data, record: &Record, plan: &Plan) -> Re
     let (live, had) = (data.status.phase == Phase::Live, &record.terms);
     let terms = Terms { size: had.size, backend: had.backend, block: had.block, ..data.terms().clone() };
     let running = record.unused_since.filter(|_| terms.released_at == had.released_at);
-    Record { serial: record.serial, live, unused_since: (!live && !facts.in_use).then(|| running.unwrap_or(plan.now)), terms }
+    Record {
+        serial: record.serial,
+        live,
+        unused_since: (!live && !facts.in_use).then(|| running.unwrap_or(plan.now)),
+        terms,
+    }
 }
 
 /// The figure moves in steps of a tenth, and is never below the truth, so that a busy volume costs few writes.
@@ -191,7 +210,12 @@ pub enum NoMount {
 }
 
 /// Whether a pod in a namespace may mount the data. `other` is another pod that has it mounted.
-pub fn may_mount<'a>(data: &Data, entry: &'a Entry, namespace: &str, other: Option<&str>) -> Result<&'a Record, NoMount> {
+pub fn may_mount<'a>(
+    data: &Data,
+    entry: &'a Entry,
+    namespace: &str,
+    other: Option<&str>,
+) -> Result<&'a Record, NoMount> {
     let (id, phase) = (&data.id, data.status.phase);
     let record = match entry {
         Entry::Whole { record, .. } => record,

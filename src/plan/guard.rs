@@ -33,9 +33,12 @@ pub fn admit(world: &mut World, name: &Name, uid: Option<&str>, node: &str, dry_
 }
 
 fn judge(world: &World, name: &Name, uid: Option<&str>, node: &str, now: Timestamp) -> Ruling {
-    let promised = world.memory.promised.get(node).is_some_and(|all| all.keys().any(|(kind, _)| *kind == Kind::Reservation));
+    let promised =
+        world.memory.promised.get(node).is_some_and(|all| all.keys().any(|(kind, _)| *kind == Kind::Reservation));
     let reserved = promised || world.reservations.names_by(By::Node, node).next().is_some();
-    let Some(node) = world.nodes.get(node).filter(|_| reserved && !world.settings.is_exempt(name.namespace())) else { return Ruling::Allow };
+    let Some(node) = world.nodes.get(node).filter(|_| reserved && !world.settings.is_exempt(name.namespace())) else {
+        return Ruling::Allow;
+    };
     let Some(pod) = world.pods.get(name).filter(|pod| uid.is_none_or(|uid| uid == pod.meta.uid)) else {
         return Ruling::Unsure("Berth has not seen this pod yet; the scheduler tries again".into());
     };

@@ -34,12 +34,20 @@ pub fn obstacle(world: &World, pod: &Pod, anchor: Anchor) -> Result<(), Verdict>
         return Err(Reason::NodeUnavailable.because(why));
     }
     if !wants.select(node) {
-        return Err(Reason::WrongNode.because(format!("its Reservation is on node {name}, which its nodeSelector or affinity rules out")));
+        return Err(Reason::WrongNode
+            .because(format!("its Reservation is on node {name}, which its nodeSelector or affinity rules out")));
     }
-    if let Some(pv) = pvs(world, pod).find(|pv| pv.affinity.as_ref().is_some_and(|it| !selectors::selects_node(it, node))) {
-        return Err(Reason::WrongNode.because(format!("its Reservation is on node {name}, but its volume {} is not", pv.meta.name)));
+    if let Some(pv) =
+        pvs(world, pod).find(|pv| pv.affinity.as_ref().is_some_and(|it| !selectors::selects_node(it, node)))
+    {
+        return Err(Reason::WrongNode
+            .because(format!("its Reservation is on node {name}, but its volume {} is not", pv.meta.name)));
     }
-    if let Some(claim) = pod.claims.iter().find(|claim| world.claims.get(pod.meta.name.sibling(claim)).is_none_or(|it| it.meta.deleted.is_some())) {
+    if let Some(claim) = pod
+        .claims
+        .iter()
+        .find(|claim| world.claims.get(pod.meta.name.sibling(claim)).is_none_or(|it| it.meta.deleted.is_some()))
+    {
         return Err(Reason::ClaimMissing.because(format!("its claim {claim} does not exist yet, or is being deleted")));
     }
     match pod.gates.iter().find(|gate| *gate != names::GATE) {
@@ -57,14 +65,22 @@ pub struct Queue<'w> {
 
 impl<'w> Queue<'w> {
     fn pending(world: &'w World, reservation: &'w Reservation) -> Vec<&'w Pod> {
-        let mut pods: Vec<&Pod> = ledger::members(world, reservation).filter(|pod| pod.is_active() && pod.node.is_none()).collect();
+        let mut pods: Vec<&Pod> =
+            ledger::members(world, reservation).filter(|pod| pod.is_active() && pod.node.is_none()).collect();
         pods.sort_by_key(|pod| (pod.is_gated(), pod.meta.created));
         pods
     }
 
     pub fn blocked(world: &'w World, reservation: &'w Reservation, verdict: &Verdict) -> Self {
-        let verdict = verdict.reason.because(format!("Reservation {} is not Ready: {}", reservation.meta.name.name(), verdict.message));
-        Self { admitted: Vec::new(), waiting: Self::pending(world, reservation).into_iter().map(|pod| (pod, verdict.clone())).collect() }
+        let verdict = verdict.reason.because(format!(
+            "Reservation {} is not Ready: {}",
+            reservation.meta.name.name(),
+            verdict.message
+        ));
+        Self {
+            admitted: Vec::new(),
+            waiting: Self::pending(world, reservation).into_iter().map(|pod| (pod, verdict.clone())).collect(),
+        }
     }
 
     /// A pod that needs more than is unused takes the rest from the node's free room.
@@ -73,7 +89,13 @@ impl<'w> Queue<'w> {
         for pod in Self::pending(world, reservation) {
             let mut with = ledger.clone();
             let missing = with.missing_for(|with| with.add(pod));
-            let lacks = || Reason::NoRoom.because(format!("Reservation {} and node {} together lack {missing}", reservation.meta.name.name(), anchor.node.meta.name));
+            let lacks = || {
+                Reason::NoRoom.because(format!(
+                    "Reservation {} and node {} together lack {missing}",
+                    reservation.meta.name.name(),
+                    anchor.node.meta.name
+                ))
+            };
             match obstacle(world, pod, anchor).and_then(|()| if missing.is_empty() { Ok(()) } else { Err(lacks()) }) {
                 Ok(()) => {
                     ledger = with;
@@ -99,7 +121,9 @@ impl<'w> Queue<'w> {
     /// Pins by the store's label where there is one, so that a pod that still waits follows a rename.
     pub fn let_in(&self, anchor: Anchor, plan: &mut Plan) {
         let hostname = anchor.node.meta.label(names::HOSTNAME).unwrap_or(anchor.node.meta.name.as_str());
-        let pin = anchor.store.map_or(json!({names::HOSTNAME: hostname}), |store| json!({names::store_label(&store.id): "true"}));
+        let pin = anchor
+            .store
+            .map_or(json!({names::HOSTNAME: hostname}), |store| json!({names::store_label(&store.id): "true"}));
         for pod in &self.admitted {
             if pod.is_gated() {
                 let mut patch = ungating(pod);
@@ -114,15 +138,26 @@ impl<'w> Queue<'w> {
 
     /// The pods that have waited out the fallback time, and could run elsewhere.
     pub fn overdue(&self, world: &World, after: Span, plan: &mut Plan) -> Vec<&'w Pod> {
-        let held_up = |verdict: &Verdict| !matches!(verdict.reason, Reason::OtherGates | Reason::ClaimMissing | Reason::Placing);
+        let held_up =
+            |verdict: &Verdict| !matches!(verdict.reason, Reason::OtherGates | Reason::ClaimMissing | Reason::Placing);
         let waiting = self.waiting.iter().filter(|(_, verdict)| held_up(verdict)).map(|(pod, _)| *pod);
-        let since = |pod: &Pod| if pod.is_gated() { Some(pod.meta.created) } else { pod.pinned_at().filter(|_| pod.meta.controller.is_some()) };
+        let since = |pod: &Pod| {
+            if pod.is_gated() {
+                Some(pod.meta.created)
+            } else {
+                pod.pinned_at().filter(|_| pod.meta.controller.is_some())
+            }
+        };
         let stuck = waiting.chain(self.admitted.iter().copied().filter(|pod| !pod.is_gated()));
-        stuck.filter(|pod| plan.due(since(pod).and_then(|since| after.after(since))) && !has_local_data(world, pod)).collect()
+        stuck
+            .filter(|pod| plan.due(since(pod).and_then(|since| after.after(since))) && !has_local_data(world, pod))
+            .collect()
     }
 
     pub fn tell(&self, leaving: &[&Pod], plan: &mut Plan) {
-        for (pod, verdict) in self.waiting.iter().filter(|(pod, _)| !leaving.iter().any(|other| other.meta.name == pod.meta.name)) {
+        for (pod, verdict) in
+            self.waiting.iter().filter(|(pod, _)| !leaving.iter().any(|other| other.meta.name == pod.meta.name))
+        {
             if pod.pinned_at().is_some() && verdict.reason == Reason::WrongNode {
                 let_go(pod, plan);
             }
@@ -134,7 +169,8 @@ impl<'w> Queue<'w> {
 }
 
 fn ungating(pod: &Pod) -> Value {
-    let others: Vec<Value> = pod.gates.iter().filter(|gate| *gate != names::GATE).map(|gate| json!({"name": gate})).collect();
+    let others: Vec<Value> =
+        pod.gates.iter().filter(|gate| *gate != names::GATE).map(|gate| json!({"name": gate})).collect();
     json!({"metadata": {"annotations": {names::WAITING: null}}, "spec": {"schedulingGates": others}})
 }
 
@@ -155,7 +191,8 @@ pub fn decide_outsider(world: &World, pod: &Pod, plan: &mut Plan) {
     let Some(name) = pod.reservation() else { return let_go(pod, plan) };
     let short = name.name();
     let verdict = match world.reservations.get(&name) {
-        None => Reason::ReservationMissing.because(format!("there is no Reservation {short} in this namespace; apply it, or remove the pod's label")),
+        None => Reason::ReservationMissing
+            .because(format!("there is no Reservation {short} in this namespace; apply it, or remove the pod's label")),
         Some(reservation) if ledger::is_member(pod, reservation) => return,
         Some(reservation) => Reason::NotSelected.because(match reservation.instance() {
             Some(instance) => format!("Reservation {short} is for {instance} alone"),

@@ -33,7 +33,9 @@ pub fn ensure(world: &World, reservation: &Reservation, requests: &Resources, no
     }
     remove(holder, plan);
     // The reference lets `kubectl drain` evict it, and makes it go when Berth is uninstalled.
-    let Some(owner) = world.deployments.get(world.own(names::CONTROLLER)).filter(|it| it.meta.deleted.is_none()) else { return };
+    let Some(owner) = world.deployments.get(world.own(names::CONTROLLER)).filter(|it| it.meta.deleted.is_none()) else {
+        return;
+    };
     let metadata = json!({
         "labels": {names::HOLDER: reservation.meta.uid, names::COMPONENT: "holder"},
         "annotations": {names::HOLDER: reservation.meta.name.as_str(), names::SHAPE: shape},
@@ -45,9 +47,16 @@ pub fn ensure(world: &World, reservation: &Reservation, requests: &Resources, no
 fn spec(world: &World, reservation: &Reservation, requests: &Resources, nodes: &[&str]) -> Value {
     let settings = &world.settings;
     let term = |node: &&str| json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
-    let preferred = reservation.spec.node_affinity.as_ref().and_then(|it| it.preferred_during_scheduling_ignored_during_execution.as_ref());
-    let outages = ["not-ready", "unreachable"].map(|taint| json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists", "effect": "NoExecute"}));
-    let tolerations: Vec<Value> = reservation.spec.tolerations.iter().map(|toleration| json!(toleration)).chain(outages).collect();
+    let preferred = reservation
+        .spec
+        .node_affinity
+        .as_ref()
+        .and_then(|it| it.preferred_during_scheduling_ignored_during_execution.as_ref());
+    let outages = ["not-ready", "unreachable"].map(
+        |taint| json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists", "effect": "NoExecute"}),
+    );
+    let tolerations: Vec<Value> =
+        reservation.spec.tolerations.iter().map(|toleration| json!(toleration)).chain(outages).collect();
     // Kubernetes wants a limit on all that it cannot overcommit.
     let limits = requests.only(|name| name.contains('/') || name.starts_with("hugepages-"));
     json!({

@@ -12,7 +12,9 @@ pub fn shortfall(ledger: &NodeLedger) -> Resources {
 }
 
 pub fn take_back(world: &World, node: &Node, plan: &mut Plan) {
-    if !world.settings.evict_intruders || world.reservations.names_by(By::Node, node.meta.name.as_str()).next().is_none() {
+    if !world.settings.evict_intruders
+        || world.reservations.names_by(By::Node, node.meta.name.as_str()).next().is_none()
+    {
         return;
     }
     let mut present = NodeLedger::empty(world, node).guarded();
@@ -24,7 +26,13 @@ pub fn take_back(world: &World, node: &Node, plan: &mut Plan) {
     }
     // Replays the arrivals. A pod that the guard let in fitted beside all that came before it, so it fits here too,
     // and no record of the guard's answers has to outlive a leader.
-    let admitted = |pod: &Pod| world.memory.admitted.get(&pod.meta.name).is_some_and(|(uid, asked)| *uid == pod.meta.uid && (&pod.requests - asked).is_empty());
+    let admitted = |pod: &Pod| {
+        world
+            .memory
+            .admitted
+            .get(&pod.meta.name)
+            .is_some_and(|(uid, asked)| *uid == pod.meta.uid && (&pod.requests - asked).is_empty())
+    };
     pods.sort_by_key(|pod| (pod.arrived, !admitted(pod), pod.meta.created));
     let mut replay = NodeLedger::empty(world, node);
     for pod in pods {
@@ -43,7 +51,10 @@ pub fn take_back(world: &World, node: &Node, plan: &mut Plan) {
             continue;
         }
         plan.steps.push(Write::Evict { name: pod.meta.name.clone(), uid: pod.meta.uid.clone() });
-        let message = format!("it took {took} that a Reservation holds on node {}, without passing Berth's guard", node.meta.name);
+        let message = format!(
+            "it took {took} that a Reservation holds on node {}, without passing Berth's guard",
+            node.meta.name
+        );
         plan.event(&pod.meta, "RoomTakenBack", &message, true);
     }
 }
@@ -51,5 +62,8 @@ pub fn take_back(world: &World, node: &Node, plan: &mut Plan) {
 fn may_evict(world: &World, pod: &Pod) -> bool {
     let comes_right_back = pod.meta.controller.as_ref().is_some_and(|it| it.kind == "DaemonSet" || it.kind == "Node");
     let holder = matches!(pod.role, Role::Holder(_)) && pod.meta.name.namespace() == world.settings.namespace;
-    !comes_right_back && !holder && pod.priority <= world.settings.priority && !world.settings.is_exempt(pod.meta.name.namespace())
+    !comes_right_back
+        && !holder
+        && pod.priority <= world.settings.priority
+        && !world.settings.is_exempt(pod.meta.name.namespace())
 }

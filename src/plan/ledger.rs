@@ -14,7 +14,8 @@ pub fn is_member(pod: &Pod, reservation: &Reservation) -> bool {
     match (&pod.role, reservation.instance()) {
         (Role::Tier(Some(slot)), Some(_)) => asks(slot),
         (Role::Declared(wanted), None) => {
-            asks(wanted) && reservation.spec.pod_selector.as_ref().is_none_or(|it| selectors::selects(it, &pod.meta.labels))
+            asks(wanted)
+                && reservation.spec.pod_selector.as_ref().is_none_or(|it| selectors::selects(it, &pod.meta.labels))
         }
         _ => false,
     }
@@ -54,7 +55,12 @@ impl<'w> NodeLedger<'w> {
     /// A node's Reservations, with no pod counted yet.
     pub fn empty(world: &'w World, node: &Node) -> Self {
         let none = Resources::default;
-        let place = |reservation: &'w Reservation| Place { reservation, held: footprint(&reservation.status.held), used: none(), covered: none() };
+        let place = |reservation: &'w Reservation| Place {
+            reservation,
+            held: footprint(&reservation.status.held),
+            used: none(),
+            covered: none(),
+        };
         let places = world.reservations.by(By::Node, node.meta.name.as_str()).map(place).collect();
         Self { world, allocatable: node.allocatable.clone(), strangers: none(), places, physical: none() }
     }
@@ -68,7 +74,9 @@ impl<'w> NodeLedger<'w> {
         for ((kind, name), promise) in promises.filter(|(_, promise)| promise.until > now) {
             if *kind != Kind::Pod {
                 ledger.strangers += &promise.requests;
-            } else if let Some(pod) = world.pods.get(name).filter(counts).filter(|pod| pod.meta.uid == promise.uid && pod.node.is_none()) {
+            } else if let Some(pod) =
+                world.pods.get(name).filter(counts).filter(|pod| pod.meta.uid == promise.uid && pod.node.is_none())
+            {
                 ledger.add(pod);
             }
         }
@@ -78,7 +86,8 @@ impl<'w> NodeLedger<'w> {
     pub fn add(&mut self, pod: &Pod) {
         self.physical += &pod.requests;
         let trusted = pod.meta.name.namespace() == self.world.settings.namespace;
-        let holds = |place: &Place| matches!(&pod.role, Role::Holder(name) if trusted && *name == place.reservation.meta.name);
+        let holds =
+            |place: &Place| matches!(&pod.role, Role::Holder(name) if trusted && *name == place.reservation.meta.name);
         match self.places.iter_mut().find(|place| holds(place) || is_member(pod, place.reservation)) {
             Some(place) if holds(place) => place.covered += &pod.requests,
             Some(place) => place.used += &pod.requests,
@@ -148,7 +157,10 @@ pub struct StorageLedger {
 }
 
 impl StorageLedger {
-    pub fn count<'w>(data: impl Iterator<Item = &'w Data>, held: impl Iterator<Item = (&'w Name, &'w StoreId, Bytes)>) -> Self {
+    pub fn count<'w>(
+        data: impl Iterator<Item = &'w Data>,
+        held: impl Iterator<Item = (&'w Name, &'w StoreId, Bytes)>,
+    ) -> Self {
         let mut left: BTreeMap<(&str, &str), (&StoreId, Bytes)> =
             held.map(|(name, store, held)| ((name.namespace(), name.name()), (store, held))).collect();
         let mut ledger = Self::default();
@@ -156,7 +168,8 @@ impl StorageLedger {
             let terms = data.terms();
             *(if data.status.phase == Phase::Live { &mut ledger.live } else { &mut ledger.released }) += data.charge();
             let key = terms.reservation.as_deref().map(|name| (terms.owner.namespace.as_str(), name));
-            if let Some((_, left)) = key.and_then(|key| left.get_mut(&key)).filter(|(store, _)| **store == terms.store) {
+            if let Some((_, left)) = key.and_then(|key| left.get_mut(&key)).filter(|(store, _)| **store == terms.store)
+            {
                 *left = *left - data.charge();
             }
         }

@@ -1,10 +1,10 @@
 //! Every decision, as a pure function of the world and the time. Nothing here does I/O.
 
-mod anchor;
+pub mod anchor;
 mod claim;
 pub mod disk;
 pub mod guard;
-mod handover;
+pub mod handover;
 mod holder;
 mod installation;
 mod intruders;

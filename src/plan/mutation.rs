@@ -21,7 +21,8 @@ pub fn mutate(pod: &Value, settings: &Settings) -> Result<Vec<Value>, String> {
         }
     }
     let mut patch = Vec::new();
-    let mut set = |field: &str, value: Value| patch.push(json!({"op": "add", "path": format!("/spec/{field}"), "value": value}));
+    let mut set =
+        |field: &str, value: Value| patch.push(json!({"op": "add", "path": format!("/spec/{field}"), "value": value}));
     let labelled = tier.is_some() || nonempty(&meta["labels"][names::RESERVATION]).is_some();
     if !labelled || nonempty(&spec["nodeName"]).is_some() {
         return Ok(patch);

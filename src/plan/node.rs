@@ -14,7 +14,10 @@ pub fn decide(world: &World, name: &str, plan: &mut Plan) {
     match node {
         Some(node) if node.ready => intruders::take_back(world, node, plan),
         _ => {
-            let stranded = world.pods.by(By::Node, name).filter(|pod| pod.meta.controller.is_some() && is_stranded(world, pod, node));
+            let stranded = world
+                .pods
+                .by(By::Node, name)
+                .filter(|pod| pod.meta.controller.is_some() && is_stranded(world, pod, node));
             plan.steps.extend(stranded.map(|pod| Write::delete_at_once(&pod.meta)));
         }
     }
@@ -27,7 +30,8 @@ fn label(world: &World, node: &Node, plan: &mut Plan) {
     let mut new: Labels = here.map(|store| (names::store_label(&store.id), "true".into())).collect();
     // A Store object that was deleted comes back. Its label stays meanwhile, if the agent still sees the disk.
     let seen = world.report_of(node.meta.name.as_str()).into_iter().flat_map(|report| &report.stores);
-    let unknown = seen.filter(|seen| world.stores.get(seen.id.as_str()).is_none()).map(|seen| names::store_label(&seen.id));
+    let unknown =
+        seen.filter(|seen| world.stores.get(seen.id.as_str()).is_none()).map(|seen| names::store_label(&seen.id));
     new.extend(unknown.filter(|key| old.contains_key(key)).map(|key| (key, "true".into())));
     if old != new {
         plan.patch(&node.meta, json!({"metadata": {"labels": difference(&json!(old), &json!(new))}}));

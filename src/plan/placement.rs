@@ -48,7 +48,8 @@ pub fn place<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> Re
         (None, None) => search(world, &bundle, plan)?,
         (None, Some(node)) => on(node).or_else(|verdict| {
             // The scheduler weighs claims one by one, so it might choose this node again for ever.
-            let free_to_move = bundle.pod.and_then(|pod| pod.constraints.as_ref()).is_some_and(|it| !it.minds_other_pods);
+            let free_to_move =
+                bundle.pod.and_then(|pod| pod.constraints.as_ref()).is_some_and(|it| !it.minds_other_pods);
             let elsewhere = free_to_move.then(|| search(world, &bundle, plan).ok()).flatten();
             if let Some(claim) = request.claim.filter(|_| elsewhere.is_none()) {
                 plan.annotate(&claim.meta, names::SELECTED_NODE, None);
@@ -62,13 +63,22 @@ pub fn place<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> Re
     plan.allocates = true;
     bundle.requests.iter().for_each(|request| plan.protect(request.owner));
     for (request, spot) in bundle.requests.iter().zip(spots) {
-        let mut terms = request.terms(world, &spot.store.id).ok_or_else(|| Reason::Provisioning.because("waiting for the namespace"))?;
+        let mut terms = request
+            .terms(world, &spot.store.id)
+            .ok_or_else(|| Reason::Provisioning.because("waiting for the namespace"))?;
         terms.reservation = spot.reservation.map(|reservation| reservation.meta.name.name().to_owned());
         // The owner's UID is random, so the ID is too; and a write that is tried twice makes one volume.
         let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
-        plan.create_data(&id, &StoredVolumeSpec { terms, import_from: None }, &StoredVolumeStatus::new(Phase::Live, &spot.store.status.node));
+        plan.create_data(
+            &id,
+            &StoredVolumeSpec { terms, import_from: None },
+            &StoredVolumeStatus::new(Phase::Live, &spot.store.status.node),
+        );
         if let Source::Fresh { older: Some(older) } = source::find(world, request) {
-            let message = format!("this volume starts empty, but older data of its name exists: {}. `berth restore {0} --as NAME` brings it back", older.id);
+            let message = format!(
+                "this volume starts empty, but older data of its name exists: {}. `berth restore {0} --as NAME` brings it back",
+                older.id
+            );
             plan.event(request.owner, "OlderDataExists", &message, false);
         }
     }
@@ -80,7 +90,10 @@ fn bundle<'w>(world: &'w World, request: &Request<'w>) -> Result<Bundle<'w>, Ver
     let pod = pods.min_by_key(|pod| (pod.node.is_none(), pod.is_gated(), pod.meta.created));
     let wanted = pod.and_then(|pod| world.reservations.get(pod.reservation()?).filter(|it| ledger::is_member(pod, it)));
     let let_in = |it: &&Reservation| {
-        it.status.node.is_some() && pod.is_some_and(|pod| pod.pinned_at().is_some() || pod.node == it.status.node || request.at_once && pod.is_gated())
+        it.status.node.is_some()
+            && pod.is_some_and(|pod| {
+                pod.pinned_at().is_some() || pod.node == it.status.node || request.at_once && pod.is_gated()
+            })
     };
     let mut bundle = Bundle { requests: vec![request.clone()], pod, home: wanted.filter(let_in), node: None };
     let mut settled = None;
@@ -88,7 +101,9 @@ fn bundle<'w>(world: &'w World, request: &Request<'w>) -> Result<Bundle<'w>, Ver
         if bundle.requests.iter().any(|known| *known.name() == name) {
             continue;
         }
-        let waits = |why: &str| Reason::ClaimMissing.because(format!("its pod's volumes are placed together, and {} {why}", name.name()));
+        let waits = |why: &str| {
+            Reason::ClaimMissing.because(format!("its pod's volumes are placed together, and {} {why}", name.name()))
+        };
         match Request::named(world, &name) {
             None if world.claims.get(&name).is_none() && !request.at_once => return Err(waits("does not exist")),
             None => {}
@@ -114,10 +129,12 @@ fn bundle<'w>(world: &'w World, request: &Request<'w>) -> Result<Bundle<'w>, Ver
 pub fn reservation_of<'w>(world: &'w World, request: &Request) -> Result<Option<&'w Reservation>, Verdict> {
     let Some(name) = request.reservation else { return Ok(None) };
     match world.reservations.get(request.name().sibling(name)) {
-        None => Err(Reason::ReservationMissing.because(format!("there is no Reservation {name} in this namespace; apply it"))),
-        Some(it) if it.status.store.is_none() => {
-            Err(Reason::ReservationPending.because(format!("Reservation {name} is not placed yet; `kubectl describe rsv {name}` says why")))
+        None => {
+            Err(Reason::ReservationMissing
+                .because(format!("there is no Reservation {name} in this namespace; apply it")))
         }
+        Some(it) if it.status.store.is_none() => Err(Reason::ReservationPending
+            .because(format!("Reservation {name} is not placed yet; `kubectl describe rsv {name}` says why"))),
         found => Ok(found),
     }
 }
@@ -129,7 +146,9 @@ pub fn fit_carved(world: &World, reservation: &Reservation, store: &Store, more:
     let missing = carved.promised() + more - held;
     if missing > Bytes::ZERO {
         let hint = carved.purge_hint();
-        return Err(Reason::ReservationFull.because(format!("Reservation {name} holds {held} of storage, which is {missing} too little; raise it{hint}")));
+        return Err(Reason::ReservationFull.because(format!(
+            "Reservation {name} holds {held} of storage, which is {missing} too little; raise it{hint}"
+        )));
     }
     // Something outside Berth may have filled the disk since the Reservation was placed.
     let whole = StorageLedger::of(world, store);
@@ -145,7 +164,12 @@ fn short_by(store: &Store, ledger: &StorageLedger, missing: Bytes) -> Result<(),
     if missing == Bytes::ZERO {
         return Ok(());
     }
-    Err(Reason::NoRoom.because(format!("{} on {} has {missing} too little room{}", store.id, store.status.node, ledger.purge_hint())))
+    Err(Reason::NoRoom.because(format!(
+        "{} on {} has {missing} too little room{}",
+        store.id,
+        store.status.node,
+        ledger.purge_hint()
+    )))
 }
 
 /// A spot on this node for each request, in their order.
@@ -158,24 +182,41 @@ fn fit<'w>(world: &'w World, bundle: &Bundle<'w>, node: &Node) -> Result<Vec<Spo
     for (at, request) in order {
         let allowed = request.class.is_none_or(|class| selectors::in_topologies(&class.topologies, node));
         if !allowed || !selectors::has_labels(&node.meta.labels, request.node_selector) {
-            return Err(Reason::NoMatchingNode.because(format!("node {name} does not match the nodeSelector or allowedTopologies of {}", request.name().name())));
+            return Err(Reason::NoMatchingNode.because(format!(
+                "node {name} does not match the nodeSelector or allowedTopologies of {}",
+                request.name().name()
+            )));
         }
         let of_class = |store: &&Store| request.store_class.is_empty() || store.status.class == request.store_class;
         let stores = || world.stores.by(By::Node, name).filter(of_class);
-        let lends = |it: &&Reservation| it.status.held.storage() > Bytes::ZERO && stores().any(|store| it.status.store.as_ref() == Some(&store.id));
+        let lends = |it: &&Reservation| {
+            it.status.held.storage() > Bytes::ZERO && stores().any(|store| it.status.store.as_ref() == Some(&store.id))
+        };
         let reservation = reservation_of(world, request)?.or(bundle.home.filter(lends));
         let key = |store: &'w Store| (&store.id, reservation.map(|it| it.meta.name.name()));
         let try_store = |store: &'w Store| {
             let before = taken.get(&key(store)).copied().unwrap_or_default();
-            let free = match reservation {
-                Some(it) if it.meta.deleted.is_some() => Err(Reason::ReservationMissing.because(format!("Reservation {} is being deleted", it.meta.name.name()))),
-                Some(it) => store::writable(world, store).and_then(|()| fit_carved(world, it, store, before + request.size)).map(|()| Bytes::ZERO),
-                None => store::open(world, store).and_then(|()| fit_free(world, store, before + request.size)),
-            };
+            let free =
+                match reservation {
+                    Some(it) if it.meta.deleted.is_some() => Err(Reason::ReservationMissing
+                        .because(format!("Reservation {} is being deleted", it.meta.name.name()))),
+                    Some(it) => store::writable(world, store)
+                        .and_then(|()| fit_carved(world, it, store, before + request.size))
+                        .map(|()| Bytes::ZERO),
+                    None => store::open(world, store).and_then(|()| fit_free(world, store, before + request.size)),
+                };
             free.map(|free| Spot { store, reservation, free: free - before })
         };
-        let tried = stores().filter(|store| reservation.is_none_or(|it| it.status.store.as_ref() == Some(&store.id))).map(try_store);
-        let best = tried.max_by_key(|tried| tried.as_ref().map(|spot| spot.free).map_err(|it| it.reason == Reason::NoRoom).map_or_else(|full| (false, full, Bytes::ZERO), |free| (true, true, free)));
+        let tried = stores()
+            .filter(|store| reservation.is_none_or(|it| it.status.store.as_ref() == Some(&store.id)))
+            .map(try_store);
+        let best = tried.max_by_key(|tried| {
+            tried
+                .as_ref()
+                .map(|spot| spot.free)
+                .map_err(|it| it.reason == Reason::NoRoom)
+                .map_or_else(|full| (false, full, Bytes::ZERO), |free| (true, true, free))
+        });
         let spot = best.unwrap_or_else(|| Err(no_store(name, request.store_class)))?;
         *taken.entry(key(spot.store)).or_default() += request.size;
         spots.insert(at, spot);
@@ -190,10 +231,15 @@ pub fn no_store(node: &str, class: &str) -> Verdict {
 
 /// The node with the most free storage, among the first few that can take the bundle and its pod.
 fn search<'w>(world: &'w World, bundle: &Bundle<'w>, plan: &Plan) -> Result<Vec<Spot<'w>>, Verdict> {
-    let Some(first) = bundle.requests.iter().max_by_key(|request| request.node_selector.len()) else { return Ok(Vec::new()) };
+    let Some(first) = bundle.requests.iter().max_by_key(|request| request.node_selector.len()) else {
+        return Ok(Vec::new());
+    };
     let suits_pod = |node: &&Node| {
         let Some((pod, wants)) = bundle.pod.and_then(|pod| Some((pod, pod.constraints.as_ref()?))) else { return true };
-        let pvs = pod.claims.iter().filter_map(|claim| world.pvs.get(world.claims.get(pod.meta.name.sibling(claim))?.volume_name.as_ref()?));
+        let pvs = pod
+            .claims
+            .iter()
+            .filter_map(|claim| world.pvs.get(world.claims.get(pod.meta.name.sibling(claim))?.volume_name.as_ref()?));
         wants.select(node)
             && selectors::closed_to(node, &wants.tolerations).is_none()
             && pvs.filter_map(|pv| pv.affinity.as_ref()).all(|affinity| selectors::selects_node(affinity, node))
@@ -213,7 +259,8 @@ fn search<'w>(world: &'w World, bundle: &Bundle<'w>, plan: &Plan) -> Result<Vec<
 /// The first few successes; or, if there is none, one verdict that sums the failures up.
 pub fn few<T>(tries: impl Iterator<Item = Result<T, Verdict>>, limit: usize) -> Result<Vec<T>, Verdict> {
     let mut failures = Vec::new();
-    let found: Vec<T> = tries.filter_map(|tried| tried.map_err(|verdict| failures.push(verdict)).ok()).take(limit).collect();
+    let found: Vec<T> =
+        tries.filter_map(|tried| tried.map_err(|verdict| failures.push(verdict)).ok()).take(limit).collect();
     if !found.is_empty() {
         return Ok(found);
     }
@@ -221,8 +268,12 @@ pub fn few<T>(tries: impl Iterator<Item = Result<T, Verdict>>, limit: usize) -> 
     failures.sort_by(|a, b| (rank(a), &a.message).cmp(&(rank(b), &b.message)));
     failures.dedup();
     Err(match failures.as_slice() {
-        [] => Reason::NoMatchingNode.because("no node matches its nodeSelector and affinity; check them against `kubectl get nodes --show-labels`"),
+        [] => Reason::NoMatchingNode.because(
+            "no node matches its nodeSelector and affinity; check them against `kubectl get nodes --show-labels`",
+        ),
         [only] => only.clone(),
-        [first, ..] => first.reason.because(format!("it fits on no node: {}", some_of(failures.iter().map(|it| format!("[{}]", it.message))))),
+        [first, ..] => first
+            .reason
+            .because(format!("it fits on no node: {}", some_of(failures.iter().map(|it| format!("[{}]", it.message))))),
     })
 }

@@ -10,7 +10,10 @@ use std::collections::BTreeMap;
 
 fn covers(quota: &Quota, class: Option<&str>) -> bool {
     !quota.has_plain_scopes
-        && quota.scopes.iter().all(|it| it.scope_name == "PriorityClass" && selectors::satisfies(class, &it.operator, &it.values))
+        && quota
+            .scopes
+            .iter()
+            .all(|it| it.scope_name == "PriorityClass" && selectors::satisfies(class, &it.operator, &it.values))
 }
 
 /// The resource that a key of `spec.hard` limits the requests of.
@@ -36,7 +39,13 @@ pub fn admit_storage(world: &World, namespace: &str, more: Bytes) -> Result<(), 
     admit(world, namespace, &Resources::default().with(STORAGE, more.signed()), None, more)
 }
 
-fn admit(world: &World, namespace: &str, growth: &Resources, proposal: Option<&Proposal>, more: Bytes) -> Result<(), Verdict> {
+fn admit(
+    world: &World,
+    namespace: &str,
+    growth: &Resources,
+    proposal: Option<&Proposal>,
+    more: Bytes,
+) -> Result<(), Verdict> {
     for quota in world.quotas.in_namespace(namespace).filter(|quota| covers(quota, Some(names::PRIORITY_CLASS))) {
         for (key, hard) in &quota.hard {
             let Some(resource) = limited(key).filter(|resource| growth.get(resource) > 0) else { continue };
@@ -58,7 +67,11 @@ fn admit(world: &World, namespace: &str, growth: &Resources, proposal: Option<&P
     Ok(())
 }
 
-fn reservations<'a>(world: &'a World, namespace: &str, proposal: Option<&'a Proposal>) -> impl Iterator<Item = Proposal<'a>> + use<'a> {
+fn reservations<'a>(
+    world: &'a World,
+    namespace: &str,
+    proposal: Option<&'a Proposal>,
+) -> impl Iterator<Item = Proposal<'a>> + use<'a> {
     world.reservations.in_namespace(namespace).map(move |reservation| {
         match proposal.filter(|proposal| proposal.reservation.meta.name == reservation.meta.name) {
             Some(proposal) => Proposal { ..*proposal },
@@ -69,13 +82,20 @@ fn reservations<'a>(world: &'a World, namespace: &str, proposal: Option<&'a Prop
 
 fn compute(world: &World, quota: &Quota, resource: &str, proposal: Option<&Proposal>) -> i64 {
     let namespace = quota.meta.name.namespace();
-    let mut idle: BTreeMap<_, _> =
-        reservations(world, namespace, proposal).map(|it| (&it.reservation.meta.name, (it.reservation, it.held.get(resource)))).collect();
+    let mut idle: BTreeMap<_, _> = reservations(world, namespace, proposal)
+        .map(|it| (&it.reservation.meta.name, (it.reservation, it.held.get(resource))))
+        .collect();
     let mut total = 0i64;
-    for pod in world.pods.in_namespace(namespace).filter(|pod| pod.phase != PodPhase::Finished && covers(quota, pod.priority_class.as_deref())) {
+    for pod in world
+        .pods
+        .in_namespace(namespace)
+        .filter(|pod| pod.phase != PodPhase::Finished && covers(quota, pod.priority_class.as_deref()))
+    {
         let asked = pod.requests.get(resource);
         total = total.saturating_add(asked);
-        if let Some((_, idle)) = pod.reservation().and_then(|name| idle.get_mut(&name)).filter(|(it, _)| is_member(pod, it)) {
+        if let Some((_, idle)) =
+            pod.reservation().and_then(|name| idle.get_mut(&name)).filter(|(it, _)| is_member(pod, it))
+        {
             *idle = (*idle - asked).max(0);
         }
     }
@@ -86,7 +106,11 @@ fn compute(world: &World, quota: &Quota, resource: &str, proposal: Option<&Propo
 fn storage(world: &World, namespace: &str, proposal: Option<&Proposal>) -> (StorageLedger, Bytes) {
     let uid = world.namespaces.get(namespace).map(|it| &it.meta.uid);
     let data = world.data.by(By::Label, namespace).filter(|data| Some(&data.terms().owner.namespace_uid) == uid);
-    let held = reservations(world, namespace, proposal).filter_map(|it| Some((&it.reservation.meta.name, it.store?, it.held.storage())));
-    let others = world.claims.in_namespace(namespace).filter(|claim| !world.classes.get(&claim.class).is_some_and(|class| class.ours));
+    let held = reservations(world, namespace, proposal)
+        .filter_map(|it| Some((&it.reservation.meta.name, it.store?, it.held.storage())));
+    let others = world
+        .claims
+        .in_namespace(namespace)
+        .filter(|claim| !world.classes.get(&claim.class).is_some_and(|class| class.ours));
     (StorageLedger::count(data, held), others.map(|claim| claim.size).sum())
 }

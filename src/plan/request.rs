@@ -47,22 +47,34 @@ fn filled(text: &str) -> Option<&str> {
 
 /// Reads an enum whatever the case of its first letter.
 fn variant<T: DeserializeOwned>(field: &str, text: &str) -> Result<T, Verdict> {
-    let proper: String = text.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c }).collect();
+    let proper: String =
+        text.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c }).collect();
     serde_json::from_value(proper.into()).map_err(|error| invalid(field, error))
 }
 
 /// The class of the claim that Berth makes. The chart has one for each class of store, so that the scheduler sees its room.
 pub fn class_for<'w>(world: &'w World, store_class: &str) -> Option<&'w Class> {
-    let name = filled(store_class).map_or(names::STORAGE_CLASS.into(), |class| format!("{}-{class}", names::STORAGE_CLASS));
-    let serves = |class: &&Class| class.ours && class.parameters.get("storeClass").map_or("", String::as_str) == store_class;
+    let name =
+        filled(store_class).map_or(names::STORAGE_CLASS.into(), |class| format!("{}-{class}", names::STORAGE_CLASS));
+    let serves =
+        |class: &&Class| class.ours && class.parameters.get("storeClass").map_or("", String::as_str) == store_class;
     world.classes.get(name).filter(serves)
 }
 
 /// Whether a claim is a user's own that Berth serves.
 pub fn is_class_claim(world: &World, claim: &Claim) -> bool {
-    let foreign_pv = claim.volume_name.as_ref().and_then(|name| world.pvs.get(name)).is_some_and(|pv| pv.data.is_none());
-    let ours = claim.meta.is_protected() || !foreign_pv && world.classes.get(&claim.class).is_some_and(|class| class.ours);
+    let foreign_pv =
+        claim.volume_name.as_ref().and_then(|name| world.pvs.get(name)).is_some_and(|pv| pv.data.is_none());
+    let ours =
+        claim.meta.is_protected() || !foreign_pv && world.classes.get(&claim.class).is_some_and(|class| class.ours);
     ours && claim.made_for.is_none()
+}
+
+/// The annotations that a claim should have again if it is made anew.
+pub fn lasting_annotations(owner: &Meta) -> Labels {
+    let bookkeeping = ["pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", names::PREFIX];
+    let lasting = owner.annotations.iter().filter(|(key, _)| !bookkeeping.iter().any(|prefix| key.starts_with(prefix)));
+    lasting.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 pub fn pv_of<'w>(world: &'w World, claim: &Claim) -> (Name, Option<&'w Pv>) {
@@ -74,14 +86,17 @@ impl<'w> Request<'w> {
     /// What stands behind a claim's name, unless it is being deleted.
     pub fn named(world: &'w World, name: &Name) -> Option<Result<Self, Verdict>> {
         match world.claims.get(name).filter(|claim| claim.made_for.is_none()) {
-            Some(claim) => (claim.meta.deleted.is_none() && is_class_claim(world, claim)).then(|| Self::of_claim(world, claim)),
+            Some(claim) => {
+                (claim.meta.deleted.is_none() && is_class_claim(world, claim)).then(|| Self::of_claim(world, claim))
+            }
             None => world.volumes.get(name).filter(|it| it.meta.deleted.is_none()).map(|it| Self::of_volume(world, it)),
         }
     }
 
     pub fn of_volume(world: &'w World, volume: &'w Volume) -> Result<Self, Verdict> {
         let spec = &volume.spec;
-        let claim = world.claims.get(&volume.meta.name).filter(|claim| claim.made_for.as_ref() == Some(&volume.meta.uid));
+        let claim =
+            world.claims.get(&volume.meta.name).filter(|claim| claim.made_for.as_ref() == Some(&volume.meta.uid));
         let class = class_for(world, &spec.store_class);
         let keep_for = spec.keep_for.parse().map_err(|error| invalid("spec.keepFor", error))?;
         let retained = claim.and_then(|claim| pv_of(world, claim).1).is_some_and(|pv| pv.retain);
@@ -100,9 +115,14 @@ impl<'w> Request<'w> {
             store_class: &spec.store_class,
             on_recreate: spec.on_recreate,
             insists_on_empty: spec.on_recreate == OnRecreate::Empty,
-            restore_from: filled(&spec.restore_from).map(str::parse).transpose().map_err(|error| invalid("spec.restoreFrom", error))?,
+            restore_from: filled(&spec.restore_from)
+                .map(str::parse)
+                .transpose()
+                .map_err(|error| invalid("spec.restoreFrom", error))?,
             had: volume.status.volume_id.as_ref().map(VolumeId::to_string),
-            at_once: !spec.reservation.is_empty() || !spec.node_selector.is_empty() || class.is_none() && !spec.store_class.is_empty(),
+            at_once: !spec.reservation.is_empty()
+                || !spec.node_selector.is_empty()
+                || class.is_none() && !spec.store_class.is_empty(),
         };
         if request.size == Bytes::ZERO { Err(invalid("spec.size", "must be more than zero")) } else { Ok(request) }
     }
@@ -115,12 +135,17 @@ impl<'w> Request<'w> {
         let annotation = |key: &str| claim.meta.annotation(key).and_then(filled);
         let pv = pv_of(world, claim).1;
 
-        let delay = parameter("keepFor").map_or(Ok(DEFAULT_KEEP_FOR), str::parse).map_err(|error| invalid(&field("keepFor"), error))?;
+        let delay = parameter("keepFor")
+            .map_or(Ok(DEFAULT_KEEP_FOR), str::parse)
+            .map_err(|error| invalid(&field("keepFor"), error))?;
         let ephemeral = claim.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Pod");
         let retained = pv.map_or(class.is_some_and(|class| class.retain), |pv| pv.retain);
         let own_choice = annotation(names::ON_RECREATE).map(|text| variant(names::ON_RECREATE, text)).transpose()?;
         let class_choice = parameter("onRecreate").map(|text| variant(&field("onRecreate"), text)).transpose()?;
-        let source = annotation(names::RESTORE_FROM).map(str::parse).transpose().map_err(|error| invalid(names::RESTORE_FROM, error))?;
+        let source = annotation(names::RESTORE_FROM)
+            .map(str::parse)
+            .transpose()
+            .map_err(|error| invalid(names::RESTORE_FROM, error))?;
         // A claim that names a retained PV asks for that PV's data.
         let adopted = pv.filter(|_| !claim.bound || !claim.meta.is_protected()).and_then(|pv| pv.data.clone());
         Ok(Self {
@@ -132,7 +157,13 @@ impl<'w> Request<'w> {
             backend: parameter("backend").map_or(Ok(Backend::Directory), |text| variant(&field("backend"), text))?,
             block: claim.block,
             shared: claim.access_modes.iter().any(|mode| mode == "ReadWriteMany"),
-            keep_for: if retained { Some(Span::Forever) } else if ephemeral { Some(Span::ZERO) } else { class.map(|_| delay) },
+            keep_for: if retained {
+                Some(Span::Forever)
+            } else if ephemeral {
+                Some(Span::ZERO)
+            } else {
+                class.map(|_| delay)
+            },
             reservation: parameter("reservation"),
             node_selector: &ANYWHERE,
             store_class: parameter("storeClass").unwrap_or(""),
@@ -150,17 +181,28 @@ impl<'w> Request<'w> {
             return Err(invalid("size", format!("an Image volume needs at least {SMALLEST_IMAGE}")));
         }
         let Some(claim) = self.claim.filter(|_| self.kind == OwnerKind::PersistentVolumeClaim) else { return Ok(()) };
-        let class = self.class.ok_or_else(|| invalid("spec.storageClassName", format!("there is no Berth StorageClass {:?}", claim.class)))?;
-        let known = |(key, value): &(&String, &String)| PARAMETERS.contains(&key.as_str()) || *key == "csi.storage.k8s.io/fstype" && *value == "ext4";
+        let class = self.class.ok_or_else(|| {
+            invalid("spec.storageClassName", format!("there is no Berth StorageClass {:?}", claim.class))
+        })?;
+        let known = |(key, value): &(&String, &String)| {
+            PARAMETERS.contains(&key.as_str()) || *key == "csi.storage.k8s.io/fstype" && *value == "ext4"
+        };
         if let Some((key, _)) = class.parameters.iter().find(|parameter| !known(parameter)) {
             let problem = format!("unknown parameter {key:?}; Berth knows {}", PARAMETERS.join(", "));
             return Err(invalid(&format!("StorageClass {}", claim.class), problem));
         }
-        MountOptions::parse(&class.mount_options, self.backend).map_err(|error| invalid(&format!("mountOptions of StorageClass {}", claim.class), error))?;
+        MountOptions::parse(&class.mount_options, self.backend)
+            .map_err(|error| invalid(&format!("mountOptions of StorageClass {}", claim.class), error))?;
         if let Some(field) = claim.unsupported {
-            Err(invalid(&format!("spec.{field}"), "Berth cannot serve a claim that sets it; `berth restore` and `berth import` start from existing data"))
+            Err(invalid(
+                &format!("spec.{field}"),
+                "Berth cannot serve a claim that sets it; `berth restore` and `berth import` start from existing data",
+            ))
         } else if claim.access_modes.iter().all(|mode| mode == "ReadOnlyMany") {
-            Err(invalid("spec.accessModes", "ReadOnlyMany alone cannot be served; use ReadWriteMany, and mount it with readOnly"))
+            Err(invalid(
+                "spec.accessModes",
+                "ReadOnlyMany alone cannot be served; use ReadWriteMany, and mount it with readOnly",
+            ))
         } else if self.block && self.backend != Backend::Image {
             Err(invalid("spec.volumeMode", "Block needs a StorageClass with backend: Image"))
         } else if self.block && self.shared {
@@ -177,8 +219,6 @@ impl<'w> Request<'w> {
     /// The terms of new data for this request. Absent while the namespace or the installation is not known.
     pub fn terms(&self, world: &World, store: &StoreId) -> Option<Terms> {
         let claim = self.claim.filter(|_| self.kind == OwnerKind::PersistentVolumeClaim);
-        let bookkeeping = ["pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", names::PREFIX];
-        let annotations = self.owner.annotations.iter().filter(|(key, _)| !bookkeeping.iter().any(|prefix| key.starts_with(prefix)));
         Some(Terms {
             store: store.clone(),
             owner: Owner {
@@ -188,7 +228,7 @@ impl<'w> Request<'w> {
                 name: self.name().name().into(),
                 uid: self.owner.uid.clone(),
                 labels: self.owner.labels.clone(),
-                annotations: annotations.map(|(key, value)| (key.clone(), value.clone())).collect(),
+                annotations: lasting_annotations(self.owner),
                 storage_class: claim.map(|claim| claim.class.clone()),
                 access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.clone()),
             },

@@ -39,10 +39,16 @@ pub fn decide(world: &World, reservation: &Reservation, plan: &mut Plan) {
 fn wish(reservation: &Reservation) -> Result<Wish, Verdict> {
     let spec = &reservation.spec;
     let span = |field: &str, text: &Option<String>| {
-        text.as_deref().map_or(Ok(Span::Forever), str::parse).map_err(|error| Reason::InvalidSpec.because(format!("spec.{field}: {error}")))
+        text.as_deref()
+            .map_or(Ok(Span::Forever), str::parse)
+            .map_err(|error| Reason::InvalidSpec.because(format!("spec.{field}: {error}")))
     };
     Ok(Wish {
-        resources: spec.resources.clone().try_into().map_err(|error| Reason::InvalidSpec.because(format!("spec.resources.{error}")))?,
+        resources: spec
+            .resources
+            .clone()
+            .try_into()
+            .map_err(|error| Reason::InvalidSpec.because(format!("spec.resources.{error}")))?,
         release_after_idle: span("releaseAfterIdle", &spec.release_after_idle)?,
         fallback_after: span("fallbackAfter", &spec.fallback_after)?,
     })
@@ -63,12 +69,18 @@ impl<'w> Round<'w, '_> {
         holder::remove(holder::of(world, self.reservation), self.plan);
         self.status.held = self.status.held.only(|name| name == STORAGE);
         let carved = self.status.store.iter().flat_map(|store| ledger::carved(world, &meta.name, store));
-        let volumes = some_of(carved.filter(|data| data.status.phase == Phase::Live).map(|data| &data.terms().owner.name));
+        let volumes =
+            some_of(carved.filter(|data| data.status.phase == Phase::Live).map(|data| &data.terms().owner.name));
         if volumes.is_empty() {
             self.plan.drop_finalizer(meta, names::FINALIZER);
             return None;
         }
-        Some(self.block(Reason::InUse.because(format!("it is deleted when these volumes are: {volumes}")), Span::Forever))
+        Some(
+            self.block(
+                Reason::InUse.because(format!("it is deleted when these volumes are: {volumes}")),
+                Span::Forever,
+            ),
+        )
     }
 
     fn pursue(&mut self, wish: &Wish) -> Option<Verdict> {
@@ -76,7 +88,11 @@ impl<'w> Round<'w, '_> {
         let can_idle = self.members.is_empty() && wish.release_after_idle != Span::Forever;
         self.status.idle_since = can_idle.then(|| self.status.idle_since.unwrap_or(self.plan.now));
         let idle = self.plan.due(self.status.idle_since.and_then(|since| wish.release_after_idle.after(since)));
-        let job = meta.controller.as_ref().filter(|owner| owner.kind == "Job").and_then(|job| world.jobs.get(meta.name.sibling(&job.name)));
+        let job = meta
+            .controller
+            .as_ref()
+            .filter(|owner| owner.kind == "Job")
+            .and_then(|job| world.jobs.get(meta.name.sibling(&job.name)));
         if self.is_tier() && (idle || job.is_some_and(|job| job.finished)) {
             self.plan.delete(meta);
             return None;
@@ -85,8 +101,15 @@ impl<'w> Round<'w, '_> {
             self.plan.protect(meta);
         }
         let wanted = wish.resources.only(|name| !idle || !matches!(name, "cpu" | "memory"));
-        let verdict = if self.status.node.is_some() { self.keep(&wanted, wish.fallback_after) } else { self.place(&wanted, wish.fallback_after) };
-        let rests = format!("no pod has used it for {}, so it gave up its CPU and memory; it takes them again when one arrives", wish.release_after_idle);
+        let verdict = if self.status.node.is_some() {
+            self.keep(&wanted, wish.fallback_after)
+        } else {
+            self.place(&wanted, wish.fallback_after)
+        };
+        let rests = format!(
+            "no pod has used it for {}, so it gave up its CPU and memory; it takes them again when one arrives",
+            wish.release_after_idle
+        );
         Some(if idle && verdict.reason == Reason::Held { Reason::Idle.because(rests) } else { verdict })
     }
 
@@ -96,7 +119,8 @@ impl<'w> Round<'w, '_> {
             holder::remove(holder::of(world, reservation), self.plan);
             self.members.iter().filter(|pod| pod.is_active()).for_each(|pod| handover::let_go(pod, self.plan));
             let landed = self.running().find_map(|pod| anchor::beside(world, pod).filter(|anchor| anchor.node.ready));
-            let landed = landed.ok_or_else(|| Reason::WaitingForFirstConsumer.because("it is placed where its pod is next scheduled"));
+            let landed = landed
+                .ok_or_else(|| Reason::WaitingForFirstConsumer.because("it is placed where its pod is next scheduled"));
             landed.and_then(|anchor| anchor::fits(world, reservation, anchor, wanted, self.plan.now).map(|()| anchor))
         } else {
             anchor::place(world, reservation, wanted, self.plan).map_err(|verdict| self.block(verdict, fallback_after))
@@ -115,7 +139,12 @@ impl<'w> Round<'w, '_> {
     fn send_away(&mut self, queue: &Queue, overdue: &[&Pod]) {
         for pod in overdue.iter().filter(|pod| pod.is_gated()) {
             handover::let_go(pod, self.plan);
-            self.plan.event(&pod.meta, "FellBack", "its Reservation could not take it in time, so it may run on any node", false);
+            self.plan.event(
+                &pod.meta,
+                "FellBack",
+                "its Reservation could not take it in time, so it may run on any node",
+                false,
+            );
         }
         queue.tell(overdue, self.plan);
     }
@@ -145,14 +174,24 @@ impl<'w> Round<'w, '_> {
     fn whereabouts(&self) -> Result<Anchor<'w>, Verdict> {
         let store = self.status.store.as_ref().map(|id| store::present(self.world, id)).transpose()?;
         let name = store.map(|store| &store.status.node).or(self.status.node.as_ref()).map_or("", String::as_str);
-        let node = self.world.nodes.get(name).ok_or_else(|| Reason::NodeUnavailable.because(format!("node {name} is gone")))?;
+        let node = self
+            .world
+            .nodes
+            .get(name)
+            .ok_or_else(|| Reason::NodeUnavailable.because(format!("node {name} is gone")))?;
         Ok(Anchor { node, store })
     }
 
     fn keep(&mut self, wanted: &Resources, fallback_after: Span) -> Verdict {
         let (world, reservation) = (self.world, self.reservation);
         self.status.held = self.status.held.min(wanted);
-        if self.status.store.as_ref().and_then(|id| world.stores.get(id.as_str())).is_some_and(|store| store.spec.forgotten) {
+        if self
+            .status
+            .store
+            .as_ref()
+            .and_then(|id| world.stores.get(id.as_str()))
+            .is_some_and(|store| store.spec.forgotten)
+        {
             return self.unanchor("its store was forgotten");
         }
         let found = self.whereabouts();
@@ -160,7 +199,9 @@ impl<'w> Round<'w, '_> {
         if let Some(anchor) = found.as_ref().ok().filter(|_| name != self.status.node) {
             return self.settle_on(*anchor);
         }
-        let away = |pod: &Pod| pod.node.as_ref().and_then(|node| world.nodes.get(node)).is_some_and(|node| node.ready) && pod.node != name;
+        let away = |pod: &Pod| {
+            pod.node.as_ref().and_then(|node| world.nodes.get(node)).is_some_and(|node| node.ready) && pod.node != name
+        };
         if self.is_tier() && self.running().any(away) && self.running().all(|pod| pod.node != name) {
             return self.unanchor("its pod runs on another node");
         }
@@ -181,7 +222,8 @@ impl<'w> Round<'w, '_> {
         }
         let mut ledger = NodeLedger::of(world, anchor.node, None, self.plan.now);
         // A pod that the guard has just let in is counted by the queue.
-        ledger.place(reservation).used = self.members.iter().filter(|pod| pod.node == name).map(|pod| &pod.requests).sum();
+        ledger.place(reservation).used =
+            self.members.iter().filter(|pod| pod.node == name).map(|pod| &pod.requests).sum();
         ledger.place(reservation).held = ledger::footprint(&self.status.held);
         let outage = selectors::outage(anchor.node, &reservation.spec.tolerations);
         let queue = Queue::at(world, reservation, anchor, &ledger);
@@ -191,7 +233,13 @@ impl<'w> Round<'w, '_> {
         queue.nominate(anchor.node.meta.name.as_str(), self.plan);
         let cover = self.cover(anchor, &mut ledger, &queue.incoming(), outage.is_some());
         queue.let_in(anchor, self.plan);
-        let growth = growth.map_err(|it| it.reason.because(format!("it keeps what it holds, and cannot add {}: {}", wanted - &self.status.held, it.message)));
+        let growth = growth.map_err(|it| {
+            it.reason.because(format!(
+                "it keeps what it holds, and cannot add {}: {}",
+                wanted - &self.status.held,
+                it.message
+            ))
+        });
         let up = outage.map_or(Ok(()), |why| Err(Reason::NodeUnavailable.because(why)));
         up.and(cover).and(growth).err().unwrap_or_else(|| held_on(anchor))
     }
@@ -200,11 +248,18 @@ impl<'w> Round<'w, '_> {
     fn fall_back(&mut self, queue: &Queue<'w>, wanted: &Resources, after: Span, node_is_out: bool) -> Option<Verdict> {
         let (world, reservation) = (self.world, self.reservation);
         let overdue = queue.overdue(world, after, self.plan);
-        if self.is_tier() && queue.waiting.iter().any(|(pod, verdict)| verdict.reason == Reason::WrongNode && pod.is_gated()) {
+        if self.is_tier()
+            && queue.waiting.iter().any(|(pod, verdict)| verdict.reason == Reason::WrongNode && pod.is_gated())
+        {
             return Some(self.unanchor("its pod must now run on another node"));
         }
         let has_data = || world.data.by(By::Reservation, reservation.meta.name.as_str()).any(|data| data.exists());
-        let can_move = || node_is_out && self.running().next().is_none() && !has_data() && anchor::candidates(world, reservation, wanted, self.plan.now).is_ok();
+        let can_move = || {
+            node_is_out
+                && self.running().next().is_none()
+                && !has_data()
+                && anchor::candidates(world, reservation, wanted, self.plan.now).is_ok()
+        };
         if !overdue.is_empty() && (self.is_tier() || can_move()) {
             return Some(self.unanchor(&format!("its node could not take its pod for {after}")));
         }
@@ -213,7 +268,13 @@ impl<'w> Round<'w, '_> {
     }
 
     /// Keeps a holder on the room that no pod uses or is nominated to.
-    fn cover(&mut self, anchor: Anchor, ledger: &mut NodeLedger<'w>, incoming: &Resources, outage: bool) -> Result<(), Verdict> {
+    fn cover(
+        &mut self,
+        anchor: Anchor,
+        ledger: &mut NodeLedger<'w>,
+        incoming: &Resources,
+        outage: bool,
+    ) -> Result<(), Verdict> {
         let (world, reservation, node) = (self.world, self.reservation, anchor.node.meta.name.as_str());
         let holder = holder::of(world, reservation);
         let place = ledger.place(reservation).clone();
@@ -221,7 +282,8 @@ impl<'w> Round<'w, '_> {
         // If intruders have some of the room, a holder of what is left still keeps the scheduler off the rest.
         let free = &(&ledger.allocatable + &place.covered) - &(&ledger.physical + incoming);
         let size = unused.min(&free.max(&place.covered));
-        let keeps = |holder: &&Pod| holder.node.as_deref() == Some(node) && (&holder.requests.compute() - &unused).is_empty();
+        let keeps =
+            |holder: &&Pod| holder.node.as_deref() == Some(node) && (&holder.requests.compute() - &unused).is_empty();
         if size.is_empty() || outage {
             holder::remove(holder.filter(|holder| size.is_empty() || !keeps(holder)), self.plan);
         } else {
@@ -231,7 +293,8 @@ impl<'w> Round<'w, '_> {
         if uncovered.is_empty() && self.status.guarded_since.is_none() {
             self.settle_on(anchor);
         }
-        let rejected = world.memory.rejections.get(&(Kind::Reservation, reservation.meta.name.clone())).map(|it| it.since);
+        let rejected =
+            world.memory.rejections.get(&(Kind::Reservation, reservation.meta.name.clone())).map(|it| it.since);
         let waiting = holder.filter(|holder| holder.node.is_none());
         let since = waiting.map(|holder| holder.meta.created).or(rejected).filter(|_| !uncovered.is_empty() && !outage);
         // The scheduler would send pods to uncovered room again and again, and they would starve on the guard's refusals.
@@ -241,9 +304,12 @@ impl<'w> Round<'w, '_> {
         let lost = intruders::shortfall(ledger).min(&(&(&place.held - &place.used) - &place.covered));
         if self.status.guarded_since.is_none() {
             let why = waiting.and_then(|holder| holder.unschedulable.as_deref()).unwrap_or("other pods have the room");
-            Err(Reason::Short.because(format!("no holder covers {uncovered} on node {node}, so other pods may take it: {why}")))
+            Err(Reason::Short
+                .because(format!("no holder covers {uncovered} on node {node}, so other pods may take it: {why}")))
         } else if !lost.is_empty() {
-            Err(Reason::Short.because(format!("other pods on node {node} have {lost} of its room; it returns when they leave or are evicted")))
+            Err(Reason::Short.because(format!(
+                "other pods on node {node} have {lost} of its room; it returns when they leave or are evicted"
+            )))
         } else {
             Ok(())
         }
@@ -259,9 +325,17 @@ impl<'w> Round<'w, '_> {
         if old.conditions.is_empty() && self.plan.too_soon_to_tell(meta, &verdict) {
             return;
         }
-        let here: Vec<&Pod> = self.members.iter().copied().filter(|pod| pod.node.is_some() && pod.node == self.status.node).collect();
-        let carved: Bytes = self.status.store.iter().flat_map(|store| ledger::carved(world, &meta.name, store)).map(|data| data.charge()).sum();
-        self.status.used = here.iter().map(|pod| &pod.requests).sum::<Resources>().compute().with(STORAGE, carved.signed());
+        let here: Vec<&Pod> =
+            self.members.iter().copied().filter(|pod| pod.node.is_some() && pod.node == self.status.node).collect();
+        let carved: Bytes = self
+            .status
+            .store
+            .iter()
+            .flat_map(|store| ledger::carved(world, &meta.name, store))
+            .map(|data| data.charge())
+            .sum();
+        self.status.used =
+            here.iter().map(|pod| &pod.requests).sum::<Resources>().compute().with(STORAGE, carved.signed());
         self.status.consumers = here.iter().map(|pod| pod.meta.name.name().to_owned()).collect();
         self.status.observed_generation = meta.generation;
         self.status.conditions = status::conditions(&old.conditions, &verdict, None, self.plan.now);

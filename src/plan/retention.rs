@@ -48,11 +48,22 @@ pub fn decide(world: &World, data: &Data, plan: &mut Plan) {
 }
 
 fn collect(world: &World, data: &Data, ours: bool, plan: &mut Plan) {
-    let kept = if ours { wanted(world, data) } else { Some("it is from another installation; `berth restore` or `berth purge` decides".into()) };
+    let kept = if ours {
+        wanted(world, data)
+    } else {
+        Some("it is from another installation; `berth restore` or `berth purge` decides".into())
+    };
     // Whoever was waiting for the data gets a whole delay to try again.
-    let not_before = if kept.is_none() && data.status.kept_because.is_some() { Some(plan.now) } else { data.status.not_before };
-    let unused_since = data.status.disk.as_ref().and_then(|disk| disk.unused_since).filter(|_| kept.is_none() && data.status.problem.is_none());
-    let erase_at = unused_since.and_then(|since| delay(data.terms(), &world.settings).after(not_before.map_or(since, |it| it.max(since))));
+    let not_before =
+        if kept.is_none() && data.status.kept_because.is_some() { Some(plan.now) } else { data.status.not_before };
+    let unused_since = data
+        .status
+        .disk
+        .as_ref()
+        .and_then(|disk| disk.unused_since)
+        .filter(|_| kept.is_none() && data.status.problem.is_none());
+    let erase_at = unused_since
+        .and_then(|since| delay(data.terms(), &world.settings).after(not_before.map_or(since, |it| it.max(since))));
     // While the disk is away an order would free nothing, and would only end the chance to restore.
     let erase = plan.due(erase_at) && store::present(world, &data.terms().store).is_ok();
     if erase {
@@ -71,27 +82,36 @@ fn collect(world: &World, data: &Data, ours: bool, plan: &mut Plan) {
 /// Why data must outlast its delay, if somebody may still want it.
 fn wanted(world: &World, data: &Data) -> Option<String> {
     let name = data.owner_name();
-    let asking = world.volumes.names_by(By::Data, data.id.as_str()).chain(world.claims.names_by(By::Data, data.id.as_str()));
-    let wants = |request: Result<Request, _>| request.map_or(true, |request| source::find(world, &request).involves(data));
+    let asking =
+        world.volumes.names_by(By::Data, data.id.as_str()).chain(world.claims.names_by(By::Data, data.id.as_str()));
+    let wants =
+        |request: Result<Request, _>| request.map_or(true, |request| source::find(world, &request).involves(data));
     let waits = |name: &&Name| {
         let volume = world.volumes.get(name).filter(|volume| volume.meta.deleted.is_none());
-        Request::named(world, name).is_some_and(wants) || volume.is_some_and(|volume| wants(Request::of_volume(world, volume)))
+        Request::named(world, name).is_some_and(wants)
+            || volume.is_some_and(|volume| wants(Request::of_volume(world, volume)))
     };
     if let Some(name) = asking.filter(|other| other.namespace() == name.namespace()).chain([&name]).find(waits) {
         return Some(format!("{name} waits for it, or has yet to choose"));
     }
     let rival = |other: &Data| other.id != data.id && other.status.phase == Phase::Orphaned && !other.is_released();
-    let contested = !data.is_released() && Request::named(world, &name).is_none() && world.data.by(By::Claim, name.as_str()).any(rival);
+    let contested = !data.is_released()
+        && Request::named(world, &name).is_none()
+        && world.data.by(By::Claim, name.as_str()).any(rival);
     contested.then(|| "other unreleased data claims the same name; restoreFrom decides".into())
 }
 
 pub fn decide_pv(world: &World, pv: &Pv, plan: &mut Plan) {
     let Some(id) = &pv.data else { return };
     let claim = pv.claim.as_ref().and_then(|(name, uid)| {
-        world.claims.get(name).filter(|claim| claim.meta.uid == *uid || claim.volume_name.as_deref() == Some(pv.meta.name.as_str()))
+        world
+            .claims
+            .get(name)
+            .filter(|claim| claim.meta.uid == *uid || claim.volume_name.as_deref() == Some(pv.meta.name.as_str()))
     });
     // A retained PV stands for its data for as long as that waits to be claimed.
-    let retained = pv.retain && world.data.get(id.as_str()).is_some_and(|data| data.exists() && data.status.phase != Phase::Live);
+    let retained =
+        pv.retain && world.data.get(id.as_str()).is_some_and(|data| data.exists() && data.status.phase != Phase::Live);
     if let Some((name, _)) = pv.claim.as_ref().filter(|_| claim.is_none() && !retained && pv.meta.deleted.is_none()) {
         plan.confirm(world, Kind::Claim, name);
         plan.delete(&pv.meta);

@@ -34,7 +34,8 @@ pub fn selects_node(selector: &NodeSelector, node: &Node) -> bool {
     let label = |it: &NodeSelectorRequirement| satisfies(node.meta.label(&it.key), &it.operator, &it.values);
     let field = |it: &NodeSelectorRequirement| satisfies(Some(node.meta.name.as_str()), &it.operator, &it.values);
     selector.node_selector_terms.iter().any(|term| {
-        let (labels, fields) = (term.match_expressions.as_deref().unwrap_or(&[]), term.match_fields.as_deref().unwrap_or(&[]));
+        let (labels, fields) =
+            (term.match_expressions.as_deref().unwrap_or(&[]), term.match_fields.as_deref().unwrap_or(&[]));
         labels.len() + fields.len() > 0 && labels.iter().all(label) && fields.iter().all(field)
     })
 }
@@ -48,7 +49,8 @@ pub fn in_topologies(terms: &[TopologySelectorTerm], node: &Node) -> bool {
 }
 
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let blank_or = |field: &Option<String>, value: &str| field.as_deref().is_none_or(|field| field.is_empty() || field == value);
+    let blank_or =
+        |field: &Option<String>, value: &str| field.as_deref().is_none_or(|field| field.is_empty() || field == value);
     blank_or(&toleration.key, &taint.key)
         && blank_or(&toleration.effect, &taint.effect)
         && (toleration.operator.as_deref() == Some("Exists")
@@ -62,7 +64,8 @@ fn barring<'n>(node: &'n Node, tolerations: &[Toleration]) -> impl Iterator<Item
 
 /// Why a node takes no new pod for now, if so.
 pub fn outage(node: &Node, tolerations: &[Toleration]) -> Option<String> {
-    let cordon = Taint { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Taint::default() };
+    let cordon =
+        Taint { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Taint::default() };
     let name = &node.meta.name;
     if !node.ready {
         Some(format!("node {name} is not Ready"))

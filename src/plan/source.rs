@@ -59,13 +59,15 @@ pub fn ambiguous(request: &Request, pieces: &[&Data]) -> Verdict {
         OwnerKind::PersistentVolumeClaim => "the annotation berth.dev/restore-from",
     };
     let ids = some_of(pieces.iter().map(|data| format!("{} on {}", data.id, data.status.node)));
-    Reason::Ambiguous.because(format!("several pieces of data claim this name: {ids}; none is collected until {field} names one"))
+    Reason::Ambiguous
+        .because(format!("several pieces of data claim this name: {ids}; none is collected until {field} names one"))
 }
 
 /// Whether data is from an earlier namespace of the same name, whose tenant may have been somebody else.
 fn is_foreign(world: &World, data: &Data) -> bool {
     let owner = &data.terms().owner;
-    !world.settings.trust_namespace_names && world.namespaces.get(&owner.namespace).is_none_or(|it| it.meta.uid != owner.namespace_uid)
+    !world.settings.trust_namespace_names
+        && world.namespaces.get(&owner.namespace).is_none_or(|it| it.meta.uid != owner.namespace_uid)
 }
 
 pub fn find<'w>(world: &'w World, request: &Request<'w>) -> Source<'w> {
@@ -80,7 +82,8 @@ pub fn find<'w>(world: &'w World, request: &Request<'w>) -> Source<'w> {
 
     if let Some(&first) = own.first() {
         let data = own.iter().copied().find(|data| is(data, had)).unwrap_or(first);
-        let rivals: Vec<&Data> = own.iter().copied().filter(|other| other.id != data.id && other.exists()).chain(unreleased).collect();
+        let rivals: Vec<&Data> =
+            own.iter().copied().filter(|other| other.id != data.id && other.exists()).chain(unreleased).collect();
         return match rivals.iter().copied().find(|rival| is(rival, chosen)) {
             Some(rival) if request.kind == OwnerKind::PersistentVolume => take(world, request, rival, Some(data)),
             _ if is(data, chosen) => Source::Own { data, rivals: Vec::new() },
@@ -95,7 +98,8 @@ pub fn find<'w>(world: &'w World, request: &Request<'w>) -> Source<'w> {
             // `berth forget --recreate-empty` gave it up.
             Some(data) if is(data, had) && is_given_up(data) => {}
             _ => {
-                let verdict = Reason::RestoreFailed.because(format!("this namespace has no data {id}; `berth volumes --released` lists what it has"));
+                let verdict = Reason::RestoreFailed
+                    .because(format!("this namespace has no data {id}; `berth volumes --released` lists what it has"));
                 return Source::Blocked { verdict, about: released.into_iter().chain(unreleased).collect() };
             }
         }
@@ -140,7 +144,9 @@ fn obstacle(world: &World, request: &Request, data: &Data) -> Option<Verdict> {
             "{id} has this name, but is from an earlier namespace {namespace}. An admin can run `berth restore -n {namespace}`; \
              or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)"
         )))
-    } else if let Some(owner) = owner_of(world, data).filter(|owner| !data.is_released() && owner.uid != request.owner.uid) {
+    } else if let Some(owner) =
+        owner_of(world, data).filter(|owner| !data.is_released() && owner.uid != request.owner.uid)
+    {
         failed(format!("{id} belongs to {} {}; delete that first", owner.kind.name(), owner.name.name()))
     } else if let Some(problem) = data.status.problem.as_ref().filter(|_| data.spec.import_from.is_some()) {
         Some(Reason::Importing.because(format!("{id} is not imported yet: {}", problem.message)))
@@ -151,7 +157,10 @@ fn obstacle(world: &World, request: &Request, data: &Data) -> Option<Verdict> {
     } else if request.size < terms.size && request.kind == OwnerKind::PersistentVolume {
         failed(format!("{id} has the size {0}, and cannot shrink; set spec.size to at least {0}", terms.size))
     } else if let Some(store) = elsewhere {
-        failed(format!("{id} is on {}, but the Reservation is on {store}; use another Reservation, or none", terms.store))
+        failed(format!(
+            "{id} is on {}, but the Reservation is on {store}; use another Reservation, or none",
+            terms.store
+        ))
     } else {
         None
     }

@@ -88,7 +88,9 @@ impl Plan {
         }
         self.reports.push(Write::patch(meta, json!({"metadata": {"annotations": {names::WAITING: text}}})));
         let old_reason = old.and_then(|old| old.split(':').next());
-        if let Some(verdict) = verdict.filter(|verdict| Some(verdict.reason.as_str()) != old_reason && !verdict.reason.is_brief()) {
+        if let Some(verdict) =
+            verdict.filter(|verdict| Some(verdict.reason.as_str()) != old_reason && !verdict.reason.is_brief())
+        {
             self.event(meta, verdict.reason.as_str(), &verdict.message, true);
         }
     }

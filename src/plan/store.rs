@@ -20,7 +20,10 @@ pub fn has_left(world: &World, store: &Store) -> bool {
 
 fn whereabouts(world: &World, store: &Store) -> Result<(), Verdict> {
     let (id, node) = (&store.id, &store.status.node);
-    let away = |why: String| Err(Reason::StoreUnavailable.because(format!("{why}. All returns with the disk, on any node; if it is dead, run `berth forget {id}`")));
+    let away = |why: String| {
+        Err(Reason::StoreUnavailable
+            .because(format!("{why}. All returns with the disk, on any node; if it is dead, run `berth forget {id}`")))
+    };
     match world.nodes.get(node) {
         None => away(format!("{id} was on node {node}, which is gone")),
         Some(node) if !node.ready => away(format!("{id} is on node {}, which is not Ready", node.meta.name)),
@@ -31,7 +34,10 @@ fn whereabouts(world: &World, store: &Store) -> Result<(), Verdict> {
 
 /// The store, if its data can be mounted.
 pub fn present<'w>(world: &'w World, id: &StoreId) -> Result<&'w Store, Verdict> {
-    let store = world.stores.get(id.as_str()).ok_or_else(|| Reason::StoreUnavailable.because(format!("no node reports {id}")))?;
+    let store = world
+        .stores
+        .get(id.as_str())
+        .ok_or_else(|| Reason::StoreUnavailable.because(format!("no node reports {id}")))?;
     whereabouts(world, store).map(|()| store)
 }
 
@@ -44,8 +50,10 @@ pub fn writable(world: &World, store: &Store) -> Result<(), Verdict> {
     whereabouts(world, store)?;
     match store.status.health {
         Health::Healthy => Ok(()),
-        Health::Full => Err(Reason::StoreFull.because(format!("the disk of {id} on {node} is full; remove files, or run `berth purge`"))),
-        Health::ReadOnly => Err(Reason::StoreReadOnly.because(format!("the disk of {id} on {node} is read-only; check the node's kernel log"))),
+        Health::Full => Err(Reason::StoreFull
+            .because(format!("the disk of {id} on {node} is full; remove files, or run `berth purge`"))),
+        Health::ReadOnly => Err(Reason::StoreReadOnly
+            .because(format!("the disk of {id} on {node} is read-only; check the node's kernel log"))),
     }
 }
 
@@ -53,7 +61,8 @@ pub fn writable(world: &World, store: &Store) -> Result<(), Verdict> {
 pub fn open(world: &World, store: &Store) -> Result<(), Verdict> {
     writable(world, store)?;
     if store.spec.cordoned {
-        return Err(Reason::StoreUnavailable.because(format!("{0} on {1} is cordoned; `berth uncordon {0}` opens it", store.id, store.status.node)));
+        return Err(Reason::StoreUnavailable
+            .because(format!("{0} on {1} is cordoned; `berth uncordon {0}` opens it", store.id, store.status.node)));
     }
     Ok(())
 }
@@ -63,16 +72,32 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
     if store.meta.label(names::STORE) != Some(store.id.as_str()) {
         return plan.patch(&store.meta, json!({"metadata": {"labels": {names::STORE: store.id}}}));
     }
-    let sightings = world.leases.by(By::Store, store.id.as_str()).filter_map(|lease| Some((reporter(&lease.meta.name)?, lease.report.as_ref()?)));
+    let sightings = world
+        .leases
+        .by(By::Store, store.id.as_str())
+        .filter_map(|lease| Some((reporter(&lease.meta.name)?, lease.report.as_ref()?)));
     let copies: Vec<StoreCopy> = sightings
-        .flat_map(|(node, report)| report.stores.iter().filter(|seen| seen.id == store.id).map(move |seen| (node, seen)))
-        .filter_map(|(node, seen)| Some(StoreCopy { node: node.into(), path: seen.path.clone(), epoch: seen.copy_epoch? }))
+        .flat_map(|(node, report)| {
+            report.stores.iter().filter(|seen| seen.id == store.id).map(move |seen| (node, seen))
+        })
+        .filter_map(|(node, seen)| {
+            Some(StoreCopy { node: node.into(), path: seen.path.clone(), epoch: seen.copy_epoch? })
+        })
         .collect();
     let absent = whereabouts(world, store).is_err();
-    let fit = |copy: &&StoreCopy| copy.node != store.status.node && copy.epoch >= store.status.epoch && world.nodes.get(&copy.node).is_some_and(|node| node.ready);
+    let fit = |copy: &&StoreCopy| {
+        copy.node != store.status.node
+            && copy.epoch >= store.status.epoch
+            && world.nodes.get(&copy.node).is_some_and(|node| node.ready)
+    };
     if let Some(heir) = copies.iter().filter(fit).max_by_key(|copy| copy.epoch).filter(|_| absent) {
         plan.patch(&store.meta, json!({"status": {"node": heir.node, "path": heir.path}}));
-        return plan.event(&store.meta, "Moved", &format!("it moved from node {} to node {}", store.status.node, heir.node), false);
+        return plan.event(
+            &store.meta,
+            "Moved",
+            &format!("it moved from node {} to node {}", store.status.node, heir.node),
+            false,
+        );
     }
     if store.spec.forgotten && !absent && world.report_of(&store.status.node).is_some() {
         return plan.patch(&store.meta, json!({"spec": {"forgotten": false}}));
@@ -84,7 +109,9 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
     let mut verdict = match writable(world, store) {
         Err(verdict) => verdict,
         Ok(()) if store.spec.cordoned => Reason::Cordoned.because("nothing new is placed here"),
-        Ok(()) if store.status.path == "/var/lib/berth" => Reason::Available.because("this is the default store, which may share the node's root disk"),
+        Ok(()) if store.status.path == "/var/lib/berth" => {
+            Reason::Available.because("this is the default store, which may share the node's root disk")
+        }
         Ok(()) => Reason::Available.because("it takes new volumes"),
     };
     let copies = some_of(new.copies.iter().map(|copy| format!("{}:{} (epoch {})", copy.node, copy.path, copy.epoch)));
@@ -102,23 +129,30 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
 }
 
 fn publish_room(world: &World, store: &Store, plan: &mut Plan) {
-    let Some(owner) = world.deployments.get(world.own(names::CONTROLLER)).filter(|it| it.meta.deleted.is_none()) else { return };
+    let Some(owner) = world.deployments.get(world.own(names::CONTROLLER)).filter(|it| it.meta.deleted.is_none()) else {
+        return;
+    };
     let room = if open(world, store).is_ok() { StorageLedger::of(world, store).free(store) } else { Bytes::ZERO };
     let mut stale: Vec<_> = world.capacities.by(By::Store, store.id.as_str()).collect();
     for class in world.classes.all().filter(|class| class.ours && !class.immediate) {
-        if class.parameters.get("storeClass").is_some_and(|wanted| !wanted.is_empty() && *wanted != store.status.class) {
+        if class.parameters.get("storeClass").is_some_and(|wanted| !wanted.is_empty() && *wanted != store.status.class)
+        {
             continue;
         }
         let name = world.own(&format!("{}-{}", store.id, digest(&[class.meta.name.as_str()], 10)));
         match stale.iter().position(|capacity| capacity.meta.name == name).map(|at| stale.swap_remove(at)) {
             Some(capacity) if capacity.room == room => {}
             Some(capacity) => plan.patch(&capacity.meta, json!({"capacity": room})),
-            None => plan.create(Kind::Capacity, &name, json!({
-                "metadata": {"labels": {names::STORE: store.id}, "ownerReferences": owner_reference(&owner.meta)},
-                "storageClassName": class.meta.name.as_str(),
-                "nodeTopology": {"matchLabels": {names::store_label(&store.id): "true"}},
-                "capacity": room,
-            })),
+            None => plan.create(
+                Kind::Capacity,
+                &name,
+                json!({
+                    "metadata": {"labels": {names::STORE: store.id}, "ownerReferences": owner_reference(&owner.meta)},
+                    "storageClassName": class.meta.name.as_str(),
+                    "nodeTopology": {"matchLabels": {names::store_label(&store.id): "true"}},
+                    "capacity": room,
+                }),
+            ),
         }
     }
     stale.into_iter().for_each(|capacity| plan.delete(&capacity.meta));

@@ -31,7 +31,11 @@ pub fn supply<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> S
         Source::Take { data, instead_of } => {
             let users = consumers(world, request.owner);
             if instead_of.is_some() && !users.is_empty() {
-                return without(Reason::InUse.because(format!("it changes to {} when these pods stop: {}", data.id, some_of(users))));
+                return without(Reason::InUse.because(format!(
+                    "it changes to {} when these pods stop: {}",
+                    data.id,
+                    some_of(users)
+                )));
             }
             link(world, request, data, instead_of, plan);
             without(working())
@@ -51,33 +55,52 @@ pub fn supply<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> S
             let growth = keep_current(world, request, data, plan);
             let contest = match (&request.restore_from, rivals.as_slice()) {
                 (_, [_, ..]) => Err(source::ambiguous(request, &[&[data], rivals.as_slice()].concat())),
-                (Some(id), _) if *id != data.id && world.data.get(id.as_str()).is_some_and(|it| it.exists() && it.owner_name() == *request.name()) => {
-                    Err(Reason::RestoreFailed.because(format!("it already has the data {}; to change to {id}, delete it and apply it again", data.id)))
+                (Some(id), _)
+                    if *id != data.id
+                        && world
+                            .data
+                            .get(id.as_str())
+                            .is_some_and(|it| it.exists() && it.owner_name() == *request.name()) =>
+                {
+                    Err(Reason::RestoreFailed.because(format!(
+                        "it already has the data {}; to change to {id}, delete it and apply it again",
+                        data.id
+                    )))
                 }
                 (chosen, _) => {
-                    let losers = source::owned(world, request.owner).filter(|it| it.id != data.id && chosen.as_ref() == Some(&data.id));
+                    let losers = source::owned(world, request.owner)
+                        .filter(|it| it.id != data.id && chosen.as_ref() == Some(&data.id));
                     losers.for_each(|loser| set_aside(loser, plan));
                     Ok(())
                 }
             };
             let reserved = || placement::reservation_of(world, request).map(drop);
             let bound = Reason::Bound.because(format!("{} is on {}", data.id, data.status.node));
-            Supply { data: Some(data), verdict: health(world, data).and(contest).and_then(|()| reserved()).and(growth).err().unwrap_or(bound) }
+            Supply {
+                data: Some(data),
+                verdict: health(world, data).and(contest).and_then(|()| reserved()).and(growth).err().unwrap_or(bound),
+            }
         }
     }
 }
 
 /// The unfinished pods that use a claim's name on some node. One that came after the deletion can never start.
 pub fn consumers(world: &World, owner: &Meta) -> Vec<String> {
-    let pods = world.pods.by(By::Claim, owner.name.as_str()).filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished);
+    let pods = world
+        .pods
+        .by(By::Claim, owner.name.as_str())
+        .filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished);
     let late = |created: Timestamp| owner.deleted.is_some_and(|deleted| created > deleted);
-    pods.filter(|pod| pod.phase == PodPhase::Running || !late(pod.meta.created)).map(|pod| pod.meta.name.name().to_owned()).collect()
+    pods.filter(|pod| pod.phase == PodPhase::Running || !late(pod.meta.created))
+        .map(|pod| pod.meta.name.name().to_owned())
+        .collect()
 }
 
 fn health(world: &World, data: &Data) -> Result<(), Verdict> {
     if data.status.phase == Phase::Lost {
         let cause = data.status.problem.as_ref().map_or("its store was forgotten", |problem| &problem.message);
-        return Err(Reason::Lost.because(format!("{} is lost: {cause}. To start empty, delete the volume and apply it again", data.id)));
+        return Err(Reason::Lost
+            .because(format!("{} is lost: {cause}. To start empty, delete the volume and apply it again", data.id)));
     }
     store::present(world, &data.terms().store)?;
     let Some(problem) = &data.status.problem else { return Ok(()) };
@@ -94,7 +117,10 @@ fn health(world: &World, data: &Data) -> Result<(), Verdict> {
 
 pub fn over_size(data: &Data) -> Option<Verdict> {
     let real = data.status.disk.as_ref()?.over_size?;
-    Some(Reason::OverSize.because(format!("it holds about {real}, which is more than its size of {}; grow it or remove files", data.terms().size)))
+    Some(Reason::OverSize.because(format!(
+        "it holds about {real}, which is more than its size of {}; grow it or remove files",
+        data.terms().size
+    )))
 }
 
 /// The data's terms under this request. What was fixed when the data was made stays.
@@ -147,11 +173,18 @@ fn link(world: &World, request: &Request, data: &Data, instead_of: Option<&Data>
         *spec = StoredVolumeSpec { terms, import_from: spec.import_from.take() };
         enter(Phase::Live, status, now);
     });
-    plan.event(request.owner, "Restored", &format!("it has the existing data {} on {}", data.id, data.status.node), false);
+    plan.event(
+        request.owner,
+        "Restored",
+        &format!("it has the existing data {} on {}", data.id, data.status.node),
+        false,
+    );
 }
 
 fn keep_current(world: &World, request: &Request, data: &Data, plan: &mut Plan) -> Result<(), Verdict> {
-    let Some(mut terms) = renewed(world, request, data).filter(|_| data.status.phase == Phase::Live) else { return Ok(()) };
+    let Some(mut terms) = renewed(world, request, data).filter(|_| data.status.phase == Phase::Live) else {
+        return Ok(());
+    };
     let on_disk = data.status.disk.as_ref().map_or(terms.size, |disk| disk.size);
     let wanted = request.size.max(on_disk);
     let room = if wanted > terms.size { room_to_grow(world, data, wanted - data.charge()) } else { Ok(()) };
@@ -161,7 +194,8 @@ fn keep_current(world: &World, request: &Request, data: &Data, plan: &mut Plan) 
         terms.size = wanted;
     }
     plan.edit(data, |spec, _| spec.terms = terms);
-    let growing = |it: Verdict| it.reason.because(format!("it stays at {on_disk} and cannot grow to {wanted}: {}", it.message));
+    let growing =
+        |it: Verdict| it.reason.because(format!("it stays at {on_disk} and cannot grow to {wanted}: {}", it.message));
     room.map_err(growing)?;
     if on_disk < wanted { Err(Reason::Provisioning.because(format!("it is growing to {wanted}"))) } else { Ok(()) }
 }
@@ -172,10 +206,12 @@ fn room_to_grow(world: &World, data: &Data, more: Bytes) -> Result<(), Verdict> 
     if more == Bytes::ZERO {
         return Ok(());
     }
-    let reservation = terms.reservation.as_ref().and_then(|name| world.reservations.get(data.owner_name().sibling(name)));
+    let reservation =
+        terms.reservation.as_ref().and_then(|name| world.reservations.get(data.owner_name().sibling(name)));
     match reservation.filter(|it| it.status.store.as_ref() == Some(&terms.store)) {
         Some(reservation) => placement::fit_carved(world, reservation, store, more),
-        None => placement::fit_free(world, store, more).and_then(|_| quota::admit_storage(world, &terms.owner.namespace, more)),
+        None => placement::fit_free(world, store, more)
+            .and_then(|_| quota::admit_storage(world, &terms.owner.namespace, more)),
     }
 }
 
@@ -206,7 +242,8 @@ pub fn bind(world: &World, request: &Request, claim: &Claim, data: &Data, plan: 
         }
         (pv_name, None) => {
             let store = json!({"key": names::store_label(&data.terms().store), "operator": "Exists"});
-            let retain = request.kind == OwnerKind::PersistentVolumeClaim && request.class.is_some_and(|class| class.retain);
+            let retain =
+                request.kind == OwnerKind::PersistentVolumeClaim && request.class.is_some_and(|class| class.retain);
             let pv = json!({
                 "metadata": {
                     "labels": claim.made_for.as_ref().map(|uid| json!({names::OWNER: uid})),

@@ -27,7 +27,10 @@ pub struct Sighting {
 /// Whether a directory is the store itself. The Store object decides between nodes, and the epoch between copies.
 pub fn holds(world: &World, node: &str, sightings: &[Sighting], this: &Sighting) -> bool {
     let status = world.stores.get(this.stamp.id.as_str()).map(|store| &store.status);
-    let fit = |it: &&Sighting| it.stamp.id == this.stamp.id && status.is_none_or(|status| status.node == node && it.stamp.epoch >= status.epoch);
+    let fit = |it: &&Sighting| {
+        it.stamp.id == this.stamp.id
+            && status.is_none_or(|status| status.node == node && it.stamp.epoch >= status.epoch)
+    };
     let in_use = |it: &Sighting| status.is_some_and(|status| status.path == it.settings.path);
     let best = sightings.iter().filter(fit).max_by_key(|it| (in_use(it), it.stamp.epoch));
     best.is_some_and(|best| best.settings.path == this.settings.path)
@@ -44,12 +47,20 @@ pub fn decide(world: &World, node: &str, sightings: &[Sighting], problems: &[Str
     let seen = |it: &Sighting| {
         let held = holds(world, node, sightings, it);
         // The count matters once for each installation. Following it would cost a write for each volume.
-        let counted = old.filter(|old| old.installation == installation).and_then(|old| old.stores.iter().find(|old| old.id == it.stamp.id));
+        let counted = old
+            .filter(|old| old.installation == installation)
+            .and_then(|old| old.stores.iter().find(|old| old.id == it.stamp.id));
         let volumes = if held { counted.map_or(it.volumes, |old| old.volumes.min(it.volumes)) } else { 0 };
-        SeenStore { id: it.stamp.id.clone(), path: it.settings.path.clone(), copy_epoch: (!held).then_some(it.stamp.epoch), volumes }
+        SeenStore {
+            id: it.stamp.id.clone(),
+            path: it.settings.path.clone(),
+            copy_epoch: (!held).then_some(it.stamp.epoch),
+            volumes,
+        }
     };
     let stores = sightings.iter().map(seen).collect();
-    let report = AgentReport { version: env!("CARGO_PKG_VERSION").into(), installation, stores, problems: problems.to_vec() };
+    let report =
+        AgentReport { version: env!("CARGO_PKG_VERSION").into(), installation, stores, problems: problems.to_vec() };
     let Some(owner) = world.nodes.get(node) else { return };
     if old != Some(&report) {
         let name = world.own(&format!("{}{node}", names::AGENT_LEASE_PREFIX));
@@ -69,10 +80,13 @@ fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
     let old = store.map(|store| &store.status);
     let capacity = seen.settings.capacity.map_or(space.total.floor(), |cap| cap.min(space.total.floor()));
     // Some filesystems report a size that wavers.
-    let wavers = |old: &Bytes| seen.settings.capacity.is_none() && (*old - capacity).max(capacity - *old).get() < old.get() / 100;
+    let wavers = |old: &Bytes| {
+        seen.settings.capacity.is_none() && (*old - capacity).max(capacity - *old).get() < old.get() / 100
+    };
     let capacity = old.map(|old| old.capacity).filter(wavers).unwrap_or(capacity);
     let was_full = old.is_some_and(|old| old.health == Health::Full);
-    let full = space.available < Bytes::mebi(if was_full { 4 } else { 1 }) || space.inodes > 0 && space.free_inodes == 0;
+    let full =
+        space.available < Bytes::mebi(if was_full { 4 } else { 1 }) || space.inodes > 0 && space.free_inodes == 0;
     let mut problems = seen.problems.clone();
     if problems.len() > MOST_PROBLEMS {
         problems.splice(MOST_PROBLEMS.., [format!("and {} more", seen.problems.len() - MOST_PROBLEMS)]);
@@ -86,7 +100,13 @@ fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
             (None, Some(old)) => old.usable.min(capacity),
             (room, old) => usable(room.unwrap_or(space.available), capacity, old.map(|old| old.usable)),
         },
-        health: if space.read_only { Health::ReadOnly } else if full { Health::Full } else { Health::Healthy },
+        health: if space.read_only {
+            Health::ReadOnly
+        } else if full {
+            Health::Full
+        } else {
+            Health::Healthy
+        },
         epoch: seen.stamp.epoch,
         problems,
         ..old.cloned().unwrap_or_default()
@@ -95,7 +115,11 @@ fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
         Some(store) if store.status == new => {}
         Some(store) => plan.patch(&store.meta, json!({"status": difference(&json!(store.status), &json!(new))})),
         None if world.installation().is_none() => {}
-        None => plan.create(Kind::Store, &Name::of(id.as_str()), json!({"metadata": {"labels": {names::STORE: id}}, "spec": {}, "status": new})),
+        None => plan.create(
+            Kind::Store,
+            &Name::of(id.as_str()),
+            json!({"metadata": {"labels": {names::STORE: id}}, "spec": {}, "status": new}),
+        ),
     }
 }
 
@@ -103,7 +127,8 @@ fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
 fn usable(room: Bytes, capacity: Bytes, old: Option<Bytes>) -> Bytes {
     let step = Bytes::new(capacity.get() / 50).ceil();
     let fresh = (room - step).floor().min(capacity);
-    old.filter(|old| *old <= room.min(capacity) && fresh <= *old + step && (fresh < capacity || *old == capacity)).unwrap_or(fresh)
+    old.filter(|old| *old <= room.min(capacity) && fresh <= *old + step && (fresh < capacity || *old == capacity))
+        .unwrap_or(fresh)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use super::write::owner_reference;
 use super::{Plan, difference, handover, ledger, selectors, status};
 use crate::api::{ReservationSpec, names};
 use crate::model::Span;
-use crate::world::{By, Kind, Pod, Reservation, World};
+use crate::world::{By, Kind, Name, Pod, Reservation, World};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -21,16 +21,23 @@ fn instance(world: &World, pod: &Pod) -> Option<Instance> {
         return Some(Instance { name: format!("Pod/{}", pod.meta.name.name()), owner: None });
     };
     if controller.kind != "Job" {
-        let deployment = pod.meta.label("pod-template-hash").and_then(|hash| controller.name.strip_suffix(hash)?.strip_suffix('-'));
-        let name = deployment.map_or_else(|| format!("{}/{}", controller.kind, controller.name), |name| format!("Deployment/{name}"));
+        let deployment =
+            pod.meta.label("pod-template-hash").and_then(|hash| controller.name.strip_suffix(hash)?.strip_suffix('-'));
+        let name = deployment
+            .map_or_else(|| format!("{}/{}", controller.kind, controller.name), |name| format!("Deployment/{name}"));
         return Some(Instance { name, owner: None });
     }
-    let job = world.jobs.get(pod.meta.name.sibling(&controller.name)).filter(|job| !job.finished && job.meta.uid == controller.uid)?;
+    let job = world
+        .jobs
+        .get(pod.meta.name.sibling(&controller.name))
+        .filter(|job| !job.finished && job.meta.uid == controller.uid)?;
     let index = pod.meta.label(Pod::JOB_INDEX).map_or_else(String::new, |index| format!("/{index}"));
     Some(match job.meta.controller.as_ref().filter(|owner| owner.kind == "CronJob") {
         Some(cron) => Instance {
             name: format!("CronJob/{}{index}", cron.name),
-            owner: Some(json!([{"apiVersion": "batch/v1", "kind": "CronJob", "name": cron.name, "uid": cron.uid, "controller": true}])),
+            owner: Some(
+                json!([{"apiVersion": "batch/v1", "kind": "CronJob", "name": cron.name, "uid": cron.uid, "controller": true}]),
+            ),
         },
         None => Instance { name: format!("Job/{}{index}", controller.name), owner: Some(owner_reference(&job.meta)) },
     })
@@ -62,9 +69,17 @@ pub fn decide(world: &World, pod: &Pod, plan: &mut Plan) {
         }
         return;
     }
-    let names = (0..).take(if slotted { usize::MAX } else { 1 }).map(|slot| pod.meta.name.sibling(&Pod::slot_name(&instance.name, slot)));
-    let unclaimed = |name: &_| world.reservations.get(name).is_none() && world.pods.by(By::Reservation, name.as_str()).all(|other| other.meta.name == pod.meta.name || !other.is_active());
-    let Some(name) = names.into_iter().find(|name: &crate::world::Name| unclaimed(name)) else { return };
+    let mut names = (0..)
+        .take(if slotted { usize::MAX } else { 1 })
+        .map(|slot| pod.meta.name.sibling(&Pod::slot_name(&instance.name, slot)));
+    let unclaimed = |name: &Name| {
+        world.reservations.get(name).is_none()
+            && world
+                .pods
+                .by(By::Reservation, name.as_str())
+                .all(|other| other.meta.name == pod.meta.name || !other.is_active())
+    };
+    let Some(name) = names.find(unclaimed) else { return };
     plan.allocates = true;
     if slotted {
         plan.annotate(&pod.meta, names::SLOT, Some(name.name()));
@@ -76,7 +91,8 @@ pub fn decide(world: &World, pod: &Pod, plan: &mut Plan) {
 /// A slot whose pod is gone or going. One that is open and empty now comes first.
 fn free_slot<'w>(world: &'w World, pod: &Pod, instance: &Instance) -> Option<&'w Reservation> {
     let slots = world.reservations.by(By::Instance, pod.meta.name.sibling(&instance.name).as_str());
-    let free = slots.filter(|slot| slot.meta.deleted.is_none() && ledger::members(world, slot).all(|other| !other.is_active()));
+    let free = slots
+        .filter(|slot| slot.meta.deleted.is_none() && ledger::members(world, slot).all(|other| !other.is_active()));
     let rank = |slot: &Reservation| {
         let Some(name) = &slot.status.node else { return Some((true, true, true)) };
         let (node, wants) = (world.nodes.get(name), pod.constraints.as_ref()?);
@@ -89,17 +105,24 @@ fn free_slot<'w>(world: &'w World, pod: &Pod, instance: &Instance) -> Option<&'w
 
 fn spec(world: &World, pod: &Pod, instance: &Instance) -> ReservationSpec {
     let chosen = |key: &str, default: Span| {
-        let span = pod.meta.annotation(key).and_then(|text| text.parse().ok()).filter(|span| *span != Span::ZERO).unwrap_or(default);
+        let span = pod
+            .meta
+            .annotation(key)
+            .and_then(|text| text.parse().ok())
+            .filter(|span| *span != Span::ZERO)
+            .unwrap_or(default);
         (span != Span::Forever).then(|| span.to_string())
     };
     let idle = if instance.owner.is_some() { Span::Forever } else { world.settings.release_after_idle };
     let requests: BTreeMap<String, String> = pod.requests.compute().into();
-    let mut resources: BTreeMap<String, Value> = requests.into_iter().map(|(name, amount)| (name, amount.into())).collect();
+    let mut resources: BTreeMap<String, Value> =
+        requests.into_iter().map(|(name, amount)| (name, amount.into())).collect();
     if resources.is_empty() {
         // A pod that requests nothing still returns to its node, and keeps one of the node's pod slots.
         resources.insert("cpu".into(), "1m".into());
     }
-    let tolerations = pod.constraints.iter().flat_map(|wants| &wants.tolerations).filter(|it| it.toleration_seconds.is_none());
+    let tolerations =
+        pod.constraints.iter().flat_map(|wants| &wants.tolerations).filter(|it| it.toleration_seconds.is_none());
     ReservationSpec {
         resources,
         tolerations: tolerations.cloned().collect(),
@@ -111,7 +134,9 @@ fn spec(world: &World, pod: &Pod, instance: &Instance) -> ReservationSpec {
 
 /// Keeps a slot in step with the requests of its pod.
 fn follow(world: &World, pod: &Pod, instance: &Instance, slot: &Reservation, plan: &mut Plan) {
-    let first = ledger::members(world, slot).filter(|other| other.is_active()).min_by_key(|other| (other.node.is_none(), other.meta.created));
+    let first = ledger::members(world, slot)
+        .filter(|other| other.is_active())
+        .min_by_key(|other| (other.node.is_none(), other.meta.created));
     if first.is_some_and(|first| first.meta.name != pod.meta.name) {
         // The annotation was copied from another pod.
         return plan.annotate(&pod.meta, names::SLOT, None);

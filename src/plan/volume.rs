@@ -29,22 +29,37 @@ pub fn decide(world: &World, volume: &Volume, plan: &mut Plan) {
         Supply { data: source::owned(world, &volume.meta).next(), verdict }
     } else if taken {
         let name = volume.meta.name.name();
-        let verdict = Reason::ClaimTaken.because(format!("the claim {name} exists and is not this volume's; delete it, or give the volume another name"));
+        let verdict = Reason::ClaimTaken.because(format!(
+            "the claim {name} exists and is not this volume's; delete it, or give the volume another name"
+        ));
         Supply { data: None, verdict }
     } else {
-        request.map_or_else(|verdict| Supply { data: None, verdict }, |request| serve(world, &request, claim, &consumers, plan))
+        request.map_or_else(
+            |verdict| Supply { data: None, verdict },
+            |request| serve(world, &request, claim, &consumers, plan),
+        )
     };
     report(world, volume, data, verdict, consumers, plan);
 }
 
-fn serve<'w>(world: &'w World, request: &Request<'w>, claim: Option<&Claim>, consumers: &[String], plan: &mut Plan) -> Supply<'w> {
+fn serve<'w>(
+    world: &'w World,
+    request: &Request<'w>,
+    claim: Option<&Claim>,
+    consumers: &[String],
+    plan: &mut Plan,
+) -> Supply<'w> {
     let Supply { data, verdict } = supply::supply(world, request, plan);
     let binding = || Reason::Provisioning.because("its claim is being bound");
     let wait = match claim {
         Some(claim) if is_outdated(world, request, claim, data) => {
             discard(claim, consumers, plan);
             let users = some_of(consumers);
-            Some(if users.is_empty() { binding() } else { Reason::InUse.because(format!("its claim is made again when these pods stop: {users}")) })
+            Some(if users.is_empty() {
+                binding()
+            } else {
+                Reason::InUse.because(format!("its claim is made again when these pods stop: {users}"))
+            })
         }
         Some(claim) => data.and_then(|data| {
             let bound = supply::bind(world, request, claim, data, plan);
@@ -66,7 +81,8 @@ fn serve<'w>(world: &'w World, request: &Request<'w>, claim: Option<&Claim>, con
 
 fn is_outdated(world: &World, request: &Request, claim: &Claim, data: Option<&Data>) -> bool {
     let bound_to = request::pv_of(world, claim).1.and_then(|pv| pv.data.as_ref());
-    let given_up = request.had.as_ref().is_some_and(|had| world.data.get(had).is_some_and(|it| it.terms().owner.uid.is_empty()));
+    let given_up =
+        request.had.as_ref().is_some_and(|had| world.data.get(had).is_some_and(|it| it.terms().owner.uid.is_empty()));
     claim.meta.deleted.is_some()
         || request.claim.is_none()
         || bound_to.zip(data).is_some_and(|(id, data)| *id != data.id)
@@ -99,7 +115,14 @@ fn new_claim(request: &Request, data: Option<&Data>) -> serde_json::Value {
     })
 }
 
-fn report(world: &World, volume: &Volume, data: Option<&Data>, verdict: Verdict, consumers: Vec<String>, plan: &mut Plan) {
+fn report(
+    world: &World,
+    volume: &Volume,
+    data: Option<&Data>,
+    verdict: Verdict,
+    consumers: Vec<String>,
+    plan: &mut Plan,
+) {
     let verdict = verdict.or_rejection(world, &volume.meta);
     let old = &volume.status;
     if old.conditions.is_empty() && plan.too_soon_to_tell(&volume.meta, &verdict) {

@@ -9,13 +9,36 @@ use serde_json::{Map, Value, json};
 /// One call to the API server. All that change an existing object are compare-and-swaps.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
-    Create { kind: Kind, name: Name, object: Value },
-    Patch { kind: Kind, name: Name, version: u64, status: bool, patch: Value },
+    Create {
+        kind: Kind,
+        name: Name,
+        object: Value,
+    },
+    Patch {
+        kind: Kind,
+        name: Name,
+        version: u64,
+        status: bool,
+        patch: Value,
+    },
     /// With a version, only if the object has not changed. `at_once` skips a pod's grace period.
-    Delete { kind: Kind, name: Name, uid: String, version: Option<u64>, at_once: bool },
-    Evict { name: Name, uid: String },
+    Delete {
+        kind: Kind,
+        name: Name,
+        uid: String,
+        version: Option<u64>,
+        at_once: bool,
+    },
+    Evict {
+        name: Name,
+        uid: String,
+    },
     /// Reads past the cache, and stops the plan unless the object is at this version, or absent as believed.
-    Confirm { kind: Kind, name: Name, version: Option<u64> },
+    Confirm {
+        kind: Kind,
+        name: Name,
+        version: Option<u64>,
+    },
 }
 
 impl Write {
@@ -49,7 +72,13 @@ impl Write {
     }
 
     pub fn delete(meta: &Meta) -> Self {
-        Self::Delete { kind: meta.kind, name: meta.name.clone(), uid: meta.uid.clone(), version: Some(meta.version), at_once: false }
+        Self::Delete {
+            kind: meta.kind,
+            name: meta.name.clone(),
+            uid: meta.uid.clone(),
+            version: Some(meta.version),
+            at_once: false,
+        }
     }
 
     pub fn delete_at_once(meta: &Meta) -> Self {
@@ -158,7 +187,8 @@ impl Plan {
 /// The JSON merge patch that turns one value into another.
 pub fn difference(old: &Value, new: &Value) -> Value {
     let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
-    let mut patch: Map<String, Value> = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null)).collect();
+    let mut patch: Map<String, Value> =
+        old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null)).collect();
     for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
         patch.insert(key.clone(), difference(old.get(key).unwrap_or(&Value::Null), value));
     }

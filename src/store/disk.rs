@@ -28,11 +28,16 @@ pub enum Entry {
     /// It is being deleted.
     Trashed,
     /// A directory with no record. `intact` if the data is there.
-    Unrecorded { intact: bool },
+    Unrecorded {
+        intact: bool,
+    },
     Unreadable(String),
     /// A record with no data.
     Hollow(Record),
-    Whole { record: Record, resize_due: bool },
+    Whole {
+        record: Record,
+        resize_due: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,7 +74,8 @@ impl<F: Fs> Disk<F> {
             Err(error) => return Err(error),
         };
         let volumes = self.list()?.volumes;
-        let named: BTreeSet<StoreId> = volumes.iter().filter_map(|id| self.record(id).ok()?.map(|it| it.terms.store)).collect();
+        let named: BTreeSet<StoreId> =
+            volumes.iter().filter_map(|id| self.record(id).ok()?.map(|it| it.terms.store)).collect();
         match (named.first().filter(|_| named.len() == 1), fault) {
             (Some(id), _) => Ok(Some(Stamp { id: id.clone(), epoch: 0, node: String::new() })),
             (None, Some(fault)) => Err(io::Error::other(format!("{STAMP}: {fault}"))),
@@ -92,7 +98,8 @@ impl<F: Fs> Disk<F> {
 
     pub fn list(&self) -> io::Result<Listing> {
         let known = [STAMP, "store.json.new", STAGING, VOLUMES, TRASH, SPARE, "lost+found"];
-        let mut foreign: Vec<String> = self.fs.list(&self.root)?.into_iter().filter(|name| !known.contains(&name.as_str())).collect();
+        let mut foreign: Vec<String> =
+            self.fs.list(&self.root)?.into_iter().filter(|name| !known.contains(&name.as_str())).collect();
         let mut ids = |part: &str| -> io::Result<BTreeSet<VolumeId>> {
             let (dir, mut ids) = (self.root.join(part), BTreeSet::new());
             for name in if self.fs.is_dir(&dir)? == Some(true) { self.fs.list(&dir)? } else { Vec::new() } {
@@ -128,7 +135,9 @@ impl<F: Fs> Disk<F> {
     }
 
     pub fn entry(&self, store: &StoreId, id: &VolumeId) -> Entry {
-        let has = |backend: Backend| Ok::<_, io::Error>(self.fs.is_dir(&self.data_path(id, backend))? == Some(backend == Backend::Directory));
+        let has = |backend: Backend| {
+            Ok::<_, io::Error>(self.fs.is_dir(&self.data_path(id, backend))? == Some(backend == Backend::Directory))
+        };
         let look = || {
             match self.fs.is_dir(&self.volume_dir(id))? {
                 None if self.fs.is_dir(&self.place(TRASH, id))?.is_some() => return Ok(Entry::Trashed),
@@ -138,9 +147,13 @@ impl<F: Fs> Disk<F> {
             }
             Ok(match self.record(id)? {
                 None => Entry::Unrecorded { intact: has(Backend::Directory)? || has(Backend::Image)? },
-                Some(record) if record.terms.store != *store => Entry::Unreadable(format!("{RECORD}: it is from {}", record.terms.store)),
+                Some(record) if record.terms.store != *store => {
+                    Entry::Unreadable(format!("{RECORD}: it is from {}", record.terms.store))
+                }
                 Some(record) if !has(record.terms.backend)? => Entry::Hollow(record),
-                Some(record) => Entry::Whole { record, resize_due: self.fs.is_dir(&self.volume_dir(id).join(RESIZE))?.is_some() },
+                Some(record) => {
+                    Entry::Whole { record, resize_due: self.fs.is_dir(&self.volume_dir(id).join(RESIZE))?.is_some() }
+                }
             })
         };
         look().unwrap_or_else(|error| Entry::Unreadable(format!("{RECORD}: {error}")))
@@ -161,7 +174,9 @@ impl<F: Fs> Disk<F> {
                 match terms.backend {
                     Backend::Directory => self.fs.make_dir(&data, 0o777)?,
                     Backend::Image if terms.block => self.fs.allocate(&data, image_length(terms.size))?,
-                    Backend::Image => self.fs.allocate(&data, image_length(terms.size)).and_then(|()| self.fs.format(&data))?,
+                    Backend::Image => {
+                        self.fs.allocate(&data, image_length(terms.size)).and_then(|()| self.fs.format(&data))?
+                    }
                 }
                 self.fs.sync(&data)?;
             }

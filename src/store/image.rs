@@ -30,7 +30,12 @@ fn refill(image: &Path) -> io::Result<()> {
 
 pub fn format(image: &Path) -> io::Result<()> {
     let extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1";
-    run("mke2fs", &["-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", FEATURES, "-E", extended], image, 0)?;
+    run(
+        "mke2fs",
+        &["-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", FEATURES, "-E", extended],
+        image,
+        0,
+    )?;
     refill(image)
 }
 

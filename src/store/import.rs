@@ -75,7 +75,8 @@ pub(super) fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, 
         if step == Visit::Leaf && node.stat.st_nlink > 1 {
             linked.insert(node.stat.st_ino, path.to_owned());
         }
-        let original = matches!(node.kind(), FileType::Directory | FileType::RegularFile).then(|| node.open()).transpose()?;
+        let original =
+            matches!(node.kind(), FileType::Directory | FileType::RegularFile).then(|| node.open()).transpose()?;
         copy_attributes(node.stat, original, path)
     })?;
     let top = tree::open_dir(fs::CWD, source)?;
@@ -111,18 +112,27 @@ fn copy_attributes(stat: &Stat, original: Option<rustix::fd::OwnedFd>, path: &Pa
         let (mut names, mut value) = (vec![0u8; 1 << 16], vec![0u8; 1 << 16]);
         let length = fs::flistxattr(&original, &mut names[..]).unwrap_or(0);
         // The container runtime sets security labels anew.
-        for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty() && *name != b"security.selinux") {
+        for name in
+            names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty() && *name != b"security.selinux")
+        {
             let length = fs::fgetxattr(&original, name, &mut value[..])?;
             fs::lsetxattr(path, name, &value[..length], XattrFlags::empty())?;
         }
     }
     let time = Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ };
-    Ok(fs::utimensat(fs::CWD, path, &Timestamps { last_access: time, last_modification: time }, AtFlags::SYMLINK_NOFOLLOW)?)
+    Ok(fs::utimensat(
+        fs::CWD,
+        path,
+        &Timestamps { last_access: time, last_modification: time },
+        AtFlags::SYMLINK_NOFOLLOW,
+    )?)
 }
 
 /// Reads both trees again, the copy from the disk and not from the cache. It also catches a source that is in use.
 pub(super) fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize)) -> io::Result<()> {
-    let differs = |what: &dyn std::fmt::Debug| io::Error::other(format!("the copy differs at {what:?}; stop whatever writes to the source"));
+    let differs = |what: &dyn std::fmt::Debug| {
+        io::Error::other(format!("the copy differs at {what:?}; stop whatever writes to the source"))
+    };
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     mirror(source, copy, |_, node, path| {
         let (found, stat) = (fs::lstat(path).map_err(|_| differs(&node.name))?, node.stat);
@@ -141,5 +151,9 @@ pub(super) fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize)
         }
         Ok(())
     })?;
-    if tree::usage(source, || ())?.inodes == tree::usage(copy, || ())?.inodes { Ok(()) } else { Err(differs(&"the number of files")) }
+    if tree::usage(source, || ())?.inodes == tree::usage(copy, || ())?.inodes {
+        Ok(())
+    } else {
+        Err(differs(&"the number of files"))
+    }
 }

@@ -58,7 +58,9 @@ pub struct Loop {
 impl Loop {
     fn open(name: String) -> io::Result<Self> {
         let (path, numbers) = (Path::new("/dev").join(&name), fs::read_to_string(format!("/sys/block/{name}/dev"))?);
-        if let Some((Ok(major), Ok(minor))) = numbers.trim().split_once(':').map(|(major, minor)| (major.parse(), minor.parse())) {
+        if let Some((Ok(major), Ok(minor))) =
+            numbers.trim().split_once(':').map(|(major, minor)| (major.parse(), minor.parse()))
+        {
             // Not every /dev learns of new devices by itself.
             let (kind, number) = (rustix::fs::FileType::BlockDevice, rustix::fs::makedev(major, minor));
             let _ = rustix::fs::mknodat(rustix::fs::CWD, &path, kind, 0o660.into(), number);
@@ -84,9 +86,12 @@ impl Loop {
             let entry = entry?;
             let backing = fs::read_to_string(entry.path().join("loop/backing_file")).unwrap_or_default();
             if Path::new(backing.trim_end()).ends_with(&tail) {
-                let found = Self::open(entry.file_name().to_string_lossy().into_owned()).and_then(|device| Ok((device.info()?, device)));
+                let found = Self::open(entry.file_name().to_string_lossy().into_owned())
+                    .and_then(|device| Ok((device.info()?, device)));
                 match found {
-                    Ok((info, device)) if (info.device, info.inode) == (file.dev(), file.ino()) => return Ok(Some(device)),
+                    Ok((info, device)) if (info.device, info.inode) == (file.dev(), file.ino()) => {
+                        return Ok(Some(device));
+                    }
                     Err(error) if error.raw_os_error() != Some(libc::ENXIO) => return Err(error),
                     _ => {}
                 }
@@ -99,7 +104,12 @@ impl Loop {
     pub fn attach(image: &Path, clears_itself: bool, read_only: bool) -> io::Result<Self> {
         let backing = OpenOptions::new().read(true).write(!read_only).open(image)?;
         let flags = DIRECT_IO | if clears_itself { AUTOCLEAR } else { 0 } | if read_only { READ_ONLY } else { 0 };
-        let config = Config { fd: backing.as_raw_fd().unsigned_abs(), block_size: 512, info: Info { flags, ..Info::default() }, ..Config::default() };
+        let config = Config {
+            fd: backing.as_raw_fd().unsigned_abs(),
+            block_size: 512,
+            info: Info { flags, ..Info::default() },
+            ..Config::default()
+        };
         let control = File::open("/dev/loop-control")?;
         for _ in 0..64 {
             let device = Self::open(format!("loop{}", order(&control, CONTROL_GET_FREE)?))?;

@@ -23,6 +23,17 @@ pub struct Mount {
 }
 
 impl Mount {
+    /// The Directory volume that this is a mount of, whole or in part.
+    pub fn directory_volume(&self) -> Option<VolumeId> {
+        let ids = self
+            .root
+            .ancestors()
+            .filter(|path| path.ends_with("data"))
+            .filter_map(|data| data.parent()?.file_name()?.to_str()?.parse().ok());
+        // A pod can name its own directories as it likes, so the outermost counts.
+        ids.last()
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.split(|byte| *byte == b' ').skip(2);
         let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
@@ -47,7 +58,10 @@ pub fn table() -> io::Result<Vec<Mount>> {
 }
 
 /// Runs something on a mount that only this process sees.
-fn with_scratch<T>(attach: impl FnOnce(&Path) -> Result<(), Errno>, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+fn with_scratch<T>(
+    attach: impl FnOnce(&Path) -> Result<(), Errno>,
+    work: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let place = Path::new(SCRATCH).join(NEXT.fetch_add(1, Ordering::Relaxed).to_string());
     std::fs::create_dir_all(&place)?;
@@ -79,8 +93,13 @@ fn bind(source: &Path, target: &Path, options: &MountOptions) -> io::Result<()> 
     let work = |place: &Path| {
         if !flags.is_empty() {
             // A remount replaces all flags, so those that the disk was mounted with are given again.
-            let inherited = rustix::fs::statvfs(place)?.f_flag.bits() & (libc::ST_RDONLY | libc::ST_NOSUID | libc::ST_NODEV | libc::ST_NOEXEC);
-            mount::mount_remount(place, flags | MountFlags::BIND | MountFlags::from_bits_truncate(inherited as u32), "")?;
+            let inherited = rustix::fs::statvfs(place)?.f_flag.bits()
+                & (libc::ST_RDONLY | libc::ST_NOSUID | libc::ST_NODEV | libc::ST_NOEXEC);
+            mount::mount_remount(
+                place,
+                flags | MountFlags::BIND | MountFlags::from_bits_truncate(inherited as u32),
+                "",
+            )?;
         }
         Ok(mount::mount_bind(place, target)?)
     };
@@ -119,8 +138,7 @@ impl Volume<'_> {
     pub fn mount_points(&self) -> io::Result<Vec<PathBuf>> {
         let mut mounts = table()?;
         if self.terms.backend == Backend::Directory {
-            let tail = Path::new(self.id.as_str()).join("data");
-            mounts.retain(|mount| mount.root.ancestors().any(|root| root.ends_with(&tail)));
+            mounts.retain(|mount| mount.directory_volume().as_ref() == Some(self.id));
         } else {
             let Some(device) = Loop::find(&self.path())? else { return Ok(Vec::new()) };
             let (number, node) = (device.number()?, Path::new("/").join(&device.name));
@@ -190,7 +208,11 @@ mod tests {
 
     #[test]
     fn a_mount_point_with_spaces_is_read_whole() {
-        let mount = Mount::parse(br"36 35 7:3 /a\134b /mnt/my\040disk rw,noatime master:1 - ext4 /dev/loop3 rw").unwrap();
-        assert_eq!(mount, Mount { device: rustix::fs::makedev(7, 3), root: r"/a\b".into(), point: "/mnt/my disk".into() });
+        let mount =
+            Mount::parse(br"36 35 7:3 /a\134b /mnt/my\040disk rw,noatime master:1 - ext4 /dev/loop3 rw").unwrap();
+        assert_eq!(
+            mount,
+            Mount { device: rustix::fs::makedev(7, 3), root: r"/a\b".into(), point: "/mnt/my disk".into() }
+        );
     }
 }

@@ -25,7 +25,11 @@ struct Access {
 pub fn apply(data: &Path, volume_dir: &Path, shared: bool, group: Option<u32>) -> io::Result<()> {
     let note = volume_dir.join(NOTE);
     let old: Access = RealFs.read(&note).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-    let mut new = if shared == old.shared && (shared || group.is_none()) { old.clone() } else { Access { shared, groups: BTreeSet::new() } };
+    let mut new = if shared == old.shared && (shared || group.is_none()) {
+        old.clone()
+    } else {
+        Access { shared, groups: BTreeSet::new() }
+    };
     new.groups.extend(group.filter(|_| new.groups.len() < MOST_GROUPS));
     if new == old {
         return Ok(());
@@ -46,7 +50,10 @@ pub fn apply(data: &Path, volume_dir: &Path, shared: bool, group: Option<u32>) -
     };
     let mut walked = false;
     tree::walk(data, |visit, node| {
-        if visit == Visit::Leave || visit == Visit::Mount || !matches!(node.kind(), FileType::Directory | FileType::RegularFile) {
+        if visit == Visit::Leave
+            || visit == Visit::Mount
+            || !matches!(node.kind(), FileType::Directory | FileType::RegularFile)
+        {
             return Ok(());
         }
         walked = true;
@@ -55,7 +62,11 @@ pub fn apply(data: &Path, volume_dir: &Path, shared: bool, group: Option<u32>) -
     })?;
     let top = tree::open_dir(fs::CWD, data)?;
     change(top.try_clone()?)?;
-    if walked { fs::syncfs(&top)? } else { fs::fsync(&top)? }
+    if walked {
+        fs::syncfs(&top)?
+    } else {
+        fs::fsync(&top)?
+    }
     // A full disk must not keep a pod from the data. Without the note, the next mount walks again.
     let _ = RealFs.write(&note, &serde_json::to_vec(&new)?);
     Ok(())
@@ -76,7 +87,11 @@ fn open_up(file: &OwnedFd, mode: u32, is_dir: bool, groups: &BTreeSet<u32>, to_e
 fn acl(rights: u16, groups: &BTreeSet<u32>, others: u16) -> Vec<u8> {
     let unnamed = |tag: u16, rights: u16| (tag, rights, u32::MAX);
     let named = groups.iter().map(|group| (0x08, rights, *group));
-    let entries = [unnamed(0x01, rights), unnamed(0x04, rights)].into_iter().chain(named).chain([unnamed(0x10, rights), unnamed(0x20, others)]);
-    let bytes = entries.flat_map(|(tag, rights, id)| [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    let entries = [unnamed(0x01, rights), unnamed(0x04, rights)]
+        .into_iter()
+        .chain(named)
+        .chain([unnamed(0x10, rights), unnamed(0x20, others)]);
+    let bytes = entries
+        .flat_map(|(tag, rights, id)| [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
     2u32.to_le_bytes().into_iter().chain(bytes).collect()
 }

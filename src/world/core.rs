@@ -137,7 +137,8 @@ impl Body for PvBody {
             .any(|expression| ["node", "nodename", "hostname"].iter().any(|end| expression.key.ends_with(end)));
         Ok(Self {
             data: text(&spec["csi"]["volumeHandle"]).parse().ok().filter(|_| ours),
-            claim: nonempty(&claim["name"]).map(|name| (Name::new(&text(&claim["namespace"]), &name), text(&claim["uid"]))),
+            claim: nonempty(&claim["name"])
+                .map(|name| (Name::new(&text(&claim["namespace"]), &name), text(&claim["uid"]))),
             capacity: bytes(&spec["capacity"]),
             retain: spec["persistentVolumeReclaimPolicy"] == "Retain",
             local: ours || one_node || spec["local"].is_object() || spec["hostPath"].is_object(),
@@ -232,7 +233,9 @@ impl Body for DaemonSetBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         meta.annotations.clear();
         let status = &json["status"];
-        Ok(Self { desired: status["desiredNumberScheduled"].as_u64().filter(|_| status["observedGeneration"].is_number()) })
+        Ok(Self {
+            desired: status["desiredNumberScheduled"].as_u64().filter(|_| status["observedGeneration"].is_number()),
+        })
     }
 }
 
@@ -245,11 +248,18 @@ pub struct LeaseBody {
 impl Body for LeaseBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         let report = meta.annotations.remove(names::REPORT).filter(|_| reporter(&meta.name).is_some());
-        Ok(Self { holder: nonempty(&json["spec"]["holderIdentity"]), report: report.and_then(|report| serde_json::from_str(&report).ok()) })
+        Ok(Self {
+            holder: nonempty(&json["spec"]["holderIdentity"]),
+            report: report.and_then(|report| serde_json::from_str(&report).ok()),
+        })
     }
 
     fn keys(this: &Object<Self>) -> Vec<(By, Name)> {
-        this.report.iter().flat_map(|report| &report.stores).map(|store| (By::Store, Name::of(store.id.as_str()))).collect()
+        this.report
+            .iter()
+            .flat_map(|report| &report.stores)
+            .map(|store| (By::Store, Name::of(store.id.as_str())))
+            .collect()
     }
 }
 

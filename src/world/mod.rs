@@ -11,10 +11,10 @@ mod table;
 pub use self::core::*;
 pub use memory::Memory;
 pub use name::Name;
-pub use object::{Meta, Object};
+pub use object::Meta;
 pub use own::*;
 pub use pod::{Constraints, Pod, PodPhase, Role};
-pub use table::{AnyTable, By, Table, Topic, topic};
+pub use table::{AnyTable, By, Table, Topic};
 
 use crate::{api::names, settings::Settings};
 
@@ -88,7 +88,9 @@ kinds! {
 impl Kind {
     /// The name that tells it from a kind of another group, such as `persistentvolumes.berth.dev`.
     pub fn qualified(self) -> String {
-        self.api_version().split_once('/').map_or(self.plural().into(), |(group, _)| format!("{}.{group}", self.plural()))
+        self.api_version()
+            .split_once('/')
+            .map_or(self.plural().into(), |(group, _)| format!("{}.{group}", self.plural()))
     }
 }
 
@@ -102,7 +104,8 @@ impl World {
             self.table(*kind).track(Some(Vec::new()));
         }
         let decision = decide(self);
-        let mut reads: Vec<Topic> = Kind::ALL.iter().filter_map(|kind| self.table(*kind).track(None)).flatten().collect();
+        let mut reads: Vec<Topic> =
+            Kind::ALL.iter().filter_map(|kind| self.table(*kind).track(None)).flatten().collect();
         reads.sort_unstable();
         reads.dedup();
         (decision, reads)

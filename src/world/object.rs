@@ -70,7 +70,11 @@ impl Meta {
             labels: labels(&meta["labels"]),
             annotations: labels(&meta["annotations"]),
             controller: controller.map(|owner| {
-                Box::new(Controller { kind: text(&owner["kind"]), name: text(&owner["name"]), uid: text(&owner["uid"]) })
+                Box::new(Controller {
+                    kind: text(&owner["kind"]),
+                    name: text(&owner["name"]),
+                    uid: text(&owner["uid"]),
+                })
             }),
         }
     }
@@ -89,7 +93,10 @@ impl Meta {
 
     /// Other tools' annotations can be large, and change often.
     pub fn keep_own_annotations(&mut self) {
-        self.annotations = std::mem::take(&mut self.annotations).into_iter().filter(|(key, _)| key.starts_with(names::PREFIX)).collect();
+        self.annotations = std::mem::take(&mut self.annotations)
+            .into_iter()
+            .filter(|(key, _)| key.starts_with(names::PREFIX))
+            .collect();
     }
 }
 

@@ -100,7 +100,8 @@ impl Body for DataBody {
 
     fn keys(this: &Data) -> Vec<(By, Name)> {
         let owner = this.owner_name();
-        let mut keys = vec![(By::Store, Name::of(this.terms().store.as_str())), (By::Label, Name::of(owner.namespace()))];
+        let mut keys =
+            vec![(By::Store, Name::of(this.terms().store.as_str())), (By::Label, Name::of(owner.namespace()))];
         keys.extend(this.terms().reservation.as_ref().map(|name| (By::Reservation, owner.sibling(name))));
         keys.push((By::Claim, owner));
         keys

@@ -67,7 +67,10 @@ impl Body for PodBody {
         meta.keep_own_annotations();
         let (role, node) = (role(meta), nonempty(&spec["nodeName"]));
         if role == Role::Stranger {
-            meta.labels = std::mem::take(&mut meta.labels).into_iter().filter(|(key, value)| key == names::COMPONENT && value == "agent").collect();
+            meta.labels = std::mem::take(&mut meta.labels)
+                .into_iter()
+                .filter(|(key, value)| key == names::COMPONENT && matches!(value.as_str(), "agent" | "controller"))
+                .collect();
         }
         let scheduled = condition(json, "PodScheduled");
         let resizes = items(&json["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"] == "resize");
@@ -86,7 +89,11 @@ impl Body for PodBody {
             gates: items(&spec["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect(),
             arrived: resizes.filter_map(|entry| time(&entry["time"])).fold(bound_at, Timestamp::max),
             unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
-            constraints: if node.is_none() || role != Role::Stranger { Some(Box::new(constraints(spec)?)) } else { None },
+            constraints: if node.is_none() || role != Role::Stranger {
+                Some(Box::new(constraints(spec)?))
+            } else {
+                None
+            },
             node,
             role,
         })
@@ -129,9 +136,16 @@ fn constraints(spec: &Value) -> Parsed<Constraints> {
         selector: labels(&spec["nodeSelector"]),
         required: typed(&affinity["nodeAffinity"][REQUIRED])?,
         tolerations: typed(&spec["tolerations"])?,
-        minds_other_pods: ["podAffinity", "podAntiAffinity"].iter().any(|kind| !items(&affinity[kind][REQUIRED]).is_empty())
-            || items(&spec["topologySpreadConstraints"]).iter().any(|rule| rule["whenUnsatisfiable"] == "DoNotSchedule")
-            || items(&spec["containers"]).iter().flat_map(|container| items(&container["ports"])).any(|port| port["hostPort"].is_number()),
+        minds_other_pods: ["podAffinity", "podAntiAffinity"]
+            .iter()
+            .any(|kind| !items(&affinity[kind][REQUIRED]).is_empty())
+            || items(&spec["topologySpreadConstraints"])
+                .iter()
+                .any(|rule| rule["whenUnsatisfiable"] == "DoNotSchedule")
+            || items(&spec["containers"])
+                .iter()
+                .flat_map(|container| items(&container["ports"]))
+                .any(|port| port["hostPort"].is_number()),
     })
 }
 
@@ -146,7 +160,8 @@ fn requests(json: &Value) -> Resources {
         match statuses.find(|status| status["name"] == container["name"] && status["resources"].is_object()) {
             None => asked,
             Some(status) => {
-                let has = Resources::lenient(&status["resources"]["requests"]).max(&Resources::lenient(&status["allocatedResources"]));
+                let has = Resources::lenient(&status["resources"]["requests"])
+                    .max(&Resources::lenient(&status["allocatedResources"]));
                 if infeasible { has } else { has.max(&asked) }
             }
         }
@@ -232,7 +247,10 @@ mod tests {
 
     #[test]
     fn pod_level_requests_replace_those_of_containers() {
-        assert_eq!(cpu(json!({"resources": {"requests": {"cpu": "2"}}, "containers": [container("a", "1")]}), json!({})), 2000);
+        assert_eq!(
+            cpu(json!({"resources": {"requests": {"cpu": "2"}}, "containers": [container("a", "1")]}), json!({})),
+            2000
+        );
     }
 
     #[test]

@@ -30,10 +30,14 @@ spec:
 (size({{ . }}) <= 32 && {{ . }}.matches('^[+-]?[.]?[0-9][0-9.]*([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$') && isQuantity({{ . }}))
 {{- end }}
 
-{{/* Takes a field of the spec, the CEL that its absence stands for, and advice. Needs the variables placed, spec and was. */}}
+{{/*
+Takes a field of the spec, the CEL that its absence stands for, and advice. Needs the variables placed, spec and was.
+A volume that `berth restore` made lacks the fields that its record does not keep, so its manifest may add them.
+*/}}
 {{- define "berth.cel.fixed" -}}
 {{- $field := first . -}}
 - expression: >-
-    !variables.placed || variables.spec.?{{ $field }}.orValue({{ index . 1 }}) == variables.was.?{{ $field }}.orValue({{ index . 1 }})
+    !variables.placed || variables.spec.?{{ $field }}.orValue({{ index . 1 }}) == variables.was.?{{ $field }}.orValue({{ index . 1 }}) ||
+    has(variables.was.restoreFrom) && !has(variables.was.{{ $field }})
   message: "spec.{{ $field }}: cannot change once it is placed; {{ last . }}"
 {{- end }}

@@ -1,0 +1,181 @@
+# Generated from src/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: persistentvolumes.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: PersistentVolume
+    plural: persistentvolumes
+    shortNames:
+    - bpv
+    singular: persistentvolume
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      type: string
+    - jsonPath: .spec.shared
+      name: Shared
+      type: boolean
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .spec.reservation
+      name: Reservation
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.volumeID
+      name: Volume-ID
+      priority: 1
+      type: string
+    - jsonPath: .status.consumers
+      name: Consumers
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Node-local storage that pods mount through the claim of the same name. Its data outlives it for keepFor.
+        properties:
+          spec:
+            description: The volume that is wanted.
+            properties:
+              backend:
+                default: Directory
+                description: Directory has no hard limit. Image is a preallocated ext4 image that cannot pass its size. Fixed.
+                enum:
+                - Directory
+                - Image
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change on a live volume; delete the volume and apply it again
+                  rule: self == oldSelf
+              keepFor:
+                default: 3d
+                description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Labels that the node of a new volume must have. Existing data stays where it is. Fixed once placed.
+                type: object
+              onRecreate:
+                default: Restore
+                description: 'What happens when released data has this name: Restore brings it back, and Empty starts afresh.'
+                enum:
+                - Restore
+                - Empty
+                type: string
+              reservation:
+                description: The Reservation whose storage it is carved out of. Fixed once placed.
+                maxLength: 63
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              restoreFrom:
+                description: The volumeID of released or orphaned data from this namespace to start from.
+                pattern: ^(vol-[0-9a-f]{20})?$
+                type: string
+              shared:
+                default: false
+                description: Whether several pods may mount it at once. Their access is not isolated. Fixed.
+                type: boolean
+                x-kubernetes-validations:
+                - message: cannot change on a live volume; delete the volume and apply it again
+                  rule: self == oldSelf
+              size:
+                description: The room to set aside, such as 5Gi. Can grow, but not shrink.
+                x-kubernetes-preserve-unknown-fields: true
+              storeClass:
+                description: The class of store that a new volume must be on. Fixed once placed.
+                maxLength: 63
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+            required:
+            - size
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: Where the data is, and who uses it.
+            properties:
+              conditions:
+                description: Whether it is Ready, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              consumers:
+                description: The unfinished pods that use it on a node.
+                items:
+                  type: string
+                type: array
+              node:
+                description: The node that has the data now.
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              size:
+                description: The size on disk. It is below spec.size while the volume grows.
+                type: string
+              store:
+                description: The store that has the data.
+                type: string
+              volumeID:
+                description: The ID of the data, which names its StoredVolume.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

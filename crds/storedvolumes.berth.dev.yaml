@@ -1,0 +1,225 @@
+# Generated from src/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: storedvolumes.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: StoredVolume
+    plural: storedvolumes
+    singular: storedvolume
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.owner.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.owner.name
+      name: Owner
+      type: string
+    - jsonPath: .spec.size
+      name: Size
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .status.eraseAt
+      name: Erase-At
+      type: string
+    - jsonPath: .status.problem.fault
+      name: Problem
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.store
+      name: Store
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One piece of data on a store, named by its volumeID. Berth writes it; deleting it erases nothing.
+        properties:
+          spec:
+            description: What is known about the data. The record on disk holds the same.
+            properties:
+              backend:
+                description: 'How the data is kept: Directory or Image.'
+                enum:
+                - Directory
+                - Image
+                type: string
+              block:
+                default: false
+                description: Whether pods get a raw block device instead of a filesystem.
+                type: boolean
+              importFrom:
+                description: A directory on the node to take the data from. Set by `berth import`.
+                type: string
+              installation:
+                description: The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
+                type: string
+              keepFor:
+                description: How long the data stays after its release.
+                type: string
+              owner:
+                description: Who owns the data, or owned it last.
+                properties:
+                  accessModes:
+                    description: The access modes of a claim.
+                    items:
+                      type: string
+                    type: array
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The owner's annotations, which `berth restore` puts back.
+                    type: object
+                  kind:
+                    description: A Berth PersistentVolume, or a claim on one of Berth's StorageClasses.
+                    enum:
+                    - PersistentVolume
+                    - PersistentVolumeClaim
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The owner's labels, which `berth restore` puts back.
+                    type: object
+                  name:
+                    description: The owner's name.
+                    type: string
+                  namespace:
+                    description: The owner's namespace.
+                    type: string
+                  namespaceUID:
+                    description: The UID of that namespace, which tells it from a later one of the same name.
+                    type: string
+                  storageClass:
+                    description: The StorageClass of a claim.
+                    type: string
+                  uid:
+                    description: The owner's UID. Empty if the data was set aside or has had no owner yet.
+                    type: string
+                required:
+                - kind
+                - name
+                - namespace
+                - namespaceUID
+                - uid
+                type: object
+              releasedAt:
+                description: When the owner gave the data up. Absent if it never did.
+                format: date-time
+                type: string
+              reservation:
+                description: The Reservation that its room is carved out of.
+                type: string
+              shared:
+                default: false
+                description: Whether several pods may mount it at once.
+                type: boolean
+              size:
+                description: The room promised to the data.
+                type: string
+              store:
+                description: The store that has the data.
+                type: string
+            required:
+            - backend
+            - installation
+            - keepFor
+            - owner
+            - size
+            - store
+            type: object
+          status:
+            description: What is to become of the data, and what the agent found on disk.
+            properties:
+              disk:
+                description: What the agent last read from disk. Absent until the data exists.
+                properties:
+                  overSize:
+                    description: What a Directory volume really takes, while that is more than its size.
+                    type: string
+                  serial:
+                    description: Counts the writes of the record. An object that is behind came from a backup, and is not obeyed.
+                    format: int64
+                    type: integer
+                  size:
+                    description: The size that the data has on disk.
+                    type: string
+                  unusedSince:
+                    description: Since when the record says that the data has no owner and no mount.
+                    format: date-time
+                    type: string
+                required:
+                - serial
+                - size
+                type: object
+              eraseAt:
+                description: When the data will be erased. Absent if no delay is running.
+                format: date-time
+                type: string
+              keptBecause:
+                description: Why the delay is not running.
+                type: string
+              node:
+                description: The node that has its store. Only that node's agent may write this object.
+                type: string
+              notBefore:
+                description: The delay counts from no earlier than this.
+                format: date-time
+                type: string
+              phase:
+                description: Live, Released, Orphaned, Erasing or Lost.
+                enum:
+                - Live
+                - Released
+                - Orphaned
+                - Erasing
+                - Lost
+                type: string
+              problem:
+                description: What keeps the agent from doing as asked.
+                properties:
+                  fault:
+                    description: The kind of problem.
+                    enum:
+                    - NoRoom
+                    - Missing
+                    - RecordDamaged
+                    - DiskError
+                    - GrowthPending
+                    - Importing
+                    - ImportFailed
+                    type: string
+                  message:
+                    description: The details.
+                    type: string
+                required:
+                - fault
+                - message
+                type: object
+              purge:
+                description: An admin ordered the erasure with `berth purge`, so no delay applies.
+                type: boolean
+            required:
+            - node
+            - phase
+            type: object
+        required:
+        - spec
+        - status
+        type: object
+    served: true
+    storage: true

@@ -1,0 +1,156 @@
+# Generated from src/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: stores.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Store
+    plural: stores
+    singular: store
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .status.path
+      name: Path
+      type: string
+    - jsonPath: .status.class
+      name: Class
+      type: string
+    - jsonPath: .status.capacity
+      name: Capacity
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One directory on one disk, named by the ID stamped on it. The agent that finds it makes this object.
+        properties:
+          spec:
+            description: What an admin has decided about the store.
+            properties:
+              cordoned:
+                default: false
+                description: Nothing new is placed on a cordoned store. Set by `berth cordon`.
+                type: boolean
+              forgotten:
+                default: false
+                description: The disk is given up for dead. Set by `berth forget`, and cleared if the disk returns.
+                type: boolean
+            type: object
+          status:
+            description: Where the store is, and how it fares.
+            properties:
+              capacity:
+                description: The size of its filesystem, or the cap in the chart's values.
+                type: string
+              class:
+                description: The class given to that directory in the chart's values.
+                type: string
+              conditions:
+                description: Whether it is Ready, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              copies:
+                description: Other directories that carry this store's ID. They are never touched.
+                items:
+                  properties:
+                    epoch:
+                      description: The copy's epoch.
+                      format: int64
+                      type: integer
+                    node:
+                      description: The node that has the copy.
+                      type: string
+                    path:
+                      description: The copy's directory.
+                      type: string
+                  required:
+                  - epoch
+                  - node
+                  - path
+                  type: object
+                type: array
+              epoch:
+                description: Raised at each agent start and each mount. A copy with a lower epoch is out of date.
+                format: int64
+                type: integer
+              health:
+                description: Healthy, Full or ReadOnly.
+                enum:
+                - Healthy
+                - Full
+                - ReadOnly
+                type: string
+              node:
+                description: The node that has the store, or had it last. Only that node's agent may use it.
+                type: string
+              path:
+                description: Its directory on that node.
+                type: string
+              problems:
+                description: Entries that Berth did not make or cannot read. They are never touched.
+                items:
+                  type: string
+                type: array
+              usable:
+                description: The part of the capacity that files outside Berth's volumes leave. It follows the disk in coarse steps.
+                type: string
+            required:
+            - capacity
+            - epoch
+            - health
+            - node
+            - path
+            - usable
+            type: object
+        required:
+        - spec
+        - status
+        type: object
+    served: true
+    storage: true

@@ -1,0 +1,103 @@
+//! The CSI node plugin. One socket serves it and its registration with the kubelet, so it needs no sidecar.
+
+use super::Agent;
+use super::messages::*;
+use crate::api::names;
+use anyhow::Context;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use futures::future::BoxFuture;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use tonic::Status;
+
+fn socket(agent: &Agent) -> PathBuf {
+    Path::new(&agent.settings.kubelet_dir).join("plugins_registry").join(format!("{}.sock", names::DRIVER))
+}
+
+pub(super) async fn serve(agent: Arc<Agent>) -> anyhow::Result<()> {
+    let path = socket(&agent);
+    let _ = std::fs::remove_file(&path);
+    let listener = tokio::net::UnixListener::bind(&path)
+        .with_context(|| format!("cannot listen at {}; is the chart's value kubeletDir right?", path.display()))?;
+    Ok(axum::serve(listener, axum::Router::new().fallback(route).with_state(agent)).await?)
+}
+
+async fn route(State(agent): State<Arc<Agent>>, call: Request) -> Response {
+    match call.uri().path() {
+        "/pluginregistration.Registration/GetInfo" => {
+            let endpoint = socket(&agent).display().to_string();
+            constant(
+                call,
+                Registration {
+                    kind: "CSIPlugin".into(),
+                    name: names::DRIVER.into(),
+                    endpoint,
+                    versions: vec!["1.0.0".into()],
+                },
+            )
+            .await
+        }
+        "/pluginregistration.Registration/NotifyRegistrationStatus" => {
+            let note = async |status: RegistrationStatus| {
+                tracing::info!(registered = status.registered, error = status.error, "the kubelet answered");
+                Ok(())
+            };
+            unary(call, note).await
+        }
+        "/csi.v1.Identity/GetPluginInfo" => {
+            constant(call, PluginInfo { name: names::DRIVER.into(), version: env!("CARGO_PKG_VERSION").into() }).await
+        }
+        "/csi.v1.Identity/GetPluginCapabilities" | "/csi.v1.Identity/Probe" => constant(call, ()).await,
+        "/csi.v1.Node/NodeGetInfo" => constant(call, NodeInfo { node_id: agent.node.clone() }).await,
+        "/csi.v1.Node/NodeGetCapabilities" => {
+            let kinds = [Rpc::GET_VOLUME_STATS, Rpc::SINGLE_NODE_MULTI_WRITER, Rpc::VOLUME_MOUNT_GROUP];
+            constant(
+                call,
+                NodeCapabilities { capabilities: kinds.map(|kind| NodeCapability { rpc: Some(Rpc { kind }) }).into() },
+            )
+            .await
+        }
+        "/csi.v1.Node/NodePublishVolume" => unary(call, |request| agent.publish(request)).await,
+        "/csi.v1.Node/NodeUnpublishVolume" => {
+            unary(call, |it: VolumeAtPath| async move { agent.unpublish(&it.volume_id, &it.path).await }).await
+        }
+        "/csi.v1.Node/NodeGetVolumeStats" => {
+            unary(call, |it: VolumeAtPath| async move { agent.stats(&it.volume_id, &it.path).await }).await
+        }
+        _ => Status::unimplemented("Berth does not serve this call").into_http::<axum::body::Body>().into_response(),
+    }
+}
+
+async fn constant(call: Request, answer: impl prost::Message + 'static) -> Response {
+    unary(call, |()| async { Ok(answer) }).await
+}
+
+async fn unary<Q, A, F>(call: Request, handle: impl FnOnce(Q) -> F + Send) -> Response
+where
+    Q: prost::Message + Default + 'static,
+    A: prost::Message + 'static,
+    F: Future<Output = Result<A, Status>> + Send + 'static,
+{
+    let mut grpc = tonic::server::Grpc::new(tonic_prost::ProstCodec::<A, Q>::default());
+    grpc.unary(Once(Some(handle)), call).await.into_response()
+}
+
+/// A service for one call.
+struct Once<H>(Option<H>);
+
+impl<Q, A: 'static, F, H> tonic::server::UnaryService<Q> for Once<H>
+where
+    H: FnOnce(Q) -> F,
+    F: Future<Output = Result<A, Status>> + Send + 'static,
+{
+    type Response = A;
+    type Future = BoxFuture<'static, Result<tonic::Response<A>, Status>>;
+
+    fn call(&mut self, request: tonic::Request<Q>) -> Self::Future {
+        let answer = self.0.take().map(|handle| handle(request.into_inner()));
+        Box::pin(async {
+            answer.ok_or_else(|| Status::internal("the call was answered before"))?.await.map(tonic::Response::new)
+        })
+    }
+}

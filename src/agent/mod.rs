@@ -1,0 +1,128 @@
+//! `berth agent`: looks after the stores on one node, and mounts their volumes for the kubelet.
+
+mod csi;
+mod host;
+mod messages;
+mod publish;
+mod survey;
+pub mod tend;
+mod usage;
+mod volumes;
+
+use crate::api::names;
+use crate::engine::{Api, Engine, Scope, execute};
+use crate::model::{StoreId, VolumeId};
+use crate::plan::Plan;
+use crate::server::{self, Options};
+use crate::settings::Settings;
+use crate::world::{Key, Kind, Name, World};
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use tokio::sync::{Notify, watch};
+
+const WORKERS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    options: Options,
+    /// The name of this node
+    #[arg(long, env = "NODE_NAME")]
+    node_name: String,
+}
+
+struct Agent {
+    engine: Engine,
+    node: String,
+    settings: Settings,
+    /// The stores that this node may use.
+    held: Mutex<BTreeMap<StoreId, Arc<survey::Held>>>,
+    /// The IDs stamped on this node's directories, copies included. Only their objects are watched.
+    seen: watch::Sender<BTreeSet<StoreId>>,
+    notes: Mutex<BTreeMap<VolumeId, volumes::Notes>>,
+    locks: volumes::Locks,
+    /// Asks for the volumes to be measured before the interval is over.
+    remeasure: Notify,
+    mounts: usage::MountCounts,
+}
+
+fn survey_key() -> Key {
+    (Kind::Store, Name::of("survey/stores"))
+}
+
+fn data_key(id: &VolumeId) -> Key {
+    (Kind::Data, Name::of(id.as_str()))
+}
+
+/// Runs disk work, which may take long, away from the thread that serves everything else.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> std::io::Result<T> {
+    Ok(tokio::task::spawn_blocking(work).await?)
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    arguments.options.start_logging();
+    let (settings, node) = (*arguments.options.settings, arguments.node_name);
+    let scopes = [
+        Scope::one(Kind::Node, &Name::of(&node)),
+        Scope::one(Kind::Lease, &Name::new(&settings.namespace, &format!("{}{node}", names::AGENT_LEASE_PREFIX))),
+        Scope::all(Kind::Crd).labelled(names::APP_SELECTOR),
+    ];
+    let (api, kinds) = (Api::new(kube::Config::infer().await?)?, scopes.each_ref().map(|scope| scope.kind));
+    let agent = Arc::new(Agent {
+        engine: Engine::new(api, World::new(settings.clone()), &kinds, |_, key| key.0 == Kind::Data),
+        node,
+        settings,
+        held: Mutex::default(),
+        seen: watch::Sender::default(),
+        notes: Mutex::default(),
+        locks: volumes::Locks::default(),
+        remeasure: Notify::new(),
+        mounts: usage::MountCounts::default(),
+    });
+    agent.engine.set_active(true);
+    agent.wake(survey_key());
+    let reconcile = async |key: &Key| match key.1.as_str().parse() {
+        Ok(id) => agent.tend(id).await,
+        Err(_) => agent.survey().await,
+    };
+    tokio::select! {
+        stop = server::stop_signal() => Ok(stop?),
+        failed = server::serve_probes(agent.clone()) => failed,
+        failed = csi::serve(agent.clone()) => failed,
+        () = agent.engine.work(WORKERS, reconcile) => Ok(()),
+        () = agent.measure_for_ever() => Ok(()),
+        () = agent.watch_stores() => Ok(()),
+        _ = futures::future::join_all(scopes.map(|scope| agent.engine.watch(scope))) => Ok(()),
+    }
+}
+
+impl Agent {
+    fn wake(&self, key: Key) {
+        self.engine.change(|state| state.queue.add(key));
+    }
+
+    async fn carry_out(&self, plan: Plan) -> bool {
+        let outcome = execute(plan, async |write| self.engine.send(write).await).await;
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.code != 409) {
+            tracing::warn!(%error, "a write failed");
+        }
+        outcome.is_ok()
+    }
+
+    async fn watch_stores(&self) {
+        let mut seen = self.seen.subscribe();
+        while seen.changed().await.is_ok() {
+            let ids: Vec<String> = seen.borrow_and_update().iter().map(StoreId::to_string).collect();
+            let selector =
+                format!("{} in ({})", names::STORE, if ids.is_empty() { "none".into() } else { ids.join(",") });
+            let watches = [Kind::Store, Kind::Data].map(|kind| self.engine.watch(Scope::all(kind).labelled(&selector)));
+            tokio::select! {
+                // The old watches must not run again once the tables have been marked as out of step.
+                biased;
+                _ = seen.changed() => seen.mark_changed(),
+                _ = futures::future::join_all(watches) => {}
+            }
+        }
+    }
+}

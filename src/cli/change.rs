@@ -1,0 +1,151 @@
+//! What the commands that change things share: they show their plan, ask, and then see it through.
+
+use super::output::{remark, say};
+use super::session::{Session, explain};
+use crate::engine::execute;
+use crate::model::{VolumeId, some_of};
+use crate::plan::Plan;
+use crate::world::{Data, Kind, Name, World};
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(250);
+/// How long a command waits with no sign of progress.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Consent {
+    /// Shows the plan. Returns whether to carry it out.
+    pub fn given(&self, plan: &[String]) -> anyhow::Result<bool> {
+        say("Plan:");
+        plan.iter().for_each(|line| say(format!("  {line}")));
+        if self.dry_run {
+            say("This was a dry run: nothing was changed.");
+        } else if !self.yes {
+            let (mut answer, mut prompt) = (String::new(), std::io::stderr());
+            write!(prompt, "Go ahead? [y/N] ")?;
+            std::io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+            if !matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes") {
+                remark("");
+                bail!("nothing was changed; answer y, or pass --yes");
+            }
+        }
+        Ok(!self.dry_run)
+    }
+}
+
+/// Reads the cluster and takes the next step, until there is nothing to write and nothing to wait for. A step returns
+/// what it waits for. Each is decided afresh, so a command that is interrupted can be run again.
+pub async fn converge(
+    session: &Session,
+    read: impl AsyncFn() -> anyhow::Result<World>,
+    mut step: impl FnMut(&World, &mut Plan) -> anyhow::Result<Option<String>>,
+) -> anyhow::Result<()> {
+    let (mut last, mut since) = (None, Instant::now());
+    loop {
+        let mut plan = Plan::new(Timestamp::now());
+        let waiting = step(&read().await?, &mut plan)?;
+        if plan.is_empty() && waiting.is_none() {
+            return Ok(());
+        }
+        // Objects are independent, so one that changed meanwhile holds up no other.
+        let mut failure = None;
+        for write in plan.steps {
+            let single = Plan { steps: vec![write.clone()], ..Plan::new(plan.now) };
+            match execute(single, async |write| session.api.write(write).await).await {
+                Err(error) if !matches!(error.code, 404 | 409) => return Err(explain(error, write.target().0)),
+                other => failure = other.err().map(|error| error.message).or(failure),
+            }
+        }
+        if waiting != last {
+            (last, since) = (waiting, Instant::now());
+        } else if since.elapsed() > PATIENCE {
+            let what = waiting.or(failure).unwrap_or_else(|| "its changes to hold".into());
+            bail!("gave up waiting for {what}. `berth doctor` may say why, and it is safe to run this again");
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Which data a command is about.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Names of volumes or claims, or volumeIDs. Without any, all in the namespace that -n gives
+    #[arg(value_name = "NAME|ID")]
+    pub names: Vec<String>,
+    /// All data in every namespace, or in the one that -n gives
+    #[arg(long, conflicts_with = "names")]
+    all: bool,
+}
+
+impl Selection {
+    /// The namespace that names are looked up in. Empty for every namespace.
+    pub fn within<'s>(&self, session: &'s Session) -> &'s str {
+        if self.all && session.options.namespace.is_none() { "" } else { session.within() }
+    }
+
+    /// The data that was asked for, whatever its phase. A name that matches nothing is an error.
+    pub fn matching<'w>(&self, session: &Session, world: &'w World) -> anyhow::Result<Vec<&'w Data>> {
+        let (namespace, given) = (self.within(session), &session.options);
+        let inside = |data: &&Data| namespace.is_empty() || data.terms().owner.namespace == namespace;
+        if self.names.is_empty() {
+            if !self.all && !given.all_namespaces && given.namespace.is_none() {
+                bail!("say which data: a NAME, a volumeID, -n NAMESPACE or --all");
+            }
+            return Ok(world.data.all().filter(inside).collect());
+        }
+        let mut found: Vec<&Data> = Vec::new();
+        for name in &self.names {
+            let bare = ["bpv/", "pvc/"].iter().find_map(|kind| name.strip_prefix(kind)).unwrap_or(name);
+            let matches: Vec<&Data> = match bare.parse::<VolumeId>() {
+                Ok(id) => world
+                    .data
+                    .get(id.as_str())
+                    .into_iter()
+                    .filter(|data| given.namespace.is_none() || inside(data))
+                    .collect(),
+                Err(_) => world.data.all().filter(inside).filter(|data| data.terms().owner.name == bare).collect(),
+            };
+            if matches.is_empty() {
+                let place =
+                    if namespace.is_empty() { "any namespace".into() } else { format!("namespace {namespace}") };
+                bail!("there is no data {name:?} in {place}; `berth volumes --released -A` lists what there is");
+            }
+            found.extend(matches);
+        }
+        found.sort_by_key(|data| &data.id);
+        found.dedup_by_key(|data| &data.id);
+        Ok(found)
+    }
+}
+
+pub fn describe(data: &Data) -> String {
+    format!(
+        "{} ({}, {}, {:?}, on {})",
+        data.id,
+        data.owner_name(),
+        data.terms().size,
+        data.status.phase,
+        data.status.node
+    )
+}
+
+/// What a step waits for, if the list has anything.
+pub fn waiting_for(what: &str, items: Vec<String>) -> Option<String> {
+    (!items.is_empty()).then(|| format!("{what}: {}", some_of(items)))
+}
+
+pub fn has_name(world: &World, name: &Name) -> bool {
+    [Kind::Volume, Kind::Claim].into_iter().any(|kind| world.table(kind).meta(name).is_some())
+}

@@ -1,0 +1,184 @@
+//! `berth doctor`: checks that each part of an installation works.
+
+use super::output::{Colour, clean, emit, paint};
+use super::session::Session;
+use crate::api::{Condition, names};
+use crate::engine::Scope;
+use crate::model::some_of;
+use crate::plan::store;
+use crate::world::object::{items, text, time};
+use crate::world::{Kind, Name, World};
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    result: Grade,
+    message: String,
+}
+
+#[derive(Default)]
+struct Checks(Vec<Check>);
+
+impl Checks {
+    fn add(&mut self, check: &'static str, result: Grade, message: String) {
+        self.0.push(Check { check, result, message });
+    }
+
+    fn require(&mut self, check: &'static str, outcome: Result<String, String>) {
+        let result = if outcome.is_ok() { Grade::Ok } else { Grade::Failed };
+        self.add(check, result, outcome.unwrap_or_else(|message| message));
+    }
+}
+
+pub async fn run(session: &Session) -> anyhow::Result<()> {
+    let home = session.home().await?.context("Berth is not installed in this cluster; install its chart")?;
+    let world = session
+        .world_with_stores(&[Scope::all(Kind::Crd).labelled(names::APP_SELECTOR), Scope::within(Kind::Pod, &home)])
+        .await?;
+    let own =
+        async |kind: Kind, name: &str| anyhow::Ok(session.find(kind, &world.own(name)).await?.unwrap_or_default());
+    let (controller, agents) =
+        (own(Kind::Deployment, names::CONTROLLER).await?, own(Kind::DaemonSet, names::AGENT).await?);
+    let mut checks = Checks::default();
+
+    let crds = world.crds.all().filter(|crd| crd.meta.deleted.is_none()).count();
+    checks.require(
+        "crds",
+        if crds >= 4 {
+            Ok("all are installed".into())
+        } else {
+            Err(format!("only {crds} of 4 are installed; install the chart again"))
+        },
+    );
+    checks.require(
+        "controller",
+        readiness(&controller["status"]["readyReplicas"], &controller["spec"]["replicas"], &home),
+    );
+    checks.require("leader", leader(&own(Kind::Lease, names::LEADER_LEASE).await?));
+    let (result, message) = webhooks(session).await?;
+    checks.add("webhooks", result, message);
+    checks.require(
+        "agents",
+        readiness(&agents["status"]["numberReady"], &agents["status"]["desiredNumberScheduled"], &home),
+    );
+    check_nodes(&world, &mut checks);
+    check_stores(&world, &mut checks);
+
+    if !session.options.output.data(|| json!({"checks": checks.0}))? {
+        for Check { check, result, message } in &checks.0 {
+            let grade = match result {
+                Grade::Ok => paint(Colour::Green, "ok  "),
+                Grade::Warning => paint(Colour::Yellow, "warn"),
+                Grade::Failed => paint(Colour::Red, "FAIL"),
+            };
+            emit(&format!("{grade}  {check:<10}  {}", clean(message)));
+        }
+    }
+    let failed: BTreeSet<&str> =
+        checks.0.iter().filter(|check| check.result == Grade::Failed).map(|check| check.check).collect();
+    ensure!(failed.is_empty(), "these checks failed: {}", some_of(failed));
+    Ok(())
+}
+
+fn readiness(ready: &Value, wanted: &Value, home: &str) -> Result<String, String> {
+    let (ready, wanted) = (ready.as_u64().unwrap_or(0), wanted.as_u64().unwrap_or(0));
+    let count = format!("{ready} of {wanted} pods are Ready");
+    if ready > 0 && ready >= wanted { Ok(count) } else { Err(format!("{count}; see `kubectl get pods -n {home}`")) }
+}
+
+fn leader(lease: &Value) -> Result<String, String> {
+    let holder = text(&lease["spec"]["holderIdentity"]);
+    let fresh = time(&lease["spec"]["renewTime"])
+        .is_some_and(|renewed| Timestamp::now().duration_since(renewed).as_secs() < 30);
+    match holder.split_once('_') {
+        Some((pod, _)) if fresh => Ok(format!("{pod} leads")),
+        _ => Err("no controller leads, so nothing is placed, handed over or collected".into()),
+    }
+}
+
+/// The webhooks fail open, so only a refusal shows that the API server reaches them. The pod is never stored.
+async fn webhooks(session: &Session) -> anyhow::Result<(Grade, String)> {
+    for kind in [Kind::Mutating, Kind::Validating] {
+        let found = session.find(kind, &Name::of(names::WEBHOOK)).await?.unwrap_or_default();
+        let hooks = items(&found["webhooks"]);
+        if hooks.is_empty() || hooks.iter().any(|hook| hook["clientConfig"]["caBundle"].is_null()) {
+            return Ok((
+                Grade::Failed,
+                format!("the {} {} is missing, or has no certificate yet", kind.name(), names::WEBHOOK),
+            ));
+        }
+    }
+    let pod = json!({"metadata": {"generateName": "berth-doctor-", "labels": {names::TIER: "doctor"}}, "spec": {"containers": [{"name": "none", "image": "none"}]}});
+    Ok(match session.api.call(http::Method::POST, "/api/v1/namespaces/default/pods?dryRun=All", Some(&pod)).await {
+        Err(error) if error.message.contains("is not a tier") => (Grade::Ok, "the API server reaches them".into()),
+        Err(error) => (Grade::Warning, format!("could not try them with a dry-run pod: {error}")),
+        Ok(_) => (
+            Grade::Failed,
+            "the API server does not reach them, so no room is guarded; it must reach the controller's port 8443"
+                .into(),
+        ),
+    })
+}
+
+fn check_nodes(world: &World, checks: &mut Checks) {
+    let own = env!("CARGO_PKG_VERSION");
+    let mut versions = BTreeSet::new();
+    for node in world
+        .pods
+        .all()
+        .filter(|pod| pod.meta.label(names::COMPONENT) == Some("agent"))
+        .filter_map(|pod| pod.node.as_ref())
+    {
+        let Some(report) = world.report_of(node) else {
+            checks.add("agents", Grade::Failed, format!("the agent on {node} has not reported"));
+            continue;
+        };
+        versions.insert(report.version.as_str());
+        report
+            .problems
+            .iter()
+            .for_each(|problem| checks.add("stores", Grade::Warning, format!("node {node}: {problem}")));
+    }
+    if versions.iter().all(|version| *version == own) {
+        checks.add("versions", Grade::Ok, format!("this command and every agent that has reported are {own}"));
+    } else {
+        checks.add(
+            "versions",
+            Grade::Warning,
+            format!("this command is {own}, and the agents are {}", some_of(versions)),
+        );
+    }
+}
+
+fn check_stores(world: &World, checks: &mut Checks) {
+    let mut usable = 0;
+    for store in world.stores.all().filter(|store| !store.spec.forgotten) {
+        match store::writable(world, store) {
+            Ok(()) => usable += 1,
+            Err(verdict) => checks.add("stores", Grade::Failed, verdict.message),
+        }
+        let copies = Condition::ready(&store.status.conditions)
+            .filter(|_| !store.status.copies.is_empty())
+            .map(|ready| &ready.message);
+        store
+            .status
+            .problems
+            .iter()
+            .chain(copies)
+            .for_each(|problem| checks.add("stores", Grade::Warning, format!("{}: {problem}", store.id)));
+    }
+    checks.add("stores", if usable > 0 { Grade::Ok } else { Grade::Warning }, format!("{usable} can be used"));
+}

@@ -1,0 +1,187 @@
+//! `berth volumes` and `berth reservations`.
+
+use super::output::{or_blank, remark, roughly};
+use super::session::Session;
+use crate::api::{Condition, Phase, names};
+use crate::engine::Scope;
+use crate::plan::request;
+use crate::world::{Data, Kind, Meta, World};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+/// An object's row, with the namespace that it belongs to.
+type Row<'w> = (&'w Meta, &'w str, Vec<String>);
+
+/// Prints rows, or for programs the objects behind them.
+async fn show(
+    session: &Session,
+    what: &str,
+    scopes: &[Scope],
+    headings: &[&str],
+    rows: impl Fn(&World) -> Vec<Row>,
+) -> anyhow::Result<()> {
+    let (mut world, mut objects) = (session.world(&[]).await?, std::collections::HashMap::new());
+    for scope in scopes {
+        for mut object in session.objects(scope).await? {
+            let _ = world.table_mut(scope.kind).put(&object);
+            // A list of a built-in kind leaves these out of its items.
+            (object["apiVersion"], object["kind"]) = (json!(scope.kind.api_version()), json!(scope.kind.name()));
+            object["metadata"].as_object_mut().map(|meta| meta.remove("managedFields"));
+            objects.insert(crate::world::object::text(&object["metadata"]["uid"]), object);
+        }
+    }
+    let (mut rows, format, everywhere) = (rows(&world), session.options.output, session.options.all_namespaces);
+    rows.sort_by(|a, b| (a.1, &a.2).cmp(&(b.1, &b.2)));
+    let list = || json!({"apiVersion": "v1", "kind": "List", "items": rows.iter().filter_map(|row| objects.get(&row.0.uid).cloned()).collect::<Value>()});
+    if format.data(list)? {
+        return Ok(());
+    }
+    if rows.is_empty() {
+        remark(if everywhere {
+            format!("No {what} found.")
+        } else {
+            format!("No {what} found in namespace {}.", session.namespace)
+        });
+    } else {
+        let headings: Vec<&str> =
+            everywhere.then_some("NAMESPACE").into_iter().chain(headings.iter().copied()).collect();
+        format.table(
+            &headings,
+            rows.into_iter()
+                .map(|(_, namespace, cells)| everywhere.then(|| namespace.into()).into_iter().chain(cells).collect()),
+        );
+    }
+    Ok(())
+}
+
+fn ready(conditions: &[Condition]) -> (String, String) {
+    Condition::ready(conditions).map(|it| (it.reason.clone(), it.message.clone())).unwrap_or_default()
+}
+
+fn age(meta: &Meta) -> String {
+    roughly(meta.created, Timestamp::now())
+}
+
+pub async fn volumes(session: &Session) -> anyhow::Result<()> {
+    let mut scopes = [Kind::Volume, Kind::Claim].map(|kind| Scope::within(kind, session.within())).to_vec();
+    // Someone whose rights end at a namespace still sees their volumes, with less detail on claims.
+    for scope in [Kind::Class, Kind::Data].map(Scope::all) {
+        if session.api.list(&scope.clone().labelled("berth.dev/none"), |_| ()).await.is_ok() {
+            scopes.push(scope);
+        }
+    }
+    let headings = ["NAME", "KIND", "STATUS", "SIZE", "SHARED", "NODE", "RESERVATION", "AGE", "VOLUME-ID+", "MESSAGE+"];
+    show(session, "volumes", &scopes, &headings, volume_rows).await
+}
+
+fn volume_rows(world: &World) -> Vec<Row<'_>> {
+    let declared = world.volumes.all().map(|it| {
+        let ((reason, message), status) = (ready(&it.status.conditions), &it.status);
+        let size = or_blank(&status.size.or(it.spec.size.clone().try_into().ok()));
+        let cells = [
+            it.meta.name.name().into(),
+            "bpv".into(),
+            reason,
+            size,
+            it.spec.shared.to_string(),
+            or_blank(&status.node),
+        ];
+        (
+            &it.meta,
+            [cells.to_vec(), vec![it.spec.reservation.clone(), age(&it.meta), or_blank(&status.volume_id), message]]
+                .concat(),
+        )
+    });
+    let claims = world.claims.all().filter(|claim| request::is_class_claim(world, claim)).map(|it| {
+        let data = crate::plan::source::owned(world, &it.meta).next();
+        let waiting = it.meta.annotation(names::WAITING).and_then(|text| text.split_once(": "));
+        let (reason, message) = waiting.unwrap_or((if it.bound { "Bound" } else { "WaitingForFirstConsumer" }, ""));
+        let shared = it.access_modes.iter().any(|mode| mode == "ReadWriteMany").to_string();
+        let size = if it.bound { it.capacity } else { it.size };
+        let cells = [
+            it.meta.name.name().into(),
+            "pvc".into(),
+            reason.into(),
+            size.to_string(),
+            shared,
+            or_blank(&data.map(|it| &it.status.node)),
+        ];
+        let reservation = or_blank(&data.and_then(|it| it.terms().reservation.as_ref()));
+        (
+            &it.meta,
+            [cells.to_vec(), vec![reservation, age(&it.meta), or_blank(&data.map(|it| &it.id)), message.into()]]
+                .concat(),
+        )
+    });
+    declared.chain(claims).map(|(meta, cells)| (meta, meta.name.namespace(), cells)).collect()
+}
+
+fn time_left(data: &Data) -> String {
+    let forever = data.terms().keep_for == crate::model::Span::Forever || data.status.kept_because.is_some();
+    match (data.status.phase, data.status.erase_at) {
+        (Phase::Erasing | Phase::Lost, _) => String::new(),
+        (_, Some(deadline)) => roughly(Timestamp::now(), deadline),
+        (_, None) if forever => "kept".into(),
+        (_, None) => "not started".into(),
+    }
+}
+
+pub async fn released(session: &Session) -> anyhow::Result<()> {
+    let within = session.within();
+    let headings = ["NAME", "VOLUME-ID", "PHASE", "SIZE", "NODE", "TIME-LEFT", "KEEP-FOR+", "STORE+", "NOTE+"];
+    show(session, "released data", &[Scope::all(Kind::Data)], &headings, |world| {
+        let unowned = world
+            .data
+            .all()
+            .filter(|it| it.status.phase != Phase::Live && (within.is_empty() || it.terms().owner.namespace == within));
+        let rows = unowned.map(|it| {
+            let (terms, status) = (it.terms(), &it.status);
+            let note = or_blank(&status.problem.as_ref().map(|it| &it.message).or(status.kept_because.as_ref()));
+            let cells = [
+                terms.owner.name.clone(),
+                it.id.to_string(),
+                format!("{:?}", status.phase),
+                terms.size.to_string(),
+                status.node.clone(),
+            ];
+            (
+                &it.meta,
+                terms.owner.namespace.as_str(),
+                [cells.to_vec(), vec![time_left(it), terms.keep_for.to_string(), terms.store.to_string(), note]]
+                    .concat(),
+            )
+        });
+        rows.collect()
+    })
+    .await
+}
+
+pub async fn reservations(session: &Session) -> anyhow::Result<()> {
+    let headings = ["NAME", "STATUS", "NODE", "CPU", "MEMORY", "STORAGE", "FOR", "AGE", "CONSUMERS+", "MESSAGE+"];
+    show(session, "Reservations", &[Scope::within(Kind::Reservation, session.within())], &headings, |world| {
+        let rows = world.reservations.all().map(|it| {
+            let ((reason, message), status) = (ready(&it.status.conditions), &it.status);
+            let share = |name: &str| {
+                let [used, held] = [&status.used, &status.held]
+                    .map(|amounts| crate::model::Resources::format(name, amounts.get(name)));
+                if status.held.get(name) == 0 { String::new() } else { format!("{used}/{held}") }
+            };
+            let cells = [
+                it.meta.name.name().into(),
+                reason,
+                or_blank(&status.node),
+                share("cpu"),
+                share("memory"),
+                share("storage"),
+            ];
+            (
+                &it.meta,
+                it.meta.name.namespace(),
+                [cells.to_vec(), vec![or_blank(&it.instance()), age(&it.meta), status.consumers.join(","), message]]
+                    .concat(),
+            )
+        });
+        rows.collect()
+    })
+    .await
+}

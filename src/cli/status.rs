@@ -1,0 +1,124 @@
+//! `berth status`: who has each node's CPU, memory and disks.
+
+use super::output::{Colour, about, clean, emit, paint, say};
+use super::session::Session;
+use crate::api::Condition;
+use crate::engine::Scope;
+use crate::model::{Bytes, Resources};
+use crate::plan::ledger::{NodeLedger, StorageLedger};
+use crate::world::{By, Kind, Store, World};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+use std::collections::BTreeSet;
+
+const WIDTH: usize = 24;
+
+/// CPU is in millicores, and all else in bytes.
+#[derive(Serialize)]
+struct Share {
+    name: String,
+    total: i64,
+    used: i64,
+    reserved: i64,
+    released: i64,
+    free: i64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    note: String,
+}
+
+impl Share {
+    fn new(name: &str, total: i64, [used, reserved, released]: [i64; 3], note: String) -> Self {
+        let free = [used, reserved, released].into_iter().fold(total, i64::saturating_sub).max(0);
+        Self { name: name.into(), total, used, reserved, released, free, note }
+    }
+
+    fn bar(&self) -> String {
+        let (mut bar, mut left) = (String::new(), WIDTH);
+        for (amount, mark, colour) in
+            [(self.used, "#", Colour::Green), (self.reserved, "=", Colour::Blue), (self.released, "~", Colour::Yellow)]
+        {
+            // Anything at all shows as one cell.
+            let cells = ((amount as u128 * WIDTH as u128).div_ceil(self.total.max(1) as u128) as usize).min(left);
+            bar += &paint(colour, &mark.repeat(cells));
+            left -= cells;
+        }
+        bar + &".".repeat(left)
+    }
+
+    fn line(&self) -> String {
+        let show =
+            |amount: i64| if self.name == "cpu" { Resources::format("cpu", amount) } else { about(Bytes::new(amount)) };
+        let figures =
+            [self.used, self.reserved, self.released, self.free].map(|amount| format!("{:>10}", show(amount))).concat();
+        format!("  {:<22} [{}]{figures}  {}", self.name, self.bar(), clean(&self.note)).trim_end().to_owned()
+    }
+}
+
+fn shares(world: &World, node: &str) -> Vec<Share> {
+    let mut shares = Vec::new();
+    if let Some(node) = world.nodes.get(node) {
+        let ledger = NodeLedger::of(world, node, None, Timestamp::now());
+        let (idle, committed) = (ledger.idle(), ledger.committed());
+        let share = |name: &str| {
+            Share::new(
+                name,
+                ledger.allocatable.get(name),
+                [committed.get(name) - idle.get(name), idle.get(name), 0],
+                String::new(),
+            )
+        };
+        shares.extend(["cpu", "memory"].map(share));
+    }
+    let share = |store: &Store| {
+        let (ledger, status) = (StorageLedger::of(world, store), &store.status);
+        let state =
+            Condition::ready(&status.conditions).filter(|it| it.reason != "Available").map_or("", |it| &it.reason);
+        let note = [status.path.as_str(), &status.class, state]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(", ");
+        Share::new(
+            store.id.as_str(),
+            status.usable.signed(),
+            [ledger.live, ledger.reserved, ledger.released].map(Bytes::signed),
+            note,
+        )
+    };
+    shares.extend(world.stores.by(By::Node, node).map(share));
+    shares
+}
+
+pub async fn run(session: &Session) -> anyhow::Result<()> {
+    let world = session.world_with_stores(&[Kind::Data, Kind::Reservation, Kind::Pod].map(Scope::all)).await?;
+    let names: BTreeSet<&str> = world
+        .nodes
+        .all()
+        .map(|it| it.meta.name.as_str())
+        .chain(world.stores.all().map(|it| it.status.node.as_str()))
+        .collect();
+    let state = |name: &str| match world.nodes.get(name) {
+        None => "Gone",
+        Some(node) if !node.ready => "NotReady",
+        Some(node) if node.cordoned => "Cordoned",
+        Some(_) => "Ready",
+    };
+    let each = |name: &&str| json!({"name": name, "state": state(name), "resources": shares(&world, name)});
+    if !session.options.output.data(|| json!({"nodes": names.iter().map(each).collect::<Vec<_>>()}))? {
+        say(format!(
+            "{:<51}{}",
+            "NODE",
+            ["#USED", "=RESERVED", "~RELEASED", ".FREE"].map(|heading| format!("{heading:>10}")).concat()
+        ));
+        for name in names {
+            emit(&format!(
+                "{} ({})",
+                clean(name),
+                paint(if state(name) == "Ready" { Colour::Green } else { Colour::Red }, state(name))
+            ));
+            shares(&world, name).iter().for_each(|share| emit(&share.line()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! `berth why`: follows what each object says about itself, from a waiting one to the cause.
+
+use super::output::{Colour, clean, emit, paint};
+use super::session::Session;
+use crate::api::{Condition, Reason, names};
+use crate::engine::Scope;
+use crate::world::object::{nonempty, text};
+use crate::world::{Claim, Kind, Meta, Name, Pod, Reservation, Volume, World};
+use anyhow::{Context, bail};
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// pod/NAME, bpv/NAME, pvc/NAME or rsv/NAME. A bare name is tried as each, in that order
+    #[arg(value_name = "[KIND/]NAME", num_args = 1..=2, required = true)]
+    object: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Link {
+    object: String,
+    waits: bool,
+    reason: String,
+    message: String,
+}
+
+impl Link {
+    fn new(kind: &str, meta: &Meta, waits: bool, reason: &str, message: &str) -> Self {
+        Self { object: format!("{kind}/{}", meta.name.name()), waits, reason: reason.into(), message: message.into() }
+    }
+
+    fn from_conditions(kind: &str, meta: &Meta, conditions: &[Condition]) -> Self {
+        match Condition::ready(conditions) {
+            Some(ready) => Self::new(kind, meta, ready.status != "True", &ready.reason, &ready.message),
+            None => Self::new(kind, meta, true, "Unseen", "the controller has not reported on it yet"),
+        }
+    }
+
+    fn from_annotation(kind: &str, meta: &Meta) -> Option<Self> {
+        let (reason, message) = meta.annotation(names::WAITING)?.split_once(": ")?;
+        Some(Self::new(kind, meta, true, reason, message))
+    }
+}
+
+type Chain = Vec<Link>;
+
+/// A link, and then the first of its possible causes that waits too.
+fn chain(link: Link, causes: impl IntoIterator<Item = Chain>) -> Chain {
+    let cause = causes.into_iter().find(|cause| link.waits && cause.first().is_some_and(|it| it.waits));
+    std::iter::once(link).chain(cause.into_iter().flatten()).collect()
+}
+
+fn of_reservation(reservation: &Reservation) -> Chain {
+    vec![Link::from_conditions("rsv", &reservation.meta, &reservation.status.conditions)]
+}
+
+fn of_volume(world: &World, volume: &Volume) -> Chain {
+    let link = Link::from_conditions("bpv", &volume.meta, &volume.status.conditions);
+    let reservation = world.reservations.get(volume.meta.name.sibling(&volume.spec.reservation));
+    let cause = reservation.filter(|_| link.reason.starts_with("Reservation")).map(of_reservation);
+    chain(link, cause)
+}
+
+fn of_claim(world: &World, claim: &Claim) -> Chain {
+    if let Some(volume) = world.volumes.get(&claim.meta.name).filter(|_| claim.made_for.is_some()) {
+        return of_volume(world, volume);
+    }
+    let (reason, message) = if claim.bound {
+        ("Bound", "it has its volume")
+    } else {
+        ("Pending", "it waits for a pod, or for its provisioner")
+    };
+    vec![
+        Link::from_annotation("pvc", &claim.meta)
+            .unwrap_or_else(|| Link::new("pvc", &claim.meta, false, reason, message)),
+    ]
+}
+
+fn of_name(world: &World, name: &Name) -> Chain {
+    let missing = || {
+        let (object, message) = (format!("pvc/{}", name.name()), "there is no claim or volume of this name".into());
+        vec![Link { object, waits: true, reason: Reason::ClaimMissing.as_str().into(), message }]
+    };
+    world
+        .claims
+        .get(name)
+        .map(|it| of_claim(world, it))
+        .or_else(|| world.volumes.get(name).map(|it| of_volume(world, it)))
+        .unwrap_or_else(missing)
+}
+
+async fn of_pod(session: &Session, world: &World, pod: &Pod) -> anyhow::Result<Chain> {
+    let link = |waits: bool, reason: &str, message: &str| Link::new("pod", &pod.meta, waits, reason, message);
+    let own = match (&pod.node, &pod.unschedulable) {
+        (Some(node), _) if pod.phase != crate::world::PodPhase::Pending => {
+            link(false, &format!("{:?}", pod.phase), &format!("it has started on node {node}"))
+        }
+        (Some(node), _) => {
+            let (reason, message) = last_warning(session, pod)
+                .await?
+                .unwrap_or_else(|| ("Starting".into(), format!("node {node} is starting it")));
+            link(true, &reason, &message)
+        }
+        (None, Some(why)) => link(true, "Unschedulable", why),
+        (None, None) if pod.gates.is_empty() => link(true, "Pending", "the scheduler has not looked at it yet"),
+        (None, None) => link(true, "SchedulingGated", &format!("it waits at the gate {}", pod.gates.join(", "))),
+    };
+    let reservation = pod
+        .reservation()
+        .and_then(|name| world.reservations.get(name))
+        .filter(|_| pod.node.is_none())
+        .map(of_reservation);
+    let claims = pod.claims.iter().map(|claim| of_name(world, &pod.meta.name.sibling(claim)));
+    Ok(chain(Link::from_annotation("pod", &pod.meta).unwrap_or(own), reservation.into_iter().chain(claims)))
+}
+
+/// Why the kubelet does not start a pod is only in its Events.
+async fn last_warning(session: &Session, pod: &Pod) -> anyhow::Result<Option<(String, String)>> {
+    let scope = Scope::within(Kind::Event, pod.meta.name.namespace())
+        .with_fields(&format!("involvedObject.uid={},type=Warning", pod.meta.uid));
+    let events = session.objects(&scope).await?;
+    let last = events
+        .iter()
+        .filter(|event| event["reason"] != "FailedScheduling")
+        .max_by_key(|event| nonempty(&event["lastTimestamp"]));
+    Ok(last.map(|event| (text(&event["reason"]), text(&event["message"]))))
+}
+
+/// The command that ends a wait, or that shows what to change.
+fn cure(root: &Link, namespace: &str) -> String {
+    let quoted = root
+        .message
+        .split('`')
+        .nth(1)
+        .filter(|command| command.starts_with("kubectl uncordon") || command.starts_with("berth uncordon"));
+    let (object, named) = (&root.object, |after: &str| {
+        root.message.split(after).nth(1).and_then(|rest| rest.split(' ').next()).unwrap_or("NAME")
+    });
+    let purge = root.message.contains("`berth purge`");
+    let command = match root.reason.as_str() {
+        _ if quoted.is_some() => return quoted.unwrap_or_default().into(),
+        "RestoreAvailable" => "berth restore".into(),
+        "NoRoom" | "ReservationFull" | "QuotaExceeded" | "StoreFull" if purge => {
+            "berth volumes --released; berth purge NAME".into()
+        }
+        "QuotaExceeded" => format!("kubectl edit resourcequota {}", named("ResourceQuota ")),
+        "ReservationFull" => format!("kubectl edit rsv {}", named("Reservation ")),
+        "ReservationMissing" | "ClaimMissing" => "kubectl apply -f FILE".into(),
+        "ClaimTaken" => format!("kubectl delete {}", object.replacen("bpv/", "pvc/", 1)),
+        "InUse" if root.message.contains("pods stop: ") => {
+            format!("kubectl delete pod {}", named("pods stop: ").trim_end_matches(','))
+        }
+        "Lost" => format!("kubectl delete {object}"),
+        "NoRoom" | "Short" | "Unschedulable" => return "berth status".into(),
+        "NoMatchingNode" | "NodeUnavailable" | "WrongNode" => return "kubectl get nodes --show-labels".into(),
+        "StoreUnavailable" | "StoreFull" | "StoreReadOnly" | "DiskError" | "RecordDamaged" => {
+            return "kubectl get stores -o wide".into();
+        }
+        "Unseen" | "WaitingForAgents" | "SchedulingGated" | "Rejected" => return "berth doctor".into(),
+        "Ambiguous" | "RestoreFailed" | "InvalidSpec" | "OverSize" => format!("kubectl edit {object}"),
+        _ => format!("kubectl describe {object}"),
+    };
+    command.split("; ").map(|command| format!("{command} -n {namespace}")).collect::<Vec<_>>().join("; ")
+}
+
+pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> {
+    let given = arguments.object.join("/");
+    let (kind, name) = given.split_once('/').unwrap_or(("", &given));
+    let kind = match kind.to_ascii_lowercase().trim_end_matches(".berth.dev").trim_end_matches('s') {
+        "" => None,
+        "po" | "pod" => Some(Kind::Pod),
+        "bpv" | "volume" | "persistentvolume" => Some(Kind::Volume),
+        "pvc" | "claim" | "persistentvolumeclaim" => Some(Kind::Claim),
+        "rsv" | "reservation" => Some(Kind::Reservation),
+        _ => bail!("{kind:?} is not a kind that this explains; use pod, bpv, pvc or rsv"),
+    };
+    let (namespace, kinds) = (&session.namespace, [Kind::Pod, Kind::Volume, Kind::Claim, Kind::Reservation]);
+    let (world, name) =
+        (session.world(&kinds.map(|kind| Scope::within(kind, namespace))).await?, Name::new(namespace, name));
+    let is = |wanted: Kind| kind.is_none_or(|kind| kind == wanted);
+    let links = match world.pods.get(&name).filter(|_| is(Kind::Pod)) {
+        Some(pod) => Some(of_pod(session, &world, pod).await?),
+        None => (world.volumes.get(&name).filter(|_| is(Kind::Volume)).map(|it| of_volume(&world, it)))
+            .or_else(|| world.claims.get(&name).filter(|_| is(Kind::Claim)).map(|it| of_claim(&world, it)))
+            .or_else(|| world.reservations.get(&name).filter(|_| is(Kind::Reservation)).map(of_reservation)),
+    };
+    let links = links.with_context(|| format!("namespace {namespace} has no {given:?}"))?;
+    let fix = links.last().filter(|root| root.waits).map(|root| cure(root, namespace));
+    if !session.options.output.data(|| json!({"chain": links, "fix": fix}))? {
+        for (depth, link) in links.iter().enumerate() {
+            let reason = paint(if link.waits { Colour::Yellow } else { Colour::Green }, &link.reason);
+            let lead = if depth == 0 { String::new() } else { format!("{}because ", "  ".repeat(depth)) };
+            emit(&format!("{lead}{}: {reason}: {}", link.object, clean(&link.message)));
+        }
+        emit(&fix.map_or("Nothing here waits for Berth.".into(), |fix| format!("Next: {}", clean(&fix))));
+    }
+    Ok(())
+}
