@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tonic::Status;
 
+/// The kubelet sends this path, percent-encoded, as the HTTP/2 authority, and a host with `%` in it is refused. The `@`
+/// turns all before it into a user name, where that is allowed.
 fn socket(agent: &Agent) -> PathBuf {
-    Path::new(&agent.settings.kubelet_dir).join("plugins_registry").join(format!("{}.sock", names::DRIVER))
+    Path::new(&agent.settings.kubelet_dir).join("plugins_registry").join(format!("{}@node.sock", names::DRIVER))
 }
 
 pub(super) async fn serve(agent: Arc<Agent>) -> anyhow::Result<()> {
