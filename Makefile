@@ -9,7 +9,8 @@ endif
 
 BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,release)/berth
 BENCH = cargo bench --locked --profile dev --bench bench
-E2E = cargo test --locked --test e2e
+# The tests mostly wait, so more run at once than there are cores.
+E2E = env RUST_TEST_THREADS=5 cargo test --locked --test e2e
 
 .DEFAULT_GOAL := help
 .PHONY: help compiler build image generate lint test-unit test-e2e test soak bench demo demo-down
@@ -46,10 +47,10 @@ test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks 
 
 test: test-unit test-e2e ## Run every test
 
-soak: image ## Run the long simulation, then the contention test at length
+soak: image ## Run the long simulation, then the contention and erasing tests at length
 	BERTH_HISTORIES=100000 cargo test --locked --profile soak --bin berth sim::
 	$(E2E) --no-run
-	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended
+	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files
 
 bench: ## Measure the release image on a fresh two-node cluster (ARGS=FILTER picks some)
 	$(MAKE) image PROFILE=release

@@ -5,6 +5,7 @@ use super::{Agent, blocking, data_key, survey_key, usage};
 use crate::model::{Backend, VolumeId};
 use crate::plan::disk::{self, NoMount};
 use crate::store::{Entry, Fs, MountOptions, RealFs, mount};
+use crate::world::Name;
 use jiff::{SignedDuration, Timestamp};
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -84,7 +85,7 @@ impl Agent {
             .filter_map(|point| point.strip_prefix(&self.settings.kubelet_dir).ok())
             .next()
             .map(|point| point.display().to_string());
-        let record = disk::may_mount(&data, &entry, pod("namespace"), other.as_deref())?;
+        let record = disk::may_mount(&data, &entry, &Name::new(pod("namespace"), pod("name")), other.as_deref())?;
 
         let capability = request.capability.clone().unwrap_or_default();
         if capability.mount.is_none() != record.terms.block {

@@ -58,6 +58,9 @@ pub struct StoredVolumeStatus {
     /// The delay counts from no earlier than this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    /// While its owner is being deleted: the only pods that may still mount it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_consumers: Option<Vec<String>>,
     /// An admin ordered the erasure with `berth purge`, so no delay applies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub purge: bool,
@@ -77,6 +80,7 @@ impl StoredVolumeStatus {
             erase_at: None,
             kept_because: None,
             not_before: None,
+            last_consumers: None,
             purge: false,
             disk: None,
             problem: None,

@@ -3,8 +3,6 @@
 use super::Plan;
 use super::request::{self, Request};
 use super::supply::{self, Supply};
-use crate::api::Reason;
-use crate::model::some_of;
 use crate::world::{Claim, World};
 
 pub fn decide(world: &World, claim: &Claim, plan: &mut Plan) {
@@ -18,7 +16,7 @@ pub fn decide(world: &World, claim: &Claim, plan: &mut Plan) {
             if consumers.is_empty() {
                 return supply::release(world, &claim.meta, request.ok().and_then(|request| request.keep_for), plan);
             }
-            Reason::InUse.because(format!("it is deleted when these pods stop: {}", some_of(consumers)))
+            supply::close(world, &claim.meta, &consumers, plan)
         }
         Err(verdict) => verdict,
         Ok(request) => {

@@ -5,7 +5,7 @@ use super::{Plan, retention};
 use crate::api::{DiskState, Fault, Phase, Problem, StoredVolumeSpec, StoredVolumeStatus};
 use crate::model::{Bytes, StoreId, Terms, VolumeId};
 use crate::store::{Entry, Record};
-use crate::world::{Data, World};
+use crate::world::{Data, Name, World};
 
 pub struct Facts<'a> {
     pub node: &'a str,
@@ -209,11 +209,11 @@ pub enum NoMount {
     Refused(String),
 }
 
-/// Whether a pod in a namespace may mount the data. `other` is another pod that has it mounted.
+/// Whether a pod may mount the data. `other` is another pod that has it mounted.
 pub fn may_mount<'a>(
     data: &Data,
     entry: &'a Entry,
-    namespace: &str,
+    pod: &Name,
     other: Option<&str>,
 ) -> Result<&'a Record, NoMount> {
     let (id, phase) = (&data.id, data.status.phase);
@@ -228,8 +228,10 @@ pub fn may_mount<'a>(
     } else if !record.live || recorded.uid != owner.uid || data.status.disk.is_none() {
         let why = data.status.problem.as_ref().map_or("", |problem| &problem.message);
         Err(NoMount::NotYet(format!("the owner of {id} is not recorded on disk yet. {why}")))
-    } else if owner.namespace != namespace {
+    } else if owner.namespace != pod.namespace() {
         Err(NoMount::Refused(format!("{id} belongs to another namespace")))
+    } else if data.status.last_consumers.as_ref().is_some_and(|last| !last.iter().any(|name| name == pod.name())) {
+        Err(NoMount::Refused(format!("{} is being deleted, and lets no new pod in", owner.name)))
     } else if let Some(other) = other.filter(|_| !record.terms.shared) {
         Err(NoMount::Refused(format!("{id} is exclusive, and is still mounted for another pod ({other})")))
     } else {

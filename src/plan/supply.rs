@@ -96,6 +96,14 @@ pub fn consumers(world: &World, owner: &Meta) -> Vec<String> {
         .collect()
 }
 
+/// Lets no new pod into a deleted owner's data. The scheduler does that too, but can be bypassed.
+pub fn close(world: &World, owner: &Meta, consumers: &[String], plan: &mut Plan) -> Verdict {
+    for data in source::owned(world, owner) {
+        plan.edit(data, |_, status| status.last_consumers = Some(consumers.to_vec()));
+    }
+    Reason::InUse.because(format!("it is deleted when these pods stop: {}", some_of(consumers)))
+}
+
 fn health(world: &World, data: &Data) -> Result<(), Verdict> {
     if data.status.phase == Phase::Lost {
         let cause = data.status.problem.as_ref().map_or("its store was forgotten", |problem| &problem.message);
@@ -143,6 +151,7 @@ pub fn enter(phase: Phase, status: &mut StoredVolumeStatus, now: Timestamp) {
     status.phase = phase;
     status.erase_at = None;
     status.kept_because = None;
+    status.last_consumers = None;
     status.not_before = (phase != Phase::Live).then_some(now);
     if let Some(disk) = &mut status.disk {
         disk.unused_since = None;

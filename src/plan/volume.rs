@@ -25,7 +25,7 @@ pub fn decide(world: &World, volume: &Volume, plan: &mut Plan) {
         if consumers.is_empty() || world.installation().is_none() {
             return supply::release(world, &volume.meta, request.ok().and_then(|request| request.keep_for), plan);
         }
-        let verdict = Reason::InUse.because(format!("it is deleted when these pods stop: {}", some_of(&consumers)));
+        let verdict = supply::close(world, &volume.meta, &consumers, plan);
         Supply { data: source::owned(world, &volume.meta).next(), verdict }
     } else if taken {
         let name = volume.meta.name.name();

@@ -14,7 +14,7 @@ fn a_bad_quantity_duration_or_name_is_refused_at_apply_naming_the_field() {
         (data(json!({"backend": "Zfs"})), "spec.backend"),
         (data(json!({"restoreFrom": "yesterday"})), "spec.restoreFrom"),
         (data(json!({"reservation": "r".repeat(64)})), "spec.reservation"),
-        (data(json!({"sharred": true})), "spec.sharred"),
+        (data(json!({"sharred": true})), "sharred"),
         (db(json!({"releaseAfterIdle": "0s"})), "spec.releaseAfterIdle"),
         (db(json!({"fallbackAfter": "1w"})), "spec.fallbackAfter"),
         (reservation("db", json!({})), "spec.resources"),

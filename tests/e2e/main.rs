@@ -5,6 +5,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod classes;
+mod contention;
+mod disks;
+mod faults;
+mod images;
+mod import;
 mod input;
+mod postgres;
 mod reservations;
+mod restoring;
+mod tier;
 mod volumes;

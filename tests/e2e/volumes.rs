@@ -58,7 +58,7 @@ fn a_force_deleted_pod_stops_writing_before_the_next_one_starts() {
     let count = t.written_past("old", 0);
     t.delete("pod/old --force");
     let count = t.written_past("new", count);
-    t.written_past("new", count + 5);
+    eventually("the log has grown by a second of writing", || require(t.written_past("new", count) > count + 5, ""));
 }
 
 #[test]

@@ -58,6 +58,32 @@ pub fn path(machine: u8, path: &str) -> PathBuf {
     dir().join(format!("machines/{machine}{path}"))
 }
 
+/// Where a volume's directory is on the host, if it is in a machine's default store.
+pub fn volume_dir(node: &str, volume_id: &str) -> PathBuf {
+    path(machine(node), &format!("/var/lib/berth/volumes/{volume_id}"))
+}
+
+/// The kernel grows a mounted ext4 only for a process with CAP_SYS_RESOURCE, which some machines give to none.
+pub fn can_resize_in_use() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let bounds = status.lines().find_map(|line| line.strip_prefix("CapBnd:")).unwrap();
+    u64::from_str_radix(bounds.trim(), 16).unwrap() & 1 << 24 != 0
+}
+
+/// The loop devices and a machine's mounts that refer to a volume.
+pub fn attachments(machine: u8, volume_id: &str) -> String {
+    let script = format!("cat /proc/self/mountinfo /sys/block/loop*/loop/backing_file 2>/dev/null | grep {volume_id} || true");
+    on(machine, &script).ok()
+}
+
+/// The API writes that Berth has made so far, but for the leader's Lease.
+pub fn writes() -> Vec<String> {
+    let log = fs::read_to_string(dir().join("log/audit.log")).unwrap();
+    let ours = log.lines().filter(|line| line.contains("system:serviceaccount:berth-system:berth-") && !line.contains("/berth-leader"));
+    let entries = ours.filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    entries.map(|entry| format!("{} {} {}", entry["verb"], entry["requestURI"], entry["responseStatus"]["code"])).collect()
+}
+
 /// Whether a store on any machine has anything left of a volume.
 pub fn has_on_disk(volume_id: &str) -> bool {
     MACHINES.into_iter().any(|machine| {

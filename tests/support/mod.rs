@@ -3,6 +3,7 @@
 // The tests and the benchmark each use a part of this.
 #![allow(dead_code, unused_imports)]
 
+mod bay;
 pub mod cluster;
 mod json;
 mod namespace;
@@ -12,6 +13,7 @@ mod run;
 mod scenario;
 mod wait;
 
+pub use bay::*;
 pub use json::*;
 pub use namespace::*;
 pub use objects::*;

@@ -28,6 +28,7 @@ pub fn values() -> Value {
         "stores": [
             {"path": "/var/lib/berth"},
             {"path": "/mnt/small", "class": "small", "capacity": "256Mi", "requireMount": false},
+            {"path": "/mnt/bay", "class": "bay"},
         ],
     })
 }
@@ -145,15 +146,18 @@ pub fn follower_machine() -> u8 {
     cluster::other(cluster::machine(&node_of(&leader())))
 }
 
-/// Sends SIGKILL to a pod's process through its node's containerd. The kubelet starts it again.
-pub fn kill(pod: &Value) {
+/// Sends a signal to a pod's process through its node's containerd.
+pub fn signal(pod: &Value, signal: &str) {
     let container = text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
-    cluster::on(cluster::machine(&node_of(pod)), &format!("ctr -n k8s.io tasks kill -s SIGKILL {container}")).ok();
+    cluster::on(cluster::machine(&node_of(pod)), &format!("ctr -n k8s.io tasks kill -s {signal} {container}")).ok();
 }
 
-/// Kills pods and has them replaced, which spares the next kill the kubelet's back-off.
-pub fn crash(pods: &[Value]) {
-    pods.iter().for_each(kill);
-    let names: Vec<String> = pods.iter().map(name_of).collect();
-    system().start_deleting(&format!("pods {}", names.join(" ")));
+/// The kubelet starts it again.
+pub fn kill(pod: &Value) {
+    signal(pod, "SIGKILL");
+}
+
+pub fn metrics(pod: &Value) -> String {
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}:8080/proxy/metrics", name_of(pod));
+    eventually("its metrics can be read", || super::run::kubectl("get --raw").arg(&path).attempt())
 }

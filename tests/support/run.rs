@@ -44,6 +44,16 @@ impl Run {
         self
     }
 
+    /// Gives up sooner than usual, for a command that is expected to hang at times.
+    pub fn limited(self, seconds: u64) -> Self {
+        Self::new("timeout").arg(seconds.to_string()).arguments(self.0.get_args().skip(2))
+    }
+
+    fn arguments<'a>(mut self, arguments: impl Iterator<Item = &'a OsStr>) -> Self {
+        self.0.args(arguments);
+        self
+    }
+
     pub fn input(mut self, text: &str) -> Self {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(text.as_bytes()).unwrap();

@@ -9,6 +9,11 @@ const POLL: Duration = Duration::from_millis(250);
 /// Long enough for a failover and a kubelet's back-off on a busy machine. It is no claim about speed.
 const PATIENCE: u64 = 90;
 
+/// Whether `make soak` asks for the long form of a test.
+pub fn soak() -> bool {
+    std::env::var_os("BERTH_SOAK").is_some()
+}
+
 pub type Check<T = ()> = Result<T, String>;
 
 pub fn require(holds: bool, seen: impl Display) -> Check {

@@ -875,6 +875,11 @@ spec:
               keptBecause:
                 description: Why the delay is not running.
                 type: string
+              lastConsumers:
+                description: 'While its owner is being deleted: the only pods that may still mount it.'
+                items:
+                  type: string
+                type: array
               node:
                 description: The node that has its store. Only that node's agent may write this object.
                 type: string

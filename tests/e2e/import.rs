@@ -1,0 +1,60 @@
+//! `berth import`.
+
+use crate::support::*;
+
+/// A claim bound to a directory on node1, as local-path-provisioner would make it, with files in it.
+fn legacy(t: &Scenario, name: &str, path: &str) -> String {
+    let term = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["node1"]}]});
+    t.apply_global(object("v1", "PersistentVolume", &format!("{}-{name}", t.name)).spec(json!({
+        "hostPath": {"path": path, "type": "DirectoryOrCreate"}, "capacity": {"storage": "1Gi"}, "storageClassName": "legacy",
+        "accessModes": ["ReadWriteOnce"], "claimRef": {"namespace": t.name, "name": name},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    })));
+    let bound = json!({"volumeName": format!("{}-{name}", t.name)});
+    t.apply([claim(name, "legacy", "1Gi").label("app", "old").spec(bound), pod("user").mount(name)]);
+    t.fill("user")
+}
+
+#[test]
+fn a_directory_on_the_same_filesystem_is_renamed_in_under_its_claims_old_name() {
+    let t = Scenario::shared("rename");
+    let path = format!("/var/lib/{} it's $(old)", t.name);
+    let sum = legacy(&t, "data", &path);
+    let inode = t.sh("user", "stat -c %i /data/payload/a");
+    t.berth("import data --yes").refused("these pods use");
+    t.delete("pod/user");
+    t.berth("import other --node node1 --size 16Mi --yes --path /var/lib/no-such-directory").refused("not a directory on this node");
+    t.berth("import other --node node1 --size 16Mi --yes --path /var/lib").refused("overlaps the store");
+    assert_says(&t.berth("import data --dry-run").ok(), &path);
+    assert!(t.stored().is_empty());
+
+    t.berth("import data --yes").ok();
+    t.apply([pod("user").mount("data")]);
+    assert_eq!((t.checksum("user"), t.sh("user", "stat -c %i /data/payload/a")), (sum, inode));
+    let claim = t.get("pvc/data");
+    assert_eq!((&claim["spec"]["storageClassName"], &claim["metadata"]["labels"]["app"]), (&json!("berth"), &json!("old")));
+    assert!(!cluster::path(1, &path).exists());
+}
+
+#[test]
+fn a_copy_from_another_filesystem_survives_a_killed_agent_and_leaves_the_original() {
+    let t = Scenario::alone("copy-in");
+    let path = format!("/mnt/{}", t.name);
+    let sum = legacy(&t, "data", &path);
+    t.sh("user", "cd /data; ln payload/a hard; ln -s /etc/passwd link; mkfifo pipe; chown 7:8 payload/b; chmod 2750 payload; truncate -s 3G sparse");
+    let listing = "cd /data; find . ! -type d | sort | xargs stat -c '%N %s %h %u:%g %a %Y'; stat -c %a payload";
+    let before = t.sh("user", listing);
+    t.delete("pod/user");
+
+    let (namespace, agent) = (&*t, release::agent("node1"));
+    let said = std::thread::scope(|scope| {
+        let import = scope.spawn(|| namespace.berth("import data --yes").printed());
+        eventually("the copy is under way", || require(namespace.stored().iter().any(|it| it["status"]["problem"]["fault"] == "Importing"), ""));
+        release::kill(&agent);
+        import.join().unwrap()
+    });
+    assert!(said.contains("% copied and verified") && said.contains("data has vol-"), "{said}");
+    t.apply([pod("user").mount("data")]);
+    assert_eq!((t.checksum("user"), t.sh("user", listing)), (sum, before));
+    assert!(cluster::path(1, &path).join("payload/a").exists());
+}
