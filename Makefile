@@ -48,7 +48,7 @@ test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks 
 test: test-unit test-e2e ## Run every test
 
 soak: image ## Run the long simulation, then the contention and erasing tests at length
-	BERTH_HISTORIES=100000 cargo test --locked --profile soak --bin berth sim::
+	BERTH_HISTORIES=100000 cargo test --locked --config profile.dev.package.berth.opt-level=2 --bin berth sim:: -- --nocapture
 	$(E2E) --no-run
 	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files
 

@@ -97,7 +97,7 @@ impl Agent {
         let volume = mount::Volume { terms: &record.terms, ..volume };
         if matches!(entry, Entry::Whole { resize_due: true, .. }) && points.is_empty() {
             // The pod gets its data whether or not that works, and the next look at the volume reports it.
-            let _ = volume.finish_resize();
+            let _ = volume.resize().and_then(|()| store.disk.note_resized(id));
             self.wake(data_key(id));
         }
         store.raise_epoch(&self.node);

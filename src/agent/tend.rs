@@ -68,7 +68,9 @@ impl<F: Fs> Job<'_, F> {
             (Chore::Prepare(record), _) => disk.create(id, record, false),
             (Chore::Rewrite(record), _) => disk.rewrite(id, record),
             (Chore::Grow(record), _) => disk.grow(id, record),
-            (Chore::Resize, Entry::Whole { record, .. }) => site.resize(&record.terms),
+            (Chore::Resize, Entry::Whole { record, .. }) => {
+                site.resize(&record.terms).and_then(|()| disk.note_resized(id))
+            }
             (Chore::Resize, _) => Ok(()),
             (Chore::Import(source), _) => {
                 site.import(source).inspect(|()| tracing::info!(%id, source, "imported the data"))

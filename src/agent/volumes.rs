@@ -181,7 +181,7 @@ impl Site for RealSite<'_> {
     }
 
     fn resize(&self, terms: &Terms) -> io::Result<()> {
-        self.volume(terms).finish_resize()
+        self.volume(terms).resize()
     }
 
     fn import(&self, source: &str) -> io::Result<()> {

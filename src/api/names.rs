@@ -44,6 +44,8 @@ pub const REPORT: &str = "berth.dev/report";
 pub const INSTALLATION: &str = "berth.dev/installation";
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// Kubernetes puts this on a claim once the scheduler has chosen a node for it.
+pub const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const APP: &str = "app.kubernetes.io/name";
 pub const APP_SELECTOR: &str = "app.kubernetes.io/name=berth";

@@ -30,6 +30,11 @@ pub fn fits<'w>(
             placement::fit_free(world, store, more)?;
         }
     }
+    let mut anchored =
+        store::on_node(world, name).flat_map(|store| world.reservations.by(By::Store, store.id.as_str()));
+    if anchored.any(|other| other.status.node.as_deref() != Some(name) && other.meta.deleted.is_none()) {
+        return Err(Reason::Placing.because(format!("other Reservations are following a disk to node {name}")));
+    }
     let mut ledger = NodeLedger::of(world, anchor.node, Some(&holder::name(world, reservation)), now);
     if reservation.status.node.is_none() {
         // Its pods that already run there count as strangers so far.
@@ -55,12 +60,7 @@ pub fn fits<'w>(
 /// A Reservation of the reserved tier goes where its pod landed.
 pub fn beside<'w>(world: &'w World, pod: &Pod) -> Option<Anchor<'w>> {
     let node = world.nodes.get(pod.node.as_ref()?)?;
-    let stores = || {
-        world
-            .stores
-            .by(By::Node, node.meta.name.as_str())
-            .filter(|it| !it.spec.forgotten && !store::has_left(world, it))
-    };
+    let stores = || store::on_node(world, node.meta.name.as_str()).filter(|it| !store::has_left(world, it));
     let own = handover::pvs(world, pod).find_map(|pv| {
         let data = world.data.get(pv.data.as_ref()?.as_str())?;
         stores().find(|store| store.id == data.terms().store)
@@ -102,7 +102,7 @@ fn on_node<'w>(
     let suits = |store: &&Store| {
         home.map_or(spec.store_class.is_empty() || store.status.class == spec.store_class, |home| home.id == store.id)
     };
-    let mut stores: Vec<&Store> = world.stores.by(By::Node, name).filter(suits).collect();
+    let mut stores: Vec<&Store> = store::on_node(world, name).filter(suits).collect();
     stores.sort_by_cached_key(|store| std::cmp::Reverse(ledger::StorageLedger::of(world, store).free(store)));
     if stores.is_empty() {
         return Err(placement::no_store(name, &spec.store_class));

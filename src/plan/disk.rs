@@ -210,12 +210,7 @@ pub enum NoMount {
 }
 
 /// Whether a pod may mount the data. `other` is another pod that has it mounted.
-pub fn may_mount<'a>(
-    data: &Data,
-    entry: &'a Entry,
-    pod: &Name,
-    other: Option<&str>,
-) -> Result<&'a Record, NoMount> {
+pub fn may_mount<'a>(data: &Data, entry: &'a Entry, pod: &Name, other: Option<&str>) -> Result<&'a Record, NoMount> {
     let (id, phase) = (&data.id, data.status.phase);
     let record = match entry {
         Entry::Whole { record, .. } => record,

@@ -33,7 +33,8 @@ pub fn place<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> Re
     let selected = request.claim.and_then(|claim| claim.meta.annotation(names::SELECTED_NODE));
     let at_once = bundle.requests.iter().any(|request| request.at_once);
     let waiting = || Reason::WaitingForFirstConsumer.because("it is placed when its first pod is scheduled");
-    let turned_down = bundle.pod.is_some_and(|pod| pod.unschedulable.is_some());
+    let tried = request.claim.is_some_and(|claim| claim.meta.annotation(names::PROVISIONER).is_some());
+    let turned_down = bundle.pod.is_some_and(|pod| tried || pod.unschedulable.is_some());
     if !at_once && selected.is_none() && (bundle.node.is_none() || bundle.pod.is_none_or(Pod::is_gated)) {
         // The scheduler does not pick a node without room, and cannot say what takes the room.
         return Err(if turned_down { search(world, &bundle, plan).err().unwrap_or_else(waiting) } else { waiting() });
@@ -51,7 +52,13 @@ pub fn place<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> Re
             let free_to_move =
                 bundle.pod.and_then(|pod| pod.constraints.as_ref()).is_some_and(|it| !it.minds_other_pods);
             let elsewhere = free_to_move.then(|| search(world, &bundle, plan).ok()).flatten();
-            if let Some(claim) = request.claim.filter(|_| elsewhere.is_none()) {
+            // While the choice stands the scheduler waits, and the search above runs again when room is freed.
+            let alone = |request: &Request<'w>| Bundle { requests: vec![request.clone()], ..bundle };
+            let fits_alone = |request: &Request<'w>| {
+                world.nodes.get(node).is_some_and(|node| fit(world, &alone(request), node).is_ok())
+            };
+            let stands = elsewhere.is_some() || free_to_move && bundle.requests.iter().all(fits_alone);
+            if let Some(claim) = request.claim.filter(|_| !stands) {
                 plan.annotate(&claim.meta, names::SELECTED_NODE, None);
             }
             elsewhere.ok_or(verdict)
@@ -188,7 +195,7 @@ fn fit<'w>(world: &'w World, bundle: &Bundle<'w>, node: &Node) -> Result<Vec<Spo
             )));
         }
         let of_class = |store: &&Store| request.store_class.is_empty() || store.status.class == request.store_class;
-        let stores = || world.stores.by(By::Node, name).filter(of_class);
+        let stores = || store::on_node(world, name).filter(of_class);
         let lends = |it: &&Reservation| {
             it.status.held.storage() > Bytes::ZERO && stores().any(|store| it.status.store.as_ref() == Some(&store.id))
         };

@@ -18,6 +18,11 @@ pub fn has_left(world: &World, store: &Store) -> bool {
     world.report_of(&store.status.node).is_some_and(|report| !report.stores.iter().any(|seen| is_current(seen, store)))
 }
 
+/// The stores that a node has or had, but for those that were given up.
+pub fn on_node<'w>(world: &'w World, node: &str) -> impl Iterator<Item = &'w Store> + use<'w> {
+    world.stores.by(By::Node, node).filter(|store| !store.spec.forgotten)
+}
+
 fn whereabouts(world: &World, store: &Store) -> Result<(), Verdict> {
     let (id, node) = (&store.id, &store.status.node);
     let away = |why: String| {

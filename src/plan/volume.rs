@@ -5,7 +5,7 @@ use super::supply::{self, Supply};
 use super::write::owner_reference;
 use super::{Plan, Verdict, source, status};
 use crate::api::{Reason, VolumeStatus, names};
-use crate::model::some_of;
+use crate::model::{Bytes, some_of};
 use crate::world::{Claim, Data, Kind, Volume, World};
 use serde_json::json;
 
@@ -87,7 +87,7 @@ fn is_outdated(world: &World, request: &Request, claim: &Claim, data: Option<&Da
         || request.claim.is_none()
         || bound_to.zip(data).is_some_and(|(id, data)| *id != data.id)
         || data.is_none() && given_up && claim.volume_name.is_some()
-        || claim.volume_name.is_none() && claim.size > request.size
+        || claim.volume_name.is_none() && claim.size > claim_size(request, data)
 }
 
 fn discard(claim: &Claim, consumers: &[String], plan: &mut Plan) {
@@ -97,18 +97,22 @@ fn discard(claim: &Claim, consumers: &[String], plan: &mut Plan) {
     plan.delete(&claim.meta);
 }
 
+/// A claim binds only to a PV that is at least as large.
+fn claim_size(request: &Request, data: Option<&Data>) -> Bytes {
+    data.and_then(|data| data.status.disk.as_ref()).map_or(request.size, |disk| disk.size)
+}
+
 fn new_claim(request: &Request, data: Option<&Data>) -> serde_json::Value {
-    let size = data.and_then(|data| data.status.disk.as_ref()).map_or(request.size, |disk| disk.size);
     json!({
         "metadata": {
             "ownerReferences": owner_reference(request.owner),
             // Keeps the scheduler from choosing another node in the moment before the PV binds.
-            "annotations": data.map(|data| json!({names::SELECTED_NODE: data.status.node})),
+            "annotations": data.map(|data| json!({names::SELECTED_NODE: data.status.node, names::PROVISIONER: names::DRIVER})),
         },
         "spec": {
             "accessModes": [if request.shared { "ReadWriteMany" } else { "ReadWriteOncePod" }],
             "storageClassName": request.class.map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str()),
-            "resources": {"requests": {"storage": size}},
+            "resources": {"requests": {"storage": claim_size(request, data)}},
             // It can match no PV but its own. Naming the PV instead would wait for the binder's next resync.
             "selector": {"matchLabels": {names::OWNER: request.owner.uid}},
         },

@@ -41,7 +41,10 @@ pub fn format(image: &Path) -> io::Result<()> {
 
 /// Replays the journal, and repairs what can be repaired without a choice. The image must not be attached.
 pub fn check(image: &Path) -> io::Result<()> {
-    run("e2fsck", &["-p", "-E", "nodiscard"], image, 3)
+    run("e2fsck", &["-p", "-E", "nodiscard"], image, 3)?;
+    // A copy of the disk may have been made sparse. If the room cannot be had again, the data is still served.
+    let _ = refill(image);
+    Ok(())
 }
 
 /// Makes the filesystem as large as its image. For a raw image it is enough that the device is.

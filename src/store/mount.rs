@@ -72,7 +72,13 @@ fn with_scratch<T>(
 }
 
 pub(super) fn with_image<T>(device: &Loop, options: &str, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let options = CString::new(format!("errors=remount-ro,{options}"))?;
+    // A loop device zeroes blocks by punching holes in its image, which gives their room away. So ext4 is kept from
+    // zeroing its inode tables, which read as zeroes anyway, and the ends of extents.
+    let options = CString::new(format!("errors=remount-ro,noinit_itable,{options}"))?;
+    let work = |place: &Path| {
+        let _ = std::fs::write(format!("/sys/fs/ext4/{}/extent_max_zeroout_kb", device.name), "0");
+        work(place)
+    };
     with_scratch(|place| mount::mount(device.path(), place, "ext4", MountFlags::empty(), options.as_c_str()), work)
 }
 
@@ -158,9 +164,8 @@ impl Volume<'_> {
         Ok(self.terms.backend == Backend::Image && Loop::find(&self.path())?.is_some())
     }
 
-    pub fn finish_resize(&self) -> io::Result<()> {
-        image::resize(&self.path(), self.terms.block)?;
-        self.disk.note_resized(self.id)
+    pub fn resize(&self) -> io::Result<()> {
+        image::resize(&self.path(), self.terms.block)
     }
 
     pub fn publish(&self, target: &Path, options: &MountOptions, group: Option<u32>) -> io::Result<()> {

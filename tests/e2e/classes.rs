@@ -32,14 +32,20 @@ fn an_ephemeral_volume_goes_at_once_and_pod_claim_and_pv_can_go_in_any_order() {
     let scratch = json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim("", "berth", "16Mi")["spec"]}}});
     t.apply([pod("brief").mount_source(scratch)]);
     let orders = [["pv", "pvc", "pod"], ["pvc", "pod", "pv"], ["pod", "pv", "pvc"]];
-    t.apply((0..3).flat_map(|n| [claim(&format!("v{n}"), &t.name, "16Mi"), pod(&format!("v{n}")).mount(&format!("v{n}"))]));
+    t.apply(
+        (0..3).flat_map(|n| [claim(&format!("v{n}"), &t.name, "16Mi"), pod(&format!("v{n}")).mount(&format!("v{n}"))]),
+    );
     t.all_ready("pods", 4);
     let ids = ["brief-data", "v0", "v1", "v2"].map(|name| t.claim_id(name));
-    let pvs: Vec<String> = t.list("pvc").iter().map(|claim| format!("pv/{}", text(&claim["spec"]["volumeName"]))).collect();
+    let pvs: Vec<String> =
+        t.list("pvc").iter().map(|claim| format!("pv/{}", text(&claim["spec"]["volumeName"]))).collect();
     t.delete("pod/brief");
     for (n, order) in orders.into_iter().enumerate() {
         for kind in order {
-            t.start_deleting(&format!("--ignore-not-found {}", if kind == "pv" { pvs[n + 1].clone() } else { format!("{kind}/v{n}") }));
+            t.start_deleting(&format!(
+                "--ignore-not-found {}",
+                if kind == "pv" { pvs[n + 1].clone() } else { format!("{kind}/v{n}") }
+            ));
         }
     }
     ids.iter().for_each(|id| cluster::wait_until_erased(id));
@@ -50,7 +56,8 @@ fn an_ephemeral_volume_goes_at_once_and_pod_claim_and_pv_can_go_in_any_order() {
 fn a_class_can_retain_data_limit_its_nodes_and_set_mount_options() {
     let t = Scenario::shared("retain");
     let topology = json!([{"matchLabelExpressions": [{"key": HOSTNAME, "values": ["node2"]}]}]);
-    let extras = json!({"reclaimPolicy": "Retain", "allowedTopologies": topology, "mountOptions": ["noexec", "noatime"]});
+    let extras =
+        json!({"reclaimPolicy": "Retain", "allowedTopologies": topology, "mountOptions": ["noexec", "noatime"]});
     t.apply_global(storage_class(&t.name, json!({"keepFor": "0s"})).with(extras));
     let mounts = json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "data", "mountPath": "/part", "subPath": "payload/deep"}]});
     t.apply([claim("data", &t.name, "16Mi"), pod("user").mount("data").container(mounts)]);
@@ -81,7 +88,8 @@ fn a_burst_never_overcommits_a_store_and_a_pods_claims_land_together_or_wait_tog
     throughout(4, "only two pods have volumes", || require(t.stored().len() == 4, json!(t.stored())));
     let waiting = name_of(&t.list("pods --field-selector status.phase=Pending")[0]);
     t.waits(&format!("pvc/a{}", &waiting[1..]), "NoRoom", "64Mi too little room");
-    let shown = release::system().list("csistoragecapacities").into_iter().filter(|it| it["storageClassName"] == "berth-small");
+    let shown =
+        release::system().list("csistoragecapacities").into_iter().filter(|it| it["storageClassName"] == "berth-small");
     assert_eq!(shown.map(|it| text(&it["capacity"])).collect::<Vec<_>>(), ["96Mi", "96Mi"]);
 
     let n = &name_of(&running[0])[1..];
@@ -118,9 +126,16 @@ fn a_claim_that_cannot_be_served_gets_an_event_with_the_cause_and_no_volume() {
         (claim("typo", &typo, "16Mi"), "unknown parameter \"keepfor\""),
         (claim("option", &option, "16Mi"), "unknown option \"bind\""),
         (claim("readers", "berth", "16Mi").spec(json!({"accessModes": ["ReadOnlyMany"]})), "spec.accessModes"),
-        (claim("block", "berth", "16Mi").spec(json!({"volumeMode": "Block"})), "Block needs a StorageClass with backend: Image"),
+        (
+            claim("block", "berth", "16Mi").spec(json!({"volumeMode": "Block"})),
+            "Block needs a StorageClass with backend: Image",
+        ),
         (claim("tiny", "berth-image", "1Mi"), "at least 16Mi"),
-        (claim("clone", "berth", "16Mi").spec(json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "typo"}})), "spec.dataSource"),
+        (
+            claim("clone", "berth", "16Mi")
+                .spec(json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "typo"}})),
+            "spec.dataSource",
+        ),
     ];
     t.apply(cases.iter().map(|(claim, _)| claim.clone()).chain([pod("user").mount("typo")]));
     cases.iter().for_each(|(claim, cause)| t.event(&name_of(claim), "InvalidSpec", cause));
@@ -130,25 +145,36 @@ fn a_claim_that_cannot_be_served_gets_an_event_with_the_cause_and_no_volume() {
 #[test]
 fn a_directory_past_its_size_is_told_measured_and_counted_and_grows_in_use() {
     let t = Scenario::shared("usage");
-    t.apply([reservation("db", json!({"storage": "64Mi"})), volume("data", "16Mi").spec(json!({"reservation": "db"})), pod("user").mount("data")]);
+    t.apply([
+        reservation("db", json!({"storage": "64Mi"})),
+        volume("data", "16Mi").spec(json!({"reservation": "db"})),
+        pod("user").mount("data"),
+    ]);
     let user = t.running("user");
     t.sh("user", "dd if=/dev/urandom of=/data/file bs=1M count=40 conv=fsync; touch /data/a /data/b");
-    let id = id_of(&t.until("bpv/data", "is OverSize", |it| is_ready(it) && condition(it, "OverSize")["status"] == "True"));
+    let id =
+        id_of(&t.until("bpv/data", "is OverSize", |it| is_ready(it) && condition(it, "OverSize")["status"] == "True"));
     t.apply([volume("next", "32Mi").spec(json!({"reservation": "db"}))]);
     t.reason("bpv/next", "ReservationFull", "");
     let has = |page: String, lines: [String; 2]| require(lines.iter().all(|line| page.contains(line)), &page);
     let tags = format!("{{volume_id=\"{id}\",namespace=\"{}\",name=\"data\"}}", t.name);
     let agent = release::agent(&node_of(&user));
-    eventually("Berth has measured it", || has(release::metrics(&agent), [format!("used_bytes{tags} 419"), format!("used_inodes{tags} 3\n")]));
+    eventually("Berth has measured it", || {
+        has(release::metrics(&agent), [format!("used_bytes{tags} 419"), format!("used_inodes{tags} 3\n")])
+    });
 
     t.patch("bpv/data", json!({"spec": {"size": "1Gi"}}));
     t.reason("bpv/data", "ReservationFull", "it stays at 16Mi and cannot grow to 1Gi");
     t.patch("bpv/data", json!({"spec": {"size": "48Mi"}}));
-    t.until("bpv/data", "has grown", |it| is_ready(it) && it["status"]["size"] == "48Mi" && condition(it, "OverSize").is_null());
+    t.until("bpv/data", "has grown", |it| {
+        is_ready(it) && it["status"]["size"] == "48Mi" && condition(it, "OverSize").is_null()
+    });
     t.has("pvc/data", "/status/capacity/storage", "48Mi");
     let tags = format!("{{namespace=\"{}\",persistentvolumeclaim=\"data\"}}", t.name);
     let kubelet = || kubectl("get --raw").arg(format!("/api/v1/nodes/{}/proxy/metrics", node_of(&user))).ok();
-    within(150, "the kubelet has", || has(kubelet(), [format!("used_bytes{tags} 4.19"), format!("inodes_used{tags} 3\n")]));
+    eventually("the kubelet has", || {
+        has(kubelet(), [format!("used_bytes{tags} 4.19"), format!("inodes_used{tags} 3\n")])
+    });
     t.assert_undisturbed(&user);
 }
 
@@ -168,7 +194,10 @@ fn fs_group_is_applied_as_the_kubelet_would_but_only_when_it_changes() {
         said
     };
     run(1000, None, "umask 077; mkdir /data/dir; echo x >/data/dir/file");
-    assert_eq!(run(2000, Some(50), "echo y >>/data/dir/file; stat -c '%g %a' /data/dir /data/dir/file"), "50 2770\n50 660");
+    assert_eq!(
+        run(2000, Some(50), "echo y >>/data/dir/file; stat -c '%g %a' /data/dir /data/dir/file"),
+        "50 2770\n50 660"
+    );
     let file = cluster::volume_dir("node1", &id_of(&t.get("bpv/data"))).join("data/dir/file");
     let changed = || file.metadata().map(|it| (it.ctime(), it.ctime_nsec())).unwrap();
     let before = changed();
@@ -187,8 +216,14 @@ fn pods_with_different_users_work_on_each_others_files_in_a_shared_volume() {
         t.apply(users.map(|(user, group)| as_user(pod(&format!("{name}-{user}")).mount(&name), user, group)));
         for (user, _) in users {
             t.running(&format!("{name}-{user}"));
-            t.sh(&format!("{name}-{user}"), &format!("umask 022; mkdir -p /data/dir/{user}; echo {user} >>/data/dir/log"));
+            t.sh(
+                &format!("{name}-{user}"),
+                &format!("umask 022; mkdir -p /data/dir/{user}; echo {user} >>/data/dir/log"),
+            );
         }
-        assert_eq!(t.sh(&format!("{name}-2000"), "cat /data/dir/log; touch /data/dir/3000/x; rm -r /data/dir"), "1000\n2000\n3000");
+        assert_eq!(
+            t.sh(&format!("{name}-2000"), "cat /data/dir/log; touch /data/dir/3000/x; rm -r /data/dir"),
+            "1000\n2000\n3000"
+        );
     }
 }

@@ -26,7 +26,8 @@ fn bound_rivals(t: &Namespace) -> Vec<String> {
 #[test]
 fn contended_restarts_of_every_kind_keep_the_place_and_kill_nobody() {
     let t = Scenario::alone("contended");
-    let owner = |name: &str| pod(name).reserved().on("node1").cpu(OWNER).script("until [ -e /done ]; do sleep 0.1; done");
+    let owner =
+        |name: &str| pod(name).reserved().on("node1").cpu(OWNER).script("until [ -e /done ]; do sleep 0.1; done");
     let batch = owner("batch").spec(json!({"restartPolicy": "Never"}));
     t.apply([stateful_set(&owner("db"), 3), batch.clone()]);
     t.all_ready("rsv", 4);
@@ -63,12 +64,17 @@ fn contended_restarts_of_every_kind_keep_the_place_and_kill_nobody() {
 fn without_the_label_a_contended_place_is_lost() {
     let t = Scenario::alone("unlabelled");
     let first = format!("{}-first", t.name);
-    t.apply_global(object("scheduling.k8s.io/v1", "PriorityClass", &first).with(json!({"value": 1000, "preemptionPolicy": "Never"})));
+    t.apply_global(
+        object("scheduling.k8s.io/v1", "PriorityClass", &first)
+            .with(json!({"value": 1000, "preemptionPolicy": "Never"})),
+    );
     t.apply([stateful_set(&pod("db").on("node1").cpu(OWNER).spec(json!({"priorityClassName": first})), 1)]);
     let old = t.running("db-0");
     crowd(&t, "node1");
     t.start_deleting("pod/db-0");
-    t.until("pod/db-0", "is made again, and turned down", |it| uid_of(it) != uid_of(&old) && condition(it, "PodScheduled")["reason"] == "Unschedulable");
+    t.until("pod/db-0", "is made again, and turned down", |it| {
+        uid_of(it) != uid_of(&old) && condition(it, "PodScheduled")["reason"] == "Unschedulable"
+    });
     eventually("a rival has the place", || require(!bound_rivals(&t).is_empty(), "none is bound"));
 }
 
@@ -85,7 +91,9 @@ fn the_place_outlasts_a_leader_that_is_killed_or_cut_off_in_a_handover() {
 
     let old = t.running("db-0");
     t.start_deleting("pod/db-0");
-    t.until("pods -l app=db", "has lost the old pod", |list| items(&list["items"]).iter().all(|it| uid_of(it) != uid_of(&old)));
+    t.until("pods -l app=db", "has lost the old pod", |list| {
+        items(&list["items"]).iter().all(|it| uid_of(it) != uid_of(&old))
+    });
     release::kill(&deposed);
     let old = t.successor(&old);
     release::wait_until_serving();
@@ -100,7 +108,13 @@ fn the_place_outlasts_a_leader_that_is_killed_or_cut_off_in_a_handover() {
     t.apply([volume("news", "16Mi").on(&node)]);
     t.reason("bpv/news", "Bound", "");
     release::signal(&frozen, "SIGCONT");
-    let writes = || release::metrics(&frozen).lines().filter(|line| line.starts_with("berth_api_writes")).collect::<Vec<_>>().join("\n");
+    let writes = || {
+        release::metrics(&frozen)
+            .lines()
+            .filter(|line| line.starts_with("berth_api_writes"))
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
     let before = writes();
     t.start_deleting("pod/db-0 bpv/news");
     t.successor(&old);
@@ -141,11 +155,15 @@ fn with_berth_down_others_schedule_and_a_cold_cluster_starts_and_then_stolen_roo
 #[test]
 fn certificates_renew_with_no_gap_and_two_replicas_fit_on_one_node() {
     let t = Scenario::alone("renewal");
-    release::install(json!({"webhook": {"certificateLifetime": "15s"}, "controller": {"nodeSelector": {HOSTNAME: "node1"}}}));
+    release::install(
+        json!({"webhook": {"certificateLifetime": "15s"}, "controller": {"nodeSelector": {HOSTNAME: "node1"}}}),
+    );
     let mut bundles = BTreeSet::new();
     within(90, "it has been renewed twice", || {
         release::webhook_answers().unwrap();
-        bundles.insert(text(&t.get("validatingwebhookconfiguration/berth-webhook")["webhooks"][0]["clientConfig"]["caBundle"]));
+        bundles.insert(text(
+            &t.get("validatingwebhookconfiguration/berth-webhook")["webhooks"][0]["clientConfig"]["caBundle"],
+        ));
         require(bundles.len() > 2, bundles.len())
     });
     // The API server keeps its connections, so only new replicas show that the renewed certificate is trusted.

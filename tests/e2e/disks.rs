@@ -85,7 +85,9 @@ fn two_pieces_of_data_under_one_name_are_both_kept_until_restore_from_decides() 
 
     disk.insert(1);
     assert_says(&text(&condition(&t.reason("bpv/data", "Ambiguous", &first), "Ready")["message"]), &newer);
-    t.stays(release::ORPHANS_KEEP_FOR + 2, &format!("storedvolume/{first}"), "is kept", |it| it["status"]["phase"] == "Orphaned");
+    t.stays(release::ORPHANS_KEEP_FOR + 2, &format!("storedvolume/{first}"), "is kept", |it| {
+        it["status"]["phase"] == "Orphaned"
+    });
     t.apply([second.spec(json!({"restoreFrom": first}))]);
     t.reason("bpv/data", "Bound", &first);
     t.apply([pod("user").mount("data")]);
@@ -100,7 +102,12 @@ fn a_cordoned_store_takes_nothing_new_and_a_forgotten_one_frees_what_it_had() {
     let store = dead.start(1);
     berth(&format!("cordon {store} --yes")).ok();
     let db = reservation("db", json!({"cpu": "20m"})).spec(json!({"storeClass": "bay"}));
-    t.apply([db, on_bay("data"), stateful_set(&pod("a").mount("data"), 1), stateful_set_with_claims(&pod("b").reserved(), 1, "berth-bay", "16Mi")]);
+    t.apply([
+        db,
+        on_bay("data"),
+        stateful_set(&pod("a").mount("data"), 1),
+        stateful_set_with_claims(&pod("b").reserved(), 1, "berth-bay", "16Mi"),
+    ]);
     t.reason("rsv/db", "StoreUnavailable", "is cordoned");
     t.stays_pending("a-0");
     berth(&format!("uncordon {store} --yes")).ok();
@@ -113,7 +120,10 @@ fn a_cordoned_store_takes_nothing_new_and_a_forgotten_one_frees_what_it_had() {
     eject(1);
     t.reason("bpv/data", "StoreUnavailable", "");
     let plan = berth(&format!("forget {store} --dry-run")).ok();
-    assert!(plan.contains(&format!("{}/data-b-0", t.name)) && plan.contains(&format!("Reservation {}/db", t.name)), "{plan}");
+    assert!(
+        plan.contains(&format!("{}/data-b-0", t.name)) && plan.contains(&format!("Reservation {}/db", t.name)),
+        "{plan}"
+    );
     berth(&format!("forget {store} --yes")).ok();
     t.reason("bpv/data", "Lost", "its store was forgotten");
     t.has("rsv/db", "/status/node", "node2");
@@ -156,7 +166,10 @@ fn a_full_or_read_only_disk_is_reported_keeps_its_data_and_still_serves_it() {
     t.delete("bpv/late");
     t.apply([pod("user").mount("data")]);
     assert_eq!(t.checksum("user"), sum);
-    assert_eq!(t.has(&format!("storedvolume/{late}"), "/status/problem/fault", "DiskError")["status"]["phase"], "Released");
+    assert_eq!(
+        t.has(&format!("storedvolume/{late}"), "/status/problem/fault", "DiskError")["status"]["phase"],
+        "Released"
+    );
     cluster::on(1, "mount -o remount,rw /mnt/bay").ok();
     t.gone(&format!("storedvolume/{late}"));
 }

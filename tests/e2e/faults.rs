@@ -11,7 +11,12 @@ fn a_writer_and_its_place_survive_a_reboot_and_a_rename_and_a_deleted_volume_wai
     let writer = pod("writer").label(RESERVATION, "db").cpu(50).mount("image").mount("plain").script(WRITER);
     let plain = volume("plain", "16Mi").spec(json!({"reservation": "db"}));
     let idle = volume("idle", "16Mi").on(&node).spec(json!({"keepFor": "3s"}));
-    t.apply([reservation("db", json!({"cpu": "100m", "storage": "64Mi"})).on(&node), image, plain, stateful_set(&writer, 1)]);
+    t.apply([
+        reservation("db", json!({"cpu": "100m", "storage": "64Mi"})).on(&node),
+        image,
+        plain,
+        stateful_set(&writer, 1),
+    ]);
     t.apply([idle.clone(), pod("once").mount("idle")]);
     let (sum, idle_sum) = (t.fill("writer-0"), t.fill("once"));
     t.delete("pod/once");
@@ -68,7 +73,8 @@ fn killing_the_agent_and_the_controller_during_create_restore_and_erase_loses_an
     let t = Scenario::alone("kill");
     let names: Vec<String> = (0..12).map(|n| format!("v{n}")).collect();
     let volumes = |keep: &str| {
-        let spec = |n: usize| json!({"keepFor": keep, "backend": if n.is_multiple_of(2) { "Image" } else { "Directory" }});
+        let spec =
+            |n: usize| json!({"keepFor": keep, "backend": if n.is_multiple_of(2) { "Image" } else { "Directory" }});
         names.iter().enumerate().map(|(n, name)| volume(name, "16Mi").on("node1").spec(spec(n))).collect::<Vec<_>>()
     };
     let killing = |action: &(dyn Fn(&Namespace) + Sync)| {
@@ -82,7 +88,9 @@ fn killing_the_agent_and_the_controller_during_create_restore_and_erase_loses_an
         // The kubelet restarts a container at once only the first time, so each is replaced once it is back.
         for pod in [agent, leader] {
             let pod = format!("pod/{}", name_of(&pod));
-            release::system().until(&pod, "has restarted", |it| is_ready(it) && it["status"]["containerStatuses"][0]["restartCount"] != 0);
+            release::system().until(&pod, "has restarted", |it| {
+                is_ready(it) && it["status"]["containerStatuses"][0]["restartCount"] != 0
+            });
             release::system().start_deleting(&pod);
         }
         release::wait_until_serving();
@@ -113,7 +121,12 @@ fn killing_the_agent_and_the_controller_during_create_restore_and_erase_loses_an
 fn the_api_server_going_away_and_etcd_going_back_erase_nothing() {
     let t = Scenario::alone("rewind");
     let data = |keep: &str| volume("data", "16Mi").on("node1").spec(json!({"keepFor": keep}));
-    t.apply([data("1h"), pod("writer").mount("data"), volume("busy", "16Mi"), pod("busy").mount("busy").script(WRITER)]);
+    t.apply([
+        data("1h"),
+        pod("writer").mount("data"),
+        volume("busy", "16Mi"),
+        pod("busy").mount("busy").script(WRITER),
+    ]);
     let (id, count) = (id_of(&t.reason("bpv/data", "Bound", "")), t.written_past("busy", 0));
     t.fill("writer");
     t.delete("pod/writer bpv/data");
@@ -121,7 +134,12 @@ fn the_api_server_going_away_and_etcd_going_back_erase_nothing() {
     t.until(&object, "has a deadline", |it| it["status"]["eraseAt"].is_string());
 
     // The snapshot has an order to erase that was never carried out: the agent is away, and the order is withdrawn.
-    let agents = |selector: Value| release::system().patch("daemonset/berth-agent", json!({"spec": {"template": {"spec": {"nodeSelector": {"away": selector}}}}}));
+    let agents = |selector: Value| {
+        release::system().patch(
+            "daemonset/berth-agent",
+            json!({"spec": {"template": {"spec": {"nodeSelector": {"away": selector}}}}}),
+        )
+    };
     agents(json!("true"));
     release::system().gone(&release::pods_query("agent"));
     t.patch(&object, json!({"status": {"phase": "Erasing", "purge": true}}));
@@ -130,7 +148,12 @@ fn the_api_server_going_away_and_etcd_going_back_erase_nothing() {
     t.patch(&object, json!({"status": {"phase": "Released", "purge": null}}));
     agents(Value::Null);
     release::wait_until_serving();
-    t.apply([data("1h"), pod("writer").mount("data"), volume("later", "16Mi").on("node2"), pod("later").mount("later")]);
+    t.apply([
+        data("1h"),
+        pod("writer").mount("data"),
+        volume("later", "16Mi").on("node2"),
+        pod("later").mount("later"),
+    ]);
     let sums = [t.fill("writer"), t.fill("later")];
     t.delete("pod/writer pod/later");
 
@@ -170,7 +193,9 @@ fn deleting_the_crds_orphans_data_with_no_deadline_and_a_new_installation_waits_
     release::system().delete("resourcequota/hold");
     assert_eq!(t.checksum("user"), sum);
     t.reason("bpv/new", "Bound", "");
-    let kept = |it: &Value| it["status"]["phase"] == "Orphaned" && text(&it["status"]["keptBecause"]).contains("another installation");
+    let kept = |it: &Value| {
+        it["status"]["phase"] == "Orphaned" && text(&it["status"]["keptBecause"]).contains("another installation")
+    };
     t.until(&format!("storedvolume/{unclaimed}"), "has no deadline", kept);
     t.stays(release::ORPHANS_KEEP_FOR + 1, &format!("storedvolume/{unclaimed}"), "has no deadline", kept);
 }

@@ -17,8 +17,16 @@ fn an_image_is_a_hard_limit_keeps_its_blocks_and_grows() {
     let allocated = || image.metadata().unwrap().blocks() >> 11;
     t.exec("user", "cat /dev/zero >/data/flood").refused("No space left");
     t.sh("user", "rm /data/flood; sync /data");
-    cluster::on(1, &format!("for dir in /var/lib/kubelet/pods/{}/volumes/*csi/*/mount; do fstrim $dir || true; done", uid_of(&t.running("user")))).ok();
-    assert!(allocated() >= 32 && mebibytes(&t, "user") < 32);
+    cluster::on(
+        1,
+        &format!(
+            "for dir in /var/lib/kubelet/pods/{}/volumes/*csi/*/mount; do fstrim $dir || true; done",
+            uid_of(&t.running("user"))
+        ),
+    )
+    .ok();
+    assert!(allocated() >= 32, "only {}Mi of it is allocated", allocated());
+    assert!(mebibytes(&t, "user") < 32);
 
     t.patch("bpv/data", json!({"spec": {"size": "96Mi"}}));
     if cluster::can_resize_in_use() {
@@ -32,7 +40,9 @@ fn an_image_is_a_hard_limit_keeps_its_blocks_and_grows() {
     assert_eq!(t.checksum("user"), sum);
     assert!(allocated() >= 96 && mebibytes(&t, "user") > 64);
     t.delete("pod/user");
-    eventually("nothing is attached", || require(cluster::attachments(1, &id).is_empty(), cluster::attachments(1, &id)));
+    eventually("nothing is attached", || {
+        require(cluster::attachments(1, &id).is_empty(), cluster::attachments(1, &id))
+    });
 }
 
 #[test]
@@ -75,7 +85,9 @@ fn a_block_claim_is_a_raw_device_that_keeps_its_bytes_grows_in_use_and_leaks_no_
     t.has("pvc/data", "/status/capacity/storage", "32Mi");
     assert_eq!(t.sh("user", "wc -c </dev/raw"), (32 << 20).to_string());
     t.delete("pod/user");
-    eventually("nothing is attached", || require(cluster::attachments(1, &id).is_empty(), cluster::attachments(1, &id)));
+    eventually("nothing is attached", || {
+        require(cluster::attachments(1, &id).is_empty(), cluster::attachments(1, &id))
+    });
     t.apply([user]);
     t.running("user");
     assert_eq!(checksum(), sum);

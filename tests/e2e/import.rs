@@ -23,7 +23,8 @@ fn a_directory_on_the_same_filesystem_is_renamed_in_under_its_claims_old_name() 
     let inode = t.sh("user", "stat -c %i /data/payload/a");
     t.berth("import data --yes").refused("these pods use");
     t.delete("pod/user");
-    t.berth("import other --node node1 --size 16Mi --yes --path /var/lib/no-such-directory").refused("not a directory on this node");
+    t.berth("import other --node node1 --size 16Mi --yes --path /var/lib/no-such-directory")
+        .refused("not a directory on this node");
     t.berth("import other --node node1 --size 16Mi --yes --path /var/lib").refused("overlaps the store");
     assert_says(&t.berth("import data --dry-run").ok(), &path);
     assert!(t.stored().is_empty());
@@ -32,7 +33,10 @@ fn a_directory_on_the_same_filesystem_is_renamed_in_under_its_claims_old_name() 
     t.apply([pod("user").mount("data")]);
     assert_eq!((t.checksum("user"), t.sh("user", "stat -c %i /data/payload/a")), (sum, inode));
     let claim = t.get("pvc/data");
-    assert_eq!((&claim["spec"]["storageClassName"], &claim["metadata"]["labels"]["app"]), (&json!("berth"), &json!("old")));
+    assert_eq!(
+        (&claim["spec"]["storageClassName"], &claim["metadata"]["labels"]["app"]),
+        (&json!("berth"), &json!("old"))
+    );
     assert!(!cluster::path(1, &path).exists());
 }
 
@@ -49,7 +53,9 @@ fn a_copy_from_another_filesystem_survives_a_killed_agent_and_leaves_the_origina
     let (namespace, agent) = (&*t, release::agent("node1"));
     let said = std::thread::scope(|scope| {
         let import = scope.spawn(|| namespace.berth("import data --yes").printed());
-        eventually("the copy is under way", || require(namespace.stored().iter().any(|it| it["status"]["problem"]["fault"] == "Importing"), ""));
+        eventually("the copy is under way", || {
+            require(namespace.stored().iter().any(|it| it["status"]["problem"]["fault"] == "Importing"), "")
+        });
         release::kill(&agent);
         import.join().unwrap()
     });

@@ -16,7 +16,8 @@ fn database(class: &str) -> Value {
         "readinessProbe": {"exec": {"command": ["pg_isready"]}, "periodSeconds": 1, "timeoutSeconds": 5},
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
-    let security = json!({"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "seccompProfile": {"type": "RuntimeDefault"}});
+    let security =
+        json!({"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "seccompProfile": {"type": "RuntimeDefault"}});
     let server = pod(class).reserved().cpu(150).container(container).spec(json!({"securityContext": security}));
     stateful_set_with_claims(&server, 1, class, "256Mi")
 }
@@ -25,9 +26,14 @@ fn database(class: &str) -> Value {
 fn load(t: &Namespace, pod: &str, acknowledged: &Mutex<BTreeSet<u64>>, stop: &AtomicBool) {
     for batch in (0u64..).take_while(|_| !stop.load(Ordering::SeqCst)) {
         let rows = format!("seq {} {}", batch * 100, batch * 100 + 19);
-        let script = format!("pgbench -n -T 2 -R 50 >/dev/null & for n in $({rows}); do psql -qc \"insert into acks values ($n)\"; echo ack $n; done; wait");
+        let script = format!(
+            "pgbench -n -T 2 -R 50 >/dev/null & for n in $({rows}); do psql -qc \"insert into acks values ($n)\"; echo ack $n; done; wait"
+        );
         let said = t.exec(pod, &script).limited(10).printed();
-        acknowledged.lock().unwrap().extend(said.lines().filter_map(|line| line.strip_prefix("ack ")?.parse::<u64>().ok()));
+        acknowledged
+            .lock()
+            .unwrap()
+            .extend(said.lines().filter_map(|line| line.strip_prefix("ack ")?.parse::<u64>().ok()));
         std::thread::sleep(std::time::Duration::from_millis(300));
     }
 }
@@ -46,7 +52,8 @@ fn postgresql_keeps_every_acknowledged_transaction() {
     let t = Scenario::alone("postgres");
     let machine = release::follower_machine();
     let (node, other) = (cluster::node(machine), cluster::node(cluster::other(machine)));
-    let restrict = || t.kubectl("label namespace").arg(&t.name).arg("pod-security.kubernetes.io/enforce=restricted").ok();
+    let restrict =
+        || t.kubectl("label namespace").arg(&t.name).arg("pod-security.kubernetes.io/enforce=restricted").ok();
     restrict();
     kubectl("cordon").arg(&other).ok();
     t.apply(CLASSES.map(database));
@@ -65,7 +72,9 @@ fn postgresql_keeps_every_acknowledged_transaction() {
     let (acknowledged, stop, namespace) = ([(); 2].map(|()| Mutex::default()), AtomicBool::new(false), &*t);
     std::thread::scope(|scope| {
         let _stop = Stop(&stop);
-        pods.iter().zip(&acknowledged).for_each(|(pod, noted)| drop(scope.spawn(|| load(namespace, pod, noted, &stop))));
+        pods.iter()
+            .zip(&acknowledged)
+            .for_each(|(pod, noted)| drop(scope.spawn(|| load(namespace, pod, noted, &stop))));
         let goes_on = || {
             for noted in &acknowledged {
                 let count = noted.lock().unwrap().len();
@@ -84,7 +93,9 @@ fn postgresql_keeps_every_acknowledged_transaction() {
         t.kubectl("rollout restart statefulsets").ok();
         old.iter().for_each(|pod| assert_eq!(node_of(&t.successor(pod)), node));
         let old = goes_on();
-        assert!(t.sh(&pods[1], "df -m /data | tail -1").split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() > 300);
+        assert!(
+            t.sh(&pods[1], "df -m /data | tail -1").split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() > 300
+        );
 
         cluster::power_off(machine);
         cluster::boot(machine, &format!("renamed{machine}"));
@@ -98,10 +109,12 @@ fn postgresql_keeps_every_acknowledged_transaction() {
     t.apply(CLASSES.map(database));
     for (pod, noted) in pods.iter().zip(acknowledged) {
         t.running(pod);
-        let found: BTreeSet<u64> = t.sh(pod, "psql -Atc 'select n from acks'").lines().map(|n| n.parse().unwrap()).collect();
+        let found: BTreeSet<u64> =
+            t.sh(pod, "psql -Atc 'select n from acks'").lines().map(|n| n.parse().unwrap()).collect();
         let noted = noted.into_inner().unwrap();
         assert!(noted.is_subset(&found), "{pod} lost {:?}", noted.difference(&found));
-        let balance = "select (select sum(abalance) from pgbench_accounts) = sum(delta) and count(*) > 0 from pgbench_history";
+        let balance =
+            "select (select sum(abalance) from pgbench_accounts) = sum(delta) and count(*) > 0 from pgbench_history";
         assert_eq!(t.sh(pod, &format!("psql -Atc '{balance}'")), "t");
     }
 }

@@ -37,7 +37,9 @@ fn applying_a_name_again_brings_its_data_back_even_larger_and_shared() {
     t.until(&format!("storedvolume/{id}"), "has a deadline", |it| it["status"]["eraseAt"].is_string());
     assert_says(&t.berth("volumes --released").ok(), "2d23h");
 
-    for (wrong, why) in [(json!({"size": "16Mi"}), "cannot shrink"), (json!({"backend": "Image"}), "has the backend Directory")] {
+    for (wrong, why) in
+        [(json!({"size": "16Mi"}), "cannot shrink"), (json!({"backend": "Image"}), "has the backend Directory")]
+    {
         t.apply([volume("data", "32Mi").spec(wrong)]);
         t.reason("bpv/data", "RestoreFailed", why);
         t.until(&format!("storedvolume/{id}"), "is kept", |it| it["status"]["eraseAt"].is_null());
@@ -74,7 +76,9 @@ fn data_whose_finalizer_was_stripped_is_an_orphan_that_is_relinked_or_collected(
     let t = Scenario::shared("orphan");
     let (id, sum) = filled(&t, volume("data", "16Mi").spec(json!({"keepFor": "1h"})));
     strip_and_delete(&t, "data");
-    t.until(&format!("storedvolume/{id}"), "is an orphan with a deadline", |it| it["status"]["phase"] == "Orphaned" && it["status"]["eraseAt"].is_string());
+    t.until(&format!("storedvolume/{id}"), "is an orphan with a deadline", |it| {
+        it["status"]["phase"] == "Orphaned" && it["status"]["eraseAt"].is_string()
+    });
     t.apply([volume("data", "16Mi").spec(json!({"keepFor": "0s", "onRecreate": "Empty"}))]);
     assert_eq!(read(&t, "data"), sum);
 
@@ -129,16 +133,24 @@ fn records_that_cannot_be_read_and_files_that_berth_did_not_make_are_reported_an
     let t = Scenario::shared("damage");
     let (id, sum) = filled(&t, volume("data", "16Mi").spec(json!({"keepFor": "0s"})));
     let store = format!("store/{}", text(&t.get("bpv/data")["status"]["store"]));
-    let (record, stray) = (cluster::volume_dir("node1", &id).join("record.json"), cluster::volume_dir("node1", "somebody's\x1b[2J"));
+    let (record, stray) =
+        (cluster::volume_dir("node1", &id).join("record.json"), cluster::volume_dir("node1", "somebody's\x1b[2J"));
     let good = fs::read_to_string(&record).unwrap();
     fs::write(&stray, "mine").unwrap();
     fs::write(&record, good.replace("\"version\": 1", "\"version\": 99")).unwrap();
     t.reason("bpv/data", "RecordDamaged", "format version 99");
     fs::write(&record, good.replace("16Mi", "17Mi")).unwrap();
     t.reason("bpv/data", "RecordDamaged", "checksum");
-    t.until(&store, "lists both", |it| ["somebody's", &id].iter().all(|name| it["status"]["problems"].to_string().contains(name)));
+    t.until(&store, "lists both", |it| {
+        ["somebody's", &id].iter().all(|name| it["status"]["problems"].to_string().contains(name))
+    });
     let listing = berth("inspect").arg(cluster::path(1, "/var/lib/berth")).ok();
-    assert!(listing.contains("checksum") && listing.contains("Not Berth's: volumes/somebody's") && !listing.contains('\x1b'), "{listing}");
+    assert!(
+        listing.contains("checksum")
+            && listing.contains("Not Berth's: volumes/somebody's")
+            && !listing.contains('\x1b'),
+        "{listing}"
+    );
     filled(&t, volume("neighbour", "16Mi"));
 
     t.delete("bpv/data");
@@ -165,11 +177,18 @@ fn erasing_very_many_files_holds_up_no_mount_and_follows_no_link() {
         fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(n.to_string()), "")).unwrap();
     }
     // A mount inside stops the erasing half way, which makes sure that it is unfinished while the other volume mounts.
-    cluster::on(1, &format!("cd /var/lib/berth/volumes/{id}/data; mkdir held; mount -t tmpfs none held; echo kept >held/file")).ok();
+    cluster::on(
+        1,
+        &format!("cd /var/lib/berth/volumes/{id}/data; mkdir held; mount -t tmpfs none held; echo kept >held/file"),
+    )
+    .ok();
     t.delete("bpv/big");
     t.phase(&id, "Erasing");
     assert_eq!(read(&t, "other"), sum);
-    assert_eq!(cluster::on(1, &format!("cd /var/lib/berth/trash/{id}/data; cat held/file; umount held")).ok(), "kept\n");
+    assert_eq!(
+        cluster::on(1, &format!("cd /var/lib/berth/trash/{id}/data; cat held/file; umount held")).ok(),
+        "kept\n"
+    );
     cluster::wait_until_erased(&id);
     assert_eq!(read(&t, "other"), sum);
 }

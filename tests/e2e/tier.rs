@@ -5,7 +5,10 @@ use crate::support::*;
 /// Waits until the namespace has this many Reservations, each Ready and holding this CPU.
 #[track_caller]
 fn slots(t: &Namespace, count: usize, cpu: &str) -> Vec<Value> {
-    let right = |list: &Value| items(&list["items"]).len() == count && items(&list["items"]).iter().all(|it| is_ready(it) && it["status"]["held"]["cpu"] == cpu);
+    let right = |list: &Value| {
+        items(&list["items"]).len() == count
+            && items(&list["items"]).iter().all(|it| is_ready(it) && it["status"]["held"]["cpu"] == cpu)
+    };
     items(&t.until("rsv", &format!("finds {count} that hold {cpu}"), right)["items"]).to_vec()
 }
 
@@ -39,7 +42,8 @@ fn each_replica_of_a_stateful_set_keeps_its_own_place_through_scaling_and_change
 #[test]
 fn a_deployment_reuses_its_slots_and_the_slot_of_a_surge_idles_out() {
     let t = Scenario::shared("deploy");
-    let web = |cpu: u64| deployment(&pod("web").reserved().cpu(cpu).annotation("berth.dev/release-after-idle", "6s"), 2);
+    let web =
+        |cpu: u64| deployment(&pod("web").reserved().cpu(cpu).annotation("berth.dev/release-after-idle", "6s"), 2);
     t.apply([web(20)]);
     let first = slots(&t, 2, "20m");
     t.delete("pods --all");
@@ -66,7 +70,8 @@ fn a_jobs_place_goes_when_the_job_ends_and_a_cron_jobs_stays_between_runs() {
         pods
     };
     t.apply([job("etl", &worker, json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2}))]);
-    let mut instances: Vec<String> = slots(&t, 2, "20m").iter().map(|it| text(&it["metadata"]["annotations"]["berth.dev/instance"])).collect();
+    let mut instances: Vec<String> =
+        slots(&t, 2, "20m").iter().map(|it| text(&it["metadata"]["annotations"]["berth.dev/instance"])).collect();
     instances.sort();
     assert_eq!(instances, ["Job/etl/0", "Job/etl/1"]);
     finish(2);
@@ -92,13 +97,19 @@ fn a_bare_pod_and_the_pod_of_an_unknown_operator_are_known_by_their_names() {
     let t = Scenario::shared("bare");
     t.apply([object("v1", "ConfigMap", "operator")]);
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "operator", "uid": uid_of(&t.get("configmap/operator")), "controller": true});
-    let pods = [pod("bare").reserved().cpu(20), pod("managed").reserved().cpu(20).with(json!({"metadata": {"ownerReferences": [owner]}}))];
+    let pods = [
+        pod("bare").reserved().cpu(20),
+        pod("managed").reserved().cpu(20).with(json!({"metadata": {"ownerReferences": [owner]}})),
+    ];
     t.apply(pods.clone());
     let first = slots(&t, 2, "20m");
     t.delete("pods --all");
     t.apply(pods);
     for (pod, slot) in t.all_ready("pods", 2).iter().zip(&first) {
-        assert!(pod["metadata"]["annotations"]["berth.dev/pinned-at"].is_string() && slot["status"]["node"] == node_of(pod), "{pod}");
+        assert!(
+            pod["metadata"]["annotations"]["berth.dev/pinned-at"].is_string() && slot["status"]["node"] == node_of(pod),
+            "{pod}"
+        );
     }
     assert_eq!(uids(&slots(&t, 2, "20m")), uids(&first));
 }

@@ -54,7 +54,11 @@ impl Disk {
 }
 
 fn bay_stores() -> Vec<serde_json::Value> {
-    items(&kubectl("get stores").json()["items"]).iter().filter(|store| store["status"]["path"] == "/mnt/bay").cloned().collect()
+    items(&kubectl("get stores").json()["items"])
+        .iter()
+        .filter(|store| store["status"]["path"] == "/mnt/bay")
+        .cloned()
+        .collect()
 }
 
 pub fn eject(machine: u8) {

@@ -72,16 +72,21 @@ pub fn can_resize_in_use() -> bool {
 
 /// The loop devices and a machine's mounts that refer to a volume.
 pub fn attachments(machine: u8, volume_id: &str) -> String {
-    let script = format!("cat /proc/self/mountinfo /sys/block/loop*/loop/backing_file 2>/dev/null | grep {volume_id} || true");
+    let script =
+        format!("cat /proc/self/mountinfo /sys/block/loop*/loop/backing_file 2>/dev/null | grep {volume_id} || true");
     on(machine, &script).ok()
 }
 
 /// The API writes that Berth has made so far, but for the leader's Lease.
 pub fn writes() -> Vec<String> {
     let log = fs::read_to_string(dir().join("log/audit.log")).unwrap();
-    let ours = log.lines().filter(|line| line.contains("system:serviceaccount:berth-system:berth-") && !line.contains("/berth-leader"));
+    let ours = log
+        .lines()
+        .filter(|line| line.contains("system:serviceaccount:berth-system:berth-") && !line.contains("/berth-leader"));
     let entries = ours.filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-    entries.map(|entry| format!("{} {} {}", entry["verb"], entry["requestURI"], entry["responseStatus"]["code"])).collect()
+    entries
+        .map(|entry| format!("{} {} {}", entry["verb"], entry["requestURI"], entry["responseStatus"]["code"]))
+        .collect()
 }
 
 /// Whether a store on any machine has anything left of a volume.

@@ -49,6 +49,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 authentication: {x509: {clientCAFile: "$DIR/pki/ca.crt"}}
 volumePluginDir: /run/flex-volumes
 nodeLeaseDurationSeconds: 8
+volumeStatsAggPeriod: 5s
 failSwapOn: false
 failCgroupV1: false
 resolvConf: ""
