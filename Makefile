@@ -29,8 +29,9 @@ build: compiler ## Build the binary (PROFILE=dev for a debug build)
 image: build ## Write target/berth-image.tar, with no Docker (IMAGE=NAME:TAG renames it)
 	scripts/image $(BINARY) target/berth-image.tar
 
-generate: compiler ## Rewrite the files that are generated from the Rust types
+generate: compiler ## Rewrite the files that are generated from the Rust types and the chart
 	BERTH_BLESS=1 cargo test --bin berth generated
+	scripts/manifest >deploy/berth.yaml
 
 lint: compiler ## Check formatting and lints
 	cargo fmt --check
@@ -42,6 +43,8 @@ test-unit: compiler ## Run the tests that need no cluster
 	tests/cluster/test-tools
 
 test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks some)
+	scripts/need lua5.1:lua5.1
+	tests/cluster/cluster tools
 	$(E2E) --no-run
 	scripts/with-cluster $(E2E) -- $(ARGS)
 

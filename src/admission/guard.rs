@@ -16,6 +16,8 @@ use tokio::time::{Instant, timeout};
 
 /// How long a refusal waits for the cache to learn what the scheduler already knows.
 const CATCH_UP: Duration = Duration::from_millis(500);
+/// The scheduler may have heard of an owner's exit this much before the cache.
+const HEAD_START: Duration = Duration::from_millis(200);
 const FORWARD_TIMEOUT: Duration = Duration::from_millis(900);
 const FORWARDED: &str = "/guard/forwarded";
 
@@ -35,7 +37,21 @@ pub fn routes(controller: Arc<Controller>) -> Router {
     };
     let forwarded = async |State(guard): State<Arc<Guard>>, Json(review): Json<Value>| guard.rule(&review).await;
     let guard = Arc::new(Guard { controller, leader: Mutex::new(None) });
-    Router::new().route("/guard", post(first)).route(FORWARDED, post(forwarded)).with_state(guard)
+    Router::new()
+        .route("/guard", post(first))
+        .route(FORWARDED, post(forwarded))
+        .route("/preemption", post(preemption))
+        .with_state(guard)
+}
+
+/// This needs no promises, so any replica's cache will do.
+async fn preemption(State(guard): State<Arc<Guard>>, Json(review): Json<Value>) -> Json<Value> {
+    tokio::time::sleep(HEAD_START).await;
+    let victim = crate::world::object::name_of(&review["request"]["object"]);
+    answer(
+        &review,
+        guard::admit_preemption(&guard.controller.engine.state().world, &victim, Timestamp::now()).map(|()| Vec::new()),
+    )
 }
 
 impl Guard {

@@ -1,12 +1,15 @@
-//! Whether a pod may be bound to a node.
+//! Whether a pod may be bound to a node, or preempted from one.
 
-use super::ledger::NodeLedger;
+use super::holder;
+use super::ledger::{self, NodeLedger, Place};
 use crate::model::Span;
-use crate::world::{By, Kind, Name, World};
+use crate::world::{By, Kind, Name, Pod, World};
 use jiff::Timestamp;
 
 /// How long an allowed binding counts if it never shows up. It outlasts the API server's admission timeouts.
 const PROMISE: Span = Span::Seconds(10);
+/// How old the view may be on which a scheduler chose a victim. Kubernetes' times are cut to whole seconds.
+const HANDOVER: Span = Span::Seconds(3);
 
 #[derive(Debug, PartialEq)]
 pub enum Ruling {
@@ -55,4 +58,32 @@ fn judge(world: &World, name: &Name, uid: Option<&str>, node: &str, now: Timesta
     let message = format!("node {} holds this room for a Berth Reservation: the pod lacks {missing}", node.meta.name);
     let explained = (&ledger.physical - &ledger.allocatable).min(&missing).is_empty();
     if explained { Ruling::Refuse(message) } else { Ruling::Unsure(message) }
+}
+
+/// Rules on a scheduler's wish to preempt a pod.
+///
+/// Between an owner's exit and the arrival of its holder or successor, a scheduler sees held room as free. It could
+/// kill a pod for a rival that fits only with that room, and that the guard would then refuse. So preemption on a node
+/// waits until its held room has been covered for a moment. The scheduler tries again, and then sees the room as taken.
+pub fn admit_preemption(world: &World, victim: &Name, now: Timestamp) -> Result<(), String> {
+    let node = world.pods.get(victim).and_then(|pod| world.nodes.get(pod.node.as_ref()?));
+    let Some(node) = node.filter(|_| !world.settings.is_exempt(victim.namespace())) else { return Ok(()) };
+    let recent = |time: Timestamp| HANDOVER.after(time).is_some_and(|end| now < end);
+    let changing = |place: &Place| {
+        let pods: Vec<&Pod> =
+            ledger::members(world, place.reservation).chain(holder::of(world, place.reservation)).collect();
+        let nominees =
+            pods.iter().filter(|pod| pod.node.is_none() && pod.nominated.as_deref() == Some(node.meta.name.as_str()));
+        let covered = &(&place.used + &place.covered) + &nominees.map(|pod| &pod.requests).sum();
+        !(&place.held - &covered).is_empty()
+            || pods.iter().any(|pod| recent(if pod.node.is_some() { pod.arrived } else { pod.meta.created }))
+    };
+    let ledger = NodeLedger::of(world, node, None, now).guarded();
+    if ledger.places.iter().any(|place| !place.held.is_empty() && changing(place)) {
+        return Err(format!(
+            "a Berth Reservation on node {} is changing hands, so its room only looks free",
+            node.meta.name
+        ));
+    }
+    Ok(())
 }

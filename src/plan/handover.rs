@@ -3,7 +3,8 @@
 use super::anchor::Anchor;
 use super::ledger::{self, NodeLedger};
 use super::request::Request;
-use super::{Plan, Verdict, Write, selectors, source};
+use super::source::{self, Source};
+use super::{Plan, Verdict, Write, selectors, store};
 use crate::api::{Reason, names};
 use crate::model::{Resources, Span};
 use crate::world::{Pod, Pv, Reservation, World};
@@ -49,6 +50,21 @@ pub fn obstacle(world: &World, pod: &Pod, anchor: Anchor) -> Result<(), Verdict>
         .find(|claim| world.claims.get(pod.meta.name.sibling(claim)).is_none_or(|it| it.meta.deleted.is_some()))
     {
         return Err(Reason::ClaimMissing.because(format!("its claim {claim} does not exist yet, or is being deleted")));
+    }
+    for request in pod.claims.iter().filter_map(|claim| Request::named(world, &pod.meta.name.sibling(claim))?.ok()) {
+        let mut stores = store::on_node(world, name.as_str());
+        let possible = match source::find(world, &request) {
+            Source::Fresh { .. } => request.allows(node) && stores.any(|store| request.takes(store)),
+            other => other
+                .data()
+                .and_then(|data| world.stores.get(data.terms().store.as_str()))
+                .is_none_or(|it| it.status.node == name.as_str()),
+        };
+        if !possible {
+            let claim = request.name().name();
+            return Err(Reason::WrongNode
+                .because(format!("its Reservation is on node {name}, where its volume {claim} cannot be")));
+        }
     }
     match pod.gates.iter().find(|gate| *gate != names::GATE) {
         Some(gate) => Err(Reason::OtherGates.because(format!("it also waits at the scheduling gate {gate}"))),

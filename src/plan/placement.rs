@@ -187,15 +187,13 @@ fn fit<'w>(world: &'w World, bundle: &Bundle<'w>, node: &Node) -> Result<Vec<Spo
     order.sort_by_key(|(_, request)| std::cmp::Reverse(request.size));
     let mut spots = BTreeMap::new();
     for (at, request) in order {
-        let allowed = request.class.is_none_or(|class| selectors::in_topologies(&class.topologies, node));
-        if !allowed || !selectors::has_labels(&node.meta.labels, request.node_selector) {
+        if !request.allows(node) {
             return Err(Reason::NoMatchingNode.because(format!(
                 "node {name} does not match the nodeSelector or allowedTopologies of {}",
                 request.name().name()
             )));
         }
-        let of_class = |store: &&Store| request.store_class.is_empty() || store.status.class == request.store_class;
-        let stores = || store::on_node(world, name).filter(of_class);
+        let stores = || store::on_node(world, name).filter(|store| request.takes(store));
         let lends = |it: &&Reservation| {
             it.status.held.storage() > Bytes::ZERO && stores().any(|store| it.status.store.as_ref() == Some(&store.id))
         };

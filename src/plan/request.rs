@@ -1,10 +1,10 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
-use super::Verdict;
+use super::{Verdict, selectors};
 use crate::api::{OnRecreate, Reason, names};
 use crate::model::{Backend, Bytes, Labels, Owner, OwnerKind, Span, StoreId, Terms, VolumeId};
 use crate::store::MountOptions;
-use crate::world::{Claim, Class, Meta, Name, Pv, Volume, World};
+use crate::world::{Claim, Class, Meta, Name, Node, Pv, Store, Volume, World};
 use serde::de::DeserializeOwned;
 
 /// ext4 needs about this much for its own tables and journal.
@@ -210,6 +210,17 @@ impl<'w> Request<'w> {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether new data may go on this node.
+    pub fn allows(&self, node: &Node) -> bool {
+        self.class.is_none_or(|class| selectors::in_topologies(&class.topologies, node))
+            && selectors::has_labels(&node.meta.labels, self.node_selector)
+    }
+
+    /// Whether new data may go on this store.
+    pub fn takes(&self, store: &Store) -> bool {
+        self.store_class.is_empty() || store.status.class == self.store_class
     }
 
     pub fn name(&self) -> &'w Name {

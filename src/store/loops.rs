@@ -8,6 +8,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+/// The node's own sysfs. A container's may be read-only, even if the container is privileged.
+const WRITABLE_SYSFS: &str = "/host/sys";
+
 // From linux/loop.h.
 const CLEAR_FD: libc::Ioctl = 0x4C01;
 const GET_STATUS64: libc::Ioctl = 0x4C05;
@@ -119,12 +122,19 @@ impl Loop {
                 Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {}
                 other => {
                     // A trim inside the image would punch holes in it, and give its room away.
-                    let _ = fs::write(format!("/sys/block/{}/queue/discard_max_bytes", device.name), "0");
+                    device.switch_off("block", "queue/discard_max_bytes");
                     return other.map(|_| device);
                 }
             }
         }
         Err(io::Error::other("no loop device is free"))
+    }
+
+    /// Sets one of the kernel's settings for this device to zero. The data is served even if that fails.
+    pub fn switch_off(&self, subsystem: &str, setting: &str) {
+        if let Err(error) = fs::write(format!("{WRITABLE_SYSFS}/{subsystem}/{}/{setting}", self.name), "0") {
+            tracing::warn!(device = self.name, setting, %error, "cannot keep an image from giving its room away");
+        }
     }
 
     pub fn number(&self) -> io::Result<u64> {

@@ -76,7 +76,7 @@ pub(super) fn with_image<T>(device: &Loop, options: &str, work: impl FnOnce(&Pat
     // zeroing its inode tables, which read as zeroes anyway, and the ends of extents.
     let options = CString::new(format!("errors=remount-ro,noinit_itable,{options}"))?;
     let work = |place: &Path| {
-        let _ = std::fs::write(format!("/sys/fs/ext4/{}/extent_max_zeroout_kb", device.name), "0");
+        device.switch_off("fs/ext4", "extent_max_zeroout_kb");
         work(place)
     };
     with_scratch(|place| mount::mount(device.path(), place, "ext4", MountFlags::empty(), options.as_c_str()), work)

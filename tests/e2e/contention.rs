@@ -61,6 +61,20 @@ fn contended_restarts_of_every_kind_keep_the_place_and_kill_nobody() {
 }
 
 #[test]
+fn a_pod_that_has_real_cause_still_preempts_beside_a_reservation() {
+    let t = Scenario::shared("preempt");
+    let widget = t.widgets("node1", 2);
+    t.apply_global(object("scheduling.k8s.io/v1", "PriorityClass", &t.name).with(json!({"value": 1000})));
+    t.apply([reservation("db", json!({&widget: 1})), pod("humble").needs(&widget, 1)]);
+    t.ready("rsv/db");
+    t.running("humble");
+    t.apply([pod("urgent").needs(&widget, 1).spec(json!({"priorityClassName": t.name}))]);
+    t.running("urgent");
+    t.gone("pod/humble");
+    release::holder_of(&t, &widget, "1");
+}
+
+#[test]
 fn without_the_label_a_contended_place_is_lost() {
     let t = Scenario::alone("unlabelled");
     let first = format!("{}-first", t.name);

@@ -5,15 +5,22 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod chart;
 mod classes;
+mod commands;
 mod contention;
 mod disks;
 mod faults;
+mod gitops;
 mod images;
 mod import;
 mod input;
+mod lifecycle;
+mod manual;
+mod monitoring;
 mod postgres;
 mod reservations;
 mod restoring;
+mod security;
 mod tier;
 mod volumes;

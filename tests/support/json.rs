@@ -29,6 +29,13 @@ pub fn id_of(volume: &Value) -> String {
     id
 }
 
+/// The objects in a YAML text.
+pub fn documents(yaml: &str) -> Vec<Value> {
+    let all =
+        serde_yaml::Deserializer::from_str(yaml).map(|document| serde::Deserialize::deserialize(document).unwrap());
+    all.filter(|document: &Value| !document.is_null()).collect()
+}
+
 /// Null if the object has no such condition.
 pub fn condition(object: &Value, kind: &str) -> Value {
     items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).cloned().unwrap_or_default()

@@ -40,12 +40,12 @@ pub fn helm(program: &str, words: &str) -> Run {
 }
 
 pub fn installing(program: &str, overrides: Value) -> Run {
-    helm(program, "upgrade --install berth charts/berth --create-namespace -f -")
+    helm(program, "upgrade --install berth charts/berth --create-namespace --take-ownership -f -")
         .input(&values().with(overrides).to_string())
 }
 
 pub fn install(overrides: Value) {
-    installing("helm", overrides).words("--wait --timeout 3m").ok();
+    installing("helm", overrides).words("--force-conflicts").ok();
     wait_until_serving();
 }
 

@@ -12,6 +12,10 @@ pub fn repo(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+pub fn read(path: &str) -> String {
+    std::fs::read_to_string(repo(path)).unwrap()
+}
+
 pub fn kubectl(words: &str) -> Run {
     Run::new("kubectl").words(words)
 }
@@ -83,6 +87,11 @@ impl Run {
         serde_json::from_str(&self.words("-o json").ok()).unwrap()
     }
 
+    /// Starts it, until the result is dropped.
+    pub fn start(mut self) -> Background {
+        Background(self.0.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+
     /// All that it prints, however it ends.
     pub fn printed(mut self) -> String {
         let (_, output, errors) = self.finish();
@@ -101,6 +110,16 @@ impl Run {
         let output = self.0.output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         (output.status.success(), text(&output.stdout), text(&output.stderr))
+    }
+}
+
+pub struct Background(std::process::Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // `timeout` passes SIGTERM on, which it could not do with SIGKILL.
+        let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::TERM);
+        let _ = self.0.wait();
     }
 }
 

@@ -76,3 +76,15 @@ webhooks:
     sideEffects: NoneOnDryRun
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings], scope: Namespaced}
+  # A scheduler marks a pod before it preempts it, and gives up if that is refused. No other update is sent here.
+  - name: preemption.berth.dev
+    {{- include "berth.webhook" (list . "/preemption") | nindent 4 }}
+    sideEffects: None
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status], scope: Namespaced}
+    matchConditions:
+      - name: newly-marked
+        expression: >-
+          !request.userInfo.username.startsWith('system:node:') &&
+          [oldObject, object].map(pod, pod.?status.?conditions.orValue([]).exists(it,
+          it.?reason.orValue('') == 'PreemptionByScheduler' && it.status == 'True')) == [false, true]

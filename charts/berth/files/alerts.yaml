@@ -1,0 +1,41 @@
+groups:
+  - name: berth
+    rules:
+      - alert: BerthStoreUnavailable
+        expr: max by (store, node) (berth_store_available) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.store }} on {{ $labels.node }} is away, full or read-only. See `kubectl get stores -o wide`."
+      - alert: BerthStoreNearlyFull
+        expr: >-
+          sum by (store, node) (berth_store_promised_bytes) / max by (store, node) (berth_store_usable_bytes) > 0.9
+          or
+          max by (store) (berth_store_free_bytes) / on (store) group_right max by (store, node) (berth_store_capacity_bytes) < 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.store }} on {{ $labels.node }} is nearly all promised or filled. See `kubectl berth status`."
+      - alert: BerthReservationShort
+        expr: max by (namespace, name) (berth_reservation_short) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Other pods have the room of Reservation {{ $labels.namespace }}/{{ $labels.name }}."
+      - alert: BerthOrphanAboutToBeErased
+        expr: max by (volume_id, namespace, name) (berth_erase_timestamp_seconds{phase="Orphaned"}) - time() < 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The data of {{ $labels.namespace }}/{{ $labels.name }} is erased within a day. `kubectl berth restore {{ $labels.volume_id }}` keeps it."
+      - alert: BerthGuardKeepsRefusing
+        expr: sum(rate(berth_guard_decisions_total{result="refused"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The guard refuses bindings again and again, so some pod may be starving. The controller's log names it.
+      - alert: BerthHasNoLeader
+        expr: absent(berth_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller leads, so no room is guarded. See `kubectl berth doctor`.

@@ -1,0 +1,1769 @@
+# Generated from charts/berth by `make generate`.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth-system
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: berth-reserved
+  labels:
+    app.kubernetes.io/name: berth
+value: 100000000
+preemptionPolicy: Never
+description: Berth gives this to holders and to pods that use a Reservation. They go first, and evict nobody.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: berth-controller
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+      app.kubernetes.io/component: controller
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth-controller
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth-agent
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: agent
+---
+# The controller fills it. Made here so that the controller needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: berth-webhook
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+type: Opaque
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: "berth"
+  labels:
+    app.kubernetes.io/name: berth
+provisioner: csi.berth.dev
+allowVolumeExpansion: true
+reclaimPolicy: Delete
+volumeBindingMode: WaitForFirstConsumer
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: "berth-image"
+  labels:
+    app.kubernetes.io/name: berth
+provisioner: csi.berth.dev
+allowVolumeExpansion: true
+reclaimPolicy: Delete
+volumeBindingMode: WaitForFirstConsumer
+parameters:
+  backend: Image
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
+  name: reservations.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Reservation
+    plural: reservations
+    shortNames:
+    - rsv
+    singular: reservation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .status.held.cpu
+      name: CPU
+      type: string
+    - jsonPath: .status.held.memory
+      name: Memory
+      type: string
+    - jsonPath: .status.held.storage
+      name: Storage
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.consumers
+      name: Consumers
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Holds CPU, memory and disk on one node for the pods that carry the label berth.dev/reservation with its name.
+        properties:
+          spec:
+            description: What to hold, and where it may be held.
+            properties:
+              fallbackAfter:
+                description: Let a pod with no local data run elsewhere after waiting this long for the node. The default is Never.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                - message: must be more than zero
+                  rule: '!self.matches(''^[0dhms]+$'')'
+              nodeAffinity:
+                description: Node affinity, as in a pod. Fixed once placed.
+                properties:
+                  preferredDuringSchedulingIgnoredDuringExecution:
+                    description: The scheduler will prefer to schedule pods to nodes that satisfy the affinity expressions specified by this field, but it may choose a node that violates one or more of the expressions. The node that is most preferred is the one with the greatest sum of weights, i.e. for each node that meets all of the scheduling requirements (resource request, requiredDuringScheduling affinity expressions, etc.), compute a sum by iterating through the elements of this field and adding "weight" to the sum if the node matches the corresponding matchExpressions; the node(s) with the highest sum are the most preferred.
+                    items:
+                      description: An empty preferred scheduling term matches all objects with implicit weight 0 (i.e. it's a no-op). A null preferred scheduling term matches no objects (i.e. is also a no-op).
+                      properties:
+                        preference:
+                          description: A node selector term, associated with the corresponding weight.
+                          properties:
+                            matchExpressions:
+                              description: A list of node selector requirements by node's labels.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchFields:
+                              description: A list of node selector requirements by node's fields.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                          type: object
+                        weight:
+                          description: Weight associated with matching the corresponding nodeSelectorTerm, in the range 1-100.
+                          format: int32
+                          type: integer
+                      required:
+                      - preference
+                      - weight
+                      type: object
+                    type: array
+                  requiredDuringSchedulingIgnoredDuringExecution:
+                    description: If the affinity requirements specified by this field are not met at scheduling time, the pod will not be scheduled onto the node. If the affinity requirements specified by this field cease to be met at some point during pod execution (e.g. due to an update), the system may or may not try to eventually evict the pod from its node.
+                    properties:
+                      nodeSelectorTerms:
+                        description: Required. A list of node selector terms. The terms are ORed.
+                        items:
+                          description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                          properties:
+                            matchExpressions:
+                              description: A list of node selector requirements by node's labels.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchFields:
+                              description: A list of node selector requirements by node's fields.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                          type: object
+                        type: array
+                    required:
+                    - nodeSelectorTerms
+                    type: object
+                type: object
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Labels that its node must have. Fixed once placed.
+                type: object
+              podSelector:
+                description: If set, only pods that match may use it.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                    items:
+                      description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+              releaseAfterIdle:
+                description: Give up CPU and memory after this long with no pod, and take them again when one arrives. The default is Never.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                - message: must be more than zero
+                  rule: '!self.matches(''^[0dhms]+$'')'
+              resources:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Any of cpu, memory, storage, ephemeral-storage, hugepages and extended resources, written as in a pod. Can grow and shrink.
+                maxProperties: 16
+                minProperties: 1
+                type: object
+              spreadGroup:
+                description: Reservations of one group in a namespace go on different nodes. Fixed once placed.
+                maxLength: 63
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              storeClass:
+                description: The class of store that it must be on. Fixed once placed.
+                maxLength: 63
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              tolerations:
+                description: Taints that its node may have, as in a pod.
+                items:
+                  description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                type: array
+            required:
+            - resources
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What is held, and who uses it.
+            properties:
+              conditions:
+                description: Whether it is Ready, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              consumers:
+                description: The pods that run in it.
+                items:
+                  type: string
+                type: array
+              guardedSince:
+                description: Since when the guard keeps other pods out of this room. Absent while it stands down.
+                format: date-time
+                type: string
+              held:
+                additionalProperties:
+                  type: string
+                description: What is held now.
+                type: object
+              idleSince:
+                description: Since when no pod uses it or waits for it, if it can idle out.
+                format: date-time
+                type: string
+              node:
+                description: The node where the room is held.
+                type: string
+              nodeAllocatable:
+                additionalProperties:
+                  type: string
+                description: What the node could allocate at that time. A node that shrinks turns no pod into an intruder.
+                type: object
+              observedGeneration:
+                default: -1
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              store:
+                description: The store that it is anchored to, and follows to any node.
+                type: string
+              used:
+                additionalProperties:
+                  type: string
+                description: What its pods request and its volumes take.
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
+  name: persistentvolumes.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: PersistentVolume
+    plural: persistentvolumes
+    shortNames:
+    - bpv
+    singular: persistentvolume
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      type: string
+    - jsonPath: .spec.shared
+      name: Shared
+      type: boolean
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .spec.reservation
+      name: Reservation
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.volumeID
+      name: Volume-ID
+      priority: 1
+      type: string
+    - jsonPath: .status.consumers
+      name: Consumers
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Node-local storage that pods mount through the claim of the same name. Its data outlives it for keepFor.
+        properties:
+          spec:
+            description: The volume that is wanted.
+            properties:
+              backend:
+                default: Directory
+                description: Directory has no hard limit. Image is a preallocated ext4 image that cannot pass its size. Fixed.
+                enum:
+                - Directory
+                - Image
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change on a live volume; delete the volume and apply it again
+                  rule: self == oldSelf
+              keepFor:
+                default: 3d
+                description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Labels that the node of a new volume must have. Existing data stays where it is. Fixed once placed.
+                type: object
+              onRecreate:
+                default: Restore
+                description: 'What happens when released data has this name: Restore brings it back, and Empty starts afresh.'
+                enum:
+                - Restore
+                - Empty
+                type: string
+              reservation:
+                description: The Reservation whose storage it is carved out of. Fixed once placed.
+                maxLength: 63
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              restoreFrom:
+                description: The volumeID of released or orphaned data from this namespace to start from.
+                pattern: ^(vol-[0-9a-f]{20})?$
+                type: string
+              shared:
+                default: false
+                description: Whether several pods may mount it at once. Their access is not isolated. Fixed.
+                type: boolean
+                x-kubernetes-validations:
+                - message: cannot change on a live volume; delete the volume and apply it again
+                  rule: self == oldSelf
+              size:
+                description: The room to set aside, such as 5Gi. Can grow, but not shrink.
+                x-kubernetes-preserve-unknown-fields: true
+              storeClass:
+                description: The class of store that a new volume must be on. Fixed once placed.
+                maxLength: 63
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+            required:
+            - size
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: Where the data is, and who uses it.
+            properties:
+              conditions:
+                description: Whether it is Ready, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              consumers:
+                description: The unfinished pods that use it on a node.
+                items:
+                  type: string
+                type: array
+              node:
+                description: The node that has the data now.
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              size:
+                description: The size on disk. It is below spec.size while the volume grows.
+                type: string
+              store:
+                description: The store that has the data.
+                type: string
+              volumeID:
+                description: The ID of the data, which names its StoredVolume.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
+  name: stores.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Store
+    plural: stores
+    singular: store
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .status.path
+      name: Path
+      type: string
+    - jsonPath: .status.class
+      name: Class
+      type: string
+    - jsonPath: .status.capacity
+      name: Capacity
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One directory on one disk, named by the ID stamped on it. The agent that finds it makes this object.
+        properties:
+          spec:
+            description: What an admin has decided about the store.
+            properties:
+              cordoned:
+                default: false
+                description: Nothing new is placed on a cordoned store. Set by `berth cordon`.
+                type: boolean
+              forgotten:
+                default: false
+                description: The disk is given up for dead. Set by `berth forget`, and cleared if the disk returns.
+                type: boolean
+            type: object
+          status:
+            description: Where the store is, and how it fares.
+            properties:
+              capacity:
+                description: The size of its filesystem, or the cap in the chart's values.
+                type: string
+              class:
+                description: The class given to that directory in the chart's values.
+                type: string
+              conditions:
+                description: Whether it is Ready, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              copies:
+                description: Other directories that carry this store's ID. They are never touched.
+                items:
+                  properties:
+                    epoch:
+                      description: The copy's epoch.
+                      format: int64
+                      type: integer
+                    node:
+                      description: The node that has the copy.
+                      type: string
+                    path:
+                      description: The copy's directory.
+                      type: string
+                  required:
+                  - epoch
+                  - node
+                  - path
+                  type: object
+                type: array
+              epoch:
+                description: Raised at each agent start and each mount. A copy with a lower epoch is out of date.
+                format: int64
+                type: integer
+              health:
+                description: Healthy, Full or ReadOnly.
+                enum:
+                - Healthy
+                - Full
+                - ReadOnly
+                type: string
+              node:
+                description: The node that has the store, or had it last. Only that node's agent may use it.
+                type: string
+              path:
+                description: Its directory on that node.
+                type: string
+              problems:
+                description: Entries that Berth did not make or cannot read. They are never touched.
+                items:
+                  type: string
+                type: array
+              usable:
+                description: The part of the capacity that files outside Berth's volumes leave. It follows the disk in coarse steps.
+                type: string
+            required:
+            - capacity
+            - epoch
+            - health
+            - node
+            - path
+            - usable
+            type: object
+        required:
+        - spec
+        - status
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
+  name: storedvolumes.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: StoredVolume
+    plural: storedvolumes
+    singular: storedvolume
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.owner.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.owner.name
+      name: Owner
+      type: string
+    - jsonPath: .spec.size
+      name: Size
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .status.eraseAt
+      name: Erase-At
+      type: string
+    - jsonPath: .status.problem.fault
+      name: Problem
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.store
+      name: Store
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One piece of data on a store, named by its volumeID. Berth writes it; deleting it erases nothing.
+        properties:
+          spec:
+            description: What is known about the data. The record on disk holds the same.
+            properties:
+              backend:
+                description: 'How the data is kept: Directory or Image.'
+                enum:
+                - Directory
+                - Image
+                type: string
+              block:
+                default: false
+                description: Whether pods get a raw block device instead of a filesystem.
+                type: boolean
+              importFrom:
+                description: A directory on the node to take the data from. Set by `berth import`.
+                type: string
+              installation:
+                description: The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
+                type: string
+              keepFor:
+                description: How long the data stays after its release.
+                type: string
+              owner:
+                description: Who owns the data, or owned it last.
+                properties:
+                  accessModes:
+                    description: The access modes of a claim.
+                    items:
+                      type: string
+                    type: array
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The owner's annotations, which `berth restore` puts back.
+                    type: object
+                  kind:
+                    description: A Berth PersistentVolume, or a claim on one of Berth's StorageClasses.
+                    enum:
+                    - PersistentVolume
+                    - PersistentVolumeClaim
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The owner's labels, which `berth restore` puts back.
+                    type: object
+                  name:
+                    description: The owner's name.
+                    type: string
+                  namespace:
+                    description: The owner's namespace.
+                    type: string
+                  namespaceUID:
+                    description: The UID of that namespace, which tells it from a later one of the same name.
+                    type: string
+                  storageClass:
+                    description: The StorageClass of a claim.
+                    type: string
+                  uid:
+                    description: The owner's UID. Empty if the data was set aside or has had no owner yet.
+                    type: string
+                required:
+                - kind
+                - name
+                - namespace
+                - namespaceUID
+                - uid
+                type: object
+              releasedAt:
+                description: When the owner gave the data up. Absent if it never did.
+                format: date-time
+                type: string
+              reservation:
+                description: The Reservation that its room is carved out of.
+                type: string
+              shared:
+                default: false
+                description: Whether several pods may mount it at once.
+                type: boolean
+              size:
+                description: The room promised to the data.
+                type: string
+              store:
+                description: The store that has the data.
+                type: string
+            required:
+            - backend
+            - installation
+            - keepFor
+            - owner
+            - size
+            - store
+            type: object
+          status:
+            description: What is to become of the data, and what the agent found on disk.
+            properties:
+              disk:
+                description: What the agent last read from disk. Absent until the data exists.
+                properties:
+                  overSize:
+                    description: What a Directory volume really takes, while that is more than its size.
+                    type: string
+                  serial:
+                    description: Counts the writes of the record. An object that is behind came from a backup, and is not obeyed.
+                    format: int64
+                    type: integer
+                  size:
+                    description: The size that the data has on disk.
+                    type: string
+                  unusedSince:
+                    description: Since when the record says that the data has no owner and no mount.
+                    format: date-time
+                    type: string
+                required:
+                - serial
+                - size
+                type: object
+              eraseAt:
+                description: When the data will be erased. Absent if no delay is running.
+                format: date-time
+                type: string
+              keptBecause:
+                description: Why the delay is not running.
+                type: string
+              lastConsumers:
+                description: 'While its owner is being deleted: the only pods that may still mount it.'
+                items:
+                  type: string
+                type: array
+              node:
+                description: The node that has its store. Only that node's agent may write this object.
+                type: string
+              notBefore:
+                description: The delay counts from no earlier than this.
+                format: date-time
+                type: string
+              phase:
+                description: Live, Released, Orphaned, Erasing or Lost.
+                enum:
+                - Live
+                - Released
+                - Orphaned
+                - Erasing
+                - Lost
+                type: string
+              problem:
+                description: What keeps the agent from doing as asked.
+                properties:
+                  fault:
+                    description: The kind of problem.
+                    enum:
+                    - NoRoom
+                    - Missing
+                    - RecordDamaged
+                    - DiskError
+                    - GrowthPending
+                    - Importing
+                    - ImportFailed
+                    type: string
+                  message:
+                    description: The details.
+                    type: string
+                required:
+                - fault
+                - message
+                type: object
+              purge:
+                description: An admin ordered the erasure with `berth purge`, so no delay applies.
+                type: boolean
+            required:
+            - node
+            - phase
+            type: object
+        required:
+        - spec
+        - status
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-controller
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+rules:
+  - apiGroups: [berth.dev]
+    resources: [reservations, storedvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [berth.dev]
+    resources: [persistentvolumes, stores]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [berth.dev]
+    resources: [reservations/status, persistentvolumes/status]
+    verbs: [patch]
+  # It pins pods and lifts their gates, and deletes a pinned pod that must move.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch, delete]
+  # A pod's nominated node, and a claim's size after growth.
+  - apiGroups: [""]
+    resources: [pods/status, persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # It labels the node that has a store.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces, resourcequotas]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [berth-webhook]
+    verbs: [get, list, watch, patch]
+---
+# The admission policy berth-agent narrows these writes, and the Role's, to the agent's own node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-agent
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: agent
+rules:
+  - apiGroups: [berth.dev]
+    resources: [stores]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [berth.dev]
+    resources: [storedvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-view
+  labels:
+    app.kubernetes.io/name: berth
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  # Stores and StoredVolumes have no namespace, so only a cluster-wide binding shows them.
+  - apiGroups: [berth.dev]
+    resources: [reservations, persistentvolumes, stores, storedvolumes]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-edit
+  labels:
+    app.kubernetes.io/name: berth
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [berth.dev]
+    resources: [reservations, persistentvolumes]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-controller
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-controller}
+subjects:
+  - {kind: ServiceAccount, name: berth-controller, namespace: "berth-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-agent
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-agent}
+subjects:
+  - {kind: ServiceAccount, name: berth-agent, namespace: "berth-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-controller
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+rules:
+  # Holders.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [berth-webhook]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [apps]
+    resources: [deployments, daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [get, list, watch, create, patch, delete]
+  # RBAC cannot limit a create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [berth-leader, berth-installation]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-agent
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: agent
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-controller
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
+subjects:
+  - {kind: ServiceAccount, name: berth-controller, namespace: "berth-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-agent
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
+subjects:
+  - {kind: ServiceAccount, name: berth-agent, namespace: "berth-system"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-webhook
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+spec:
+  selector:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+  ports:
+    - {name: webhook, port: 443, targetPort: 8443, protocol: TCP}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: berth-agent
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    # Mounts outlive the agent, so several can restart at once.
+    rollingUpdate: {maxUnavailable: 25%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: berth
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: berth-agent
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: agent
+          image: "berth.dev/berth:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [agent]
+          env:
+            - name: BERTH_SETTINGS
+              value: "{\"certificateLifetime\":\"365d\",\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"image\":\"berth.dev/berth:0.1.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"releaseAfterIdle\":\"10m\",\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\"}"
+            - name: BERTH_LOG
+              value: info
+            - name: BERTH_LOG_JSON
+              value: "false"
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: status.podIP}
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            runAsGroup: 0
+          volumeMounts:
+            # The whole host and not each store, so that a disk mounted later is seen and a missing one stops nothing.
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            # A container's own /dev would not show loop devices made after it started.
+            - {name: dev, mountPath: /dev}
+            - {name: kubelet, mountPath: "/var/lib/kubelet", mountPropagation: Bidirectional}
+            - {name: run, mountPath: /run/berth}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        - name: kubelet
+          hostPath: {path: "/var/lib/kubelet", type: Directory}
+        - name: run
+          emptyDir: {}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: berth-controller
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: berth
+        app.kubernetes.io/component: controller
+    spec:
+      serviceAccountName: berth-controller
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      affinity:
+        podAntiAffinity:
+          # Only preferred, so that a cluster of one node runs every replica.
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: berth
+                    app.kubernetes.io/component: controller
+      containers:
+        - name: controller
+          image: "berth.dev/berth:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [controller]
+          env:
+            - name: BERTH_SETTINGS
+              value: "{\"certificateLifetime\":\"365d\",\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"image\":\"berth.dev/berth:0.1.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"releaseAfterIdle\":\"10m\",\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\"}"
+            - name: BERTH_LOG
+              value: info
+            - name: BERTH_LOG_JSON
+              value: "false"
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: status.podIP}
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+            - {name: webhook, containerPort: 8443, protocol: TCP}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: berth-webhook
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+# A selector cannot say "or", so each label has its own webhook.
+webhooks:
+  - name: reservation.berth.dev
+    admissionReviewVersions: [v1]
+    # Berth being down must stop nobody else.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: berth-webhook, namespace: "berth-system", path: /mutate, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","berth-system"]
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/reservation, operator: Exists}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  - name: tier.berth.dev
+    admissionReviewVersions: [v1]
+    # Berth being down must stop nobody else.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: berth-webhook, namespace: "berth-system", path: /mutate, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","berth-system"]
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/tier, operator: Exists}
+        - {key: berth.dev/reservation, operator: DoesNotExist}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: berth-webhook
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+webhooks:
+  - name: guard.berth.dev
+    admissionReviewVersions: [v1]
+    # Berth being down must stop nobody else.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: berth-webhook, namespace: "berth-system", path: /guard, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","berth-system"]
+    # The guard counts each binding that it allows.
+    sideEffects: NoneOnDryRun
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings], scope: Namespaced}
+  # A scheduler marks a pod before it preempts it, and gives up if that is refused. No other update is sent here.
+  - name: preemption.berth.dev
+    admissionReviewVersions: [v1]
+    # Berth being down must stop nobody else.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: berth-webhook, namespace: "berth-system", path: /preemption, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","berth-system"]
+    sideEffects: None
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status], scope: Namespaced}
+    matchConditions:
+      - name: newly-marked
+        expression: >-
+          !request.userInfo.username.startsWith('system:node:') &&
+          [oldObject, object].map(pod, pod.?status.?conditions.orValue([]).exists(it,
+          it.?reason.orValue('') == 'PreemptionByScheduler' && it.status == 'True')) == [false, true]
+---
+# Generated from src/api by `make generate`.
+---
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: csi.berth.dev
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  storageCapacity: true
+  fsGroupPolicy: File
+  volumeLifecycleModes: [Persistent]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-status
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  # A status names data and holds room, so a wildcard in a namespace's Role must not reach it.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [berth.dev]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [reservations/status, persistentvolumes/status]
+        scope: Namespaced
+  matchConditions:
+    - name: not-the-controller
+      expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth-controller'
+  validations:
+    - expression: authorizer.group('berth.dev').resource('stores').check('update').allowed()
+      message: "status: only Berth's controller, or someone who may update stores.berth.dev, may write it"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-agent
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [stores, storedvolumes], scope: Cluster}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [leases], scope: Namespaced}
+  matchConditions:
+    - name: an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-agent'
+  variables:
+    # The API server puts this in the token of a pod, and the pod cannot choose it.
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: kind
+      expression: request.resource.resource
+    - name: versions
+      expression: "[dyn(object), dyn(oldObject)].filter(it, it != null)"
+    - name: importFrom
+      expression: "object == null ? '' : string(dyn(object).?spec.?importFrom.orValue(''))"
+  validations:
+    - expression: variables.node != ''
+      message: an agent may write only with the token of a pod, which names its node
+      reason: Forbidden
+    - expression: variables.kind != 'leases' || variables.versions.all(it, it.metadata.name == 'berth-agent.' + variables.node)
+      messageExpression: >-
+        'metadata.name: this agent may write only the Lease berth-agent.' + variables.node
+      reason: Forbidden
+    - expression: variables.kind == 'leases' || variables.versions.all(it, it.?status.?node.orValue('') == variables.node)
+      messageExpression: >-
+        'status.node: this agent may write only the objects of node ' + variables.node
+      reason: Forbidden
+    - expression: variables.kind != 'stores' || request.operation != 'UPDATE' || dyn(object).?spec == dyn(oldObject).?spec
+      message: "spec: an agent may not change the spec of a Store"
+      reason: Forbidden
+    - expression: >-
+        variables.kind != 'storedvolumes' || request.operation != 'CREATE' ||
+        dyn(object).?status.?phase.orValue('') in ['Orphaned', 'Released']
+      message: "status.phase: an agent may create a StoredVolume only as Orphaned or Released"
+      reason: Forbidden
+    - expression: >-
+        variables.importFrom == '' ||
+        oldObject != null && dyn(oldObject).?spec.?importFrom.orValue('') == variables.importFrom
+      message: "spec.importFrom: an agent may clear it, but not set it"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-volume
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [persistentvolumes], scope: Namespaced}
+  matchConditions:
+    - name: spec-changes
+      expression: oldObject == null || dyn(object).?spec != dyn(oldObject).?spec
+  variables:
+    - name: spec
+      expression: dyn(object).?spec.orValue({})
+    - name: was
+      expression: "oldObject == null ? dyn({}) : dyn(oldObject).?spec.orValue({})"
+    - name: status
+      expression: "oldObject == null ? dyn({}) : dyn(oldObject).?status.orValue({})"
+    - name: placed
+      expression: has(variables.status.volumeID)
+    - name: sizeStays
+      expression: oldObject != null && variables.spec.?size == variables.was.?size
+    - name: size
+      expression: >-
+        has(variables.spec.size) ? (type(variables.spec.size) == string || type(variables.spec.size) == int || type(variables.spec.size) == double ? string(variables.spec.size) : '') : ''
+    - name: readable
+      expression: >-
+        (size(variables.size) <= 32 && variables.size.matches('^[+-]?[.]?[0-9][0-9.]*([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$') && isQuantity(variables.size))
+    - name: measure
+      expression: "!variables.sizeStays && variables.readable"
+  validations:
+    - expression: variables.sizeStays || variables.readable
+      message: "spec.size: must be a quantity such as 500Mi, 5Gi or 1.5T"
+    - expression: >-
+        !variables.measure ||
+        !quantity(variables.size).isLessThan(quantity('1M')) && !quantity(variables.size).isGreaterThan(quantity('1Pi'))
+      messageExpression: >-
+        'spec.size: must be from 1M to 1Pi, not ' + variables.size
+    - expression: >-
+        !variables.measure || variables.spec.?backend.orValue('') != 'Image' ||
+        !quantity(variables.size).isLessThan(quantity('16Mi'))
+      message: "spec.size: an Image volume needs at least 16Mi"
+    # Compared with the size on disk, so that growth that does not fit can be withdrawn.
+    - expression: >-
+        !variables.measure || !has(variables.status.size) ||
+        !quantity(variables.size).isLessThan(quantity(string(variables.status.size)))
+      messageExpression: >-
+        'spec.size: cannot shrink below the ' + string(variables.status.size) +
+        ' that it has; make a smaller volume and copy the data to it'
+    - expression: >-
+        !variables.placed || variables.spec.?reservation.orValue('') == variables.was.?reservation.orValue('') ||
+        has(variables.was.restoreFrom) && !has(variables.was.reservation)
+      message: "spec.reservation: cannot change once it is placed; make another volume and copy the data to it"
+    - expression: >-
+        !variables.placed || variables.spec.?nodeSelector.orValue({}) == variables.was.?nodeSelector.orValue({}) ||
+        has(variables.was.restoreFrom) && !has(variables.was.nodeSelector)
+      message: "spec.nodeSelector: cannot change once it is placed; make another volume and copy the data to it"
+    - expression: >-
+        !variables.placed || variables.spec.?storeClass.orValue('') == variables.was.?storeClass.orValue('') ||
+        has(variables.was.restoreFrom) && !has(variables.was.storeClass)
+      message: "spec.storeClass: cannot change once it is placed; make another volume and copy the data to it"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-reservation
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [reservations], scope: Namespaced}
+  matchConditions:
+    - name: spec-changes
+      expression: oldObject == null || dyn(object).?spec != dyn(oldObject).?spec
+  variables:
+    - name: spec
+      expression: dyn(object).?spec.orValue({})
+    - name: was
+      expression: "oldObject == null ? dyn({}) : dyn(oldObject).?spec.orValue({})"
+    - name: placed
+      expression: oldObject != null && dyn(oldObject).?status.?node.hasValue()
+    # The amounts that this request adds or changes, as text.
+    - name: amounts
+      expression: >-
+        variables.spec.?resources.orValue({}).transformMap(name, amount,
+        variables.was.?resources[?name] != optional.of(amount),
+        (type(amount) == string || type(amount) == int || type(amount) == double ? string(amount) : ''))
+    - name: unknown
+      expression: >-
+        variables.amounts.filter(name, !(name in ['cpu', 'memory', 'storage', 'ephemeral-storage']) &&
+        !name.matches('^hugepages-[1-9][0-9]{0,5}[KMG]i$') &&
+        !(name.contains('/') && !format.qualifiedName().validate(name).hasValue()))
+    - name: unreadable
+      expression: >-
+        variables.amounts.filter(name, !(size(variables.amounts[name]) <= 32 && variables.amounts[name].matches('^[+-]?[.]?[0-9][0-9.]*([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$') && isQuantity(variables.amounts[name])))
+    - name: readable
+      expression: variables.amounts.filter(name, !(name in variables.unreadable))
+    - name: outOfRange
+      expression: >-
+        variables.readable.filter(name, !quantity(variables.amounts[name]).isGreaterThan(quantity('0')) ||
+        quantity(variables.amounts[name]).isGreaterThan(quantity('1Pi')))
+    - name: fractional
+      expression: >-
+        variables.readable.filter(name, name.contains('/') && !(name in variables.outOfRange) &&
+        [quantity(variables.amounts[name]).asApproximateFloat()].exists(count, count != double(int(count))))
+  validations:
+    - expression: oldObject != null || size(object.metadata.name) <= 63
+      message: "metadata.name: must be at most 63 characters, to fit in the label berth.dev/reservation"
+    - expression: size(variables.unknown) == 0
+      messageExpression: >-
+        'spec.resources.' + variables.unknown[0] +
+        ': unknown resource; use cpu, memory, storage, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME'
+    - expression: size(variables.unreadable) == 0
+      messageExpression: >-
+        'spec.resources.' + variables.unreadable[0] + ': must be a quantity such as 500m, 2 or 10Gi'
+    - expression: size(variables.outOfRange) == 0
+      messageExpression: >-
+        'spec.resources.' + variables.outOfRange[0] + ': must be more than zero and at most 1Pi'
+    - expression: size(variables.fractional) == 0
+      messageExpression: >-
+        'spec.resources.' + variables.fractional[0] + ': an extended resource must be a whole number'
+    - expression: >-
+        !variables.placed || variables.spec.?nodeSelector.orValue({}) == variables.was.?nodeSelector.orValue({}) ||
+        has(variables.was.restoreFrom) && !has(variables.was.nodeSelector)
+      message: "spec.nodeSelector: cannot change once it is placed; delete the Reservation and apply it again"
+    - expression: >-
+        !variables.placed || variables.spec.?nodeAffinity.orValue({}) == variables.was.?nodeAffinity.orValue({}) ||
+        has(variables.was.restoreFrom) && !has(variables.was.nodeAffinity)
+      message: "spec.nodeAffinity: cannot change once it is placed; delete the Reservation and apply it again"
+    - expression: >-
+        !variables.placed || variables.spec.?storeClass.orValue('') == variables.was.?storeClass.orValue('') ||
+        has(variables.was.restoreFrom) && !has(variables.was.storeClass)
+      message: "spec.storeClass: cannot change once it is placed; delete the Reservation and apply it again"
+    - expression: >-
+        !variables.placed || variables.spec.?spreadGroup.orValue('') == variables.was.?spreadGroup.orValue('') ||
+        has(variables.was.restoreFrom) && !has(variables.was.spreadGroup)
+      message: "spec.spreadGroup: cannot change once it is placed; delete the Reservation and apply it again"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-status
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-status
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-agent
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-agent
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-volume
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-volume
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-reservation
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-reservation
+  validationActions: [Deny]

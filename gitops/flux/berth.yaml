@@ -1,0 +1,27 @@
+# Installs Berth from a copy of this repository. Set the URL and the image to your own.
+apiVersion: source.toolkit.fluxcd.io/v1
+kind: GitRepository
+metadata:
+  name: berth
+  namespace: flux-system
+spec:
+  interval: 1h
+  url: https://git.example.com/platform/berth.git
+  ref: {branch: main}
+---
+apiVersion: helm.toolkit.fluxcd.io/v2
+kind: HelmRelease
+metadata:
+  name: berth
+  namespace: flux-system
+spec:
+  interval: 1h
+  releaseName: berth
+  targetNamespace: berth-system
+  install: {createNamespace: true}
+  chart:
+    spec:
+      chart: charts/berth
+      sourceRef: {kind: GitRepository, name: berth}
+  values:
+    image: {repository: registry.example.com/berth}

@@ -1,0 +1,79 @@
+//! What the chart renders.
+
+use crate::support::*;
+
+fn rendering(helm: &str, values: &str) -> Run {
+    Run::new(helm).words("template berth charts/berth -n berth-system -f -").input(values)
+}
+
+fn render(helm: &str, values: &str) -> Vec<Value> {
+    documents(&rendering(helm, values).ok())
+}
+
+#[test]
+fn every_render_is_the_same_with_either_helm_and_the_single_file_is_current() {
+    assert_eq!(rendering("helm", "").ok(), rendering("helm", "").ok());
+    assert_eq!(render("helm", ""), render("helm3", ""));
+    assert!(Run::new(repo("scripts/manifest")).ok() == read("deploy/berth.yaml"), "run `make generate`");
+    let chart = &documents(&read("charts/berth/Chart.yaml"))[0];
+    assert_eq!(chart["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn values_give_the_same_result_however_they_are_saved_and_a_null_is_the_default() {
+    let (saved, plain) = (read("charts/berth/values.yaml"), render("helm", ""));
+    let defaults = documents(&saved).remove(0);
+    let blank = |value: &Value| {
+        value.as_object().map_or(Value::Null, |map| map.keys().map(|key| (key.clone(), Value::Null)).collect())
+    };
+    let inner: Value = defaults.as_object().unwrap().iter().map(|(key, value)| (key.clone(), blank(value))).collect();
+    let windows = format!("\u{feff}{}", saved.replace('\n', "\r\n"));
+    for helm in ["helm", "helm3"] {
+        for values in [
+            &blank(&defaults).to_string(),
+            &inner.to_string(),
+            &windows,
+            "controller: {}\nstores: [{path: /var/lib/berth/}]",
+        ] {
+            assert!(render(helm, values) == plain, "{helm} renders something else for:\n{values}");
+        }
+    }
+}
+
+#[test]
+fn a_mistyped_value_is_refused_by_name() {
+    for (values, cause) in [
+        ("orphan: {keepFor: 1d}", "orphan"),
+        ("orphans: {keepfor: 1d}", "keepfor"),
+        ("orphans: {keepFor: 1 week}", "keepFor"),
+        ("orphans: {keepFor: 7}", "keepFor"),
+        ("controller: {replicas: two}", "replicas"),
+        ("reservations: {fallbackAfter: 0s}", "fallbackAfter"),
+        ("stores: [{path: data}]", "path"),
+        ("stores: [{path: /mnt/a, capacity: 5GB}]", "capacity"),
+        ("stores: [{path: /mnt/a}, {path: /mnt/a/b}]", "overlaps"),
+        ("storageClasses: [{name: berth}]", "already makes"),
+        ("storageClasses: [{name: x, parameters: {backend: Zfs}}]", "backend"),
+    ] {
+        ["helm", "helm3"].into_iter().for_each(|helm| rendering(helm, values).refused(cause));
+    }
+}
+
+#[test]
+fn monitoring_objects_carry_the_rules_and_the_dashboard_whole() {
+    let all = render("helm", "metrics: {podMonitor: true, rules: true, dashboard: true, labels: {release: mine}}");
+    let find =
+        |kind: &str| all.iter().find(|it| it["kind"] == kind && it["metadata"]["labels"]["release"] == "mine").unwrap();
+    assert_eq!(find("PrometheusRule")["spec"], documents(&read("charts/berth/files/alerts.yaml"))[0]);
+    assert_eq!(find("ConfigMap")["data"]["berth.json"], read("charts/berth/files/dashboard.json"));
+    assert_eq!(find("PodMonitor")["spec"]["podMetricsEndpoints"][0]["port"], "metrics");
+}
+
+#[test]
+fn the_gitops_examples_give_the_chart_values_that_it_takes() {
+    let argo = documents(&read("gitops/argocd/application.yaml")).remove(0);
+    let flux = documents(&read("gitops/flux/berth.yaml")).remove(1);
+    for values in [&argo["spec"]["source"]["helm"]["valuesObject"], &flux["spec"]["values"]] {
+        assert_says(&rendering("helm", &values.to_string()).ok(), "registry.example.com/berth:");
+    }
+}

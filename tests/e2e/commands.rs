@@ -1,0 +1,72 @@
+//! The commands that only look.
+
+use crate::support::*;
+
+#[test]
+fn why_follows_a_pod_to_the_root_cause_and_names_the_cure() {
+    let t = Scenario::shared("why");
+    let data = volume("data", "16Mi").spec(json!({"reservation": "db"}));
+    t.apply([reservation("db", json!({"cpu": 5000, "storage": "8Mi"})), data, pod("user").mount("data")]);
+    t.reason("bpv/data", "ReservationPending", "");
+    t.reason("rsv/db", "NoRoom", "");
+    let answer = t.berth("why pod user").json();
+    assert_eq!(
+        items(&answer["chain"]).iter().map(|link| text(&link["object"])).collect::<Vec<_>>(),
+        ["pod/user", "bpv/data", "rsv/db"]
+    );
+    assert_says(&t.berth("why user").ok(), "because rsv/db: NoRoom");
+
+    t.patch("rsv/db", json!({"spec": {"resources": {"cpu": "10m"}}}));
+    t.reason("bpv/data", "ReservationFull", "");
+    assert_eq!(t.berth("why user").json()["fix"], format!("kubectl edit rsv db -n {}", t.name));
+    t.patch("rsv/db", json!({"spec": {"resources": {"storage": "16Mi"}}}));
+    t.running("user");
+    assert_says(&t.berth("why pod/user").ok(), "Nothing here waits");
+    t.berth("why nobody").refused("has no \"nobody\"");
+}
+
+#[test]
+fn status_and_the_lists_show_what_is_used_reserved_and_released() {
+    let t = Scenario::shared("status");
+    let small = json!({"storeClass": "small"});
+    let carved = |name: &str, size: &str| volume(name, size).spec(json!({"reservation": "db"}));
+    t.apply([
+        reservation("db", json!({"cpu": "30m", "storage": "128Mi"})).spec(small),
+        carved("data", "16Mi"),
+        carved("old", "32Mi"),
+    ]);
+    t.all_ready("bpv", 2);
+    t.delete("bpv/old");
+    let store = t.ready("rsv/db")["status"]["store"].clone();
+    let status = berth("status").json();
+    let share = items(&status["nodes"])
+        .iter()
+        .flat_map(|node| items(&node["resources"]))
+        .find(|share| share["name"] == store)
+        .unwrap();
+    let mebibytes = ["used", "reserved", "released"].map(|part| share[part].as_u64().unwrap() >> 20);
+    assert!(mebibytes[0] >= 16 && mebibytes[1..] == [80, 32], "{share}");
+    let bars = berth("status").ok();
+    assert!(bars.contains("========~~~") && !bars.contains('\x1b'), "{bars}");
+
+    assert_says(&t.berth("reservations").ok(), "48Mi/128Mi");
+    assert_says(&berth("volumes -A").ok(), &t.name);
+    assert_eq!(t.berth("volumes --released").json()["items"][0]["spec"]["owner"]["name"], "old");
+    assert_eq!(documents(&t.berth("volumes -o yaml").ok())[0]["items"][0]["metadata"]["name"], "data");
+    assert_says(&berth("doctor").ok(), "ok    webhooks");
+}
+
+#[test]
+fn it_runs_as_a_kubectl_plugin_and_says_what_is_wrong_with_a_command_line() {
+    let plugins = std::path::Path::new(env!("CARGO_BIN_EXE_kubectl-berth")).parent().unwrap();
+    let path = format!("PATH={}:{}", plugins.display(), std::env::var("PATH").unwrap());
+    assert_says(&Run::new("env").arg(path).words("kubectl berth --help").ok(), "Usage: kubectl berth");
+    assert_says(&berth("completion bash").ok(), "restore");
+    berth("volumes --context nowhere").refused("nowhere");
+    berth("volumes --kubeconfig /no/such/file").refused("/no/such/file");
+    berth("volumes -n a/b").refused("a namespace's name");
+    berth("cordon node1").refused("kubectl get stores");
+    berth("purge --yes").refused("say which data");
+    berth("restore --all --since yesterday").refused("write a duration");
+    berth("inspect").arg(repo("docs")).refused("is not a store");
+}

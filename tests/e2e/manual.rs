@@ -1,0 +1,55 @@
+//! The examples in the manual work.
+
+use crate::support::*;
+
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = read(page);
+    let fenced = text.split("```").skip(1).step_by(2);
+    fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(str::to_owned).collect()
+}
+
+fn all_work(t: &Namespace) {
+    let fine = |it: &Value| match text(&it["kind"]).as_str() {
+        "StatefulSet" => it["status"]["readyReplicas"] == it["spec"]["replicas"],
+        _ => is_ready(it) || it["status"]["phase"] == "Succeeded" || it["status"]["phase"] == "Bound",
+    };
+    t.until("pods,statefulsets,pvc,bpv,rsv", "all work", |list| items(&list["items"]).iter().all(fine));
+}
+
+#[test]
+fn every_manifest_in_the_manual_comes_up_and_all_its_values_render() {
+    let t = Scenario::shared("manual");
+    let pages =
+        std::fs::read_dir(repo("docs")).unwrap().map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    let mut applied = 0;
+    for page in pages.filter(|page| page.ends_with(".md")).chain(["README.md".into()]) {
+        let (values, manifests): (Vec<String>, Vec<String>) =
+            blocks(&page, "yaml").into_iter().partition(|block| block.starts_with("# values.yaml"));
+        values.iter().for_each(|values| drop(Run::new("helm").words("template charts/berth -f -").input(values).ok()));
+        if !manifests.is_empty() {
+            let own = t.another_namespace("page");
+            manifests.iter().for_each(|manifest| drop(own.kubectl("apply -f -").input(manifest).ok()));
+            all_work(&own);
+            applied += manifests.len();
+        }
+    }
+    assert!(applied >= 5, "only {applied} examples were found");
+    for example in ["shared-volume", "collected-volume", "statefulset"] {
+        t.kubectl(&format!("apply -f examples/{example}.yaml")).ok();
+    }
+    all_work(&t);
+}
+
+#[test]
+fn the_backup_recipe_gives_a_new_volume_the_same_files() {
+    let t = Scenario::shared("backup");
+    t.apply([volume("data", "16Mi"), pod("app").mount("data"), volume("copy", "16Mi"), pod("restorer").mount("copy")]);
+    let sum = t.fill("app");
+    t.running("restorer");
+    let recipe = blocks("docs/migrating.md", "sh").into_iter().find(|block| block.contains("backup.tar.gz")).unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let script =
+        format!("cd {}; kubectl() {{ command kubectl -n {} \"$@\"; }}\n{recipe}", dir.path().display(), t.name);
+    Run::new("sh").arg("-ec").arg(script).ok();
+    assert_eq!(t.checksum("restorer"), sum);
+}
