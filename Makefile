@@ -8,7 +8,8 @@ $(error PROFILE must be release or dev, not '$(PROFILE)')
 endif
 
 BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,release)/berth
-BENCH = cargo bench --locked --profile dev --bench bench
+OPTIMIZED = --config profile.dev.package.berth.opt-level=2
+BENCH = cargo bench --locked --profile dev $(OPTIMIZED) --bench bench
 # The tests mostly wait, so more run at once than there are cores.
 E2E = env RUST_TEST_THREADS=5 cargo test --locked --test e2e
 
@@ -51,11 +52,11 @@ test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks 
 test: test-unit test-e2e ## Run every test
 
 soak: image ## Run the long simulation, then the contention and erasing tests at length
-	BERTH_HISTORIES=100000 cargo test --locked --config profile.dev.package.berth.opt-level=2 --bin berth sim:: -- --nocapture
+	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --bin berth sim:: -- --nocapture
 	$(E2E) --no-run
 	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files
 
-bench: ## Measure the release image on a fresh two-node cluster (ARGS=FILTER picks some)
+bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS)
 	$(MAKE) image PROFILE=release
 	$(BENCH) --no-run
 	scripts/with-cluster $(BENCH) -- $(ARGS)

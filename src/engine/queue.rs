@@ -1,8 +1,8 @@
 //! Which decision runs next. A decision runs again when something that it read changes, or when its time comes.
 
-use crate::world::{Key, Topic};
+use crate::world::{Key, Kind, Name, Topic};
 use jiff::{SignedDuration, Timestamp};
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 /// A decision that read more than this searched the cluster. It follows every change, but only after `SEARCH_PAUSE`.
 const MOST_READS: usize = 256;
@@ -30,7 +30,7 @@ struct Entry {
 #[derive(Default)]
 pub struct Queue {
     entries: HashMap<Key, Entry>,
-    readers: BTreeMap<Topic, BTreeSet<Key>>,
+    readers: BTreeSet<(Topic, Key)>,
     timers: BTreeSet<(Timestamp, Key)>,
     /// A line for each namespace. They take turns, so that a busy one holds up no other.
     lines: HashMap<String, VecDeque<Key>>,
@@ -69,12 +69,19 @@ impl Queue {
         }
     }
 
+    /// Takes the readers of a topic off it. Each is on it again after its next decision.
+    fn take_readers(&mut self, topic: Topic) -> Vec<Key> {
+        let first = (topic, (Kind::ALL[0], Name::default()));
+        let found: Vec<_> = self.readers.range(first..).take_while(|reader| reader.0 == topic).cloned().collect();
+        found.into_iter().filter(|reader| self.readers.remove(reader)).map(|(_, key)| key).collect()
+    }
+
     pub fn touch(&mut self, topics: &[Topic], now: Timestamp) {
         for topic in topics {
-            self.readers.remove(topic).into_iter().flatten().for_each(|key| self.add(key));
+            self.take_readers(*topic).into_iter().for_each(|key| self.add(key));
         }
         if !topics.is_empty() {
-            self.readers.remove(&ANYTHING).iter().flatten().for_each(|key| self.add_at(key, now + SEARCH_PAUSE));
+            self.take_readers(ANYTHING).iter().for_each(|key| self.add_at(key, now + SEARCH_PAUSE));
         }
     }
 
@@ -82,14 +89,10 @@ impl Queue {
     pub fn follow(&mut self, key: &Key, reads: Vec<Topic>) {
         let reads = if reads.len() > MOST_READS { vec![ANYTHING] } else { reads };
         let entry = self.entries.entry(key.clone()).or_default();
-        for topic in &entry.reads {
-            if self.readers.get_mut(topic).is_some_and(|readers| readers.remove(key) && readers.is_empty()) {
-                self.readers.remove(topic);
-            }
+        for topic in entry.reads.iter().filter(|topic| !reads.contains(topic)) {
+            self.readers.remove(&(*topic, key.clone()));
         }
-        for topic in &reads {
-            self.readers.entry(*topic).or_default().insert(key.clone());
-        }
+        self.readers.extend(reads.iter().map(|topic| (*topic, key.clone())));
         entry.reads = reads;
         entry.reads.shrink_to_fit();
     }
@@ -138,7 +141,6 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::world::{Kind, Name};
 
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 

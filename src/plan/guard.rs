@@ -50,8 +50,9 @@ fn judge(world: &World, name: &Name, uid: Option<&str>, node: &str, now: Timesta
     }
     let mut ledger = NodeLedger::of(world, node, Some(name), now).guarded();
     let missing = ledger.missing_for(|ledger| ledger.add(pod));
-    // Where no held room is at stake, the scheduler's own count is the better one.
-    let missing = if promised { missing } else { missing.min(&ledger.idle()) };
+    // Where no held room is at stake, the scheduler's own count is the better one. Room that an owner seems to use is at
+    // stake too: the scheduler may have heard of the owner's exit first.
+    let missing = if promised { missing } else { missing.min(&ledger.places.iter().map(|place| &place.held).sum()) };
     if missing.is_empty() {
         return Ruling::Allow;
     }
@@ -66,8 +67,15 @@ fn judge(world: &World, name: &Name, uid: Option<&str>, node: &str, now: Timesta
 /// kill a pod for a rival that fits only with that room, and that the guard would then refuse. So preemption on a node
 /// waits until its held room has been covered for a moment. The scheduler tries again, and then sees the room as taken.
 pub fn admit_preemption(world: &World, victim: &Name, now: Timestamp) -> Result<(), String> {
-    let node = world.pods.get(victim).and_then(|pod| world.nodes.get(pod.node.as_ref()?));
-    let Some(node) = node.filter(|_| !world.settings.is_exempt(victim.namespace())) else { return Ok(()) };
+    let Some(pod) = world.pods.get(victim).filter(|_| !world.settings.is_exempt(victim.namespace())) else {
+        return Ok(());
+    };
+    let waits_for_volume =
+        || pod.claims.iter().any(|claim| world.claims.get(victim.sibling(claim)).is_some_and(|it| !it.bound));
+    if pod.node.is_none() && !waits_for_volume() && world.reservations.all().next().is_some() {
+        return Err("its binding is under way, and Berth's guard may yet refuse it".into());
+    }
+    let Some(node) = pod.node.as_ref().and_then(|node| world.nodes.get(node)) else { return Ok(()) };
     let recent = |time: Timestamp| HANDOVER.after(time).is_some_and(|end| now < end);
     let changing = |place: &Place| {
         let pods: Vec<&Pod> =

@@ -115,16 +115,10 @@ fn spec(world: &World, pod: &Pod, instance: &Instance) -> ReservationSpec {
     };
     let idle = if instance.owner.is_some() { Span::Forever } else { world.settings.release_after_idle };
     let requests: BTreeMap<String, String> = pod.requests.compute().into();
-    let mut resources: BTreeMap<String, Value> =
-        requests.into_iter().map(|(name, amount)| (name, amount.into())).collect();
-    if resources.is_empty() {
-        // A pod that requests nothing still returns to its node, and keeps one of the node's pod slots.
-        resources.insert("cpu".into(), "1m".into());
-    }
     let tolerations =
         pod.constraints.iter().flat_map(|wants| &wants.tolerations).filter(|it| it.toleration_seconds.is_none());
     ReservationSpec {
-        resources,
+        resources: requests.into_iter().map(|(name, amount)| (name, amount.into())).collect(),
         tolerations: tolerations.cloned().collect(),
         release_after_idle: chosen(names::RELEASE_AFTER_IDLE, idle),
         fallback_after: chosen(names::FALLBACK_AFTER, world.settings.fallback_after),

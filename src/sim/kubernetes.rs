@@ -72,11 +72,14 @@ impl Cluster {
                 json!({"metadata": {"annotations": {names::SELECTED_NODE: node}}}),
             ),
             (Some(node), None) => {
-                // Pods on a node with no Reservation pass unseen, so the cache must be close to them for a new one to be safe.
-                self.controller.follow(&self.server, |kind| if kind == Kind::Pod { 0 } else { usize::MAX });
-                if guard::admit(&mut self.controller.world, name, Some(&pod.meta.uid), &node, false, self.server.now)
-                    == Ruling::Allow
-                {
+                let admit =
+                    |world: &mut World| guard::admit(world, name, Some(&pod.meta.uid), &node, false, self.server.now);
+                let mut ruling = admit(&mut self.controller.world);
+                if matches!(ruling, Ruling::Unsure(_)) {
+                    self.controller.follow(&self.server, |_| 0);
+                    ruling = admit(&mut self.controller.world);
+                }
+                if ruling == Ruling::Allow {
                     let mut status = scheduled("True", "");
                     status["conditions"][0]["lastTransitionTime"] = json!(self.server.now);
                     self.server.patch(Kind::Pod, name.as_str(), json!({"spec": {"nodeName": node}, "status": status}));

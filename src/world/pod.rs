@@ -72,6 +72,11 @@ impl Body for PodBody {
                 .filter(|(key, value)| key == names::COMPONENT && matches!(value.as_str(), "agent" | "controller"))
                 .collect();
         }
+        let mut requests = requests(json);
+        if matches!(role, Role::Tier(_)) && requests.compute().is_empty() {
+            // A Reservation must hold something, and a pod that requests nothing should still return to its node.
+            requests.set("cpu", 1);
+        }
         let scheduled = condition(json, "PodScheduled");
         let resizes = items(&json["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"] == "resize");
         let bound_at = time(&scheduled["lastTransitionTime"]).unwrap_or(meta.created);
@@ -82,7 +87,7 @@ impl Body for PodBody {
                 _ => PodPhase::Pending,
             },
             nominated: nonempty(&json["status"]["nominatedNodeName"]),
-            requests: requests(json),
+            requests,
             priority: spec["priority"].as_i64().unwrap_or(0),
             priority_class: nonempty(&spec["priorityClassName"]),
             claims: items(&spec["volumes"]).iter().filter_map(|volume| claim_of(meta.name.name(), volume)).collect(),

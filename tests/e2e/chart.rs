@@ -7,14 +7,24 @@ fn rendering(helm: &str, values: &str) -> Run {
 }
 
 fn render(helm: &str, values: &str) -> Vec<Value> {
-    documents(&rendering(helm, values).ok())
+    sorted(&rendering(helm, values).ok())
+}
+
+/// Helm 3 and 4 order kinds differently.
+fn sorted(yaml: &str) -> Vec<Value> {
+    let mut objects = documents(yaml);
+    objects.sort_by_key(|object| (text(&object["kind"]), name_of(object)));
+    objects
 }
 
 #[test]
 fn every_render_is_the_same_with_either_helm_and_the_single_file_is_current() {
     assert_eq!(rendering("helm", "").ok(), rendering("helm", "").ok());
-    assert_eq!(render("helm", ""), render("helm3", ""));
-    assert!(Run::new(repo("scripts/manifest")).ok() == read("deploy/berth.yaml"), "run `make generate`");
+    assert!(render("helm", "") == render("helm3", ""));
+    assert!(
+        sorted(&Run::new(repo("scripts/manifest")).ok()) == sorted(&read("deploy/berth.yaml")),
+        "run `make generate`"
+    );
     let chart = &documents(&read("charts/berth/Chart.yaml"))[0];
     assert_eq!(chart["appVersion"], env!("CARGO_PKG_VERSION"));
 }

@@ -21,10 +21,18 @@ fn every_query_of_the_dashboard_has_an_answer_and_every_metric_is_in_the_manual(
     t.delete("bpv/old");
 
     let (dir, pods) = (tempfile::tempdir().unwrap(), [release::pods("controller"), release::pods("agent")].concat());
-    let targets: Vec<String> = pods.iter().map(|pod| format!("{}:8080", text(&pod["status"]["podIP"]))).collect();
-    let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [{"job_name": "berth", "static_configs": [{"targets": targets}]}]});
+    let free_address = || std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // This machine has no route to the pods.
+    let proxy = free_address();
+    let _proxy = kubectl(&format!("proxy --port {}", proxy.port())).start();
+    let target = |pod: &Value| {
+        let path = format!("/api/v1/namespaces/berth-system/pods/{}:8080/proxy/metrics", name_of(pod));
+        json!({"targets": [proxy], "labels": {"__metrics_path__": path, "pod": name_of(pod)}})
+    };
+    let job = json!({"job_name": "berth", "static_configs": pods.iter().map(target).collect::<Value>()});
+    let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});
     std::fs::write(dir.path().join("config.yaml"), config.to_string()).unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = free_address();
     let flags = format!(
         "--config.file={0}/config.yaml --storage.tsdb.path={0}/data --web.listen-address={address}",
         dir.path().display()

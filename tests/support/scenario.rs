@@ -105,7 +105,7 @@ fn new_namespace(topic: &str) -> Namespace {
 }
 
 /// Leaves no room held and no data, so that every test also shows that deleting leaks nothing.
-fn remove(namespace: &Namespace) {
+pub fn remove(namespace: &Namespace) {
     let name = &namespace.name;
     namespace.start_deleting("cronjobs,jobs,deployments,replicasets,statefulsets --all");
     // A namespace that is being deleted lets no controller make its pods again.
