@@ -14,7 +14,8 @@ mod model;
 mod plan;
 mod server;
 mod settings;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod sim;
 mod store;
 mod world;

@@ -1,1 +1,174 @@
+//! Decisions that turn on a stale cache or on timing, which a real cluster shows only by chance.
 
+use super::guard::{self, Ruling};
+use super::{Plan, Write};
+use crate::settings::Settings;
+use crate::world::{Kind, Name, World};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+fn after(seconds: i64) -> Timestamp {
+    START + SignedDuration::from_secs(seconds)
+}
+
+fn put(world: &mut World, kind: Kind, name: &str, mut object: Value) {
+    let name = Name::of(name);
+    let identity = json!({"namespace": name.namespace(), "name": name.name(), "uid": name.as_str(), "resourceVersion": "1", "creationTimestamp": START});
+    json_patch::merge(&mut object, &json!({"metadata": identity}));
+    world.table_mut(kind).put(&object).unwrap();
+}
+
+fn pod(world: &mut World, name: &str, cpu: &str, extra: Value) {
+    let mut pod = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}});
+    json_patch::merge(&mut pod, &extra);
+    put(world, Kind::Pod, name, pod);
+}
+
+fn arrived(seconds: i64) -> Value {
+    let scheduled = json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": after(seconds)});
+    json!({"spec": {"nodeName": "node"}, "status": {"conditions": [scheduled]}})
+}
+
+fn owner(world: &mut World, mut extra: Value) {
+    extra["metadata"]["labels"]["berth.dev/reservation"] = json!("db");
+    pod(world, "ns/owner", "400m", extra);
+}
+
+/// A node of 1 CPU, with 400m held since the start and a stranger of 500m.
+fn contended() -> World {
+    let mut world = World::new(Settings::default());
+    let status = json!({"allocatable": {"cpu": "1", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
+    put(&mut world, Kind::Node, "node", json!({"status": status}));
+    let status = json!({"node": "node", "held": {"cpu": "400m"}, "guardedSince": START, "nodeAllocatable": {"cpu": "1"}});
+    put(&mut world, Kind::Reservation, "ns/db", json!({"spec": {"resources": {"cpu": "400m"}}, "status": status}));
+    pod(&mut world, "ns/resident", "500m", arrived(1));
+    world
+}
+
+fn bind(world: &mut World, name: &str, seconds: i64) -> Ruling {
+    guard::admit(world, &Name::of(name), None, "node", false, after(seconds))
+}
+
+#[test]
+fn a_rival_is_not_let_in_while_the_cache_still_shows_the_owner_that_has_left() {
+    let mut world = contended();
+    owner(&mut world, arrived(1));
+    pod(&mut world, "ns/rival", "400m", json!({}));
+    assert!(matches!(bind(&mut world, "ns/rival", 9), Ruling::Unsure(_)));
+    world.table_mut(Kind::Pod).remove(&Name::of("ns/owner"));
+    assert_eq!(bind(&mut world, "ns/rival", 9), Ruling::Refuse("node node holds this room for a Berth Reservation: the pod lacks cpu 300m".into()));
+}
+
+#[test]
+fn an_allowed_binding_counts_until_it_shows_up_or_expires() {
+    let mut world = contended();
+    ["ns/first", "ns/second"].into_iter().for_each(|name| pod(&mut world, name, "100m", json!({})));
+    assert_eq!(bind(&mut world, "ns/first", 0), Ruling::Allow);
+    assert!(matches!(bind(&mut world, "ns/second", 9), Ruling::Refuse(_)));
+    assert_eq!(bind(&mut world, "ns/second", 11), Ruling::Allow);
+}
+
+#[test]
+fn pods_that_outrank_berth_and_those_of_kube_system_pass_the_guard() {
+    let mut world = contended();
+    pod(&mut world, "ns/critical", "400m", json!({"spec": {"priority": 2_000_000_000}}));
+    pod(&mut world, "kube-system/dns", "400m", json!({}));
+    assert_eq!([bind(&mut world, "ns/critical", 0), bind(&mut world, "kube-system/dns", 0)], [Ruling::Allow, Ruling::Allow]);
+}
+
+#[test]
+fn preemption_waits_until_held_room_has_been_covered_for_a_moment() {
+    let mut world = contended();
+    let preempt = |world: &World, victim: &str, seconds: i64| guard::admit_preemption(world, &Name::of(victim), after(seconds));
+    assert!(preempt(&world, "ns/resident", 60).unwrap_err().contains("only looks free"));
+    owner(&mut world, arrived(60));
+    assert!(preempt(&world, "ns/resident", 61).is_err());
+    assert_eq!(preempt(&world, "ns/resident", 64), Ok(()));
+    pod(&mut world, "ns/assumed", "400m", json!({}));
+    assert!(preempt(&world, "ns/assumed", 64).unwrap_err().contains("its binding is under way"));
+}
+
+fn evicted(world: &World) -> Vec<String> {
+    let mut plan = Plan::new(after(100));
+    super::decide(world, &(Kind::Node, Name::of("node")), &mut plan);
+    plan.steps.iter().filter(|write| matches!(write, Write::Evict { .. })).map(|write| write.target().1.to_string()).collect()
+}
+
+#[test]
+fn only_the_pod_that_took_held_room_is_evicted_and_none_if_that_is_turned_off() {
+    let mut world = contended();
+    pod(&mut world, "ns/intruder", "300m", arrived(5));
+    pod(&mut world, "ns/later-but-fits", "100m", arrived(9));
+    assert_eq!(evicted(&world), ["ns/intruder"]);
+    world.settings.evict_intruders = false;
+    assert!(evicted(&world).is_empty());
+}
+
+#[test]
+fn a_node_that_shrinks_turns_no_pod_into_an_intruder() {
+    let mut world = contended();
+    let status = json!({"allocatable": {"cpu": "600m", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
+    put(&mut world, Kind::Node, "node", json!({"status": status}));
+    assert!(evicted(&world).is_empty());
+}
+
+#[test]
+fn the_guard_stands_down_and_says_short_when_no_holder_covers_the_room_in_time() {
+    let mut world = contended();
+    let (key, holder) = ((Kind::Reservation, Name::of("ns/db")), super::holder::name(&world, world.reservations.get("ns/db").unwrap()));
+    let marks = json!({"labels": {"berth.dev/holder": "ns/db"}, "annotations": {"berth.dev/holder": "ns/db"}});
+    pod(&mut world, holder.as_str(), "400m", json!({"metadata": marks}));
+    let status = |seconds: i64| {
+        let mut plan = Plan::new(after(seconds));
+        super::decide(&world, &key, &mut plan);
+        let Some(Write::Patch { patch, .. }) = plan.reports.first() else { panic!("{plan:?}") };
+        (patch["status"]["conditions"][0]["reason"].clone(), patch["status"].get("guardedSince").cloned())
+    };
+    assert_eq!(status(29), (json!("Held"), None));
+    assert_eq!(status(30), (json!("Short"), Some(Value::Null)));
+}
+
+#[test]
+fn a_quota_scoped_to_berths_priority_class_rations_held_room_and_one_scoped_elsewhere_does_not() {
+    let mut world = contended();
+    let mut grows = |class: &str| {
+        let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": [class]});
+        put(&mut world, Kind::Quota, "ns/tier", json!({"spec": {"hard": {"cpu": "450m"}, "scopeSelector": {"matchExpressions": [scope]}}}));
+        let held = crate::model::Resources::default().with("cpu", 500);
+        let proposal = super::quota::Proposal { reservation: world.reservations.get("ns/db").unwrap(), store: None, held: &held };
+        super::quota::admit_reservation(&world, &proposal).map_err(|verdict| verdict.message)
+    };
+    assert_eq!(grows("other"), Ok(()));
+    assert!(grows("berth-reserved").unwrap_err().contains("cpu to 500m, and ResourceQuota tier allows 450m"));
+}
+
+#[test]
+fn the_webhook_keeps_other_gates_and_a_higher_priority_and_leaves_a_placed_pod_alone() {
+    let mutate = |spec: Value| super::mutation::mutate(&json!({"metadata": {"labels": {"berth.dev/tier": "reserved"}}, "spec": spec}), &Settings::default());
+    let gates = json!([{"name": "theirs"}, {"name": "berth.dev/reservation"}]);
+    let patch = json!({"op": "add", "path": "/spec/schedulingGates", "value": gates});
+    assert_eq!(mutate(json!({"priority": 1_000_000_000, "schedulingGates": [{"name": "theirs"}]})), Ok(vec![patch]));
+    assert_eq!(mutate(json!({"nodeName": "node"})), Ok(Vec::new()));
+}
+
+/// Nothing that a release has stored in a cluster may ever stop being readable.
+#[test]
+fn objects_stored_by_version_1_are_read_whole() {
+    let stored: Value = serde_yaml::from_str(include_str!("../../tests/fixtures/cluster-v1.yaml")).unwrap();
+    let mut world = World::new(Settings::default());
+    for object in stored["items"].as_array().unwrap() {
+        let kind = *Kind::ALL.iter().find(|kind| object["kind"] == kind.name() && object["apiVersion"] == kind.api_version()).unwrap();
+        world.table_mut(kind).put(object).unwrap();
+        let name = crate::world::object::name_of(object);
+        let read = match kind {
+            Kind::Reservation => world.reservations.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::Volume => world.volumes.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::Store => world.stores.get(name).map(|it| json!([it.spec, it.status])),
+            _ => world.data.get(name).map(|it| json!([it.spec, it.status])),
+        };
+        assert_eq!(read, Some(json!([object["spec"], object["status"]])));
+    }
+    assert!([Kind::Reservation, Kind::Volume, Kind::Store, Kind::Data].iter().all(|kind| !world.table(*kind).names().is_empty()));
+}

@@ -10,9 +10,7 @@ mod history;
 mod kubernetes;
 mod oracle;
 
-pub use history::{Action, Run};
-
-use history::Step;
+use history::{Run, Step};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Leaves out every step that the failure does not need.

@@ -75,7 +75,7 @@ impl Api {
             }
         };
         let path = format!("/api/v1/namespaces/{namespace}/pods?labelSelector=batch%3D{batch}");
-        futures::join!(send, self.until(&path, objects.iter().filter(|it| it["kind"] == "Pod").count(), holds));
+        tokio::join!(send, self.until(&path, objects.iter().filter(|it| it["kind"] == "Pod").count(), holds));
         began.elapsed().as_secs_f64()
     }
 

@@ -72,7 +72,7 @@ async fn populate(api: &Api, nodes: usize) {
         reservations.chain(rest).map(move |object| (space(node), object))
     });
     let in_use = |it: &Value| is_ready(it) && !it["status"]["consumers"].is_null();
-    futures::join!(
+    tokio::join!(
         api.create_all(objects),
         api.until("/apis/berth.dev/v1/persistentvolumes", nodes * 10, is_ready),
         api.until("/apis/berth.dev/v1/reservations", nodes * 5, in_use),

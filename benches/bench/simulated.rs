@@ -57,7 +57,7 @@ pub async fn run(api: &Api) {
             bind(api, &pod, &text(node)).await;
         }
     });
-    futures::join!(agents, binder, scheduler);
+    tokio::join!(agents, binder, scheduler);
 }
 
 pub async fn bind(api: &Api, pod: &Value, node: &str) {
