@@ -85,6 +85,17 @@ volumeBindingMode: WaitForFirstConsumer
 parameters:
   backend: Image
 ---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: "berth-immediate"
+  labels:
+    app.kubernetes.io/name: berth
+provisioner: csi.berth.dev
+allowVolumeExpansion: true
+reclaimPolicy: Delete
+volumeBindingMode: Immediate
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -39,7 +39,9 @@ pub fn fio(others: &[&str]) {
     });
     for (job, arguments, pointer, scale, unit) in JOBS {
         let mut results = vec![Vec::new(); dirs.len()];
-        for (at, dir) in (0..5).flat_map(|_| dirs.iter().enumerate()) {
+        // Each goes first as often as the others, since a disk may be quicker after a rest.
+        for at in (0..dirs.len() * 2).flat_map(|round| round..round + dirs.len()).map(|turn| turn % dirs.len()) {
+            let dir = &dirs[at];
             let output = yard.0.sh("fio", &format!("fio --name=job --filename={dir}/file --size=256M --time_based --runtime=1 --output-format=json {arguments}"));
             let output: Value = serde_json::from_str(&output[output.find('{').unwrap()..]).unwrap();
             results[at].push(output["jobs"][0].pointer(pointer).unwrap().as_f64().unwrap() / scale);

@@ -57,7 +57,8 @@ webhook:
 # Make `berth` the cluster's default StorageClass.
 defaultStorageClass: false
 
-# StorageClasses beside berth, berth-image and berth-<class>. Kubernetes lets few fields of one change: use a new name.
+# StorageClasses beside berth, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields of one change,
+# so use a new name for a change.
 #   name:               required.
 #   parameters:         any of backend, keepFor, onRecreate, reservation and storeClass.
 #   reclaimPolicy:      Delete (the default: the data stays for keepFor) or Retain.

@@ -6,6 +6,8 @@ pub const API_VERSION: &str = "berth.dev/v1";
 pub const PREFIX: &str = "berth.dev/";
 pub const DRIVER: &str = "csi.berth.dev";
 pub const STORAGE_CLASS: &str = "berth";
+/// The class of the claims that Berth makes for volumes that do not wait for a pod.
+pub const IMMEDIATE_CLASS: &str = "berth-immediate";
 pub const PRIORITY_CLASS: &str = "berth-reserved";
 pub const FINALIZER: &str = "berth.dev/protection";
 pub const GATE: &str = "berth.dev/reservation";

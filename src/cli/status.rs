@@ -6,7 +6,8 @@ use crate::api::Condition;
 use crate::engine::Scope;
 use crate::model::{Bytes, Resources};
 use crate::plan::ledger::{NodeLedger, StorageLedger};
-use crate::world::{By, Kind, Store, World};
+use crate::plan::store;
+use crate::world::{Kind, Store, World};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
@@ -86,7 +87,7 @@ fn shares(world: &World, node: &str) -> Vec<Share> {
             note,
         )
     };
-    shares.extend(world.stores.by(By::Node, node).map(share));
+    shares.extend(store::on_node(world, node).map(share));
     shares
 }
 
@@ -96,7 +97,7 @@ pub async fn run(session: &Session) -> anyhow::Result<()> {
         .nodes
         .all()
         .map(|it| it.meta.name.as_str())
-        .chain(world.stores.all().map(|it| it.status.node.as_str()))
+        .chain(world.stores.all().filter(|it| !it.spec.forgotten).map(|it| it.status.node.as_str()))
         .collect();
     let state = |name: &str| match world.nodes.get(name) {
         None => "Gone",

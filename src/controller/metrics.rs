@@ -7,6 +7,7 @@ use crate::server::{Observed, Tags, gauges};
 use crate::world::{Kind, Store, World};
 use prometheus_client::metrics::{counter::Counter, family::Family, histogram::Histogram};
 use prometheus_client::registry::Registry;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 pub struct Metrics {
@@ -43,7 +44,10 @@ impl Metrics {
 impl Observed for Controller {
     fn is_ready(&self) -> bool {
         let state = self.engine.state();
-        state.unsynced.is_empty() && self.certificates.current(&state.world).is_some()
+        // Once its cache has been whole, a replica guards better than failing open would, even while a watch is broken.
+        let synced =
+            self.was_synced.fetch_or(state.unsynced.is_empty(), Ordering::Relaxed) || state.unsynced.is_empty();
+        synced && self.certificates.current(&state.world).is_some()
     }
 
     fn measure(&self, registry: &mut Registry) {

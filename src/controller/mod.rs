@@ -14,6 +14,7 @@ use election::Election;
 use jiff::Timestamp;
 use metrics::Metrics;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 const WORKERS: usize = 16;
@@ -39,6 +40,8 @@ pub struct Controller {
     pub election: Election,
     pub metrics: Metrics,
     pub certificates: certificate::Serving,
+    was_synced: AtomicBool,
+    /// Plans that give room away take turns.
     allocation: tokio::sync::Mutex<()>,
 }
 
@@ -70,6 +73,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         election: Election::new(&arguments.pod_name, arguments.pod_ip),
         metrics: Metrics::default(),
         certificates: certificate::Serving::default(),
+        was_synced: AtomicBool::new(false),
         allocation: tokio::sync::Mutex::default(),
     });
     for scope in scopes {

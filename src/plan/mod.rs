@@ -1,6 +1,6 @@
 //! Every decision, as a pure function of the world and the time. Nothing here does I/O.
 
-pub mod anchor;
+mod anchor;
 mod claim;
 pub mod disk;
 pub mod guard;

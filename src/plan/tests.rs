@@ -39,9 +39,11 @@ fn owner(world: &mut World, mut extra: Value) {
 /// A node of 1 CPU, with 400m held since the start and a stranger of 500m.
 fn contended() -> World {
     let mut world = World::new(Settings::default());
-    let status = json!({"allocatable": {"cpu": "1", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
+    let status =
+        json!({"allocatable": {"cpu": "1", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
     put(&mut world, Kind::Node, "node", json!({"status": status}));
-    let status = json!({"node": "node", "held": {"cpu": "400m"}, "guardedSince": START, "nodeAllocatable": {"cpu": "1"}});
+    let status =
+        json!({"node": "node", "held": {"cpu": "400m"}, "guardedSince": START, "nodeAllocatable": {"cpu": "1"}});
     put(&mut world, Kind::Reservation, "ns/db", json!({"spec": {"resources": {"cpu": "400m"}}, "status": status}));
     pod(&mut world, "ns/resident", "500m", arrived(1));
     world
@@ -58,7 +60,10 @@ fn a_rival_is_not_let_in_while_the_cache_still_shows_the_owner_that_has_left() {
     pod(&mut world, "ns/rival", "400m", json!({}));
     assert!(matches!(bind(&mut world, "ns/rival", 9), Ruling::Unsure(_)));
     world.table_mut(Kind::Pod).remove(&Name::of("ns/owner"));
-    assert_eq!(bind(&mut world, "ns/rival", 9), Ruling::Refuse("node node holds this room for a Berth Reservation: the pod lacks cpu 300m".into()));
+    assert_eq!(
+        bind(&mut world, "ns/rival", 9),
+        Ruling::Refuse("node node holds this room for a Berth Reservation: the pod lacks cpu 300m".into())
+    );
 }
 
 #[test]
@@ -75,13 +80,17 @@ fn pods_that_outrank_berth_and_those_of_kube_system_pass_the_guard() {
     let mut world = contended();
     pod(&mut world, "ns/critical", "400m", json!({"spec": {"priority": 2_000_000_000}}));
     pod(&mut world, "kube-system/dns", "400m", json!({}));
-    assert_eq!([bind(&mut world, "ns/critical", 0), bind(&mut world, "kube-system/dns", 0)], [Ruling::Allow, Ruling::Allow]);
+    assert_eq!(
+        [bind(&mut world, "ns/critical", 0), bind(&mut world, "kube-system/dns", 0)],
+        [Ruling::Allow, Ruling::Allow]
+    );
 }
 
 #[test]
 fn preemption_waits_until_held_room_has_been_covered_for_a_moment() {
     let mut world = contended();
-    let preempt = |world: &World, victim: &str, seconds: i64| guard::admit_preemption(world, &Name::of(victim), after(seconds));
+    let preempt =
+        |world: &World, victim: &str, seconds: i64| guard::admit_preemption(world, &Name::of(victim), after(seconds));
     assert!(preempt(&world, "ns/resident", 60).unwrap_err().contains("only looks free"));
     owner(&mut world, arrived(60));
     assert!(preempt(&world, "ns/resident", 61).is_err());
@@ -93,7 +102,11 @@ fn preemption_waits_until_held_room_has_been_covered_for_a_moment() {
 fn evicted(world: &World) -> Vec<String> {
     let mut plan = Plan::new(after(100));
     super::decide(world, &(Kind::Node, Name::of("node")), &mut plan);
-    plan.steps.iter().filter(|write| matches!(write, Write::Evict { .. })).map(|write| write.target().1.to_string()).collect()
+    plan.steps
+        .iter()
+        .filter(|write| matches!(write, Write::Evict { .. }))
+        .map(|write| write.target().1.to_string())
+        .collect()
 }
 
 #[test]
@@ -109,7 +122,8 @@ fn only_the_pod_that_took_held_room_is_evicted_and_none_if_that_is_turned_off() 
 #[test]
 fn a_node_that_shrinks_turns_no_pod_into_an_intruder() {
     let mut world = contended();
-    let status = json!({"allocatable": {"cpu": "600m", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
+    let status =
+        json!({"allocatable": {"cpu": "600m", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
     put(&mut world, Kind::Node, "node", json!({"status": status}));
     assert!(evicted(&world).is_empty());
 }
@@ -117,7 +131,8 @@ fn a_node_that_shrinks_turns_no_pod_into_an_intruder() {
 #[test]
 fn the_guard_stands_down_and_says_short_when_no_holder_covers_the_room_in_time() {
     let mut world = contended();
-    let (key, holder) = ((Kind::Reservation, Name::of("ns/db")), super::holder::name(&world, world.reservations.get("ns/db").unwrap()));
+    let (key, holder) =
+        ((Kind::Reservation, Name::of("ns/db")), super::holder::name(&world, world.reservations.get("ns/db").unwrap()));
     let marks = json!({"labels": {"berth.dev/holder": "ns/db"}, "annotations": {"berth.dev/holder": "ns/db"}});
     pod(&mut world, holder.as_str(), "400m", json!({"metadata": marks}));
     let status = |seconds: i64| {
@@ -135,9 +150,15 @@ fn a_quota_scoped_to_berths_priority_class_rations_held_room_and_one_scoped_else
     let mut world = contended();
     let mut grows = |class: &str| {
         let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": [class]});
-        put(&mut world, Kind::Quota, "ns/tier", json!({"spec": {"hard": {"cpu": "450m"}, "scopeSelector": {"matchExpressions": [scope]}}}));
+        put(
+            &mut world,
+            Kind::Quota,
+            "ns/tier",
+            json!({"spec": {"hard": {"cpu": "450m"}, "scopeSelector": {"matchExpressions": [scope]}}}),
+        );
         let held = crate::model::Resources::default().with("cpu", 500);
-        let proposal = super::quota::Proposal { reservation: world.reservations.get("ns/db").unwrap(), store: None, held: &held };
+        let proposal =
+            super::quota::Proposal { reservation: world.reservations.get("ns/db").unwrap(), store: None, held: &held };
         super::quota::admit_reservation(&world, &proposal).map_err(|verdict| verdict.message)
     };
     assert_eq!(grows("other"), Ok(()));
@@ -146,7 +167,12 @@ fn a_quota_scoped_to_berths_priority_class_rations_held_room_and_one_scoped_else
 
 #[test]
 fn the_webhook_keeps_other_gates_and_a_higher_priority_and_leaves_a_placed_pod_alone() {
-    let mutate = |spec: Value| super::mutation::mutate(&json!({"metadata": {"labels": {"berth.dev/tier": "reserved"}}, "spec": spec}), &Settings::default());
+    let mutate = |spec: Value| {
+        super::mutation::mutate(
+            &json!({"metadata": {"labels": {"berth.dev/tier": "reserved"}}, "spec": spec}),
+            &Settings::default(),
+        )
+    };
     let gates = json!([{"name": "theirs"}, {"name": "berth.dev/reservation"}]);
     let patch = json!({"op": "add", "path": "/spec/schedulingGates", "value": gates});
     assert_eq!(mutate(json!({"priority": 1_000_000_000, "schedulingGates": [{"name": "theirs"}]})), Ok(vec![patch]));
@@ -159,7 +185,10 @@ fn objects_stored_by_version_1_are_read_whole() {
     let stored: Value = serde_yaml::from_str(include_str!("../../tests/fixtures/cluster-v1.yaml")).unwrap();
     let mut world = World::new(Settings::default());
     for object in stored["items"].as_array().unwrap() {
-        let kind = *Kind::ALL.iter().find(|kind| object["kind"] == kind.name() && object["apiVersion"] == kind.api_version()).unwrap();
+        let kind = *Kind::ALL
+            .iter()
+            .find(|kind| object["kind"] == kind.name() && object["apiVersion"] == kind.api_version())
+            .unwrap();
         world.table_mut(kind).put(object).unwrap();
         let name = crate::world::object::name_of(object);
         let read = match kind {
@@ -170,5 +199,9 @@ fn objects_stored_by_version_1_are_read_whole() {
         };
         assert_eq!(read, Some(json!([object["spec"], object["status"]])));
     }
-    assert!([Kind::Reservation, Kind::Volume, Kind::Store, Kind::Data].iter().all(|kind| !world.table(*kind).names().is_empty()));
+    assert!(
+        [Kind::Reservation, Kind::Volume, Kind::Store, Kind::Data]
+            .iter()
+            .all(|kind| !world.table(*kind).names().is_empty())
+    );
 }

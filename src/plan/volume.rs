@@ -3,7 +3,7 @@
 use super::request::{self, Request};
 use super::supply::{self, Supply};
 use super::write::owner_reference;
-use super::{Plan, Verdict, source, status};
+use super::{Plan, Verdict, Write, source, status};
 use crate::api::{Reason, VolumeStatus, names};
 use crate::model::{Bytes, some_of};
 use crate::world::{Claim, Data, Kind, Volume, World};
@@ -68,10 +68,13 @@ fn serve<'w>(
             }
             (!bound).then(binding)
         }),
-        // Until a volume that is placed at once has data, the missing claim keeps its pods from being scheduled.
-        None if data.is_some() || verdict.reason == Reason::WaitingForFirstConsumer => {
+        None if data.is_some()
+            || verdict.reason == Reason::WaitingForFirstConsumer
+            || request.at_once && verdict.reason == Reason::Provisioning =>
+        {
+            // It goes first. A claim that arrives after the scheduler has looked for it can cost its pod a back-off.
+            plan.steps.insert(0, Write::create(Kind::Claim, request.name(), new_claim(request, data)));
             plan.protect(request.owner);
-            plan.create(Kind::Claim, request.name(), new_claim(request, data));
             Some(binding())
         }
         None => None,
@@ -85,6 +88,7 @@ fn is_outdated(world: &World, request: &Request, claim: &Claim, data: Option<&Da
         request.had.as_ref().is_some_and(|had| world.data.get(had).is_some_and(|it| it.terms().owner.uid.is_empty()));
     claim.meta.deleted.is_some()
         || request.claim.is_none()
+        || claim.class == names::IMMEDIATE_CLASS && !request.at_once && data.is_none() && request.had.is_none()
         || bound_to.zip(data).is_some_and(|(id, data)| *id != data.id)
         || data.is_none() && given_up && claim.volume_name.is_some()
         || claim.volume_name.is_none() && claim.size > claim_size(request, data)
@@ -103,15 +107,18 @@ fn claim_size(request: &Request, data: Option<&Data>) -> Bytes {
 }
 
 fn new_claim(request: &Request, data: Option<&Data>) -> serde_json::Value {
+    // The scheduler leaves a pod alone until a claim of the immediate class is bound, and then takes it up at once.
+    let placed = request.at_once || data.is_some();
+    let waiting = request.class.map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str());
     json!({
         "metadata": {
             "ownerReferences": owner_reference(request.owner),
-            // Keeps the scheduler from choosing another node in the moment before the PV binds.
-            "annotations": data.map(|data| json!({names::SELECTED_NODE: data.status.node, names::PROVISIONER: names::DRIVER})),
+            // Saves Kubernetes a write that would cross Berth's.
+            "annotations": placed.then(|| json!({names::PROVISIONER: names::DRIVER})),
         },
         "spec": {
             "accessModes": [if request.shared { "ReadWriteMany" } else { "ReadWriteOncePod" }],
-            "storageClassName": request.class.map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str()),
+            "storageClassName": if placed { names::IMMEDIATE_CLASS } else { waiting },
             "resources": {"requests": {"storage": claim_size(request, data)}},
             // It can match no PV but its own. Naming the PV instead would wait for the binder's next resync.
             "selector": {"matchLabels": {names::OWNER: request.owner.uid}},

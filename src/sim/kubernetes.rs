@@ -147,7 +147,7 @@ fn suits(truth: &World, pod: &Pod, node: &Node) -> bool {
         .filter_map(|claim| truth.claims.get(pod.meta.name.sibling(claim)))
         .filter(|claim| !claim.bound);
     node.ready
-        && unbound.all(|claim| Some(claim.size) <= shown)
+        && unbound.all(|claim| claim.class != names::IMMEDIATE_CLASS && Some(claim.size) <= shown)
         && taken + pod.requests.get("cpu") <= NODE_CPU
         && pod.constraints.as_ref().is_some_and(|wants| wants.select(node))
         && handover::pvs(truth, pod).all(|pv| pv.affinity.as_ref().is_some_and(|it| selectors::selects_node(it, node)))

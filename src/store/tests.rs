@@ -7,7 +7,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 fn fixture() -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
-    let (dir, source) = (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-v1/."));
+    let (dir, source) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-v1/."));
     assert!(std::process::Command::new("cp").arg("-R").arg(source).arg(dir.path()).status().unwrap().success());
     let disk = Disk { fs: RealFs, root: dir.path().into() };
     let (store, ids) = (disk.stamp().unwrap().unwrap().id, disk.list().unwrap().volumes.into_iter().collect());
@@ -22,11 +23,23 @@ fn a_store_of_format_1_opens_whole() {
         let Entry::Whole { record, .. } = disk.entry(&store, id) else { panic!("{:?}", disk.entry(&store, id)) };
         let text = fs::read_to_string(disk.data_path(id, Backend::Directory).join("greeting")).unwrap();
         assert_eq!((text.as_str(), record.terms.size), ("hello\n", Bytes::mebi(16)));
-        (record.terms.owner.name, record.live, record.unused_since.is_some(), record.terms.keep_for, record.terms.owner.labels["app"].clone())
+        (
+            record.terms.owner.name,
+            record.live,
+            record.unused_since.is_some(),
+            record.terms.keep_for,
+            record.terms.owner.labels["app"].clone(),
+        )
     };
     let mut found: Vec<_> = ids.iter().map(read).collect();
     found.sort();
-    assert_eq!(found, [("claim".into(), false, true, Span::Seconds(259_200), "demo".into()), ("data".into(), true, false, Span::Forever, "demo".into())]);
+    assert_eq!(
+        found,
+        [
+            ("claim".into(), false, true, Span::Seconds(259_200), "demo".into()),
+            ("data".into(), true, false, Span::Forever, "demo".into())
+        ]
+    );
 }
 
 #[test]
@@ -36,7 +49,11 @@ fn no_flipped_bit_or_cut_makes_a_record_read_as_another() {
     let (good, mut random) = (fs::read(&path).unwrap(), fastrand::Rng::with_seed(5));
     for _ in 0..500 {
         let mut bad = good.clone();
-        if random.bool() { bad[random.usize(..good.len())] ^= 1 << random.u8(..8) } else { bad.truncate(random.usize(..good.len() - 1)) }
+        if random.bool() {
+            bad[random.usize(..good.len())] ^= 1 << random.u8(..8)
+        } else {
+            bad.truncate(random.usize(..good.len() - 1))
+        }
         fs::write(&path, bad).unwrap();
         let found = disk.entry(&store, &ids[0]);
         assert!(matches!(found, Entry::Unreadable(_)) || found == entry, "{found:?}");
@@ -99,7 +116,10 @@ fn verifying_a_copy_catches_a_source_that_has_changed() {
 #[test]
 fn mount_options_are_checked_by_name_and_backend() {
     let parse = |options: &str, backend: Backend| MountOptions::parse(&[options.into()], backend);
-    assert_eq!(parse("noatime, commit=30", Backend::Image), Ok(MountOptions { flags: vec!["noatime"], ext4: vec!["commit=30".into()] }));
+    assert_eq!(
+        parse("noatime, commit=30", Backend::Image),
+        Ok(MountOptions { flags: vec!["noatime"], ext4: vec!["commit=30".into()] })
+    );
     assert_eq!(parse("commit=30", Backend::Directory), Err("\"commit=30\" needs backend: Image".into()));
     for option in ["discard", "nobarrier", "commit", "commit=soon", "journal_dev=7"] {
         assert!(parse(option, Backend::Image).unwrap_err().starts_with(&format!("unknown option {option:?}")));

@@ -72,8 +72,8 @@ metrics: {}
   {{- if regexMatch "^[0.]+[A-Za-z]*$" (toString .capacity) }}
     {{- fail (printf "stores[%d].capacity: must be more than zero; leave it out for no cap" $at) }}
   {{- end }}
-  {{- if eq (toString .class) "image" }}
-    {{- fail (printf "stores[%d].class: the StorageClass berth-image is taken, so a class cannot be called image" $at) }}
+  {{- if has (toString .class) (list "image" "immediate") }}
+    {{- fail (printf "stores[%d].class: the StorageClass berth-%s is taken, so choose another name" $at .class) }}
   {{- end }}
   {{- range $earlier, $other := $stores }}
     {{- /* Selectors that disagree on a label never meet on one node. */}}

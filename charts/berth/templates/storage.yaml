@@ -4,6 +4,7 @@
   {{- $_ := set $plain "annotations" (dict "storageclass.kubernetes.io/is-default-class" "true") }}
 {{- end }}
 {{- $classes := dict "berth" $plain "berth-image" (dict "parameters" (dict "backend" "Image")) }}
+{{- $_ := set $classes "berth-immediate" (dict "volumeBindingMode" "Immediate") }}
 {{- range $v.stores }}
   {{- with .class }}{{ $_ := set $classes (printf "berth-%s" .) (dict "parameters" (dict "storeClass" .)) }}{{ end }}
 {{- end }}
