@@ -1,6 +1,7 @@
 //! Statistics, the rows of the report, and what the kernel knows of Berth's processes.
 
 use crate::support::*;
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
@@ -66,6 +67,20 @@ impl Process {
     pub fn cpu_seconds(&self) -> f64 {
         fs::read_to_string(self.0.join("schedstat")).unwrap().split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
     }
+}
+
+/// The CPU seconds used so far by this machine's processes of each name.
+pub fn cpu_by_program() -> BTreeMap<String, f64> {
+    let mut all = BTreeMap::new();
+    for stat in
+        fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stat")).ok())
+    {
+        let Some((name, fields)) = stat.split_once('(').and_then(|(_, rest)| rest.rsplit_once(") ")) else { continue };
+        // Its own user and system time, and those of the children that have ended.
+        *all.entry(name.to_owned()).or_default() +=
+            fields.split(' ').skip(11).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0;
+    }
+    all
 }
 
 /// The sum of the series whose lines start so.

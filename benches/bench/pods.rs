@@ -2,10 +2,13 @@
 
 use crate::Yard;
 use crate::client::Api;
-use crate::figures::{compare, median, quantile, state};
+use crate::figures::{compare, cpu_by_program, median, quantile, state};
 use crate::support::*;
+use std::collections::BTreeMap;
 
 const RESTARTS: usize = 40;
+/// As the kernel names them.
+const PROFILED: [&str; 6] = ["berth", "etcd", "kube-apiserver", "kube-controller", "kube-scheduler", "kubelet"];
 
 /// A pod and its volume: an emptyDir, a Berth volume placed at once, or a claim on a class.
 fn with_volume(way: &str, node: &str) -> Vec<Value> {
@@ -20,13 +23,20 @@ fn with_volume(way: &str, node: &str) -> Vec<Value> {
 
 pub fn start(api: &Api, others: &[&str]) {
     let ways = [&["emptyDir", "at once", "berth"], others].concat();
-    for (count, rounds) in [(1, 15), (20, 3)] {
+    for (count, rounds) in [(1, 15), (20, 5)] {
         let (yard, mut times, mut writes) =
             (Yard::new("start"), vec![Vec::new(); ways.len()], vec![Vec::new(); ways.len()]);
+        let mut profile = vec![BTreeMap::<String, f64>::new(); ways.len()];
         for (at, way) in (0..rounds).flat_map(|_| ways.iter().enumerate()) {
             let objects: Vec<Value> = (0..count).flat_map(|n| with_volume(way, &cluster::node(1 + n % 2))).collect();
-            let before = cluster::writes().len();
+            let (before, used) = (cluster::writes().len(), cpu_by_program());
             times[at].push(api.time_to_run(&yard.0, &objects));
+            for (program, total) in
+                cpu_by_program().into_iter().filter(|(program, _)| PROFILED.contains(&program.as_str()))
+            {
+                *profile[at].entry(program.clone()).or_default() +=
+                    (total - used.get(&program).unwrap_or(&0.0)) / rounds as f64;
+            }
             writes[at].push((cluster::writes().len() - before) as f64);
             if count > 1 {
                 yard.0.delete("pods --all --grace-period=1");
@@ -40,6 +50,9 @@ pub fn start(api: &Api, others: &[&str]) {
                 median(&times[at]),
                 "s",
             );
+            for (program, seconds) in profile[at].iter().filter(|_| count > 1 && at == 1) {
+                compare(&format!("CPU of {program} meanwhile"), profile[0][program], *seconds, "s");
+            }
             if count == 1 && at < 3 {
                 state(&format!("Berth's API writes for a volume {how}"), median(&writes[at]), "");
             }

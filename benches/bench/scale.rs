@@ -25,7 +25,9 @@ pub fn run(api: &Api) {
         release::system().delete(&release::pods_query("controller"));
         release::wait_until_serving();
         ["scheduler", "controller-manager"].into_iter().for_each(|part| drop(cluster::command("stop").arg(part).ok()));
-        measure(api, nodes)
+        let figures = measure(api, nodes);
+        eprintln!("At {nodes} nodes: {figures:?}");
+        figures
     });
     for ((measure, first, unit), (_, second, _)) in small.iter().zip(&large) {
         compare(&format!("{measure}: {} nodes, and {}", SIZES[0], SIZES[1]), *first, *second, unit);
