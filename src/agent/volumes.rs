@@ -176,7 +176,7 @@ impl Site for RealSite<'_> {
             .world
             .data
             .get(self.id.as_str())
-            .is_some_and(|data| data.status.phase == Phase::Live);
+            .is_some_and(|data| data.status.phase == Phase::Live && data.terms().shared == terms.shared);
         live && !terms.block || self.volume(terms).is_in_use().unwrap_or(true)
     }
 

@@ -4,7 +4,7 @@ use super::ledger::{self, NodeLedger};
 use super::{Plan, Verdict, handover, holder, installation, placement, quota, selectors, store};
 use crate::api::Reason;
 use crate::model::{Bytes, Resources};
-use crate::world::{By, Constraints, Node, Pod, Reservation, Store, World};
+use crate::world::{By, Constraints, Node, Pod, Reservation, Role, Store, World};
 use jiff::Timestamp;
 
 #[derive(Clone, Copy)]
@@ -36,6 +36,16 @@ pub fn fits<'w>(
         return Err(Reason::Placing.because(format!("other Reservations are following a disk to node {name}")));
     }
     let mut ledger = NodeLedger::of(world, anchor.node, Some(&holder::name(world, reservation)), now);
+    // The first holder of another Reservation holds nothing yet. If it counted, two of them could turn each other away for ever.
+    let asks = |pod: &&Pod| {
+        let Role::Holder(other) = &pod.role else { return false };
+        let unplaced = world
+            .reservations
+            .get(other)
+            .filter(|it| it.status.node.is_none() && it.meta.name != reservation.meta.name);
+        unplaced.is_some_and(|it| holder::name(world, it) == pod.meta.name)
+    };
+    ledger.strangers = &ledger.strangers - &world.pods.by(By::Node, name).filter(asks).map(|pod| &pod.requests).sum();
     if reservation.status.node.is_none() {
         // Its pods that already run there count as strangers so far.
         let used: Resources = ledger::members(world, reservation)

@@ -12,7 +12,7 @@ pub struct Facts<'a> {
     pub store: &'a StoreId,
     pub id: &'a VolumeId,
     pub entry: &'a Entry,
-    /// Whether anything has it mounted. It need only be true for data that is not Live.
+    /// Whether anything has it mounted. It need not be exact for Live data whose sharing stays as it is.
     pub in_use: bool,
     /// What it takes on disk, once that has been measured.
     pub used: Option<Bytes>,
@@ -160,7 +160,11 @@ fn with_data(
     } else if wanted != *record || known > record.serial {
         Some(Chore::Rewrite(Record { serial: known.saturating_add(1), ..wanted.clone() }))
     } else if phase == Phase::Live && data.terms().size > record.terms.size {
-        Some(Chore::Grow(Record { serial: known.saturating_add(1), terms: data.terms().clone(), ..wanted.clone() }))
+        Some(Chore::Grow(Record {
+            serial: known.saturating_add(1),
+            terms: Terms { size: data.terms().size, ..wanted.terms.clone() },
+            ..wanted.clone()
+        }))
     } else {
         resize_due.then_some(Chore::Resize)
     };
@@ -185,7 +189,9 @@ fn with_data(
 /// The record as it should be, but for its serial and any growth.
 fn wanted_record(facts: &Facts, data: &Data, record: &Record, plan: &Plan) -> Record {
     let (live, had) = (data.status.phase == Phase::Live, &record.terms);
-    let terms = Terms { size: had.size, backend: had.backend, block: had.block, ..data.terms().clone() };
+    // A pod that mounted it as exclusive keeps it to itself, whoever owns it next.
+    let shared = data.terms().shared && (had.shared || !facts.in_use);
+    let terms = Terms { shared, size: had.size, backend: had.backend, block: had.block, ..data.terms().clone() };
     let running = record.unused_since.filter(|_| terms.released_at == had.released_at);
     Record {
         serial: record.serial,
@@ -227,8 +233,10 @@ pub fn may_mount<'a>(data: &Data, entry: &'a Entry, pod: &Name, other: Option<&s
         Err(NoMount::Refused(format!("{id} belongs to another namespace")))
     } else if data.status.last_consumers.as_ref().is_some_and(|last| !last.iter().any(|name| name == pod.name())) {
         Err(NoMount::Refused(format!("{} is being deleted, and lets no new pod in", owner.name)))
-    } else if let Some(other) = other.filter(|_| !record.terms.shared) {
+    } else if let Some(other) = other.filter(|_| !record.terms.shared || !data.terms().shared) {
         Err(NoMount::Refused(format!("{id} is exclusive, and is still mounted for another pod ({other})")))
+    } else if record.terms.shared != data.terms().shared {
+        Err(NoMount::NotYet(format!("whether {id} is shared is not recorded on disk yet")))
     } else {
         Ok(record)
     }

@@ -99,7 +99,8 @@ impl<'w> Request<'w> {
             world.claims.get(&volume.meta.name).filter(|claim| claim.made_for.as_ref() == Some(&volume.meta.uid));
         let class = class_for(world, &spec.store_class);
         let keep_for = spec.keep_for.parse().map_err(|error| invalid("spec.keepFor", error))?;
-        let retained = claim.and_then(|claim| pv_of(world, claim).1).is_some_and(|pv| pv.retain);
+        let pv = claim.and_then(|claim| pv_of(world, claim).1);
+        let retained = pv.is_some_and(|pv| pv.retain);
         let request = Self {
             kind: OwnerKind::PersistentVolume,
             owner: &volume.meta,
@@ -119,7 +120,8 @@ impl<'w> Request<'w> {
                 .map(str::parse)
                 .transpose()
                 .map_err(|error| invalid("spec.restoreFrom", error))?,
-            had: volume.status.volume_id.as_ref().map(VolumeId::to_string),
+            // A pod can start before the status is written, but not before the PV is.
+            had: volume.status.volume_id.as_ref().or(pv.and_then(|pv| pv.data.as_ref())).map(VolumeId::to_string),
             at_once: !spec.reservation.is_empty()
                 || !spec.node_selector.is_empty()
                 || class.is_none() && !spec.store_class.is_empty(),

@@ -291,6 +291,14 @@ impl<'w> Round<'w, '_> {
         }
         let uncovered = &unused - &place.covered;
         if uncovered.is_empty() && self.status.guarded_since.is_none() {
+            // Its holder may sit in room that another Reservation holds, and has yet to cover.
+            let taken =
+                ledger.clone().guarded().missing_for(|ledger| ledger.place(reservation).held = place.held.clone());
+            if !taken.is_empty() {
+                return Err(Reason::Short.because(format!(
+                    "other pods took {taken} of its room on node {node} while no holder covered it"
+                )));
+            }
             self.settle_on(anchor);
         }
         let rejected =

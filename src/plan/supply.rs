@@ -5,7 +5,7 @@ use super::source::{self, Source};
 use super::{Plan, Verdict, Write, placement, quota, store};
 use crate::api::{Fault, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::model::{Bytes, OwnerKind, Span, Terms, some_of};
-use crate::world::{By, Claim, Data, Kind, Meta, PodPhase, World};
+use crate::world::{By, Claim, Data, Kind, Meta, PodPhase, Reservation, World};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -136,14 +136,32 @@ fn renewed(world: &World, request: &Request, data: &Data) -> Option<Terms> {
     let (old, new) = (data.terms(), request.terms(world, &data.terms().store)?);
     // A volume that names no Reservation may have been drawn from its pod's.
     let keeps_reservation = request.kind == OwnerKind::PersistentVolumeClaim || old.owner.uid == request.owner.uid;
+    let wanted = new.reservation.clone().or(old.reservation.clone().filter(|_| keeps_reservation));
     Some(Terms {
         size: old.size,
         backend: old.backend,
         block: old.block,
         keep_for: request.keep_for.unwrap_or(old.keep_for),
-        reservation: new.reservation.clone().or(old.reservation.clone().filter(|_| keeps_reservation)),
+        reservation: if wanted == old.reservation || can_leave_reservation(world, data) {
+            wanted
+        } else {
+            old.reservation.clone()
+        },
         ..new
     })
+}
+
+/// The Reservation whose room the data takes.
+fn carved_from<'w>(world: &'w World, data: &Data) -> Option<&'w Reservation> {
+    let reservation = world.reservations.get(data.owner_name().sibling(data.terms().reservation.as_ref()?))?;
+    (reservation.status.store.as_ref() == Some(&data.terms().store)).then_some(reservation)
+}
+
+/// Data that leaves a Reservation needs room of its own. Without that it stays inside, so that a restore never waits.
+fn can_leave_reservation(world: &World, data: &Data) -> bool {
+    let store = world.stores.get(data.terms().store.as_str());
+    carved_from(world, data).is_none()
+        || store.is_some_and(|store| placement::fit_free(world, store, data.charge()).is_ok())
 }
 
 /// Moves data to another phase. Any delay starts over.
@@ -170,6 +188,7 @@ fn set_aside(data: &Data, plan: &mut Plan) {
 fn link(world: &World, request: &Request, data: &Data, instead_of: Option<&Data>, plan: &mut Plan) {
     let Some(terms) = renewed(world, request, data) else { return };
     let now = plan.now;
+    plan.allocates |= terms.reservation != data.terms().reservation;
     plan.confirm(world, request.owner.kind, request.name());
     if data.status.phase == Phase::Live && data.terms().owner.uid != request.owner.uid {
         plan.confirm(world, source::owner_kind(data.terms().owner.kind), &data.owner_name());
@@ -194,6 +213,12 @@ fn keep_current(world: &World, request: &Request, data: &Data, plan: &mut Plan) 
     let Some(mut terms) = renewed(world, request, data).filter(|_| data.status.phase == Phase::Live) else {
         return Ok(());
     };
+    if terms.reservation != data.terms().reservation {
+        // Growth is weighed afterwards, against the room that the data then has.
+        plan.allocates = true;
+        plan.edit(data, |spec, _| spec.terms = terms);
+        return Ok(());
+    }
     let on_disk = data.status.disk.as_ref().map_or(terms.size, |disk| disk.size);
     let wanted = request.size.max(on_disk);
     let room = if wanted > terms.size { room_to_grow(world, data, wanted - data.charge()) } else { Ok(()) };
@@ -215,9 +240,7 @@ fn room_to_grow(world: &World, data: &Data, more: Bytes) -> Result<(), Verdict> 
     if more == Bytes::ZERO {
         return Ok(());
     }
-    let reservation =
-        terms.reservation.as_ref().and_then(|name| world.reservations.get(data.owner_name().sibling(name)));
-    match reservation.filter(|it| it.status.store.as_ref() == Some(&terms.store)) {
+    match carved_from(world, data) {
         Some(reservation) => placement::fit_carved(world, reservation, store, more),
         None => placement::fit_free(world, store, more)
             .and_then(|_| quota::admit_storage(world, &terms.owner.namespace, more)),

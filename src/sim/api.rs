@@ -7,7 +7,7 @@ use crate::world::object::{items, name_of, version_of};
 use crate::world::{Key, Kind, Name, World};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 #[derive(Clone, Default)]
@@ -25,12 +25,22 @@ pub struct Server {
     log: BTreeMap<Kind, Vec<(Rc<Value>, bool)>>,
     rewinds: u32,
     uids: u64,
+    /// The targets of the latest writes, which show what a history that never rests is doing.
+    pub latest: VecDeque<Key>,
 }
 
 impl Server {
     pub fn new(settings: Settings) -> Self {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
-        Self { state: Snapshot::default(), truth: World::new(settings), now, log: BTreeMap::new(), rewinds: 0, uids: 0 }
+        Self {
+            state: Snapshot::default(),
+            truth: World::new(settings),
+            now,
+            log: BTreeMap::new(),
+            rewinds: 0,
+            uids: 0,
+            latest: VecDeque::new(),
+        }
     }
 
     pub fn get(&self, kind: Kind, name: &Name) -> Option<&Value> {
@@ -55,6 +65,8 @@ impl Server {
 
     pub fn write(&mut self, write: &Write) -> Result<Value, ApiError> {
         let (kind, name) = write.target();
+        self.latest.truncate(5);
+        self.latest.push_front((kind, name.clone()));
         let found = self.get(kind, name).cloned();
         let at = |version: Option<u64>| found.as_ref().map(version_of) == version;
         match (write, found.clone()) {

@@ -190,7 +190,7 @@ impl Machine {
 
     /// Returns whether the store is this agent's to use.
     fn survey(&mut self, server: &mut Server) -> bool {
-        let (world, stamp) = (&self.view.world, self.disk.stamp().unwrap().unwrap());
+        let (world, Ok(Some(stamp))) = (&self.view.world, self.disk.stamp()) else { return false };
         let settings = StoreSettings { path: "/disk".into(), ..StoreSettings::default() };
         let (space, volumes) = (self.disk.space().unwrap(), self.disk.list().unwrap().volumes.len());
         let mut seen =

@@ -167,7 +167,7 @@ impl Run {
                 _ => return Ok(()),
             }
         }
-        Err("it never comes to rest".into())
+        Err(format!("it never comes to rest; it last wrote to {:?}", self.cluster.server.latest))
     }
 
     pub fn step(&mut self, (action, seed): Step) -> Result<(), Failure> {
