@@ -107,6 +107,7 @@ impl RealSite<'_> {
                 agent.remeasure.notify_one();
             }
         }
+        let trashed = entry == Entry::Trashed || store.listing.lock().trash.contains(id);
         let mut all = agent.notes.lock();
         let notes = all.entry(id.clone()).or_default();
         notes.flaw = match &entry {
@@ -115,10 +116,10 @@ impl RealSite<'_> {
             Entry::Hollow(_) => Some("it has a record but no data".into()),
             _ => None,
         };
-        match entry {
-            Entry::Absent => drop(all.remove(id)),
-            Entry::Trashed if !std::mem::replace(&mut notes.sweeping, true) => self.sweep(),
-            _ => {}
+        if entry == Entry::Absent {
+            all.remove(id);
+        } else if trashed && !std::mem::replace(&mut notes.sweeping, true) {
+            self.sweep();
         }
         Ok(plan)
     }

@@ -92,6 +92,8 @@ fn is_outdated(world: &World, request: &Request, claim: &Claim, data: Option<&Da
         || bound_to.zip(data).is_some_and(|(id, data)| *id != data.id)
         || data.is_none() && given_up && claim.volume_name.is_some()
         || claim.volume_name.is_none() && claim.size > claim_size(request, data)
+        // The scheduler looks for room by the claim's size.
+        || claim.volume_name.is_none() && data.is_none() && claim.size < request.size
 }
 
 fn discard(claim: &Claim, consumers: &[String], plan: &mut Plan) {

@@ -130,7 +130,11 @@ impl Cluster {
         if machine.survey(server) {
             let listing = machine.disk.list().unwrap();
             let known = machine.view.world.data.by(By::Store, machine.store.as_str()).map(|data| data.id.clone());
-            for id in known.chain(listing.volumes).chain(listing.trash).chain(listing.staging).collect::<BTreeSet<_>>()
+            for id in known
+                .chain(listing.volumes)
+                .chain(listing.trash.clone())
+                .chain(listing.staging)
+                .collect::<BTreeSet<_>>()
             {
                 let _ = machine.disk.unstage(&id);
                 let site = SimSite {
@@ -141,7 +145,7 @@ impl Cluster {
                 let outcome =
                     Job { disk: &machine.disk, node: &machine.node, store: &machine.store, id: &id, used: None }
                         .run(&site);
-                if outcome.entry == Entry::Trashed {
+                if outcome.entry == Entry::Trashed || listing.trash.contains(&id) {
                     let _ = machine.disk.sweep(&id);
                 }
                 machine.carry_out(server, outcome.plan);

@@ -62,7 +62,8 @@ fn token_path(disk: &Disk<MemoryFs>, id: &VolumeId, backend: Backend) -> std::pa
 impl Oracle {
     pub fn applied(&mut self, truth: &World, name: &str) {
         let pieces: Vec<_> = truth.data.by(By::Claim, name).collect();
-        if let (Some(volume), [only]) = (truth.volumes.get(name), pieces.as_slice()) {
+        // While a StoredVolume is gone from the controller's cache, nothing tells it that a new name has data.
+        if let (Some(volume), [only], false) = (truth.volumes.get(name), pieces.as_slice(), self.lost_track) {
             self.due.insert(volume.meta.uid.clone(), only.id.clone());
         }
     }
