@@ -23,7 +23,7 @@ fn with_volume(way: &str, node: &str) -> Vec<Value> {
 
 pub fn start(api: &Api, others: &[&str]) {
     let ways = [&["emptyDir", "at once", "berth"], others].concat();
-    for (count, rounds) in [(1, 15), (20, 5)] {
+    for (count, rounds) in [(1, 15), (20, 3)] {
         let (yard, mut times, mut writes) =
             (Yard::new("start"), vec![Vec::new(); ways.len()], vec![Vec::new(); ways.len()]);
         let mut profile = vec![BTreeMap::<String, f64>::new(); ways.len()];

@@ -11,6 +11,8 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 fn all_work(t: &Namespace) {
     let fine = |it: &Value| match text(&it["kind"]).as_str() {
         "StatefulSet" => it["status"]["readyReplicas"] == it["spec"]["replicas"],
+        // A volume speaks for its own claim, which may rightly wait for a pod.
+        "PersistentVolumeClaim" if it["metadata"]["ownerReferences"][0]["kind"] == "PersistentVolume" => true,
         _ => is_ready(it) || it["status"]["phase"] == "Succeeded" || it["status"]["phase"] == "Bound",
     };
     t.until("pods,statefulsets,pvc,bpv,rsv", "all work", |list| items(&list["items"]).iter().all(fine));

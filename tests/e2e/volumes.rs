@@ -135,7 +135,8 @@ fn a_claim_name_that_is_taken_is_left_alone_until_it_is_free() {
     t.reason("bpv/data", "ClaimTaken", "the claim data exists");
     let theirs = t.get("pvc/data");
     assert!(theirs["metadata"]["ownerReferences"].is_null() && theirs["spec"]["volumeName"].is_null(), "{theirs}");
-    t.delete("pvc/data");
+    // kubectl's own wait can miss a deletion when the name is used again at once.
+    t.start_deleting("pvc/data");
     t.reason("bpv/data", "Bound", "node1");
 }
 
