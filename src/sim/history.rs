@@ -288,8 +288,9 @@ impl Run {
                 server.delete(kind_of(name), &full(name));
             }
             Action::StripFinalizer(name) => {
-                server.delete(kind_of(name), &full(name));
+                // In the other order, a controller that lags would see a proper deletion, and release the data.
                 server.patch(kind_of(name), &full(name), json!({"metadata": {"finalizers": null}}));
+                server.delete(kind_of(name), &full(name));
             }
             Action::Purge(name) => {
                 for data in data_of(&server.truth, name).iter().filter(|data| data.status.phase != Phase::Live) {
