@@ -118,10 +118,17 @@ impl<'w> Round<'w, '_> {
         let found = if self.is_tier() {
             holder::remove(holder::of(world, reservation), self.plan);
             self.members.iter().filter(|pod| pod.is_active()).for_each(|pod| handover::let_go(pod, self.plan));
-            let landed = self.running().find_map(|pod| anchor::beside(world, pod).filter(|anchor| anchor.node.ready));
+            let landed = self
+                .running()
+                .find_map(|pod| Some((pod, anchor::beside(world, pod).filter(|anchor| anchor.node.ready)?)));
             let landed = landed
                 .ok_or_else(|| Reason::WaitingForFirstConsumer.because("it is placed where its pod is next scheduled"));
-            landed.and_then(|anchor| anchor::fits(world, reservation, anchor, wanted, self.plan.now).map(|()| anchor))
+            landed.and_then(|(pod, anchor)| {
+                anchor::fits(world, reservation, anchor, wanted, self.plan.now)?;
+                // Nothing guards the room yet. If the pod has left, a stranger that the cache lacks may have it.
+                self.plan.confirm(world, Kind::Pod, &pod.meta.name);
+                Ok(anchor)
+            })
         } else {
             anchor::place(world, reservation, wanted, self.plan).map_err(|verdict| self.block(verdict, fallback_after))
         };
