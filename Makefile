@@ -41,12 +41,14 @@ lint: compiler ## Check formatting and lints
 	cargo check --locked
 
 test-unit: compiler ## Run the tests that need no cluster
+	scripts/need e2fsprogs
 	cargo test --locked --bin berth
 	tests/cluster/test-tools
 
 test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks some)
 	scripts/need lua5.1:lua5.1
 	tests/cluster/cluster tools
+	scripts/first-release
 	$(E2E) --no-run
 	scripts/with-cluster $(E2E) -- $(ARGS)
 

@@ -139,7 +139,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -163,7 +163,7 @@ spec:
                 format: int64
                 type: integer
               size:
-                description: The size on disk. It is below spec.size while the volume grows.
+                description: The size that its pods can use. It is below spec.size while the volume grows.
                 type: string
               store:
                 description: The store that has the data.

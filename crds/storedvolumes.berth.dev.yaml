@@ -62,6 +62,10 @@ spec:
                 default: false
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
+              createdAt:
+                description: When the data was made, if that is known.
+                format: date-time
+                type: string
               importFrom:
                 description: A directory on the node to take the data from. Set by `berth import`.
                 type: string
@@ -71,6 +75,9 @@ spec:
               keepFor:
                 description: How long the data stays after its release.
                 type: string
+              multiPod:
+                description: Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
+                type: boolean
               owner:
                 description: Who owns the data, or owned it last.
                 properties:
@@ -124,9 +131,12 @@ spec:
               reservation:
                 description: The Reservation that its room is carved out of.
                 type: string
+              retain:
+                description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
+                type: boolean
               shared:
                 default: false
-                description: Whether several pods may mount it at once.
+                description: Whether several pods may mount it at once, and its files are opened to all their users.
                 type: boolean
               size:
                 description: The room promised to the data.
@@ -143,11 +153,20 @@ spec:
             - store
             type: object
           status:
+            default:
+              node: ''
+              phase: Lost
             description: What is to become of the data, and what the agent found on disk.
             properties:
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
+                  filesystemSize:
+                    description: The size that pods still see, while an image's filesystem has yet to grow.
+                    type: string
+                  full:
+                    description: Whether an image's filesystem is out of blocks or inodes.
+                    type: boolean
                   overSize:
                     description: What a Directory volume really takes, while that is more than its size.
                     type: string
@@ -162,12 +181,19 @@ spec:
                     description: Since when the record says that the data has no owner and no mount.
                     format: date-time
                     type: string
+                  used:
+                    description: What its files take. It is given only for data with no owner.
+                    type: string
                 required:
                 - serial
                 - size
                 type: object
               eraseAt:
                 description: When the data will be erased. Absent if no delay is running.
+                format: date-time
+                type: string
+              importUntil:
+                description: Set and renewed by `berth import`. After this time the agent leaves the source alone.
                 format: date-time
                 type: string
               keptBecause:
@@ -218,13 +244,16 @@ spec:
               purge:
                 description: An admin ordered the erasure with `berth purge`, so no delay applies.
                 type: boolean
+              restoreUntil:
+                description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
+                format: date-time
+                type: string
             required:
             - node
             - phase
             type: object
         required:
         - spec
-        - status
         type: object
     served: true
     storage: true

@@ -59,8 +59,18 @@ spec:
                 type: boolean
             type: object
           status:
+            default:
+              capacity: '0'
+              epoch: 0
+              health: Healthy
+              node: ''
+              path: ''
+              usable: '0'
             description: Where the store is, and how it fares.
             properties:
+              agentDown:
+                description: Its node is Ready, but the agent there is not.
+                type: boolean
               capacity:
                 description: The size of its filesystem, or the cap in the chart's values.
                 type: string
@@ -85,7 +95,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -103,6 +113,9 @@ spec:
                       description: The copy's epoch.
                       format: int64
                       type: integer
+                    needsAdopting:
+                      description: It was seen while the original could not raise its epoch. Only `berth adopt` puts it to use.
+                      type: boolean
                     node:
                       description: The node that has the copy.
                       type: string
@@ -116,7 +129,7 @@ spec:
                   type: object
                 type: array
               epoch:
-                description: Raised at each agent start and each mount. A copy with a lower epoch is out of date.
+                description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
                 type: integer
               health:
@@ -129,6 +142,9 @@ spec:
               node:
                 description: The node that has the store, or had it last. Only that node's agent may use it.
                 type: string
+              overcommitted:
+                description: More room is promised than it has, because a volume or other files have outgrown theirs.
+                type: boolean
               path:
                 description: Its directory on that node.
                 type: string
@@ -137,6 +153,9 @@ spec:
                 items:
                   type: string
                 type: array
+              unresponsive:
+                description: Its filesystem does not answer, as when it is frozen.
+                type: boolean
               usable:
                 description: The part of the capacity that files outside Berth's volumes leave. It follows the disk in coarse steps.
                 type: string
@@ -150,7 +169,6 @@ spec:
             type: object
         required:
         - spec
-        - status
         type: object
     served: true
     storage: true

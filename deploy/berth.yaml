@@ -393,7 +393,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -594,7 +594,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -618,7 +618,7 @@ spec:
                 format: int64
                 type: integer
               size:
-                description: The size on disk. It is below spec.size while the volume grows.
+                description: The size that its pods can use. It is below spec.size while the volume grows.
                 type: string
               store:
                 description: The store that has the data.
@@ -698,8 +698,18 @@ spec:
                 type: boolean
             type: object
           status:
+            default:
+              capacity: '0'
+              epoch: 0
+              health: Healthy
+              node: ''
+              path: ''
+              usable: '0'
             description: Where the store is, and how it fares.
             properties:
+              agentDown:
+                description: Its node is Ready, but the agent there is not.
+                type: boolean
               capacity:
                 description: The size of its filesystem, or the cap in the chart's values.
                 type: string
@@ -724,7 +734,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -742,6 +752,9 @@ spec:
                       description: The copy's epoch.
                       format: int64
                       type: integer
+                    needsAdopting:
+                      description: It was seen while the original could not raise its epoch. Only `berth adopt` puts it to use.
+                      type: boolean
                     node:
                       description: The node that has the copy.
                       type: string
@@ -755,7 +768,7 @@ spec:
                   type: object
                 type: array
               epoch:
-                description: Raised at each agent start and each mount. A copy with a lower epoch is out of date.
+                description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
                 type: integer
               health:
@@ -768,6 +781,9 @@ spec:
               node:
                 description: The node that has the store, or had it last. Only that node's agent may use it.
                 type: string
+              overcommitted:
+                description: More room is promised than it has, because a volume or other files have outgrown theirs.
+                type: boolean
               path:
                 description: Its directory on that node.
                 type: string
@@ -776,6 +792,9 @@ spec:
                 items:
                   type: string
                 type: array
+              unresponsive:
+                description: Its filesystem does not answer, as when it is frozen.
+                type: boolean
               usable:
                 description: The part of the capacity that files outside Berth's volumes leave. It follows the disk in coarse steps.
                 type: string
@@ -789,7 +808,6 @@ spec:
             type: object
         required:
         - spec
-        - status
         type: object
     served: true
     storage: true
@@ -860,6 +878,10 @@ spec:
                 default: false
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
+              createdAt:
+                description: When the data was made, if that is known.
+                format: date-time
+                type: string
               importFrom:
                 description: A directory on the node to take the data from. Set by `berth import`.
                 type: string
@@ -869,6 +891,9 @@ spec:
               keepFor:
                 description: How long the data stays after its release.
                 type: string
+              multiPod:
+                description: Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
+                type: boolean
               owner:
                 description: Who owns the data, or owned it last.
                 properties:
@@ -922,9 +947,12 @@ spec:
               reservation:
                 description: The Reservation that its room is carved out of.
                 type: string
+              retain:
+                description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
+                type: boolean
               shared:
                 default: false
-                description: Whether several pods may mount it at once.
+                description: Whether several pods may mount it at once, and its files are opened to all their users.
                 type: boolean
               size:
                 description: The room promised to the data.
@@ -941,11 +969,20 @@ spec:
             - store
             type: object
           status:
+            default:
+              node: ''
+              phase: Lost
             description: What is to become of the data, and what the agent found on disk.
             properties:
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
+                  filesystemSize:
+                    description: The size that pods still see, while an image's filesystem has yet to grow.
+                    type: string
+                  full:
+                    description: Whether an image's filesystem is out of blocks or inodes.
+                    type: boolean
                   overSize:
                     description: What a Directory volume really takes, while that is more than its size.
                     type: string
@@ -960,12 +997,19 @@ spec:
                     description: Since when the record says that the data has no owner and no mount.
                     format: date-time
                     type: string
+                  used:
+                    description: What its files take. It is given only for data with no owner.
+                    type: string
                 required:
                 - serial
                 - size
                 type: object
               eraseAt:
                 description: When the data will be erased. Absent if no delay is running.
+                format: date-time
+                type: string
+              importUntil:
+                description: Set and renewed by `berth import`. After this time the agent leaves the source alone.
                 format: date-time
                 type: string
               keptBecause:
@@ -1016,13 +1060,16 @@ spec:
               purge:
                 description: An admin ordered the erasure with `berth purge`, so no delay applies.
                 type: boolean
+              restoreUntil:
+                description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
+                format: date-time
+                type: string
             required:
             - node
             - phase
             type: object
         required:
         - spec
-        - status
         type: object
     served: true
     storage: true
@@ -1055,9 +1102,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # Intruders, and the pods that an owner's own priority would have preempted.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get, list, watch]
   # It labels the node that has a store.
   - apiGroups: [""]
     resources: [nodes]
@@ -1100,6 +1151,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  # The kubelet does not tell a driver a pod's fsGroupChangePolicy.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
@@ -1458,6 +1513,29 @@ webhooks:
         - {key: berth.dev/reservation, operator: DoesNotExist}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  # A copy of a pinned pod that has lost its label still has the pin.
+  - name: unpin.berth.dev
+    admissionReviewVersions: [v1]
+    # Berth being down must stop nobody else.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: berth-webhook, namespace: "berth-system", path: /mutate, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","berth-system"]
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/tier, operator: DoesNotExist}
+        - {key: berth.dev/reservation, operator: DoesNotExist}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      - name: was-pinned
+        expression: "'berth.dev/pinned-at' in object.metadata.?annotations.orValue({})"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -1483,6 +1561,7 @@ webhooks:
     sideEffects: NoneOnDryRun
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize], scope: Namespaced}
   # A scheduler marks a pod before it preempts it, and gives up if that is refused. No other update is sent here.
   - name: preemption.berth.dev
     admissionReviewVersions: [v1]
@@ -1505,6 +1584,36 @@ webhooks:
           !request.userInfo.username.startsWith('system:node:') &&
           [oldObject, object].map(pod, pod.?status.?conditions.orValue([]).exists(it,
           it.?reason.orValue('') == 'PreemptionByScheduler' && it.status == 'True')) == [false, true]
+  # It only warns, of labels and annotations that look like Berth's and are not.
+  - name: spelling.berth.dev
+    admissionReviewVersions: [v1]
+    # Berth being down must stop nobody else.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: berth-webhook, namespace: "berth-system", path: /spelling, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","berth-system"]
+    sideEffects: None
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, persistentvolumeclaims], scope: Namespaced}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, daemonsets], scope: Namespaced}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs], scope: Namespaced}
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [reservations, persistentvolumes], scope: Namespaced}
+    matchConditions:
+      - name: somebody-would-read-it
+        expression: >-
+          !['system:node:', 'system:kube-', 'system:serviceaccount:kube-system:', 'system:serviceaccount:berth-system:']
+          .exists(prefix, request.userInfo.username.startsWith(prefix))
+      - name: looks-like-berths
+        expression: >-
+          ([object, object.?spec.?template.orValue({}), object.?spec.?jobTemplate.?spec.?template.orValue({})] +
+          object.?spec.?volumeClaimTemplates.orValue([])).exists(part,
+          [part.?metadata.?labels.orValue({}), part.?metadata.?annotations.orValue({})].exists(keys,
+          keys.exists(key, key.startsWith('berth'))))
 ---
 # Generated from src/api by `make generate`.
 ---

@@ -34,6 +34,8 @@ pub struct StoreSettings {
     pub capacity: Option<Bytes>,
     pub node_selector: Labels,
     pub require_mount: bool,
+    /// The share of the filesystem that is never promised. Absent, it depends on whether the kubelet uses it too.
+    pub keep_free_percent: Option<u8>,
 }
 
 impl Default for Settings {

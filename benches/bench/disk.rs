@@ -84,7 +84,12 @@ pub fn remount(api: &Api) {
     let mut times = [Vec::new(), Vec::new()];
     for (at, name) in (0..10).flat_map(|_| names.iter().enumerate()) {
         times[at].push(
-            api.time_to_run(&yard.0, &[pod("user").mount(name).spec(json!({"securityContext": {"fsGroup": 50}}))]),
+            api.time_to_run(
+                &yard.0,
+                &[pod("user")
+                    .mount(name)
+                    .spec(json!({"securityContext": {"fsGroup": 50, "fsGroupChangePolicy": "OnRootMismatch"}}))],
+            ),
         );
         yard.0.delete("pod/user");
     }

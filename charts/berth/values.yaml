@@ -14,6 +14,8 @@ image:
 #   path:          an absolute path on the node. One store may not lie inside another.
 #   class:         what `storeClass` selects. Each class gets the StorageClass berth-<class>.
 #   capacity:      a cap, such as 500Gi. Without it, the size of the filesystem.
+#   keepFree:      the share of the filesystem that is never promised, such as 10%. Without it, 15% of one that the
+#                  kubelet or the container images use too, which is where the kubelet starts to evict; else none.
 #   nodeSelector:  the labels of the nodes that have this store. Without it, every node.
 #   requireMount:  use the path only while a disk is mounted there, so that the empty mount point of a missing disk
 #                  is never taken for a new store. True unless the path is /var/lib/berth.
@@ -33,7 +35,7 @@ orphans:
 restore:
   # Give data to a namespace of the same name even if it was made anew. Unsafe where names pass between tenants.
   trustNamespaceNames: false
-  # How long a new installation waits for every node's agent to report its disks before it makes volumes.
+  # How long a new installation waits for every node's agent to report its disks, from when the first does.
   waitForAgents: 5m
 
 reservations:
@@ -60,7 +62,7 @@ defaultStorageClass: false
 # StorageClasses beside berth, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields of one change,
 # so use a new name for a change.
 #   name:               required.
-#   parameters:         any of backend, keepFor, onRecreate, reservation and storeClass.
+#   parameters:         any of backend, exclusive, keepFor, onRecreate, reservation and storeClass.
 #   reclaimPolicy:      Delete (the default: the data stays for keepFor) or Retain.
 #   volumeBindingMode:  WaitForFirstConsumer (the default) or Immediate.
 #   annotations, mountOptions, allowedTopologies: as in any StorageClass.

@@ -1,11 +1,11 @@
-//! Rules on bindings. One ledger decides, the leader's, so other replicas pass the question on.
+//! Rules on bindings and resizes. One ledger decides, the leader's, so other replicas pass the question on.
 
 use super::{PORT, answer, certificate};
 use crate::api::names;
 use crate::controller::Controller;
 use crate::engine::Api;
 use crate::plan::guard::{self, Ruling};
-use crate::world::Name;
+use crate::world::{Kind, Name, Pod};
 use axum::{Json, Router, extract::State, routing::post};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -55,15 +55,29 @@ async fn preemption(State(guard): State<Arc<Guard>>, Json(review): Json<Value>) 
     )
 }
 
+fn resized_pod(request: &Value) -> Option<Pod> {
+    if request["subResource"] != "resize" {
+        return None;
+    }
+    // Its conditions tell of an earlier resize, which may have been infeasible.
+    let mut pod = request["object"].clone();
+    pod.get_mut("status").and_then(Value::as_object_mut).map(|status| status.remove("conditions"));
+    Pod::parse(Kind::Pod, &pod).ok()
+}
+
 impl Guard {
     async fn rule(&self, review: &Value) -> Json<Value> {
         let (began, request) = (Instant::now(), &review["request"]);
         let (meta, node) = (&request["object"]["metadata"], request["object"]["target"]["name"].as_str().unwrap_or(""));
         let name = Name::new(request["namespace"].as_str().unwrap_or(""), meta["name"].as_str().unwrap_or(""));
         let (uid, dry_run) = (meta["uid"].as_str(), request["dryRun"] == true);
+        let resized = resized_pod(request);
         let mut refusal = None;
         let certain = self.controller.engine.until(|state| {
-            let ruling = guard::admit(&mut state.world, &name, uid, node, dry_run, Timestamp::now());
+            let ruling = match &resized {
+                Some(pod) => guard::admit_resize(&mut state.world, pod, dry_run, Timestamp::now()),
+                None => guard::admit(&mut state.world, &name, uid, node, dry_run, Timestamp::now()),
+            };
             let certain = !matches!(ruling, Ruling::Unsure(_));
             refusal = match ruling {
                 Ruling::Allow => None,
@@ -74,7 +88,7 @@ impl Guard {
         let _ = timeout(CATCH_UP, certain).await;
         self.controller.metrics.count_ruling(refusal.is_none(), began.elapsed());
         if let Some(why) = &refusal {
-            tracing::info!(pod = %name, why, "refused a binding");
+            tracing::info!(pod = %name, why, "refused a binding or a resize");
         }
         answer(review, refusal.map_or(Ok(Vec::new()), Err))
     }

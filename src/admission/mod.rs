@@ -5,7 +5,7 @@ mod guard;
 mod tls;
 
 use crate::controller::Controller;
-use crate::plan::mutation;
+use crate::plan::{mutation, spelling};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::{Json, Router, routing::post};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -20,6 +20,7 @@ pub async fn serve(controller: Arc<Controller>) -> anyhow::Result<()> {
     let listener = tls::Listener::start(crate::server::listen(PORT).await?, controller.clone())?;
     let routes = Router::new()
         .route("/mutate", post(mutate))
+        .route("/spelling", post(check_spelling))
         .with_state(controller.clone())
         .merge(guard::routes(controller))
         .layer(DefaultBodyLimit::max(LARGEST_REVIEW));
@@ -41,4 +42,10 @@ fn answer(review: &Value, ruling: Result<Vec<Value>, String>) -> Json<Value> {
 
 async fn mutate(State(controller): State<Arc<Controller>>, Json(review): Json<Value>) -> Json<Value> {
     answer(&review, mutation::mutate(&review["request"]["object"], &controller.engine.state().world.settings))
+}
+
+async fn check_spelling(Json(review): Json<Value>) -> Json<Value> {
+    let mut answer = answer(&review, Ok(Vec::new()));
+    answer["response"]["warnings"] = json!(spelling::warnings(&review["request"]["object"]));
+    answer
 }

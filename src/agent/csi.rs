@@ -7,9 +7,16 @@ use anyhow::Context;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use futures::future::BoxFuture;
+use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::UnixListener;
+use tokio::time::sleep;
 use tonic::Status;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The kubelet sends this path, percent-encoded, as the HTTP/2 authority, and a host with `%` in it is refused. The `@`
 /// turns all before it into a user name, where that is allowed.
@@ -17,17 +24,44 @@ fn socket(agent: &Agent) -> PathBuf {
     Path::new(&agent.settings.kubelet_dir).join("plugins_registry").join(format!("{}@node.sock", names::DRIVER))
 }
 
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    let _ = std::fs::remove_file(path);
+    UnixListener::bind(path)
+}
+
 pub(super) async fn serve(agent: Arc<Agent>) -> anyhow::Result<()> {
     let path = socket(&agent);
-    let _ = std::fs::remove_file(&path);
-    let listener = tokio::net::UnixListener::bind(&path)
+    let routes = axum::Router::new().fallback(route).with_state(agent.clone());
+    let mut listener = listen(&path)
         .with_context(|| format!("cannot listen at {}; is the chart's value kubeletDir right?", path.display()))?;
-    Ok(axum::serve(listener, axum::Router::new().fallback(route).with_state(agent)).await?)
+    loop {
+        agent.registration.began();
+        // Calls that are under way go on, since each connection has a task of its own.
+        tokio::select! {
+            failed = axum::serve(listener, routes.clone()) => return Ok(failed?),
+            () = until_socket_is_spent(&agent, &path) => tracing::warn!("registering with the kubelet again"),
+        }
+        listener = loop {
+            match listen(&path) {
+                Ok(listener) => break listener,
+                Err(error) => agent.registration.failed(format!("cannot listen at {}: {error}", path.display())),
+            }
+            sleep(CHECK_INTERVAL).await;
+        };
+    }
+}
+
+async fn until_socket_is_spent(agent: &Agent, path: &Path) {
+    let is_there = || std::fs::metadata(path).is_ok_and(|found| found.file_type().is_socket());
+    while is_there() && !agent.registration.is_retry_due() {
+        sleep(CHECK_INTERVAL).await;
+    }
 }
 
 async fn route(State(agent): State<Arc<Agent>>, call: Request) -> Response {
     match call.uri().path() {
         "/pluginregistration.Registration/GetInfo" => {
+            agent.registration.began();
             let endpoint = socket(&agent).display().to_string();
             constant(
                 call,
@@ -41,8 +75,13 @@ async fn route(State(agent): State<Arc<Agent>>, call: Request) -> Response {
             .await
         }
         "/pluginregistration.Registration/NotifyRegistrationStatus" => {
-            let note = async |status: RegistrationStatus| {
+            let note = |status: RegistrationStatus| async move {
                 tracing::info!(registered = status.registered, error = status.error, "the kubelet answered");
+                if status.registered {
+                    agent.registration.succeeded();
+                } else {
+                    agent.registration.failed(status.error);
+                }
                 Ok(())
             };
             unary(call, note).await
@@ -61,12 +100,8 @@ async fn route(State(agent): State<Arc<Agent>>, call: Request) -> Response {
             .await
         }
         "/csi.v1.Node/NodePublishVolume" => unary(call, |request| agent.publish(request)).await,
-        "/csi.v1.Node/NodeUnpublishVolume" => {
-            unary(call, |it: VolumeAtPath| async move { agent.unpublish(&it.volume_id, &it.path).await }).await
-        }
-        "/csi.v1.Node/NodeGetVolumeStats" => {
-            unary(call, |it: VolumeAtPath| async move { agent.stats(&it.volume_id, &it.path).await }).await
-        }
+        "/csi.v1.Node/NodeUnpublishVolume" => unary(call, |request| agent.unpublish(request)).await,
+        "/csi.v1.Node/NodeGetVolumeStats" => unary(call, |request| agent.stats(request)).await,
         _ => Status::unimplemented("Berth does not serve this call").into_http::<axum::body::Body>().into_response(),
     }
 }

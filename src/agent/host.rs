@@ -37,6 +37,20 @@ fn resolve(root: &Path, path: &Path) -> io::Result<PathBuf> {
     }
 }
 
+/// The node's own `/proc`.
+pub fn processes() -> PathBuf {
+    Path::new(HOST).join("proc")
+}
+
+/// Whether a directory is on a filesystem that the kubelet watches: its own, or that of the container images.
+pub fn is_kubelets(dir: &Path, kubelet_dir: &str) -> io::Result<bool> {
+    let mounts = mount::table()?;
+    let device = |path: &Path| mount::containing(&mounts, path).map(|mount| mount.device);
+    let watched = [kubelet_dir, "/var/lib/containerd", "/var/lib/containers"];
+    let mut found = watched.iter().filter_map(|path| locate(Path::new(path)).ok());
+    Ok(found.any(|path| device(&path) == device(dir)))
+}
+
 /// Opens a configured directory, and makes it a store if it has never been one.
 pub fn open(settings: &StoreSettings, node: &str) -> io::Result<(Disk<RealFs>, Stamp)> {
     let disk = Disk { fs: RealFs, root: locate(Path::new(&settings.path))? };

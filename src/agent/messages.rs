@@ -3,6 +3,7 @@
 use crate::model::Bytes;
 use prost::Message;
 use std::collections::BTreeMap;
+use tonic::Status;
 
 #[derive(Clone, Message)]
 pub struct Registration {
@@ -76,7 +77,18 @@ pub struct PublishRequest {
     pub context: BTreeMap<String, String>,
 }
 
+fn require(field: &str, is_given: bool) -> Result<(), Status> {
+    if is_given { Ok(()) } else { Err(Status::invalid_argument(format!("{field} is missing"))) }
+}
+
 impl PublishRequest {
+    pub fn check(&self) -> Result<(), Status> {
+        require("volume_id", !self.volume_id.is_empty())?;
+        require("target_path", !self.target_path.is_empty())?;
+        let has_access_type = self.capability.as_ref().is_some_and(|it| it.block.is_some() || it.mount.is_some());
+        require("volume_capability", has_access_type)
+    }
+
     /// The pod's `name`, `namespace` or `uid`. The kubelet sets these, over anything that the PV says.
     pub fn pod(&self, field: &str) -> &str {
         self.context.get(&format!("csi.storage.k8s.io/pod.{field}")).map_or("", String::as_str)
@@ -85,7 +97,8 @@ impl PublishRequest {
 
 #[derive(Clone, Message)]
 pub struct VolumeCapability {
-    /// Absent for a raw block device.
+    #[prost(message, optional, tag = "1")]
+    pub block: Option<()>,
     #[prost(message, optional, tag = "2")]
     pub mount: Option<MountVolume>,
 }
@@ -105,6 +118,13 @@ pub struct VolumeAtPath {
     pub volume_id: String,
     #[prost(string, tag = "2")]
     pub path: String,
+}
+
+impl VolumeAtPath {
+    pub fn check(&self) -> Result<(), Status> {
+        require("volume_id", !self.volume_id.is_empty())?;
+        require("the path", !self.path.is_empty())
+    }
 }
 
 #[derive(Clone, Message)]
@@ -132,5 +152,32 @@ impl VolumeUsage {
 
     pub fn inodes(used: u64, available: u64) -> Self {
         Self { available, total: used.saturating_add(available), used, unit: 2 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_with_a_missing_argument_is_invalid_and_names_it() {
+        let capability = Some(VolumeCapability { block: Some(()), mount: None });
+        let whole =
+            PublishRequest { volume_id: "any".into(), target_path: "/any".into(), capability, ..Default::default() };
+        assert!(whole.check().is_ok());
+        for (checked, missing) in [
+            (PublishRequest { volume_id: String::new(), ..whole.clone() }.check(), "volume_id"),
+            (PublishRequest { target_path: String::new(), ..whole.clone() }.check(), "target_path"),
+            (PublishRequest { capability: None, ..whole.clone() }.check(), "volume_capability"),
+            (PublishRequest { capability: Some(Default::default()), ..whole.clone() }.check(), "volume_capability"),
+            (VolumeAtPath { volume_id: String::new(), path: "/any".into() }.check(), "volume_id"),
+            (VolumeAtPath { volume_id: "any".into(), path: String::new() }.check(), "the path"),
+        ] {
+            let status = checked.unwrap_err();
+            assert_eq!(
+                (status.code(), status.message()),
+                (tonic::Code::InvalidArgument, &*format!("{missing} is missing"))
+            );
+        }
     }
 }

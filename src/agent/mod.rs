@@ -3,8 +3,11 @@
 mod csi;
 mod held;
 mod host;
+mod locks;
 mod messages;
+mod mounters;
 mod publish;
+mod registration;
 mod survey;
 pub mod tend;
 mod usage;
@@ -20,9 +23,11 @@ use crate::world::{Key, Kind, Name, World};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use tokio::sync::{Notify, watch};
+use std::sync::atomic::AtomicU32;
+use tokio::sync::watch;
 
-const WORKERS: usize = 8;
+/// Each store limits its own work, so that one that hangs cannot take every worker.
+const WORKERS: usize = usize::MAX;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,20 +36,27 @@ pub struct Arguments {
     /// The name of this node
     #[arg(long, env = "NODE_NAME")]
     node_name: String,
+    /// The name of this pod
+    #[arg(long, env = "POD_NAME")]
+    pod_name: String,
 }
 
 struct Agent {
     engine: Engine,
     node: String,
+    pod: String,
     settings: Settings,
+    registration: registration::Registration,
+    /// By configured path.
+    looks: Mutex<BTreeMap<String, survey::Look>>,
     /// The stores that this node may use.
     held: Mutex<BTreeMap<StoreId, Arc<held::Held>>>,
     /// The IDs stamped on this node's directories, copies included. Only their objects are watched.
     seen: watch::Sender<BTreeSet<StoreId>>,
     notes: Mutex<BTreeMap<VolumeId, volumes::Notes>>,
-    locks: volumes::Locks,
-    /// Asks for the volumes to be measured before the interval is over.
-    remeasure: Notify,
+    locks: Arc<locks::Locks>,
+    /// How many volumes with many files are being measured.
+    long_walks: AtomicU32,
     mounts: usage::MountCounts,
 }
 
@@ -73,12 +85,15 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let agent = Arc::new(Agent {
         engine: Engine::new(api, World::new(settings.clone()), &kinds, |_, key| key.0 == Kind::Data),
         node,
+        pod: arguments.pod_name,
         settings,
+        registration: registration::Registration::default(),
+        looks: Mutex::default(),
         held: Mutex::default(),
         seen: watch::Sender::default(),
         notes: Mutex::default(),
-        locks: volumes::Locks::default(),
-        remeasure: Notify::new(),
+        locks: Arc::default(),
+        long_walks: AtomicU32::new(0),
         mounts: usage::MountCounts::default(),
     });
     agent.engine.set_active(true);
@@ -92,7 +107,6 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         failed = server::serve_probes(agent.clone()) => failed,
         failed = csi::serve(agent.clone()) => failed,
         () = agent.engine.work(WORKERS, reconcile) => Ok(()),
-        () = agent.measure_for_ever() => Ok(()),
         () = agent.watch_stores() => Ok(()),
         _ = futures::future::join_all(scopes.map(|scope| agent.engine.watch(scope))) => Ok(()),
     }

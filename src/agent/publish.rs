@@ -1,11 +1,14 @@
 //! Mounts and unmounts for the kubelet. Identity and exclusivity are checked at each call, from the disk and the kernel.
 
-use super::messages::{PublishRequest, StatsResponse, VolumeUsage};
+use super::held::Held;
+use super::messages::{PublishRequest, StatsResponse, VolumeAtPath, VolumeUsage};
+use super::mounters::Mounters;
 use super::{Agent, blocking, data_key, survey_key, usage};
 use crate::model::{Backend, VolumeId};
 use crate::plan::disk::{self, NoMount};
+use crate::store::ownership::FsGroup;
 use crate::store::{Entry, Fs, MountOptions, RealFs, mount};
-use crate::world::Name;
+use crate::world::{Kind, Name};
 use jiff::{SignedDuration, Timestamp};
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -39,12 +42,23 @@ impl Agent {
         Ok(path)
     }
 
+    fn mounters<'a>(&'a self, id: &'a VolumeId) -> Mounters<'a> {
+        Mounters { kubelet_dir: Path::new(&self.settings.kubelet_dir), id }
+    }
+
     pub(super) async fn publish(self: Arc<Self>, request: PublishRequest) -> Result<(), Status> {
+        request.check()?;
         let (id, target) = (parse_id(&request.volume_id)?, self.target(&request.target_path)?);
         let (request, began, mut pause) = (Arc::new(request), Instant::now(), PAUSE);
         let outcome = loop {
+            let group = self.fs_group(&id, &request).await;
+            let lock = self.locks.lock(&id).await;
             let (agent, id, target, request) = (self.clone(), id.clone(), target.clone(), request.clone());
-            match blocking(move || agent.locks.with(&id, || agent.mount(&id, &target, &request))).await? {
+            let mount = move || {
+                let store = agent.store_of(&id).ok_or_else(|| agent.lacks(&id))?;
+                store.work(|| agent.mount(&store, &id, &target, &request, group))
+            };
+            match lock.run(mount).await? {
                 Ok(()) => break Ok(()),
                 Err(NoMount::NotYet(_)) if began.elapsed() < PATIENCE => tokio::time::sleep(pause).await,
                 Err(NoMount::NotYet(why)) => break Err(Status::unavailable(why)),
@@ -56,18 +70,49 @@ impl Agent {
         outcome.inspect_err(|status| tracing::warn!(%id, why = status.message(), "refused a mount"))
     }
 
-    fn mount(&self, id: &VolumeId, target: &Path, request: &PublishRequest) -> Result<(), NoMount> {
-        let away = || {
-            NoMount::NotYet(format!(
-                "no store in use on node {} has {id}; `kubectl get stores` shows where they are",
-                self.node
-            ))
+    /// The pod's `fsGroup`. CSI does not pass its change policy on, so that is read from the pod.
+    async fn fs_group(&self, id: &VolumeId, request: &PublishRequest) -> Result<Option<FsGroup>, NoMount> {
+        let mount = request.capability.as_ref().and_then(|capability| capability.mount.as_ref());
+        let Some(group) = mount.and_then(|mount| mount.group.parse().ok()).filter(|_| !request.read_only) else {
+            return Ok(None);
         };
-        let store = self.store_of(id).ok_or_else(away)?;
+        let (is_shared, is_synced) = {
+            let state = self.engine.state();
+            (state.world.data.get(id.as_str()).map(|data| data.terms().shared), state.unsynced.is_empty())
+        };
+        match is_shared.filter(|_| is_synced) {
+            None => return Err(self.lacks(id)),
+            Some(true) => return Ok(Some(FsGroup { id: group, only_on_root_mismatch: false })),
+            Some(false) => {}
+        }
+        let unknown = |why: String| NoMount::NotYet(format!("cannot read the pod's fsGroupChangePolicy: {why}"));
+        let name = Name::new(request.pod("namespace"), request.pod("name"));
+        let pod = self.engine.api.get(Kind::Pod, &name).await.map_err(|error| unknown(error.message))?;
+        let pod = pod.filter(|pod| pod["metadata"]["uid"] == request.pod("uid"));
+        let policy =
+            &pod.ok_or_else(|| unknown("it is gone".into()))?["spec"]["securityContext"]["fsGroupChangePolicy"];
+        Ok(Some(FsGroup { id: group, only_on_root_mismatch: policy == "OnRootMismatch" }))
+    }
+
+    fn lacks(&self, id: &VolumeId) -> NoMount {
+        NoMount::NotYet(format!(
+            "no store in use on node {} has {id}; `kubectl get stores` shows where they are",
+            self.node
+        ))
+    }
+
+    fn mount(
+        &self,
+        store: &Held,
+        id: &VolumeId,
+        target: &Path,
+        request: &PublishRequest,
+        group: Result<Option<FsGroup>, NoMount>,
+    ) -> Result<(), NoMount> {
         store.verify().map_err(|error| NoMount::NotYet(error.to_string()))?;
         let (data, synced) = {
             let state = self.engine.state();
-            (state.world.data.get(id.as_str()).cloned().ok_or_else(away)?, state.unsynced.is_empty())
+            (state.world.data.get(id.as_str()).cloned().ok_or_else(|| self.lacks(id))?, state.unsynced.is_empty())
         };
         let (entry, pod) = (store.disk.entry(&store.id, id), |key: &str| request.pod(key));
         let volume = mount::Volume { disk: &store.disk, id, terms: data.terms() };
@@ -79,13 +124,9 @@ impl Agent {
         if !synced {
             return Err(NoMount::NotYet("the agent cannot reach the API server to check the volume's owner".into()));
         }
-        // The kubelet's paths for a pod have its UID in them.
-        let theirs = points.iter().filter(|point| !point.iter().any(|part| part == pod("uid")));
-        let other = theirs
-            .filter_map(|point| point.strip_prefix(&self.settings.kubelet_dir).ok())
-            .next()
-            .map(|point| point.display().to_string());
-        let record = disk::may_mount(&data, &entry, &Name::new(pod("namespace"), pod("name")), other.as_deref())?;
+        let others = self.mounters(id).others(&points, target);
+        let record = disk::may_mount(&data, &entry, &Name::new(pod("namespace"), pod("name")), &others)?;
+        let group = group?;
 
         let capability = request.capability.clone().unwrap_or_default();
         if capability.mount.is_none() != record.terms.block {
@@ -100,25 +141,28 @@ impl Agent {
             let _ = volume.resize().and_then(|()| store.disk.note_resized(id));
             self.wake(data_key(id));
         }
-        store.raise_epoch(&self.node);
+        store.raise_epoch(&self.node, None);
         self.engine.change(|state| state.queue.add_at(&survey_key(), Timestamp::now() + EPOCH_DELAY));
-        self.notes.lock().entry(id.clone()).or_default().touched = true;
-        volume.publish(target, &options, wishes.group.parse().ok()).map_err(failed)
+        self.notes.lock().entry(id.clone()).or_default().note_mount();
+        // A full root disk must not keep a pod from its data.
+        let _ = self.mounters(id).note(target, pod("name"));
+        volume.publish(target, &options, group).map_err(failed)
     }
 
     /// It needs neither the API server nor the disk, so that a pod can always stop.
-    pub(super) async fn unpublish(self: Arc<Self>, id: &str, target: &str) -> Result<(), Status> {
-        let (id, target) = (parse_id(id)?, self.target(target)?);
-        blocking(move || {
-            self.locks.with(&id, || mount::unmount(&target))?;
-            self.wake(data_key(&id));
-            Ok(())
-        })
-        .await?
+    pub(super) async fn unpublish(self: Arc<Self>, request: VolumeAtPath) -> Result<(), Status> {
+        request.check()?;
+        let (id, target) = (parse_id(&request.volume_id)?, self.target(&request.path)?);
+        let (agent, lock, key) = (self.clone(), self.locks.lock(&id).await, data_key(&id));
+        lock.run(move || mount::unmount(&target).map(|()| agent.mounters(&id).forget(&target))).await??;
+        self.wake(key);
+        Ok(())
     }
 
-    pub(super) async fn stats(self: Arc<Self>, id: &str, path: &str) -> Result<StatsResponse, Status> {
-        let (id, path) = (parse_id(id)?, self.target(path)?);
+    pub(super) async fn stats(self: Arc<Self>, request: VolumeAtPath) -> Result<StatsResponse, Status> {
+        request.check()?;
+        let id = parse_id(&request.volume_id)?;
+        let path = self.target(&request.path).map_err(|status| Status::not_found(status.message()))?;
         let terms = self.engine.state().world.data.get(id.as_str()).map(|data| data.terms().clone());
         let terms = terms.ok_or_else(|| Status::not_found(format!("{id} is not on this node")))?;
         if terms.block {

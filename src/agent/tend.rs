@@ -1,9 +1,9 @@
 //! Brings one volume's directory in line with its StoredVolume, a chore at a time.
 
 use crate::api::{Fault, Problem};
-use crate::model::{Bytes, StoreId, Terms, VolumeId};
+use crate::model::{StoreId, Terms, VolumeId};
 use crate::plan::Plan;
-use crate::plan::disk::{Chore, Facts};
+use crate::plan::disk::{Chore, Facts, Measured};
 use crate::store::{Disk, Entry, Fs};
 use std::io::{self, ErrorKind};
 
@@ -16,6 +16,7 @@ pub trait Site {
     fn is_in_use(&self, terms: &Terms) -> bool;
     fn resize(&self, terms: &Terms) -> io::Result<()>;
     fn import(&self, source: &str) -> io::Result<()>;
+    fn verify_import(&self, source: &str) -> io::Result<()>;
 }
 
 pub struct Job<'a, F> {
@@ -23,7 +24,8 @@ pub struct Job<'a, F> {
     pub node: &'a str,
     pub store: &'a StoreId,
     pub id: &'a VolumeId,
-    pub used: Option<Bytes>,
+    pub measured: Option<Measured>,
+    pub sweep_failure: Option<&'a str>,
 }
 
 pub struct Outcome {
@@ -36,13 +38,22 @@ pub struct Outcome {
 impl<F: Fs> Job<'_, F> {
     /// The caller holds the volume's lock.
     pub fn run(&self, site: &impl Site) -> Outcome {
-        let Self { disk, node, store, id, used } = *self;
-        let (mut failure, mut chores) = (None, 0);
+        let Self { disk, node, store, id, measured, sweep_failure } = *self;
+        let (mut failure, mut chores, mut verified) = (None, 0, false);
         loop {
             let entry = disk.entry(store, id);
             let in_use = matches!(&entry, Entry::Whole { record, .. } if site.is_in_use(&record.terms));
-            let (mut plan, chore) =
-                site.decide(&Facts { node, store, id, entry: &entry, in_use, used, failure: failure.clone() });
+            let (mut plan, chore) = site.decide(&Facts {
+                node,
+                store,
+                id,
+                entry: &entry,
+                in_use,
+                measured,
+                sweep_failure,
+                verified,
+                failure: failure.clone(),
+            });
             let Some(chore) = chore.filter(|_| chores < MOST_CHORES) else {
                 if !plan.is_empty()
                     && failure.is_none()
@@ -56,6 +67,7 @@ impl<F: Fs> Job<'_, F> {
             };
             chores += 1;
             failure = self.perform(&chore, &entry, site).err().map(|error| explain(&chore, &error));
+            verified |= matches!(chore, Chore::Verify(_)) && failure.is_none();
         }
     }
 
@@ -75,6 +87,7 @@ impl<F: Fs> Job<'_, F> {
             (Chore::Import(source), _) => {
                 site.import(source).inspect(|()| tracing::info!(%id, source, "imported the data"))
             }
+            (Chore::Verify(source), _) => site.verify_import(source),
             (Chore::Erase, _) => disk.discard(id).inspect(|()| tracing::info!(%id, "erasing the data")),
         }
     }
@@ -87,6 +100,8 @@ fn explain(chore: &Chore, error: &io::Error) -> Problem {
             Fault::NoRoom,
             format!("the disk has too little free space for a size of {}", record.terms.size),
         ),
+        Chore::Resize if error.kind() == ErrorKind::Unsupported => Problem::new(Fault::GrowthPending, error),
+        Chore::Verify(_) => Problem::new(Fault::ImportFailed, error),
         Chore::Resize => Problem::new(
             Fault::GrowthPending,
             format!(

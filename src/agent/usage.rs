@@ -1,17 +1,21 @@
 //! Measures what volumes take, and reports it as metrics.
+//!
+//! Each store has a round of its own. A volume with many files is walked beside the round, so it delays no other figure.
 
 use super::held::Held;
 use super::{Agent, blocking, data_key, survey_key};
-use crate::model::{Backend, Bytes, Span, VolumeId};
+use crate::model::{Backend, Bytes, Span, Terms, VolumeId};
 use crate::server::{Observed, Tags, gauges};
+use crate::store::superblock::Superblock;
 use crate::store::tree::{self, Usage};
 use crate::store::{Entry, Fs, RealFs, Space, mount};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use prometheus_client::registry::Registry;
 use std::collections::BTreeSet;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 pub type MountCounts = Family<Tags, Counter>;
@@ -19,64 +23,141 @@ pub type MountCounts = Family<Tags, Counter>;
 /// A walk rests this many times as long as it has worked, so that it takes a small share of a core and a disk.
 const REST: u32 = 9;
 const STINT: Duration = Duration::from_millis(20);
+/// The most entries that a round visits in one volume.
+const SHORT_WALK: u64 = 10_000;
 
 pub fn used(space: &Space) -> Usage {
     Usage { bytes: space.total - space.available, inodes: space.inodes.saturating_sub(space.free_inodes) }
 }
 
+/// When a walk last rested.
+struct Pace(Instant);
+
+impl Pace {
+    /// Several walks that share the time each rest for longer.
+    fn step(&mut self, walks: u32) {
+        if self.0.elapsed() > STINT {
+            std::thread::sleep(self.0.elapsed().min(STINT * 5) * ((REST + 1) * walks.max(1) - 1));
+            self.0 = Instant::now();
+        }
+    }
+}
+
 impl Agent {
-    pub(super) async fn measure_for_ever(self: &Arc<Self>) {
-        let Span::Seconds(interval) = self.settings.usage_interval else { return std::future::pending().await };
+    pub(super) async fn measure_while_held(self: Arc<Self>, store: Arc<Held>) {
+        let Span::Seconds(interval) = self.settings.usage_interval else { return };
         loop {
-            let _ = tokio::time::timeout(Duration::from_secs(interval), self.remeasure.notified()).await;
+            let _ = tokio::time::timeout(Duration::from_secs(interval), store.remeasure.notified()).await;
             // Requests come in bursts.
             tokio::time::sleep(Duration::from_millis(500)).await;
-            let stores: Vec<Arc<Held>> = self.held.lock().values().cloned().collect();
-            for store in stores {
-                let agent = self.clone();
-                if let Err(error) = blocking(move || agent.measure_store(&store)).await.flatten() {
-                    tracing::warn!(%error, "cannot measure a store");
-                }
+            if !self.held.lock().get(&store.id).is_some_and(|held| Arc::ptr_eq(held, &store)) {
+                return;
+            }
+            let (agent, store) = (self.clone(), store.clone());
+            if let Err(error) = blocking(move || agent.measure_store(&store)).await.flatten() {
+                tracing::warn!(%error, "cannot measure a store");
             }
             self.wake(survey_key());
         }
     }
 
-    fn measure_store(&self, store: &Held) -> io::Result<()> {
+    fn measure_store(self: &Arc<Self>, store: &Arc<Held>) -> io::Result<()> {
         let mounted: BTreeSet<VolumeId> = mount::table()?.iter().filter_map(mount::Mount::directory_volume).collect();
-        let mut stint = Instant::now();
-        let mut pace = || {
-            if stint.elapsed() > STINT {
-                std::thread::sleep(stint.elapsed().min(STINT * 5) * REST);
-                stint = Instant::now();
-            }
-        };
+        let mut pace = Pace(Instant::now());
         for id in &store.disk.list()?.volumes {
-            let due = {
-                let mut all = self.notes.lock();
-                let notes = all.entry(id.clone()).or_default();
-                std::mem::replace(&mut notes.touched, mounted.contains(id)) || notes.touched || notes.usage.is_none()
-            };
-            let usage = match store.disk.entry(&store.id, id) {
-                Entry::Whole { record, .. } if record.terms.block => None,
-                Entry::Whole { record, .. } if record.terms.backend == Backend::Image => self.locks.with(id, || {
-                    let points = mount::Volume { disk: &store.disk, id, terms: &record.terms }.mount_points().ok()?;
-                    RealFs.space(points.first()?).ok().as_ref().map(used)
-                }),
-                _ if due => tree::usage(&store.disk.data_path(id, Backend::Directory), &mut pace).ok(),
-                _ => None,
-            };
-            self.notes.lock().entry(id.clone()).and_modify(|notes| notes.usage = usage.or(notes.usage));
+            match store.disk.entry(&store.id, id) {
+                Entry::Whole { record, .. } if record.terms.block => {}
+                Entry::Whole { record, .. } if record.terms.backend == Backend::Image => {
+                    // The last figures stand until the next round.
+                    let _ = self.measure_image(store, id, &record.terms);
+                }
+                _ => self.measure_directory(store, id, mounted.contains(id), &mut pace),
+            }
             // This also notices a record that has been damaged, and a mount that has gone.
             self.wake(data_key(id));
         }
+        self.measure_room(store)
+    }
+
+    fn measure_image(&self, store: &Held, id: &VolumeId, terms: &Terms) -> io::Result<()> {
+        // Looking into a mount would make its unmounting fail.
+        let _lock = self.locks.try_lock(id).ok_or(ErrorKind::WouldBlock)?;
+        let points = mount::Volume { disk: &store.disk, id, terms }.mount_points()?;
+        let (usage, free, free_inodes) = match points.first() {
+            Some(point) => RealFs.space(point).map(|space| (used(&space), space.available, space.free_inodes))?,
+            None => {
+                let superblock = Superblock::of(&store.disk.data_path(id, Backend::Image))?;
+                let (inodes, free_inodes) = superblock.inodes();
+                (Usage { bytes: superblock.used(), inodes }, superblock.free(), free_inodes)
+            }
+        };
+        let mut all = self.notes.lock();
+        let notes = all.entry(id.clone()).or_default();
+        notes.usage = Some(usage);
+        notes.free = Some(if free_inodes == 0 { Bytes::ZERO } else { free });
+        notes.is_final = points.is_empty();
+        Ok(())
+    }
+
+    fn measure_directory(self: &Arc<Self>, store: &Arc<Held>, id: &VolumeId, is_mounted: bool, pace: &mut Pace) {
+        let is_large = {
+            let mut all = self.notes.lock();
+            let notes = all.entry(id.clone()).or_default();
+            if notes.walking || notes.is_final && !is_mounted {
+                return;
+            }
+            notes.touched = is_mounted;
+            notes.usage.is_some_and(|usage| usage.inodes > SHORT_WALK)
+        };
+        let (path, mut visits) = (store.disk.data_path(id, Backend::Directory), 0);
+        let short = tree::usage(&path, || {
+            pace.step(1);
+            visits += 1;
+            if is_large || visits > SHORT_WALK { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
+        });
+        if !short.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            return self.note_walk(id, short.ok());
+        }
+        self.notes.lock().entry(id.clone()).or_default().walking = true;
+        let (agent, store, id) = (self.clone(), store.clone(), id.clone());
+        tokio::task::spawn_blocking(move || {
+            let mut pace = Pace(Instant::now());
+            agent.long_walks.fetch_add(1, Ordering::Relaxed);
+            let usage = tree::usage(&path, || {
+                pace.step(agent.long_walks.load(Ordering::Relaxed));
+                Ok(())
+            });
+            agent.long_walks.fetch_sub(1, Ordering::Relaxed);
+            agent.note_walk(&id, usage.ok());
+            agent.wake(data_key(&id));
+            let _ = agent.measure_room(&store);
+        });
+    }
+
+    fn note_walk(&self, id: &VolumeId, usage: Option<Usage>) {
+        if let Some(notes) = self.notes.lock().get_mut(id) {
+            notes.walking = false;
+            notes.is_final = usage.is_some() && !notes.touched;
+            notes.usage = usage.or(notes.usage);
+        }
+    }
+
+    fn measure_room(&self, store: &Held) -> io::Result<()> {
         // Volumes may have come and gone during the walks, so they are listed again beside the free space.
         let (space, volumes) = (store.disk.space()?, store.disk.list()?.volumes);
-        let taken = |id: &VolumeId| match std::fs::metadata(store.disk.data_path(id, Backend::Image)) {
-            Ok(image) => Bytes::new(image.blocks().saturating_mul(512)),
-            Err(_) => self.notes.lock().get(id).and_then(|notes| notes.usage).unwrap_or_default().bytes,
-        };
-        let room = space.available + volumes.iter().map(taken).sum();
+        let mut room = space.available;
+        for id in &volumes {
+            if let Ok(image) = std::fs::metadata(store.disk.data_path(id, Backend::Image)) {
+                room += Bytes::new(image.blocks().saturating_mul(512));
+                continue;
+            }
+            match self.notes.lock().get(id).map(|notes| (notes.usage, notes.walking)) {
+                Some((Some(usage), _)) => room += usage.bytes,
+                // Until its first walk ends, its files would pass for somebody else's.
+                Some((None, true)) => return Ok(()),
+                _ => {}
+            }
+        }
         store.verify().map(|()| *store.room.lock() = Some(room))
     }
 }
@@ -84,7 +165,7 @@ impl Agent {
 impl Observed for Agent {
     fn is_ready(&self) -> bool {
         let state = self.engine.state();
-        state.unsynced.is_empty() && state.world.report_of(&self.node).is_some()
+        self.registration.is_done() && state.unsynced.is_empty() && state.world.report_of(&self.node).is_some()
     }
 
     fn measure(&self, registry: &mut Registry) {

@@ -6,13 +6,12 @@ use super::{Agent, blocking, data_key, host, survey_key};
 use crate::api::{Fault, Phase, Problem};
 use crate::model::{Backend, Bytes, Terms, VolumeId};
 use crate::plan::Plan;
-use crate::plan::disk::{self, Chore, Facts};
-use crate::store::{Entry, import, mount, tree::Usage};
+use crate::plan::disk::{self, Chore, Facts, Measured};
+use crate::store::import::{self, Comparison};
+use crate::store::{Entry, mount, tree::Usage};
 use jiff::{SignedDuration, Timestamp};
-use parking_lot::{Condvar, Mutex};
-use std::collections::BTreeSet;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,27 +22,27 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Notes {
     pub usage: Option<Usage>,
-    /// It has been mounted since it was last measured.
+    /// What an image's filesystem has left.
+    pub free: Option<Bytes>,
+    /// It has been mounted since its last walk began.
     pub touched: bool,
+    /// It was measured with no mount, and has had none since.
+    pub is_final: bool,
+    /// A long walk is under way.
+    pub walking: bool,
     /// Why its directory cannot be used.
     pub flaw: Option<String>,
     sweeping: bool,
+    sweep_failure: Option<String>,
 }
 
-#[derive(Default)]
-pub struct Locks {
-    taken: Mutex<BTreeSet<VolumeId>>,
-    freed: Condvar,
-}
+impl Notes {
+    pub fn note_mount(&mut self) {
+        (self.touched, self.is_final) = (true, false);
+    }
 
-impl Locks {
-    /// Blocks the thread. The lock is held by the work itself, so a caller that gives up cannot release it early.
-    pub fn with<T>(&self, id: &VolumeId, work: impl FnOnce() -> T) -> T {
-        self.freed.wait_while(&mut self.taken.lock(), |taken| !taken.insert(id.clone()));
-        let result = work();
-        self.taken.lock().remove(id);
-        self.freed.notify_all();
-        result
+    fn measured(&self) -> Option<Measured> {
+        Some(Measured { used: self.usage?.bytes, free: self.free, is_final: self.is_final })
     }
 }
 
@@ -64,12 +63,14 @@ impl Agent {
             self.notes.lock().remove(&id);
             return true;
         };
-        let (agent, runtime) = (self.clone(), tokio::runtime::Handle::current());
-        let work = move || {
-            let site = RealSite { agent: &agent, store: &store, id: &id, runtime };
-            agent.locks.with(&id, || site.tend())
+        let tended = {
+            // The worker first: a mount must not wait for a lock whose holder waits in line.
+            let _worker = store.workers.acquire().await;
+            let lock = self.locks.lock(&id).await;
+            let (agent, store, runtime) = (self.clone(), store.clone(), tokio::runtime::Handle::current());
+            lock.run(move || store.work(|| RealSite { agent: &agent, store: &store, id: &id, runtime }.tend())).await
         };
-        match blocking(work).await.flatten() {
+        match tended.flatten() {
             Ok(plan) => self.carry_out(plan).await,
             Err(_) => {
                 self.wake(survey_key());
@@ -95,16 +96,27 @@ impl RealSite<'_> {
         let Self { agent, store, id, .. } = *self;
         store.verify()?;
         let _ = store.disk.unstage(id);
-        let used = agent.notes.lock().get(id).and_then(|notes| notes.usage).map(|usage| usage.bytes);
+        let (measured, sweep_failure) = match agent.notes.lock().get(id) {
+            Some(notes) => (notes.measured(), notes.sweep_failure.clone()),
+            None => (None, None),
+        };
+        let sweep_failure = sweep_failure.as_deref();
         let Outcome { plan, entry, failure } =
-            Job { disk: &store.disk, node: &agent.node, store: &store.id, id, used }.run(self);
+            Job { disk: &store.disk, node: &agent.node, store: &store.id, id, measured, sweep_failure }.run(self);
         // A disk that went away meanwhile must not be reported as having lost its data.
         store.verify()?;
         if let Some(failure) = failure {
             tracing::warn!(%id, why = failure.message, "a chore failed");
             agent.engine.change(|state| state.queue.add_at(&data_key(id), Timestamp::now() + RETRY));
             if failure.fault == Fault::NoRoom {
-                agent.remeasure.notify_one();
+                store.remeasure.notify_one();
+            }
+        }
+        if let Entry::Whole { record, .. } = &entry {
+            let _ = store.disk.keep_draft(id);
+            // What data took when it was given up helps to choose what to restore.
+            if record.unused_since.is_some() && !record.terms.block && !plan.is_empty() {
+                store.remeasure.notify_one();
             }
         }
         let trashed = entry == Entry::Trashed || store.listing.lock().trash.contains(id);
@@ -126,18 +138,38 @@ impl RealSite<'_> {
 
     /// Deletes the files on a thread of its own, with no lock, so that a million of them hold nothing up.
     fn sweep(&self) {
-        static TURN: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
         let (agent, store, id) = (self.agent.clone(), self.store.clone(), self.id.clone());
         self.runtime.spawn(async move {
-            let (_turn, target) = (TURN.acquire().await, id.clone());
-            if let Err(error) = blocking(move || store.disk.sweep(&target)).await.flatten() {
+            let (turn, disk, target) = (store.sweepers.acquire().await, store.disk.clone(), id.clone());
+            let swept = blocking(move || disk.sweep(&target)).await.flatten();
+            drop(turn);
+            if let Err(error) = swept {
                 tracing::warn!(%id, %error, "cannot finish erasing");
+                agent.notes.lock().entry(id.clone()).or_default().sweep_failure = Some(error.to_string());
+                agent.wake(data_key(&id));
                 tokio::time::sleep(RETRY.unsigned_abs()).await;
+                agent.notes.lock().entry(id.clone()).or_default().sweeping = false;
+            } else {
+                agent.notes.lock().remove(&id);
+                store.remeasure.notify_one();
             }
-            agent.notes.lock().remove(&id);
             agent.wake(data_key(&id));
-            agent.remeasure.notify_one();
         });
+    }
+
+    fn data_path(&self) -> PathBuf {
+        self.store.disk.data_path(self.id, Backend::Directory)
+    }
+
+    /// Tells of an import's progress now and then.
+    fn progress(&self) -> impl FnMut(Bytes, Bytes) {
+        let mut told = Instant::now();
+        move |done, total| {
+            if told.elapsed() > PROGRESS_INTERVAL {
+                told = Instant::now();
+                self.tell_progress(done, total);
+            }
+        }
     }
 
     fn tell_progress(&self, done: Bytes, total: Bytes) {
@@ -159,25 +191,18 @@ impl RealSite<'_> {
 
 impl Site for RealSite<'_> {
     fn decide(&self, facts: &Facts) -> (Plan, Option<Chore>) {
-        let image = matches!(facts.entry, Entry::Whole { record, .. } if record.terms.backend == Backend::Image);
-        // An image cannot pass its size.
-        let facts = Facts { used: facts.used.filter(|_| !image), failure: facts.failure.clone(), ..*facts };
         self.agent
             .engine
-            .change(|state| state.decide(&data_key(self.id), |world, plan| disk::decide(world, &facts, plan)))
+            .change(|state| state.decide(&data_key(self.id), |world, plan| disk::decide(world, facts, plan)))
     }
 
     fn is_in_use(&self, terms: &Terms) -> bool {
         // Reading the mount table for each of many Live volumes would be slow, and no decision needs it. Should the
         // phase change before the decision, "in use" is the safe answer, and that change leads to another look.
-        let live = self
-            .agent
-            .engine
-            .state()
-            .world
-            .data
-            .get(self.id.as_str())
-            .is_some_and(|data| data.status.phase == Phase::Live && data.terms().shared == terms.shared);
+        let live = self.agent.engine.state().world.data.get(self.id.as_str()).is_some_and(|data| {
+            data.status.phase == Phase::Live
+                && (data.terms().shared, data.terms().multi_pod) == (terms.shared, terms.multi_pod)
+        });
         live && !terms.block || self.volume(terms).is_in_use().unwrap_or(true)
     }
 
@@ -194,14 +219,33 @@ impl Site for RealSite<'_> {
                 return Err(io::Error::other(format!("it overlaps the store at {}", store.path)));
             }
         }
-        let mut told = Instant::now();
-        import::take(&path, &self.store.disk.data_path(self.id, Backend::Directory), |done, total| {
-            if told.elapsed() > PROGRESS_INTERVAL {
-                told = Instant::now();
-                self.tell_progress(done, total);
+        let is_wanted = || {
+            if mount::is_mounted_anywhere(&path, &host::processes())? {
+                return Err(io::Error::other("it is in use: a container has it mounted"));
             }
-        })?;
-        self.agent.remeasure.notify_one();
+            let data = self.agent.engine.state().world.data.get(self.id.as_str()).cloned();
+            if !data.is_some_and(|data| disk::import_is_wanted(&data, Timestamp::now())) {
+                return Err(io::Error::other("`berth import` has stopped; run it again"));
+            }
+            Ok(())
+        };
+        import::take(&path, &self.data_path(), self.progress(), is_wanted)?;
+        self.store.remeasure.notify_one();
         Ok(())
+    }
+
+    fn verify_import(&self, source: &str) -> io::Result<()> {
+        let id = self.id;
+        match import::compare(&host::locate(Path::new(source))?, &self.data_path(), self.progress())? {
+            Comparison::Current => Ok(()),
+            Comparison::Outdated(how) => Err(io::Error::other(format!(
+                "{source} has changed since an earlier run copied it ({how}). To copy it anew, run `berth purge {id}`, \
+                 and then this command again"
+            ))),
+            Comparison::Diverged => Err(io::Error::other(format!(
+                "{id} has what an earlier run took from {source}, which now has other files. Both are kept; look at \
+                 the first with `berth restore {id} --as NAME`"
+            ))),
+        }
     }
 }

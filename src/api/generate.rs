@@ -8,7 +8,13 @@ use std::{fmt::Write, fs, path::Path};
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
 fn crds() -> Vec<Value> {
-    let status = |schema: schemars::Schema| Some(schema.to_value());
+    // Backup tools restore objects without their status. A default that names no node stands in for it.
+    let status = |schema: schemars::Schema, default: Value| {
+        let mut schema = schema.to_value();
+        schema["default"] = default;
+        Some(schema)
+    };
+    let (no_store, no_data) = (json!(StoreStatus::default()), json!(StoredVolumeStatus::new(Phase::Lost, "")));
     let inline = || {
         let settings = schemars::generate::SchemaSettings::openapi3().with(|settings| {
             settings.inline_subschemas = true;
@@ -22,18 +28,15 @@ fn crds() -> Vec<Value> {
     let kinds = [
         (Reservation::crd(), None),
         (PersistentVolume::crd(), None),
-        (Store::crd(), status(inline().into_root_schema_for::<StoreStatus>())),
-        (StoredVolume::crd(), status(inline().into_root_schema_for::<StoredVolumeStatus>())),
+        (Store::crd(), status(inline().into_root_schema_for::<StoreStatus>(), no_store)),
+        (StoredVolume::crd(), status(inline().into_root_schema_for::<StoredVolumeStatus>(), no_data)),
     ];
     let finish = |(crd, plain_status): (_, Option<Value>)| {
         let mut crd = serde_json::to_value(crd).unwrap();
         crd["metadata"]["labels"] = json!({names::APP: "berth"});
         let schema = crd.pointer_mut(SCHEMA).unwrap();
         match plain_status {
-            Some(status) => {
-                schema["properties"]["status"] = status;
-                schema["required"] = json!(["spec", "status"]);
-            }
+            Some(status) => schema["properties"]["status"] = status,
             None => schema["properties"]["status"]["default"] = json!({"observedGeneration": -1}),
         }
         tidy(&mut crd);

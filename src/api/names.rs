@@ -6,6 +6,7 @@ pub const API_VERSION: &str = "berth.dev/v1";
 pub const PREFIX: &str = "berth.dev/";
 pub const DRIVER: &str = "csi.berth.dev";
 pub const STORAGE_CLASS: &str = "berth";
+pub const IMAGE_CLASS: &str = "berth-image";
 /// The class of the claims that Berth makes for volumes that do not wait for a pod.
 pub const IMMEDIATE_CLASS: &str = "berth-immediate";
 pub const PRIORITY_CLASS: &str = "berth-reserved";
@@ -20,6 +21,7 @@ pub const RELEASE_AFTER_IDLE: &str = "berth.dev/release-after-idle";
 pub const FALLBACK_AFTER: &str = "berth.dev/fallback-after";
 pub const RESTORE_FROM: &str = "berth.dev/restore-from";
 pub const ON_RECREATE: &str = "berth.dev/on-recreate";
+pub const EXCLUSIVE: &str = "berth.dev/exclusive";
 
 // Berth writes these.
 /// On Stores, StoredVolumes and capacities: the store's ID.
@@ -36,6 +38,12 @@ pub const SLOT: &str = "berth.dev/slot";
 pub const INSTANCE: &str = "berth.dev/instance";
 /// On a pod: when Berth pinned it to its node.
 pub const PINNED_AT: &str = "berth.dev/pinned-at";
+/// On a pinned pod: the key that Berth added to its nodeSelector.
+pub const PIN: &str = "berth.dev/pin";
+/// On a pod whose priority Berth raised: the PriorityClass that it came with. Empty if it had none.
+pub const OWN_PRIORITY_CLASS: &str = "berth.dev/own-priority-class";
+/// On such a pod: the times at which Berth began to preempt others for it, joined by commas.
+pub const PREEMPTED_AT: &str = "berth.dev/preempted-at";
 /// On a holder. As a label it is the Reservation's UID, and as an annotation its namespace and name.
 pub const HOLDER: &str = "berth.dev/holder";
 /// On a holder: a digest of all that it was made from.
@@ -48,6 +56,11 @@ pub const INSTALLATION: &str = "berth.dev/installation";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// Kubernetes puts this on a claim once the scheduler has chosen a node for it.
 pub const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+/// The older way for a claim to name its class. Kubernetes lets it outrank the field.
+pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+/// Kubernetes keeps a deleted claim for finished pods too, which would keep its name from being used again.
+pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
+pub const PV_PROTECTION: &str = "kubernetes.io/pv-protection";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const APP: &str = "app.kubernetes.io/name";
 pub const APP_SELECTOR: &str = "app.kubernetes.io/name=berth";

@@ -22,10 +22,10 @@ reasons! {
     // Berth is at work.
     Placing, Provisioning,
     // Something else must happen first.
-    Ambiguous, ClaimMissing, ClaimTaken, DiskError, Forgotten, GrowthPending, Importing, InUse, InvalidSpec, Lost,
-    NoMatchingNode, NoRoom, NodeUnavailable, NotSelected, OtherGates, OverSize, QuotaExceeded, RecordDamaged, Rejected,
-    ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed, Short, StoreFull,
-    StoreReadOnly, StoreUnavailable, WaitingForAgents, WrongNode,
+    AgentUnavailable, Ambiguous, ClaimMissing, ClaimTaken, DiskError, Forgotten, GrowthPending, Importing, InUse,
+    InvalidSpec, Lost, NoMatchingNode, NoRoom, NodeUnavailable, NotSelected, OtherGates, OverSize, QuotaExceeded,
+    RecordDamaged, Rejected, ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed,
+    Short, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode,
 }
 
 impl Reason {

@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 #[serde(default, rename_all = "camelCase")]
 pub struct AgentReport {
     pub version: String,
+    /// The agent's own pod.
+    pub pod: Option<String>,
+    /// Why the driver is not registered with the kubelet, if that has lasted.
+    pub unregistered: Option<String>,
     pub installation: Option<String>,
     pub stores: Vec<SeenStore>,
     /// Why a configured path is not a store.

@@ -54,7 +54,16 @@ pub struct StoreStatus {
     pub usable: Bytes,
     /// Healthy, Full or ReadOnly.
     pub health: Health,
-    /// Raised at each agent start and each mount. A copy with a lower epoch is out of date.
+    /// Its filesystem does not answer, as when it is frozen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unresponsive: bool,
+    /// Its node is Ready, but the agent there is not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub agent_down: bool,
+    /// More room is promised than it has, because a volume or other files have outgrown theirs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overcommitted: bool,
+    /// Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
     pub epoch: i64,
     /// Entries that Berth did not make or cannot read. They are never touched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -68,6 +77,7 @@ pub struct StoreStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct StoreCopy {
     /// The node that has the copy.
     pub node: String,
@@ -75,4 +85,7 @@ pub struct StoreCopy {
     pub path: String,
     /// The copy's epoch.
     pub epoch: i64,
+    /// It was seen while the original could not raise its epoch. Only `berth adopt` puts it to use.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_adopting: bool,
 }

@@ -61,6 +61,12 @@ pub struct StoredVolumeStatus {
     /// While its owner is being deleted: the only pods that may still mount it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_consumers: Option<Vec<String>>,
+    /// Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore_until: Option<Timestamp>,
+    /// Set and renewed by `berth import`. After this time the agent leaves the source alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub import_until: Option<Timestamp>,
     /// An admin ordered the erasure with `berth purge`, so no delay applies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub purge: bool,
@@ -81,6 +87,8 @@ impl StoredVolumeStatus {
             kept_because: None,
             not_before: None,
             last_consumers: None,
+            restore_until: None,
+            import_until: None,
             purge: false,
             disk: None,
             problem: None,
@@ -92,7 +100,7 @@ impl StoredVolumeStatus {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskState {
     /// Counts the writes of the record. An object that is behind came from a backup, and is not obeyed.
@@ -105,6 +113,15 @@ pub struct DiskState {
     /// What a Directory volume really takes, while that is more than its size.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_size: Option<Bytes>,
+    /// The size that pods still see, while an image's filesystem has yet to grow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filesystem_size: Option<Bytes>,
+    /// Whether an image's filesystem is out of blocks or inodes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub full: bool,
+    /// What its files take. It is given only for data with no owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used: Option<Bytes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

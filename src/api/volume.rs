@@ -98,7 +98,7 @@ pub struct VolumeStatus {
     /// The store that has the data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreId>,
-    /// The size on disk. It is below spec.size while the volume grows.
+    /// The size that its pods can use. It is below spec.size while the volume grows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<Bytes>,
     /// The unfinished pods that use it on a node. It can lag by 2 s.

@@ -146,6 +146,10 @@ fn check_nodes(world: &World, checks: &mut Checks) {
             checks.add("agents", Grade::Failed, format!("the agent on {node} has not reported"));
             continue;
         };
+        if let Some(why) = &report.unregistered {
+            let message = format!("the agent on {node} is not registered with its kubelet, so nothing mounts: {why}");
+            checks.add("agents", Grade::Failed, message);
+        }
         versions.insert(report.version.as_str());
         report
             .problems

@@ -2,17 +2,24 @@
 
 use super::change::{Consent, converge};
 use super::output::{remark, say};
+use super::restoration::Restoration;
 use super::session::Session;
-use super::{purge, restore, stores, subject};
+use super::{purge, stores, subject};
 use crate::api::{Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::engine::Scope;
 use crate::model::{Backend, Bytes, Owner, OwnerKind, Span, StoreId, Terms, VolumeId, some_of};
 use crate::plan::{Plan, ledger::StorageLedger, request, selectors, store};
 use crate::world::object::nonempty;
 use crate::world::{By, Claim, Data, Kind, Name, PodPhase, World};
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use std::io::IsTerminal;
+
+/// How long the agent obeys a command that was killed before it could withdraw its order. It allows for clocks that
+/// differ, and is renewed every `RENEWAL`.
+const ORDER: SignedDuration = SignedDuration::from_mins(2);
+const RENEWAL: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,6 +50,15 @@ struct Import {
     node: String,
 }
 
+/// What one run of the command has done so far.
+struct Progress {
+    began: Timestamp,
+    /// The source that an earlier run's data must be compared with, since pods may have used it meanwhile.
+    unchecked: Option<String>,
+    check_ordered: Option<Timestamp>,
+    failure: Option<String>,
+}
+
 pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> {
     let name = Name::new(&session.namespace, subject::parse(&arguments.claim, &[Kind::Claim])?.1);
     let mut scopes = [Kind::Data, Kind::Reservation, Kind::Namespace, Kind::Class, Kind::Pv].map(Scope::all).to_vec();
@@ -56,16 +72,28 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
             && data.terms().owner.kind == OwnerKind::PersistentVolumeClaim
             && data.exists()
     };
-    let import = match world.data.by(By::Claim, name.as_str()).find(begun) {
+    let earlier = world.data.by(By::Claim, name.as_str()).find(begun);
+    let import = match earlier {
         Some(data) => Import { id: data.id.clone(), spec: data.spec.clone(), node: data.status.node.clone() },
         None => prepare(session, &world, &name, &arguments).await?,
     };
     let old = old_claim(&world, &name)?;
     let old_pv = old.and_then(|claim| claim.volume_name.as_ref());
+    let mut progress = Progress { began: Timestamp::now(), unchecked: None, check_ordered: None, failure: None };
+    if earlier.is_some() {
+        let path = source_path(session, &world, old, &arguments).await?;
+        if let Some((first, now)) = import.spec.import_from.as_ref().zip(path.as_ref()) {
+            ensure!(first == now, "an import of {first} is half done; finish that, or run `berth purge {}`", import.id);
+        }
+        progress.unchecked = import.spec.import_from.clone().or(path);
+    }
     let mut lines = Vec::from_iter(old_pv.map(|pv| format!("set the reclaim policy of PV {pv} to Retain")));
     if let Some(path) = &import.spec.import_from {
         let store = &import.spec.terms.store;
         lines.push(format!("move {}:{path} into {store}; if that is another filesystem, copy it, verify the copy and leave the original", import.node));
+    }
+    if let Some(path) = &progress.unchecked {
+        lines.push(format!("check that {} still matches whatever is at {path}", import.id));
     }
     lines.push(format!(
         "{} the claim {name}, {} with the data {}",
@@ -76,9 +104,9 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
     if !arguments.consent.given(&lines)? {
         return Ok(());
     }
-    let (spinner, mut told, mut failure) = (indicatif::ProgressBar::new_spinner(), String::new(), None);
+    let (spinner, mut told) = (indicatif::ProgressBar::new_spinner(), String::new());
     let step = |world: &World, plan: &mut Plan| {
-        let wait = advance(world, &name, &import, &mut failure, plan)?;
+        let wait = advance(world, &name, &import, &mut progress, plan)?;
         if let Some(now) = wait.as_ref().filter(|now| **now != told) {
             told.clone_from(now);
             spinner.set_message(super::output::clean(&format!("waiting for {now}")));
@@ -89,9 +117,17 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
         spinner.tick();
         Ok(wait)
     };
-    let outcome = converge(session, read, step).await;
+    let outcome = tokio::select! {
+        outcome = converge(session, read, step) => outcome,
+        _ = crate::server::stop_signal() => Err(anyhow!("interrupted; it is safe to run this again")),
+    };
     spinner.finish_and_clear();
-    if let Some(why) = failure {
+    if outcome.is_err() || progress.failure.is_some() {
+        withdraw(session, &import.id)
+            .await
+            .context("cannot withdraw the order to import, which lapses in 2 minutes")?;
+    }
+    if let Some(why) = progress.failure {
         bail!("{why}");
     }
     outcome?;
@@ -100,6 +136,31 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
         say(format!("When you have checked the data, delete the old PV: kubectl delete pv {pv}"));
     }
     Ok(())
+}
+
+/// Nothing keeps pods off the source once the command has ended, so the agent must leave it alone.
+async fn withdraw(session: &Session, id: &VolumeId) -> anyhow::Result<()> {
+    let scope = [Scope::one(Kind::Data, &Name::of(id.as_str()))];
+    let step = |world: &World, plan: &mut Plan| {
+        if let Some(data) = world.data.get(id.as_str()).filter(|data| data.spec.import_from.is_some()) {
+            plan.edit(data, |_, status| status.import_until = Some(Timestamp::UNIX_EPOCH));
+        }
+        Ok(None)
+    };
+    converge(session, async || session.world(&scope).await, step).await
+}
+
+/// The directory that `--path` or the old claim's PV names.
+async fn source_path(
+    session: &Session,
+    world: &World,
+    claim: Option<&Claim>,
+    given: &Arguments,
+) -> anyhow::Result<Option<String>> {
+    let pv = claim.and_then(|claim| world.pvs.get(claim.volume_name.as_ref()?));
+    let Some(pv) = pv.filter(|_| given.path.is_none()) else { return Ok(given.path.clone()) };
+    let whole = session.find(Kind::Pv, &pv.meta.name).await?.unwrap_or_default();
+    Ok(nonempty(&whole["spec"]["hostPath"]["path"]).or(nonempty(&whole["spec"]["local"]["path"])))
 }
 
 /// The claim that is to be replaced. No pod may use it.
@@ -121,17 +182,8 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
     ensure!(!claim.is_some_and(|claim| request::is_class_claim(world, claim)), "{name} is a Berth claim already");
     ensure!(!claim.is_some_and(|claim| claim.block), "{name} is a block device, and only directories can be imported");
     let pv = claim.and_then(|claim| world.pvs.get(claim.volume_name.as_ref()?));
-    let whole = match pv {
-        Some(pv) => session.find(Kind::Pv, &pv.meta.name).await?.unwrap_or_default(),
-        None => json!({}),
-    };
     let lacks = |flag: &str| format!("no hostPath or local PV of a claim {name} says what to use for {flag}; pass it");
-    let path = given
-        .path
-        .clone()
-        .or(nonempty(&whole["spec"]["hostPath"]["path"]))
-        .or(nonempty(&whole["spec"]["local"]["path"]))
-        .with_context(|| lacks("--path"))?;
+    let path = source_path(session, world, claim, given).await?.with_context(|| lacks("--path"))?;
     ensure!(path.starts_with('/') && path.len() <= 4096, "--path must be an absolute path on the node");
     let size = given
         .size
@@ -178,7 +230,7 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
         namespace_uid: namespace.meta.uid.clone(),
         name: name.name().into(),
         uid: String::new(),
-        labels: claim.map(|claim| claim.meta.labels.clone()).unwrap_or_default(),
+        labels: claim.map(|claim| request::lasting_labels(&claim.meta)).unwrap_or_default(),
         annotations: claim.map(|claim| request::lasting_annotations(&claim.meta)).unwrap_or_default(),
         storage_class: Some(given.class.clone()),
         access_modes: claim.map_or_else(|| vec!["ReadWriteOnce".into()], |claim| claim.access_modes.clone()),
@@ -186,6 +238,7 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
     let terms = Terms {
         store: store.clone(),
         shared: claim.is_some_and(|claim| claim.is_shared()),
+        multi_pod: false,
         owner,
         size,
         backend: Backend::Directory,
@@ -193,6 +246,8 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
         reservation: None,
         // However long the import is left half done, nothing collects it.
         keep_for: Span::Forever,
+        retain: false,
+        created_at: Some(Timestamp::now()),
         released_at: None,
         installation: world.installation().context("one of Berth's CRDs is missing")?,
     };
@@ -207,7 +262,7 @@ fn advance(
     world: &World,
     name: &Name,
     import: &Import,
-    failure: &mut Option<String>,
+    progress: &mut Progress,
     plan: &mut Plan,
 ) -> anyhow::Result<Option<String>> {
     let old = old_claim(world, name)?;
@@ -216,23 +271,66 @@ fn advance(
         plan.patch(&pv.meta, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
         return Ok(Some("the old PV to be retained".into()));
     }
+    let until = Some(plan.now + ORDER);
     let Some(data) = world.data.get(import.id.as_str()) else {
-        if failure.is_none() {
-            plan.create_data(&import.id, &import.spec, &StoredVolumeStatus::new(Phase::Orphaned, &import.node));
+        if progress.failure.is_some() {
+            return Ok(None);
         }
-        return Ok(failure.is_none().then_some(agent));
+        let status =
+            StoredVolumeStatus { import_until: until, ..StoredVolumeStatus::new(Phase::Orphaned, &import.node) };
+        plan.create_data(&import.id, &import.spec, &status);
+        return Ok(Some(agent));
     };
     if data.spec.import_from.is_some() {
-        let problem = data.status.problem.as_ref();
-        if let Some(problem) = problem.filter(|problem| problem.fault != Fault::Importing) {
-            // The agent obeys this only while it has no data under the ID.
-            *failure = Some(problem.message.clone());
-            purge::order(data, plan);
-        }
-        return Ok(Some(problem.map_or(agent.clone(), |problem| format!("{agent}: {}", problem.message))));
+        return Ok(await_agent(data, &agent, progress, plan));
     }
-    *failure = None;
-    let Some(old) = old else { return restore::advance(world, &import.id, name, plan) };
+    // The agent may answer a check before the next look, so the time that was written with the order shows that it landed.
+    if progress.check_ordered.is_some_and(|ordered| data.status.import_until >= Some(ordered)) {
+        progress.unchecked = None;
+    }
+    if let Some(source) = progress.unchecked.clone() {
+        progress.check_ordered = until;
+        plan.edit(data, |spec, status| {
+            spec.import_from = Some(source);
+            (status.import_until, status.problem) = (until, None);
+        });
+        return Ok(Some(agent));
+    }
+    progress.failure = None;
+    let Some(old) = old else {
+        return Restoration { id: import.id.clone(), name: name.clone(), displaces: None }.advance(world, plan);
+    };
     plan.delete(&old.meta);
     Ok(Some("the old claim to go (a finished pod that names it keeps it)".into()))
+}
+
+/// Keeps the order alive while the agent works, and takes it back if the agent fails.
+fn await_agent(data: &Data, agent: &str, progress: &mut Progress, plan: &mut Plan) -> Option<String> {
+    let (now, until) = (plan.now, data.status.import_until.unwrap_or_default());
+    if until < progress.began + ORDER {
+        // The order is an earlier run's, and so is any problem that the agent has reported.
+        plan.edit(data, |_, status| (status.import_until, status.problem) = (Some(now + ORDER), None));
+        return Some(agent.into());
+    }
+    match &data.status.problem {
+        Some(problem) if problem.fault != Fault::Importing => {
+            progress.failure = Some(problem.message.clone());
+            if data.status.disk.is_some() {
+                // The data may be the only copy, so only its user may decide to purge it.
+                return None;
+            }
+            // The agent obeys this only while it has no data under the ID.
+            purge::order(data, plan);
+            Some(format!("{agent}: {}", problem.message))
+        }
+        problem => {
+            if until < now + ORDER - RENEWAL {
+                plan.edit(data, |_, status| status.import_until = Some(now + ORDER));
+            }
+            let Some(problem) = problem else { return Some(agent.into()) };
+            // A large copy may take minutes for each percent, and must not pass for an agent that is stuck.
+            let half_minutes = now.duration_since(progress.began).as_secs().unsigned_abs() / 30;
+            Some(format!("{agent}: {}, after {}", problem.message, Span::Seconds(half_minutes * 30)))
+        }
+    }
 }

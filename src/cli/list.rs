@@ -1,6 +1,6 @@
 //! `berth volumes` and `berth reservations`.
 
-use super::output::{or_blank, remark, roughly};
+use super::output::{Format, about, or_blank, remark, roughly};
 use super::session::Session;
 use crate::api::{Condition, Phase};
 use crate::engine::Scope;
@@ -127,10 +127,29 @@ fn time_left(data: &Data) -> String {
     }
 }
 
+const DATA_HEADINGS: [&str; 12] = [
+    "NAME",
+    "VOLUME-ID",
+    "PHASE",
+    "SIZE",
+    "NODE",
+    "TIME-LEFT",
+    "MADE",
+    "RELEASED",
+    "USED",
+    "KEEP-FOR+",
+    "STORE+",
+    "NOTE+",
+];
+
+/// The table of `berth volumes --released`, for some pieces of data.
+pub fn data_table(pieces: &[&Data]) -> String {
+    Format::Table.render(&DATA_HEADINGS, pieces.iter().map(|data| data_row(data).2))
+}
+
 pub async fn released(session: &Session) -> anyhow::Result<()> {
     let within = session.within();
-    let headings = ["NAME", "VOLUME-ID", "PHASE", "SIZE", "NODE", "TIME-LEFT", "KEEP-FOR+", "STORE+", "NOTE+"];
-    show(session, "released data", &[Scope::all(Kind::Data)], &headings, |world| {
+    show(session, "released data", &[Scope::all(Kind::Data)], &DATA_HEADINGS, |world| {
         let unowned = world.data.all().filter(|data| data.status.phase != Phase::Live);
         unowned.map(data_row).filter(|(_, namespace, _)| within.is_empty() || *namespace == within).collect()
     })
@@ -146,6 +165,9 @@ fn data_row(data: &Data) -> Row<'_> {
         terms.size.to_string(),
         status.node.clone(),
         time_left(data),
+        format!("{:.0}", data.made_at()),
+        or_blank(&terms.released_at.map(|time| format!("{time:.0}"))),
+        or_blank(&status.disk.as_ref().and_then(|disk| disk.used).map(about)),
         terms.keep_for.to_string(),
         terms.store.to_string(),
         or_blank(&status.problem.as_ref().map(|it| &it.message).or(status.kept_because.as_ref())),

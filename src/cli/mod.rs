@@ -7,6 +7,7 @@ mod inspect;
 mod list;
 mod output;
 mod purge;
+mod restoration;
 mod restore;
 mod session;
 mod status;

@@ -28,6 +28,10 @@ impl Format {
 
     /// Prints rows under their headings. A heading that ends in `+` shows only with `-o wide`.
     pub fn table(self, headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+        emit(&self.render(headings, rows));
+    }
+
+    pub fn render(self, headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
         let shown = |at: &usize| self == Self::Wide || headings.get(*at).is_some_and(|heading| !heading.ends_with('+'));
         let mut table = comfy_table::Table::new();
         table.load_style(comfy_table::presets::NOTHING);
@@ -39,7 +43,7 @@ impl Format {
         for column in table.column_iter_mut() {
             column.set_padding((0, 3));
         }
-        emit(&table.trim_fmt());
+        table.trim_fmt()
     }
 }
 

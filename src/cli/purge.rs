@@ -65,7 +65,11 @@ pub async fn run(session: &Session, Arguments { selection, consent }: Arguments)
             ensure!(data.status.phase != Phase::Live, "{} was restored meanwhile, and is kept", data.id);
             order(data, plan);
             let reachable = store::present(world, &data.terms().store).is_ok();
-            (if reachable { &mut erasing } else { &mut away }).push(data.id.to_string());
+            match &data.status.problem {
+                _ if !reachable => away.push(data.id.to_string()),
+                Some(problem) => erasing.push(format!("{} ({})", data.id, problem.message)),
+                None => erasing.push(data.id.to_string()),
+            }
         }
         Ok(waiting_for("the agents to finish erasing (the order stands)", erasing))
     };

@@ -1,17 +1,19 @@
 //! `berth restore`: vouches for data on behalf of its namespace, and makes its volume or claim again.
 
-use super::change::{Consent, Selection, converge, describe, has_name, waiting_for};
+use super::change::{Consent, Selection, converge, describe, waiting_for};
+use super::list::data_table;
 use super::output::{remark, say};
+use super::restoration::{Restoration, holder_of_name, pods_using};
 use super::session::Session;
-use crate::api::{OnRecreate, Phase, names};
+use crate::api::{OnRecreate, Phase};
 use crate::engine::Scope;
-use crate::model::{OwnerKind, Span, Terms, VolumeId, some_of};
-use crate::plan::{Plan, request, source};
-use crate::world::{Data, Kind, Name, World};
-use anyhow::{bail, ensure};
+use crate::model::Span;
+use crate::plan::request::{self, DEFAULT_KEEP_FOR};
+use crate::plan::{Plan, source};
+use crate::world::{Data, Kind, Meta, Name, World};
+use anyhow::ensure;
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,129 +40,170 @@ fn since(text: &str) -> Result<Timestamp, String> {
     }
 }
 
-fn lost_owner_at(data: &Data) -> Timestamp {
-    data.terms().released_at.or(data.status.not_before).unwrap_or(data.meta.created)
+/// When the data lost its owner, or began to. Data whose owner is staying has no such time.
+fn lost_owner_at(world: &World, data: &Data) -> Option<Timestamp> {
+    if data.status.phase == Phase::Live {
+        return source::owner_of(world, data)?.deleted;
+    }
+    Some(data.terms().released_at.or(data.status.not_before).unwrap_or(data.meta.created))
+}
+
+/// How exactly the user said which data they mean. The more exactly, the more it may displace.
+#[derive(Clone, Copy, PartialEq)]
+enum Asked {
+    InBulk,
+    ByName,
+    ById,
+}
+
+/// Why a name gets no data.
+enum Skip {
+    /// Only the user can tell which piece is meant.
+    Unclear(String),
+    Blocked(String),
 }
 
 pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { selection, since, rename, consent } = arguments;
-    let scopes = [Kind::Data, Kind::Namespace, Kind::Volume, Kind::Claim, Kind::Class].map(Scope::all);
-    let read = async || session.world(&scopes).await;
-    let world = read().await?;
-    let mut pieces = selection.matching(session, &world)?;
-    pieces.retain(|data| {
-        data.exists() && data.status.phase != Phase::Live && since.is_none_or(|since| lost_owner_at(data) >= since)
-    });
-
+    let mut scopes = [Kind::Data, Kind::Namespace, Kind::Volume, Kind::Claim, Kind::Class].map(Scope::all).to_vec();
+    let mut world = session.world(&scopes).await?;
+    if !selection.names.is_empty() {
+        let pieces = selection.matching(session, &world)?;
+        let namespaces: BTreeSet<String> = pieces.iter().map(|data| data.terms().owner.namespace.clone()).collect();
+        for scope in namespaces.iter().map(|namespace| Scope::within(Kind::Pod, namespace)) {
+            session.load(&mut world, &scope).await?;
+            scopes.push(scope);
+        }
+    }
     let mut by_name: BTreeMap<Name, Vec<&Data>> = BTreeMap::new();
-    pieces.into_iter().for_each(|data| by_name.entry(data.owner_name()).or_default().push(data));
+    for data in selection.matching(session, &world)?.into_iter().filter(|data| data.exists()) {
+        if lost_owner_at(&world, data).is_some_and(|time| since.is_none_or(|since| time >= since)) {
+            by_name.entry(data.owner_name()).or_default().push(data);
+        }
+    }
     ensure!(rename.is_none() || by_name.len() <= 1, "--as takes one volume, and {} match", by_name.len());
-    let (mut chosen, mut lines, mut skipped) = (Vec::new(), Vec::new(), 0);
-    for (old_name, pieces) in by_name {
+
+    let (mut chosen, mut lines, mut skipped, mut unclear) = (Vec::new(), Vec::new(), 0, 0);
+    for (old_name, mut pieces) in by_name {
+        pieces.sort_by_key(|data| data.made_at());
         let name = rename.as_ref().map_or(old_name.clone(), |new| old_name.sibling(new));
-        match choose(&world, &name, &pieces) {
-            Ok(data) => {
-                let namespace = world.namespaces.get(name.namespace());
-                let note = match namespace.map(|it| it.meta.uid == data.terms().owner.namespace_uid) {
-                    None => ", making its namespace",
-                    Some(false) => ", though it is from an earlier namespace of that name",
-                    Some(true) => "",
-                };
-                lines.push(format!("restore {} as {name}{note}", describe(data)));
-                chosen.push((data.id.clone(), name));
+        let is_named = |data: &&Data| selection.names.iter().any(|given| given.ends_with(data.id.as_str()));
+        let asked = match selection.names.as_slice() {
+            [] => Asked::InBulk,
+            _ if pieces.iter().all(is_named) => Asked::ById,
+            _ => Asked::ByName,
+        };
+        match choose(&world, &name, &pieces, asked) {
+            Ok((data, displaced)) => {
+                lines.extend(plan_lines(&world, &name, data, displaced));
+                chosen.push(Restoration { id: data.id.clone(), name, displaces: displaced.map(|it| it.uid.clone()) });
             }
-            Err(why) => {
+            Err(Skip::Blocked(why)) => {
                 remark(format!("skipping {old_name}: {why}"));
                 skipped += 1;
             }
+            Err(Skip::Unclear(why)) => {
+                remark(format!("skipping {old_name}: {why}"));
+                data_table(&pieces).lines().for_each(|line| remark(format!("  {line}")));
+                unclear += 1;
+            }
         }
     }
+    if !chosen.is_empty() && consent.given(&lines)? {
+        let step = |world: &World, plan: &mut Plan| {
+            let waits: Result<Vec<_>, _> = chosen.iter().map(|it| it.advance(world, plan)).collect();
+            Ok(waiting_for("these to have their data", waits?.into_iter().flatten().collect()))
+        };
+        converge(session, async || session.world(&scopes).await, step).await?;
+        chosen.iter().for_each(|it| say(format!("{} has {}.", it.name, it.id)));
+    }
+    ensure!(unclear == 0, "to say which data you mean, give its ID: berth restore VOLUME-ID");
     if chosen.is_empty() {
         ensure!(
             skipped == 0 && selection.names.is_empty(),
             "nothing can be restored; `berth volumes --released` lists the data that has no owner"
         );
         say("There is nothing to restore.");
-    } else if consent.given(&lines)? {
-        let step = |world: &World, plan: &mut Plan| {
-            let waits: Result<Vec<_>, _> = chosen.iter().map(|(id, name)| advance(world, id, name, plan)).collect();
-            Ok(waiting_for("these to have their data", waits?.into_iter().flatten().collect()))
-        };
-        converge(session, read, step).await?;
-        chosen.iter().for_each(|(id, name)| say(format!("{name} has {id}.")));
     }
     Ok(())
 }
 
-/// The piece that a name should get: the unreleased one, or else the latest.
-fn choose<'w>(world: &World, name: &Name, pieces: &[&'w Data]) -> Result<&'w Data, String> {
-    let unreleased: Vec<&VolumeId> = pieces.iter().filter(|data| !data.is_released()).map(|data| &data.id).collect();
-    if unreleased.len() > 1 {
-        return Err(format!("several pieces of data claim it; give one of their IDs: {}", some_of(unreleased)));
-    }
-    let data = *pieces.iter().max_by_key(|data| (!data.is_released(), lost_owner_at(data))).ok_or("it has no data")?;
-    let (volume, claim) = (world.volumes.get(name), world.claims.get(name).filter(|claim| claim.made_for.is_none()));
-    let owner = claim.map(|claim| &claim.meta).or(volume.map(|volume| &volume.meta));
-    let has_other = owner.is_some_and(|owner| source::owned(world, owner).any(|own| own.id != data.id));
-    let refuses = volume.is_some_and(|it| {
-        it.spec.on_recreate == OnRecreate::Empty && data.is_released() && it.spec.restore_from != data.id.as_str()
-    });
+/// The piece that a name should get, and the volume or claim that must make way for it.
+fn choose<'w>(
+    world: &'w World,
+    name: &Name,
+    pieces: &[&'w Data],
+    asked: Asked,
+) -> Result<(&'w Data, Option<&'w Meta>), Skip> {
     if world.namespaces.get(name.namespace()).is_some_and(|it| it.meta.deleted.is_some()) {
-        Err("its namespace is still being deleted; try again when that is gone".into())
-    } else if has_other || refuses || claim.is_some_and(|claim| !request::is_class_claim(world, claim)) {
-        Err(format!("{name} exists, with other data; delete it first, or run `berth restore {} --as NAME`", data.id))
-    } else {
-        Ok(data)
+        return Err(Skip::Blocked("its namespace is still being deleted; try again when that is gone".into()));
     }
+    let piece = only_candidate(pieces, asked);
+    let owner = holder_of_name(world, name);
+    let in_the_way = owner.filter(|owner| is_in_the_way(world, owner, piece));
+    let is_own_name = pieces.iter().all(|data| data.owner_name() == *name);
+    let is_foreign_claim =
+        world.claims.get(name).is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(world, it));
+    if is_foreign_claim || in_the_way.is_some() && (asked == Asked::InBulk || !is_own_name) {
+        let id = piece.map_or("VOLUME-ID", |data| data.id.as_str());
+        let cure = match is_own_name && !is_foreign_claim {
+            true => format!("`berth restore {id}` replaces it, and `--as NAME` restores beside it"),
+            false => format!("delete it first, or run `berth restore {id} --as NAME`"),
+        };
+        return Err(Skip::Blocked(format!("{name} exists, with other data; {cure}")));
+    }
+    let data = piece.ok_or_else(|| Skip::Unclear("several pieces of data have had this name".into()))?;
+    if data.status.phase == Phase::Live && !is_own_name {
+        return Err(Skip::Blocked("its pods still run; stop them first, or restore it under its own name".into()));
+    }
+    // After a restore, the data that made way is what a second run would find.
+    let mut present = in_the_way.into_iter().flat_map(|owner| source::owned(world, owner));
+    if asked != Asked::ById && present.any(|present| present.made_at() < data.made_at()) {
+        return Err(Skip::Unclear(format!("{name} has data that is older than the piece that it could get")));
+    }
+    Ok((data, in_the_way))
 }
 
-/// Takes the next step towards `name` having the data. Returns what there is still to wait for.
-pub fn advance(world: &World, id: &VolumeId, name: &Name, plan: &mut Plan) -> anyhow::Result<Option<String>> {
-    let Some(data) = world.data.get(id.as_str()).filter(|data| data.exists()) else {
-        bail!("{id} was erased before it could be restored")
+fn only_candidate<'w>(pieces: &[&'w Data], asked: Asked) -> Option<&'w Data> {
+    let only = |is_meant: fn(&Data) -> bool| {
+        let mut meant = pieces.iter().copied().filter(|data| is_meant(data));
+        meant.next().filter(|_| meant.next().is_none())
     };
-    if data.status.phase == Phase::Live {
-        ensure!(data.owner_name() == *name, "{} has taken {id} meanwhile", data.owner_name());
-        return Ok(None);
-    }
-    let claim = world.claims.get(name).filter(|claim| claim.made_for.is_none() && claim.meta.deleted.is_none());
-    match world.namespaces.get(name.namespace()) {
-        None => plan.create(Kind::Namespace, &Name::of(name.namespace()), json!({})),
-        Some(namespace) if plan.edit(data, |spec, _| spec.terms.owner.namespace_uid = namespace.meta.uid.clone()) => {}
-        Some(_) if !has_name(world, name) => {
-            let (kind, object) = manifest(data.terms(), Some(id));
-            plan.create(kind, name, object);
-        }
-        Some(_) => {
-            claim.into_iter().for_each(|claim| plan.annotate(&claim.meta, names::RESTORE_FROM, Some(id.as_str())))
-        }
-    }
-    let told = world.volumes.get(name).and_then(|it| it.status.conditions.first()).map(|ready| ready.message.as_str());
-    Ok(Some(
-        told.or(claim.and_then(|it| it.meta.annotation(names::WAITING)))
-            .map_or(name.to_string(), |why| format!("{name} ({why})")),
-    ))
+    // When a whole cluster or namespace is brought back, data that nobody gave up is what was in use.
+    let in_use = only(|data| !data.is_released()).filter(|_| asked == Asked::InBulk);
+    let begun = only(|data| data.is_being_restored()).filter(|_| asked != Asked::ById);
+    only(|_| true).or(begun).or(in_use)
 }
 
-/// The volume or claim that had data on these terms, with its labels and annotations so that operators adopt it.
-pub fn manifest(terms: &Terms, source: Option<&VolumeId>) -> (Kind, Value) {
-    let owner = &terms.owner;
-    let mut object = json!({"metadata": {"labels": owner.labels, "annotations": owner.annotations}});
-    object["spec"] = match owner.kind {
-        OwnerKind::PersistentVolume => json!({
-            "size": terms.size, "shared": terms.shared, "backend": terms.backend, "keepFor": terms.keep_for,
-            "reservation": terms.reservation, "restoreFrom": source,
-        }),
-        OwnerKind::PersistentVolumeClaim => {
-            if let Some(id) = source {
-                object["metadata"]["annotations"][names::RESTORE_FROM] = json!(id);
-            }
-            json!({
-                "storageClassName": owner.storage_class, "accessModes": owner.access_modes,
-                "volumeMode": if terms.block { "Block" } else { "Filesystem" },
-                "resources": {"requests": {"storage": terms.size}},
-            })
-        }
+/// Whether a volume or claim cannot take a piece of data as it is.
+fn is_in_the_way(world: &World, owner: &Meta, piece: Option<&Data>) -> bool {
+    let has_other = source::owned(world, owner).any(|own| piece.is_none_or(|piece| own.id != piece.id));
+    let is_bound = world.claims.get(&owner.name).is_some_and(|claim| claim.volume_name.is_some());
+    let has_lost_its_own = is_bound && piece.is_some_and(|piece| piece.is_released());
+    let refuses = world.volumes.get(&owner.name).zip(piece).is_some_and(|(volume, piece)| {
+        volume.spec.on_recreate == OnRecreate::Empty
+            && piece.is_released()
+            && volume.spec.restore_from != piece.id.as_str()
+    });
+    owner.deleted.is_some() || has_other || has_lost_its_own || refuses
+}
+
+fn plan_lines(world: &World, name: &Name, data: &Data, displaced: Option<&Meta>) -> Vec<String> {
+    let namespace = world.namespaces.get(name.namespace());
+    let note = match namespace.map(|it| it.meta.uid == data.terms().owner.namespace_uid) {
+        None => ", making its namespace",
+        Some(false) => ", though it is from an earlier namespace of that name",
+        Some(true) => "",
     };
-    (source::owner_kind(owner.kind), object)
+    let mut lines = vec![format!("restore {} as {name}{note}", describe(data))];
+    let Some(owner) = displaced else { return lines };
+    lines.push(format!("delete the present {} {name}, and make it again", owner.kind.name()));
+    for other in source::owned(world, owner).filter(|other| other.id != data.id) {
+        lines.push(format!("release its data {}, and keep that for at least {DEFAULT_KEEP_FOR}", other.id));
+    }
+    lines.extend(pods_using(world, name).map(|pod| match &pod.meta.controller {
+        Some(controller) => format!("delete pod {}, which its {} makes again", pod.meta.name.name(), controller.kind),
+        None => format!("wait for you to delete pod {}, which nothing would make again", pod.meta.name.name()),
+    }));
+    lines
 }

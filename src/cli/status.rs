@@ -92,7 +92,8 @@ fn shares(world: &World, node: &str) -> Vec<Share> {
 }
 
 pub async fn run(session: &Session) -> anyhow::Result<()> {
-    let world = session.world_with_stores(&[Kind::Data, Kind::Reservation, Kind::Pod].map(Scope::all)).await?;
+    let world =
+        session.world_with_stores(&[Kind::Data, Kind::Reservation, Kind::Pod, Kind::Namespace].map(Scope::all)).await?;
     let names: BTreeSet<&str> = world
         .nodes
         .all()

@@ -2,7 +2,7 @@
 
 use super::change::{Consent, converge, describe, has_name, waiting_for};
 use super::output::say;
-use super::restore::manifest;
+use super::restoration::manifest;
 use super::session::Session;
 use crate::api::Phase;
 use crate::engine::Scope;
@@ -84,7 +84,7 @@ fn users<'w>(world: &'w World, data: &Data) -> impl Iterator<Item = &'w Pod> + u
 }
 
 pub async fn forget(session: &Session, Forget { target, recreate_empty }: Forget) -> anyhow::Result<()> {
-    let scopes = [Kind::Data, Kind::Reservation, Kind::Volume, Kind::Claim, Kind::Pod].map(Scope::all);
+    let scopes = [Kind::Data, Kind::Reservation, Kind::Volume, Kind::Claim, Kind::Pod, Kind::Class].map(Scope::all);
     let read = async || session.world_with_stores(&scopes).await;
     let world = read().await?;
     let (id, node) = (target.store.as_str(), &target.find_absent(&world)?.status.node);
@@ -147,7 +147,7 @@ fn replace(world: &World, old: &Data, plan: &mut Plan) -> bool {
         (OwnerKind::PersistentVolumeClaim, Some(claim)) => plan.delete(claim),
         (OwnerKind::PersistentVolumeClaim, None) if has_name(world, &name) => return true,
         (OwnerKind::PersistentVolumeClaim, None) => {
-            let (kind, object) = manifest(old.terms(), None);
+            let (kind, object) = manifest(world, old.terms(), None);
             plan.create(kind, &name, object);
         }
     }

@@ -24,15 +24,31 @@ struct Link {
     waits: bool,
     reason: String,
     message: String,
+    #[serde(skip)]
+    is_being_deleted: bool,
 }
 
 impl Link {
     fn new(kind: &str, meta: &Meta, waits: bool, reason: &str, message: &str) -> Self {
-        Self { object: format!("{kind}/{}", meta.name.name()), waits, reason: reason.into(), message: message.into() }
+        Self {
+            object: format!("{kind}/{}", meta.name.name()),
+            waits,
+            reason: reason.into(),
+            message: message.into(),
+            is_being_deleted: false,
+        }
     }
 
     fn from_conditions(kind: &str, meta: &Meta, conditions: &[Condition]) -> Self {
+        // Trouble that leaves it Ready has a condition of its own.
+        let warning = conditions.iter().find(|it| !matches!(it.r#type.as_str(), "Ready" | "Stalled"));
         match Condition::ready(conditions) {
+            Some(ready)
+                if ready.status == "True"
+                    && let Some(warning) = warning =>
+            {
+                Self::new(kind, meta, true, &warning.reason, &warning.message)
+            }
             Some(ready) => Self::new(kind, meta, ready.status != "True", &ready.reason, &ready.message),
             None => Self::new(kind, meta, true, "Unseen", "the controller has not reported on it yet"),
         }
@@ -46,9 +62,9 @@ impl Link {
 
 type Chain = Vec<Link>;
 
-/// A link, and then the first of its possible causes that waits too.
+/// A link, and then the first of its possible causes that waits. A pod that runs can be in trouble too.
 fn chain(link: Link, causes: impl IntoIterator<Item = Chain>) -> Chain {
-    let cause = causes.into_iter().find(|cause| link.waits && cause.first().is_some_and(|it| it.waits));
+    let cause = causes.into_iter().find(|cause| cause.first().is_some_and(|it| it.waits));
     std::iter::once(link).chain(cause.into_iter().flatten()).collect()
 }
 
@@ -56,7 +72,19 @@ fn of_reservation(reservation: &Reservation) -> Chain {
     vec![Link::from_conditions("rsv", &reservation.meta, &reservation.status.conditions)]
 }
 
+/// The wait of a deletion is all that stands between the data and its release, so it is no wait to be ended.
+fn of_deletion(kind: &str, meta: &Meta) -> Chain {
+    let message = "WARNING: it is being deleted. When its pods stop, its data is released, and a new claim of its name \
+                   may start empty. If that is a mistake, undo it before you stop them";
+    let mut link = Link::new(kind, meta, true, Reason::InUse.as_str(), message);
+    link.is_being_deleted = true;
+    vec![link]
+}
+
 fn of_volume(world: &World, volume: &Volume) -> Chain {
+    if volume.meta.deleted.is_some() {
+        return of_deletion("bpv", &volume.meta);
+    }
     let link = Link::from_conditions("bpv", &volume.meta, &volume.status.conditions);
     let reservation = world.reservations.get(volume.meta.name.sibling(&volume.spec.reservation));
     let cause = reservation.filter(|_| link.reason.starts_with("Reservation")).map(of_reservation);
@@ -66,6 +94,9 @@ fn of_volume(world: &World, volume: &Volume) -> Chain {
 fn of_claim(world: &World, claim: &Claim) -> Chain {
     if let Some(volume) = world.volumes.get(&claim.meta.name).filter(|_| claim.made_for.is_some()) {
         return of_volume(world, volume);
+    }
+    if claim.meta.deleted.is_some() && claim.meta.is_protected() {
+        return of_deletion("pvc", &claim.meta);
     }
     let (reason, message) = if claim.bound {
         ("Bound", "it has its volume")
@@ -81,7 +112,13 @@ fn of_claim(world: &World, claim: &Claim) -> Chain {
 fn of_name(world: &World, name: &Name) -> Chain {
     let missing = || {
         let (object, message) = (format!("pvc/{}", name.name()), "there is no claim or volume of this name".into());
-        vec![Link { object, waits: true, reason: Reason::ClaimMissing.as_str().into(), message }]
+        vec![Link {
+            object,
+            waits: true,
+            reason: Reason::ClaimMissing.as_str().into(),
+            message,
+            is_being_deleted: false,
+        }]
     };
     world
         .claims
@@ -112,7 +149,8 @@ async fn of_pod(session: &Session, world: &World, pod: &Pod) -> anyhow::Result<C
         .and_then(|name| world.reservations.get(name))
         .filter(|_| pod.node.is_none())
         .map(of_reservation);
-    let claims = pod.claims.iter().map(|claim| of_name(world, &pod.meta.name.sibling(claim)));
+    let claims = pod.claims.iter().filter(|_| pod.phase != PodPhase::Finished);
+    let claims = claims.map(|claim| of_name(world, &pod.meta.name.sibling(claim)));
     Ok(chain(Link::from_annotation("pod", &pod.meta).unwrap_or(own), reservation.into_iter().chain(claims)))
 }
 
@@ -139,6 +177,8 @@ fn cure(root: &Link, namespace: &str) -> String {
         |after: &str| root.message.split(after).nth(1).and_then(|rest| rest.split(' ').next()).unwrap_or("NAME");
     let purge = root.message.contains("`berth purge`");
     let command = match root.reason.as_str() {
+        _ if root.is_being_deleted => format!("berth restore {}", object.split_once('/').unwrap_or_default().1),
+        "AgentUnavailable" => return "berth doctor".into(),
         "RestoreAvailable" => "berth restore".into(),
         "NoRoom" | "ReservationFull" | "QuotaExceeded" | "StoreFull" if purge => {
             "berth volumes --released; berth purge NAME".into()
@@ -157,7 +197,7 @@ fn cure(root: &Link, namespace: &str) -> String {
             return "kubectl get stores -o wide".into();
         }
         "Unseen" | "WaitingForAgents" | "SchedulingGated" | "Rejected" => return "berth doctor".into(),
-        "Ambiguous" | "RestoreFailed" | "InvalidSpec" | "OverSize" => format!("kubectl edit {object}"),
+        "Ambiguous" | "RestoreFailed" | "InvalidSpec" | "OverSize" | "VolumeFull" => format!("kubectl edit {object}"),
         _ => format!("kubectl describe {object}"),
     };
     command.split("; ").map(|command| format!("{command} -n {namespace}")).collect::<Vec<_>>().join("; ")
@@ -181,7 +221,10 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
     if !session.options.output.data(|| json!({"chain": links, "fix": fix}))? {
         for (depth, link) in links.iter().enumerate() {
             let reason = paint(if link.waits { Colour::Yellow } else { Colour::Green }, &link.reason);
-            let lead = if depth == 0 { String::new() } else { format!("{}because ", "  ".repeat(depth)) };
+            let lead = match depth.checked_sub(1).and_then(|above| links.get(above)) {
+                None => String::new(),
+                Some(above) => format!("{}{} ", "  ".repeat(depth), if above.waits { "because" } else { "but" }),
+            };
             emit(&format!("{lead}{}: {reason}: {}", link.object, clean(&link.message)));
         }
         emit(&fix.map_or("Nothing here waits for Berth.".into(), |fix| format!("Next: {}", clean(&fix))));

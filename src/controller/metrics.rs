@@ -108,6 +108,9 @@ fn measure_objects(world: &World, registry: &mut Registry) {
     );
     let phase = |data: &crate::world::Data| ("phase", format!("{:?}", data.status.phase));
     gauges(registry, "stored_volumes", "StoredVolumes by phase", world.data.all().map(|data| (vec![phase(data)], 1)));
+    let full = world.data.all().filter(|data| data.status.disk.as_ref().is_some_and(|disk| disk.full));
+    let full = full.map(|data| ([vec![("volume_id", data.id.to_string())], named(&data.owner_name())].concat(), 1));
+    gauges(registry, "volume_full", "1 for each Image volume that is out of blocks or inodes", full);
     let deadlines = world.data.all().filter_map(|data| {
         let tags = [vec![("volume_id", data.id.to_string()), phase(data)], named(&data.owner_name())].concat();
         Some((tags, data.status.erase_at?.as_second()))

@@ -5,7 +5,7 @@ mod metrics;
 mod turns;
 
 use crate::admission::{self, certificate};
-use crate::api::names;
+use crate::api::{Reason, names};
 use crate::engine::{Api, ApiError, Engine, Scope, execute};
 use crate::plan::{self, Plan, Write};
 use crate::server::{self, Options};
@@ -50,7 +50,8 @@ pub struct Controller {
 fn scopes(settings: &Settings) -> Vec<Scope> {
     use Kind::*;
     let everywhere =
-        [Reservation, Volume, Store, Data, Pod, Node, Claim, Pv, Namespace, Quota, Class, Job].map(Scope::all);
+        [Reservation, Volume, Store, Data, Pod, Node, Claim, Pv, Namespace, Quota, Class, Job, PriorityClass]
+            .map(Scope::all);
     let own = [Capacity, Deployment, DaemonSet, Lease].map(|kind| Scope::within(kind, &settings.namespace));
     let single = [
         Scope::all(Crd).labelled(names::APP_SELECTOR),
@@ -138,18 +139,31 @@ impl Controller {
         if let Some(error) = outcome.as_ref().err().filter(|error| !matches!(error.code, 404 | 409)) {
             tracing::warn!(kind = key.0.name(), name = %key.1, %error, "a write failed");
         }
-        let mut state = self.engine.state();
         if let Some(node) = promised {
-            state.world.memory.withdraw(&node, key);
+            self.engine.state().world.memory.withdraw(&node, key);
         }
-        let refusal = match &outcome {
-            Err(error) if !error.is_refusal() => return false,
-            other => other.as_ref().err().map(|error| error.message.as_str()),
-        };
-        if state.world.memory.note_refusal(key, refusal, Timestamp::now()) {
-            state.queue.add(key.clone());
+        match &outcome {
+            Ok(()) => self.note_refusal(key, None).await,
+            Err(error) if error.is_refusal() => self.note_refusal(key, Some(&error.message)).await,
+            Err(_) => {}
         }
         outcome.is_ok()
+    }
+
+    /// A refusal gets its Event here, because the write that would record it on the object may be refused too.
+    async fn note_refusal(&self, key: &Key, refusal: Option<&str>) {
+        let mut plan = Plan::new(Timestamp::now());
+        {
+            let mut state = self.engine.state();
+            if !state.world.memory.note_refusal(key, refusal, plan.now) {
+                return;
+            }
+            state.queue.add(key.clone());
+            if let (Some(meta), Some(message)) = (state.world.table(key.0).meta(&key.1), refusal) {
+                plan.event(meta, Reason::Rejected.as_str(), message, true);
+            }
+        }
+        let _ = execute(plan, async |write| self.send(write).await).await;
     }
 
     async fn send(&self, write: &Write) -> Result<serde_json::Value, ApiError> {
@@ -159,6 +173,12 @@ impl Controller {
         if !matches!(write, Write::Confirm { .. }) {
             self.metrics.count_write(write.target().0);
         }
-        self.engine.send(write).await
+        let answer = self.engine.send(write).await;
+        if let (Write::Evict { name, .. }, Err(error)) = (write, &answer)
+            && error.is_by_budget()
+        {
+            self.engine.state().world.memory.protected.insert(name.clone(), Timestamp::now());
+        }
+        answer
     }
 }

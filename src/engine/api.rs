@@ -30,7 +30,15 @@ impl ApiError {
 
     /// Whether the server understood and said no, so that trying again at once would not help.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.code, 400 | 403 | 413 | 422)
+        // A webhook may refuse with any code, and one that fails gives a 500.
+        let by_webhook =
+            ["admission webhook", "failed calling webhook"].iter().any(|words| self.message.contains(words));
+        by_webhook || matches!(self.code, 400 | 403 | 413 | 422)
+    }
+
+    /// Whether a PodDisruptionBudget refused an eviction. The API server gives the same codes for other causes too.
+    pub fn is_by_budget(&self) -> bool {
+        matches!(self.code, 429 | 500) && self.message.to_ascii_lowercase().contains("budget")
     }
 }
 

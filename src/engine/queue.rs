@@ -36,7 +36,7 @@ pub struct Queue {
     numbers: HashMap<Key, Number>,
     readers: BTreeSet<(Topic, Number)>,
     timers: BTreeSet<(Timestamp, Key)>,
-    /// A line for each namespace. They take turns, so that a busy one holds up no other.
+    /// A line for each namespace, and for each kind that has none. They take turns, so that a busy one holds up no other.
     lines: HashMap<String, VecDeque<Key>>,
     turns: VecDeque<String>,
 }
@@ -55,11 +55,14 @@ impl Queue {
             Stage::Running => entry.stage = Stage::Outdated,
             Stage::Resting => {
                 entry.stage = Stage::Ready;
-                let namespace = key.1.namespace().to_owned();
-                let line = self.lines.entry(namespace.clone()).or_default();
+                let group = match key.1.namespace() {
+                    "" => key.0.name().to_owned(),
+                    namespace => namespace.to_owned(),
+                };
+                let line = self.lines.entry(group.clone()).or_default();
                 line.push_back(key);
                 if line.len() == 1 {
-                    self.turns.push_back(namespace);
+                    self.turns.push_back(group);
                 }
             }
         }
@@ -109,13 +112,13 @@ impl Queue {
         while self.timers.first().is_some_and(|(time, _)| *time <= now) {
             self.timers.pop_first().into_iter().for_each(|(_, key)| self.add(key));
         }
-        let next = self.turns.pop_front().and_then(|namespace| {
-            let line = self.lines.get_mut(&namespace)?;
+        let next = self.turns.pop_front().and_then(|group| {
+            let line = self.lines.get_mut(&group)?;
             let key = line.pop_front();
             if line.is_empty() {
-                self.lines.remove(&namespace);
+                self.lines.remove(&group);
             } else {
-                self.turns.push_back(namespace);
+                self.turns.push_back(group);
             }
             key
         });
@@ -163,6 +166,14 @@ mod tests {
         (0..1000).for_each(|n| queue.add(key(&format!("busy/{n}"))));
         queue.add(key("quiet/one"));
         assert_eq!([queue.start(NOW), queue.start(NOW)], [Ok(key("busy/0")), Ok(key("quiet/one"))]);
+    }
+
+    #[test]
+    fn a_thousand_stored_volumes_do_not_hold_up_a_node() {
+        let mut queue = Queue::default();
+        (0..1000).for_each(|n| queue.add((Kind::Data, Name::of(&n.to_string()))));
+        queue.add((Kind::Node, Name::of("node")));
+        assert_eq!([queue.start(NOW), queue.start(NOW)].map(|key| key.unwrap().0), [Kind::Data, Kind::Node]);
     }
 
     #[test]

@@ -64,15 +64,16 @@ impl Sum for Bytes {
     }
 }
 
+/// For messages. What is stored goes through `String::from`, which is exact.
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&quantity::format_whole(self.0))
+        f.write_str(&quantity::format_readable(self.0))
     }
 }
 
 impl From<Bytes> for String {
     fn from(bytes: Bytes) -> Self {
-        bytes.to_string()
+        quantity::format_whole(bytes.0)
     }
 }
 

@@ -32,6 +32,19 @@ impl Labels {
     pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
         self.iter().filter(|(key, _)| keep(key)).collect()
     }
+
+    /// Leaves the largest entries out, until the rest takes at most `limit` bytes as JSON.
+    pub fn within(&self, limit: usize) -> Self {
+        let size = |entry: &(&str, &str)| serde_json::to_vec(entry).map_or(usize::MAX, |json| json.len());
+        let mut entries: Vec<(&str, &str)> = self.iter().collect();
+        entries.sort_by_cached_key(size);
+        let mut total: usize = 0;
+        let fits = |entry: &(&str, &str)| {
+            total = total.saturating_add(size(entry));
+            total <= limit
+        };
+        entries.into_iter().take_while(fits).collect()
+    }
 }
 
 /// Of two values for one key, the later stays.

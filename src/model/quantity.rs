@@ -80,6 +80,23 @@ pub fn format_whole(amount: i64) -> String {
     }
 }
 
+/// An amount for people to read: exact if that is short, and otherwise rounded up to a tenth of its unit.
+pub fn format_readable(amount: i64) -> String {
+    const MOST_DIGITS: usize = 5;
+    let exact = format_whole(amount);
+    if exact.bytes().filter(u8::is_ascii_digit).count() <= MOST_DIGITS {
+        return exact;
+    }
+    let amount = u128::from(amount.unsigned_abs());
+    let mut units = BINARY.iter().zip(1..).map(|(suffix, step)| (*suffix, 1024u128.pow(step)));
+    let (suffix, unit) = units.find(|(_, unit)| amount < unit * 1024).unwrap_or(("", 1));
+    let tenths = (amount * 10).div_ceil(unit);
+    match tenths % 10 {
+        0 => format!("{}{suffix}", tenths / 10),
+        rest => format!("{}.{rest}{suffix}", tenths / 10),
+    }
+}
+
 pub fn format_milli(amount: i64) -> String {
     if amount % 1000 == 0 { (amount / 1000).to_string() } else { format!("{amount}m") }
 }
@@ -118,6 +135,20 @@ mod tests {
             assert_eq!(parse(text, 0), Err(QuantityError::TooLarge(text.into())));
         }
         assert_eq!(parse("-1Gi", 0).unwrap_err().to_string(), "\"-1Gi\" is negative");
+    }
+
+    #[test]
+    fn an_amount_in_a_message_is_short_and_never_less_than_the_truth() {
+        for (amount, text) in [
+            (0, "0"),
+            (1536 << 20, "1536Mi"),
+            (1_500_000_000, "1500M"),
+            (123_456_789, "117.8Mi"),
+            (8_070_450_455_306_567_681, "7Ei"),
+            (i64::MAX, "8Ei"),
+        ] {
+            assert_eq!(format_readable(amount), text);
+        }
     }
 
     #[test]

@@ -78,7 +78,20 @@ impl Resources {
         quantity::from_json(value, if is_cpu(name) { 3 } else { 0 })
     }
 
+    /// An amount for people to read.
     pub fn format(name: &str, amount: i64) -> String {
+        const MOST_MILLICORES: i64 = 1_000_000;
+        if !is_cpu(name) {
+            quantity::format_readable(amount)
+        } else if amount <= MOST_MILLICORES {
+            quantity::format_milli(amount)
+        } else {
+            let cores = amount / 1000 + i64::from(amount % 1000 > 0);
+            quantity::format_readable(cores)
+        }
+    }
+
+    fn format_exact(name: &str, amount: i64) -> String {
         if is_cpu(name) { quantity::format_milli(amount) } else { quantity::format_whole(amount) }
     }
 }
@@ -131,7 +144,7 @@ impl fmt::Display for Resources {
 
 impl From<Resources> for BTreeMap<String, String> {
     fn from(all: Resources) -> Self {
-        all.iter().map(|(name, amount)| (name.to_owned(), Resources::format(name, amount))).collect()
+        all.iter().map(|(name, amount)| (name.to_owned(), Resources::format_exact(name, amount))).collect()
     }
 }
 

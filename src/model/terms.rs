@@ -61,17 +61,32 @@ pub struct Terms {
     /// Whether pods get a raw block device instead of a filesystem.
     #[serde(default)]
     pub block: bool,
-    /// Whether several pods may mount it at once.
+    /// Whether several pods may mount it at once, and its files are opened to all their users.
     #[serde(default)]
     pub shared: bool,
+    /// Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub multi_pod: bool,
     /// The Reservation that its room is carved out of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reservation: Option<String>,
     /// How long the data stays after its release.
     pub keep_for: Span,
+    /// Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retain: bool,
+    /// When the data was made, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<Timestamp>,
     /// When the owner gave the data up. Absent if it never did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released_at: Option<Timestamp>,
     /// The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
     pub installation: String,
+}
+
+impl Terms {
+    pub fn is_exclusive(&self) -> bool {
+        !self.shared && !self.multi_pod
+    }
 }

@@ -1,11 +1,13 @@
 //! Where a Reservation goes, and whether it can have what it asks for there.
 
 use super::ledger::{self, NodeLedger};
-use super::{Plan, Verdict, holder, installation, placement, quota, room, selectors, store};
+use super::request::Request;
+use super::{Plan, Verdict, holder, installation, placement, quota, room, selectors, source, store};
 use crate::api::Reason;
 use crate::model::{Bytes, Resources};
-use crate::world::{By, Constraints, Node, Pod, Reservation, Role, Store, World};
+use crate::world::{By, Constraints, Data, Node, Pod, Reservation, Role, Store, World};
 use jiff::Timestamp;
+use std::cmp::Reverse;
 
 #[derive(Clone, Copy)]
 pub struct Anchor<'w> {
@@ -77,11 +79,25 @@ pub fn beside<'w>(world: &'w World, pod: &Pod) -> Option<Anchor<'w>> {
 
 /// The store that a declared Reservation must go to: that of its own data, or else of its pods' data.
 fn home<'w>(world: &'w World, reservation: &'w Reservation) -> Result<Option<&'w Store>, Verdict> {
-    let carved = world.data.by(By::Reservation, reservation.meta.name.as_str()).filter(|data| data.exists());
+    // Data of an earlier namespace counts only while a volume waits for an admin to restore it.
+    let is_awaited = |data: &Data| {
+        let request = Request::named(world, &data.owner_name()).and_then(Result::ok);
+        request.is_some_and(|request| source::find(world, &request).involves(data))
+    };
+    let named = world.data.by(By::Reservation, reservation.meta.name.as_str());
+    let carved = named.filter(|data| data.exists() && (!source::is_foreign(world, data) || is_awaited(data)));
     let latest = carved.max_by_key(|data| (!data.is_released(), data.terms().released_at));
     let of_pods = || ledger::members(world, reservation).flat_map(|pod| world.data_of(pod)).find(|data| data.exists());
     let away = |it: Verdict| it.reason.because(format!("it goes where its data is, but {}", it.message));
     latest.or_else(of_pods).map(|data| store::present(world, &data.terms().store).map_err(away)).transpose()
+}
+
+/// The store with the data of a namesake in an earlier namespace. If the tenant is the same, that data may yet be
+/// restored, so a Reservation goes there if it can.
+fn former_home<'w>(world: &'w World, reservation: &Reservation) -> Option<&'w Store> {
+    let named = world.data.by(By::Reservation, reservation.meta.name.as_str()).filter(|data| data.exists());
+    let latest = named.max_by_key(|data| data.terms().released_at)?;
+    world.stores.get(latest.terms().store.as_str())
 }
 
 fn on_node<'w>(
@@ -107,7 +123,8 @@ fn on_node<'w>(
         home.map_or(spec.store_class.is_empty() || store.status.class == spec.store_class, |home| home.id == store.id)
     };
     let mut stores: Vec<&Store> = store::on_node(world, name).filter(suits).collect();
-    stores.sort_by_cached_key(|store| std::cmp::Reverse(ledger::StorageLedger::of(world, store).free(store)));
+    let former = former_home(world, reservation).map(|store| &store.id);
+    stores.sort_by_cached_key(|store| Reverse((former == Some(&store.id), free(world, store))));
     if stores.is_empty() {
         return Err(placement::no_store(name, &spec.store_class));
     }
@@ -119,6 +136,20 @@ fn on_node<'w>(
         fits(world, reservation, anchor, wanted, now).map(|()| anchor)
     });
     placement::few(tries, 1)?.pop().ok_or_else(|| placement::no_store(name, &spec.store_class))
+}
+
+fn free(world: &World, store: &Store) -> Bytes {
+    ledger::StorageLedger::of(world, store).free(store)
+}
+
+/// The weight of the preferences that a node meets.
+fn preference(reservation: &Reservation, node: &Node) -> i32 {
+    let affinity = reservation.spec.node_affinity.iter();
+    let terms = affinity.flat_map(|it| it.preferred_during_scheduling_ignored_during_execution.iter().flatten());
+    terms
+        .filter(|term| selectors::meets_term(&term.preference, node))
+        .map(|term| term.weight)
+        .fold(0, i32::saturating_add)
 }
 
 fn constraints(reservation: &Reservation) -> Constraints {
@@ -150,6 +181,12 @@ pub fn candidates<'w>(
         .as_ref()
         .is_some_and(|it| it.preferred_during_scheduling_ignored_during_execution.is_some());
     let wants = constraints(reservation);
+    let former = former_home(world, reservation).and_then(|store| world.nodes.get(&store.status.node));
+    if let Some(node) = former.filter(|node| wants.select(node))
+        && let Ok(anchor) = on_node(world, reservation, node, None, wanted, now)
+    {
+        return Ok(vec![anchor]);
+    }
     let nodes = selectors::nodes_with(world, &reservation.spec.node_selector, &reservation.meta.uid)
         .filter(|node| wants.select(node));
     placement::few(
@@ -186,6 +223,12 @@ pub fn place<'w>(
     let found = ready
         .and_then(|()| candidates(world, reservation, wanted, plan.now))
         .inspect_err(|_| holder::remove(holder, plan))?;
+    if wanted.compute().is_empty() {
+        // A scheduler has nothing to weigh in storage alone.
+        holder::remove(holder, plan);
+        let rank = |anchor: &Anchor| (preference(reservation, anchor.node), anchor.store.map(|it| free(world, it)));
+        return found.into_iter().max_by_key(rank).ok_or_else(placing);
+    }
     let nodes: Vec<&str> = found.iter().map(|anchor| anchor.node.meta.name.as_str()).collect();
     holder::ensure(world, reservation, &wanted.compute(), &nodes, plan);
     let refusal = asking.and_then(|holder| holder.unschedulable.as_ref());

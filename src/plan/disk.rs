@@ -2,10 +2,11 @@
 
 use super::supply::enter;
 use super::{Plan, retention};
-use crate::api::{DiskState, Fault, Phase, Problem, StoredVolumeSpec, StoredVolumeStatus};
-use crate::model::{Bytes, StoreId, Terms, VolumeId};
+use crate::api::{DiskState, Fault, Phase, Problem, StoredVolumeSpec, StoredVolumeStatus, names};
+use crate::model::{Bytes, Span, StoreId, Terms, VolumeId};
 use crate::store::{Entry, Record};
 use crate::world::{Data, Name, World};
+use jiff::Timestamp;
 
 pub struct Facts<'a> {
     pub node: &'a str,
@@ -14,10 +15,23 @@ pub struct Facts<'a> {
     pub entry: &'a Entry,
     /// Whether anything has it mounted. It need not be exact for Live data whose sharing stays as it is.
     pub in_use: bool,
-    /// What it takes on disk, once that has been measured.
-    pub used: Option<Bytes>,
+    pub measured: Option<Measured>,
+    /// Why the last try to delete its files failed.
+    pub sweep_failure: Option<&'a str>,
+    /// It has just been compared with the source of its import.
+    pub verified: bool,
     /// The chore that was asked for has just failed, so it is to be reported and not asked for again.
     pub failure: Option<Problem>,
+}
+
+/// What a volume's files take.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Measured {
+    pub used: Bytes,
+    /// What an image's filesystem has left. Nothing is left once its inodes are used up.
+    pub free: Option<Bytes>,
+    /// Nothing has had it mounted since.
+    pub is_final: bool,
 }
 
 /// One change to the disk. The decision is made again after it.
@@ -30,6 +44,8 @@ pub enum Chore {
     /// Makes a record with no data, for an import to fill.
     Prepare(Record),
     Import(String),
+    /// Compares imported data with its source, which may have been used since.
+    Verify(String),
     Erase,
 }
 
@@ -45,7 +61,10 @@ pub fn decide(world: &World, facts: &Facts, plan: &mut Plan) -> Option<Chore> {
     }
     let wanted = match facts.entry {
         Entry::Absent | Entry::Hollow(_) => without_data(facts, data, plan),
-        Entry::Trashed if data.status.phase == Phase::Erasing => Ok(None),
+        Entry::Trashed if data.status.phase == Phase::Erasing => match facts.sweep_failure {
+            Some(why) => Err(Problem::new(Fault::DiskError, format!("its erasure cannot finish: {why}"))),
+            None => Ok(None),
+        },
         Entry::Trashed => Err(Problem::new(Fault::Missing, "it is being erased")),
         Entry::Unreadable(why) => Err(Problem::new(Fault::RecordDamaged, format!("{why}. The data is untouched"))),
         Entry::Unrecorded { intact: false } if data.status.purge => Ok(Some(Chore::Erase)),
@@ -89,6 +108,7 @@ fn without_data(facts: &Facts, data: &Data, plan: &mut Plan) -> Result<Option<Ch
         _ if data.status.disk.is_some() => {
             return Err(Problem::new(Fault::Missing, "its data is no longer on the disk"));
         }
+        Some(_) if !import_is_wanted(data, plan.now) => return Err(import_stopped()),
         Some(_) if absent => return Ok(Some(Chore::Prepare(first_record(data)))),
         Some(source) => return Ok(Some(Chore::Import(source.clone()))),
         None if !absent => return Err(Problem::new(Fault::Missing, "its directory on the disk has no data")),
@@ -98,6 +118,16 @@ fn without_data(facts: &Facts, data: &Data, plan: &mut Plan) -> Result<Option<Ch
         None => return Ok(Some(Chore::Create(first_record(data)))),
     }
     Ok(None)
+}
+
+/// `berth import` makes sure that no pod uses the source, so its order holds only for as long as it keeps renewing it.
+pub fn import_is_wanted(data: &Data, now: Timestamp) -> bool {
+    let stands = data.spec.import_from.is_some() && data.status.phase != Phase::Erasing;
+    stands && data.status.import_until.is_none_or(|until| now < until)
+}
+
+fn import_stopped() -> Problem {
+    Problem::new(Fault::ImportFailed, "`berth import` has stopped, so the source is left alone; run it again")
 }
 
 /// The disks are the truth about what exists.
@@ -115,7 +145,12 @@ fn unowned(terms: &Terms) -> Phase {
 }
 
 fn state(record: &Record) -> DiskState {
-    DiskState { serial: record.serial, size: record.terms.size, unused_since: record.unused_since, over_size: None }
+    DiskState {
+        serial: record.serial,
+        size: record.terms.size,
+        unused_since: record.unused_since,
+        ..DiskState::default()
+    }
 }
 
 /// Takes back an order that the disk does not bear out. The whole delay starts again.
@@ -147,6 +182,9 @@ fn with_data(
         reprieve(data, if known < record.serial { &record.terms } else { data.terms() }, Some(record), plan);
         return None;
     }
+    // An order to import data that the object already knows of comes from a second run of the command.
+    let unverified = data.spec.import_from.as_ref().filter(|_| data.status.disk.is_some() && !facts.verified);
+    let mut problem = None;
     let chore = if phase == Phase::Erasing {
         let deadline =
             record.unused_since.and_then(|since| retention::delay(&record.terms, &world.settings).after(since));
@@ -154,7 +192,11 @@ fn with_data(
             reprieve(data, data.terms(), Some(record), plan);
             return None;
         }
-        ((data.status.purge || plan.due(deadline)) && !facts.in_use).then_some(Chore::Erase)
+        let is_due = data.status.purge || plan.due(deadline);
+        if is_due && facts.in_use {
+            problem = Some(Problem::new(Fault::DiskError, "its erasure cannot begin while something has it mounted"));
+        }
+        (is_due && !facts.in_use).then_some(Chore::Erase)
     } else if known < record.serial {
         None
     } else if wanted != *record || known > record.serial {
@@ -165,25 +207,52 @@ fn with_data(
             terms: Terms { size: data.terms().size, ..wanted.terms.clone() },
             ..wanted.clone()
         }))
+    } else if let Some(source) = unverified {
+        let is_wanted = import_is_wanted(data, plan.now);
+        problem = (!is_wanted).then(import_stopped);
+        is_wanted.then(|| Chore::Verify(source.clone()))
     } else {
         resize_due.then_some(Chore::Resize)
     };
     if chore.is_some() && facts.failure.is_none() {
         return chore;
     }
-    let old = data.status.disk.as_ref().and_then(|disk| disk.over_size);
     let disk = DiskState {
         serial: record.serial.max(known),
         unused_since: record.unused_since.filter(|_| wanted == *record && known <= record.serial),
-        over_size: facts.used.map_or(old, |used| over_size(used, record.terms.size, old)),
-        ..state(record)
+        ..measured_state(world, facts, data, record, resize_due)
     };
     plan.edit(data, |spec, status| {
-        spec.import_from = None;
+        spec.import_from = unverified.cloned();
         status.disk = Some(disk);
-        status.problem = facts.failure.clone().filter(|_| chore.is_some());
+        status.problem = facts.failure.clone().filter(|_| chore.is_some()).or(problem);
     });
     None
+}
+
+/// The figures of data that is whole. What has not been measured since the agent started stays as it was.
+fn measured_state(world: &World, facts: &Facts, data: &Data, record: &Record, resize_due: bool) -> DiskState {
+    let (old, size) = (data.status.disk.clone().unwrap_or_default(), record.terms.size);
+    let filesystem_size = Some(data.capacity()).filter(|seen| resize_due && *seen < size);
+    let mut state =
+        DiskState { filesystem_size, over_size: old.over_size, full: old.full, used: old.used, ..state(record) };
+    let is_live = data.status.phase == Phase::Live;
+    let Some(measured) = facts.measured else { return DiskState { full: old.full && is_live, ..state } };
+    match measured.free {
+        Some(free) => state.full = is_live && is_full(free, size, old.full),
+        None => state.over_size = over_size(measured.used, size, old.over_size),
+    }
+    // The figure helps to choose what to restore. For data that goes at once it would only cost a write.
+    let is_restorable = matches!(data.status.phase, Phase::Released | Phase::Orphaned)
+        && retention::delay(data.terms(), &world.settings) != Span::ZERO;
+    state.used = Some(measured.used).filter(|_| is_restorable && measured.is_final);
+    state
+}
+
+/// It takes more room to end than to begin, so that a volume at its limit costs few writes.
+fn is_full(free: Bytes, size: Bytes, was_full: bool) -> bool {
+    let margin = Bytes::new(size.get() / 100).min(Bytes::mebi(64));
+    free <= if was_full { margin + margin } else { margin }
 }
 
 /// The record as it should be, but for its serial and any growth.
@@ -191,7 +260,10 @@ fn wanted_record(facts: &Facts, data: &Data, record: &Record, plan: &Plan) -> Re
     let (live, had) = (data.status.phase == Phase::Live, &record.terms);
     // A pod that mounted it as exclusive keeps it to itself, whoever owns it next.
     let shared = data.terms().shared && (had.shared || !facts.in_use);
-    let terms = Terms { shared, size: had.size, backend: had.backend, block: had.block, ..data.terms().clone() };
+    let is_asked_for = data.terms().owner.annotations.get(names::EXCLUSIVE).is_some();
+    let multi_pod = data.terms().multi_pod && (!had.is_exclusive() || !facts.in_use || is_asked_for);
+    let terms =
+        Terms { shared, multi_pod, size: had.size, backend: had.backend, block: had.block, ..data.terms().clone() };
     let running = record.unused_since.filter(|_| terms.released_at == had.released_at);
     Record {
         serial: record.serial,
@@ -215,8 +287,16 @@ pub enum NoMount {
     Refused(String),
 }
 
-/// Whether a pod may mount the data. `other` is another pod that has it mounted.
-pub fn may_mount<'a>(data: &Data, entry: &'a Entry, pod: &Name, other: Option<&str>) -> Result<&'a Record, NoMount> {
+/// Another pod that has the data mounted.
+#[derive(Clone, Debug)]
+pub struct Mounter {
+    pub uid: String,
+    /// Absent if the node has no note of it.
+    pub name: Option<String>,
+}
+
+/// Whether a pod may mount the data.
+pub fn may_mount<'a>(data: &Data, entry: &'a Entry, pod: &Name, others: &[Mounter]) -> Result<&'a Record, NoMount> {
     let (id, phase) = (&data.id, data.status.phase);
     let record = match entry {
         Entry::Whole { record, .. } => record,
@@ -233,11 +313,38 @@ pub fn may_mount<'a>(data: &Data, entry: &'a Entry, pod: &Name, other: Option<&s
         Err(NoMount::Refused(format!("{id} belongs to another namespace")))
     } else if data.status.last_consumers.as_ref().is_some_and(|last| !last.iter().any(|name| name == pod.name())) {
         Err(NoMount::Refused(format!("{} is being deleted, and lets no new pod in", owner.name)))
-    } else if let Some(other) = other.filter(|_| !record.terms.shared || !data.terms().shared) {
-        Err(NoMount::Refused(format!("{id} is exclusive, and is still mounted for another pod ({other})")))
-    } else if record.terms.shared != data.terms().shared {
-        Err(NoMount::NotYet(format!("whether {id} is shared is not recorded on disk yet")))
+    } else if let Some(why) = others.iter().find_map(|other| conflict(data, record, pod, other)) {
+        Err(NoMount::Refused(why))
+    } else if (record.terms.shared, record.terms.multi_pod) != (data.terms().shared, data.terms().multi_pod) {
+        Err(NoMount::NotYet(format!("how many pods {id} admits is not recorded on disk yet")))
     } else {
         Ok(record)
     }
+}
+
+/// Why a pod cannot mount the data beside another, if so.
+fn conflict(data: &Data, record: &Record, pod: &Name, other: &Mounter) -> Option<String> {
+    let (id, terms) = (&data.id, data.terms());
+    if terms.shared && record.terms.shared {
+        return None;
+    }
+    let Some(name) = &other.name else {
+        return Some(format!("{id} is still mounted for the pod with UID {}; stop that pod first", other.uid));
+    };
+    // Kubernetes promises one pod of a name at a time, and databases count on it.
+    if name == pod.name() {
+        return Some(format!(
+            "an earlier pod {name} was deleted by force and still has {id} mounted; it is being stopped"
+        ));
+    }
+    if !terms.is_exclusive() && !record.terms.is_exclusive() {
+        return None;
+    }
+    let is_read_write_once = terms.owner.access_modes.iter().any(|mode| mode == "ReadWriteOnce");
+    let cure = if is_read_write_once {
+        format!("run `kubectl annotate --overwrite pvc {} {}=false`", terms.owner.name, names::EXCLUSIVE)
+    } else {
+        "use a shared volume or a ReadWriteOnce claim".to_owned()
+    };
+    Some(format!("{id} is exclusive, and pod {name} has it mounted; stop that pod, or to admit both, {cure}"))
 }

@@ -1,9 +1,9 @@
-//! Whether a pod may be bound to a node, or preempted from one.
+//! Whether a pod may be bound to a node, resized on it, or preempted from it.
 
 use super::holder;
 use super::ledger::{self, NodeLedger, Place};
-use crate::model::Span;
-use crate::world::{By, Kind, Name, Pod, World};
+use crate::model::{Resources, Span};
+use crate::world::{By, Kind, Name, Node, Pod, World};
 use jiff::Timestamp;
 
 /// How long an allowed binding counts if it never shows up. It outlasts the API server's admission timeouts.
@@ -22,17 +22,53 @@ pub enum Ruling {
 /// Rules on a binding, and counts it from now on if it is allowed.
 pub fn admit(world: &mut World, name: &Name, uid: Option<&str>, node: &str, dry_run: bool, now: Timestamp) -> Ruling {
     let ruling = judge(world, name, uid, node, now);
-    let Some(pod) = world.pods.get(name).filter(|_| ruling == Ruling::Allow && !dry_run) else { return ruling };
-    let (uid, requests, until) = (pod.meta.uid.clone(), pod.requests.clone(), PROMISE.after(now).unwrap_or(now));
+    if let Some(pod) = world.pods.get(name).filter(|_| ruling == Ruling::Allow && !dry_run) {
+        let (uid, requests) = (pod.meta.uid.clone(), pod.requests.clone());
+        count(world, name, uid, requests, node, now);
+    }
+    ruling
+}
+
+/// The same for a resize. The kubelet would defer one that needs held room, and then grant it in the moment of a handover.
+pub fn admit_resize(world: &mut World, resized: &Pod, dry_run: bool, now: Timestamp) -> Ruling {
+    let name = &resized.meta.name;
+    let Some(node) = resized.node.as_ref().and_then(|node| world.nodes.get(node)) else { return Ruling::Allow };
+    let Some(old) = world.pods.get(name).filter(|old| old.meta.uid == resized.meta.uid) else { return Ruling::Allow };
+    if !world.settings.is_exempt(name.namespace()) && old.priority <= world.settings.priority {
+        let mut ledger = NodeLedger::of(world, node, Some(name), now).guarded();
+        ledger.add(old);
+        let missing = ledger.missing_for(|ledger| {
+            ledger.remove(old);
+            ledger.add(resized);
+        });
+        // A pod's own Reservation is no other's loss.
+        let others = ledger.places.iter().filter(|place| !ledger::is_member(old, place.reservation));
+        let missing = missing.min(&others.map(|place| &place.held).sum());
+        if !missing.is_empty() {
+            return Ruling::Unsure(refusal(node, &missing));
+        }
+    }
+    if !dry_run {
+        let node = node.meta.name.clone();
+        count(world, name, resized.meta.uid.clone(), resized.requests.clone(), node.as_str(), now);
+    }
+    Ruling::Allow
+}
+
+fn count(world: &mut World, pod: &Name, uid: String, requests: Resources, node: &str, now: Timestamp) {
+    let until = PROMISE.after(now).unwrap_or(now);
     if world.reservations.count(By::Node, node) > 0 {
-        world.memory.admitted.insert(name.clone(), (uid.clone(), requests.clone()));
+        world.memory.admitted.insert(pod.clone(), (uid.clone(), requests.clone()));
     }
     if world.nodes.get(node).is_some() {
         world.memory.promised.get_mut(node).into_iter().for_each(|all| all.retain(|_, promise| promise.until > now));
-        world.memory.promise(node, &(Kind::Pod, name.clone()), &uid, requests, until);
+        world.memory.promise(node, &(Kind::Pod, pod.clone()), &uid, requests, until);
         world.memory.promises_end = until;
     }
-    ruling
+}
+
+fn refusal(node: &Node, missing: &Resources) -> String {
+    format!("node {} holds this room for a Berth Reservation: the pod lacks {missing}", node.meta.name)
 }
 
 fn judge(world: &World, name: &Name, uid: Option<&str>, node: &str, now: Timestamp) -> Ruling {
@@ -56,7 +92,7 @@ fn judge(world: &World, name: &Name, uid: Option<&str>, node: &str, now: Timesta
     if missing.is_empty() {
         return Ruling::Allow;
     }
-    let message = format!("node {} holds this room for a Berth Reservation: the pod lacks {missing}", node.meta.name);
+    let message = refusal(node, &missing);
     let explained = (&ledger.physical - &ledger.allocatable).min(&missing).is_empty();
     if explained { Ruling::Refuse(message) } else { Ruling::Unsure(message) }
 }

@@ -131,14 +131,18 @@ impl<'w> Queue<'w> {
     /// Pins by the store's label where there is one, so that a pod that still waits follows a rename.
     pub fn let_in(&self, anchor: Anchor, plan: &mut Plan) {
         let hostname = anchor.node.meta.label(names::HOSTNAME).unwrap_or(anchor.node.meta.name.as_str());
-        let pin = anchor
-            .store
-            .map_or(json!({names::HOSTNAME: hostname}), |store| json!({names::store_label(&store.id): "true"}));
+        let (key, value) = match anchor.store {
+            Some(store) => (names::store_label(&store.id), "true"),
+            None => (names::HOSTNAME.to_owned(), hostname),
+        };
         for pod in &self.admitted {
             if pod.is_gated() {
                 let mut patch = ungating(pod);
-                patch["spec"]["nodeSelector"] = pin.clone();
+                patch["spec"]["nodeSelector"] = json!({&key: value});
                 patch["metadata"]["annotations"][names::PINNED_AT] = json!(plan.now);
+                if pod.constraints.as_ref().is_none_or(|wants| wants.selector.get(&key).is_none()) {
+                    patch["metadata"]["annotations"][names::PIN] = json!(key);
+                }
                 plan.patch(&pod.meta, patch);
             } else {
                 plan.tell_wait(&pod.meta, None);

@@ -33,6 +33,7 @@ pub fn take_back(world: &World, node: &Node, plan: &mut Plan) {
     };
     pods.sort_by_key(|pod| (pod.arrived, !admitted(pod), pod.meta.created));
     let mut replay = NodeLedger::empty(world, node);
+    let mut intruders: Vec<(&Pod, Resources)> = Vec::new();
     for pod in pods {
         let mut then = replay.clone();
         for place in &mut then.places {
@@ -48,12 +49,16 @@ pub fn take_back(world: &World, node: &Node, plan: &mut Plan) {
             replay.add(pod);
             continue;
         }
-        plan.steps.push(Write::Evict { name: pod.meta.name.clone(), uid: pod.meta.uid.clone() });
+        intruders.push((pod, took));
+    }
+    // A refused eviction ends the plan, so those that a budget has refused go last, and take turns.
+    intruders.sort_by_key(|(pod, _)| world.memory.protected.get(&pod.meta.name));
+    for (pod, took) in intruders {
         let message = format!(
             "it took {took} that a Reservation holds on node {}, without passing Berth's guard",
             node.meta.name
         );
-        plan.event(&pod.meta, "RoomTakenBack", &message, true);
+        plan.evict(Write::evict(&pod.meta), &pod.meta, "RoomTakenBack", &message);
     }
 }
 

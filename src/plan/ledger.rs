@@ -1,8 +1,8 @@
 //! Who has what on a node and on a store.
 
-use super::selectors;
+use super::{selectors, source};
 use crate::api::Phase;
-use crate::model::{Bytes, Resources, StoreId};
+use crate::model::{Bytes, Resources, StoreId, VolumeId};
 use crate::world::{By, Data, Kind, Name, Node, Pod, Reservation, Role, Store, World};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -75,10 +75,12 @@ impl<'w> NodeLedger<'w> {
         for ((kind, name), promise) in promises.filter(|(_, promise)| promise.until > now) {
             if *kind != Kind::Pod {
                 ledger.strangers += &promise.requests;
-            } else if let Some(pod) =
-                world.pods.get(name).filter(counts).filter(|pod| pod.meta.uid == promise.uid && pod.node.is_none())
-            {
-                ledger.add(pod);
+            } else if let Some(pod) = world.pods.get(name).filter(counts).filter(|pod| pod.meta.uid == promise.uid) {
+                match pod.node {
+                    None => ledger.add(pod),
+                    // What is left of a resize that the cache does not show yet.
+                    Some(_) => ledger.strangers += &(&promise.requests - &pod.requests),
+                }
             }
         }
         ledger
@@ -86,13 +88,25 @@ impl<'w> NodeLedger<'w> {
 
     pub fn add(&mut self, pod: &Pod) {
         self.physical += &pod.requests;
+        *self.account(pod) += &pod.requests;
+    }
+
+    /// Takes a pod that was counted out again.
+    pub fn remove(&mut self, pod: &Pod) {
+        self.physical = &self.physical - &pod.requests;
+        let account = self.account(pod);
+        *account = &*account - &pod.requests;
+    }
+
+    /// The sum that a pod counts in.
+    fn account(&mut self, pod: &Pod) -> &mut Resources {
         let trusted = pod.meta.name.namespace() == self.world.settings.namespace;
         let holds =
             |place: &Place| matches!(&pod.role, Role::Holder(name) if trusted && *name == place.reservation.meta.name);
         match self.places.iter_mut().find(|place| holds(place) || is_member(pod, place.reservation)) {
-            Some(place) if holds(place) => place.covered += &pod.requests,
-            Some(place) => place.used += &pod.requests,
-            None => self.strangers += &pod.requests,
+            Some(place) if holds(place) => &mut place.covered,
+            Some(place) => &mut place.used,
+            None => &mut self.strangers,
         }
     }
 
@@ -136,10 +150,21 @@ impl<'w> NodeLedger<'w> {
     }
 }
 
-/// The data that is carved out of a Reservation on one store, released data included.
+/// The name of the Reservation that data takes its room from. Data of an earlier namespace takes none from a
+/// Reservation of the present one.
+pub fn drawn_from<'d>(world: &World, data: &'d Data) -> Option<&'d str> {
+    data.terms().reservation.as_deref().filter(|_| !source::is_foreign(world, data))
+}
+
+/// The data that is carved out of a Reservation on any store, released data included.
+pub fn carved_anywhere<'w>(world: &'w World, reservation: &Name) -> impl Iterator<Item = &'w Data> + use<'w> {
+    world.data.by(By::Reservation, reservation.as_str()).filter(|data| drawn_from(world, data).is_some())
+}
+
+/// The same on one store.
 pub fn carved<'w>(world: &'w World, reservation: &Name, store: &StoreId) -> impl Iterator<Item = &'w Data> + use<'w> {
     let store = store.clone();
-    world.data.by(By::Reservation, reservation.as_str()).filter(move |data| data.terms().store == store)
+    carved_anywhere(world, reservation).filter(move |data| data.terms().store == store)
 }
 
 /// The storage that some data and some Reservations take together. Carved data counts inside its Reservation.
@@ -150,10 +175,13 @@ pub struct StorageLedger {
     pub released: Bytes,
     /// Held by Reservations, and not yet carved.
     pub reserved: Bytes,
+    /// Some data whose erasure has run into trouble.
+    stuck: Option<VolumeId>,
 }
 
 impl StorageLedger {
     pub fn count<'w>(
+        world: &World,
         data: impl Iterator<Item = &'w Data>,
         held: impl Iterator<Item = (&'w Name, &'w StoreId, Bytes)>,
     ) -> Self {
@@ -163,7 +191,10 @@ impl StorageLedger {
         for data in data {
             let terms = data.terms();
             *(if data.status.phase == Phase::Live { &mut ledger.live } else { &mut ledger.released }) += data.charge();
-            let key = terms.reservation.as_deref().map(|name| (terms.owner.namespace.as_str(), name));
+            if data.status.phase == Phase::Erasing && data.status.problem.is_some() {
+                ledger.stuck = Some(data.id.clone());
+            }
+            let key = drawn_from(world, data).map(|name| (terms.owner.namespace.as_str(), name));
             if let Some((_, left)) = key.and_then(|key| left.get_mut(&key)).filter(|(store, _)| **store == terms.store)
             {
                 *left = *left - data.charge();
@@ -176,7 +207,7 @@ impl StorageLedger {
     pub fn of(world: &World, store: &Store) -> Self {
         let reservations = world.reservations.by(By::Store, store.id.as_str());
         let held = reservations.map(|it| (&it.meta.name, &store.id, it.status.held.storage()));
-        Self::count(world.data.by(By::Store, store.id.as_str()), held)
+        Self::count(world, world.data.by(By::Store, store.id.as_str()), held)
     }
 
     pub fn promised(&self) -> Bytes {
@@ -189,6 +220,9 @@ impl StorageLedger {
 
     /// The end of a message about missing room.
     pub fn purge_hint(&self) -> String {
+        if let Some(id) = &self.stuck {
+            return format!("; the erasure of {id} cannot finish, and `berth volumes --released -A -o wide` says why");
+        }
         if self.released == Bytes::ZERO {
             return String::new();
         }

@@ -1,10 +1,13 @@
-//! What the pod webhook does to a labelled pod.
+//! What the pod webhook does to a new pod.
 
 use crate::api::names;
 use crate::model::Span;
 use crate::settings::Settings;
-use crate::world::object::{items, nonempty};
+use crate::world::object::{items, labels, nonempty, text};
 use serde_json::{Value, json};
+
+/// What Berth noted on an earlier pod, of which this one is a copy or a backup.
+const OLD_MARKS: [&str; 5] = [names::PINNED_AT, names::PIN, names::SLOT, names::WAITING, names::PREEMPTED_AT];
 
 /// The JSON patch for a new pod, or why the pod is refused.
 pub fn mutate(pod: &Value, settings: &Settings) -> Result<Vec<Value>, String> {
@@ -20,22 +23,42 @@ pub fn mutate(pod: &Value, settings: &Settings) -> Result<Vec<Value>, String> {
             _ => {}
         }
     }
-    let mut patch = Vec::new();
-    let mut set =
-        |field: &str, value: Value| patch.push(json!({"op": "add", "path": format!("/spec/{field}"), "value": value}));
+    let mut patch = drop_old_marks(pod);
     let labelled = tier.is_some() || nonempty(&meta["labels"][names::RESERVATION]).is_some();
     if !labelled || nonempty(&spec["nodeName"]).is_some() {
         return Ok(patch);
     }
+    let mut set = |path: &str, value: Value| patch.push(json!({"op": "add", "path": path, "value": value}));
     let (gate, gates) = (json!({"name": names::GATE}), items(&spec["schedulingGates"]));
     if !gates.contains(&gate) {
-        set("schedulingGates", gates.iter().cloned().chain([gate]).collect());
+        set("/spec/schedulingGates", gates.iter().cloned().chain([gate]).collect());
     }
     // The priority plugin has run by now, so all three fields must be set, and must agree with the class.
     if spec["priority"].as_i64().unwrap_or(0) < settings.priority {
-        set("priorityClassName", json!(names::PRIORITY_CLASS));
-        set("priority", json!(settings.priority));
-        set("preemptionPolicy", json!("Never"));
+        if meta["annotations"].is_null() {
+            set("/metadata/annotations", json!({}));
+        }
+        set(&entry("/metadata/annotations", names::OWN_PRIORITY_CLASS), json!(text(&spec["priorityClassName"])));
+        set("/spec/priorityClassName", json!(names::PRIORITY_CLASS));
+        set("/spec/priority", json!(settings.priority));
+        set("/spec/preemptionPolicy", json!("Never"));
     }
     Ok(patch)
+}
+
+fn drop_old_marks(pod: &Value) -> Vec<Value> {
+    let annotations = &pod["metadata"]["annotations"];
+    let marks = OLD_MARKS.iter().filter(|key| annotations[key].is_string());
+    let mut paths: Vec<String> = marks.map(|key| entry("/metadata/annotations", key)).collect();
+    if annotations[names::PINNED_AT].is_string() {
+        let is_pin = |key: &str| key.starts_with(names::STORE_LABEL_PREFIX) || annotations[names::PIN] == key;
+        let pins = labels(&pod["spec"]["nodeSelector"]).only(is_pin);
+        paths.extend(pins.iter().map(|(key, _)| entry("/spec/nodeSelector", key)));
+    }
+    paths.into_iter().map(|path| json!({"op": "remove", "path": path})).collect()
+}
+
+/// The JSON pointer to an entry of a map.
+fn entry(map: &str, key: &str) -> String {
+    format!("{map}/{}", key.replace('~', "~0").replace('/', "~1"))
 }

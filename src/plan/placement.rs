@@ -1,12 +1,12 @@
 //! Chooses a store for new data. A pod's new volumes are placed together or not at all.
 
 use super::ledger::{self, NodeLedger};
-use super::request::Request;
+use super::request::{self, Request};
 use super::source::{self, Source};
 use super::{Plan, Verdict, installation, quota, room, selectors, store};
 use crate::api::{Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::model::{Bytes, StoreId, VolumeId, some_of};
-use crate::world::{By, Node, Pod, Reservation, Store, World};
+use crate::world::{By, Data, Node, Pod, Reservation, Store, World};
 use std::collections::BTreeMap;
 
 /// How many nodes with room are compared.
@@ -74,6 +74,7 @@ pub fn place<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> Re
             .terms(world, &spot.store.id)
             .ok_or_else(|| Reason::Provisioning.because("waiting for the namespace"))?;
         terms.reservation = spot.reservation.map(|reservation| reservation.meta.name.name().to_owned());
+        terms.created_at = Some(plan.now);
         // The owner's UID is random, so the ID is too; and a write that is tried twice makes one volume.
         let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
         plan.create_data(
@@ -81,15 +82,22 @@ pub fn place<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> Re
             &StoredVolumeSpec { terms, import_from: None },
             &StoredVolumeStatus::new(Phase::Live, &spot.store.status.node),
         );
-        if let Source::Fresh { older: Some(older) } = source::find(world, request) {
-            let message = format!(
-                "this volume starts empty, but older data of its name exists: {}. `berth restore {0} --as NAME` brings it back",
-                older.id
-            );
-            plan.event(request.owner, "OlderDataExists", &message, false);
+        if let Source::Fresh { older: Some(older) } = source::find(world, request)
+            && !request.ephemeral
+        {
+            // It follows the write at once, so that no failure of a sibling's can lose it.
+            plan.steps.push(plan.new_event(request.owner, "OlderDataExists", &older_data(world, older), true));
         }
     }
     Ok(())
+}
+
+fn older_data(world: &World, older: &Data) -> String {
+    let origin = if source::is_foreign(world, older) { ", from an earlier namespace of this name" } else { "" };
+    format!(
+        "this volume starts empty, but older data of its name exists: {0}{origin}. `berth restore {0}` brings it back",
+        older.id
+    )
 }
 
 fn bundle<'w>(world: &'w World, request: &Request<'w>) -> Result<Bundle<'w>, Verdict> {
@@ -98,6 +106,7 @@ fn bundle<'w>(world: &'w World, request: &Request<'w>) -> Result<Bundle<'w>, Ver
     let wanted = pod.and_then(|pod| world.reservations.get(pod.reservation()?).filter(|it| ledger::is_member(pod, it)));
     let let_in = |it: &&Reservation| {
         it.status.node.is_some()
+            && it.meta.deleted.is_none()
             && pod.is_some_and(|pod| {
                 pod.pinned_at().is_some() || pod.node == it.status.node || request.at_once && pod.is_gated()
             })
@@ -116,8 +125,11 @@ fn bundle<'w>(world: &'w World, request: &Request<'w>) -> Result<Bundle<'w>, Ver
             None => {}
             Some(sibling) => {
                 let sibling = sibling.map_err(|_| waits("is invalid"))?;
+                if sibling.claim.is_some_and(|claim| request::awaits_binder(world, claim)) {
+                    return Err(Reason::Provisioning.because("Kubernetes is handing its pod's claims to Berth"));
+                }
                 match source::find(world, &sibling) {
-                    Source::Fresh { .. } if sibling.servable().is_ok() => bundle.requests.push(sibling),
+                    Source::Fresh { .. } if sibling.servable(world).is_ok() => bundle.requests.push(sibling),
                     other => settled = Some(other.data().ok_or_else(|| waits("waits"))?.status.node.as_str()),
                 }
             }

@@ -1,20 +1,25 @@
 //! The core PVs through which Kubernetes sees Berth's data.
 
 use super::request::{self, Request};
-use super::{Plan, Write};
+use super::{Plan, Write, retention};
 use crate::api::{Phase, names};
-use crate::model::OwnerKind;
-use crate::world::{Claim, Data, Kind, Pv, World};
+use crate::store::MountOptions;
+use crate::world::{By, Claim, Data, Kind, Pv, World};
 use serde_json::json;
 
 /// Makes the core PV for a claim, and keeps both at the data's size. Returns whether they are bound.
 pub fn bind(world: &World, request: &Request, claim: &Claim, data: &Data, plan: &mut Plan) -> bool {
-    let size = data.status.disk.as_ref().map_or(data.terms().size, |disk| disk.size);
+    let (size, retain) = (data.capacity(), retention::is_retained(world, Some(request), data));
     let name = &claim.meta.name;
     let reference = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": name.namespace(), "name": name.name(), "uid": claim.meta.uid});
     match request::pv_of(world, claim) {
         (_, Some(pv)) if pv.data.as_ref() != Some(&data.id) => {
-            if claim.volume_name.is_none() && pv.data.is_some() {
+            let is_own = pv.data.is_some() && pv.claim.as_ref().is_some_and(|(_, uid)| *uid == claim.meta.uid);
+            if is_own && request.restore_from.as_ref() == Some(&data.id) {
+                // The claim has named other data. It cannot name another PV, so this one is made again under its name.
+                plan.drop_finalizer(&pv.meta, names::PV_PROTECTION);
+                plan.delete(&pv.meta);
+            } else if claim.volume_name.is_none() && pv.data.is_some() {
                 plan.delete(&pv.meta);
             }
             false
@@ -22,6 +27,9 @@ pub fn bind(world: &World, request: &Request, claim: &Claim, data: &Data, plan: 
         (_, Some(pv)) => {
             if pv.claim.as_ref().is_none_or(|(_, uid)| *uid != claim.meta.uid) {
                 plan.patch(&pv.meta, json!({"spec": {"claimRef": reference}}));
+            }
+            if retain && !pv.retain {
+                plan.patch(&pv.meta, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
             }
             // The claim first: the kubelet takes a PV that is larger than its claim for a growth that it must finish.
             if claim.bound && claim.capacity < size {
@@ -34,8 +42,9 @@ pub fn bind(world: &World, request: &Request, claim: &Claim, data: &Data, plan: 
         }
         (pv_name, None) => {
             let store = json!({"key": names::store_label(&data.terms().store), "operator": "Exists"});
-            let retain =
-                request.kind == OwnerKind::PersistentVolumeClaim && request.class.is_some_and(|class| class.retain);
+            // Restored data keeps its backend, whatever its class has come to mean.
+            let options = request.class.map(|class| &class.mount_options);
+            let options = options.filter(|options| MountOptions::parse(options, data.terms().backend).is_ok());
             let pv = json!({
                 "metadata": {
                     "labels": claim.made_for.as_ref().map(|uid| json!({names::OWNER: uid})),
@@ -47,7 +56,7 @@ pub fn bind(world: &World, request: &Request, claim: &Claim, data: &Data, plan: 
                     "accessModes": claim.access_modes,
                     "volumeMode": if claim.block { "Block" } else { "Filesystem" },
                     "storageClassName": claim.class,
-                    "mountOptions": request.class.map(|class| &class.mount_options),
+                    "mountOptions": options,
                     "persistentVolumeReclaimPolicy": if retain { "Retain" } else { "Delete" },
                     "claimRef": reference,
                     "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [store]}]}},
@@ -68,9 +77,13 @@ pub fn decide(world: &World, pv: &Pv, plan: &mut Plan) {
             .get(name)
             .filter(|claim| claim.meta.uid == *uid || claim.volume_name.as_deref() == Some(pv.meta.name.as_str()))
     });
-    // A retained PV stands for its data for as long as that waits to be claimed.
-    let retained =
-        pv.retain && world.data.get(id.as_str()).is_some_and(|data| data.exists() && data.status.phase != Phase::Live);
+    // A retained PV stands for its data for as long as that waits to be claimed, and until its policy is passed on.
+    let passed_on = |data: &Data| {
+        data.status.phase == Phase::Live
+            && data.terms().retain
+            && world.pvs.by(By::Data, id.as_str()).all(|it| it.retain)
+    };
+    let retained = pv.retain && world.data.get(id.as_str()).is_some_and(|data| data.exists() && !passed_on(data));
     if let Some((name, _)) = pv.claim.as_ref().filter(|_| claim.is_none() && !retained && pv.meta.deleted.is_none()) {
         plan.confirm(world, Kind::Claim, name);
         plan.delete(&pv.meta);

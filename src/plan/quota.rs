@@ -5,7 +5,7 @@ use super::ledger::{StorageLedger, is_member};
 use super::{Verdict, selectors};
 use crate::api::{Reason, names};
 use crate::model::{Bytes, Resources, STORAGE, StoreId};
-use crate::world::{By, PodPhase, Quota, Reservation, World};
+use crate::world::{By, Pod, PodPhase, Quota, Reservation, World};
 use std::collections::BTreeMap;
 
 fn covers(quota: &Quota, class: Option<&str>) -> bool {
@@ -37,6 +37,22 @@ pub fn admit_reservation(world: &World, proposal: &Proposal) -> Result<(), Verdi
 /// For storage outside any Reservation.
 pub fn admit_storage(world: &World, namespace: &str, more: Bytes) -> Result<(), Verdict> {
     admit(world, namespace, &Resources::default().with(STORAGE, more.signed()), None, more)
+}
+
+/// Whether the quotas that are scoped to a pod's own PriorityClass would have admitted it. Kubernetes never asks them,
+/// because Berth has replaced the class by then.
+pub fn admits_own_class(world: &World, pod: &Pod, class: &str) -> bool {
+    let namespace = pod.meta.name.namespace();
+    let is_bypassed = |quota: &&Quota| covers(quota, Some(class)) && !covers(quota, Some(names::PRIORITY_CLASS));
+    world.quotas.in_namespace(namespace).filter(is_bypassed).all(|quota| {
+        let counts = |other: &&Pod| {
+            let class = other.meta.annotation(names::OWN_PRIORITY_CLASS).or(other.priority_class.as_deref());
+            let is_earlier = other.node.is_some() || other.meta.created <= pod.meta.created;
+            other.phase != PodPhase::Finished && is_earlier && covers(quota, class)
+        };
+        let total: Resources = world.pods.in_namespace(namespace).filter(counts).map(|other| &other.requests).sum();
+        quota.hard.iter().all(|(key, hard)| total.get(limited(key).unwrap_or(key)) <= *hard)
+    })
 }
 
 fn admit(
@@ -112,5 +128,5 @@ fn storage(world: &World, namespace: &str, proposal: Option<&Proposal>) -> (Stor
         .claims
         .in_namespace(namespace)
         .filter(|claim| !world.classes.get(&claim.class).is_some_and(|class| class.ours));
-    (StorageLedger::count(data, held), others.map(|claim| claim.size).sum())
+    (StorageLedger::count(world, data, held), others.map(|claim| claim.size).sum())
 }

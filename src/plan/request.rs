@@ -1,6 +1,6 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
-use super::{Verdict, selectors};
+use super::{Verdict, selectors, source};
 use crate::api::{OnRecreate, Reason, names};
 use crate::model::{Backend, Bytes, Labels, Owner, OwnerKind, Span, StoreId, Terms, VolumeId};
 use crate::store::MountOptions;
@@ -9,8 +9,11 @@ use serde::de::DeserializeOwned;
 
 /// ext4 needs about this much for its own tables and journal.
 const SMALLEST_IMAGE: Bytes = Bytes::mebi(16);
-const DEFAULT_KEEP_FOR: Span = Span::Seconds(3 * 86_400);
-const PARAMETERS: [&str; 5] = ["backend", "keepFor", "onRecreate", "reservation", "storeClass"];
+pub const DEFAULT_KEEP_FOR: Span = Span::Seconds(3 * 86_400);
+/// What a record takes of an owner's labels, and of its annotations, as JSON. Kubernetes allows 256Ki of annotations,
+/// but escapes can make that six times as much.
+const LARGEST_METADATA: usize = 300 << 10;
+const PARAMETERS: [&str; 6] = ["backend", "exclusive", "keepFor", "onRecreate", "reservation", "storeClass"];
 
 #[derive(Clone)]
 pub struct Request<'w> {
@@ -22,8 +25,13 @@ pub struct Request<'w> {
     pub backend: Backend,
     pub block: bool,
     pub shared: bool,
-    /// Absent if the claim's class is gone, which leaves the delay as it is.
+    /// What a claim's own annotation says of admitting only one pod.
+    pub exclusive: Option<bool>,
+    /// The same, for its class.
+    pub class_is_exclusive: bool,
+    /// The delay that the owner asks for, Retain apart. Absent if the claim's class is gone.
     pub keep_for: Option<Span>,
+    pub ephemeral: bool,
     pub reservation: Option<&'w str>,
     pub node_selector: &'w Labels,
     pub store_class: &'w str,
@@ -52,6 +60,30 @@ fn variant<T: DeserializeOwned>(field: &str, text: &str) -> Result<T, Verdict> {
     serde_json::from_value(proper.into()).map_err(|error| invalid(field, error))
 }
 
+fn flag(field: &str, text: &str) -> Result<bool, Verdict> {
+    text.to_ascii_lowercase().parse().map_err(|_| invalid(field, "it must be \"true\" or \"false\""))
+}
+
+/// The backend of a class's new volumes.
+pub fn backend_of(class: &Class) -> Result<Backend, Verdict> {
+    match class.parameters.get("backend").and_then(filled) {
+        Some(text) => variant(&format!("parameter backend of StorageClass {}", class.meta.name), text),
+        None => Ok(Backend::Directory),
+    }
+}
+
+/// Whether a claim is a generic ephemeral volume. Only the pod can tell, since a StatefulSet or an operator may make a
+/// pod the owner of an ordinary claim. There is no answer while that pod is not known.
+fn is_ephemeral(world: &World, claim: &Claim) -> Option<bool> {
+    let name = &claim.meta.name;
+    let Some(owner) = claim.meta.controller.as_ref().filter(|owner| owner.kind == "Pod") else { return Some(false) };
+    if !name.name().starts_with(&format!("{}-", owner.name)) {
+        return Some(false);
+    }
+    let pod = world.pods.get(name.sibling(&owner.name)).filter(|pod| pod.meta.uid == owner.uid)?;
+    Some(pod.ephemeral_claims.iter().any(|claim| claim == name.name()))
+}
+
 /// The class of the claim that Berth makes. The chart has one for each class of store, so that the scheduler sees its room.
 pub fn class_for<'w>(world: &'w World, store_class: &str) -> Option<&'w Class> {
     let name =
@@ -69,10 +101,25 @@ pub fn is_class_claim(world: &World, claim: &Claim) -> bool {
     ours && claim.made_for.is_none()
 }
 
-/// The annotations that a claim should have again if it is made anew.
+/// The labels that an owner should have again if it is made anew.
+pub fn lasting_labels(owner: &Meta) -> Labels {
+    owner.labels.within(LARGEST_METADATA)
+}
+
+/// The same for its annotations.
 pub fn lasting_annotations(owner: &Meta) -> Labels {
     let bookkeeping = ["pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", names::PREFIX];
-    owner.annotations.only(|key| !bookkeeping.iter().any(|prefix| key.starts_with(prefix)))
+    let lasts = |key: &str| key == names::EXCLUSIVE || !bookkeeping.iter().any(|prefix| key.starts_with(prefix));
+    owner.annotations.only(lasts).within(LARGEST_METADATA)
+}
+
+/// Whether Kubernetes' binder is about to note the provisioner on a claim. A write that crossed its own would earn the
+/// claim a ProvisioningFailed warning, so Berth waits for the note, as every provisioner does.
+pub fn awaits_binder(world: &World, claim: &Claim) -> bool {
+    let is_due = claim.meta.annotation(names::SELECTED_NODE).is_some()
+        || world.classes.get(&claim.class).is_some_and(|class| class.immediate);
+    let is_new = claim.volume_name.is_none() && claim.meta.deleted.is_none() && pv_of(world, claim).1.is_none();
+    is_due && is_new && claim.meta.annotation(names::PROVISIONER).is_none()
 }
 
 pub fn pv_of<'w>(world: &'w World, claim: &Claim) -> (Name, Option<&'w Pv>) {
@@ -98,7 +145,6 @@ impl<'w> Request<'w> {
         let class = class_for(world, &spec.store_class);
         let keep_for = spec.keep_for.parse().map_err(|error| invalid("spec.keepFor", error))?;
         let pv = claim.and_then(|claim| pv_of(world, claim).1);
-        let retained = pv.is_some_and(|pv| pv.retain);
         let request = Self {
             kind: OwnerKind::PersistentVolume,
             owner: &volume.meta,
@@ -108,7 +154,10 @@ impl<'w> Request<'w> {
             backend: spec.backend,
             block: false,
             shared: spec.shared,
-            keep_for: Some(if retained { Span::Forever } else { keep_for }),
+            exclusive: None,
+            class_is_exclusive: false,
+            keep_for: Some(keep_for),
+            ephemeral: false,
             reservation: filled(&spec.reservation),
             node_selector: &spec.node_selector,
             store_class: &spec.store_class,
@@ -138,8 +187,10 @@ impl<'w> Request<'w> {
         let delay = parameter("keepFor")
             .map_or(Ok(DEFAULT_KEEP_FOR), str::parse)
             .map_err(|error| invalid(&field("keepFor"), error))?;
-        let ephemeral = claim.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Pod");
-        let retained = pv.map_or(class.is_some_and(|class| class.retain), |pv| pv.retain);
+        // Once the pod is gone, the delay that was recorded while it was there is all that tells.
+        let was_ephemeral = || source::owned(world, &claim.meta).any(|data| data.terms().keep_for == Span::ZERO);
+        let ephemeral = is_ephemeral(world, claim).unwrap_or_else(was_ephemeral);
+        let backend = class.map_or(Ok(Backend::Directory), backend_of)?;
         let own_choice = annotation(names::ON_RECREATE).map(|text| variant(names::ON_RECREATE, text)).transpose()?;
         let class_choice = parameter("onRecreate").map(|text| variant(&field("onRecreate"), text)).transpose()?;
         let source = annotation(names::RESTORE_FROM)
@@ -153,17 +204,14 @@ impl<'w> Request<'w> {
             owner: &claim.meta,
             claim: Some(claim),
             class,
-            size: claim.size,
-            backend: parameter("backend").map_or(Ok(Backend::Directory), |text| variant(&field("backend"), text))?,
+            size: if backend == Backend::Image { claim.size.max(SMALLEST_IMAGE) } else { claim.size },
+            backend,
             block: claim.block,
             shared: claim.is_shared(),
-            keep_for: if retained {
-                Some(Span::Forever)
-            } else if ephemeral {
-                Some(Span::ZERO)
-            } else {
-                class.map(|_| delay)
-            },
+            exclusive: annotation(names::EXCLUSIVE).map(|text| flag(names::EXCLUSIVE, text)).transpose()?,
+            class_is_exclusive: parameter("exclusive").map_or(Ok(false), |text| flag(&field("exclusive"), text))?,
+            keep_for: if ephemeral { Some(Span::ZERO) } else { class.map(|_| delay) },
+            ephemeral,
             reservation: parameter("reservation"),
             node_selector: &ANYWHERE,
             store_class: parameter("storeClass").unwrap_or(""),
@@ -176,11 +224,15 @@ impl<'w> Request<'w> {
     }
 
     /// Whether Berth can give this request data. It is not asked again of a volume that has some.
-    pub fn servable(&self) -> Result<(), Verdict> {
+    pub fn servable(&self, world: &World) -> Result<(), Verdict> {
         if self.backend == Backend::Image && self.size < SMALLEST_IMAGE {
             return Err(invalid("size", format!("an Image volume needs at least {SMALLEST_IMAGE}")));
         }
-        let Some(claim) = self.claim.filter(|_| self.kind == OwnerKind::PersistentVolumeClaim) else { return Ok(()) };
+        let Some(claim) = self.own_claim() else { return Ok(()) };
+        if is_ephemeral(world, claim).is_none() {
+            return Err(Reason::Provisioning.because("the pod that owns it is not known yet"));
+        }
+        self.has_no_attributes()?;
         let class = self.class.ok_or_else(|| {
             invalid("spec.storageClassName", format!("there is no Berth StorageClass {:?}", claim.class))
         })?;
@@ -211,6 +263,40 @@ impl<'w> Request<'w> {
         }
     }
 
+    pub fn has_no_attributes(&self) -> Result<(), Verdict> {
+        if self.claim.is_some_and(|claim| claim.wants_attributes) {
+            return Err(invalid("spec.volumeAttributesClassName", "Berth has no attributes to set; remove it"));
+        }
+        Ok(())
+    }
+
+    /// The claim, if it is the owner, and not one that Berth made for a PersistentVolume.
+    pub fn own_claim(&self) -> Option<&'w Claim> {
+        self.claim.filter(|_| self.kind == OwnerKind::PersistentVolumeClaim)
+    }
+
+    /// Whether its class gives its PV the reclaim policy Retain.
+    pub fn class_retains(&self) -> bool {
+        self.own_claim().is_some() && self.class.is_some_and(|class| class.retain)
+    }
+
+    /// Whether the claim admits several pods of one node, as ReadWriteOnce does. The rule of data that a claim of the
+    /// same modes had stays with it, so that no upgrade or restore lets a second pod in unasked.
+    pub fn is_multi_pod(&self, old: Option<&Terms>) -> bool {
+        let Some(claim) = self.own_claim() else { return false };
+        if self.shared || claim.has_mode("ReadWriteOncePod") {
+            return false;
+        }
+        match (self.exclusive, old) {
+            (Some(exclusive), _) => !exclusive,
+            (None, Some(old)) if old.owner.uid == self.owner.uid => old.multi_pod,
+            (None, Some(old)) if !old.owner.uid.is_empty() && old.owner.access_modes == claim.access_modes => {
+                old.multi_pod && !self.class_is_exclusive
+            }
+            (None, _) => !self.class_is_exclusive,
+        }
+    }
+
     /// Whether new data may go on this node.
     pub fn allows(&self, node: &Node) -> bool {
         self.class.is_none_or(|class| selectors::in_topologies(&class.topologies, node))
@@ -228,7 +314,7 @@ impl<'w> Request<'w> {
 
     /// The terms of new data for this request. Absent while the namespace or the installation is not known.
     pub fn terms(&self, world: &World, store: &StoreId) -> Option<Terms> {
-        let claim = self.claim.filter(|_| self.kind == OwnerKind::PersistentVolumeClaim);
+        let (claim, retain) = (self.own_claim(), self.class_retains());
         Some(Terms {
             store: store.clone(),
             owner: Owner {
@@ -237,7 +323,7 @@ impl<'w> Request<'w> {
                 namespace_uid: world.namespaces.get(self.name().namespace())?.meta.uid.clone(),
                 name: self.name().name().into(),
                 uid: self.owner.uid.clone(),
-                labels: self.owner.labels.clone(),
+                labels: lasting_labels(self.owner),
                 annotations: lasting_annotations(self.owner),
                 storage_class: claim.map(|claim| claim.class.clone()),
                 access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.clone()),
@@ -247,7 +333,10 @@ impl<'w> Request<'w> {
             block: self.block,
             shared: self.shared,
             reservation: self.reservation.map(str::to_owned),
-            keep_for: self.keep_for.unwrap_or(DEFAULT_KEEP_FOR),
+            multi_pod: self.is_multi_pod(None),
+            keep_for: if retain { Span::Forever } else { self.keep_for.unwrap_or(DEFAULT_KEEP_FOR) },
+            retain,
+            created_at: None,
             released_at: None,
             installation: world.installation()?,
         })

@@ -5,8 +5,8 @@ use super::handover::{self, Queue};
 use super::ledger::{self, NodeLedger};
 use super::{Plan, Verdict, holder, intruders, selectors, status, store};
 use crate::api::{Phase, Reason, ReservationStatus, names};
-use crate::model::{Bytes, Resources, STORAGE, Span, some_of};
-use crate::world::{By, Kind, Pod, Reservation, World};
+use crate::model::{Backend, Bytes, Resources, STORAGE, Span, some_of};
+use crate::world::{Kind, Pod, Reservation, World};
 
 struct Wish {
     resources: Resources,
@@ -29,7 +29,10 @@ pub fn decide(world: &World, reservation: &Reservation, plan: &mut Plan) {
     let verdict = match wish(reservation) {
         _ if reservation.meta.deleted.is_some() => round.retire(),
         Ok(wish) => round.pursue(&wish),
-        Err(verdict) => Some(round.block(verdict, Span::Forever)),
+        Err(verdict) => {
+            round.cover_without_store();
+            Some(round.block(verdict, Span::Forever))
+        }
     };
     if let Some(verdict) = verdict {
         round.report(verdict);
@@ -75,12 +78,11 @@ impl<'w> Round<'w, '_> {
             self.plan.drop_finalizer(meta, names::FINALIZER);
             return None;
         }
-        Some(
-            self.block(
-                Reason::InUse.because(format!("it is deleted when these volumes are: {volumes}")),
-                Span::Forever,
-            ),
-        )
+        // It holds nothing for its pods any more, so they run as any other would, wherever their volumes are.
+        for pod in self.members.iter().filter(|pod| pod.is_active() && pod.is_gated()) {
+            handover::let_go(pod, self.plan);
+        }
+        Some(Reason::InUse.because(format!("it is deleted when these volumes are: {volumes}")))
     }
 
     fn pursue(&mut self, wish: &Wish) -> Option<Verdict> {
@@ -100,7 +102,11 @@ impl<'w> Round<'w, '_> {
         if wish.resources.storage() > Bytes::ZERO {
             self.plan.protect(meta);
         }
-        let wanted = wish.resources.only(|name| !idle || !matches!(name, "cpu" | "memory"));
+        let mut wanted = wish.resources.only(|name| !idle || !matches!(name, "cpu" | "memory"));
+        if self.is_tier() && self.members.is_empty() && self.status.node.is_some() {
+            // The pod that asked for more has gone, and the next may ask for something else.
+            wanted = wanted.min(&self.status.held);
+        }
         let verdict = if self.status.node.is_some() {
             self.keep(&wanted, wish.fallback_after)
         } else {
@@ -215,9 +221,12 @@ impl<'w> Round<'w, '_> {
         let anchor = match found {
             Ok(anchor) => anchor,
             Err(verdict) => {
-                holder::remove(holder::of(world, reservation).filter(|holder| holder.node.is_none()), self.plan);
                 let queue = Queue::blocked(world, reservation, &verdict);
-                return self.fall_back(&queue, wanted, fallback_after, true).unwrap_or(verdict);
+                if let Some(verdict) = self.fall_back(&queue, wanted, fallback_after, true) {
+                    return verdict;
+                }
+                self.cover_without_store();
+                return verdict;
             }
         };
         let mut growth = Ok(());
@@ -248,7 +257,40 @@ impl<'w> Round<'w, '_> {
             ))
         });
         let up = outage.map_or(Ok(()), |why| Err(Reason::NodeUnavailable.because(why)));
-        up.and(cover).and(growth).err().unwrap_or_else(|| held_on(anchor))
+        up.and(cover).and(self.has_its_storage(anchor)).and(growth).err().unwrap_or_else(|| held_on(anchor))
+    }
+
+    /// Whether the store can still give the storage that is held. What lies in images is safe whatever happens.
+    fn has_its_storage(&self, anchor: Anchor) -> Result<(), Verdict> {
+        let Some(store) = anchor.store else { return Ok(()) };
+        let carved = ledger::carved(self.world, &self.reservation.meta.name, &store.id);
+        let images: Bytes = carved.filter(|data| data.terms().backend == Backend::Image).map(|it| it.charge()).sum();
+        if self.status.held.storage() <= images {
+            return Ok(());
+        }
+        store::health(store)?;
+        if store.status.overcommitted {
+            return Err(Reason::Short.because(format!(
+                "{} on {} has less room than is promised, because a volume or other files have outgrown theirs; \
+                 `berth status` shows it",
+                store.id, store.status.node
+            )));
+        }
+        Ok(())
+    }
+
+    /// While no pod can come in, the guard still keeps others out. Without a holder the scheduler would send them to
+    /// this node again and again.
+    fn cover_without_store(&mut self) {
+        let (world, reservation) = (self.world, self.reservation);
+        let Some(node) = self.status.node.as_ref().and_then(|name| world.nodes.get(name)) else {
+            return holder::remove(holder::of(world, reservation).filter(|holder| holder.node.is_none()), self.plan);
+        };
+        let mut ledger = NodeLedger::of(world, node, None, self.plan.now);
+        ledger.place(reservation).held = ledger::footprint(&self.status.held);
+        let outage = selectors::outage(node, &reservation.spec.tolerations).is_some();
+        // The caller has a more pressing cause to report.
+        let _ = self.cover(Anchor { node, store: None }, &mut ledger, &Resources::default(), outage);
     }
 
     /// Deals with the pods that cannot come in. Returns a verdict if the Reservation moves for them.
@@ -260,7 +302,7 @@ impl<'w> Round<'w, '_> {
         {
             return Some(self.unanchor("its pod must now run on another node"));
         }
-        let has_data = || world.data.by(By::Reservation, reservation.meta.name.as_str()).any(|data| data.exists());
+        let has_data = || ledger::carved_anywhere(world, &reservation.meta.name).any(|data| data.exists());
         let can_move = || {
             node_is_out
                 && self.running().next().is_none()
@@ -357,8 +399,17 @@ impl<'w> Round<'w, '_> {
             let idle_since = old.idle_since.and(self.status.idle_since);
             *old == ReservationStatus { used, consumers, idle_since, ..self.status.clone() }
         };
-        if *old != self.status && (on_its_way || changed_hands()) && self.plan.puts_off(world, meta) {
-            return;
+        let reworded = || {
+            let rest = ReservationStatus { conditions: old.conditions.clone(), ..self.status.clone() };
+            *old == rest && status::is_rewording(&old.conditions, &self.status.conditions)
+        };
+        if *old != self.status {
+            let (is_passing, is_reworded) = (on_its_way || changed_hands(), reworded());
+            if is_passing && self.plan.puts_off(status::PATIENCE)
+                || is_reworded && self.plan.puts_off(status::REWORDING)
+            {
+                return;
+            }
         }
         // The status goes before any Event: it is the compare-and-swap that makes a move or a grant real.
         let events = std::mem::take(&mut self.plan.reports);

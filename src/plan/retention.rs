@@ -1,6 +1,6 @@
 //! What becomes of data that has no owner.
 
-use super::request::Request;
+use super::request::{self, Request};
 use super::supply::enter;
 use super::{Plan, source, store};
 use crate::api::{Fault, Phase, names};
@@ -14,7 +14,44 @@ pub fn delay(terms: &Terms, settings: &Settings) -> Span {
     if terms.released_at.is_some() { terms.keep_for } else { terms.keep_for.max(settings.orphans_keep_for) }
 }
 
+fn has_retained_pv(world: &World, data: &Data) -> bool {
+    world.pvs.by(By::Data, data.id.as_str()).any(|pv| pv.retain)
+}
+
+/// Whether data is under the reclaim policy Retain. Only setting the policy of its owner's present PV back ends that.
+pub fn is_retained(world: &World, request: Option<&Request>, data: &Data) -> bool {
+    let own_pv = request.and_then(|request| request::pv_of(world, request.claim?).1);
+    let has_own_pv = own_pv.is_some_and(|pv| pv.data.as_ref() == Some(&data.id));
+    let inherited = data.terms().retain || request.is_some_and(Request::class_retains);
+    has_retained_pv(world, data) || !has_own_pv && inherited
+}
+
+/// The delay that data has under a request, which is absent if the owner cannot be read.
+pub fn keep_for(world: &World, request: Option<&Request>, data: &Data) -> Span {
+    let old = data.terms();
+    if is_retained(world, request, data) {
+        return Span::Forever;
+    }
+    let Some((request, asked)) = request.and_then(|request| Some((request, request.keep_for?))) else {
+        return old.keep_for;
+    };
+    // A claim has its delay from its class. Replacing that class, or restoring the claim on another, never shortens it.
+    let goes_on = old.owner.uid == request.owner.uid || data.is_being_restored() && !old.owner.uid.is_empty();
+    if request.own_claim().is_some() && goes_on && !old.retain && !request.ephemeral {
+        return asked.max(old.keep_for);
+    }
+    asked
+}
+
 pub fn decide(world: &World, data: &Data, plan: &mut Plan) {
+    if data.is_from_backup() {
+        // Its spec may be out of date, and would pass for an order to make empty data. The agent makes a true one.
+        return plan.delete(&data.meta);
+    }
+    if plan.due(data.status.restore_until) {
+        plan.edit(data, |_, status| status.restore_until = None);
+        return;
+    }
     let (now, terms) = (plan.now, data.terms());
     let store = world.stores.get(terms.store.as_str());
     if data.meta.label(names::STORE) != Some(terms.store.as_str()) {
@@ -42,8 +79,27 @@ pub fn decide(world: &World, data: &Data, plan: &mut Plan) {
         let message = format!("the data of {} is {phase:?}", data.owner_name());
         return plan.event(&data.meta, &format!("{phase:?}"), &message, true);
     }
-    if phase != Phase::Lost {
+    if !terms.retain && has_retained_pv(world, data) {
+        plan.edit(data, |spec, _| (spec.terms.retain, spec.terms.keep_for) = (true, Span::Forever));
+    } else if phase == Phase::Lost {
+        expire_lost(world, data, plan);
+    } else {
         collect(world, data, ours, plan);
+    }
+}
+
+/// Drops the object of lost data that nobody has had for its whole delay. That erases nothing: should the data turn up,
+/// its agent makes the object again.
+fn expire_lost(world: &World, data: &Data, plan: &mut Plan) {
+    let name = data.owner_name();
+    // An owner that is still there learns from this object what became of its data.
+    let has_owner = world.volumes.get(&name).is_some() || world.claims.get(&name).is_some();
+    if has_owner && !data.is_released() {
+        return;
+    }
+    let end = data.status.not_before.and_then(|since| delay(data.terms(), &world.settings).after(since));
+    if plan.due(end) {
+        plan.delete(&data.meta);
     }
 }
 
@@ -70,6 +126,8 @@ fn collect(world: &World, data: &Data, ours: bool, plan: &mut Plan) {
         plan.confirm_installation(world);
         plan.confirm(world, Kind::Volume, &data.owner_name());
         plan.confirm(world, Kind::Claim, &data.owner_name());
+        // One of them may just have been set to Retain.
+        world.pvs.by(By::Data, data.id.as_str()).for_each(|pv| plan.confirm(world, Kind::Pv, &pv.meta.name));
     }
     plan.edit(data, |_, status| {
         (status.kept_because, status.not_before, status.erase_at) = (kept, not_before, erase_at);
@@ -81,6 +139,9 @@ fn collect(world: &World, data: &Data, ours: bool, plan: &mut Plan) {
 
 /// Why data must outlast its delay, if somebody may still want it.
 fn wanted(world: &World, data: &Data) -> Option<String> {
+    if data.is_being_restored() {
+        return Some("`berth restore` is giving it back".into());
+    }
     let name = data.owner_name();
     let volumes = world.volumes.by(By::Data, data.id.as_str()).map(|volume| &volume.meta.name);
     let asking = volumes.chain(world.claims.by(By::Data, data.id.as_str()).map(|claim| &claim.meta.name));

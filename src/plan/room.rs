@@ -9,7 +9,7 @@ use crate::world::{Reservation, Store, World};
 /// Checks that `more` fits in what is left of a Reservation's storage.
 pub fn fit_carved(world: &World, reservation: &Reservation, store: &Store, more: Bytes) -> Result<(), Verdict> {
     let (name, held) = (reservation.meta.name.name(), reservation.status.held.storage());
-    let carved = StorageLedger::count(ledger::carved(world, &reservation.meta.name, &store.id), [].into_iter());
+    let carved = StorageLedger::count(world, ledger::carved(world, &reservation.meta.name, &store.id), [].into_iter());
     let missing = carved.promised() + more - held;
     if missing > Bytes::ZERO {
         let hint = carved.purge_hint();

@@ -2,7 +2,9 @@
 
 use crate::model::{Labels, digest};
 use crate::world::{By, Constraints, Node, World};
-use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, Taint, Toleration, TopologySelectorTerm};
+use k8s_openapi::api::core::v1::{
+    NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration, TopologySelectorTerm,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 pub fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
@@ -31,13 +33,15 @@ pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
 }
 
 pub fn selects_node(selector: &NodeSelector, node: &Node) -> bool {
+    selector.node_selector_terms.iter().any(|term| meets_term(term, node))
+}
+
+pub fn meets_term(term: &NodeSelectorTerm, node: &Node) -> bool {
     let label = |it: &NodeSelectorRequirement| satisfies(node.meta.label(&it.key), &it.operator, &it.values);
     let field = |it: &NodeSelectorRequirement| satisfies(Some(node.meta.name.as_str()), &it.operator, &it.values);
-    selector.node_selector_terms.iter().any(|term| {
-        let (labels, fields) =
-            (term.match_expressions.as_deref().unwrap_or(&[]), term.match_fields.as_deref().unwrap_or(&[]));
-        labels.len() + fields.len() > 0 && labels.iter().all(label) && fields.iter().all(field)
-    })
+    let labels = term.match_expressions.as_deref().unwrap_or(&[]);
+    let fields = term.match_fields.as_deref().unwrap_or(&[]);
+    labels.len() + fields.len() > 0 && labels.iter().all(label) && fields.iter().all(field)
 }
 
 pub fn in_topologies(terms: &[TopologySelectorTerm], node: &Node) -> bool {

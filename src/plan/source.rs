@@ -64,10 +64,16 @@ pub fn ambiguous(request: &Request, pieces: &[&Data]) -> Verdict {
 }
 
 /// Whether data is from an earlier namespace of the same name, whose tenant may have been somebody else.
-fn is_foreign(world: &World, data: &Data) -> bool {
+pub fn is_foreign(world: &World, data: &Data) -> bool {
     let owner = &data.terms().owner;
     !world.settings.trust_namespace_names
         && world.namespaces.get(&owner.namespace).is_none_or(|it| it.meta.uid != owner.namespace_uid)
+}
+
+/// The latest of the other pieces of data that have a request's name, whoever they were made for.
+fn older<'w>(world: &'w World, request: &Request) -> Option<&'w Data> {
+    let named = world.data.by(By::Claim, request.name().as_str()).filter(|data| data.exists());
+    named.max_by_key(|data| (!is_foreign(world, data), data.terms().released_at))
 }
 
 pub fn find<'w>(world: &'w World, request: &Request<'w>) -> Source<'w> {
@@ -85,11 +91,16 @@ pub fn find<'w>(world: &'w World, request: &Request<'w>) -> Source<'w> {
         let rivals: Vec<&Data> =
             own.iter().copied().filter(|other| other.id != data.id && other.exists()).chain(unreleased).collect();
         return match rivals.iter().copied().find(|rival| is(rival, chosen)) {
-            Some(rival) if request.kind == OwnerKind::PersistentVolume => take(world, request, rival, Some(data)),
+            Some(rival) => take(world, request, rival, Some(data)),
             _ if is(data, chosen) => Source::Own { data, rivals: Vec::new() },
             _ if own.len() > 1 && !is(data, had) => Source::Blocked { verdict: ambiguous(request, &own), about: own },
             _ => Source::Own { data, rivals },
         };
+    }
+    // An admin's `berth restore` outranks what a template says.
+    let mut restored = released.iter().chain(&unreleased).copied().filter(|data| data.is_being_restored());
+    if let Some(data) = restored.find(|data| had.is_none() || is(data, had)) {
+        return take(world, request, data, None);
     }
     if let Some(id) = chosen {
         let in_namespace = world.data.get(id).filter(|data| data.terms().owner.namespace == request.name().namespace());
@@ -118,7 +129,7 @@ pub fn find<'w>(world: &'w World, request: &Request<'w>) -> Source<'w> {
     let latest = released.into_iter().max_by_key(|data| (!is_foreign(world, data), data.terms().released_at));
     match latest {
         Some(data) if request.on_recreate == OnRecreate::Restore => take(world, request, data, None),
-        older => Source::Fresh { older: older.filter(|data| !is_foreign(world, data)) },
+        _ => Source::Fresh { older: older(world, request) },
     }
 }
 
@@ -138,6 +149,8 @@ fn obstacle(world: &World, request: &Request, data: &Data) -> Option<Verdict> {
     let failed = |why: String| Some(Reason::RestoreFailed.because(format!("{why}. The data is kept")));
     let reservation = request.reservation.and_then(|name| world.reservations.get(request.name().sibling(name)));
     let elsewhere = reservation.and_then(|it| it.status.store.as_ref()).filter(|store| **store != terms.store);
+    // A claim's class may have come to mean something else. That is no reason to deny an admin's restore.
+    let overrides_class = data.is_being_restored() && request.own_claim().is_some();
     if is_foreign(world, data) {
         let namespace = &terms.owner.namespace;
         Some(Reason::RestoreAvailable.because(format!(
@@ -148,15 +161,16 @@ fn obstacle(world: &World, request: &Request, data: &Data) -> Option<Verdict> {
         owner_of(world, data).filter(|owner| !data.is_released() && owner.uid != request.owner.uid)
     {
         failed(format!("{id} belongs to {} {}; delete that first", owner.kind.name(), owner.name.name()))
-    } else if let Some(problem) = data.status.problem.as_ref().filter(|_| data.spec.import_from.is_some()) {
-        Some(Reason::Importing.because(format!("{id} is not imported yet: {}", problem.message)))
-    } else if terms.backend != request.backend {
+    } else if data.spec.import_from.is_some() {
+        let state = data.status.problem.as_ref().map_or("its agent has not begun", |problem| &problem.message);
+        Some(Reason::Importing.because(format!("{id} is not imported yet: {state}")))
+    } else if terms.backend != request.backend && !overrides_class {
         failed(format!("{id} has the backend {:?}; apply the volume again with that backend", terms.backend))
     } else if terms.block != request.block {
         failed(format!("{id} has the other volumeMode; apply the claim again with that one"))
     } else if request.size < terms.size && request.kind == OwnerKind::PersistentVolume {
         failed(format!("{id} has the size {0}, and cannot shrink; set spec.size to at least {0}", terms.size))
-    } else if let Some(store) = elsewhere {
+    } else if let Some(store) = elsewhere.filter(|_| !overrides_class) {
         failed(format!(
             "{id} is on {}, but the Reservation is on {store}; use another Reservation, or none",
             terms.store

@@ -12,6 +12,9 @@ use serde_json::json;
 /// the fast path.
 pub const PATIENCE: Span = Span::Seconds(2);
 
+/// How long a message may be out of date while its reason stays. The amounts in it can change many times a second.
+pub const REWORDING: Span = Span::Seconds(5);
+
 /// How things stand with an object, and what to do about it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
@@ -32,6 +35,15 @@ impl Verdict {
             Some(rejection) => Reason::Rejected.because(&rejection.message),
             None => self,
         }
+    }
+}
+
+fn has_event(reason: Reason) -> bool {
+    match reason {
+        Reason::Idle => true,
+        // The controller sends this one itself, when the write is refused.
+        Reason::Rejected => false,
+        _ => !reason.is_ready() && !reason.is_brief(),
     }
 }
 
@@ -57,13 +69,19 @@ pub fn conditions(old: &[Condition], verdict: &Verdict, warning: Option<&Verdict
     all
 }
 
+/// Whether two sets of conditions differ in nothing but their messages.
+pub fn is_rewording(old: &[Condition], new: &[Condition]) -> bool {
+    let same = |(old, new): (&Condition, &Condition)| *old == Condition { message: old.message.clone(), ..new.clone() };
+    old.len() == new.len() && old.iter().zip(new).all(same)
+}
+
 impl Plan {
-    /// Whether a write that only informs should wait. Most are out of date within moments, and none waits for longer
-    /// than `PATIENCE`.
-    pub fn puts_off(&mut self, world: &World, meta: &Meta) -> bool {
-        let since = world.memory.put_off.get(&meta.key()).copied().unwrap_or(self.now);
-        self.put_off = !self.due(PATIENCE.after(since));
-        self.put_off
+    /// Whether a write should wait. Most that only inform are out of date within moments, and none waits for longer
+    /// than `delay`.
+    pub fn puts_off(&mut self, delay: Span) -> bool {
+        let waits = !self.due(delay.after(self.put_off_since));
+        self.put_off |= waits;
+        waits
     }
 
     pub fn set_status<S: Serialize + PartialEq>(&mut self, meta: &Meta, old: &S, new: &S) {
@@ -76,7 +94,7 @@ impl Plan {
     pub fn announce(&mut self, meta: &Meta, old: &[Condition], verdicts: [Option<&Verdict>; 2]) {
         for verdict in verdicts.into_iter().flatten() {
             let known = old.iter().any(|condition| condition.reason == verdict.reason.as_str());
-            if !known && !verdict.reason.is_brief() && (!verdict.reason.is_ready() || verdict.reason == Reason::Idle) {
+            if !known && has_event(verdict.reason) {
                 self.event(meta, verdict.reason.as_str(), &verdict.message, !verdict.reason.is_ready());
             }
         }
@@ -90,16 +108,23 @@ impl Plan {
         if old == text.as_deref() || (text.is_some() && !self.due(PATIENCE.after(meta.created))) {
             return;
         }
-        self.reports.push(Write::patch(meta, json!({"metadata": {"annotations": {names::WAITING: text}}})));
         let old_reason = meta.waiting().map(|(reason, _)| reason);
-        if let Some(verdict) =
-            verdict.filter(|verdict| Some(verdict.reason.as_str()) != old_reason && !verdict.reason.is_brief())
-        {
+        let new_reason = verdict.filter(|verdict| Some(verdict.reason.as_str()) != old_reason);
+        let delay = if new_reason.is_some() { PATIENCE } else { REWORDING };
+        if old.is_some() && text.is_some() && self.puts_off(delay) {
+            return;
+        }
+        self.reports.push(Write::patch(meta, json!({"metadata": {"annotations": {names::WAITING: text}}})));
+        if let Some(verdict) = new_reason.filter(|verdict| has_event(verdict.reason)) {
             self.event(meta, verdict.reason.as_str(), &verdict.message, true);
         }
     }
 
     pub fn event(&mut self, meta: &Meta, reason: &str, message: &str, warning: bool) {
+        self.reports.push(self.new_event(meta, reason, message, warning));
+    }
+
+    pub(super) fn new_event(&self, meta: &Meta, reason: &str, message: &str, warning: bool) -> Write {
         let namespace = Some(meta.name.namespace()).filter(|namespace| !namespace.is_empty());
         let name = format!("berth.{}", digest(&[&meta.uid, reason, &self.now.to_string()], 24));
         let time = whole_seconds(self.now);
@@ -112,6 +137,6 @@ impl Plan {
             "reason": reason, "message": message, "source": {"component": "berth"},
             "firstTimestamp": time, "lastTimestamp": time, "count": 1,
         });
-        self.reports.push(Write::create(Kind::Event, &Name::new(namespace.unwrap_or("default"), &name), event));
+        Write::create(Kind::Event, &Name::new(namespace.unwrap_or("default"), &name), event)
     }
 }

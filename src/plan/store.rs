@@ -2,11 +2,14 @@
 
 use super::ledger::StorageLedger;
 use super::write::owner_reference;
-use super::{Plan, Verdict, difference, status};
+use super::{Plan, Verdict, difference, status, survey};
 use crate::api::{Health, Reason, SeenStore, StoreCopy, names};
-use crate::model::{Bytes, StoreId, digest, some_of};
+use crate::model::{Bytes, Span, StoreId, digest, some_of};
 use crate::world::{By, Kind, Meta, Store, World, reporter};
 use serde_json::json;
+
+/// An agent is not Ready for some seconds at each restart.
+const AGENT_GRACE: Span = Span::Seconds(15);
 
 /// Whether a directory is the store itself, and not an older copy of it.
 fn is_current(seen: &SeenStore, store: &Store) -> bool {
@@ -30,6 +33,7 @@ fn whereabouts(world: &World, store: &Store) -> Result<(), Verdict> {
             .because(format!("{why}. All returns with the disk, on any node; if it is dead, run `berth forget {id}`")))
     };
     match world.nodes.get(node) {
+        None if node.is_empty() => away(format!("{id} was restored from a backup, and no node has reported it")),
         None => away(format!("{id} was on node {node}, which is gone")),
         Some(node) if !node.ready => away(format!("{id} is on node {}, which is not Ready", node.meta.name)),
         Some(_) if has_left(world, store) => away(format!("{id} is no longer at {} on node {node}", store.status.path)),
@@ -48,11 +52,33 @@ pub fn present<'w>(world: &'w World, id: &StoreId) -> Result<&'w Store, Verdict>
 
 /// Whether new data can be written to it.
 pub fn writable(world: &World, store: &Store) -> Result<(), Verdict> {
-    let (id, node) = (&store.id, &store.status.node);
     if store.spec.forgotten {
-        return Err(Reason::Forgotten.because(format!("{id} was given up for dead")));
+        return Err(Reason::Forgotten.because(format!("{} was given up for dead", store.id)));
     }
     whereabouts(world, store)?;
+    answers(store)?;
+    health(store)
+}
+
+/// Whether a store that is present gets its work done. One that does not has not left, so no copy may take its place.
+pub fn answers(store: &Store) -> Result<(), Verdict> {
+    let (id, node) = (&store.id, &store.status.node);
+    if store.status.agent_down {
+        return Err(Reason::AgentUnavailable.because(format!(
+            "the agent on node {node} is not Ready, so nothing there is made, mounted or erased; `berth doctor` says more"
+        )));
+    }
+    if store.status.unresponsive {
+        return Err(Reason::StoreUnavailable.because(format!(
+            "the filesystem of {id} on {node} does not answer; thaw it if it is frozen, or check the node's kernel log"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether its filesystem takes writes.
+pub fn health(store: &Store) -> Result<(), Verdict> {
+    let (id, node) = (&store.id, &store.status.node);
     match store.status.health {
         Health::Healthy => Ok(()),
         Health::Full => Err(Reason::StoreFull
@@ -77,22 +103,12 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
     if store.meta.label(names::STORE) != Some(store.id.as_str()) {
         return plan.patch(&store.meta, json!({"metadata": {"labels": {names::STORE: store.id}}}));
     }
-    let sightings = world
-        .leases
-        .by(By::Store, store.id.as_str())
-        .filter_map(|lease| Some((reporter(&lease.meta.name)?, lease.report.as_ref()?)));
-    let copies: Vec<StoreCopy> = sightings
-        .flat_map(|(node, report)| {
-            report.stores.iter().filter(|seen| seen.id == store.id).map(move |seen| (node, seen))
-        })
-        .filter_map(|(node, seen)| {
-            Some(StoreCopy { node: node.into(), path: seen.path.clone(), epoch: seen.copy_epoch? })
-        })
-        .collect();
     let absent = whereabouts(world, store).is_err();
+    let copies = copies(world, store, absent);
     let fit = |copy: &&StoreCopy| {
         copy.node != store.status.node
             && copy.epoch >= store.status.epoch
+            && !copy.needs_adopting
             && world.nodes.get(&copy.node).is_some_and(|node| node.ready)
     };
     if let Some(heir) = copies.iter().filter(fit).max_by_key(|copy| copy.epoch).filter(|_| absent) {
@@ -111,6 +127,8 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
 
     let mut new = store.status.clone();
     new.copies = copies.into_iter().filter(|copy| absent || copy.node != new.node || copy.path != new.path).collect();
+    new.agent_down = !absent && lacks_agent(world, store) && (new.agent_down || !plan.puts_off(AGENT_GRACE));
+    new.overcommitted = is_overcommitted(world, store);
     let mut verdict = match writable(world, store) {
         Err(verdict) => verdict,
         Ok(()) if store.spec.cordoned => Reason::Cordoned.because("nothing new is placed here"),
@@ -122,6 +140,9 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
     let copies = some_of(new.copies.iter().map(|copy| format!("{}:{} (epoch {})", copy.node, copy.path, copy.epoch)));
     if !copies.is_empty() {
         verdict.message += &format!(". Copies are left untouched at {copies}");
+        if absent {
+            verdict.message += &format!("; `berth adopt {} --node NODE` uses one in its place", store.id);
+        }
     }
     new.conditions = status::conditions(&new.conditions, &verdict, None, plan.now);
     if new != store.status {
@@ -131,6 +152,36 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
             plan.event(&store.meta, "CopyFound", &format!("a copy of this store is left untouched at {copies}"), true);
         }
     }
+}
+
+/// The directories that agents report with this store's ID, and may not use.
+///
+/// A copy looks just like a disk that has moved, until the original's agent answers it by raising its epoch. Where it
+/// cannot, the copy is marked.
+fn copies(world: &World, store: &Store, absent: bool) -> Vec<StoreCopy> {
+    let cannot_answer = !absent && answers(store).and(health(store)).is_err();
+    let mut copies = Vec::new();
+    for lease in world.leases.by(By::Store, store.id.as_str()) {
+        let (Some(node), Some(report)) = (reporter(&lease.meta.name), &lease.report) else { continue };
+        for seen in report.stores.iter().filter(|seen| seen.id == store.id) {
+            let Some(epoch) = seen.copy_epoch else { continue };
+            let marked = StoreCopy { node: node.into(), path: seen.path.clone(), epoch, needs_adopting: true };
+            copies.push(StoreCopy { needs_adopting: cannot_answer || store.status.copies.contains(&marked), ..marked });
+        }
+    }
+    copies
+}
+
+fn lacks_agent(world: &World, store: &Store) -> bool {
+    let Some(pod) = world.report_of(&store.status.node).and_then(|report| report.pod.as_ref()) else { return false };
+    !world.pods.get(world.own(pod)).is_some_and(|pod| pod.is_ready_agent)
+}
+
+fn is_overcommitted(world: &World, store: &Store) -> bool {
+    let status = &store.status;
+    // Below the capacity, `usable` stays up to two steps under the real room.
+    let slack = (survey::step(status.capacity) + survey::step(status.capacity)).min(status.capacity - status.usable);
+    StorageLedger::of(world, store).promised() > status.usable + slack
 }
 
 fn is_slightly_more(shown: Bytes, room: Bytes) -> bool {
@@ -152,7 +203,7 @@ fn publish_room(world: &World, store: &Store, plan: &mut Plan) {
         match stale.iter().position(|capacity| capacity.meta.name == name).map(|at| stale.swap_remove(at)) {
             Some(capacity) if capacity.room == room => {}
             // A claim that is sent here for room that has just gone is only placed again.
-            Some(capacity) if is_slightly_more(capacity.room, room) && plan.puts_off(world, &store.meta) => {}
+            Some(capacity) if is_slightly_more(capacity.room, room) && plan.puts_off(status::PATIENCE) => {}
             Some(capacity) => plan.patch(&capacity.meta, json!({"capacity": room})),
             None => plan.create(
                 Kind::Capacity,

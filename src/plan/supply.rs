@@ -1,10 +1,10 @@
 //! The path that all volumes share: find or make the data, keep its terms current, and release it.
 
-use super::request::Request;
+use super::request::{self, DEFAULT_KEEP_FOR, Request};
 use super::source::{self, Source};
-use super::{Plan, Verdict, placement, quota, room, store};
-use crate::api::{Fault, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
-use crate::model::{Bytes, OwnerKind, Span, Terms, some_of};
+use super::{Plan, Verdict, ledger, placement, quota, retention, room, store};
+use crate::api::{Fault, Health, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
+use crate::model::{Backend, Bytes, OwnerKind, Span, Terms, some_of};
 use crate::world::{By, Data, Meta, PodPhase, Reservation, World};
 use jiff::Timestamp;
 
@@ -20,8 +20,11 @@ pub struct Supply<'w> {
 pub fn supply<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> Supply<'w> {
     let without = |verdict| Supply { data: None, verdict };
     let working = || Reason::Provisioning.because("its data is being prepared");
+    if request.claim.is_some_and(|claim| request::awaits_binder(world, claim)) {
+        return without(Reason::Provisioning.because("Kubernetes is handing its claim to Berth"));
+    }
     let source = source::find(world, request);
-    if let (Err(verdict), false) = (request.servable(), matches!(source, Source::Own { .. })) {
+    if let (Err(verdict), false) = (request.servable(world), matches!(source, Source::Own { .. })) {
         return without(verdict);
     }
     match source {
@@ -62,7 +65,7 @@ pub fn supply<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> S
                             .is_some_and(|it| it.exists() && it.owner_name() == *request.name()) =>
                 {
                     Err(Reason::RestoreFailed.because(format!(
-                        "it already has the data {}; to change to {id}, delete it and apply it again",
+                        "it already has the data {}; to change to {id}, run `berth restore {id}`",
                         data.id
                     )))
                 }
@@ -73,7 +76,7 @@ pub fn supply<'w>(world: &'w World, request: &Request<'w>, plan: &mut Plan) -> S
                     Ok(())
                 }
             };
-            let reserved = || placement::reservation_of(world, request).map(drop);
+            let reserved = || placement::reservation_of(world, request).and_then(|_| request.has_no_attributes());
             let bound = Reason::Bound.because(format!("{} is on {}", data.id, data.status.node));
             Supply {
                 data: Some(data),
@@ -109,7 +112,7 @@ fn health(world: &World, data: &Data) -> Result<(), Verdict> {
         return Err(Reason::Lost
             .because(format!("{} is lost: {cause}. To start empty, delete the volume and apply it again", data.id)));
     }
-    store::present(world, &data.terms().store)?;
+    store::answers(store::present(world, &data.terms().store)?)?;
     let Some(problem) = &data.status.problem else { return Ok(()) };
     let reason = match problem.fault {
         Fault::NoRoom => Reason::NoRoom,
@@ -122,12 +125,27 @@ fn health(world: &World, data: &Data) -> Result<(), Verdict> {
     Err(reason.because(format!("{} on {}: {}", data.id, data.status.node, problem.message)))
 }
 
-pub fn over_size(data: &Data) -> Option<Verdict> {
-    let real = data.status.disk.as_ref()?.over_size?;
-    Some(Reason::OverSize.because(format!(
-        "it holds about {real}, which is more than its size of {}; grow it or remove files",
-        data.terms().size
-    )))
+/// Trouble that does not keep pods from mounting the data, the most pressing first.
+pub fn warning(world: &World, data: &Data) -> Option<Verdict> {
+    let (terms, disk) = (data.terms(), data.status.disk.as_ref()?);
+    let store = store::present(world, &terms.store).ok()?;
+    let trouble = store::health(store).err();
+    if store.status.health == Health::ReadOnly {
+        return trouble;
+    }
+    if disk.full {
+        return Some(
+            Reason::VolumeFull.because(format!("its {} are used up; grow it or remove files", data.capacity())),
+        );
+    }
+    if let Some(real) = disk.over_size {
+        return Some(Reason::OverSize.because(format!(
+            "it holds about {real}, which is more than its size of {}; grow it or remove files",
+            terms.size
+        )));
+    }
+    // An image has its blocks already.
+    trouble.filter(|_| terms.backend != Backend::Image)
 }
 
 /// The data's terms under this request. What was fixed when the data was made stays.
@@ -140,7 +158,10 @@ fn renewed(world: &World, request: &Request, data: &Data) -> Option<Terms> {
         size: old.size,
         backend: old.backend,
         block: old.block,
-        keep_for: request.keep_for.unwrap_or(old.keep_for),
+        multi_pod: request.is_multi_pod(Some(old)),
+        keep_for: retention::keep_for(world, Some(request), data),
+        retain: retention::is_retained(world, Some(request), data),
+        created_at: old.created_at,
         reservation: if wanted == old.reservation || can_leave_reservation(world, data) {
             wanted
         } else {
@@ -152,7 +173,7 @@ fn renewed(world: &World, request: &Request, data: &Data) -> Option<Terms> {
 
 /// The Reservation whose room the data takes.
 fn carved_from<'w>(world: &'w World, data: &Data) -> Option<&'w Reservation> {
-    let reservation = world.reservations.get(data.owner_name().sibling(data.terms().reservation.as_ref()?))?;
+    let reservation = world.reservations.get(data.owner_name().sibling(ledger::drawn_from(world, data)?))?;
     (reservation.status.store.as_ref() == Some(&data.terms().store)).then_some(reservation)
 }
 
@@ -171,6 +192,7 @@ pub fn enter(phase: Phase, status: &mut StoredVolumeStatus, now: Timestamp) {
     status.not_before = (phase != Phase::Live).then_some(now);
     if let Some(disk) = &mut status.disk {
         disk.unused_since = None;
+        disk.used = None;
     }
 }
 
@@ -200,6 +222,7 @@ fn link(world: &World, request: &Request, data: &Data, instead_of: Option<&Data>
     plan.edit(data, |spec, status| {
         *spec = StoredVolumeSpec { terms, import_from: spec.import_from.take() };
         enter(Phase::Live, status, now);
+        (status.restore_until, status.import_until) = (None, None);
     });
     plan.event(
         request.owner,
@@ -251,15 +274,20 @@ fn room_to_grow(world: &World, data: &Data, more: Bytes) -> Result<(), Verdict> 
 }
 
 /// Releases a deleted owner's data and lets the owner go. The node need not be there.
-pub fn release(world: &World, owner: &Meta, keep_for: Option<Span>, plan: &mut Plan) {
+pub fn release(world: &World, owner: &Meta, request: Option<&Request>, plan: &mut Plan) {
     let now = plan.now;
     let owned: Vec<&Data> = source::owned(world, owner).filter(|data| !data.is_released()).collect();
     if world.installation().is_some() && !owned.is_empty() {
         plan.confirm_installation(world);
         for data in owned {
+            // Data that makes way for a restore was not given up by its user, and may have been written to.
+            let mut namesakes = world.data.by(By::Claim, owner.name.as_str());
+            let makes_way = namesakes.any(|other| other.id != data.id && other.is_being_restored());
+            let least = if makes_way { DEFAULT_KEEP_FOR } else { Span::ZERO };
             plan.edit(data, |spec, status| {
                 spec.terms.released_at = Some(now);
-                spec.terms.keep_for = keep_for.unwrap_or(spec.terms.keep_for);
+                spec.terms.keep_for = retention::keep_for(world, request, data).max(least);
+                spec.terms.retain = retention::is_retained(world, request, data);
                 enter(if status.phase == Phase::Lost { Phase::Lost } else { Phase::Released }, status, now);
             });
         }

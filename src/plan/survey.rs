@@ -22,6 +22,35 @@ pub struct Sighting {
     pub problems: Vec<String>,
     /// What the disk has free plus what its volumes take, if both were measured at one time.
     pub room: Option<Bytes>,
+    /// The part of that which is never promised.
+    pub keep_free: Bytes,
+    /// This is an earlier look, and the latest has not come back.
+    pub unresponsive: bool,
+}
+
+/// All that an agent has to report.
+#[derive(Default)]
+pub struct Survey {
+    pub pod: Option<String>,
+    pub unregistered: Option<String>,
+    pub sightings: Vec<Sighting>,
+    /// Why a configured path is not a store.
+    pub problems: Vec<String>,
+    /// The paths whose first look has not come back.
+    pub unknown: Vec<String>,
+}
+
+/// The epoch of the latest copy that stands beside a store, if the store is not ahead of it.
+pub fn rival_epoch(world: &World, node: &str, this: &Sighting) -> Option<i64> {
+    let copies = world.stores.get(this.stamp.id.as_str())?.status.copies.iter();
+    let others = copies.filter(|copy| copy.node != node || copy.path != this.settings.path);
+    others.map(|copy| copy.epoch).max().filter(|epoch| *epoch >= this.stamp.epoch)
+}
+
+/// The kubelet evicts pods when 10% of its own filesystem is free, or 15% of the one with the images.
+pub fn keep_free(settings: &StoreSettings, space: &Space, shared_with_kubelet: bool) -> Bytes {
+    let percent = settings.keep_free_percent.unwrap_or(if shared_with_kubelet { 15 } else { 0 });
+    Bytes::new((space.size.get() / 100).saturating_mul(percent.into()))
 }
 
 /// Whether a directory is the store itself. The Store object decides between nodes, and the epoch between copies.
@@ -42,14 +71,15 @@ pub fn may_use(world: &World, node: &str, sightings: &[Sighting], this: &Sightin
 }
 
 /// The report goes first: a Store whose node's report lacks it counts as having left.
-pub fn decide(world: &World, node: &str, sightings: &[Sighting], problems: &[String], plan: &mut Plan) {
+pub fn decide(world: &World, node: &str, survey: &Survey, plan: &mut Plan) {
+    let sightings = survey.sightings.as_slice();
     let (installation, old) = (world.installation(), world.report_of(node));
     let seen = |it: &Sighting| {
         let held = holds(world, node, sightings, it);
         // The count matters once for each installation. Following it would cost a write for each volume.
         let counted = old
             .filter(|old| old.installation == installation)
-            .and_then(|old| old.stores.iter().find(|old| old.id == it.stamp.id));
+            .and_then(|old| old.stores.iter().find(|old| old.id == it.stamp.id && old.copy_epoch.is_none()));
         let volumes = if held { counted.map_or(it.volumes, |old| old.volumes.min(it.volumes)) } else { 0 };
         SeenStore {
             id: it.stamp.id.clone(),
@@ -58,9 +88,21 @@ pub fn decide(world: &World, node: &str, sightings: &[Sighting], problems: &[Str
             volumes,
         }
     };
-    let stores = sightings.iter().map(seen).collect();
-    let report =
-        AgentReport { version: env!("CARGO_PKG_VERSION").into(), installation, stores, problems: problems.to_vec() };
+    // A store that is only slow to answer has not left.
+    let slow = old.iter().flat_map(|old| &old.stores).filter(|store| survey.unknown.contains(&store.path));
+    let report = AgentReport {
+        version: env!("CARGO_PKG_VERSION").into(),
+        pod: survey.pod.clone(),
+        unregistered: survey.unregistered.clone(),
+        // Until it has seen every store, it cannot tell a new installation what there is.
+        installation: if survey.unknown.is_empty() {
+            installation.clone()
+        } else {
+            old.and_then(|it| it.installation.clone())
+        },
+        stores: sightings.iter().map(seen).chain(slow.cloned()).collect(),
+        problems: survey.problems.clone(),
+    };
     let Some(owner) = world.nodes.get(node) else { return };
     if old != Some(&report) {
         let name = world.own(&names::agent_lease(node));
@@ -98,7 +140,9 @@ fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
         capacity,
         usable: match (seen.room, old) {
             (None, Some(old)) => old.usable.min(capacity),
-            (room, old) => usable(room.unwrap_or(space.available), capacity, old.map(|old| old.usable)),
+            (room, old) => {
+                usable(room.unwrap_or(space.available) - seen.keep_free, capacity, old.map(|old| old.usable))
+            }
         },
         health: if space.read_only {
             Health::ReadOnly
@@ -107,6 +151,7 @@ fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
         } else {
             Health::Healthy
         },
+        unresponsive: seen.unresponsive,
         epoch: seen.stamp.epoch,
         problems,
         ..old.cloned().unwrap_or_default()
@@ -123,9 +168,14 @@ fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
     }
 }
 
+/// How coarsely `usable` follows the disk.
+pub fn step(capacity: Bytes) -> Bytes {
+    Bytes::new(capacity.get() / 50).ceil()
+}
+
 /// Never more than the real room. It stays a step below that, so that other files can come and go without a write.
 fn usable(room: Bytes, capacity: Bytes, old: Option<Bytes>) -> Bytes {
-    let step = Bytes::new(capacity.get() / 50).ceil();
+    let step = step(capacity);
     let fresh = (room - step).floor().min(capacity);
     old.filter(|old| *old <= room.min(capacity) && fresh <= *old + step && (fresh < capacity || *old == capacity))
         .unwrap_or(fresh)

@@ -22,7 +22,7 @@ fn instance(world: &World, pod: &Pod) -> Option<Instance> {
     };
     if controller.kind != "Job" {
         let deployment =
-            pod.meta.label("pod-template-hash").and_then(|hash| controller.name.strip_suffix(hash)?.strip_suffix('-'));
+            pod.meta.label(Pod::TEMPLATE_HASH).and_then(|hash| controller.name.strip_suffix(hash)?.strip_suffix('-'));
         let name = deployment
             .map_or_else(|| format!("{}/{}", controller.kind, controller.name), |name| format!("Deployment/{name}"));
         return Some(Instance { name, owner: None });
@@ -86,6 +86,19 @@ pub fn decide(world: &World, pod: &Pod, plan: &mut Plan) {
     }
     let metadata = json!({"labels": {names::TIER: names::RESERVED}, "annotations": {names::INSTANCE: instance.name}, "ownerReferences": instance.owner});
     plan.create(Kind::Reservation, &name, json!({"metadata": metadata, "spec": spec(world, pod, &instance)}));
+}
+
+/// A pod that waits without the tier's label may be waiting for the very room that was held for it when it had one.
+pub fn drop_former_slots(world: &World, pod: &Pod, plan: &mut Plan) {
+    let waits = pod.is_active() && pod.node.is_none() && (pod.unschedulable.is_some() || pod.is_gated());
+    let Some(instance) = waits.then(|| instance(world, pod)).flatten() else { return };
+    for slot in world.reservations.by(By::Instance, pod.meta.name.sibling(&instance.name).as_str()) {
+        // A pod that is older than the slot may be the last of a rollout that is adding the label.
+        let is_former = slot.meta.created <= pod.meta.created || !Pod::is_interchangeable(&pod.meta);
+        if is_former && ledger::members(world, slot).all(|member| !member.is_active()) {
+            plan.delete(&slot.meta);
+        }
+    }
 }
 
 /// A slot whose pod is gone or going. One that is open and empty now comes first.

@@ -9,9 +9,6 @@ use crate::model::{Bytes, some_of};
 use crate::world::{Claim, Data, Kind, Volume, World};
 use serde_json::json;
 
-/// Kubernetes keeps a deleted claim for finished pods too, which would keep its name from being used again.
-const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
-
 pub fn decide(world: &World, volume: &Volume, plan: &mut Plan) {
     let claim = world.claims.get(&volume.meta.name);
     let taken = claim.is_some_and(|claim| claim.made_for.is_none());
@@ -23,7 +20,7 @@ pub fn decide(world: &World, volume: &Volume, plan: &mut Plan) {
             discard(claim, &consumers, plan);
         }
         if consumers.is_empty() || world.installation().is_none() {
-            return supply::release(world, &volume.meta, request.ok().and_then(|request| request.keep_for), plan);
+            return supply::release(world, &volume.meta, request.ok().as_ref(), plan);
         }
         let verdict = supply::close(world, &volume.meta, &consumers, plan);
         Supply { data: source::owned(world, &volume.meta).next(), verdict }
@@ -52,6 +49,7 @@ fn serve<'w>(
     let Supply { data, verdict } = supply::supply(world, request, plan);
     let binding = || Reason::Provisioning.because("its claim is being bound");
     let wait = match claim {
+        Some(claim) if request.claim.is_some() && request::awaits_binder(world, claim) => None,
         Some(claim) if is_outdated(world, request, claim, data) => {
             discard(claim, consumers, plan);
             let users = some_of(consumers);
@@ -98,14 +96,14 @@ fn is_outdated(world: &World, request: &Request, claim: &Claim, data: Option<&Da
 
 fn discard(claim: &Claim, consumers: &[String], plan: &mut Plan) {
     if claim.meta.deleted.is_some() && consumers.is_empty() {
-        plan.drop_finalizer(&claim.meta, CLAIM_PROTECTION);
+        plan.drop_finalizer(&claim.meta, names::CLAIM_PROTECTION);
     }
     plan.delete(&claim.meta);
 }
 
 /// A claim binds only to a PV that is at least as large.
 fn claim_size(request: &Request, data: Option<&Data>) -> Bytes {
-    data.and_then(|data| data.status.disk.as_ref()).map_or(request.size, |disk| disk.size)
+    data.map_or(request.size, |data| data.capacity())
 }
 
 fn new_claim(request: &Request, data: Option<&Data>) -> serde_json::Value {
@@ -138,7 +136,7 @@ fn report(
 ) {
     let verdict = verdict.or_rejection(world, &volume.meta);
     let old = &volume.status;
-    let warning = data.and_then(supply::over_size);
+    let warning = data.and_then(|data| supply::warning(world, data));
     let mut new = VolumeStatus {
         observed_generation: volume.meta.generation,
         conditions: status::conditions(&old.conditions, &verdict, warning.as_ref(), plan.now),
@@ -150,12 +148,19 @@ fn report(
         new.volume_id = Some(data.id.clone());
         new.node = Some(data.status.node.clone());
         new.store = Some(data.terms().store.clone());
-        new.size = data.status.disk.as_ref().map(|disk| disk.size);
+        new.size = data.status.disk.is_some().then(|| data.capacity());
     }
     let on_its_way = verdict.reason.is_brief() && old.volume_id.is_none();
     let changed_hands = || *old == VolumeStatus { consumers: old.consumers.clone(), ..new.clone() };
-    if *old != new && (on_its_way || changed_hands()) && plan.puts_off(world, &volume.meta) {
-        return;
+    let reworded = || {
+        let rest = VolumeStatus { conditions: old.conditions.clone(), ..new.clone() };
+        *old == rest && status::is_rewording(&old.conditions, &new.conditions)
+    };
+    if *old != new {
+        let is_passing = on_its_way || changed_hands();
+        if is_passing && plan.puts_off(status::PATIENCE) || reworded() && plan.puts_off(status::REWORDING) {
+            return;
+        }
     }
     plan.set_status(&volume.meta, old, &new);
     plan.announce(&volume.meta, &old.conditions, [Some(&verdict), warning.as_ref()]);

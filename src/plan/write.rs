@@ -81,6 +81,10 @@ impl Write {
         }
     }
 
+    pub fn evict(pod: &Meta) -> Self {
+        Self::Evict { name: pod.name.clone(), uid: pod.uid.clone() }
+    }
+
     pub fn delete_at_once(meta: &Meta) -> Self {
         Self::Delete { kind: meta.kind, name: meta.name.clone(), uid: meta.uid.clone(), version: None, at_once: true }
     }
@@ -97,6 +101,8 @@ pub struct Plan {
     pub wake: Option<Timestamp>,
     /// It has left out a write that can wait.
     pub put_off: bool,
+    /// Since when this decision has been doing so.
+    pub put_off_since: Timestamp,
     /// The namespace, nodes and stores whose room it gives away. No two plans with one in common run at once.
     pub pools: Vec<Key>,
     /// Room on a node that the guard must count as taken while the plan runs.
@@ -111,6 +117,7 @@ impl Plan {
             reports: Vec::new(),
             wake: None,
             put_off: false,
+            put_off_since: now,
             pools: Vec::new(),
             promise: None,
         }
@@ -159,6 +166,12 @@ impl Plan {
         if meta.deleted.is_none() {
             self.steps.push(Write::delete(meta));
         }
+    }
+
+    /// Removes a pod. Its Event follows at once, so that it is sent even if a later step fails.
+    pub fn evict(&mut self, write: Write, pod: &Meta, reason: &str, message: &str) {
+        self.steps.push(write);
+        self.steps.push(self.new_event(pod, reason, message, true));
     }
 
     pub fn confirm(&mut self, world: &World, kind: Kind, name: &Name) {

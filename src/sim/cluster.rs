@@ -5,9 +5,9 @@ use super::fs::{CAPACITY, MemoryFs};
 use crate::agent::tend::{Job, Site};
 use crate::api::names;
 use crate::engine::{ApiError, execute};
-use crate::model::{Span, StoreId, Terms, VolumeId};
+use crate::model::{Bytes, Span, StoreId, Terms, VolumeId};
 use crate::plan::disk::{self, Chore, Facts};
-use crate::plan::survey::{self, Sighting};
+use crate::plan::survey::{self, Sighting, Survey};
 use crate::plan::{self, Plan, Write};
 use crate::settings::{Settings, StoreSettings};
 use crate::store::{Disk, Entry};
@@ -143,9 +143,15 @@ impl Cluster {
                     now: server.now,
                     in_use: machine.mounts.iter().any(|mount| mount.id == id),
                 };
-                let outcome =
-                    Job { disk: &machine.disk, node: &machine.node, store: &machine.store, id: &id, used: None }
-                        .run(&site);
+                let outcome = Job {
+                    disk: &machine.disk,
+                    node: &machine.node,
+                    store: &machine.store,
+                    id: &id,
+                    measured: None,
+                    sweep_failure: None,
+                }
+                .run(&site);
                 if outcome.entry == Entry::Trashed || listing.trash.contains(&id) {
                     let _ = machine.disk.sweep(&id);
                 }
@@ -198,15 +204,16 @@ impl Machine {
         let (world, Ok(Some(stamp))) = (&self.view.world, self.disk.stamp()) else { return false };
         let settings = StoreSettings { path: "/disk".into(), ..StoreSettings::default() };
         let (space, volumes) = (self.disk.space().unwrap(), self.disk.list().unwrap().volumes.len());
-        let mut seen =
-            [Sighting { settings, stamp, space, volumes, problems: Vec::new(), room: Some(CAPACITY + CAPACITY) }];
+        let room = Some(CAPACITY + CAPACITY);
+        let (problems, keep_free) = (Vec::new(), Bytes::ZERO);
+        let mut seen = [Sighting { settings, stamp, space, volumes, problems, room, keep_free, unresponsive: false }];
         let usable = survey::may_use(world, &self.node, &seen, &seen[0]);
         if usable && !self.holds {
             seen[0].stamp = self.disk.raise_epoch(&seen[0].stamp, &self.node).unwrap_or(seen[0].stamp.clone());
         }
         self.holds = usable;
         let mut plan = Plan::new(server.now);
-        survey::decide(world, &self.node, &seen, &[], &mut plan);
+        survey::decide(world, &self.node, &Survey { sightings: seen.into(), ..Survey::default() }, &mut plan);
         self.carry_out(server, plan);
         usable
     }
@@ -234,6 +241,10 @@ impl Site for SimSite<'_> {
     }
 
     fn import(&self, _: &str) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn verify_import(&self, _: &str) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }

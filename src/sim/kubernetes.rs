@@ -3,8 +3,9 @@
 use super::cluster::{Cluster, Mount, NODE_CPU};
 use super::oracle::{Failure, Oracle};
 use crate::api::names;
+use crate::plan::disk::{self, Mounter};
 use crate::plan::guard::{self, Ruling};
-use crate::plan::{disk, selectors};
+use crate::plan::selectors;
 use crate::world::{By, Kind, Node, Pod, World};
 use serde_json::json;
 
@@ -25,6 +26,10 @@ impl Cluster {
             if let Some(pv) = pv.filter(|_| !claim.bound) {
                 let bound = json!({"spec": {"volumeName": pv.meta.name.as_str()}, "status": {"phase": "Bound", "capacity": {"storage": pv.capacity}}});
                 patches.push((claim.meta.name.clone(), bound));
+            }
+            if !claim.bound && claim.meta.annotation(names::SELECTED_NODE).is_some() {
+                let noted = json!({"metadata": {"annotations": {names::PROVISIONER: names::DRIVER}}});
+                patches.push((claim.meta.name.clone(), noted));
             }
             if claim
                 .made_for
@@ -101,16 +106,18 @@ impl Cluster {
                 continue;
             };
             let Some(data) = machine.view.world.data.get(id.as_str()) else { continue };
-            let (entry, other) =
-                (machine.disk.entry(&machine.store, &id), machine.mounts.iter().find(|mount| mount.id == id));
-            if let Ok(record) = disk::may_mount(data, &entry, &pod.meta.name, other.map(|mount| mount.pod.as_str())) {
+            let entry = machine.disk.entry(&machine.store, &id);
+            let mounter = |mount: &Mount| Mounter { uid: mount.pod_uid.clone(), name: Some(mount.pod.name().into()) };
+            let others: Vec<Mounter> = machine.mounts.iter().filter(|mount| mount.id == id).map(mounter).collect();
+            if let Ok(record) = disk::may_mount(data, &entry, &pod.meta.name, &others) {
                 oracle.mounted(truth, pod, &machine.disk, &id, record)?;
                 started.push(pod.meta.name.clone());
                 machine.mounts.push(Mount {
                     pod: pod.meta.name.clone(),
                     pod_uid: pod.meta.uid.clone(),
                     id,
-                    shared: record.terms.shared,
+                    // The only claim is ReadWriteOnce.
+                    shared: record.terms.shared || pod.claims == ["claim"],
                 });
             }
         }

@@ -229,7 +229,17 @@ impl<F: Fs> Disk<F> {
         if space.available > Bytes::mebi(16) && !space.read_only && self.fs.is_dir(&spare)?.is_none() {
             self.fs.allocate(&spare, SPARE_SIZE)?;
         }
+        // Erasing is how a store with no free inode gets some back, so it must need none.
+        if !space.read_only && self.fs.is_dir(&self.root.join(TRASH))?.is_none() {
+            self.make_part(TRASH)?;
+        }
         Ok(())
+    }
+
+    /// Sets an inode aside for the next write of a volume's record.
+    pub fn keep_draft(&self, id: &VolumeId) -> io::Result<()> {
+        let draft = draft_of(&self.volume_dir(id), RECORD);
+        if self.fs.is_dir(&draft)?.is_none() { self.fs.write(&draft, b"") } else { Ok(()) }
     }
 
     fn make_part(&self, part: &str) -> io::Result<()> {
@@ -254,11 +264,13 @@ impl<F: Fs> Disk<F> {
     }
 
     fn replace(&self, dir: &Path, name: &str, body: &impl Serialize) -> io::Result<()> {
-        let (draft, bytes) = (dir.join(format!("{name}.new")), format::encode(body)?);
+        let (draft, bytes) = (draft_of(dir, name), format::encode(body)?);
         self.with_spare(|| {
             self.fs.write(&draft, &bytes)?;
             self.fs.sync(&draft)?;
             self.fs.rename(&draft, &dir.join(name))?;
+            // The inode that this has freed is kept for the next write, in case pods use up the rest.
+            let _ = self.fs.write(&draft, b"");
             self.fs.sync(dir)
         })
     }
@@ -273,6 +285,10 @@ impl<F: Fs> Disk<F> {
             other => other,
         }
     }
+}
+
+fn draft_of(dir: &Path, name: &str) -> PathBuf {
+    dir.join(format!("{name}.new"))
 }
 
 fn data_name(backend: Backend) -> &'static str {

@@ -7,11 +7,13 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-/// No stamp or record comes near this: the API server limits annotations to a quarter of it.
-const LARGEST_FILE: u64 = 1 << 20;
+/// No stamp or record comes near this: the API server takes no object of more than 3Mi.
+const LARGEST_FILE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Space {
+    /// All its blocks, as the kubelet counts them.
+    pub size: Bytes,
     pub total: Bytes,
     pub available: Bytes,
     pub inodes: u64,
@@ -68,6 +70,7 @@ impl Fs for RealFs {
         let stat = rustix::fs::statvfs(path)?;
         let bytes = |blocks: u64| Bytes::new(blocks.saturating_mul(stat.f_frsize));
         Ok(Space {
+            size: bytes(stat.f_blocks),
             // Blocks that only root may use are no part of what pods can have.
             total: bytes(stat.f_blocks) - (bytes(stat.f_bfree) - bytes(stat.f_bavail)),
             available: bytes(stat.f_bavail),

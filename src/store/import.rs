@@ -14,22 +14,66 @@ use std::path::{Path, PathBuf};
 
 const CHUNK: usize = 1 << 20;
 
-/// `progress` is told how much has been copied or verified, and how much there is to do.
-pub fn take(source: &Path, data: &Path, mut progress: impl FnMut(Bytes, Bytes)) -> io::Result<()> {
+/// Beside data that was copied in, so that its source is still there.
+const COPIED: &str = "copied";
+
+/// `progress` is told how much has been copied or verified, and how much there is to do. `is_wanted` is asked before
+/// the source is moved, and before a copy is put in place.
+pub fn take(
+    source: &Path,
+    data: &Path,
+    mut progress: impl FnMut(Bytes, Bytes),
+    is_wanted: impl Fn() -> io::Result<()>,
+) -> io::Result<()> {
     if RealFs.is_dir(source)? != Some(true) {
         return Err(io::Error::other("it is not a directory on this node"));
     }
+    let mark = data.with_file_name(COPIED);
+    RealFs.remove(&mark)?;
+    is_wanted()?;
     match RealFs.rename(source, data) {
         Ok(()) => source.parent().map_or(Ok(()), |parent| RealFs.sync(parent))?,
         Err(error) if matches!(error.kind(), ErrorKind::CrossesDevices | ErrorKind::ResourceBusy) => {
             let draft = data.with_file_name("incoming");
             RealFs.remove(&draft)?;
-            copy(source, &draft, &mut progress).inspect_err(|_| drop(RealFs.remove(&draft)))?;
+            let copied = copy(source, &draft, &mut progress).and_then(|()| is_wanted());
+            copied.inspect_err(|_| drop(RealFs.remove(&draft)))?;
+            RealFs.write(&mark, b"")?;
             RealFs.rename(&draft, data)?;
         }
         Err(error) => return Err(error),
     }
     data.parent().map_or(Ok(()), |parent| RealFs.sync(parent))
+}
+
+/// How data that was imported some time ago compares with its source.
+#[derive(Debug, PartialEq)]
+pub enum Comparison {
+    /// They are the same, or nothing is left at the source.
+    Current,
+    /// The data is a copy, and its original has changed.
+    Outdated(String),
+    /// The data was moved in, and other files have come to its old place.
+    Diverged,
+}
+
+pub fn compare(source: &Path, data: &Path, mut progress: impl FnMut(Bytes, Bytes)) -> io::Result<Comparison> {
+    if RealFs.is_dir(source)?.is_none() || RealFs.list(source)?.is_empty() {
+        return Ok(Comparison::Current);
+    }
+    let (total, mut done) = (tree::usage(source, || Ok(()))?.bytes, Bytes::ZERO);
+    let mut advance = |count: usize| {
+        done += Bytes::new(count);
+        progress(done, total);
+    };
+    match verify(source, data, &mut advance) {
+        Ok(()) => Ok(Comparison::Current),
+        Err(error) if error.kind() != ErrorKind::InvalidData => Err(error),
+        Err(error) if RealFs.is_dir(&data.with_file_name(COPIED))?.is_some() => {
+            Ok(Comparison::Outdated(error.to_string()))
+        }
+        Err(_) => Ok(Comparison::Diverged),
+    }
 }
 
 /// Walks a tree, giving each entry its path in the copy.
@@ -52,7 +96,7 @@ fn mirror(source: &Path, copy: &Path, mut visit: impl FnMut(Visit, &Node, &Path)
 }
 
 pub(super) fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes)) -> io::Result<()> {
-    let size = tree::usage(source, || ())?.bytes;
+    let size = tree::usage(source, || Ok(()))?.bytes;
     RealFs.make_dir(copy, 0o700)?;
     if RealFs.space(copy)?.available < size {
         return Err(io::Error::other(format!("it takes {}, which is more than the store has free", size.ceil())));
@@ -131,12 +175,20 @@ fn copy_attributes(stat: &Stat, original: Option<rustix::fd::OwnedFd>, path: &Pa
 /// Reads both trees again, the copy from the disk and not from the cache. It also catches a source that is in use.
 pub(super) fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize)) -> io::Result<()> {
     let differs = |what: &dyn std::fmt::Debug| {
-        io::Error::other(format!("the copy differs at {what:?}; stop whatever writes to the source"))
+        io::Error::new(
+            ErrorKind::InvalidData,
+            format!("the copy differs at {what:?}; stop whatever writes to the source"),
+        )
     };
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     mirror(source, copy, |_, node, path| {
         let (found, stat) = (fs::lstat(path).map_err(|_| differs(&node.name))?, node.stat);
         if (found.st_mode, found.st_uid, found.st_gid) != (stat.st_mode, stat.st_uid, stat.st_gid) {
+            return Err(differs(&node.name));
+        }
+        if node.kind() == FileType::Symlink
+            && fs::readlinkat(node.parent, node.name, Vec::new())? != fs::readlink(path, Vec::new())?
+        {
             return Err(differs(&node.name));
         }
         if node.kind() == FileType::RegularFile {
@@ -151,7 +203,7 @@ pub(super) fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize)
         }
         Ok(())
     })?;
-    if tree::usage(source, || ())?.inodes == tree::usage(copy, || ())?.inodes {
+    if tree::usage(source, || Ok(()))?.inodes == tree::usage(copy, || Ok(()))?.inodes {
         Ok(())
     } else {
         Err(differs(&"the number of files"))

@@ -4,10 +4,13 @@ mod disk;
 mod format;
 mod fs;
 mod options;
+pub mod superblock;
 #[cfg(test)]
 mod tests;
 pub mod tree;
 
+#[cfg(target_os = "linux")]
+mod acl;
 #[cfg(target_os = "linux")]
 pub mod image;
 #[cfg(target_os = "linux")]

@@ -1,10 +1,12 @@
 //! Mounts volumes, and reads from the kernel who has them mounted.
 
 use super::loops::Loop;
+use super::ownership::FsGroup;
 use super::{Disk, Fs, MountOptions, RealFs, image, ownership};
 use crate::model::{Backend, Terms, VolumeId};
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, UnmountFlags};
+use std::collections::BTreeSet;
 use std::ffi::{CString, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStringExt;
@@ -16,7 +18,7 @@ const SCRATCH: &str = "/run/berth";
 
 #[derive(Debug, PartialEq)]
 pub struct Mount {
-    device: u64,
+    pub device: u64,
     /// The path of its source within its filesystem.
     root: PathBuf,
     pub point: PathBuf,
@@ -54,7 +56,35 @@ fn unescape(field: &[u8]) -> PathBuf {
 }
 
 pub fn table() -> io::Result<Vec<Mount>> {
-    Ok(std::fs::read("/proc/self/mountinfo")?.split(|byte| *byte == b'\n').filter_map(Mount::parse).collect())
+    table_of(Path::new("/proc/self"))
+}
+
+fn table_of(process: &Path) -> io::Result<Vec<Mount>> {
+    Ok(std::fs::read(process.join("mountinfo"))?.split(|byte| *byte == b'\n').filter_map(Mount::parse).collect())
+}
+
+/// The mount that a path lies in. Of several at one point, the last hides the rest.
+pub fn containing<'m>(mounts: &'m [Mount], path: &Path) -> Option<&'m Mount> {
+    mounts.iter().filter(|mount| path.starts_with(&mount.point)).max_by_key(|mount| mount.point.as_os_str().len())
+}
+
+/// Whether any process under a `/proc` has a directory, or a part of it, mounted. A hostPath shows in no table but
+/// its container's. A directory that is a mount point itself cannot be told from the mounts of it, and counts as not.
+pub fn is_mounted_anywhere(dir: &Path, processes: &Path) -> io::Result<bool> {
+    let own = table()?;
+    let Some(home) = containing(&own, dir).filter(|home| home.point != dir) else { return Ok(false) };
+    let root = home.root.join(dir.strip_prefix(&home.point).map_err(io::Error::other)?);
+    let mut namespaces = BTreeSet::new();
+    for process in std::fs::read_dir(processes)? {
+        let process = process?.path();
+        // A process may end at any moment, and other entries are no processes at all.
+        let is_new = std::fs::read_link(process.join("ns/mnt")).is_ok_and(|namespace| namespaces.insert(namespace));
+        let mounts = if is_new { table_of(&process).unwrap_or_default() } else { Vec::new() };
+        if mounts.iter().any(|mount| mount.device == home.device && mount.root.starts_with(&root)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Runs something on a mount that only this process sees.
@@ -168,7 +198,7 @@ impl Volume<'_> {
         image::resize(&self.path(), self.terms.block)
     }
 
-    pub fn publish(&self, target: &Path, options: &MountOptions, group: Option<u32>) -> io::Result<()> {
+    pub fn publish(&self, target: &Path, options: &MountOptions, group: Option<FsGroup>) -> io::Result<()> {
         let (path, read_only) = (self.path(), options.flags.contains(&"ro"));
         let share = |data: &Path| {
             if !read_only && !RealFs.space(data)?.read_only {
@@ -179,8 +209,13 @@ impl Volume<'_> {
         if self.terms.backend == Backend::Directory {
             return share(&path);
         }
+        // Pods that mount a device together share it. The kubelet keeps those that may only read from writing.
+        let read_only = read_only && (self.terms.is_exclusive() || self.disk.space()?.read_only);
         let device = match Loop::find(&path)? {
             Some(device) if self.terms.block && device.is_read_only()? != read_only => {
+                if !self.mount_points()?.is_empty() {
+                    return Err(io::Error::other("another pod has its device attached read-only; restart that pod"));
+                }
                 return device.detach().and(Err(io::Error::other("its device is still attached for an earlier pod")));
             }
             Some(device) => device,

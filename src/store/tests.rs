@@ -92,7 +92,7 @@ fn a_file_with_several_names_counts_once() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("one"), vec![1; 1 << 20]).unwrap();
     fs::hard_link(dir.path().join("one"), dir.path().join("two")).unwrap();
-    let usage = tree::usage(dir.path(), || ()).unwrap();
+    let usage = tree::usage(dir.path(), || Ok(())).unwrap();
     assert!(usage.inodes == 1 && usage.bytes < Bytes::mebi(2), "{usage:?}");
 }
 

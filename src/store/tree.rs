@@ -127,11 +127,11 @@ pub struct Usage {
     pub inodes: u64,
 }
 
-/// What a tree takes on disk. `pace` is called for each entry, and may sleep.
-pub fn usage(root: &Path, mut pace: impl FnMut()) -> io::Result<Usage> {
+/// What a tree takes on disk. `pace` is called for each entry, and may sleep, or end the walk with an error.
+pub fn usage(root: &Path, mut pace: impl FnMut() -> io::Result<()>) -> io::Result<Usage> {
     let (mut usage, mut linked) = (Usage::default(), HashSet::new());
     walk(root, |visit, node| {
-        pace();
+        pace()?;
         let counted = visit == Visit::Leaf && node.stat.st_nlink > 1 && !linked.insert(node.stat.st_ino);
         if !counted && !matches!(visit, Visit::Leave | Visit::Mount) {
             usage.bytes += Bytes::new(node.stat.st_blocks.saturating_mul(512));

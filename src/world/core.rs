@@ -81,14 +81,18 @@ pub struct ClaimBody {
     pub made_for: Option<String>,
     /// A field that is set, and that Berth cannot serve.
     pub unsupported: Option<&'static str>,
+    /// Whether it names a VolumeAttributesClass, which unlike those fields can be set at any time.
+    pub wants_attributes: bool,
 }
 
 impl Body for ClaimBody {
-    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         let spec = &json["spec"];
-        let fields = ["dataSource", "dataSourceRef", "selector", "volumeAttributesClassName"];
+        let fields = ["dataSource", "dataSourceRef", "selector"];
         Ok(Self {
-            class: text(&spec["storageClassName"]),
+            class: meta
+                .annotation(names::CLASS_ANNOTATION)
+                .map_or_else(|| text(&spec["storageClassName"]), str::to_owned),
             size: bytes(&spec["resources"]["requests"]),
             capacity: bytes(&json["status"]["capacity"]),
             access_modes: texts(&spec["accessModes"]),
@@ -100,6 +104,7 @@ impl Body for ClaimBody {
                 Value::Object(map) => !map.is_empty(),
                 other => nonempty(other).is_some(),
             }),
+            wants_attributes: nonempty(&spec["volumeAttributesClassName"]).is_some(),
         })
     }
 
@@ -110,7 +115,11 @@ impl Body for ClaimBody {
 
 impl ClaimBody {
     pub fn is_shared(&self) -> bool {
-        self.access_modes.iter().any(|mode| mode == "ReadWriteMany")
+        self.has_mode("ReadWriteMany")
+    }
+
+    pub fn has_mode(&self, wanted: &str) -> bool {
+        self.access_modes.iter().any(|mode| mode == wanted)
     }
 }
 
@@ -210,6 +219,19 @@ impl Body for QuotaBody {
             has_plain_scopes: !items(&spec["scopes"]).is_empty(),
             scopes: typed(&spec["scopeSelector"]["matchExpressions"])?,
         })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PriorityClassBody {
+    pub value: i64,
+    pub preempts: bool,
+}
+
+impl Body for PriorityClassBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations = Labels::new();
+        Ok(Self { value: json["value"].as_i64().unwrap_or(0), preempts: json["preemptionPolicy"] != "Never" })
     }
 }
 

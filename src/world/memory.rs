@@ -17,6 +17,8 @@ pub struct Memory {
     pub put_off: BTreeMap<Key, Timestamp>,
     /// The pods that the guard let in, with their UID and requests then.
     pub admitted: BTreeMap<Name, (String, Resources)>,
+    /// The pods whose eviction a PodDisruptionBudget has refused, and when it last did.
+    pub protected: BTreeMap<Name, Timestamp>,
 }
 
 pub struct Promise {
@@ -62,7 +64,10 @@ impl Memory {
         self.rejections.remove(key);
         self.put_off.remove(key);
         match key.0 {
-            Kind::Pod => drop(self.admitted.remove(&key.1)),
+            Kind::Pod => {
+                self.admitted.remove(&key.1);
+                self.protected.remove(&key.1);
+            }
             Kind::Node => drop(self.promised.remove(key.1.as_str())),
             _ => {}
         }

@@ -77,6 +77,7 @@ kinds! {
     Event events: Bare = "v1" "Event" "events";
     Class classes: ClassBody = "storage.k8s.io/v1" "StorageClass" "storageclasses";
     Capacity capacities: CapacityBody = "storage.k8s.io/v1" "CSIStorageCapacity" "csistoragecapacities";
+    PriorityClass priority_classes: PriorityClassBody = "scheduling.k8s.io/v1" "PriorityClass" "priorityclasses";
     Job jobs: JobBody = "batch/v1" "Job" "jobs";
     Deployment deployments: Bare = "apps/v1" "Deployment" "deployments";
     DaemonSet daemon_sets: DaemonSetBody = "apps/v1" "DaemonSet" "daemonsets";

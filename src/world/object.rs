@@ -28,6 +28,14 @@ pub struct Object<B> {
     pub body: B,
 }
 
+impl<B: Body> Object<B> {
+    pub fn parse(kind: Kind, json: &Value) -> Parsed<Self> {
+        let mut meta = Meta::parse(kind, json);
+        let body = B::parse(json, &mut meta)?;
+        Ok(Self { meta, body })
+    }
+}
+
 impl<B> std::ops::Deref for Object<B> {
     type Target = B;
     fn deref(&self) -> &B {

@@ -4,6 +4,7 @@ use super::object::{Body, Meta, Object, Parsed, typed};
 use super::{By, Name};
 use crate::api::*;
 use crate::model::{Bytes, Terms, VolumeId};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -107,6 +108,13 @@ impl Body for DataBody {
     }
 }
 
+impl Data {
+    /// For data with no record of that, the age of this object is the best guess.
+    pub fn made_at(&self) -> Timestamp {
+        self.terms().created_at.unwrap_or(self.meta.created)
+    }
+}
+
 impl DataBody {
     pub fn terms(&self) -> &Terms {
         &self.spec.terms
@@ -124,6 +132,24 @@ impl DataBody {
     /// Whether its owner gave it up on purpose.
     pub fn is_released(&self) -> bool {
         self.terms().released_at.is_some()
+    }
+
+    /// The size that its pods can use.
+    pub fn capacity(&self) -> Bytes {
+        match &self.status.disk {
+            Some(disk) => disk.filesystem_size.unwrap_or(disk.size),
+            None => self.terms().size,
+        }
+    }
+
+    /// Whether `berth restore` is waiting to give it to the next owner of its name.
+    pub fn is_being_restored(&self) -> bool {
+        self.status.restore_until.is_some()
+    }
+
+    /// Whether a backup tool made this object, with no status, so that it tells nothing of the disk.
+    pub fn is_from_backup(&self) -> bool {
+        self.status.node.is_empty()
     }
 
     /// The room that it takes from its store.

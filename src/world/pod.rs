@@ -5,7 +5,7 @@ use super::{By, Name};
 use crate::api::names;
 use crate::model::{Labels, Resources, digest};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{NodeSelector, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelector, PodAffinityTerm, Toleration, TopologySpreadConstraint};
 use serde_json::Value;
 
 pub type Pod = Object<PodBody>;
@@ -36,6 +36,9 @@ pub struct Constraints {
     pub tolerations: Vec<Toleration>,
     /// It also has rules about other pods, which only the scheduler can judge.
     pub minds_other_pods: bool,
+    /// Of those rules, the ones that keep it apart from other pods.
+    pub anti_affinity: Vec<PodAffinityTerm>,
+    pub spread: Vec<TopologySpreadConstraint>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +52,10 @@ pub struct PodBody {
     pub priority: i64,
     pub priority_class: Option<String>,
     pub claims: Vec<String>,
+    /// Those of its claims that are generic ephemeral volumes.
+    pub ephemeral_claims: Vec<String>,
+    /// Whether it is a Ready agent. Other pods' readiness changes often, and no decision reads it.
+    pub is_ready_agent: bool,
     pub gates: Vec<String>,
     /// When it was bound, or last resized.
     pub arrived: Timestamp,
@@ -68,7 +75,8 @@ impl Body for PodBody {
         let (role, node) = (role(meta), nonempty(&spec["nodeName"]));
         if role == Role::Stranger {
             let ours = matches!(meta.label(names::COMPONENT), Some("agent" | "controller"));
-            meta.labels = meta.labels.only(|key| ours && key == names::COMPONENT);
+            let names_instance = |key: &str| node.is_none() && matches!(key, Pod::JOB_INDEX | Pod::TEMPLATE_HASH);
+            meta.labels = meta.labels.only(|key| ours && key == names::COMPONENT || names_instance(key));
         }
         let mut requests = requests(json);
         if matches!(role, Role::Tier(_)) && requests.compute().is_empty() {
@@ -78,6 +86,8 @@ impl Body for PodBody {
         let scheduled = condition(json, "PodScheduled");
         let resizes = items(&json["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"] == "resize");
         let bound_at = time(&scheduled["lastTransitionTime"]).unwrap_or(meta.created);
+        let volumes = items(&spec["volumes"]);
+        let claim = |volume: &Value| claim_of(meta.name.name(), volume);
         Ok(Self {
             phase: match json["status"]["phase"].as_str() {
                 Some("Succeeded" | "Failed") => PodPhase::Finished,
@@ -88,7 +98,10 @@ impl Body for PodBody {
             requests,
             priority: spec["priority"].as_i64().unwrap_or(0),
             priority_class: nonempty(&spec["priorityClassName"]),
-            claims: items(&spec["volumes"]).iter().filter_map(|volume| claim_of(meta.name.name(), volume)).collect(),
+            claims: volumes.iter().filter_map(claim).collect(),
+            ephemeral_claims: volumes.iter().filter(|it| it["ephemeral"].is_object()).filter_map(claim).collect(),
+            is_ready_agent: meta.label(names::COMPONENT) == Some("agent")
+                && condition(json, "Ready")["status"] == "True",
             gates: items(&spec["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect(),
             arrived: resizes.filter_map(|entry| time(&entry["time"])).fold(bound_at, Timestamp::max),
             unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
@@ -107,6 +120,8 @@ impl Body for PodBody {
         let mut keys: Vec<(By, Name)> = this.claims.iter().map(|claim| (By::Claim, name.sibling(claim))).collect();
         if this.phase != PodPhase::Finished {
             keys.extend(this.node.as_deref().map(|node| (By::Node, Name::of(node))));
+            let nominated = this.nominated.as_deref().filter(|_| this.node.is_none());
+            keys.extend(nominated.map(|node| (By::Nominated, Name::of(node))));
             keys.extend(this.reservation().map(|reservation| (By::Reservation, reservation)));
         }
         keys
@@ -135,6 +150,8 @@ fn claim_of(pod: &str, volume: &Value) -> Option<String> {
 fn constraints(spec: &Value) -> Parsed<Constraints> {
     const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
     let affinity = &spec["affinity"];
+    let mut spread: Vec<TopologySpreadConstraint> = typed(&spec["topologySpreadConstraints"])?;
+    spread.retain(|rule| rule.when_unsatisfiable == "DoNotSchedule");
     Ok(Constraints {
         selector: labels(&spec["nodeSelector"]),
         required: typed(&affinity["nodeAffinity"][REQUIRED])?,
@@ -142,13 +159,13 @@ fn constraints(spec: &Value) -> Parsed<Constraints> {
         minds_other_pods: ["podAffinity", "podAntiAffinity"]
             .iter()
             .any(|kind| !items(&affinity[kind][REQUIRED]).is_empty())
-            || items(&spec["topologySpreadConstraints"])
-                .iter()
-                .any(|rule| rule["whenUnsatisfiable"] == "DoNotSchedule")
+            || !spread.is_empty()
             || items(&spec["containers"])
                 .iter()
                 .flat_map(|container| items(&container["ports"]))
                 .any(|port| port["hostPort"].is_number()),
+        anti_affinity: typed(&affinity["podAntiAffinity"][REQUIRED])?,
+        spread,
     })
 }
 
@@ -189,6 +206,7 @@ fn requests(json: &Value) -> Resources {
 
 impl Pod {
     pub const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+    pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
     /// Whether its replacement will have another name, so that it is known by a slot and not by its own name.
     pub fn is_interchangeable(meta: &Meta) -> bool {

@@ -23,6 +23,8 @@ pub enum By {
     /// A node's `key=value`, a Reservation's spread group, or a capacity's class.
     Label,
     Instance,
+    /// The node that a waiting pod is nominated to.
+    Nominated,
 }
 
 /// Stands for the answer to one look-up. A collision only causes a needless decision.
@@ -138,9 +140,7 @@ impl<B: Body> AnyTable for Table<B> {
     }
 
     fn put(&mut self, json: &Value) -> Parsed<Vec<Topic>> {
-        let mut meta = Meta::parse(self.kind, json);
-        let body = B::parse(json, &mut meta)?;
-        let mut object = Object { meta, body };
+        let mut object = Object::<B>::parse(self.kind, json)?;
         let (name, version) = (object.meta.name.clone(), object.meta.version);
         let is_news = self.objects.get(&name).is_none_or(|known| {
             object.meta.version = known.meta.version;

@@ -1,7 +1,6 @@
-//! Users' own claims on Berth's StorageClasses: placement, growth, usage and ownership.
+//! Users' own claims on Berth's StorageClasses: placement, growth and usage.
 
 use crate::support::*;
-use std::os::unix::fs::MetadataExt;
 
 #[test]
 fn a_deleted_claim_starts_empty_by_default_and_berth_restore_brings_it_back_with_its_labels() {
@@ -14,7 +13,7 @@ fn a_deleted_claim_starts_empty_by_default_and_berth_restore_brings_it_back_with
     t.apply([set(1)]);
     t.assert_empty("db-0");
     t.event("data-db-0", "OlderDataExists", &id);
-    t.berth(&format!("restore {id} --yes")).refused("--as NAME");
+    assert_says(&t.berth("restore --yes").printed(), "exists, with other data");
 
     t.apply([set(0)]);
     t.delete("pvc/data-db-0");
@@ -159,7 +158,11 @@ fn a_claim_that_cannot_be_served_gets_an_event_with_the_cause_and_no_volume() {
             claim("block", "berth", "16Mi").spec(json!({"volumeMode": "Block"})),
             "Block needs a StorageClass with backend: Image",
         ),
-        (claim("tiny", "berth-image", "1Mi"), "at least 16Mi"),
+        (claim("unsure", "berth", "16Mi").annotation("berth.dev/exclusive", "maybe"), "berth.dev/exclusive"),
+        (
+            claim("stray", "berth", "16Mi").spec(json!({"selector": {"matchLabels": {"berth.dev/owner": "nobody"}}})),
+            "spec.selector",
+        ),
         (
             claim("clone", "berth", "16Mi")
                 .spec(json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "typo"}})),
@@ -207,52 +210,15 @@ fn a_directory_past_its_size_is_told_measured_and_counted_and_grows_in_use() {
     t.assert_undisturbed(&user);
 }
 
-fn as_user(pod: Value, user: u32, group: Option<u32>) -> Value {
-    pod.spec(json!({"securityContext": {"runAsUser": user, "runAsGroup": user, "fsGroup": group}}))
-}
-
 #[test]
-fn fs_group_is_applied_as_the_kubelet_would_but_only_when_it_changes() {
-    let t = Scenario::shared("group");
-    t.apply([volume("data", "16Mi").on("node1")]);
-    let run = |user: u32, group: Option<u32>, script: &str| {
-        t.apply([as_user(pod("user").mount("data"), user, group)]);
-        t.running("user");
-        let said = t.sh("user", script);
-        t.delete("pod/user");
-        said
-    };
-    run(1000, None, "umask 077; mkdir /data/dir; echo x >/data/dir/file");
-    assert_eq!(
-        run(2000, Some(50), "echo y >>/data/dir/file; stat -c '%g %a' /data/dir /data/dir/file"),
-        "50 2770\n50 660"
-    );
-    let file = cluster::volume_dir("node1", &id_of(&t.get("bpv/data"))).join("data/dir/file");
-    let changed = || file.metadata().map(|it| (it.ctime(), it.ctime_nsec())).unwrap();
-    let before = changed();
-    run(2000, Some(50), "cat /data/dir/file");
-    assert_eq!(changed(), before, "the files were walked again");
-    assert_eq!(run(3000, Some(60), "stat -c %g /data/dir/file"), "60");
-}
-
-#[test]
-fn pods_with_different_users_work_on_each_others_files_in_a_shared_volume() {
-    let t = Scenario::shared("acl");
-    for backend in ["Directory", "Image"] {
-        let name = backend.to_lowercase();
-        let users = [(1000, Some(50)), (2000, None), (3000, Some(60))];
-        t.apply([volume(&name, "32Mi").spec(json!({"shared": true, "backend": backend}))]);
-        t.apply(users.map(|(user, group)| as_user(pod(&format!("{name}-{user}")).mount(&name), user, group)));
-        for (user, _) in users {
-            t.running(&format!("{name}-{user}"));
-            t.sh(
-                &format!("{name}-{user}"),
-                &format!("umask 022; mkdir -p /data/dir/{user}; echo {user} >>/data/dir/log"),
-            );
-        }
-        assert_eq!(
-            t.sh(&format!("{name}-2000"), "cat /data/dir/log; touch /data/dir/3000/x; rm -r /data/dir"),
-            "1000\n2000\n3000"
-        );
-    }
+fn a_tiny_claim_for_an_image_is_rounded_up_and_a_class_named_by_annotation_is_served() {
+    let t = Scenario::shared("tiny");
+    let old_style = claim("old-style", "", "16Mi").spec(json!({"storageClassName": null}));
+    t.apply([
+        claim("tiny", "berth-image", "1Mi"),
+        old_style.annotation("volume.beta.kubernetes.io/storage-class", "berth"),
+    ]);
+    t.apply([pod("user").mount("tiny").mount("old-style")]);
+    t.fill("user");
+    assert_eq!(t.get("pvc/tiny")["status"]["capacity"]["storage"], "16Mi");
 }

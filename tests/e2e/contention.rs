@@ -113,28 +113,41 @@ fn the_place_outlasts_a_leader_that_is_killed_or_cut_off_in_a_handover() {
     release::wait_until_serving();
     assert_eq!(bound_rivals(&t), [""; 0]);
 
-    // A leader that is frozen for longer than its Lease wakes up deposed.
+    // A leader that is frozen for longer than its Lease loses it.
     let frozen = release::leader();
     release::signal(&frozen, "SIGSTOP");
     let thaw = frozen.clone();
     t.afterwards(move || release::signal(&thaw, "SIGCONT"));
     eventually("the other replica leads", || require(name_of(&release::leader()) != name_of(&frozen), ""));
-    t.apply([volume("news", "16Mi").on(&node)]);
-    t.reason("bpv/news", "Bound", "");
     release::signal(&frozen, "SIGCONT");
-    let writes = || {
-        release::metrics(&frozen)
-            .lines()
-            .filter(|line| line.starts_with("berth_api_writes"))
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
-    let before = writes();
-    t.start_deleting("pod/db-0 bpv/news");
+    t.start_deleting("pod/db-0");
     t.successor(&old);
+    assert_eq!(bound_rivals(&t), [""; 0]);
+}
+
+#[test]
+fn a_leader_that_wakes_up_deposed_writes_nothing() {
+    let t = Scenario::alone("deposed");
+    let frozen = release::leader();
+    let writes = || {
+        let page = release::metrics(&frozen);
+        page.lines().filter(|line| line.starts_with("berth_api_writes")).map(str::to_owned).collect::<BTreeSet<_>>()
+    };
+    let before = eventually("the leader has come to rest", || {
+        let (earlier, ()) = (writes(), std::thread::sleep(std::time::Duration::from_secs(3)));
+        require(writes() == earlier, "it still writes").map(|()| earlier)
+    });
+    release::signal(&frozen, "SIGSTOP");
+    let thaw = frozen.clone();
+    t.afterwards(move || release::signal(&thaw, "SIGCONT"));
+    // It wakes up to the news of these, and would act on them if it still took itself for the leader.
+    t.apply((0..10).map(|n| volume(&format!("news-{n}"), "1Mi").on("node1")));
+    eventually("the other replica leads", || require(name_of(&release::leader()) != name_of(&frozen), ""));
+    release::signal(&frozen, "SIGCONT");
+    t.all_ready("bpv", 10);
+    t.delete("bpv --all");
     assert_eq!(writes(), before);
     assert_says(&release::metrics(&frozen), "berth_leader 0");
-    assert_eq!(bound_rivals(&t), [""; 0]);
 }
 
 #[test]

@@ -66,6 +66,52 @@ fn a_copy_of_a_store_is_left_untouched_until_an_admin_adopts_it() {
 }
 
 #[test]
+fn a_copy_of_a_mounted_store_does_not_take_over_when_the_node_of_the_original_goes_down() {
+    let t = Scenario::alone("usurper");
+    let machine = release::follower_machine();
+    let (node, other) = (cluster::node(machine), cluster::other(machine));
+    let disk = Disk::new(&t, "64M");
+    let object = format!("store/{}", disk.start(machine));
+    t.apply([on_bay("data"), stateful_set(&pod("user").mount("data"), 1)]);
+    t.fill("user-0");
+    cluster::on(machine, "sync -f /mnt/bay").ok();
+    disk.copy(&t).insert(other);
+    t.has(&object, "/status/copies/0/node", cluster::node(other));
+    let sum = t.fill("user-0");
+
+    cluster::power_off(machine);
+    t.reason(&object, "StoreUnavailable", "not Ready");
+    t.stays(5, &object, "stays with its node", |it| it["status"]["node"] == node);
+    cluster::boot(machine, &node);
+    disk.start(machine);
+    assert_eq!(t.checksum("user-0"), sum);
+}
+
+#[test]
+fn naming_the_other_piece_cures_an_ambiguous_claim() {
+    let t = Scenario::alone("ambiguous-claim");
+    let disk = Disk::new(&t, "64M");
+    disk.start(1);
+    t.apply([claim("data", "berth-bay", "16Mi"), pod("user").mount("data")]);
+    let (sum, first) = (t.fill("user"), t.claim_id("data"));
+    t.delete("pod/user");
+    eject(1);
+    t.waits("pvc/data", "StoreUnavailable", "");
+    t.delete(&format!("storedvolume/{first}"));
+    t.delete("pvc/data");
+    t.apply([claim("data", "berth-immediate", "16Mi")]);
+    let newer = t.claim_id("data");
+
+    disk.insert(1);
+    t.waits("pvc/data", "Ambiguous", &first);
+    t.kubectl(&format!("annotate pvc/data berth.dev/restore-from={first}")).ok();
+    t.phase(&newer, "Orphaned");
+    t.until("pvc/data", "waits no more", |it| it["metadata"]["annotations"]["berth.dev/waiting"].is_null());
+    t.apply([pod("user").mount("data")]);
+    assert_eq!(t.checksum("user"), sum);
+}
+
+#[test]
 fn two_pieces_of_data_under_one_name_are_both_kept_until_restore_from_decides() {
     let t = Scenario::alone("ambiguous");
     let disk = Disk::new(&t, "64M");

@@ -64,3 +64,69 @@ fn a_copy_from_another_filesystem_survives_a_killed_agent_and_leaves_the_origina
     assert_eq!((t.checksum("user"), t.sh("user", listing)), (sum, before));
     assert!(cluster::path(1, &path).join("payload/a").exists());
 }
+
+#[test]
+fn a_directory_that_a_container_has_mounted_is_not_moved() {
+    let t = Scenario::shared("busy-source");
+    let path = format!("/var/lib/{}", t.name);
+    let sum = legacy(&t, "data", &path);
+    t.berth(&format!("import other --node node1 --size 16Mi --yes --path {path}")).refused("is in use");
+    assert!(cluster::path(1, &path).join("payload/a").exists());
+    assert_eq!(t.checksum("user"), sum);
+}
+
+#[test]
+fn an_import_that_is_interrupted_leaves_no_order_behind_and_can_be_run_again() {
+    let t = Scenario::alone("withdrawn");
+    let path = format!("/var/lib/{}", t.name);
+    let sum = legacy(&t, "data", &path);
+    t.delete("pod/user");
+    let agent = release::agent("node1");
+    release::signal(&agent, "SIGSTOP");
+    let import = t.berth("import data --yes").start();
+    eventually("the order is given", || require(!t.stored().is_empty(), ""));
+    drop(import);
+    // An agent that is started anew sees only what has become of the order.
+    release::kill(&agent);
+    release::system().until(&format!("pod/{}", name_of(&agent)), "runs anew", |it| {
+        let container = |pod: &Value| text(&pod["status"]["containerStatuses"][0]["containerID"]);
+        is_ready(it) && container(it) != container(&agent)
+    });
+    throughout(5, "the directory stays", || require(cluster::path(1, &path).exists(), ""));
+
+    t.berth("import data --yes").ok();
+    t.apply([pod("user").mount("data")]);
+    assert_eq!(t.checksum("user"), sum);
+}
+
+#[test]
+fn a_copy_that_an_earlier_run_left_is_not_used_once_the_original_has_changed() {
+    let t = Scenario::shared("stale-copy");
+    legacy(&t, "data", &format!("/mnt/{}", t.name));
+    t.delete("pod/user");
+    // While claims cannot be deleted, an import gets as far as the finished copy.
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["persistentvolumeclaims"]});
+    let within = json!({"matchLabels": {"kubernetes.io/metadata.name": t.name}});
+    let policy = |kind: &str, spec: Value| object("admissionregistration.k8s.io/v1", kind, &t.name).spec(spec);
+    let rules = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": within}, "validations": [{"expression": "false"}]});
+    t.apply_global(policy("ValidatingAdmissionPolicy", rules));
+    t.apply_global(policy(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": t.name, "validationActions": ["Deny"]}),
+    ));
+    let may_delete = || t.kubectl("delete pvc/data --dry-run=server").attempt();
+    eventually("the policy is in force", || require(may_delete().is_err(), ""));
+    t.berth("import data --yes").refused("ValidatingAdmissionPolicy");
+    t.delete(&format!("validatingadmissionpolicybinding/{}", t.name));
+    eventually("the policy is lifted", may_delete);
+
+    t.apply([pod("user").mount("data")]);
+    let sum = t.fill("user");
+    t.delete("pod/user");
+    let stale = name_of(&t.stored()[0]);
+    t.berth("import data --yes").refused(&format!("berth purge {stale}"));
+    t.berth(&format!("purge {stale} --yes")).ok();
+    t.berth("import data --yes").ok();
+    t.apply([pod("user").mount("data")]);
+    assert_eq!(t.checksum("user"), sum);
+}

@@ -5,6 +5,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
+mod backups;
 mod chart;
 mod classes;
 mod commands;
@@ -15,13 +17,19 @@ mod gitops;
 mod images;
 mod import;
 mod input;
+mod isolation;
 mod lifecycle;
 mod manual;
 mod monitoring;
 mod postgres;
+mod priority;
 mod reservations;
 mod restoring;
+mod retention;
 mod security;
+mod status;
 mod tier;
+mod undo;
+mod upgrade;
 mod values;
 mod volumes;

@@ -30,28 +30,45 @@ fn pods_of_different_workloads_share_a_volume_that_counts_once_in_its_reservatio
 }
 
 #[test]
-fn an_exclusive_volume_admits_one_pod_even_when_the_scheduler_is_bypassed() {
+fn the_scheduler_keeps_a_second_pod_off_an_exclusive_volume() {
     let t = Scenario::shared("exclusive");
     t.apply([volume("data", "16Mi").on("node1"), pod("first").mount("data")]);
     let sum = t.fill("first");
-    t.apply([pod("second").mount("data"), pod("bypasser").mount("data").spec(json!({"nodeName": "node1"}))]);
+    t.apply([pod("second").mount("data")]);
     assert_says(&text(&condition(&t.unschedulable("second"), "PodScheduled")["message"]), "ReadWriteOncePod");
-    t.event("bypasser", "FailedMount", "");
+    t.delete("pod/first");
+    assert_eq!(t.checksum("second"), sum);
+}
+
+#[test]
+fn an_exclusive_volume_admits_one_pod_even_when_the_scheduler_and_the_kubelet_are_bypassed() {
+    let t = Scenario::shared("bypass");
+    t.apply([volume("data", "16Mi").on("node1"), pod("first").mount("data")]);
+    let (sum, id) = (t.fill("first"), t.claim_id("data"));
+    // The kubelet enforces ReadWriteOncePod by itself, so the second pod comes through a PV that does not say so.
+    t.apply_global(object("v1", "PersistentVolume", &t.name).spec(json!({
+        "csi": {"driver": "csi.berth.dev", "volumeHandle": id}, "capacity": {"storage": "16Mi"},
+        "accessModes": ["ReadWriteMany"], "storageClassName": "", "persistentVolumeReclaimPolicy": "Delete",
+    })));
+    t.apply([claim("back-door", "", "16Mi").spec(json!({"volumeName": t.name, "accessModes": ["ReadWriteMany"]}))]);
+    t.has("pvc/back-door", "/status/phase", "Bound");
+    t.apply([pod("bypasser").mount("back-door").spec(json!({"nodeName": "node1"}))]);
+    t.event("bypasser", "FailedMount", &format!("{id} is exclusive, and pod first has it mounted"));
     t.stays_pending("bypasser");
 
-    t.delete("pod/bypasser pod/first");
-    assert_eq!(t.checksum("second"), sum);
+    t.delete("pod/first");
+    assert_eq!(t.checksum("bypasser"), sum);
 }
 
 #[test]
 fn a_force_deleted_pod_stops_writing_before_the_next_one_starts() {
     let t = Scenario::shared("forced");
-    // A ReadWriteOnce claim leaves exclusivity to the agent alone, and this writer ignores SIGTERM.
+    // An exclusive ReadWriteOnce claim leaves exclusivity to the agent alone, and this writer ignores SIGTERM.
     let stubborn = |name: &str| {
         let command = json!({"command": ["sh", "-c", WRITER]});
         pod(name).mount("data").container(command).spec(json!({"terminationGracePeriodSeconds": 4}))
     };
-    t.apply([claim("data", "berth", "16Mi"), stubborn("old")]);
+    t.apply([claim("data", "berth", "16Mi").annotation("berth.dev/exclusive", "true"), stubborn("old")]);
     let node = node_of(&t.running("old"));
     t.apply([stubborn("new").spec(json!({"nodeName": node, "terminationGracePeriodSeconds": 1}))]);
     t.event("new", "FailedMount", "");

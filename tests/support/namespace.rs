@@ -178,7 +178,17 @@ impl Namespace {
 
     #[track_caller]
     pub fn event(&self, name: &str, reason: &str, says: &str) {
-        let query = format!("events --field-selector involvedObject.name={name},reason={reason}");
+        self.event_with(&format!("involvedObject.name={name},reason={reason}"), says);
+    }
+
+    #[track_caller]
+    pub fn warning(&self, name: &str, reason: &str, says: &str) {
+        self.event_with(&format!("involvedObject.name={name},reason={reason},type=Warning"), says);
+    }
+
+    #[track_caller]
+    fn event_with(&self, fields: &str, says: &str) {
+        let query = format!("events --field-selector {fields}");
         let told = |list: &Value| items(&list["items"]).iter().any(|event| text(&event["message"]).contains(says));
         self.until(&query, &format!("finds one that says {says:?}"), told);
     }

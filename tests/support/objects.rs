@@ -40,6 +40,12 @@ pub fn storage_class(name: &str, parameters: Value) -> Value {
     }))
 }
 
+/// A budget that lets no pod of an app be evicted.
+pub fn budget(app: &str) -> Value {
+    object("policy/v1", "PodDisruptionBudget", app)
+        .spec(json!({"minAvailable": 1, "selector": {"matchLabels": {"app": app}}}))
+}
+
 /// A pod that does nothing, and stops at once when it is told to.
 pub fn pod(name: &str) -> Value {
     let spec = json!({

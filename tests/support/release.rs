@@ -25,9 +25,10 @@ pub fn values() -> Value {
         "usageInterval": "2s",
         "orphans": {"keepFor": format!("{ORPHANS_KEEP_FOR}s")},
         "reservations": {"standDownAfter": "10s"},
+        // The test cluster's kubelets evict nothing for lack of disk, and the machine's own may be nearly full.
         "stores": [
-            {"path": "/var/lib/berth"},
-            {"path": "/mnt/small", "class": "small", "capacity": "256Mi", "requireMount": false},
+            {"path": "/var/lib/berth", "keepFree": "0%"},
+            {"path": "/mnt/small", "class": "small", "capacity": "256Mi", "requireMount": false, "keepFree": "0%"},
             {"path": "/mnt/bay", "class": "bay"},
         ],
     })

@@ -16,6 +16,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.store }} on {{ $labels.node }} is nearly all promised or filled. See `kubectl berth status`."
+      - alert: BerthVolumeFull
+        expr: max by (volume_id, namespace, name) (berth_volume_full) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The volume {{ $labels.namespace }}/{{ $labels.name }} is full. Grow it, or remove files."
       - alert: BerthReservationShort
         expr: max by (namespace, name) (berth_reservation_short) == 1
         for: 5m

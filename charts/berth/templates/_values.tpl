@@ -69,6 +69,9 @@ metrics: {}
   {{- range $key := list "class" "capacity" "nodeSelector" }}
     {{- with index $given $key }}{{ $_ := set $store $key . }}{{ end }}
   {{- end }}
+  {{- if not (kindIs "invalid" .keepFree) }}
+    {{- $_ := set $store "keepFreePercent" (toString .keepFree | trimSuffix "%" | atoi) }}
+  {{- end }}
   {{- if regexMatch "^[0.]+[A-Za-z]*$" (toString .capacity) }}
     {{- fail (printf "stores[%d].capacity: must be more than zero; leave it out for no cap" $at) }}
   {{- end }}

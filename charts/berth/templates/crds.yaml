@@ -297,7 +297,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -498,7 +498,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -522,7 +522,7 @@ spec:
                 format: int64
                 type: integer
               size:
-                description: The size on disk. It is below spec.size while the volume grows.
+                description: The size that its pods can use. It is below spec.size while the volume grows.
                 type: string
               store:
                 description: The store that has the data.
@@ -602,8 +602,18 @@ spec:
                 type: boolean
             type: object
           status:
+            default:
+              capacity: '0'
+              epoch: 0
+              health: Healthy
+              node: ''
+              path: ''
+              usable: '0'
             description: Where the store is, and how it fares.
             properties:
+              agentDown:
+                description: Its node is Ready, but the agent there is not.
+                type: boolean
               capacity:
                 description: The size of its filesystem, or the cap in the chart's values.
                 type: string
@@ -628,7 +638,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize while a volume holds more than its size.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -646,6 +656,9 @@ spec:
                       description: The copy's epoch.
                       format: int64
                       type: integer
+                    needsAdopting:
+                      description: It was seen while the original could not raise its epoch. Only `berth adopt` puts it to use.
+                      type: boolean
                     node:
                       description: The node that has the copy.
                       type: string
@@ -659,7 +672,7 @@ spec:
                   type: object
                 type: array
               epoch:
-                description: Raised at each agent start and each mount. A copy with a lower epoch is out of date.
+                description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
                 type: integer
               health:
@@ -672,6 +685,9 @@ spec:
               node:
                 description: The node that has the store, or had it last. Only that node's agent may use it.
                 type: string
+              overcommitted:
+                description: More room is promised than it has, because a volume or other files have outgrown theirs.
+                type: boolean
               path:
                 description: Its directory on that node.
                 type: string
@@ -680,6 +696,9 @@ spec:
                 items:
                   type: string
                 type: array
+              unresponsive:
+                description: Its filesystem does not answer, as when it is frozen.
+                type: boolean
               usable:
                 description: The part of the capacity that files outside Berth's volumes leave. It follows the disk in coarse steps.
                 type: string
@@ -693,7 +712,6 @@ spec:
             type: object
         required:
         - spec
-        - status
         type: object
     served: true
     storage: true
@@ -764,6 +782,10 @@ spec:
                 default: false
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
+              createdAt:
+                description: When the data was made, if that is known.
+                format: date-time
+                type: string
               importFrom:
                 description: A directory on the node to take the data from. Set by `berth import`.
                 type: string
@@ -773,6 +795,9 @@ spec:
               keepFor:
                 description: How long the data stays after its release.
                 type: string
+              multiPod:
+                description: Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
+                type: boolean
               owner:
                 description: Who owns the data, or owned it last.
                 properties:
@@ -826,9 +851,12 @@ spec:
               reservation:
                 description: The Reservation that its room is carved out of.
                 type: string
+              retain:
+                description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
+                type: boolean
               shared:
                 default: false
-                description: Whether several pods may mount it at once.
+                description: Whether several pods may mount it at once, and its files are opened to all their users.
                 type: boolean
               size:
                 description: The room promised to the data.
@@ -845,11 +873,20 @@ spec:
             - store
             type: object
           status:
+            default:
+              node: ''
+              phase: Lost
             description: What is to become of the data, and what the agent found on disk.
             properties:
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
+                  filesystemSize:
+                    description: The size that pods still see, while an image's filesystem has yet to grow.
+                    type: string
+                  full:
+                    description: Whether an image's filesystem is out of blocks or inodes.
+                    type: boolean
                   overSize:
                     description: What a Directory volume really takes, while that is more than its size.
                     type: string
@@ -864,12 +901,19 @@ spec:
                     description: Since when the record says that the data has no owner and no mount.
                     format: date-time
                     type: string
+                  used:
+                    description: What its files take. It is given only for data with no owner.
+                    type: string
                 required:
                 - serial
                 - size
                 type: object
               eraseAt:
                 description: When the data will be erased. Absent if no delay is running.
+                format: date-time
+                type: string
+              importUntil:
+                description: Set and renewed by `berth import`. After this time the agent leaves the source alone.
                 format: date-time
                 type: string
               keptBecause:
@@ -920,13 +964,16 @@ spec:
               purge:
                 description: An admin ordered the erasure with `berth purge`, so no delay applies.
                 type: boolean
+              restoreUntil:
+                description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
+                format: date-time
+                type: string
             required:
             - node
             - phase
             type: object
         required:
         - spec
-        - status
         type: object
     served: true
     storage: true

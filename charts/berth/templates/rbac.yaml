@@ -25,11 +25,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if (include "berth.values" . | fromJson).reservations.evictIntruders }}
+  # Intruders, and the pods that an owner's own priority would have preempted.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  {{- end }}
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get, list, watch]
   # It labels the node that has a store.
   - apiGroups: [""]
     resources: [nodes]
@@ -102,6 +104,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  # The kubelet does not tell a driver a pod's fsGroupChangePolicy.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]

@@ -17,6 +17,7 @@
     {{- if and (eq $key "keepFor") (not (kindIs "invalid" $value)) }}
       {{- $value = include "berth.duration" (list (printf "storageClasses[%d].parameters.keepFor" $at) $value) }}
     {{- end }}
+    {{- if kindIs "bool" $value }}{{ $value = toString $value }}{{ end }}
     {{- with $value }}{{ $_ := set $parameters $key . }}{{ end }}
   {{- end }}
   {{- $_ := set $classes .name (set $class "parameters" $parameters) }}

@@ -62,6 +62,19 @@ webhooks:
         - {key: berth.dev/reservation, operator: DoesNotExist}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  # A copy of a pinned pod that has lost its label still has the pin.
+  - name: unpin.berth.dev
+    {{- include "berth.webhook" (list . "/mutate") | nindent 4 }}
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/tier, operator: DoesNotExist}
+        - {key: berth.dev/reservation, operator: DoesNotExist}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      - name: was-pinned
+        expression: "'berth.dev/pinned-at' in object.metadata.?annotations.orValue({})"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -76,6 +89,7 @@ webhooks:
     sideEffects: NoneOnDryRun
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize], scope: Namespaced}
   # A scheduler marks a pod before it preempts it, and gives up if that is refused. No other update is sent here.
   - name: preemption.berth.dev
     {{- include "berth.webhook" (list . "/preemption") | nindent 4 }}
@@ -88,3 +102,23 @@ webhooks:
           !request.userInfo.username.startsWith('system:node:') &&
           [oldObject, object].map(pod, pod.?status.?conditions.orValue([]).exists(it,
           it.?reason.orValue('') == 'PreemptionByScheduler' && it.status == 'True')) == [false, true]
+  # It only warns, of labels and annotations that look like Berth's and are not.
+  - name: spelling.berth.dev
+    {{- include "berth.webhook" (list . "/spelling") | nindent 4 }}
+    sideEffects: None
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, persistentvolumeclaims], scope: Namespaced}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, daemonsets], scope: Namespaced}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs], scope: Namespaced}
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [reservations, persistentvolumes], scope: Namespaced}
+    matchConditions:
+      - name: somebody-would-read-it
+        expression: >-
+          !['system:node:', 'system:kube-', 'system:serviceaccount:kube-system:', 'system:serviceaccount:{{ .Release.Namespace }}:']
+          .exists(prefix, request.userInfo.username.startsWith(prefix))
+      - name: looks-like-berths
+        expression: >-
+          ([object, object.?spec.?template.orValue({}), object.?spec.?jobTemplate.?spec.?template.orValue({})] +
+          object.?spec.?volumeClaimTemplates.orValue([])).exists(part,
+          [part.?metadata.?labels.orValue({}), part.?metadata.?annotations.orValue({})].exists(keys,
+          keys.exists(key, key.startsWith('berth'))))
