@@ -97,3 +97,32 @@ fn nearest(key: &str) -> Option<&'static str> {
     let known = USERS_KEYS.iter().map(|(known, _)| *known).min_by_key(|known| distance(known))?;
     (key.starts_with(names::PREFIX) || distance(known) <= NEAR).then_some(known)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_slip_gets_the_nearest_name_and_what_is_right_or_somebody_elses_gets_nothing() {
+        let labelled = |key: &str| json!({"metadata": {"labels": {key: "x"}}});
+        let pod = |key: &str| json!({"kind": "Pod", "metadata": labelled(key)["metadata"]});
+        let workload =
+            |template: Value| json!({"metadata": labelled(names::TIER)["metadata"], "spec": {"template": template}});
+        let cron_job = json!({"spec": {"jobTemplate": {"spec": {"template": labelled("berth.dev/Tier")}}}});
+        for (object, expected) in [
+            (pod("berth.dev/teir"), Some("Berth does not know berth.dev/teir; did you mean berth.dev/tier?")),
+            (
+                pod("berth/reservation"),
+                Some("Berth does not know berth/reservation; did you mean berth.dev/reservation?"),
+            ),
+            (cron_job, Some("Berth does not know berth.dev/Tier; did you mean berth.dev/tier?")),
+            (workload(json!({})), Some("berth.dev/tier has no effect here: it is a label of a pod or its template")),
+            (workload(labelled(names::TIER)), None),
+            (pod("berthing.example.com/ship"), None),
+            (pod("app.kubernetes.io/tier"), None),
+        ] {
+            assert_eq!(warnings(&object), Vec::from_iter(expected), "{object}");
+        }
+    }
+}

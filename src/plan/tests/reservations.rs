@@ -1,19 +1,11 @@
 //! Decisions that turn on a stale cache or on timing, which a real cluster shows only by chance.
 
-use super::guard::{self, Ruling};
-use super::{Plan, Write, installation};
-use crate::api::names;
-use crate::model::Span;
+use super::kit::{START, after};
+use crate::plan::guard::{self, Ruling};
+use crate::plan::{Plan, Write};
 use crate::settings::Settings;
 use crate::world::{Kind, Name, World};
-use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-
-const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
-
-fn after(seconds: i64) -> Timestamp {
-    START + SignedDuration::from_secs(seconds)
-}
 
 fn put(world: &mut World, kind: Kind, name: &str, mut object: Value) {
     let name = Name::of(name);
@@ -103,7 +95,7 @@ fn preemption_waits_until_held_room_has_been_covered_for_a_moment() {
 
 fn evicted(world: &World) -> Vec<String> {
     let mut plan = Plan::new(after(100));
-    super::decide(world, &(Kind::Node, Name::of("node")), &mut plan);
+    crate::plan::decide(world, &(Kind::Node, Name::of("node")), &mut plan);
     plan.steps
         .iter()
         .filter(|write| matches!(write, Write::Evict { .. }))
@@ -133,13 +125,15 @@ fn a_node_that_shrinks_turns_no_pod_into_an_intruder() {
 #[test]
 fn the_guard_stands_down_and_says_short_when_no_holder_covers_the_room_in_time() {
     let mut world = contended();
-    let (key, holder) =
-        ((Kind::Reservation, Name::of("ns/db")), super::holder::name(&world, world.reservations.get("ns/db").unwrap()));
+    let (key, holder) = (
+        (Kind::Reservation, Name::of("ns/db")),
+        crate::plan::holder::name(&world, world.reservations.get("ns/db").unwrap()),
+    );
     let marks = json!({"labels": {"berth.dev/holder": "ns/db"}, "annotations": {"berth.dev/holder": "ns/db"}});
     pod(&mut world, holder.as_str(), "400m", json!({"metadata": marks}));
     let status = |seconds: i64| {
         let mut plan = Plan::new(after(seconds));
-        super::decide(&world, &key, &mut plan);
+        crate::plan::decide(&world, &key, &mut plan);
         let Some(Write::Patch { patch, .. }) = plan.reports.first() else { panic!("{plan:?}") };
         (patch["status"]["conditions"][0]["reason"].clone(), patch["status"].get("guardedSince").cloned())
     };
@@ -154,7 +148,7 @@ fn a_change_of_consumers_is_put_off_but_never_for_long_and_never_with_other_news
     let key = (Kind::Reservation, Name::of("ns/db"));
     let status = |world: &mut World, seconds: i64| {
         let mut plan = Plan::new(after(seconds));
-        super::decide(world, &key, &mut plan);
+        crate::plan::decide(world, &key, &mut plan);
         world.memory.note_put_off(&key, plan.put_off, plan.now);
         match plan.reports.first() {
             Some(Write::Patch { patch, .. }) => Ok(patch["status"].clone()),
@@ -190,9 +184,12 @@ fn a_quota_scoped_to_berths_priority_class_rations_held_room_and_one_scoped_else
             json!({"spec": {"hard": {"cpu": "450m"}, "scopeSelector": {"matchExpressions": [scope]}}}),
         );
         let held = crate::model::Resources::default().with("cpu", 500);
-        let proposal =
-            super::quota::Proposal { reservation: world.reservations.get("ns/db").unwrap(), store: None, held: &held };
-        super::quota::admit_reservation(&world, &proposal).map_err(|verdict| verdict.message)
+        let proposal = crate::plan::quota::Proposal {
+            reservation: world.reservations.get("ns/db").unwrap(),
+            store: None,
+            held: &held,
+        };
+        crate::plan::quota::admit_reservation(&world, &proposal).map_err(|verdict| verdict.message)
     };
     assert_eq!(grows("other"), Ok(()));
     assert!(grows("berth-reserved").unwrap_err().contains("cpu to 500m, and ResourceQuota tier allows 450m"));
@@ -201,7 +198,7 @@ fn a_quota_scoped_to_berths_priority_class_rations_held_room_and_one_scoped_else
 #[test]
 fn the_webhook_keeps_other_gates_and_a_higher_priority_and_leaves_a_placed_pod_alone() {
     let mutate = |spec: Value| {
-        super::mutation::mutate(
+        crate::plan::mutation::mutate(
             &json!({"metadata": {"labels": {"berth.dev/tier": "reserved"}}, "spec": spec}),
             &Settings::default(),
         )
@@ -212,49 +209,51 @@ fn the_webhook_keeps_other_gates_and_a_higher_priority_and_leaves_a_placed_pod_a
     assert_eq!(mutate(json!({"nodeName": "node"})), Ok(Vec::new()));
 }
 
-/// Nothing that a release has stored in a cluster may ever stop being readable.
 #[test]
-fn objects_stored_by_version_1_are_read_whole() {
-    let stored: Value = serde_yaml::from_str(include_str!("../../tests/fixtures/cluster-v1.yaml")).unwrap();
-    let mut world = World::new(Settings::default());
-    for object in stored["items"].as_array().unwrap() {
-        let kind = *Kind::ALL
-            .iter()
-            .find(|kind| object["kind"] == kind.name() && object["apiVersion"] == kind.api_version())
-            .unwrap();
-        world.table_mut(kind).put(object).unwrap();
-        let name = crate::world::object::name_of(object);
-        let read = match kind {
-            Kind::Reservation => world.reservations.get(name).map(|it| json!([it.spec, it.status])),
-            Kind::Volume => world.volumes.get(name).map(|it| json!([it.spec, it.status])),
-            Kind::Store => world.stores.get(name).map(|it| json!([it.spec, it.status])),
-            _ => world.data.get(name).map(|it| json!([it.spec, it.status])),
-        };
-        assert_eq!(read, Some(json!([object["spec"], object["status"]])));
-    }
-    assert!(
-        [Kind::Reservation, Kind::Volume, Kind::Store, Kind::Data]
-            .iter()
-            .all(|kind| !world.table(*kind).names().is_empty())
-    );
+fn an_intruder_that_a_budget_protects_is_tried_after_the_others() {
+    let mut world = contended();
+    pod(&mut world, "ns/first", "200m", arrived(5));
+    pod(&mut world, "ns/second", "200m", arrived(9));
+    assert_eq!(evicted(&world), ["ns/first", "ns/second"]);
+    world.memory.protected.insert(Name::of("ns/first"), after(50));
+    assert_eq!(evicted(&world), ["ns/second", "ns/first"]);
 }
 
 #[test]
-fn a_new_installation_waits_for_a_silent_agent_but_not_for_ever() {
-    let mut world = World::new(Settings { wait_for_agents: Span::Seconds(300), ..Settings::default() });
-    for crd in [names::VOLUME_CRD, names::DATA_CRD] {
-        put(&mut world, Kind::Crd, crd, json!({}));
+fn a_daemon_sets_pod_is_refused_like_any_other_but_never_evicted() {
+    let mut world = contended();
+    let mut daemon = json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}});
+    pod(&mut world, "ns/daemon", "300m", daemon.clone());
+    assert!(matches!(bind(&mut world, "ns/daemon", 5), Ruling::Refuse(_)));
+    json_patch::merge(&mut daemon, &arrived(5));
+    pod(&mut world, "ns/daemon", "300m", daemon);
+    assert!(evicted(&world).is_empty());
+}
+
+#[test]
+fn a_resize_may_take_free_room_but_not_held_room_and_counts_at_once() {
+    let resize = |world: &mut World, cpu: &str| {
+        let mut wish = contended();
+        pod(&mut wish, "ns/resident", cpu, arrived(1));
+        guard::admit_resize(world, wish.pods.get("ns/resident").unwrap(), false, after(5))
+    };
+    let mut world = contended();
+    let refusal = "node node holds this room for a Berth Reservation: the pod lacks cpu 100m";
+    assert_eq!(resize(&mut world, "700m"), Ruling::Unsure(refusal.into()));
+    assert_eq!(resize(&mut world, "600m"), Ruling::Allow);
+    pod(&mut world, "ns/next", "100m", json!({}));
+    assert!(matches!(bind(&mut world, "ns/next", 6), Ruling::Refuse(_)));
+}
+
+#[test]
+fn a_copy_of_a_pinned_pod_loses_berths_pin_and_keeps_its_own_selector() {
+    for (pin, left) in [(json!(null), json!({"disk": "ssd", "host": "a"})), (json!("host"), json!({"disk": "ssd"}))] {
+        let annotations = json!({"berth.dev/pinned-at": "then", "berth.dev/slot": "web-1", "team": "blue"});
+        let selector = json!({"disk": "ssd", "host": "a", "store.berth.dev/store-0123456789abcdef": "true"});
+        let mut pod = json!({"metadata": {"annotations": annotations}, "spec": {"nodeSelector": selector}});
+        json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {"berth.dev/pin": pin}}}));
+        let patch = crate::plan::mutation::mutate(&pod, &Settings::default()).unwrap();
+        json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(patch.into()).unwrap()).unwrap();
+        assert_eq!(pod, json!({"metadata": {"annotations": {"team": "blue"}}, "spec": {"nodeSelector": left}}));
     }
-    let (agents, status) = (world.own(names::AGENT), json!({"desiredNumberScheduled": 1, "observedGeneration": 1}));
-    put(&mut world, Kind::DaemonSet, agents.as_str(), json!({"status": status}));
-    let [early, late] = [299, 300].map(|seconds| {
-        let mut plan = Plan::new(after(seconds));
-        installation::decide(&world, &mut plan);
-        plan
-    });
-    assert_eq!((early.is_empty(), early.wake), (true, Some(after(300))));
-    assert!(installation::ready(&world).is_err());
-    let [Write::Create { kind, name, object }] = &late.steps[..] else { panic!("{:?}", late.steps) };
-    put(&mut world, *kind, name.as_str(), object.clone());
-    assert!(installation::ready(&world).is_ok());
 }
