@@ -134,6 +134,9 @@ spec:
               retain:
                 description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
                 type: boolean
+              setAside:
+                description: Whether its owner chose other data in its place, or gave its dead disk up.
+                type: boolean
               shared:
                 default: false
                 description: Whether several pods may mount it at once, and its files are opened to all their users.
@@ -154,8 +157,11 @@ spec:
             type: object
           status:
             default:
+              disk:
+                serial: 0
+                size: '0'
               node: ''
-              phase: Lost
+              phase: Orphaned
             description: What is to become of the data, and what the agent found on disk.
             properties:
               disk:

@@ -113,9 +113,6 @@ spec:
                       description: The copy's epoch.
                       format: int64
                       type: integer
-                    needsAdopting:
-                      description: It was seen while the original could not raise its epoch. Only `berth adopt` puts it to use.
-                      type: boolean
                     node:
                       description: The node that has the copy.
                       type: string
@@ -128,6 +125,10 @@ spec:
                   - path
                   type: object
                 type: array
+              copyEpochSeen:
+                description: The highest epoch of any copy that was seen beside the original. Up to it, only `berth adopt` puts one to use.
+                format: int64
+                type: integer
               epoch:
                 description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64

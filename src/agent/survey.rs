@@ -50,7 +50,7 @@ impl Agent {
         }
         let (plan, usable) = self.engine.state().decide(&survey_key(), |world, plan| {
             survey::decide(world, &self.node, &found, plan);
-            let usable = found.sightings.iter().filter(|it| survey::may_use(world, &self.node, &found.sightings, it));
+            let usable = found.sightings.iter().filter(|it| survey::may_use(world, &self.node, &found, it));
             usable.map(|it| (it.stamp.id.clone(), it.settings.path.clone())).collect::<BTreeSet<(StoreId, String)>>()
         });
         self.held.lock().retain(|id, store| usable.contains(&(id.clone(), store.path.clone())));
@@ -114,10 +114,12 @@ impl Agent {
             room: None,
             keep_free: survey::keep_free(settings, &space, host::is_kubelets(&disk.root, &self.settings.kubelet_dir)?),
             unresponsive: false,
+            rival: None,
         };
-        let mut all = self.found().sightings;
-        all.retain(|other| other.settings.path != settings.path);
-        all.push(sighting.clone());
+        let mut all = self.found();
+        all.unknown.retain(|path| *path != settings.path);
+        all.sightings.retain(|other| other.settings.path != settings.path);
+        all.sightings.push(sighting.clone());
         let (usable, rival) = {
             let world = &self.engine.state().world;
             (survey::may_use(world, &self.node, &all, &sighting), survey::rival_epoch(world, &self.node, &sighting))
@@ -142,6 +144,7 @@ impl Agent {
         if is_new || rival.is_some() {
             sighting.stamp.epoch = store.raise_epoch(&self.node, rival);
         }
+        sighting.rival = rival.filter(|_| store.verify().is_ok());
         store.probe();
         let _ = store.disk.keep_spare(&sighting.space);
         *store.free.lock() = sighting.space.available;

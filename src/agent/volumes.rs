@@ -243,8 +243,8 @@ impl Site for RealSite<'_> {
                  and then this command again"
             ))),
             Comparison::Diverged => Err(io::Error::other(format!(
-                "{id} has what an earlier run took from {source}, which now has other files. Both are kept; look at \
-                 the first with `berth restore {id} --as NAME`"
+                "{id} has what an earlier run took from {source}, which now has other files or none. Both are left as \
+                 they are; `berth restore {id} --as NAME` shows the first"
             ))),
         }
     }

@@ -14,7 +14,10 @@ fn crds() -> Vec<Value> {
         schema["default"] = default;
         Some(schema)
     };
-    let (no_store, no_data) = (json!(StoreStatus::default()), json!(StoredVolumeStatus::new(Phase::Lost, "")));
+    // Such data counts as having been on disk, so it is never made anew, and as older than any record, so that wins.
+    let no_data =
+        StoredVolumeStatus { disk: Some(DiskState::default()), ..StoredVolumeStatus::new(Phase::Orphaned, "") };
+    let (no_store, no_data) = (json!(StoreStatus::default()), json!(no_data));
     let inline = || {
         let settings = schemars::generate::SchemaSettings::openapi3().with(|settings| {
             settings.inline_subschemas = true;

@@ -44,6 +44,8 @@ pub const PIN: &str = "berth.dev/pin";
 pub const OWN_PRIORITY_CLASS: &str = "berth.dev/own-priority-class";
 /// On such a pod: the times at which Berth began to preempt others for it, joined by commas.
 pub const PREEMPTED_AT: &str = "berth.dev/preempted-at";
+/// On a volume or claim that `berth restore` is replacing: the ID of the data that it makes way for.
+pub const MAKES_WAY_FOR: &str = "berth.dev/makes-way-for";
 /// On a holder. As a label it is the Reservation's UID, and as an annotation its namespace and name.
 pub const HOLDER: &str = "berth.dev/holder";
 /// On a holder: a digest of all that it was made from.

@@ -65,6 +65,9 @@ pub struct StoreStatus {
     pub overcommitted: bool,
     /// Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
     pub epoch: i64,
+    /// The highest epoch of any copy that was seen beside the original. Up to it, only `berth adopt` puts one to use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_epoch_seen: Option<i64>,
     /// Entries that Berth did not make or cannot read. They are never touched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,
@@ -77,7 +80,6 @@ pub struct StoreStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct StoreCopy {
     /// The node that has the copy.
     pub node: String,
@@ -85,7 +87,4 @@ pub struct StoreCopy {
     pub path: String,
     /// The copy's epoch.
     pub epoch: i64,
-    /// It was seen while the original could not raise its epoch. Only `berth adopt` puts it to use.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub needs_adopting: bool,
 }

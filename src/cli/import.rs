@@ -69,6 +69,7 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
     ensure!(world.volumes.get(&name).is_none(), "{name} is a Berth volume already");
     let begun = |data: &&Data| {
         data.terms().owner.uid.is_empty()
+            && !data.terms().set_aside
             && data.terms().owner.kind == OwnerKind::PersistentVolumeClaim
             && data.exists()
     };
@@ -81,11 +82,16 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
     let old_pv = old.and_then(|claim| claim.volume_name.as_ref());
     let mut progress = Progress { began: Timestamp::now(), unchecked: None, check_ordered: None, failure: None };
     if earlier.is_some() {
-        let path = source_path(session, &world, old, &arguments).await?;
+        let path = source_path(session, &world, &name, &arguments).await?;
         if let Some((first, now)) = import.spec.import_from.as_ref().zip(path.as_ref()) {
             ensure!(first == now, "an import of {first} is half done; finish that, or run `berth purge {}`", import.id);
         }
-        progress.unchecked = import.spec.import_from.clone().or(path);
+        let (id, node) = (&import.id, &import.node);
+        let can_check = world.report_of(node).is_some_and(|report| report.pod.is_some());
+        ensure!(can_check, "the agent on {node} is too old to check what an earlier run imported; upgrade it first");
+        let lacks =
+            || format!("pass --path to check {id} against its source, or take it as it is with `berth restore {id}`");
+        progress.unchecked = Some(import.spec.import_from.clone().or(path).with_context(lacks)?);
     }
     let mut lines = Vec::from_iter(old_pv.map(|pv| format!("set the reclaim policy of PV {pv} to Retain")));
     if let Some(path) = &import.spec.import_from {
@@ -154,10 +160,17 @@ async fn withdraw(session: &Session, id: &VolumeId) -> anyhow::Result<()> {
 async fn source_path(
     session: &Session,
     world: &World,
-    claim: Option<&Claim>,
+    name: &Name,
     given: &Arguments,
 ) -> anyhow::Result<Option<String>> {
-    let pv = claim.and_then(|claim| world.pvs.get(claim.volume_name.as_ref()?));
+    let pv = match world.claims.get(name) {
+        Some(claim) => claim.volume_name.as_ref().and_then(|name| world.pvs.get(name)),
+        // An earlier run may have deleted the claim. Its PV is retained.
+        None => {
+            let had_it = world.pvs.all().filter(|pv| pv.claim.as_ref().is_some_and(|(claim, _)| claim == name));
+            had_it.filter(|pv| pv.data.is_none()).max_by_key(|pv| pv.meta.created)
+        }
+    };
     let Some(pv) = pv.filter(|_| given.path.is_none()) else { return Ok(given.path.clone()) };
     let whole = session.find(Kind::Pv, &pv.meta.name).await?.unwrap_or_default();
     Ok(nonempty(&whole["spec"]["hostPath"]["path"]).or(nonempty(&whole["spec"]["local"]["path"])))
@@ -183,7 +196,7 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
     ensure!(!claim.is_some_and(|claim| claim.block), "{name} is a block device, and only directories can be imported");
     let pv = claim.and_then(|claim| world.pvs.get(claim.volume_name.as_ref()?));
     let lacks = |flag: &str| format!("no hostPath or local PV of a claim {name} says what to use for {flag}; pass it");
-    let path = source_path(session, world, claim, given).await?.with_context(|| lacks("--path"))?;
+    let path = source_path(session, world, name, given).await?.with_context(|| lacks("--path"))?;
     ensure!(path.starts_with('/') && path.len() <= 4096, "--path must be an absolute path on the node");
     let size = given
         .size
@@ -247,6 +260,7 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
         // However long the import is left half done, nothing collects it.
         keep_for: Span::Forever,
         retain: false,
+        set_aside: false,
         created_at: Some(Timestamp::now()),
         released_at: None,
         installation: world.installation().context("one of Berth's CRDs is missing")?,

@@ -87,9 +87,10 @@ impl Restoration {
 
 /// Removes the volume or claim that has the name. Returns what that waits for.
 fn make_way(world: &World, data: &Data, owner: &Meta, plan: &mut Plan) -> String {
-    // The controller keeps the data that makes way only if it knows of the mark by then.
-    if data.status.phase != Phase::Live && data.status.kept_because.is_none() {
-        return "the controller has not taken note yet".into();
+    // This has the controller keep the owner's own data for a while, however short its delay and whenever it goes.
+    if owner.annotation(names::MAKES_WAY_FOR).is_none() {
+        plan.annotate(owner, names::MAKES_WAY_FOR, Some(data.id.as_str()));
+        return "it is being deleted".into();
     }
     if owner.deleted.is_none() {
         plan.delete(owner);

@@ -170,7 +170,8 @@ fn only_candidate<'w>(pieces: &[&'w Data], asked: Asked) -> Option<&'w Data> {
         meant.next().filter(|_| meant.next().is_none())
     };
     // When a whole cluster or namespace is brought back, data that nobody gave up is what was in use.
-    let in_use = only(|data| !data.is_released()).filter(|_| asked == Asked::InBulk);
+    let in_use =
+        only(|data| !data.is_released() && !data.terms().owner.uid.is_empty()).filter(|_| asked == Asked::InBulk);
     let begun = only(|data| data.is_being_restored()).filter(|_| asked != Asked::ById);
     only(|_| true).or(begun).or(in_use)
 }

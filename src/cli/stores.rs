@@ -142,7 +142,9 @@ fn replace(world: &World, old: &Data, plan: &mut Plan) -> bool {
         // The controller makes a volume's claim again once its data has let go of it.
         (OwnerKind::PersistentVolume, _) => {
             let data = world.data.get(old.id.as_str()).filter(|data| data.status.phase == Phase::Lost);
-            return !data.is_some_and(|data| plan.edit(data, |spec, _| spec.terms.owner.uid.clear()));
+            return !data.is_some_and(|data| {
+                plan.edit(data, |spec, _| (spec.terms.owner.uid, spec.terms.set_aside) = (String::new(), true))
+            });
         }
         (OwnerKind::PersistentVolumeClaim, Some(claim)) => plan.delete(claim),
         (OwnerKind::PersistentVolumeClaim, None) if has_name(world, &name) => return true,

@@ -75,6 +75,9 @@ pub struct Terms {
     /// Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retain: bool,
+    /// Whether its owner chose other data in its place, or gave its dead disk up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub set_aside: bool,
     /// When the data was made, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created_at: Option<Timestamp>,

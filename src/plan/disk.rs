@@ -76,7 +76,8 @@ pub fn decide(world: &World, facts: &Facts, plan: &mut Plan) -> Option<Chore> {
             Ok(None)
         }
         Entry::Unrecorded { .. } => {
-            let size = data.status.disk.as_ref().map_or(data.terms().size, |disk| disk.size);
+            let known = data.status.disk.as_ref().filter(|_| !data.is_from_backup());
+            let size = known.map_or(data.terms().size, |disk| disk.size);
             Ok(Some(Chore::Rewrite(Record { terms: Terms { size, ..data.terms().clone() }, ..first_record(data) })))
         }
         Entry::Whole { record, resize_due } => return with_data(world, facts, data, record, *resize_due, plan),

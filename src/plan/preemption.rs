@@ -6,7 +6,8 @@
 
 use super::anchor::Anchor;
 use super::ledger::{self, NodeLedger};
-use super::{Plan, Write, handover, quota, selectors, store};
+use super::request::Request;
+use super::{Plan, Write, handover, quota, room, selectors, source, store};
 use crate::api::names;
 use crate::model::Span;
 use crate::world::{By, Constraints, Kind, Node, Pod, Reservation, World};
@@ -94,14 +95,32 @@ fn nodes<'w>(world: &'w World, pod: &'w Pod) -> impl Iterator<Item = &'w Node> {
         found.extend(selectors::nodes_with(world, &wants.selector, &pod.meta.uid));
     }
     found.into_iter().filter(move |node| {
-        let apart = pod.constraints.as_ref().is_none_or(|wants| keeps_apart(world, pod, wants, node));
-        apart && handover::obstacle(world, pod, Anchor { node, store: None }).is_ok()
+        handover::obstacle(world, pod, Anchor { node, store: None }).is_ok()
+            && pod.constraints.as_ref().is_none_or(|wants| suits_neighbours(world, pod, wants, node))
+            && has_free_ports(world, pod, node)
+            && has_storage(world, pod, node)
     })
 }
 
-/// Whether the pod's anti-affinity and spread allow a node. The cache has the labels only of pods with Berth's own,
-/// which a pod's siblings are.
-fn keeps_apart(world: &World, pod: &Pod, wants: &Constraints, node: &Node) -> bool {
+fn has_free_ports(world: &World, pod: &Pod, node: &Node) -> bool {
+    let others = || world.pods.by(By::Node, node.meta.name.as_str()).filter(|other| other.is_active());
+    pod.host_ports.iter().all(|port| others().all(|other| !other.host_ports.contains(port)))
+}
+
+/// Whether each of the pod's new volumes would fit on the node. Those of a gated pod may fit in its Reservation.
+fn has_storage(world: &World, pod: &Pod, node: &Node) -> bool {
+    let requests = pod.claims.iter().filter_map(|claim| Request::named(world, &pod.meta.name.sibling(claim))?.ok());
+    let is_new = |request: &Request| request.reservation.is_none() && source::find(world, request).data().is_none();
+    let fits = |request: Request| {
+        let mut stores = store::on_node(world, node.meta.name.as_str()).filter(|store| request.takes(store));
+        stores.any(|store| store::open(world, store).and_then(|()| room::fit_free(world, store, request.size)).is_ok())
+    };
+    pod.is_gated() || requests.filter(is_new).all(fits)
+}
+
+/// Whether the pod's affinity, anti-affinity and spread allow a node. The cache has the labels only of pods with
+/// Berth's own, which a pod's siblings are. An affinity for any other counts as unmet, except where the pod ran before.
+fn suits_neighbours(world: &World, pod: &Pod, wants: &Constraints, node: &Node) -> bool {
     let count_by_domain = |key: &str, selector: &Option<LabelSelector>| {
         let mut counts: BTreeMap<&str, i32> = BTreeMap::new();
         for other in world.pods.in_namespace(pod.meta.name.namespace()).filter(|other| other.is_active()) {
@@ -117,7 +136,14 @@ fn keeps_apart(world: &World, pod: &Pod, wants: &Constraints, node: &Node) -> bo
         let counts = count_by_domain(&term.topology_key, &term.label_selector);
         node.meta.label(&term.topology_key).is_none_or(|domain| !counts.contains_key(domain))
     });
+    let joins = wants.affinity.iter().all(|term| {
+        let counts = count_by_domain(&term.topology_key, &term.label_selector);
+        let is_first = counts.is_empty()
+            && term.label_selector.as_ref().is_some_and(|it| selectors::selects(it, &pod.meta.labels));
+        is_first || node.meta.label(&term.topology_key).is_some_and(|domain| counts.contains_key(domain))
+    });
     avoids
+        && (joins || pod.is_gated())
         && wants.spread.iter().all(|rule| {
             let counts = count_by_domain(&rule.topology_key, &rule.label_selector);
             let count = |node: &Node| Some(counts.get(node.meta.label(&rule.topology_key)?).copied().unwrap_or(0));

@@ -336,6 +336,7 @@ impl<'w> Request<'w> {
             multi_pod: self.is_multi_pod(None),
             keep_for: if retain { Span::Forever } else { self.keep_for.unwrap_or(DEFAULT_KEEP_FOR) },
             retain,
+            set_aside: false,
             created_at: None,
             released_at: None,
             installation: world.installation()?,

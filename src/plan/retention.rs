@@ -36,7 +36,8 @@ pub fn keep_for(world: &World, request: Option<&Request>, data: &Data) -> Span {
         return old.keep_for;
     };
     // A claim has its delay from its class. Replacing that class, or restoring the claim on another, never shortens it.
-    let goes_on = old.owner.uid == request.owner.uid || data.is_being_restored() && !old.owner.uid.is_empty();
+    // The endless delay of an import lasts only until its first owner.
+    let goes_on = !old.owner.uid.is_empty() || old.set_aside;
     if request.own_claim().is_some() && goes_on && !old.retain && !request.ephemeral {
         return asked.max(old.keep_for);
     }
@@ -44,10 +45,6 @@ pub fn keep_for(world: &World, request: Option<&Request>, data: &Data) -> Span {
 }
 
 pub fn decide(world: &World, data: &Data, plan: &mut Plan) {
-    if data.is_from_backup() {
-        // Its spec may be out of date, and would pass for an order to make empty data. The agent makes a true one.
-        return plan.delete(&data.meta);
-    }
     if plan.due(data.status.restore_until) {
         plan.edit(data, |_, status| status.restore_until = None);
         return;

@@ -78,7 +78,10 @@ fn older<'w>(world: &'w World, request: &Request) -> Option<&'w Data> {
 
 pub fn find<'w>(world: &'w World, request: &Request<'w>) -> Source<'w> {
     let own: Vec<&Data> = owned(world, request.owner).collect();
-    let passed_over = |data: &Data| request.insists_on_empty && is_foreign(world, data);
+    let is_ownerless = |data: &Data| data.terms().owner.uid.is_empty();
+    let passed_over = |data: &Data| {
+        request.insists_on_empty && !data.is_being_restored() && (is_foreign(world, data) || is_ownerless(data))
+    };
     let others = world.data.by(By::Claim, request.name().as_str());
     let (released, unreleased): (Vec<&Data>, Vec<&Data>) = others
         .filter(|data| data.terms().owner.uid != request.owner.uid && data.exists() && !passed_over(data))
@@ -117,6 +120,16 @@ pub fn find<'w>(world: &'w World, request: &Request<'w>) -> Source<'w> {
     }
     match unreleased.as_slice() {
         [] => {}
+        // Somebody has turned it down before, or it is a copy that an unfinished import left.
+        [only] if is_ownerless(only) => {
+            let pieces = [unreleased, released].concat();
+            let ids = some_of(pieces.iter().map(|data| &data.id));
+            let verdict = Reason::Ambiguous.because(format!(
+                "data of this name was set aside, or imported and never used. Choose with `berth restore ID` among {ids}; \
+                 or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)"
+            ));
+            return Source::Blocked { verdict, about: pieces };
+        }
         [only] => return take(world, request, only, None),
         _ => return Source::Blocked { verdict: ambiguous(request, &unreleased), about: unreleased },
     }

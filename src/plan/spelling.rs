@@ -22,7 +22,8 @@ const USERS_KEYS: [(&str, Place); 7] = [
     (names::EXCLUSIVE, Place::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
-const BERTHS_KEYS: [&str; 7] = [
+const BERTHS_KEYS: [&str; 8] = [
+    names::MAKES_WAY_FOR,
     names::WAITING,
     names::SLOT,
     names::INSTANCE,

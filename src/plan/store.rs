@@ -13,7 +13,10 @@ const AGENT_GRACE: Span = Span::Seconds(15);
 
 /// Whether a directory is the store itself, and not an older copy of it.
 fn is_current(seen: &SeenStore, store: &Store) -> bool {
-    seen.id == store.id && seen.copy_epoch.is_none_or(|epoch| epoch >= store.status.epoch)
+    let status = &store.status;
+    let may_succeed =
+        |epoch: i64| epoch >= status.epoch && (seen.path == status.path || Some(epoch) > status.copy_epoch_seen);
+    seen.id == store.id && seen.copy_epoch.is_none_or(may_succeed)
 }
 
 /// Whether the store's node has said that it no longer has it. Silence is not that.
@@ -104,11 +107,11 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
         return plan.patch(&store.meta, json!({"metadata": {"labels": {names::STORE: store.id}}}));
     }
     let absent = whereabouts(world, store).is_err();
-    let copies = copies(world, store, absent);
+    let copies = copies(world, store);
     let fit = |copy: &&StoreCopy| {
         copy.node != store.status.node
             && copy.epoch >= store.status.epoch
-            && !copy.needs_adopting
+            && Some(copy.epoch) > store.status.copy_epoch_seen
             && world.nodes.get(&copy.node).is_some_and(|node| node.ready)
     };
     if let Some(heir) = copies.iter().filter(fit).max_by_key(|copy| copy.epoch).filter(|_| absent) {
@@ -127,6 +130,10 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
 
     let mut new = store.status.clone();
     new.copies = copies.into_iter().filter(|copy| absent || copy.node != new.node || copy.path != new.path).collect();
+    // A copy looks just like a disk that has moved, until the original's agent answers it. This one cannot.
+    if !absent && answers(store).is_err() {
+        new.copy_epoch_seen = new.copy_epoch_seen.max(new.copies.iter().map(|copy| copy.epoch).max());
+    }
     new.agent_down = !absent && lacks_agent(world, store) && (new.agent_down || !plan.puts_off(AGENT_GRACE));
     new.overcommitted = is_overcommitted(world, store);
     let mut verdict = match writable(world, store) {
@@ -155,18 +162,13 @@ pub fn decide(world: &World, store: &Store, plan: &mut Plan) {
 }
 
 /// The directories that agents report with this store's ID, and may not use.
-///
-/// A copy looks just like a disk that has moved, until the original's agent answers it by raising its epoch. Where it
-/// cannot, the copy is marked.
-fn copies(world: &World, store: &Store, absent: bool) -> Vec<StoreCopy> {
-    let cannot_answer = !absent && answers(store).and(health(store)).is_err();
+fn copies(world: &World, store: &Store) -> Vec<StoreCopy> {
     let mut copies = Vec::new();
     for lease in world.leases.by(By::Store, store.id.as_str()) {
         let (Some(node), Some(report)) = (reporter(&lease.meta.name), &lease.report) else { continue };
         for seen in report.stores.iter().filter(|seen| seen.id == store.id) {
             let Some(epoch) = seen.copy_epoch else { continue };
-            let marked = StoreCopy { node: node.into(), path: seen.path.clone(), epoch, needs_adopting: true };
-            copies.push(StoreCopy { needs_adopting: cannot_answer || store.status.copies.contains(&marked), ..marked });
+            copies.push(StoreCopy { node: node.into(), path: seen.path.clone(), epoch });
         }
     }
     copies

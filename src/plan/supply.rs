@@ -200,6 +200,7 @@ fn set_aside(data: &Data, plan: &mut Plan) {
     let now = plan.now;
     plan.edit(data, |spec, status| {
         spec.terms.owner.uid.clear();
+        spec.terms.set_aside = true;
         enter(Phase::Orphaned, status, now);
     });
 }
@@ -281,8 +282,7 @@ pub fn release(world: &World, owner: &Meta, request: Option<&Request>, plan: &mu
         plan.confirm_installation(world);
         for data in owned {
             // Data that makes way for a restore was not given up by its user, and may have been written to.
-            let mut namesakes = world.data.by(By::Claim, owner.name.as_str());
-            let makes_way = namesakes.any(|other| other.id != data.id && other.is_being_restored());
+            let makes_way = owner.annotation(names::MAKES_WAY_FOR).is_some();
             let least = if makes_way { DEFAULT_KEEP_FOR } else { Span::ZERO };
             plan.edit(data, |spec, status| {
                 spec.terms.released_at = Some(now);

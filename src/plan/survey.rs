@@ -26,6 +26,8 @@ pub struct Sighting {
     pub keep_free: Bytes,
     /// This is an earlier look, and the latest has not come back.
     pub unresponsive: bool,
+    /// The epoch of a copy that was reported before this look found the store in its place.
+    pub rival: Option<i64>,
 }
 
 /// All that an agent has to report.
@@ -54,20 +56,22 @@ pub fn keep_free(settings: &StoreSettings, space: &Space, shared_with_kubelet: b
 }
 
 /// Whether a directory is the store itself. The Store object decides between nodes, and the epoch between copies.
-fn holds(world: &World, node: &str, sightings: &[Sighting], this: &Sighting) -> bool {
+fn holds(world: &World, node: &str, survey: &Survey, this: &Sighting) -> bool {
     let status = world.stores.get(this.stamp.id.as_str()).map(|store| &store.status);
-    let fit = |it: &&Sighting| {
-        it.stamp.id == this.stamp.id
-            && status.is_none_or(|status| status.node == node && it.stamp.epoch >= status.epoch)
-    };
     let in_use = |it: &Sighting| status.is_some_and(|status| status.path == it.settings.path);
-    let best = sightings.iter().filter(fit).max_by_key(|it| (in_use(it), it.stamp.epoch));
+    let fit = |it: &&Sighting| {
+        let Some(status) = status else { return true };
+        let may_succeed = Some(it.stamp.epoch) > status.copy_epoch_seen && !survey.unknown.contains(&status.path);
+        status.node == node && it.stamp.epoch >= status.epoch && (in_use(it) || may_succeed)
+    };
+    let same = survey.sightings.iter().filter(|it| it.stamp.id == this.stamp.id);
+    let best = same.filter(fit).max_by_key(|it| (in_use(it), it.stamp.epoch));
     best.is_some_and(|best| best.settings.path == this.settings.path)
 }
 
 /// Whether the agent may use a directory: it is the store itself, and the cluster has agreed that this node has it.
-pub fn may_use(world: &World, node: &str, sightings: &[Sighting], this: &Sighting) -> bool {
-    world.stores.get(this.stamp.id.as_str()).is_some() && holds(world, node, sightings, this)
+pub fn may_use(world: &World, node: &str, survey: &Survey, this: &Sighting) -> bool {
+    world.stores.get(this.stamp.id.as_str()).is_some() && holds(world, node, survey, this)
 }
 
 /// The report goes first: a Store whose node's report lacks it counts as having left.
@@ -75,7 +79,7 @@ pub fn decide(world: &World, node: &str, survey: &Survey, plan: &mut Plan) {
     let sightings = survey.sightings.as_slice();
     let (installation, old) = (world.installation(), world.report_of(node));
     let seen = |it: &Sighting| {
-        let held = holds(world, node, sightings, it);
+        let held = holds(world, node, survey, it);
         // The count matters once for each installation. Following it would cost a write for each volume.
         let counted = old
             .filter(|old| old.installation == installation)
@@ -113,7 +117,7 @@ pub fn decide(world: &World, node: &str, survey: &Survey, plan: &mut Plan) {
             None => plan.create(Kind::Lease, &name, object),
         }
     }
-    sightings.iter().filter(|it| holds(world, node, sightings, it)).for_each(|it| describe(world, node, it, plan));
+    sightings.iter().filter(|it| holds(world, node, survey, it)).for_each(|it| describe(world, node, it, plan));
 }
 
 fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
@@ -152,6 +156,7 @@ fn describe(world: &World, node: &str, seen: &Sighting, plan: &mut Plan) {
             Health::Healthy
         },
         unresponsive: seen.unresponsive,
+        copy_epoch_seen: seen.rival.max(old.and_then(|old| old.copy_epoch_seen)),
         epoch: seen.stamp.epoch,
         problems,
         ..old.cloned().unwrap_or_default()

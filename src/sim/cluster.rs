@@ -206,14 +206,17 @@ impl Machine {
         let (space, volumes) = (self.disk.space().unwrap(), self.disk.list().unwrap().volumes.len());
         let room = Some(CAPACITY + CAPACITY);
         let (problems, keep_free) = (Vec::new(), Bytes::ZERO);
-        let mut seen = [Sighting { settings, stamp, space, volumes, problems, room, keep_free, unresponsive: false }];
-        let usable = survey::may_use(world, &self.node, &seen, &seen[0]);
+        let seen =
+            Sighting { settings, stamp, space, volumes, problems, room, keep_free, unresponsive: false, rival: None };
+        let mut found = Survey { sightings: vec![seen], ..Survey::default() };
+        let usable = survey::may_use(world, &self.node, &found, &found.sightings[0]);
         if usable && !self.holds {
-            seen[0].stamp = self.disk.raise_epoch(&seen[0].stamp, &self.node).unwrap_or(seen[0].stamp.clone());
+            let stamp = &mut found.sightings[0].stamp;
+            *stamp = self.disk.raise_epoch(stamp, &self.node).unwrap_or(stamp.clone());
         }
         self.holds = usable;
         let mut plan = Plan::new(server.now);
-        survey::decide(world, &self.node, &Survey { sightings: seen.into(), ..Survey::default() }, &mut plan);
+        survey::decide(world, &self.node, &found, &mut plan);
         self.carry_out(server, plan);
         usable
     }

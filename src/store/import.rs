@@ -49,17 +49,18 @@ pub fn take(
 /// How data that was imported some time ago compares with its source.
 #[derive(Debug, PartialEq)]
 pub enum Comparison {
-    /// They are the same, or nothing is left at the source.
+    /// They are the same, or the data was moved in and nothing has come to its old place.
     Current,
     /// The data is a copy, and its original has changed.
     Outdated(String),
-    /// The data was moved in, and other files have come to its old place.
+    /// Either may be the only copy: other files are where the data was moved from, or the original of a copy is gone.
     Diverged,
 }
 
 pub fn compare(source: &Path, data: &Path, mut progress: impl FnMut(Bytes, Bytes)) -> io::Result<Comparison> {
+    let is_copy = RealFs.is_dir(&data.with_file_name(COPIED))?.is_some();
     if RealFs.is_dir(source)?.is_none() || RealFs.list(source)?.is_empty() {
-        return Ok(Comparison::Current);
+        return Ok(if is_copy { Comparison::Diverged } else { Comparison::Current });
     }
     let (total, mut done) = (tree::usage(source, || Ok(()))?.bytes, Bytes::ZERO);
     let mut advance = |count: usize| {
@@ -69,9 +70,7 @@ pub fn compare(source: &Path, data: &Path, mut progress: impl FnMut(Bytes, Bytes
     match verify(source, data, &mut advance) {
         Ok(()) => Ok(Comparison::Current),
         Err(error) if error.kind() != ErrorKind::InvalidData => Err(error),
-        Err(error) if RealFs.is_dir(&data.with_file_name(COPIED))?.is_some() => {
-            Ok(Comparison::Outdated(error.to_string()))
-        }
+        Err(error) if is_copy => Ok(Comparison::Outdated(error.to_string())),
         Err(_) => Ok(Comparison::Diverged),
     }
 }

@@ -137,8 +137,8 @@ impl DataBody {
     /// The size that its pods can use.
     pub fn capacity(&self) -> Bytes {
         match &self.status.disk {
-            Some(disk) => disk.filesystem_size.unwrap_or(disk.size),
-            None => self.terms().size,
+            Some(disk) if !self.is_from_backup() => disk.filesystem_size.unwrap_or(disk.size),
+            _ => self.terms().size,
         }
     }
 
@@ -147,9 +147,9 @@ impl DataBody {
         self.status.restore_until.is_some()
     }
 
-    /// Whether a backup tool made this object, with no status, so that it tells nothing of the disk.
+    /// Whether a backup tool made this object, with no status, and no agent has compared it with the disk yet.
     pub fn is_from_backup(&self) -> bool {
-        self.status.node.is_empty()
+        self.status.disk.as_ref().is_some_and(|disk| disk.serial == 0)
     }
 
     /// The room that it takes from its store.

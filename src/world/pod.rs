@@ -36,7 +36,8 @@ pub struct Constraints {
     pub tolerations: Vec<Toleration>,
     /// It also has rules about other pods, which only the scheduler can judge.
     pub minds_other_pods: bool,
-    /// Of those rules, the ones that keep it apart from other pods.
+    /// Those rules, but for its host ports.
+    pub affinity: Vec<PodAffinityTerm>,
     pub anti_affinity: Vec<PodAffinityTerm>,
     pub spread: Vec<TopologySpreadConstraint>,
 }
@@ -57,6 +58,7 @@ pub struct PodBody {
     /// Whether it is a Ready agent. Other pods' readiness changes often, and no decision reads it.
     pub is_ready_agent: bool,
     pub gates: Vec<String>,
+    pub host_ports: Vec<i64>,
     /// When it was bound, or last resized.
     pub arrived: Timestamp,
     /// Why the scheduler last turned it down.
@@ -102,6 +104,7 @@ impl Body for PodBody {
             ephemeral_claims: volumes.iter().filter(|it| it["ephemeral"].is_object()).filter_map(claim).collect(),
             is_ready_agent: meta.label(names::COMPONENT) == Some("agent")
                 && condition(json, "Ready")["status"] == "True",
+            host_ports: host_ports(spec),
             gates: items(&spec["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect(),
             arrived: resizes.filter_map(|entry| time(&entry["time"])).fold(bound_at, Timestamp::max),
             unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
@@ -147,6 +150,11 @@ fn claim_of(pod: &str, volume: &Value) -> Option<String> {
     ephemeral.or_else(|| nonempty(&volume["persistentVolumeClaim"]["claimName"]))
 }
 
+fn host_ports(spec: &Value) -> Vec<i64> {
+    let ports = items(&spec["containers"]).iter().flat_map(|container| items(&container["ports"]));
+    ports.filter_map(|port| port["hostPort"].as_i64()).collect()
+}
+
 fn constraints(spec: &Value) -> Parsed<Constraints> {
     const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
     let affinity = &spec["affinity"];
@@ -160,10 +168,8 @@ fn constraints(spec: &Value) -> Parsed<Constraints> {
             .iter()
             .any(|kind| !items(&affinity[kind][REQUIRED]).is_empty())
             || !spread.is_empty()
-            || items(&spec["containers"])
-                .iter()
-                .flat_map(|container| items(&container["ports"]))
-                .any(|port| port["hostPort"].is_number()),
+            || !host_ports(spec).is_empty(),
+        affinity: typed(&affinity["podAffinity"][REQUIRED])?,
         anti_affinity: typed(&affinity["podAntiAffinity"][REQUIRED])?,
         spread,
     })

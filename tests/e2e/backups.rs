@@ -40,6 +40,7 @@ fn stores_and_stored_volumes_without_their_status_can_be_restored_and_the_disks_
     t.delete(&format!("{store} {data}"));
 
     t.send("create", saved).ok();
+    t.reason("bpv/data", "StoreUnavailable", "restored from a backup");
     disk.insert(1);
     t.reason(&store, "Cordoned", "");
     t.apply([pod("user").mount("data")]);

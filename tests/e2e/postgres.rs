@@ -16,8 +16,7 @@ fn database(class: &str) -> Value {
         "readinessProbe": {"exec": {"command": ["pg_isready"]}, "periodSeconds": 1, "timeoutSeconds": 5},
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
-    let security =
-        json!({"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "seccompProfile": {"type": "RuntimeDefault"}});
+    let security = json!({"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"}});
     let server = pod(class).reserved().cpu(150).container(container).spec(json!({"securityContext": security}));
     stateful_set_with_claims(&server, 1, class, "256Mi")
 }
@@ -85,7 +84,11 @@ fn postgresql_keeps_every_acknowledged_transaction() {
         let old = goes_on();
         for pod in &pods {
             t.patch(&format!("pvc/data-{pod}"), json!({"spec": {"resources": {"requests": {"storage": "384Mi"}}}}));
-            t.has(&format!("pvc/data-{pod}"), "/status/capacity/storage", "384Mi");
+        }
+        let has_grown = |pod: &str| t.has(&format!("pvc/data-{pod}"), "/status/capacity/storage", "384Mi");
+        has_grown(&pods[0]);
+        if cluster::can_resize_in_use() {
+            has_grown(&pods[1]);
         }
         release::kill(&release::agent(&node));
         goes_on();
@@ -93,6 +96,7 @@ fn postgresql_keeps_every_acknowledged_transaction() {
         t.kubectl("rollout restart statefulsets").ok();
         old.iter().for_each(|pod| assert_eq!(node_of(&t.successor(pod)), node));
         let old = goes_on();
+        has_grown(&pods[1]);
         assert!(
             t.sh(&pods[1], "df -m /data | tail -1").split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() > 300
         );

@@ -656,9 +656,6 @@ spec:
                       description: The copy's epoch.
                       format: int64
                       type: integer
-                    needsAdopting:
-                      description: It was seen while the original could not raise its epoch. Only `berth adopt` puts it to use.
-                      type: boolean
                     node:
                       description: The node that has the copy.
                       type: string
@@ -671,6 +668,10 @@ spec:
                   - path
                   type: object
                 type: array
+              copyEpochSeen:
+                description: The highest epoch of any copy that was seen beside the original. Up to it, only `berth adopt` puts one to use.
+                format: int64
+                type: integer
               epoch:
                 description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
@@ -854,6 +855,9 @@ spec:
               retain:
                 description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
                 type: boolean
+              setAside:
+                description: Whether its owner chose other data in its place, or gave its dead disk up.
+                type: boolean
               shared:
                 default: false
                 description: Whether several pods may mount it at once, and its files are opened to all their users.
@@ -874,8 +878,11 @@ spec:
             type: object
           status:
             default:
+              disk:
+                serial: 0
+                size: '0'
               node: ''
-              phase: Lost
+              phase: Orphaned
             description: What is to become of the data, and what the agent found on disk.
             properties:
               disk:

@@ -60,9 +60,16 @@ fn the_fewest_and_least_pods_go_that_its_own_priority_could_displace() {
     let term = json!({"topologyKey": names::HOSTNAME, "labelSelector": {"matchLabels": {"app": "db"}}});
     let apart =
         json!({"spec": {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}});
+    let friend = json!({"topologyKey": names::HOSTNAME, "labelSelector": {"matchLabels": {"app": "friend"}}});
+    let together =
+        json!({"spec": {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [friend]}}}});
+    fn with_port() -> Value {
+        json!({"spec": {"containers": [{"ports": [{"hostPort": 80}], "resources": {"requests": {"cpu": "400m"}}}]}})
+    }
+    let with_claim = json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "big"}}]}});
     let sibling: Change =
         |it| it.put(Kind::Pod, "ns/top", json!({"metadata": {"labels": {names::TIER: "reserved", "app": "db"}}}));
-    let cases: [(&str, &str, Value, Change, &str); 15] = [
+    let cases: [(&str, &str, Value, Change, &str); 18] = [
         ("one is enough", "300m", plain.clone(), |_| (), "low"),
         ("two are needed", "600m", plain.clone(), |_| (), "middle low"),
         ("not even all are enough", "601m", plain.clone(), |_| (), ""),
@@ -89,6 +96,15 @@ fn the_fewest_and_least_pods_go_that_its_own_priority_could_displace() {
         ("held room is not free", "300m", plain.clone(), hold, "low"),
         ("a budget steers", "300m", plain.clone(), |it| protect(it, "low"), "middle"),
         ("but does not forbid", "600m", plain, |it| protect(it, "low"), "low by force middle"),
+        ("its affinity is not known to be met", "300m", together, |_| (), ""),
+        ("its host port is taken", "300m", with_port(), |it| it.put(Kind::Pod, "ns/top", with_port()), ""),
+        (
+            "its claim would not fit",
+            "300m",
+            with_claim,
+            |it| it.claim("big", json!({"spec": {"resources": {"requests": {"storage": "1Ti"}}}})),
+            "",
+        ),
         ("its anti-affinity rules the node out", "300m", apart, sibling, ""),
     ];
     for (case, cpu, changes, change, expected) in cases {

@@ -124,8 +124,7 @@ fn a_class_that_is_replaced_lengthens_the_delay_of_its_claims_but_never_shortens
 #[test]
 fn data_that_makes_way_for_a_restore_is_kept_for_three_days_at_least() {
     let mut cluster = Cluster::new();
-    cluster.claim("data", json!({}));
-    cluster.data("b", merged(released(0), json!({"status": {"restoreUntil": after(HOUR)}})));
+    cluster.claim("data", json!({"metadata": {"annotations": {names::MAKES_WAY_FOR: id("b")}}}));
     assert_eq!(delay_after_deletion(cluster, "data", "1h"), "3d");
 }
 
@@ -148,4 +147,18 @@ fn retain_passes_to_the_next_pv_even_if_it_is_seen_late_and_ends_only_when_that_
     assert_eq!(settle(&mut cluster), json!([null, "Retain", "Forever"]));
     pv(&mut cluster, "new", "ns/data", "Delete");
     assert_eq!(settle(&mut cluster), json!([null, "Delete", "1h"]));
+}
+
+#[test]
+fn a_claim_that_takes_data_over_keeps_its_longer_delay_unless_that_is_an_imports() {
+    let ownerless =
+        |set_aside: bool| merged(orphaned(), json!({"spec": {"owner": {"uid": ""}, "setAside": set_aside}}));
+    for (data, delay) in [(released(0), "Forever"), (ownerless(true), "Forever"), (ownerless(false), "1h")] {
+        let mut cluster = Cluster::new();
+        cluster.data("a", merged(data, json!({"spec": {"keepFor": "Forever"}})));
+        cluster.claim("other", json!({"metadata": {"annotations": {names::RESTORE_FROM: id("a")}}}));
+        cluster.reconcile(Kind::Claim, "ns/other", 0);
+        let stored = cluster.stored("a");
+        assert_eq!(json!([stored["status"]["phase"], stored["spec"]["keepFor"]]), json!(["Live", delay]));
+    }
 }

@@ -48,6 +48,7 @@ fn a_volume_gets_the_data_of_its_name_or_waits_but_is_never_silently_empty() {
     let erasing = merged(released(0), json!({"status": {"phase": "Erasing"}}));
     let elsewhere = merged(released(0), json!({"spec": {"owner": {"namespace": "other"}}}));
     let larger = merged(released(0), json!({"spec": {"size": "1Gi"}}));
+    let aside = merged(orphaned(), json!({"spec": {"owner": {"uid": ""}, "setAside": true}}));
     let importing = merged(orphaned(), json!({"spec": {"importFrom": "/srv"}}));
     for (case, volume, pieces, answer) in [
         ("new name", &plain, vec![], "starts empty"),
@@ -70,6 +71,9 @@ fn a_volume_gets_the_data_of_its_name_or_waits_but_is_never_silently_empty() {
         ("another namespace", &from("a"), vec![elsewhere], "RestoreFailed"),
         ("other backend", &plain, vec![image(released(0))], "RestoreFailed"),
         ("would shrink", &plain, vec![larger], "RestoreFailed"),
+        ("set aside", &plain, vec![aside.clone(), released(0)], "Ambiguous"),
+        ("and named after all", &from("a"), vec![aside.clone()], "takes a"),
+        ("or passed over", &empty, vec![aside], "starts empty beside a"),
         ("half imported", &plain, vec![importing], "Importing"),
         ("an admin's choice", &empty, vec![marked(released(0)), released(9)], "takes a"),
     ] {

@@ -24,7 +24,7 @@ fn a_directory_takes_a_store_over_only_if_the_original_has_gone_without_answerin
     for (case, beside, afterwards, heir) in [
         ("the disk has moved", json!({}), json!({}), "two"),
         ("the original raised its epoch", json!({}), json!({"epoch": 6}), "one"),
-        ("it is read-only", json!({"health": "ReadOnly"}), json!({}), "one"),
+        ("it could only take note", json!({}), json!({"copyEpochSeen": 5}), "one"),
         ("it was frozen", json!({"unresponsive": true}), json!({"unresponsive": false}), "one"),
     ] {
         let (mut cluster, store) = (Cluster::new(), store_of("one"));
