@@ -45,3 +45,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No controller leads, so no room is guarded. See `kubectl berth doctor`.
+      - alert: BerthWatchUnsynced
+        expr: max by (pod, kind) (berth_watch_unsynced) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pod }} cannot list {{ $labels.kind }}, so it decides nothing. See its log, and the API server."
+      - alert: BerthReconcileFailing
+        expr: sum by (pod, kind) (rate(berth_reconcile_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} keeps failing to reconcile {{ $labels.kind }}. See its log."
