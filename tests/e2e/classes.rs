@@ -25,25 +25,35 @@ fn a_deleted_claim_starts_empty_by_default_and_berth_restore_brings_it_back_with
 }
 
 #[test]
-fn an_ephemeral_volume_goes_at_once_and_pod_claim_and_pv_can_go_in_any_order() {
-    let t = Scenario::shared("leaks");
-    t.apply_global(storage_class(&t.name, json!({"keepFor": "0s"})));
+fn an_ephemeral_volume_goes_at_once() {
+    let t = Scenario::shared("ephemeral");
     let scratch = json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim("", "berth", "16Mi")["spec"]}}});
     t.apply([pod("brief").mount_source(scratch)]);
+    t.running("brief");
+    let id = t.claim_id("brief-data");
+    let pv = text(&t.get("pvc/brief-data")["spec"]["volumeName"]);
+    t.delete("pod/brief");
+    cluster::wait_until_erased(&id);
+    t.gone(&format!("pv/{pv}"));
+}
+
+#[test]
+fn pod_claim_and_pv_can_go_in_any_order() {
+    let t = Scenario::shared("leaks");
+    t.apply_global(storage_class(&t.name, json!({"keepFor": "0s"})));
     let orders = [["pv", "pvc", "pod"], ["pvc", "pod", "pv"], ["pod", "pv", "pvc"]];
     t.apply(
         (0..3).flat_map(|n| [claim(&format!("v{n}"), &t.name, "16Mi"), pod(&format!("v{n}")).mount(&format!("v{n}"))]),
     );
-    t.all_ready("pods", 4);
-    let ids = ["brief-data", "v0", "v1", "v2"].map(|name| t.claim_id(name));
+    t.all_ready("pods", 3);
+    let ids = ["v0", "v1", "v2"].map(|name| t.claim_id(name));
     let pvs: Vec<String> =
         t.list("pvc").iter().map(|claim| format!("pv/{}", text(&claim["spec"]["volumeName"]))).collect();
-    t.delete("pod/brief");
     for (n, order) in orders.into_iter().enumerate() {
         for kind in order {
             t.start_deleting(&format!(
                 "--ignore-not-found {}",
-                if kind == "pv" { pvs[n + 1].clone() } else { format!("{kind}/v{n}") }
+                if kind == "pv" { pvs[n].clone() } else { format!("{kind}/v{n}") }
             ));
         }
     }
@@ -52,19 +62,38 @@ fn an_ephemeral_volume_goes_at_once_and_pod_claim_and_pv_can_go_in_any_order() {
 }
 
 #[test]
-fn a_class_can_retain_data_limit_its_nodes_and_set_mount_options() {
-    let t = Scenario::shared("retain");
+fn a_class_can_limit_its_nodes() {
+    let t = Scenario::shared("topology");
     let topology = json!([{"matchLabelExpressions": [{"key": HOSTNAME, "values": ["node2"]}]}]);
-    let extras =
-        json!({"reclaimPolicy": "Retain", "allowedTopologies": topology, "mountOptions": ["noexec", "noatime"]});
-    t.apply_global(storage_class(&t.name, json!({"keepFor": "0s"})).with(extras));
-    let mounts = json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "data", "mountPath": "/part", "subPath": "payload/deep"}]});
-    t.apply([claim("data", &t.name, "16Mi"), pod("user").mount("data").container(mounts)]);
-    let (sum, id) = (t.fill("user"), t.claim_id("data"));
+    t.apply_global(storage_class(&t.name, json!({})).with(json!({"allowedTopologies": topology})));
+    t.apply([claim("data", &t.name, "16Mi"), pod("user").mount("data")]);
     assert_eq!(node_of(&t.running("user")), "node2");
-    assert_eq!(t.sh("user", "ls /part"), "c");
-    assert_says(&t.sh("user", "grep ' /data ' /proc/mounts"), "noexec,noatime");
+}
 
+#[test]
+fn a_class_can_set_mount_options() {
+    let t = Scenario::shared("options");
+    t.apply_global(storage_class(&t.name, json!({})).with(json!({"mountOptions": ["noexec", "noatime"]})));
+    t.apply([claim("data", &t.name, "16Mi"), pod("user").mount("data")]);
+    t.fill("user");
+    assert_says(&t.sh("user", "grep ' /data ' /proc/mounts"), "noexec,noatime");
+}
+
+#[test]
+fn a_pod_can_mount_a_sub_path_of_a_claim() {
+    let t = Scenario::shared("sub-path");
+    let mounts = json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "data", "mountPath": "/part", "subPath": "payload/deep"}]});
+    t.apply([claim("data", "berth", "16Mi"), pod("user").mount("data").container(mounts)]);
+    t.fill("user");
+    assert_eq!(t.sh("user", "ls /part"), "c");
+}
+
+#[test]
+fn a_class_can_retain_data_for_another_claim() {
+    let t = Scenario::shared("retain");
+    t.apply_global(storage_class(&t.name, json!({"keepFor": "0s"})).with(json!({"reclaimPolicy": "Retain"})));
+    t.apply([claim("data", &t.name, "16Mi"), pod("user").mount("data")]);
+    let (sum, id) = (t.fill("user"), t.claim_id("data"));
     let pv = text(&t.get("pvc/data")["spec"]["volumeName"]);
     t.delete("pod/user pvc/data");
     t.has(&format!("pv/{pv}"), "/status/phase", "Released");
@@ -211,14 +240,17 @@ fn a_directory_past_its_size_is_told_measured_and_counted_and_grows_in_use() {
 }
 
 #[test]
-fn a_tiny_claim_for_an_image_is_rounded_up_and_a_class_named_by_annotation_is_served() {
+fn a_tiny_claim_for_an_image_is_rounded_up() {
     let t = Scenario::shared("tiny");
-    let old_style = claim("old-style", "", "16Mi").spec(json!({"storageClassName": null}));
-    t.apply([
-        claim("tiny", "berth-image", "1Mi"),
-        old_style.annotation("volume.beta.kubernetes.io/storage-class", "berth"),
-    ]);
-    t.apply([pod("user").mount("tiny").mount("old-style")]);
+    t.apply([claim("tiny", "berth-image", "1Mi"), pod("user").mount("tiny")]);
     t.fill("user");
     assert_eq!(t.get("pvc/tiny")["status"]["capacity"]["storage"], "16Mi");
+}
+
+#[test]
+fn a_claim_that_names_its_class_by_annotation_is_served() {
+    let t = Scenario::shared("old-style");
+    let old_style = claim("old-style", "", "16Mi").spec(json!({"storageClassName": null}));
+    t.apply([old_style.annotation("volume.beta.kubernetes.io/storage-class", "berth"), pod("user").mount("old-style")]);
+    t.fill("user");
 }

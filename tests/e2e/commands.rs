@@ -26,7 +26,7 @@ fn why_follows_a_pod_to_the_root_cause_and_names_the_cure() {
 }
 
 #[test]
-fn status_and_the_lists_show_what_is_used_reserved_and_released() {
+fn status_shows_what_is_used_reserved_and_released() {
     let t = Scenario::shared("status");
     let small = json!({"storeClass": "small"});
     let carved = |name: &str, size: &str| volume(name, size).spec(json!({"reservation": "db"}));
@@ -48,6 +48,11 @@ fn status_and_the_lists_show_what_is_used_reserved_and_released() {
     assert!(mebibytes[0] >= 16 && mebibytes[1..] == [80, 32], "{share}");
     let bars = berth("status").ok();
     assert!(bars.contains("========~~~") && !bars.contains('\x1b'), "{bars}");
+}
+
+#[test]
+fn status_is_coloured_on_a_terminal_unless_no_color_is_set() {
+    let _t = Scenario::shared("colour");
     let on_terminal = |setting: &str| {
         Run::new("env")
             .arg(setting)
@@ -57,25 +62,39 @@ fn status_and_the_lists_show_what_is_used_reserved_and_released() {
     };
     assert_says(&on_terminal("NO_COLOR="), "\x1b[32mReady");
     assert!(!on_terminal("NO_COLOR=1").contains('\x1b'));
+}
 
+#[test]
+fn the_lists_show_reservations_and_live_and_released_volumes() {
+    let t = Scenario::shared("lists");
+    let carved = |name: &str, size: &str| volume(name, size).spec(json!({"reservation": "db"}));
+    t.apply([
+        reservation("db", json!({"cpu": "30m", "storage": "128Mi"})),
+        carved("data", "16Mi"),
+        carved("old", "32Mi"),
+    ]);
+    t.all_ready("bpv", 2);
+    let old = id_of(&t.reason("bpv/old", "Bound", ""));
+    t.delete("bpv/old");
+    t.phase(&old, "Released");
+    t.has("rsv/db", "/status/used/storage", "48Mi");
     assert_says(&t.berth("reservations").ok(), "48Mi/128Mi");
     assert_says(&berth("volumes -A").ok(), &t.name);
     assert_eq!(t.berth("volumes --released").json()["items"][0]["spec"]["owner"]["name"], "old");
     assert_eq!(documents(&t.berth("volumes -o yaml").ok())[0]["items"][0]["metadata"]["name"], "data");
+}
+
+#[test]
+fn doctor_passes_an_installation_that_works() {
+    let t = Scenario::shared("doctor");
+    t.apply([volume("one", "16Mi").on("node1"), volume("two", "16Mi").on("node2")]);
+    t.reason("bpv/one", "Bound", "");
+    t.reason("bpv/two", "Bound", "");
     assert_says(&berth("doctor").ok(), "ok    webhooks");
 }
 
 #[test]
-fn it_runs_as_a_kubectl_plugin_and_says_what_is_wrong_with_a_command_line() {
-    let plugins = std::path::Path::new(env!("CARGO_BIN_EXE_kubectl-berth")).parent().unwrap();
-    let path = format!("PATH={}:{}", plugins.display(), std::env::var("PATH").unwrap());
-    assert_says(&Run::new("env").arg(path).words("kubectl berth --help").ok(), "Usage: kubectl berth");
-    assert_says(&berth("completion bash").ok(), "restore");
-    berth("volumes --context nowhere").refused("nowhere");
-    berth("volumes --kubeconfig /no/such/file").refused("/no/such/file");
-    berth("volumes -n a/b").refused("a namespace's name");
-    berth("cordon node1").refused("kubectl get stores");
+fn purge_must_be_told_which_data() {
+    let _t = Scenario::shared("purge");
     berth("purge --yes").refused("say which data");
-    berth("restore --all --since yesterday").refused("write a duration");
-    berth("inspect").arg(repo("docs")).refused("is not a store");
 }

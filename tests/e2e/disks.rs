@@ -141,12 +141,8 @@ fn two_pieces_of_data_under_one_name_are_both_kept_until_restore_from_decides() 
     t.phase(&newer, "Orphaned");
 }
 
-#[test]
-fn a_cordoned_store_takes_nothing_new_and_a_forgotten_one_frees_what_it_had() {
-    let t = Scenario::alone("forget");
-    let (dead, spare) = (Disk::new(&t, "96M"), Disk::new(&t, "96M"));
-    let store = dead.start(1);
-    berth(&format!("cordon {store} --yes")).ok();
+/// Asks the bay for a Reservation, a volume with the pod `a-0`, and a claim with the pod `b-0`.
+fn ask_for_one_of_each(t: &Namespace) {
     let db = reservation("db", json!({"cpu": "20m"})).spec(json!({"storeClass": "bay"}));
     t.apply([
         db,
@@ -154,9 +150,28 @@ fn a_cordoned_store_takes_nothing_new_and_a_forgotten_one_frees_what_it_had() {
         stateful_set(&pod("a").mount("data"), 1),
         stateful_set_with_claims(&pod("b").reserved(), 1, "berth-bay", "16Mi"),
     ]);
+}
+
+#[test]
+fn a_cordoned_store_takes_nothing_new_until_it_is_uncordoned() {
+    let t = Scenario::alone("cordon");
+    let store = Disk::new(&t, "96M").start(1);
+    berth(&format!("cordon {store} --yes")).ok();
+    ask_for_one_of_each(&t);
     t.reason("rsv/db", "StoreUnavailable", "is cordoned");
     t.stays_pending("a-0");
     berth(&format!("uncordon {store} --yes")).ok();
+    t.fill("a-0");
+    t.fill("b-0");
+    t.ready("rsv/db");
+}
+
+#[test]
+fn a_forgotten_store_frees_what_it_had() {
+    let t = Scenario::alone("forget");
+    let (dead, spare) = (Disk::new(&t, "96M"), Disk::new(&t, "96M"));
+    let store = dead.start(1);
+    ask_for_one_of_each(&t);
     let pods = ["a-0", "b-0"].map(|name| t.running(name));
     pods.iter().for_each(|pod| drop(t.fill(&name_of(pod))));
     t.ready("rsv/db");
@@ -181,7 +196,7 @@ fn a_cordoned_store_takes_nothing_new_and_a_forgotten_one_frees_what_it_had() {
 }
 
 #[test]
-fn a_full_or_read_only_disk_is_reported_keeps_its_data_and_still_serves_it() {
+fn a_full_disk_is_reported_keeps_its_data_and_still_serves_it() {
     let t = Scenario::alone("full");
     let disk = Disk::new(&t, "96M");
     let store = format!("store/{}", disk.start(1));
@@ -203,7 +218,17 @@ fn a_full_or_read_only_disk_is_reported_keeps_its_data_and_still_serves_it() {
     t.delete("bpv/doomed");
     t.gone(&format!("storedvolume/{doomed}"));
     t.running("late");
+}
 
+#[test]
+fn a_read_only_disk_is_reported_keeps_its_data_and_still_serves_it() {
+    let t = Scenario::alone("read-only");
+    let disk = Disk::new(&t, "96M");
+    let store = format!("store/{}", disk.start(1));
+    t.apply([on_bay("data"), on_bay("late"), pod("user").mount("data"), pod("late").mount("late")]);
+    let sum = t.fill("user");
+    t.running("late");
+    t.reason("bpv/late", "Bound", "");
     t.delete("pod/user pod/late");
     let late = id_of(&t.get("bpv/late"));
     eventually("the disk is read-only", || cluster::on(1, "mount -o remount,ro /mnt/bay").attempt());

@@ -7,14 +7,18 @@ fn mebibytes(t: &Namespace, pod: &str) -> u64 {
     t.sh(pod, "df -m /data | tail -1").split_whitespace().nth(1).unwrap().parse().unwrap()
 }
 
+/// The mebibytes that an image on node1 takes on its disk.
+fn allocated(id: &str) -> u64 {
+    cluster::volume_dir("node1", id).join("image").metadata().unwrap().blocks() >> 11
+}
+
 #[test]
-fn an_image_is_a_hard_limit_keeps_its_blocks_and_grows() {
+fn an_image_is_a_hard_limit_and_keeps_its_blocks() {
     let t = Scenario::shared("image");
     t.apply([volume("data", "32Mi").on("node1").spec(json!({"backend": "Image"})), pod("user").mount("data")]);
     t.assert_empty("user");
-    let (sum, id) = (t.fill("user"), id_of(&t.reason("bpv/data", "Bound", "")));
-    let image = cluster::volume_dir("node1", &id).join("image");
-    let allocated = || image.metadata().unwrap().blocks() >> 11;
+    t.fill("user");
+    let id = id_of(&t.reason("bpv/data", "Bound", ""));
     t.exec("user", "cat /dev/zero >/data/flood").refused("No space left");
     t.sh("user", "rm /data/flood; sync /data");
     cluster::on(
@@ -25,9 +29,15 @@ fn an_image_is_a_hard_limit_keeps_its_blocks_and_grows() {
         ),
     )
     .ok();
-    assert!(allocated() >= 32, "only {}Mi of it is allocated", allocated());
+    assert!(allocated(&id) >= 32, "only {}Mi of it is allocated", allocated(&id));
     assert!(mebibytes(&t, "user") < 32);
+}
 
+#[test]
+fn an_image_grows_with_its_files_and_leaves_nothing_attached() {
+    let t = Scenario::shared("grow");
+    t.apply([volume("data", "32Mi").on("node1").spec(json!({"backend": "Image"})), pod("user").mount("data")]);
+    let (sum, id) = (t.fill("user"), id_of(&t.reason("bpv/data", "Bound", "")));
     t.patch("bpv/data", json!({"spec": {"size": "96Mi"}}));
     if cluster::can_resize_in_use() {
         t.until("bpv/data", "has grown", |it| is_ready(it) && it["status"]["size"] == "96Mi");
@@ -38,7 +48,7 @@ fn an_image_is_a_hard_limit_keeps_its_blocks_and_grows() {
         t.reason("bpv/data", "Bound", "");
     }
     assert_eq!(t.checksum("user"), sum);
-    assert!(allocated() >= 96 && mebibytes(&t, "user") > 64);
+    assert!(allocated(&id) >= 96 && mebibytes(&t, "user") > 64);
     t.delete("pod/user");
     eventually("nothing is attached", || {
         require(cluster::attachments(1, &id).is_empty(), cluster::attachments(1, &id))

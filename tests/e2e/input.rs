@@ -67,7 +67,11 @@ fn manifests_give_the_same_result_however_they_are_typed_and_saved() {
         t.kubectl("apply -f -").input(&saved).ok();
         assert_eq!(t.ready(&format!("rsv/{name}"))["status"]["held"], json!({"cpu": "50m", "memory": "1Mi"}));
     }
+}
 
+#[test]
+fn a_volume_that_was_exported_with_its_status_can_be_created_again_on_its_data() {
+    let t = Scenario::shared("exported");
     t.apply([volume("data", "20M").on("node1").spec(json!({"keepFor": "forever"})), pod("before").mount("data")]);
     let sum = t.fill("before");
     t.reason("bpv/data", "Bound", "");

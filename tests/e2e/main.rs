@@ -7,7 +7,6 @@ mod support;
 
 mod access;
 mod backups;
-mod chart;
 mod classes;
 mod commands;
 mod contention;

@@ -1,12 +1,7 @@
 //! The examples in the manual work.
 
+use crate::support::manual::{blocks, is_values, pages};
 use crate::support::*;
-
-fn blocks(page: &str, language: &str) -> Vec<String> {
-    let text = read(page);
-    let fenced = text.split("```").skip(1).step_by(2);
-    fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(str::to_owned).collect()
-}
 
 fn all_work(t: &Namespace) {
     let fine = |it: &Value| match text(&it["kind"]).as_str() {
@@ -19,15 +14,11 @@ fn all_work(t: &Namespace) {
 }
 
 #[test]
-fn every_manifest_in_the_manual_comes_up_and_all_its_values_render() {
+fn every_manifest_in_the_manual_comes_up() {
     let t = Scenario::shared("manual");
-    let pages =
-        std::fs::read_dir(repo("docs")).unwrap().map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
     let mut applied = 0;
-    for page in pages.filter(|page| page.ends_with(".md")).chain(["README.md".into()]) {
-        let (values, manifests): (Vec<String>, Vec<String>) =
-            blocks(&page, "yaml").into_iter().partition(|block| block.starts_with("# values.yaml"));
-        values.iter().for_each(|values| drop(Run::new("helm").words("template charts/berth -f -").input(values).ok()));
+    for page in pages() {
+        let manifests: Vec<String> = blocks(&page, "yaml").into_iter().filter(|block| !is_values(block)).collect();
         if !manifests.is_empty() {
             let own = t.another_namespace("page");
             manifests.iter().for_each(|manifest| drop(own.kubectl("apply -f -").input(manifest).ok()));
@@ -36,6 +27,11 @@ fn every_manifest_in_the_manual_comes_up_and_all_its_values_render() {
         }
     }
     assert!(applied >= 5, "only {applied} examples were found");
+}
+
+#[test]
+fn the_example_files_come_up() {
+    let t = Scenario::shared("examples");
     for example in ["shared-volume", "collected-volume", "statefulset"] {
         t.kubectl(&format!("apply -f examples/{example}.yaml")).ok();
     }

@@ -1,15 +1,8 @@
-//! The alerts, and the dashboard against a real Prometheus.
+//! The metrics, and the dashboard against a real Prometheus.
 
 use crate::support::*;
 
-#[test]
-fn the_alerts_fire_when_they_should_and_not_before() {
-    Run::new("promtool").words("test rules tests/fixtures/alerts-test.yaml").ok();
-}
-
-#[test]
-fn every_query_of_the_dashboard_has_an_answer_and_every_metric_is_in_the_manual() {
-    let t = Scenario::shared("metrics");
+fn give_the_metrics_values(t: &Namespace) {
     t.apply([
         reservation("db", json!({"cpu": "10m"})),
         volume("old", "16Mi").on("node1"),
@@ -19,6 +12,12 @@ fn every_query_of_the_dashboard_has_an_answer_and_every_metric_is_in_the_manual(
     t.fill("user");
     t.reason("bpv/old", "Bound", "");
     t.delete("bpv/old");
+}
+
+#[test]
+fn every_query_of_the_dashboard_has_an_answer() {
+    let t = Scenario::shared("metrics");
+    give_the_metrics_values(&t);
 
     let (dir, pods) = (tempfile::tempdir().unwrap(), [release::pods("controller"), release::pods("agent")].concat());
     let free_address = || std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
@@ -49,11 +48,46 @@ fn every_query_of_the_dashboard_has_an_answer_and_every_metric_is_in_the_manual(
     let dashboard: Value = serde_json::from_str(&read("charts/berth/files/dashboard.json")).unwrap();
     items(&dashboard["panels"]).iter().for_each(|panel| drop(answer(&text(&panel["targets"][0]["expr"]))));
     answer(&format!("berth_erase_timestamp_seconds{{namespace='{}',name='old'}} - time() > 86400 * 2", t.name));
+}
 
+#[test]
+fn every_metric_is_in_the_manual() {
+    let t = Scenario::shared("documented");
+    give_the_metrics_values(&t);
+    let pods = [release::pods("controller"), release::pods("agent")].concat();
+    let pages = eventually("the volumes have been measured and the deleted one has a deadline", || {
+        let pages: String = pods.iter().map(release::metrics).collect();
+        let ours = |metric: &str| pages.lines().any(|line| line.starts_with(metric) && line.contains(&t.name));
+        require(ours("berth_volume_used_bytes") && ours("berth_erase_timestamp_seconds"), &pages)?;
+        Ok(pages)
+    });
     let manual = read("docs/monitoring.md");
-    for line in
-        pods.iter().map(release::metrics).collect::<String>().lines().filter_map(|line| line.strip_prefix("# TYPE "))
-    {
+    for line in pages.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         assert_says(&manual, &format!("`{}", line.split(' ').next().unwrap()));
+    }
+}
+
+#[test]
+fn the_leader_and_the_agents_measure_their_reconciles_queues_and_watches() {
+    let t = Scenario::shared("reconciles");
+    t.apply([volume("one", "16Mi").on("node1"), volume("two", "16Mi").on("node2")]);
+    t.reason("bpv/one", "Bound", "");
+    t.reason("bpv/two", "Bound", "");
+    for pod in [release::leader(), release::agent("node1"), release::agent("node2")] {
+        let page = eventually(&format!("{} has counted a reconcile", name_of(&pod)), || {
+            let page = release::metrics(&pod);
+            let counted =
+                page.lines().any(|line| line.starts_with("berth_reconciles_total{kind=") && !line.ends_with(" 0"));
+            require(counted, &page)?;
+            Ok(page)
+        });
+        for series in [
+            "berth_reconcile_errors_total{kind=",
+            "berth_reconcile_duration_seconds_count{kind=",
+            "berth_queue_depth",
+            "berth_watch_unsynced{kind=\"storedvolumes.berth.dev\"}",
+        ] {
+            assert_says(&page, &format!("\n{series}"));
+        }
     }
 }

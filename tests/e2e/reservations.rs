@@ -151,13 +151,14 @@ fn an_idle_reservation_gives_up_its_cpu_keeps_its_storage_and_wakes_for_an_owner
     t.has("rsv/db", "/status/held/cpu", "50m");
 }
 
+fn quota(cpu: &str) -> Value {
+    let hard = json!({"requests.cpu": cpu, "requests.storage": "48Mi"});
+    object("v1", "ResourceQuota", "limit").spec(json!({"hard": hard}))
+}
+
 #[test]
 fn quota_rations_held_room_and_counts_a_pod_and_its_reservation_once() {
     let t = Scenario::shared("quota");
-    let quota = |cpu: &str| {
-        let hard = json!({"requests.cpu": cpu, "requests.storage": "48Mi"});
-        object("v1", "ResourceQuota", "limit").spec(json!({"hard": hard}))
-    };
     t.apply([quota("100m")]);
     t.has("resourcequota/limit", "/status/hard/requests.cpu", "100m");
     t.apply([reservation("db", json!({"cpu": "60m"})), member("owner").cpu(60)]);
@@ -168,7 +169,13 @@ fn quota_rations_held_room_and_counts_a_pod_and_its_reservation_once() {
     t.reason("rsv/extra", "QuotaExceeded", "requests.cpu to 110m, and ResourceQuota limit allows 100m");
     t.apply([quota("110m")]);
     t.ready("rsv/extra");
+}
 
+#[test]
+fn quota_counts_released_data_until_it_is_purged() {
+    let t = Scenario::shared("quota-data");
+    t.apply([quota("100m")]);
+    t.has("resourcequota/limit", "/status/hard/requests.storage", "48Mi");
     t.apply([volume("old", "32Mi").on("node1")]);
     let id = id_of(&t.reason("bpv/old", "Bound", ""));
     t.delete("bpv/old");

@@ -64,11 +64,21 @@ fn on_recreate_empty_starts_afresh_and_restore_from_picks_the_older_data() {
     cluster::wait_until_erased(&fresh);
     assert!(t.phase(&id, "Released")["status"]["eraseAt"].is_null());
 
+    t.apply([volume("older", "16Mi").spec(json!({"restoreFrom": id}))]);
+    assert_eq!(read(&t, "older"), sum);
+}
+
+#[test]
+fn restore_from_cannot_name_the_data_of_another_namespace() {
+    let t = Scenario::shared("owner");
+    let (id, sum) = filled(&t, volume("data", "16Mi"));
+    t.delete("bpv/data");
+    t.phase(&id, "Released");
     let stranger = t.another_namespace("thief");
     stranger.apply([volume("loot", "16Mi").spec(json!({"restoreFrom": id}))]);
     stranger.reason("bpv/loot", "RestoreFailed", "this namespace has no data");
-    t.apply([volume("older", "16Mi").spec(json!({"restoreFrom": id}))]);
-    assert_eq!(read(&t, "older"), sum);
+    t.apply([volume("mine", "16Mi").spec(json!({"restoreFrom": id}))]);
+    assert_eq!(read(&t, "mine"), sum);
 }
 
 #[test]

@@ -28,15 +28,25 @@ fn each_replica_of_a_stateful_set_keeps_its_own_place_through_scaling_and_change
     let (first, nodes) = (slots(&t, 2, "20m"), t.all_ready("pods", 2).iter().map(node_of).collect::<Vec<_>>());
     t.apply([set(1, 20)]);
     release::holder_of(&t, "cpu", "20m");
-    // A pod that names another's Reservation gets none of it.
-    t.apply([pod("squatter").label(RESERVATION, &name_of(&first[1]))]);
-    t.waits("pod/squatter", "NotSelected", "is for Pod/db-1 alone");
-    t.delete("pod/squatter");
+    t.gone("pod/db-1");
     for cpu in [40, 10] {
         t.apply([set(2, cpu)]);
         assert_eq!(uids(&slots(&t, 2, &format!("{cpu}m"))), uids(&first));
         assert_eq!(t.all_ready("pods", 2).iter().map(node_of).collect::<Vec<_>>(), nodes);
     }
+}
+
+#[test]
+fn a_pod_that_names_the_reservation_of_a_replica_gets_none_of_it() {
+    let t = Scenario::shared("squatter");
+    let set = |replicas: u32| stateful_set(&pod("db").reserved().cpu(20), replicas);
+    t.apply([set(2)]);
+    let first = slots(&t, 2, "20m");
+    t.all_ready("pods", 2);
+    t.apply([set(1)]);
+    release::holder_of(&t, "cpu", "20m");
+    t.apply([pod("squatter").label(RESERVATION, &name_of(&first[1]))]);
+    t.waits("pod/squatter", "NotSelected", "is for Pod/db-1 alone");
 }
 
 #[test]
@@ -62,30 +72,40 @@ fn a_deployment_reuses_its_slots_and_the_slot_of_a_surge_idles_out() {
     t.gone("rsv");
 }
 
+fn worker() -> Value {
+    pod("work").reserved().cpu(20).once("until [ -e /tmp/done ]; do sleep 0.2; done")
+}
+
+/// Waits until this many workers run, tells them to end, and returns them.
+#[track_caller]
+fn finish(t: &Namespace, count: usize) -> Vec<Value> {
+    let pods = t.all_ready("pods --field-selector status.phase!=Succeeded", count);
+    pods.iter().for_each(|pod| drop(t.exec(&name_of(pod), "mkdir -p /tmp; touch /tmp/done").printed()));
+    pods
+}
+
 #[test]
-fn a_jobs_place_goes_when_the_job_ends_and_a_cron_jobs_stays_between_runs() {
+fn a_jobs_place_goes_when_the_job_ends() {
     let t = Scenario::shared("jobs");
-    let worker = pod("work").reserved().cpu(20).once("until [ -e /tmp/done ]; do sleep 0.2; done");
-    let finish = |count: usize| {
-        let pods = t.all_ready("pods --field-selector status.phase!=Succeeded", count);
-        pods.iter().for_each(|pod| drop(t.exec(&name_of(pod), "mkdir -p /tmp; touch /tmp/done").printed()));
-        pods
-    };
-    t.apply([job("etl", &worker, json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2}))]);
+    t.apply([job("etl", &worker(), json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2}))]);
     let mut instances: Vec<String> =
         slots(&t, 2, "20m").iter().map(|it| text(&it["metadata"]["annotations"]["berth.dev/instance"])).collect();
     instances.sort();
     assert_eq!(instances, ["Job/etl/0", "Job/etl/1"]);
-    finish(2);
+    finish(&t, 2);
     t.gone("rsv");
+}
 
-    let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": {"template": template(&worker)}}});
+#[test]
+fn a_cron_jobs_place_stays_between_runs() {
+    let t = Scenario::shared("cron");
+    let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": {"template": template(&worker())}}});
     t.apply([object("batch/v1", "CronJob", "nightly").spec(spec)]);
     let mut seen = Vec::new();
     for run in ["one", "two"] {
         t.kubectl("create job --from=cronjob/nightly").arg(run).ok();
         let slot = uids(&slots(&t, 1, "20m"));
-        seen.push((slot, node_of(&finish(1)[0])));
+        seen.push((slot, node_of(&finish(&t, 1)[0])));
         t.has(&format!("job/{run}"), "/status/succeeded", 1);
         release::holder_of(&t, "cpu", "20m");
     }

@@ -3,27 +3,41 @@
 use crate::support::*;
 
 #[test]
-fn values_can_narrow_a_store_add_a_class_trust_namespace_names_and_spare_intruders() {
-    let t = Scenario::alone("values");
+fn a_store_with_a_node_selector_leaves_the_disks_of_other_nodes_alone() {
+    let t = Scenario::alone("narrowed");
     let mut stores = items(&release::values()["stores"]).to_vec();
     stores[2] = stores[2].clone().with(json!({"nodeSelector": {HOSTNAME: "node2"}}));
-    release::install(json!({
-        "stores": stores,
-        "storageClasses": [{"name": "keeper", "parameters": {"storeClass": "bay", "onRecreate": "Restore"}}],
-        "restore": {"trustNamespaceNames": true},
-        "reservations": {"evictIntruders": false},
-    }));
+    release::install(json!({"stores": stores}));
     let (ignored, used) = (Disk::new(&t, "64M"), Disk::new(&t, "64M"));
     ignored.insert(1);
     used.start(2);
+    t.apply([claim("data", "berth-bay", "16Mi"), pod("user").mount("data")]);
+    t.fill("user");
+    throughout(5, "the other disk is blank", || {
+        let files = cluster::on(1, "ls -A /mnt/bay").ok();
+        require(files == "lost+found\n", &files)
+    });
+}
+
+#[test]
+fn with_namespace_names_trusted_an_added_class_restores_into_a_namespace_that_was_made_again() {
+    let t = Scenario::alone("trusting");
+    release::install(json!({
+        "storageClasses": [{"name": "keeper", "parameters": {"storeClass": "small", "onRecreate": "Restore"}}],
+        "restore": {"trustNamespaceNames": true},
+    }));
     let objects = [claim("data", "keeper", "16Mi"), pod("user").mount("data")];
     t.apply(objects.clone());
     let sum = t.fill("user");
     t.recreate();
     t.apply(objects);
     assert_eq!(t.checksum("user"), sum);
-    assert_eq!(cluster::on(1, "ls -A /mnt/bay").ok(), "lost+found\n");
+}
 
+#[test]
+fn an_intruder_is_spared_when_eviction_is_turned_off() {
+    let t = Scenario::alone("sparing");
+    release::install(json!({"reservations": {"evictIntruders": false}}));
     let widget = t.widgets("node1", 2);
     t.apply([reservation("db", json!({&widget: 2})), pod("owner").label(RESERVATION, "db").needs(&widget, 2)]);
     t.running("owner");

@@ -6,6 +6,7 @@
 mod bay;
 pub mod cluster;
 mod json;
+pub mod manual;
 mod namespace;
 mod objects;
 pub mod release;

@@ -28,9 +28,20 @@ pub fn berth(words: &str) -> Run {
 pub struct Run(Command);
 
 impl Run {
-    /// Every program starts here, so none can be pointed at a cluster that is not the test cluster.
+    /// Every program starts here or in `offline`, so none can be pointed at a cluster that is not the test cluster.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         cluster::dir();
+        Self::timed(program)
+    }
+
+    /// For a program that needs no cluster. It is told of none.
+    pub fn offline(program: impl AsRef<OsStr>) -> Self {
+        let mut run = Self::timed(program);
+        run.0.env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
+        run
+    }
+
+    fn timed(program: impl AsRef<OsStr>) -> Self {
         // A program that hangs would otherwise hold the cluster's lock for ever.
         let mut command = Command::new("timeout");
         command.args(["--foreground", "300"]).arg(program).current_dir(repo("")).stdin(Stdio::null());

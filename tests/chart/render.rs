@@ -3,7 +3,7 @@
 use crate::support::*;
 
 fn rendering(helm: &str, values: &str) -> Run {
-    Run::new(helm).words("template berth charts/berth -n berth-system -f -").input(values)
+    Run::offline(helm).words("template berth charts/berth -n berth-system -f -").input(values)
 }
 
 fn render(helm: &str, values: &str) -> Vec<Value> {
@@ -18,13 +18,21 @@ fn sorted(yaml: &str) -> Vec<Value> {
 }
 
 #[test]
-fn every_render_is_the_same_with_either_helm_and_the_single_file_is_current() {
+fn every_render_is_the_same_with_either_helm() {
     assert_eq!(rendering("helm", "").ok(), rendering("helm", "").ok());
     assert!(render("helm", "") == render("helm3", ""));
+}
+
+#[test]
+fn the_single_file_is_current() {
     assert!(
-        sorted(&Run::new(repo("scripts/manifest")).ok()) == sorted(&read("deploy/berth.yaml")),
+        sorted(&Run::offline(repo("scripts/manifest")).ok()) == sorted(&read("deploy/berth.yaml")),
         "run `make generate`"
     );
+}
+
+#[test]
+fn the_chart_names_the_version_of_the_binary() {
     let chart = &documents(&read("charts/berth/Chart.yaml"))[0];
     assert_eq!(chart["appVersion"], env!("CARGO_PKG_VERSION"));
 }
@@ -85,5 +93,13 @@ fn the_gitops_examples_give_the_chart_values_that_it_takes() {
     let flux = documents(&read("gitops/flux/berth.yaml")).remove(1);
     for values in [&argo["spec"]["source"]["helm"]["valuesObject"], &flux["spec"]["values"]] {
         assert_says(&rendering("helm", &values.to_string()).ok(), "registry.example.com/berth:");
+    }
+}
+
+#[test]
+fn all_values_in_the_manual_render() {
+    let blocks = manual::pages().into_iter().flat_map(|page| manual::blocks(&page, "yaml"));
+    for values in blocks.filter(|block| manual::is_values(block)) {
+        Run::offline("helm").words("template charts/berth -f -").input(&values).ok();
     }
 }
