@@ -1,26 +1,9 @@
-//! Berth gives a Kubernetes workload a place that stays its own. docs/code.md is a map of this crate.
+//! The one binary: the user's commands, the controller, the agent and the holder.
 
-// Only the agent uses the parts that write to a disk, and it runs only on Linux.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
-
-mod admission;
 #[cfg(target_os = "linux")]
-mod agent;
-mod api;
-mod cli;
-mod controller;
-mod engine;
-mod model;
-mod plan;
-mod server;
-mod settings;
-#[cfg(test)]
-#[cfg(target_os = "linux")]
-mod sim;
-mod store;
-mod world;
-
-use clap::Parser;
+use berth::agent;
+use berth::{cli, controller, telemetry};
+use clap::{CommandFactory, Parser};
 use std::process::ExitCode;
 
 /// Reservations and node-local volumes that stay a workload's own
@@ -51,11 +34,11 @@ enum Command {
 
 async fn run(Arguments { options, command }: Arguments) -> anyhow::Result<()> {
     match command {
-        Command::User(command) => cli::run(command, options).await,
+        Command::User(command) => cli::run(command, options, Arguments::command()).await,
         Command::Controller(arguments) => controller::run(arguments).await,
         #[cfg(target_os = "linux")]
         Command::Agent(arguments) => agent::run(arguments).await,
-        Command::Hold => Ok(server::stop_signal().await?),
+        Command::Hold => Ok(telemetry::stop_signal().await?),
     }
 }
 

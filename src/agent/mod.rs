@@ -1,30 +1,24 @@
 //! `berth agent`: looks after the stores on one node, and mounts their volumes for the kubelet.
 
 mod csi;
-mod held;
-mod host;
-mod locks;
-mod messages;
-mod mounters;
-mod publish;
-mod registration;
-mod survey;
-pub mod tend;
-mod usage;
-mod volumes;
+mod host_paths;
+pub mod store;
+pub mod volume;
 
 use crate::api::names;
-use crate::engine::{Api, Engine, Scope, execute};
-use crate::model::{StoreId, VolumeId};
-use crate::plan::Plan;
-use crate::server::{self, Options};
-use crate::settings::Settings;
-use crate::world::{Key, Kind, Name, World};
+use crate::cache::{Cache, Key, Kind, Name};
+use crate::config::Settings;
+use crate::runtime::{Api, Plan, Runtime, Scope, execute};
+use crate::telemetry::{self, Options};
+use crate::types::{StoreId, VolumeId};
+use csi::registration;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use store::{active, scan, usage};
 use tokio::sync::watch;
+use volume::{host, locks};
 
 /// Each store limits its own work, so that one that hangs cannot take every worker.
 const WORKERS: usize = usize::MAX;
@@ -42,30 +36,30 @@ pub struct Arguments {
 }
 
 struct Agent {
-    engine: Engine,
+    runtime: Runtime,
     node: String,
     pod: String,
     settings: Settings,
     registration: registration::Registration,
     /// By configured path.
-    looks: Mutex<BTreeMap<String, survey::Look>>,
+    scans: Mutex<BTreeMap<String, scan::Scan>>,
     /// The stores that this node may use.
-    held: Mutex<BTreeMap<StoreId, Arc<held::Held>>>,
+    stores: Mutex<BTreeMap<StoreId, Arc<active::ActiveStore>>>,
     /// The IDs stamped on this node's directories, copies included. Only their objects are watched.
     seen: watch::Sender<BTreeSet<StoreId>>,
-    notes: Mutex<BTreeMap<VolumeId, volumes::Notes>>,
+    notes: Mutex<BTreeMap<VolumeId, host::Notes>>,
     locks: Arc<locks::Locks>,
     /// How many volumes with many files are being measured.
     long_walks: AtomicU32,
     mounts: usage::MountCounts,
 }
 
-fn survey_key() -> Key {
+fn scan_key() -> Key {
     (Kind::Store, Name::of("survey/stores"))
 }
 
 fn data_key(id: &VolumeId) -> Key {
-    (Kind::Data, Name::of(id.as_str()))
+    (Kind::StoredVolume, Name::of(id.as_str()))
 }
 
 /// Runs disk work, which may take long, away from the thread that serves everything else.
@@ -83,42 +77,42 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     ];
     let (api, kinds) = (Api::new(kube::Config::infer().await?)?, scopes.each_ref().map(|scope| scope.kind));
     let agent = Arc::new(Agent {
-        engine: Engine::new(api, World::new(settings.clone()), &kinds, |_, key| key.0 == Kind::Data),
+        runtime: Runtime::new(api, Cache::new(settings.clone()), &kinds, |_, key| key.0 == Kind::StoredVolume),
         node,
         pod: arguments.pod_name,
         settings,
         registration: registration::Registration::default(),
-        looks: Mutex::default(),
-        held: Mutex::default(),
+        scans: Mutex::default(),
+        stores: Mutex::default(),
         seen: watch::Sender::default(),
         notes: Mutex::default(),
         locks: Arc::default(),
         long_walks: AtomicU32::new(0),
         mounts: usage::MountCounts::default(),
     });
-    agent.engine.set_active(true);
-    agent.wake(survey_key());
+    agent.runtime.set_active(true);
+    agent.enqueue(scan_key());
     let reconcile = async |key: &Key| match key.1.as_str().parse() {
-        Ok(id) => agent.tend(id).await,
-        Err(_) => agent.survey().await,
+        Ok(id) => agent.reconcile_volume(id).await,
+        Err(_) => agent.scan_stores().await,
     };
     tokio::select! {
-        stop = server::stop_signal() => Ok(stop?),
-        failed = server::serve_probes(agent.clone()) => failed,
+        stop = telemetry::stop_signal() => Ok(stop?),
+        failed = telemetry::serve_probes(agent.clone()) => failed,
         failed = csi::serve(agent.clone()) => failed,
-        () = agent.engine.work(WORKERS, reconcile) => Ok(()),
+        () = agent.runtime.work(WORKERS, reconcile) => Ok(()),
         () = agent.watch_stores() => Ok(()),
-        _ = futures::future::join_all(scopes.map(|scope| agent.engine.watch(scope))) => Ok(()),
+        _ = futures::future::join_all(scopes.map(|scope| agent.runtime.watch(scope))) => Ok(()),
     }
 }
 
 impl Agent {
-    fn wake(&self, key: Key) {
-        self.engine.change(|state| state.queue.add(key));
+    fn enqueue(&self, key: Key) {
+        self.runtime.change(|state| state.queue.add(key));
     }
 
-    async fn carry_out(&self, plan: Plan) -> bool {
-        let outcome = execute(plan, async |write| self.engine.send(write).await).await;
+    async fn execute(&self, plan: Plan) -> bool {
+        let outcome = execute(plan, async |write| self.runtime.send(write).await).await;
         if let Some(error) = outcome.as_ref().err().filter(|error| error.code != 409) {
             tracing::warn!(%error, "a write failed");
         }
@@ -131,7 +125,8 @@ impl Agent {
             let ids: Vec<String> = seen.borrow_and_update().iter().map(StoreId::to_string).collect();
             let selector =
                 format!("{} in ({})", names::STORE, if ids.is_empty() { "none".into() } else { ids.join(",") });
-            let watches = [Kind::Store, Kind::Data].map(|kind| self.engine.watch(Scope::all(kind).labelled(&selector)));
+            let watches =
+                [Kind::Store, Kind::StoredVolume].map(|kind| self.runtime.watch(Scope::all(kind).labelled(&selector)));
             tokio::select! {
                 // The old watches must not run again once the tables have been marked as out of step.
                 biased;

@@ -1,6 +1,6 @@
 //! Labels, annotations and fixed object names. Berth is one to a cluster, so none depends on the Helm release's name.
 
-use crate::model::StoreId;
+use crate::types::StoreId;
 
 pub const API_VERSION: &str = "berth.dev/v1";
 pub const PREFIX: &str = "berth.dev/";
@@ -76,7 +76,7 @@ pub const LEADER_LEASE: &str = "berth-leader";
 pub const INSTALLATION_LEASE: &str = "berth-installation";
 pub const AGENT_LEASE_PREFIX: &str = "berth-agent.";
 pub const VOLUME_CRD: &str = "persistentvolumes.berth.dev";
-pub const DATA_CRD: &str = "storedvolumes.berth.dev";
+pub const STORED_VOLUME_CRD: &str = "storedvolumes.berth.dev";
 
 pub fn store_label(store: &StoreId) -> String {
     format!("{STORE_LABEL_PREFIX}{store}")

@@ -1,7 +1,7 @@
 //! What an agent sees on its node. It is kept on a Lease of the agent's own, so that an agent can present a store that
 //! another node holds without writing to that node's objects.
 
-use crate::model::StoreId;
+use crate::types::StoreId;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,5 @@
 use super::{Condition, schema};
-use crate::model::{Labels, Resources, StoreId};
+use crate::types::{Labels, Resources, StoreId};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeAffinity, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;

@@ -1,6 +1,6 @@
 //! Pieces that the four schemas share.
 
-use crate::model::Span;
+use crate::types::Delay;
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ pub fn quantities(generator: &mut SchemaGenerator) -> Schema {
 
 pub fn duration(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "maxLength": 40, "x-kubernetes-validations": [{
-        "rule": format!("self != '' && self.matches('{}')", Span::PATTERN),
+        "rule": format!("self != '' && self.matches('{}')", Delay::PATTERN),
         "message": "must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never",
     }]})
 }

@@ -1,5 +1,5 @@
 use super::Condition;
-use crate::model::Bytes;
+use crate::types::Bytes;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

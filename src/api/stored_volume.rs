@@ -1,4 +1,4 @@
-use crate::model::{Bytes, Terms};
+use crate::types::{Bytes, VolumeAttributes};
 use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -35,7 +35,7 @@ pub enum Phase {
 #[serde(rename_all = "camelCase")]
 pub struct StoredVolumeSpec {
     #[serde(flatten)]
-    pub terms: Terms,
+    pub attributes: VolumeAttributes,
     /// A directory on the node to take the data from. Set by `berth import`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub import_from: Option<String>,

@@ -1,5 +1,5 @@
 use super::{Condition, schema};
-use crate::model::{Backend, Bytes, Labels, StoreId, VolumeId};
+use crate::types::{Backend, Bytes, Labels, StoreId, VolumeId};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,12 +1,11 @@
 //! What the commands that change things share: they show their plan, ask, and then see it through.
 
+use super::connection::{Connection, explain};
 use super::output::{remark, say};
-use super::session::{Session, explain};
 use super::subject;
-use crate::engine::execute;
-use crate::model::{VolumeId, some_of};
-use crate::plan::Plan;
-use crate::world::{Data, Kind, Name, World};
+use crate::cache::{Cache, Kind, Name, StoredVolume};
+use crate::runtime::{Plan, execute};
+use crate::types::{VolumeId, some_of};
 use anyhow::{Context, bail};
 use jiff::Timestamp;
 use std::io::Write;
@@ -49,9 +48,9 @@ impl Consent {
 /// Reads the cluster and takes the next step, until there is nothing to write and nothing to wait for. A step returns
 /// what it waits for. Each is decided afresh, so a command that is interrupted can be run again.
 pub async fn converge(
-    session: &Session,
-    read: impl AsyncFn() -> anyhow::Result<World>,
-    mut step: impl FnMut(&World, &mut Plan) -> anyhow::Result<Option<String>>,
+    connection: &Connection,
+    read: impl AsyncFn() -> anyhow::Result<Cache>,
+    mut step: impl FnMut(&Cache, &mut Plan) -> anyhow::Result<Option<String>>,
 ) -> anyhow::Result<()> {
     let (mut last, mut since) = (None, Instant::now());
     loop {
@@ -64,7 +63,7 @@ pub async fn converge(
         let mut failure = None;
         for write in plan.steps {
             let single = Plan { steps: vec![write.clone()], ..Plan::new(plan.now) };
-            match execute(single, async |write| session.api.write(write).await).await {
+            match execute(single, async |write| connection.api.write(write).await).await {
                 Err(error) if !matches!(error.code, 404 | 409) => return Err(explain(error, write.target().0)),
                 other => failure = other.err().map(|error| error.message).or(failure),
             }
@@ -92,31 +91,36 @@ pub struct Selection {
 
 impl Selection {
     /// The namespace that names are looked up in. Empty for every namespace.
-    pub fn within<'s>(&self, session: &'s Session) -> &'s str {
-        if self.all && session.options.namespace.is_none() { "" } else { session.within() }
+    pub fn within<'s>(&self, connection: &'s Connection) -> &'s str {
+        if self.all && connection.options.namespace.is_none() { "" } else { connection.within() }
     }
 
     /// The data that was asked for, whatever its phase. A name that matches nothing is an error.
-    pub fn matching<'w>(&self, session: &Session, world: &'w World) -> anyhow::Result<Vec<&'w Data>> {
-        let (namespace, given) = (self.within(session), &session.options);
-        let inside = |data: &&Data| namespace.is_empty() || data.terms().owner.namespace == namespace;
+    pub fn matching<'c>(&self, connection: &Connection, cache: &'c Cache) -> anyhow::Result<Vec<&'c StoredVolume>> {
+        let (namespace, given) = (self.within(connection), &connection.options);
+        let inside = |data: &&StoredVolume| namespace.is_empty() || data.attributes().owner.namespace == namespace;
         if self.names.is_empty() {
             if !self.all && !given.all_namespaces && given.namespace.is_none() {
                 bail!("say which data: a NAME, a volumeID, -n NAMESPACE or --all");
             }
-            return Ok(world.data.all().filter(inside).collect());
+            return Ok(cache.stored_volumes.all().filter(inside).collect());
         }
-        let mut found: Vec<&Data> = Vec::new();
+        let mut found: Vec<&StoredVolume> = Vec::new();
         for name in &self.names {
-            let (_, bare) = subject::parse(name, &[Kind::Volume, Kind::Claim, Kind::Data])?;
-            let matches: Vec<&Data> = match bare.parse::<VolumeId>() {
-                Ok(id) => world
-                    .data
+            let (_, bare) = subject::parse(name, &[Kind::BerthVolume, Kind::Pvc, Kind::StoredVolume])?;
+            let matches: Vec<&StoredVolume> = match bare.parse::<VolumeId>() {
+                Ok(id) => cache
+                    .stored_volumes
                     .get(id.as_str())
                     .into_iter()
                     .filter(|data| given.namespace.is_none() || inside(data))
                     .collect(),
-                Err(_) => world.data.all().filter(inside).filter(|data| data.terms().owner.name == bare).collect(),
+                Err(_) => cache
+                    .stored_volumes
+                    .all()
+                    .filter(inside)
+                    .filter(|data| data.attributes().owner.name == bare)
+                    .collect(),
             };
             if matches.is_empty() {
                 let place =
@@ -131,12 +135,12 @@ impl Selection {
     }
 }
 
-pub fn describe(data: &Data) -> String {
+pub fn describe(data: &StoredVolume) -> String {
     format!(
         "{} ({}, {}, {:?}, on {})",
         data.id,
         data.owner_name(),
-        data.terms().size,
+        data.attributes().size,
         data.status.phase,
         data.status.node
     )
@@ -147,6 +151,6 @@ pub fn waiting_for(what: &str, items: Vec<String>) -> Option<String> {
     (!items.is_empty()).then(|| format!("{what}: {}", some_of(items)))
 }
 
-pub fn has_name(world: &World, name: &Name) -> bool {
-    [Kind::Volume, Kind::Claim].into_iter().any(|kind| world.table(kind).meta(name).is_some())
+pub fn has_name(cache: &Cache, name: &Name) -> bool {
+    [Kind::BerthVolume, Kind::Pvc].into_iter().any(|kind| cache.table(kind).meta(name).is_some())
 }

@@ -1,13 +1,13 @@
 //! `berth doctor`: checks that each part of an installation works.
 
+use super::connection::Connection;
 use super::output::{Colour, clean, emit, paint};
-use super::session::Session;
 use crate::api::{Condition, names};
-use crate::engine::Scope;
-use crate::model::some_of;
-use crate::plan::store;
-use crate::world::object::{items, text, time};
-use crate::world::{Kind, Name, World};
+use crate::cache::object::{items, text, time};
+use crate::cache::{Cache, Kind, Name};
+use crate::domain::store;
+use crate::runtime::Scope;
+use crate::types::some_of;
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -43,18 +43,18 @@ impl Checks {
     }
 }
 
-pub async fn run(session: &Session) -> anyhow::Result<()> {
-    let home = session.home().await?.context("Berth is not installed in this cluster; install its chart")?;
-    let world = session
-        .world_with_stores(&[Scope::all(Kind::Crd).labelled(names::APP_SELECTOR), Scope::within(Kind::Pod, &home)])
+pub async fn run(connection: &Connection) -> anyhow::Result<()> {
+    let home = connection.home().await?.context("Berth is not installed in this cluster; install its chart")?;
+    let cache = connection
+        .cache_with_stores(&[Scope::all(Kind::Crd).labelled(names::APP_SELECTOR), Scope::within(Kind::Pod, &home)])
         .await?;
     let own =
-        async |kind: Kind, name: &str| anyhow::Ok(session.find(kind, &world.own(name)).await?.unwrap_or_default());
+        async |kind: Kind, name: &str| anyhow::Ok(connection.find(kind, &cache.own(name)).await?.unwrap_or_default());
     let (controller, agents) =
         (own(Kind::Deployment, names::CONTROLLER).await?, own(Kind::DaemonSet, names::AGENT).await?);
     let mut checks = Checks::default();
 
-    let crds = world.crds.all().filter(|crd| crd.meta.deleted.is_none()).count();
+    let crds = cache.crds.all().filter(|crd| crd.meta.deleted.is_none()).count();
     checks.require(
         "crds",
         if crds >= 4 {
@@ -68,16 +68,16 @@ pub async fn run(session: &Session) -> anyhow::Result<()> {
         readiness(&controller["status"]["readyReplicas"], &controller["spec"]["replicas"], &home),
     );
     checks.require("leader", leader(&own(Kind::Lease, names::LEADER_LEASE).await?));
-    let (result, message) = webhooks(session).await?;
+    let (result, message) = webhooks(connection).await?;
     checks.add("webhooks", result, message);
     checks.require(
         "agents",
         readiness(&agents["status"]["numberReady"], &agents["status"]["desiredNumberScheduled"], &home),
     );
-    check_nodes(&world, &mut checks);
-    check_stores(&world, &mut checks);
+    check_nodes(&cache, &mut checks);
+    check_stores(&cache, &mut checks);
 
-    if !session.options.output.data(|| json!({"checks": checks.0}))? {
+    if !connection.options.output.data(|| json!({"checks": checks.0}))? {
         for Check { check, result, message } in &checks.0 {
             let grade = match result {
                 Grade::Ok => paint(Colour::Green, "ok  "),
@@ -110,9 +110,9 @@ fn leader(lease: &Value) -> Result<String, String> {
 }
 
 /// The webhooks fail open, so only a refusal shows that the API server reaches them. The pod is never stored.
-async fn webhooks(session: &Session) -> anyhow::Result<(Grade, String)> {
+async fn webhooks(connection: &Connection) -> anyhow::Result<(Grade, String)> {
     for kind in [Kind::Mutating, Kind::Validating] {
-        let found = session.find(kind, &Name::of(names::WEBHOOK)).await?.unwrap_or_default();
+        let found = connection.find(kind, &Name::of(names::WEBHOOK)).await?.unwrap_or_default();
         let hooks = items(&found["webhooks"]);
         if hooks.is_empty() || hooks.iter().any(|hook| hook["clientConfig"]["caBundle"].is_null()) {
             return Ok((
@@ -122,7 +122,7 @@ async fn webhooks(session: &Session) -> anyhow::Result<(Grade, String)> {
         }
     }
     let pod = json!({"metadata": {"generateName": "berth-doctor-", "labels": {names::TIER: "doctor"}}, "spec": {"containers": [{"name": "none", "image": "none"}]}});
-    Ok(match session.api.call(http::Method::POST, "/api/v1/namespaces/default/pods?dryRun=All", Some(&pod)).await {
+    Ok(match connection.api.call(http::Method::POST, "/api/v1/namespaces/default/pods?dryRun=All", Some(&pod)).await {
         Err(error) if error.message.contains("is not a tier") => (Grade::Ok, "the API server reaches them".into()),
         Err(error) => (Grade::Warning, format!("could not try them with a dry-run pod: {error}")),
         Ok(_) => (
@@ -133,16 +133,16 @@ async fn webhooks(session: &Session) -> anyhow::Result<(Grade, String)> {
     })
 }
 
-fn check_nodes(world: &World, checks: &mut Checks) {
+fn check_nodes(cache: &Cache, checks: &mut Checks) {
     let own = env!("CARGO_PKG_VERSION");
     let mut versions = BTreeSet::new();
-    for node in world
+    for node in cache
         .pods
         .all()
         .filter(|pod| pod.meta.label(names::COMPONENT) == Some("agent"))
         .filter_map(|pod| pod.node.as_ref())
     {
-        let Some(report) = world.report_of(node) else {
+        let Some(report) = cache.report_of(node) else {
             checks.add("agents", Grade::Failed, format!("the agent on {node} has not reported"));
             continue;
         };
@@ -167,12 +167,12 @@ fn check_nodes(world: &World, checks: &mut Checks) {
     }
 }
 
-fn check_stores(world: &World, checks: &mut Checks) {
+fn check_stores(cache: &Cache, checks: &mut Checks) {
     let mut usable = 0;
-    for store in world.stores.all().filter(|store| !store.spec.forgotten) {
-        match store::writable(world, store) {
+    for store in cache.stores.all().filter(|store| !store.spec.forgotten) {
+        match store::writable(cache, store) {
             Ok(()) => usable += 1,
-            Err(verdict) => checks.add("stores", Grade::Failed, verdict.message),
+            Err(condition) => checks.add("stores", Grade::Failed, condition.message),
         }
         let copies = Condition::ready(&store.status.conditions)
             .filter(|_| !store.status.copies.is_empty())

@@ -1,16 +1,18 @@
 //! `berth import`: has an agent take a directory in as data with no owner, and then replaces the claim.
 
 use super::change::{Consent, converge};
+use super::connection::Connection;
 use super::output::{remark, say};
 use super::restoration::Restoration;
-use super::session::Session;
 use super::{purge, stores, subject};
 use crate::api::{Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
-use crate::engine::Scope;
-use crate::model::{Backend, Bytes, Owner, OwnerKind, Span, StoreId, Terms, VolumeId, some_of};
-use crate::plan::{Plan, ledger::StorageLedger, request, selectors, store};
-use crate::world::object::nonempty;
-use crate::world::{By, Claim, Data, Kind, Name, PodPhase, World};
+use crate::cache::object::nonempty;
+use crate::cache::{By, Cache, Kind, Name, PodPhase, Pvc, StoredVolume};
+use crate::domain::ledger::StorageLedger;
+use crate::domain::{predicates, request, store};
+use crate::runtime::{Plan, Scope};
+use crate::telemetry;
+use crate::types::{Backend, Bytes, Delay, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId, some_of};
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -59,35 +61,36 @@ struct Progress {
     failure: Option<String>,
 }
 
-pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> {
-    let name = Name::new(&session.namespace, subject::parse(&arguments.claim, &[Kind::Claim])?.1);
-    let mut scopes = [Kind::Data, Kind::Reservation, Kind::Namespace, Kind::Class, Kind::Pv].map(Scope::all).to_vec();
-    scopes.extend([Kind::Claim, Kind::Volume, Kind::Pod].map(|kind| Scope::within(kind, &session.namespace)));
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
+    let name = Name::new(&connection.namespace, subject::parse(&arguments.claim, &[Kind::Pvc])?.1);
+    let mut scopes =
+        [Kind::StoredVolume, Kind::Reservation, Kind::Namespace, Kind::Class, Kind::CorePv].map(Scope::all).to_vec();
+    scopes.extend([Kind::Pvc, Kind::BerthVolume, Kind::Pod].map(|kind| Scope::within(kind, &connection.namespace)));
     scopes.push(Scope::all(Kind::Crd).labelled(names::APP_SELECTOR));
-    let read = async || session.world_with_stores(&scopes).await;
-    let world = read().await?;
-    ensure!(world.volumes.get(&name).is_none(), "{name} is a Berth volume already");
-    let begun = |data: &&Data| {
-        data.terms().owner.uid.is_empty()
-            && !data.terms().set_aside
-            && data.terms().owner.kind == OwnerKind::PersistentVolumeClaim
+    let read = async || connection.cache_with_stores(&scopes).await;
+    let cache = read().await?;
+    ensure!(cache.volumes.get(&name).is_none(), "{name} is a Berth volume already");
+    let begun = |data: &&StoredVolume| {
+        data.attributes().owner.uid.is_empty()
+            && !data.attributes().set_aside
+            && data.attributes().owner.kind == OwnerKind::PersistentVolumeClaim
             && data.exists()
     };
-    let earlier = world.data.by(By::Claim, name.as_str()).find(begun);
+    let earlier = cache.stored_volumes.by(By::Claim, name.as_str()).find(begun);
     let import = match earlier {
         Some(data) => Import { id: data.id.clone(), spec: data.spec.clone(), node: data.status.node.clone() },
-        None => prepare(session, &world, &name, &arguments).await?,
+        None => prepare(connection, &cache, &name, &arguments).await?,
     };
-    let old = old_claim(&world, &name)?;
+    let old = old_claim(&cache, &name)?;
     let old_pv = old.and_then(|claim| claim.volume_name.as_ref());
     let mut progress = Progress { began: Timestamp::now(), unchecked: None, check_ordered: None, failure: None };
     if earlier.is_some() {
-        let path = source_path(session, &world, &name, &arguments).await?;
+        let path = source_path(connection, &cache, &name, &arguments).await?;
         if let Some((first, now)) = import.spec.import_from.as_ref().zip(path.as_ref()) {
             ensure!(first == now, "an import of {first} is half done; finish that, or run `berth purge {}`", import.id);
         }
         let (id, node) = (&import.id, &import.node);
-        let can_check = world.report_of(node).is_some_and(|report| report.pod.is_some());
+        let can_check = cache.report_of(node).is_some_and(|report| report.pod.is_some());
         ensure!(can_check, "the agent on {node} is too old to check what an earlier run imported; upgrade it first");
         let lacks =
             || format!("pass --path to check {id} against its source, or take it as it is with `berth restore {id}`");
@@ -95,7 +98,7 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
     }
     let mut lines = Vec::from_iter(old_pv.map(|pv| format!("set the reclaim policy of PV {pv} to Retain")));
     if let Some(path) = &import.spec.import_from {
-        let store = &import.spec.terms.store;
+        let store = &import.spec.attributes.store;
         lines.push(format!("move {}:{path} into {store}; if that is another filesystem, copy it, verify the copy and leave the original", import.node));
     }
     if let Some(path) = &progress.unchecked {
@@ -104,15 +107,15 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
     lines.push(format!(
         "{} the claim {name}, {} with the data {}",
         if old.is_some() { "replace" } else { "make" },
-        import.spec.terms.size,
+        import.spec.attributes.size,
         import.id
     ));
     if !arguments.consent.given(&lines)? {
         return Ok(());
     }
     let (spinner, mut told) = (indicatif::ProgressBar::new_spinner(), String::new());
-    let step = |world: &World, plan: &mut Plan| {
-        let wait = advance(world, &name, &import, &mut progress, plan)?;
+    let step = |cache: &Cache, plan: &mut Plan| {
+        let wait = advance(cache, &name, &import, &mut progress, plan)?;
         if let Some(now) = wait.as_ref().filter(|now| **now != told) {
             told.clone_from(now);
             spinner.set_message(super::output::clean(&format!("waiting for {now}")));
@@ -124,12 +127,12 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
         Ok(wait)
     };
     let outcome = tokio::select! {
-        outcome = converge(session, read, step) => outcome,
-        _ = crate::server::stop_signal() => Err(anyhow!("interrupted; it is safe to run this again")),
+        outcome = converge(connection, read, step) => outcome,
+        _ = telemetry::stop_signal() => Err(anyhow!("interrupted; it is safe to run this again")),
     };
     spinner.finish_and_clear();
     if outcome.is_err() || progress.failure.is_some() {
-        withdraw(session, &import.id)
+        withdraw(connection, &import.id)
             .await
             .context("cannot withdraw the order to import, which lapses in 2 minutes")?;
     }
@@ -145,42 +148,42 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
 }
 
 /// Nothing keeps pods off the source once the command has ended, so the agent must leave it alone.
-async fn withdraw(session: &Session, id: &VolumeId) -> anyhow::Result<()> {
-    let scope = [Scope::one(Kind::Data, &Name::of(id.as_str()))];
-    let step = |world: &World, plan: &mut Plan| {
-        if let Some(data) = world.data.get(id.as_str()).filter(|data| data.spec.import_from.is_some()) {
+async fn withdraw(connection: &Connection, id: &VolumeId) -> anyhow::Result<()> {
+    let scope = [Scope::one(Kind::StoredVolume, &Name::of(id.as_str()))];
+    let step = |cache: &Cache, plan: &mut Plan| {
+        if let Some(data) = cache.stored_volumes.get(id.as_str()).filter(|data| data.spec.import_from.is_some()) {
             plan.edit(data, |_, status| status.import_until = Some(Timestamp::UNIX_EPOCH));
         }
         Ok(None)
     };
-    converge(session, async || session.world(&scope).await, step).await
+    converge(connection, async || connection.cache(&scope).await, step).await
 }
 
 /// The directory that `--path` or the old claim's PV names.
 async fn source_path(
-    session: &Session,
-    world: &World,
+    connection: &Connection,
+    cache: &Cache,
     name: &Name,
     given: &Arguments,
 ) -> anyhow::Result<Option<String>> {
-    let pv = match world.claims.get(name) {
-        Some(claim) => claim.volume_name.as_ref().and_then(|name| world.pvs.get(name)),
+    let pv = match cache.claims.get(name) {
+        Some(claim) => claim.volume_name.as_ref().and_then(|name| cache.pvs.get(name)),
         // An earlier run may have deleted the claim. Its PV is retained.
         None => {
-            let had_it = world.pvs.all().filter(|pv| pv.claim.as_ref().is_some_and(|(claim, _)| claim == name));
+            let had_it = cache.pvs.all().filter(|pv| pv.claim.as_ref().is_some_and(|(claim, _)| claim == name));
             had_it.filter(|pv| pv.data.is_none()).max_by_key(|pv| pv.meta.created)
         }
     };
     let Some(pv) = pv.filter(|_| given.path.is_none()) else { return Ok(given.path.clone()) };
-    let whole = session.find(Kind::Pv, &pv.meta.name).await?.unwrap_or_default();
+    let whole = connection.find(Kind::CorePv, &pv.meta.name).await?.unwrap_or_default();
     Ok(nonempty(&whole["spec"]["hostPath"]["path"]).or(nonempty(&whole["spec"]["local"]["path"])))
 }
 
 /// The claim that is to be replaced. No pod may use it.
-fn old_claim<'w>(world: &'w World, name: &Name) -> anyhow::Result<Option<&'w Claim>> {
-    let claim = world.claims.get(name).filter(|claim| !request::is_class_claim(world, claim));
+fn old_claim<'c>(cache: &'c Cache, name: &Name) -> anyhow::Result<Option<&'c Pvc>> {
+    let claim = cache.claims.get(name).filter(|claim| !request::is_class_claim(cache, claim));
     let users = some_of(
-        world
+        cache
             .pods
             .by(By::Claim, name.as_str())
             .filter(|pod| claim.is_some() && pod.phase != PodPhase::Finished)
@@ -190,13 +193,13 @@ fn old_claim<'w>(world: &'w World, name: &Name) -> anyhow::Result<Option<&'w Cla
     Ok(claim)
 }
 
-async fn prepare(session: &Session, world: &World, name: &Name, given: &Arguments) -> anyhow::Result<Import> {
-    let claim = world.claims.get(name);
-    ensure!(!claim.is_some_and(|claim| request::is_class_claim(world, claim)), "{name} is a Berth claim already");
+async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Arguments) -> anyhow::Result<Import> {
+    let claim = cache.claims.get(name);
+    ensure!(!claim.is_some_and(|claim| request::is_class_claim(cache, claim)), "{name} is a Berth claim already");
     ensure!(!claim.is_some_and(|claim| claim.block), "{name} is a block device, and only directories can be imported");
-    let pv = claim.and_then(|claim| world.pvs.get(claim.volume_name.as_ref()?));
+    let pv = claim.and_then(|claim| cache.pvs.get(claim.volume_name.as_ref()?));
     let lacks = |flag: &str| format!("no hostPath or local PV of a claim {name} says what to use for {flag}; pass it");
-    let path = source_path(session, world, name, given).await?.with_context(|| lacks("--path"))?;
+    let path = source_path(connection, cache, name, given).await?.with_context(|| lacks("--path"))?;
     ensure!(path.starts_with('/') && path.len() <= 4096, "--path must be an absolute path on the node");
     let size = given
         .size
@@ -204,15 +207,15 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
         .filter(|size| *size > Bytes::ZERO)
         .with_context(|| lacks("--size"))?;
     let affinity = pv.and_then(|pv| pv.affinity.as_ref());
-    let nodes: Vec<String> = world
+    let nodes: Vec<String> = cache
         .nodes
         .all()
-        .filter(|node| affinity.is_some_and(|it| selectors::selects_node(it, node)))
+        .filter(|node| affinity.is_some_and(|it| predicates::selects_node(it, node)))
         .map(|it| it.meta.name.to_string())
         .collect();
     let node = given.node.as_ref().or(nodes.first().filter(|_| nodes.len() == 1)).with_context(|| lacks("--node"))?;
 
-    let class = world
+    let class = cache
         .classes
         .get(&given.class)
         .filter(|class| class.ours)
@@ -223,17 +226,17 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
         "StorageClass {} makes images, and an import is a Directory",
         given.class
     );
-    let stores = world
+    let stores = cache
         .stores
         .by(By::Node, node)
-        .filter(|it| store::open(world, it).is_ok() && given.store.as_ref().is_none_or(|id| *id == it.id));
+        .filter(|it| store::open(cache, it).is_ok() && given.store.as_ref().is_none_or(|id| *id == it.id));
     let stores = stores.filter(|it| parameter("storeClass").is_empty() || it.status.class == parameter("storeClass"));
-    let roomiest = stores.map(|it| (StorageLedger::of(world, it).free(it), &it.id)).max();
+    let roomiest = stores.map(|it| (StorageLedger::of(cache, it).free(it), &it.id)).max();
     let (free, store) =
         roomiest.with_context(|| format!("node {node} has no open store for this; `kubectl get stores` lists them"))?;
     ensure!(size <= free, "{store} has {free} free, and the volume needs {size}");
 
-    let namespace = world
+    let namespace = cache
         .namespaces
         .get(name.namespace())
         .with_context(|| format!("there is no namespace {}", name.namespace()))?;
@@ -248,7 +251,7 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
         storage_class: Some(given.class.clone()),
         access_modes: claim.map_or_else(|| vec!["ReadWriteOnce".into()], |claim| claim.access_modes.clone()),
     };
-    let terms = Terms {
+    let attributes = VolumeAttributes {
         store: store.clone(),
         shared: claim.is_some_and(|claim| claim.is_shared()),
         multi_pod: false,
@@ -258,41 +261,41 @@ async fn prepare(session: &Session, world: &World, name: &Name, given: &Argument
         block: false,
         reservation: None,
         // However long the import is left half done, nothing collects it.
-        keep_for: Span::Forever,
+        keep_for: Delay::Forever,
         retain: false,
         set_aside: false,
         created_at: Some(Timestamp::now()),
         released_at: None,
-        installation: world.installation().context("one of Berth's CRDs is missing")?,
+        installation: cache.installation().context("one of Berth's CRDs is missing")?,
     };
     Ok(Import {
         id: VolumeId::random()?,
-        spec: StoredVolumeSpec { terms, import_from: Some(path) },
+        spec: StoredVolumeSpec { attributes, import_from: Some(path) },
         node: node.clone(),
     })
 }
 
 fn advance(
-    world: &World,
+    cache: &Cache,
     name: &Name,
     import: &Import,
     progress: &mut Progress,
     plan: &mut Plan,
 ) -> anyhow::Result<Option<String>> {
-    let old = old_claim(world, name)?;
+    let old = old_claim(cache, name)?;
     let agent = format!("the agent on {}", import.node);
-    if let Some(pv) = old.and_then(|claim| world.pvs.get(claim.volume_name.as_ref()?)).filter(|pv| !pv.retain) {
+    if let Some(pv) = old.and_then(|claim| cache.pvs.get(claim.volume_name.as_ref()?)).filter(|pv| !pv.retain) {
         plan.patch(&pv.meta, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
         return Ok(Some("the old PV to be retained".into()));
     }
     let until = Some(plan.now + ORDER);
-    let Some(data) = world.data.get(import.id.as_str()) else {
+    let Some(data) = cache.stored_volumes.get(import.id.as_str()) else {
         if progress.failure.is_some() {
             return Ok(None);
         }
         let status =
             StoredVolumeStatus { import_until: until, ..StoredVolumeStatus::new(Phase::Orphaned, &import.node) };
-        plan.create_data(&import.id, &import.spec, &status);
+        plan.create_stored_volume(&import.id, &import.spec, &status);
         return Ok(Some(agent));
     };
     if data.spec.import_from.is_some() {
@@ -312,14 +315,14 @@ fn advance(
     }
     progress.failure = None;
     let Some(old) = old else {
-        return Restoration { id: import.id.clone(), name: name.clone(), displaces: None }.advance(world, plan);
+        return Restoration { id: import.id.clone(), name: name.clone(), displaces: None }.advance(cache, plan);
     };
     plan.delete(&old.meta);
     Ok(Some("the old claim to go (a finished pod that names it keeps it)".into()))
 }
 
 /// Keeps the order alive while the agent works, and takes it back if the agent fails.
-fn await_agent(data: &Data, agent: &str, progress: &mut Progress, plan: &mut Plan) -> Option<String> {
+fn await_agent(data: &StoredVolume, agent: &str, progress: &mut Progress, plan: &mut Plan) -> Option<String> {
     let (now, until) = (plan.now, data.status.import_until.unwrap_or_default());
     if until < progress.began + ORDER {
         // The order is an earlier run's, and so is any problem that the agent has reported.
@@ -344,7 +347,7 @@ fn await_agent(data: &Data, agent: &str, progress: &mut Progress, plan: &mut Pla
             let Some(problem) = problem else { return Some(agent.into()) };
             // A large copy may take minutes for each percent, and must not pass for an agent that is stuck.
             let half_minutes = now.duration_since(progress.began).as_secs().unsigned_abs() / 30;
-            Some(format!("{agent}: {}, after {}", problem.message, Span::Seconds(half_minutes * 30)))
+            Some(format!("{agent}: {}, after {}", problem.message, Delay::Seconds(half_minutes * 30)))
         }
     }
 }

@@ -1,8 +1,8 @@
 //! `berth inspect`: reads a store's directory, and changes nothing.
 
 use super::output::{Format, or_blank, say};
-use crate::model::VolumeId;
-use crate::store::{Disk, Entry, RealFs, Record};
+use crate::storage::{Disk, Entry, RealFs, Record};
+use crate::types::VolumeId;
 use anyhow::Context;
 use serde_json::json;
 use std::path::PathBuf;
@@ -18,19 +18,19 @@ pub fn run(root: PathBuf, format: Format) -> anyhow::Result<()> {
     let look = |id: &VolumeId| -> (&str, Option<Record>, String) {
         match disk.entry(&stamp.id, id) {
             Entry::Whole { record, .. } if record.live => ("Live", Some(record), String::new()),
-            Entry::Whole { record, .. } if record.terms.released_at.is_some() => {
+            Entry::Whole { record, .. } if record.attributes.released_at.is_some() => {
                 ("Released", Some(record), String::new())
             }
             Entry::Whole { record, .. } => ("Orphaned", Some(record), String::new()),
             Entry::Absent | Entry::Trashed => ("Erasing", None, String::new()),
-            Entry::Hollow(record) => ("Lost", Some(record), "it has no data".into()),
+            Entry::DataMissing(record) => ("Lost", Some(record), "it has no data".into()),
             Entry::Unrecorded { .. } => ("Unknown", None, "it has no record".into()),
             Entry::Unreadable(why) => ("Unknown", None, why),
         }
     };
     let volumes: Vec<_> = listing.volumes.union(&listing.trash).map(|id| (id, look(id))).collect();
     let path = |id: &VolumeId, record: &Option<Record>| {
-        record.as_ref().map(|it| disk.data_path(id, it.terms.backend).display().to_string())
+        record.as_ref().map(|it| disk.data_path(id, it.attributes.backend).display().to_string())
     };
     let whole = || {
         let each = volumes.iter().map(|(id, (phase, record, problem))| json!({"volumeID": id, "phase": phase, "path": path(id, record), "record": record, "problem": problem}));
@@ -41,15 +41,15 @@ pub fn run(root: PathBuf, format: Format) -> anyhow::Result<()> {
     }
     say(format!("{}, epoch {}, last used on node {}", stamp.id, stamp.epoch, stamp.node));
     let rows = volumes.iter().map(|(id, (phase, record, problem))| {
-        let terms = record.as_ref().map(|record| &record.terms);
+        let attributes = record.as_ref().map(|record| &record.attributes);
         vec![
             id.to_string(),
-            or_blank(&terms.map(|it| &it.owner.namespace)),
-            or_blank(&terms.map(|it| &it.owner.name)),
+            or_blank(&attributes.map(|it| &it.owner.namespace)),
+            or_blank(&attributes.map(|it| &it.owner.name)),
             (*phase).into(),
-            or_blank(&terms.map(|it| it.size)),
-            or_blank(&terms.map(|it| format!("{:?}", it.backend))),
-            or_blank(&terms.map(|it| it.keep_for)),
+            or_blank(&attributes.map(|it| it.size)),
+            or_blank(&attributes.map(|it| format!("{:?}", it.backend))),
+            or_blank(&attributes.map(|it| it.keep_for)),
             problem.clone(),
             or_blank(&path(id, record)),
         ]

@@ -1,37 +1,38 @@
 //! `berth volumes` and `berth reservations`.
 
+use super::connection::Connection;
 use super::output::{Format, about, or_blank, remark, roughly};
-use super::session::Session;
 use crate::api::{Condition, Phase};
-use crate::engine::Scope;
-use crate::model::{Resources, Span};
-use crate::plan::{request, source};
-use crate::world::{Claim, Data, Kind, Meta, Reservation, Volume, World};
+use crate::cache::object::text;
+use crate::cache::{BerthVolume, Cache, Kind, Meta, Pvc, Reservation, StoredVolume};
+use crate::domain::{request, resolution};
+use crate::runtime::Scope;
+use crate::types::{Delay, Resources};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 /// An object's row, with the namespace that it belongs to.
-type Row<'w> = (&'w Meta, &'w str, Vec<String>);
+type Row<'c> = (&'c Meta, &'c str, Vec<String>);
 
 /// Prints rows, or for programs the objects behind them.
 async fn show(
-    session: &Session,
+    connection: &Connection,
     what: &str,
     scopes: &[Scope],
     headings: &[&str],
-    rows: impl Fn(&World) -> Vec<Row>,
+    rows: impl Fn(&Cache) -> Vec<Row>,
 ) -> anyhow::Result<()> {
-    let (mut world, mut objects) = (session.world(&[]).await?, std::collections::HashMap::new());
+    let (mut cache, mut objects) = (connection.cache(&[]).await?, std::collections::HashMap::new());
     for scope in scopes {
-        for mut object in session.objects(scope).await? {
-            let _ = world.table_mut(scope.kind).put(&object);
+        for mut object in connection.objects(scope).await? {
+            let _ = cache.table_mut(scope.kind).put(&object);
             // A list of a built-in kind leaves these out of its items.
             (object["apiVersion"], object["kind"]) = (json!(scope.kind.api_version()), json!(scope.kind.name()));
             object["metadata"].as_object_mut().map(|meta| meta.remove("managedFields"));
-            objects.insert(crate::world::object::text(&object["metadata"]["uid"]), object);
+            objects.insert(text(&object["metadata"]["uid"]), object);
         }
     }
-    let (mut rows, format, everywhere) = (rows(&world), session.options.output, session.options.all_namespaces);
+    let (mut rows, format, everywhere) = (rows(&cache), connection.options.output, connection.options.all_namespaces);
     rows.sort_by(|a, b| (a.1, &a.2).cmp(&(b.1, &b.2)));
     let list = || json!({"apiVersion": "v1", "kind": "List", "items": rows.iter().filter_map(|row| objects.get(&row.0.uid).cloned()).collect::<Value>()});
     if format.data(list)? {
@@ -41,7 +42,7 @@ async fn show(
         remark(if everywhere {
             format!("No {what} found.")
         } else {
-            format!("No {what} found in namespace {}.", session.namespace)
+            format!("No {what} found in namespace {}.", connection.namespace)
         });
     } else {
         let headings: Vec<&str> =
@@ -63,24 +64,24 @@ fn age(meta: &Meta) -> String {
     roughly(meta.created, Timestamp::now())
 }
 
-pub async fn volumes(session: &Session) -> anyhow::Result<()> {
-    let mut scopes = [Kind::Volume, Kind::Claim].map(|kind| Scope::within(kind, session.within())).to_vec();
+pub async fn volumes(connection: &Connection) -> anyhow::Result<()> {
+    let mut scopes = [Kind::BerthVolume, Kind::Pvc].map(|kind| Scope::within(kind, connection.within())).to_vec();
     // Someone whose rights end at a namespace still sees their volumes, with less detail on claims.
-    for scope in [Kind::Class, Kind::Data].map(Scope::all) {
-        if session.api.list(&scope.clone().labelled("berth.dev/none"), |_| ()).await.is_ok() {
+    for scope in [Kind::Class, Kind::StoredVolume].map(Scope::all) {
+        if connection.api.list(&scope.clone().labelled("berth.dev/none"), |_| ()).await.is_ok() {
             scopes.push(scope);
         }
     }
     let headings = ["NAME", "KIND", "STATUS", "SIZE", "SHARED", "NODE", "RESERVATION", "AGE", "VOLUME-ID+", "MESSAGE+"];
-    show(session, "volumes", &scopes, &headings, volume_rows).await
+    show(connection, "volumes", &scopes, &headings, volume_rows).await
 }
 
-fn volume_rows(world: &World) -> Vec<Row<'_>> {
-    let claims = world.claims.all().filter(|claim| request::is_class_claim(world, claim));
-    world.volumes.all().map(volume_row).chain(claims.map(|claim| claim_row(world, claim))).collect()
+fn volume_rows(cache: &Cache) -> Vec<Row<'_>> {
+    let claims = cache.claims.all().filter(|claim| request::is_class_claim(cache, claim));
+    cache.volumes.all().map(volume_row).chain(claims.map(|claim| claim_row(cache, claim))).collect()
 }
 
-fn volume_row(volume: &Volume) -> Row<'_> {
+fn volume_row(volume: &BerthVolume) -> Row<'_> {
     let (meta, spec, status) = (&volume.meta, &volume.spec, &volume.status);
     let (reason, message) = ready(&status.conditions);
     let cells = vec![
@@ -98,8 +99,8 @@ fn volume_row(volume: &Volume) -> Row<'_> {
     (meta, meta.name.namespace(), cells)
 }
 
-fn claim_row<'w>(world: &World, claim: &'w Claim) -> Row<'w> {
-    let (meta, data) = (&claim.meta, source::owned(world, &claim.meta).next());
+fn claim_row<'c>(cache: &Cache, claim: &'c Pvc) -> Row<'c> {
+    let (meta, data) = (&claim.meta, resolution::owned(cache, &claim.meta).next());
     let (reason, message) =
         meta.waiting().unwrap_or((if claim.bound { "Bound" } else { "WaitingForFirstConsumer" }, ""));
     let cells = vec![
@@ -109,7 +110,7 @@ fn claim_row<'w>(world: &World, claim: &'w Claim) -> Row<'w> {
         if claim.bound { claim.capacity } else { claim.size }.to_string(),
         claim.is_shared().to_string(),
         or_blank(&data.map(|it| &it.status.node)),
-        or_blank(&data.and_then(|it| it.terms().reservation.as_ref())),
+        or_blank(&data.and_then(|it| it.attributes().reservation.as_ref())),
         age(meta),
         or_blank(&data.map(|it| &it.id)),
         message.into(),
@@ -117,8 +118,8 @@ fn claim_row<'w>(world: &World, claim: &'w Claim) -> Row<'w> {
     (meta, meta.name.namespace(), cells)
 }
 
-fn time_left(data: &Data) -> String {
-    let forever = data.terms().keep_for == Span::Forever || data.status.kept_because.is_some();
+fn time_left(data: &StoredVolume) -> String {
+    let forever = data.attributes().keep_for == Delay::Forever || data.status.kept_because.is_some();
     match (data.status.phase, data.status.erase_at) {
         (Phase::Erasing | Phase::Lost, _) => String::new(),
         (_, Some(deadline)) => roughly(Timestamp::now(), deadline),
@@ -143,43 +144,45 @@ const DATA_HEADINGS: [&str; 12] = [
 ];
 
 /// The table of `berth volumes --released`, for some pieces of data.
-pub fn data_table(pieces: &[&Data]) -> String {
+pub fn data_table(pieces: &[&StoredVolume]) -> String {
     Format::Table.render(&DATA_HEADINGS, pieces.iter().map(|data| data_row(data).2))
 }
 
-pub async fn released(session: &Session) -> anyhow::Result<()> {
-    let within = session.within();
-    show(session, "released data", &[Scope::all(Kind::Data)], &DATA_HEADINGS, |world| {
-        let unowned = world.data.all().filter(|data| data.status.phase != Phase::Live);
+pub async fn released(connection: &Connection) -> anyhow::Result<()> {
+    let within = connection.within();
+    show(connection, "released data", &[Scope::all(Kind::StoredVolume)], &DATA_HEADINGS, |cache| {
+        let unowned = cache.stored_volumes.all().filter(|data| data.status.phase != Phase::Live);
         unowned.map(data_row).filter(|(_, namespace, _)| within.is_empty() || *namespace == within).collect()
     })
     .await
 }
 
-fn data_row(data: &Data) -> Row<'_> {
-    let (terms, status) = (data.terms(), &data.status);
+fn data_row(data: &StoredVolume) -> Row<'_> {
+    let (attributes, status) = (data.attributes(), &data.status);
     let cells = vec![
-        terms.owner.name.clone(),
+        attributes.owner.name.clone(),
         data.id.to_string(),
         format!("{:?}", status.phase),
-        terms.size.to_string(),
+        attributes.size.to_string(),
         status.node.clone(),
         time_left(data),
         format!("{:.0}", data.made_at()),
-        or_blank(&terms.released_at.map(|time| format!("{time:.0}"))),
+        or_blank(&attributes.released_at.map(|time| format!("{time:.0}"))),
         or_blank(&status.disk.as_ref().and_then(|disk| disk.used).map(about)),
-        terms.keep_for.to_string(),
-        terms.store.to_string(),
+        attributes.keep_for.to_string(),
+        attributes.store.to_string(),
         or_blank(&status.problem.as_ref().map(|it| &it.message).or(status.kept_because.as_ref())),
     ];
-    (&data.meta, &terms.owner.namespace, cells)
+    (&data.meta, &attributes.owner.namespace, cells)
 }
 
-pub async fn reservations(session: &Session) -> anyhow::Result<()> {
+pub async fn reservations(connection: &Connection) -> anyhow::Result<()> {
     let headings = ["NAME", "STATUS", "NODE", "CPU", "MEMORY", "STORAGE", "FOR", "AGE", "CONSUMERS+", "MESSAGE+"];
-    let scopes = [Scope::within(Kind::Reservation, session.within())];
-    show(session, "Reservations", &scopes, &headings, |world| world.reservations.all().map(reservation_row).collect())
-        .await
+    let scopes = [Scope::within(Kind::Reservation, connection.within())];
+    show(connection, "Reservations", &scopes, &headings, |cache| {
+        cache.reservations.all().map(reservation_row).collect()
+    })
+    .await
 }
 
 fn reservation_row(reservation: &Reservation) -> Row<'_> {

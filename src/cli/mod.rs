@@ -1,6 +1,7 @@
 //! The user's commands. They also run as `kubectl berth`.
 
 mod change;
+mod connection;
 mod doctor;
 mod import;
 mod inspect;
@@ -9,18 +10,16 @@ mod output;
 mod purge;
 mod restoration;
 mod restore;
-mod session;
 mod status;
 mod stores;
 mod subject;
 mod uninstall;
 mod why;
 
+pub use connection::Options;
 pub use output::report;
-pub use session::Options;
 
-use clap::CommandFactory;
-use session::Session;
+use connection::Connection;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -65,27 +64,27 @@ pub enum Command {
     Completion { shell: clap_complete::Shell },
 }
 
-pub async fn run(command: Command, options: Options) -> anyhow::Result<()> {
-    let session = async || Session::connect(options.clone()).await;
+pub async fn run(command: Command, options: Options, mut program: clap::Command) -> anyhow::Result<()> {
+    let connection = async || Connection::connect(options.clone()).await;
     match command {
-        Command::Status => status::run(&session().await?).await,
-        Command::Volumes { released: false } => list::volumes(&session().await?).await,
-        Command::Volumes { released: true } => list::released(&session().await?).await,
-        Command::Reservations => list::reservations(&session().await?).await,
-        Command::Why(arguments) => why::run(&session().await?, arguments).await,
-        Command::Doctor => doctor::run(&session().await?).await,
-        Command::Restore(arguments) => restore::run(&session().await?, arguments).await,
-        Command::Purge(arguments) => purge::run(&session().await?, arguments).await,
-        Command::Import(arguments) => import::run(&session().await?, arguments).await,
-        Command::Cordon(target) => stores::cordon(&session().await?, target, true).await,
-        Command::Uncordon(target) => stores::cordon(&session().await?, target, false).await,
-        Command::Forget(arguments) => stores::forget(&session().await?, arguments).await,
-        Command::Adopt(arguments) => stores::adopt(&session().await?, arguments).await,
+        Command::Status => status::run(&connection().await?).await,
+        Command::Volumes { released: false } => list::volumes(&connection().await?).await,
+        Command::Volumes { released: true } => list::released(&connection().await?).await,
+        Command::Reservations => list::reservations(&connection().await?).await,
+        Command::Why(arguments) => why::run(&connection().await?, arguments).await,
+        Command::Doctor => doctor::run(&connection().await?).await,
+        Command::Restore(arguments) => restore::run(&connection().await?, arguments).await,
+        Command::Purge(arguments) => purge::run(&connection().await?, arguments).await,
+        Command::Import(arguments) => import::run(&connection().await?, arguments).await,
+        Command::Cordon(target) => stores::cordon(&connection().await?, target, true).await,
+        Command::Uncordon(target) => stores::cordon(&connection().await?, target, false).await,
+        Command::Forget(arguments) => stores::forget(&connection().await?, arguments).await,
+        Command::Adopt(arguments) => stores::adopt(&connection().await?, arguments).await,
         Command::Inspect { path } => inspect::run(path, options.output),
-        Command::Uninstall(consent) => uninstall::run(&session().await?, consent).await,
+        Command::Uninstall(consent) => uninstall::run(&connection().await?, consent).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut crate::Arguments::command(), "berth", &mut script);
+            clap_complete::generate(shell, &mut program, "berth", &mut script);
             output::emit(&String::from_utf8_lossy(&script));
             Ok(())
         }

@@ -1,6 +1,6 @@
 //! What commands print. Text from a cluster or a disk goes through `clean`, so that it cannot steer a terminal.
 
-use crate::model::{Bytes, Span};
+use crate::types::{Bytes, Delay};
 use jiff::Timestamp;
 use serde_json::Value;
 use std::io::{IsTerminal, Write};
@@ -90,9 +90,9 @@ pub fn or_blank(value: &Option<impl ToString>) -> String {
 
 /// A length of time in its two largest units.
 pub fn roughly(start: Timestamp, end: Timestamp) -> String {
-    let Span::Seconds(seconds) = Span::between(start, end) else { return String::new() };
+    let Delay::Seconds(seconds) = Delay::between(start, end) else { return String::new() };
     let unit = [(86_400, 3600), (3600, 60)].into_iter().find(|(from, _)| seconds >= *from).map_or(1, |(_, unit)| unit);
-    Span::Seconds(seconds / unit * unit).to_string()
+    Delay::Seconds(seconds / unit * unit).to_string()
 }
 
 /// An amount to a tenth of its unit.

@@ -1,13 +1,13 @@
 //! `berth purge`: orders data erased without its delay.
 
 use super::change::{Consent, Selection, converge, describe, waiting_for};
+use super::connection::Connection;
 use super::output::{remark, say};
-use super::session::Session;
 use crate::api::{Fault, Phase};
-use crate::engine::Scope;
-use crate::model::VolumeId;
-use crate::plan::{Plan, source, store};
-use crate::world::{Data, Kind, World};
+use crate::cache::{Cache, Kind, StoredVolume};
+use crate::domain::{resolution, store};
+use crate::runtime::{Plan, Scope};
+use crate::types::VolumeId;
 use anyhow::{bail, ensure};
 
 #[derive(clap::Args)]
@@ -18,8 +18,8 @@ pub struct Arguments {
     consent: Consent,
 }
 
-fn obstacle(world: &World, data: &Data) -> Option<String> {
-    if data.status.phase == Phase::Live || source::owner_of(world, data).is_some() && !data.is_released() {
+fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
+    if data.status.phase == Phase::Live || resolution::owner_of(cache, data).is_some() && !data.is_released() {
         Some(format!("{} belongs to {}; delete that first", data.id, data.owner_name()))
     } else if data.status.fault() == Some(Fault::RecordDamaged) {
         Some(format!("the record of {} cannot be read, so nothing erases it; see RecordDamaged in the manual", data.id))
@@ -28,23 +28,25 @@ fn obstacle(world: &World, data: &Data) -> Option<String> {
     }
 }
 
-pub fn order(data: &Data, plan: &mut Plan) {
+pub fn order(data: &StoredVolume, plan: &mut Plan) {
     plan.edit(data, |_, status| (status.phase, status.purge, status.erase_at) = (Phase::Erasing, true, None));
 }
 
-pub async fn run(session: &Session, Arguments { selection, consent }: Arguments) -> anyhow::Result<()> {
-    let read = async || session.world_with_stores(&[Kind::Data, Kind::Volume, Kind::Claim].map(Scope::all)).await;
-    let world = read().await?;
-    let (free, kept): (Vec<&Data>, Vec<&Data>) =
-        selection.matching(session, &world)?.into_iter().partition(|data| obstacle(&world, data).is_none());
+pub async fn run(connection: &Connection, Arguments { selection, consent }: Arguments) -> anyhow::Result<()> {
+    let read = async || {
+        connection.cache_with_stores(&[Kind::StoredVolume, Kind::BerthVolume, Kind::Pvc].map(Scope::all)).await
+    };
+    let cache = read().await?;
+    let (free, kept): (Vec<&StoredVolume>, Vec<&StoredVolume>) =
+        selection.matching(connection, &cache)?.into_iter().partition(|data| obstacle(&cache, data).is_none());
     if free.is_empty() {
-        if let Some(why) = kept.iter().find_map(|data| obstacle(&world, data)).filter(|_| !selection.names.is_empty()) {
+        if let Some(why) = kept.iter().find_map(|data| obstacle(&cache, data)).filter(|_| !selection.names.is_empty()) {
             bail!("nothing was purged: {why}");
         }
         say("There is nothing to purge.");
         return Ok(());
     }
-    let line = |data: &&Data| {
+    let line = |data: &&StoredVolume| {
         let note = data
             .status
             .kept_because
@@ -57,14 +59,14 @@ pub async fn run(session: &Session, Arguments { selection, consent }: Arguments)
     }
     let ids: Vec<&VolumeId> = free.iter().map(|data| &data.id).collect();
     let mut away = Vec::new();
-    let step = |world: &World, plan: &mut Plan| {
+    let step = |cache: &Cache, plan: &mut Plan| {
         let mut erasing = Vec::new();
         away.clear();
         // An agent hands back an order that crossed one of its own writes, so it is given until it holds.
-        for data in ids.iter().filter_map(|id| world.data.get(id.as_str())) {
+        for data in ids.iter().filter_map(|id| cache.stored_volumes.get(id.as_str())) {
             ensure!(data.status.phase != Phase::Live, "{} was restored meanwhile, and is kept", data.id);
             order(data, plan);
-            let reachable = store::present(world, &data.terms().store).is_ok();
+            let reachable = store::present(cache, &data.attributes().store).is_ok();
             match &data.status.problem {
                 _ if !reachable => away.push(data.id.to_string()),
                 Some(problem) => erasing.push(format!("{} ({})", data.id, problem.message)),
@@ -73,7 +75,7 @@ pub async fn run(session: &Session, Arguments { selection, consent }: Arguments)
         }
         Ok(waiting_for("the agents to finish erasing (the order stands)", erasing))
     };
-    converge(session, read, step).await?;
+    converge(connection, read, step).await?;
     away.iter().for_each(|id| remark(format!("{id} is on a disk that is away; it is erased when that returns")));
     say(format!("Purged {} of {}.", ids.len() - away.len(), ids.len()));
     Ok(())

@@ -5,9 +5,10 @@
 
 use super::change::has_name;
 use crate::api::{Phase, names};
-use crate::model::{Backend, OwnerKind, Terms, VolumeId, some_of};
-use crate::plan::{Plan, request, source};
-use crate::world::{By, Class, Data, Kind, Meta, Name, Pod, PodPhase, World};
+use crate::cache::{By, Cache, Class, Kind, Meta, Name, Pod, PodPhase, StoredVolume};
+use crate::domain::{request, resolution};
+use crate::runtime::Plan;
+use crate::types::{Backend, OwnerKind, VolumeAttributes, VolumeId, some_of};
 use anyhow::{bail, ensure};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -23,55 +24,56 @@ pub struct Restoration {
 }
 
 /// The volume or the user's own claim that has a name.
-pub fn holder_of_name<'w>(world: &'w World, name: &Name) -> Option<&'w Meta> {
-    let claim = world.claims.get(name).filter(|claim| claim.made_for.is_none());
-    claim.map(|claim| &claim.meta).or(world.volumes.get(name).map(|volume| &volume.meta))
+pub fn holder_of_name<'c>(cache: &'c Cache, name: &Name) -> Option<&'c Meta> {
+    let claim = cache.claims.get(name).filter(|claim| claim.made_for.is_none());
+    claim.map(|claim| &claim.meta).or(cache.volumes.get(name).map(|volume| &volume.meta))
 }
 
 /// The pods that keep a claim from going.
-pub fn pods_using<'w>(world: &'w World, claim: &Name) -> impl Iterator<Item = &'w Pod> + use<'w> {
-    world.pods.by(By::Claim, claim.as_str()).filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished)
+pub fn pods_using<'c>(cache: &'c Cache, claim: &Name) -> impl Iterator<Item = &'c Pod> + use<'c> {
+    cache.pods.by(By::Claim, claim.as_str()).filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished)
 }
 
 impl Restoration {
     /// Takes the next step. Returns what there is still to wait for.
-    pub fn advance(&self, world: &World, plan: &mut Plan) -> anyhow::Result<Option<String>> {
+    pub fn advance(&self, cache: &Cache, plan: &mut Plan) -> anyhow::Result<Option<String>> {
         let Self { id, name, displaces } = self;
-        let Some(data) = world.data.get(id.as_str()).filter(|data| data.exists()) else {
+        let Some(data) = cache.stored_volumes.get(id.as_str()).filter(|data| data.exists()) else {
             bail!("{id} was erased before it could be restored")
         };
-        if data.status.phase == Phase::Live && source::owner_of(world, data).is_some_and(|it| it.deleted.is_none()) {
+        if data.status.phase == Phase::Live && resolution::owner_of(cache, data).is_some_and(|it| it.deleted.is_none())
+        {
             ensure!(data.owner_name() == *name, "{} has taken {id} meanwhile", data.owner_name());
             return Ok(None);
         }
-        let Some(namespace) = world.namespaces.get(name.namespace()) else {
+        let Some(namespace) = cache.namespaces.get(name.namespace()) else {
             plan.create(Kind::Namespace, &Name::of(name.namespace()), json!({}));
             return Ok(Some(name.to_string()));
         };
-        let holder = holder_of_name(world, name);
+        let holder = holder_of_name(cache, name);
         if self.mark(data, &namespace.meta, plan) {
             return Ok(Some(name.to_string()));
         }
         if let Some(owner) = holder.filter(|owner| displaces.as_ref() == Some(&owner.uid)) {
-            return Ok(Some(format!("{name} ({})", make_way(world, data, owner, plan))));
+            return Ok(Some(format!("{name} ({})", make_way(cache, data, owner, plan))));
         }
-        if !has_name(world, name) {
-            let (kind, object) = manifest(world, data.terms(), Some(id));
+        if !has_name(cache, name) {
+            let (kind, object) = manifest(cache, data.attributes(), Some(id));
             plan.create(kind, name, object);
-        } else if let Some(claim) = holder.filter(|it| it.kind == Kind::Claim && it.deleted.is_none()) {
+        } else if let Some(claim) = holder.filter(|it| it.kind == Kind::Pvc && it.deleted.is_none()) {
             plan.annotate(claim, names::RESTORE_FROM, Some(id.as_str()));
         }
         let told =
-            world.volumes.get(name).and_then(|it| it.status.conditions.first()).map(|ready| ready.message.as_str());
+            cache.volumes.get(name).and_then(|it| it.status.conditions.first()).map(|ready| ready.message.as_str());
         let told = told.or(holder.and_then(|it| it.annotation(names::WAITING)));
         Ok(Some(told.map_or(name.to_string(), |why| format!("{name} ({why})"))))
     }
 
     /// Returns whether that took a write.
-    fn mark(&self, data: &Data, namespace: &Meta, plan: &mut Plan) -> bool {
+    fn mark(&self, data: &StoredVolume, namespace: &Meta, plan: &mut Plan) -> bool {
         let now = plan.now;
         plan.edit(data, |spec, status| {
-            spec.terms.owner.namespace_uid.clone_from(&namespace.uid);
+            spec.attributes.owner.namespace_uid.clone_from(&namespace.uid);
             if data.owner_name() != self.name {
                 status.restore_until = None;
             } else if status.restore_until.is_none_or(|until| until < now + MARK / 2) {
@@ -86,7 +88,7 @@ impl Restoration {
 }
 
 /// Removes the volume or claim that has the name. Returns what that waits for.
-fn make_way(world: &World, data: &Data, owner: &Meta, plan: &mut Plan) -> String {
+fn make_way(cache: &Cache, data: &StoredVolume, owner: &Meta, plan: &mut Plan) -> String {
     // This has the controller keep the owner's own data for a while, however short its delay and whenever it goes.
     if owner.annotation(names::MAKES_WAY_FOR).is_none() {
         plan.annotate(owner, names::MAKES_WAY_FOR, Some(data.id.as_str()));
@@ -97,7 +99,7 @@ fn make_way(world: &World, data: &Data, owner: &Meta, plan: &mut Plan) -> String
         return "it is being deleted".into();
     }
     let (managed, bare): (Vec<&Pod>, Vec<&Pod>) =
-        pods_using(world, &owner.name).partition(|it| it.meta.controller.is_some());
+        pods_using(cache, &owner.name).partition(|it| it.meta.controller.is_some());
     managed.iter().for_each(|pod| plan.delete(&pod.meta));
     let names = |pods: &[&Pod]| some_of(pods.iter().map(|pod| pod.meta.name.name()));
     if !bare.is_empty() {
@@ -112,34 +114,34 @@ fn make_way(world: &World, data: &Data, owner: &Meta, plan: &mut Plan) -> String
 }
 
 /// The class that a claim had, or if that is gone or means another backend now, the chart's class for its backend.
-fn class_for<'t>(world: &World, terms: &'t Terms) -> &'t str {
-    let serves = |class: &Class| class.ours && request::backend_of(class) == Ok(terms.backend);
-    match terms.owner.storage_class.as_deref() {
-        Some(name) if world.classes.get(name).is_some_and(serves) => name,
-        _ if terms.backend == Backend::Image => names::IMAGE_CLASS,
+fn class_for<'t>(cache: &Cache, attributes: &'t VolumeAttributes) -> &'t str {
+    let serves = |class: &Class| class.ours && request::backend_of(class) == Ok(attributes.backend);
+    match attributes.owner.storage_class.as_deref() {
+        Some(name) if cache.classes.get(name).is_some_and(serves) => name,
+        _ if attributes.backend == Backend::Image => names::IMAGE_CLASS,
         _ => names::STORAGE_CLASS,
     }
 }
 
 /// The volume or claim that had data on these terms, with its labels and annotations so that operators adopt it.
-pub fn manifest(world: &World, terms: &Terms, source: Option<&VolumeId>) -> (Kind, Value) {
-    let owner = &terms.owner;
+pub fn manifest(cache: &Cache, attributes: &VolumeAttributes, source: Option<&VolumeId>) -> (Kind, Value) {
+    let owner = &attributes.owner;
     let mut object = json!({"metadata": {"labels": owner.labels, "annotations": owner.annotations}});
     object["spec"] = match owner.kind {
         OwnerKind::PersistentVolume => json!({
-            "size": terms.size, "shared": terms.shared, "backend": terms.backend, "keepFor": terms.keep_for,
-            "reservation": terms.reservation, "restoreFrom": source,
+            "size": attributes.size, "shared": attributes.shared, "backend": attributes.backend, "keepFor": attributes.keep_for,
+            "reservation": attributes.reservation, "restoreFrom": source,
         }),
         OwnerKind::PersistentVolumeClaim => {
             if let Some(id) = source {
                 object["metadata"]["annotations"][names::RESTORE_FROM] = json!(id);
             }
             json!({
-                "storageClassName": class_for(world, terms), "accessModes": owner.access_modes,
-                "volumeMode": if terms.block { "Block" } else { "Filesystem" },
-                "resources": {"requests": {"storage": terms.size}},
+                "storageClassName": class_for(cache, attributes), "accessModes": owner.access_modes,
+                "volumeMode": if attributes.block { "Block" } else { "Filesystem" },
+                "resources": {"requests": {"storage": attributes.size}},
             })
         }
     };
-    (source::owner_kind(owner.kind), object)
+    (resolution::owner_kind(owner.kind), object)
 }

@@ -1,16 +1,16 @@
 //! `berth restore`: vouches for data on behalf of its namespace, and makes its volume or claim again.
 
 use super::change::{Consent, Selection, converge, describe, waiting_for};
+use super::connection::Connection;
 use super::list::data_table;
 use super::output::{remark, say};
 use super::restoration::{Restoration, holder_of_name, pods_using};
-use super::session::Session;
 use crate::api::{OnRecreate, Phase};
-use crate::engine::Scope;
-use crate::model::Span;
-use crate::plan::request::{self, DEFAULT_KEEP_FOR};
-use crate::plan::{Plan, source};
-use crate::world::{Data, Kind, Meta, Name, World};
+use crate::cache::{Cache, Kind, Meta, Name, StoredVolume};
+use crate::domain::request::{self, DEFAULT_KEEP_FOR};
+use crate::domain::resolution;
+use crate::runtime::{Plan, Scope};
+use crate::types::Delay;
 use anyhow::ensure;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,7 +31,7 @@ pub struct Arguments {
 
 fn since(text: &str) -> Result<Timestamp, String> {
     match text.parse() {
-        Ok(Span::Seconds(seconds)) => {
+        Ok(Delay::Seconds(seconds)) => {
             Ok(Timestamp::from_second(Timestamp::now().as_second() - seconds as i64).unwrap_or(Timestamp::MIN))
         }
         _ => {
@@ -41,11 +41,11 @@ fn since(text: &str) -> Result<Timestamp, String> {
 }
 
 /// When the data lost its owner, or began to. Data whose owner is staying has no such time.
-fn lost_owner_at(world: &World, data: &Data) -> Option<Timestamp> {
+fn lost_owner_at(cache: &Cache, data: &StoredVolume) -> Option<Timestamp> {
     if data.status.phase == Phase::Live {
-        return source::owner_of(world, data)?.deleted;
+        return resolution::owner_of(cache, data)?.deleted;
     }
-    Some(data.terms().released_at.or(data.status.not_before).unwrap_or(data.meta.created))
+    Some(data.attributes().released_at.or(data.status.not_before).unwrap_or(data.meta.created))
 }
 
 /// How exactly the user said which data they mean. The more exactly, the more it may displace.
@@ -63,21 +63,23 @@ enum Skip {
     Blocked(String),
 }
 
-pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { selection, since, rename, consent } = arguments;
-    let mut scopes = [Kind::Data, Kind::Namespace, Kind::Volume, Kind::Claim, Kind::Class].map(Scope::all).to_vec();
-    let mut world = session.world(&scopes).await?;
+    let mut scopes =
+        [Kind::StoredVolume, Kind::Namespace, Kind::BerthVolume, Kind::Pvc, Kind::Class].map(Scope::all).to_vec();
+    let mut cache = connection.cache(&scopes).await?;
     if !selection.names.is_empty() {
-        let pieces = selection.matching(session, &world)?;
-        let namespaces: BTreeSet<String> = pieces.iter().map(|data| data.terms().owner.namespace.clone()).collect();
+        let pieces = selection.matching(connection, &cache)?;
+        let namespaces: BTreeSet<String> =
+            pieces.iter().map(|data| data.attributes().owner.namespace.clone()).collect();
         for scope in namespaces.iter().map(|namespace| Scope::within(Kind::Pod, namespace)) {
-            session.load(&mut world, &scope).await?;
+            connection.load(&mut cache, &scope).await?;
             scopes.push(scope);
         }
     }
-    let mut by_name: BTreeMap<Name, Vec<&Data>> = BTreeMap::new();
-    for data in selection.matching(session, &world)?.into_iter().filter(|data| data.exists()) {
-        if lost_owner_at(&world, data).is_some_and(|time| since.is_none_or(|since| time >= since)) {
+    let mut by_name: BTreeMap<Name, Vec<&StoredVolume>> = BTreeMap::new();
+    for data in selection.matching(connection, &cache)?.into_iter().filter(|data| data.exists()) {
+        if lost_owner_at(&cache, data).is_some_and(|time| since.is_none_or(|since| time >= since)) {
             by_name.entry(data.owner_name()).or_default().push(data);
         }
     }
@@ -87,15 +89,15 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
     for (old_name, mut pieces) in by_name {
         pieces.sort_by_key(|data| data.made_at());
         let name = rename.as_ref().map_or(old_name.clone(), |new| old_name.sibling(new));
-        let is_named = |data: &&Data| selection.names.iter().any(|given| given.ends_with(data.id.as_str()));
+        let is_named = |data: &&StoredVolume| selection.names.iter().any(|given| given.ends_with(data.id.as_str()));
         let asked = match selection.names.as_slice() {
             [] => Asked::InBulk,
             _ if pieces.iter().all(is_named) => Asked::ById,
             _ => Asked::ByName,
         };
-        match choose(&world, &name, &pieces, asked) {
+        match choose(&cache, &name, &pieces, asked) {
             Ok((data, displaced)) => {
-                lines.extend(plan_lines(&world, &name, data, displaced));
+                lines.extend(plan_lines(&cache, &name, data, displaced));
                 chosen.push(Restoration { id: data.id.clone(), name, displaces: displaced.map(|it| it.uid.clone()) });
             }
             Err(Skip::Blocked(why)) => {
@@ -110,11 +112,11 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
         }
     }
     if !chosen.is_empty() && consent.given(&lines)? {
-        let step = |world: &World, plan: &mut Plan| {
-            let waits: Result<Vec<_>, _> = chosen.iter().map(|it| it.advance(world, plan)).collect();
+        let step = |cache: &Cache, plan: &mut Plan| {
+            let waits: Result<Vec<_>, _> = chosen.iter().map(|it| it.advance(cache, plan)).collect();
             Ok(waiting_for("these to have their data", waits?.into_iter().flatten().collect()))
         };
-        converge(session, async || session.world(&scopes).await, step).await?;
+        converge(connection, async || connection.cache(&scopes).await, step).await?;
         chosen.iter().for_each(|it| say(format!("{} has {}.", it.name, it.id)));
     }
     ensure!(unclear == 0, "to say which data you mean, give its ID: berth restore VOLUME-ID");
@@ -129,21 +131,21 @@ pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> 
 }
 
 /// The piece that a name should get, and the volume or claim that must make way for it.
-fn choose<'w>(
-    world: &'w World,
+fn choose<'c>(
+    cache: &'c Cache,
     name: &Name,
-    pieces: &[&'w Data],
+    pieces: &[&'c StoredVolume],
     asked: Asked,
-) -> Result<(&'w Data, Option<&'w Meta>), Skip> {
-    if world.namespaces.get(name.namespace()).is_some_and(|it| it.meta.deleted.is_some()) {
+) -> Result<(&'c StoredVolume, Option<&'c Meta>), Skip> {
+    if cache.namespaces.get(name.namespace()).is_some_and(|it| it.meta.deleted.is_some()) {
         return Err(Skip::Blocked("its namespace is still being deleted; try again when that is gone".into()));
     }
     let piece = only_candidate(pieces, asked);
-    let owner = holder_of_name(world, name);
-    let in_the_way = owner.filter(|owner| is_in_the_way(world, owner, piece));
+    let owner = holder_of_name(cache, name);
+    let in_the_way = owner.filter(|owner| is_in_the_way(cache, owner, piece));
     let is_own_name = pieces.iter().all(|data| data.owner_name() == *name);
     let is_foreign_claim =
-        world.claims.get(name).is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(world, it));
+        cache.claims.get(name).is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(cache, it));
     if is_foreign_claim || in_the_way.is_some() && (asked == Asked::InBulk || !is_own_name) {
         let id = piece.map_or("VOLUME-ID", |data| data.id.as_str());
         let cure = match is_own_name && !is_foreign_claim {
@@ -157,31 +159,31 @@ fn choose<'w>(
         return Err(Skip::Blocked("its pods still run; stop them first, or restore it under its own name".into()));
     }
     // After a restore, the data that made way is what a second run would find.
-    let mut present = in_the_way.into_iter().flat_map(|owner| source::owned(world, owner));
+    let mut present = in_the_way.into_iter().flat_map(|owner| resolution::owned(cache, owner));
     if asked != Asked::ById && present.any(|present| present.made_at() < data.made_at()) {
         return Err(Skip::Unclear(format!("{name} has data that is older than the piece that it could get")));
     }
     Ok((data, in_the_way))
 }
 
-fn only_candidate<'w>(pieces: &[&'w Data], asked: Asked) -> Option<&'w Data> {
-    let only = |is_meant: fn(&Data) -> bool| {
+fn only_candidate<'c>(pieces: &[&'c StoredVolume], asked: Asked) -> Option<&'c StoredVolume> {
+    let only = |is_meant: fn(&StoredVolume) -> bool| {
         let mut meant = pieces.iter().copied().filter(|data| is_meant(data));
         meant.next().filter(|_| meant.next().is_none())
     };
     // When a whole cluster or namespace is brought back, data that nobody gave up is what was in use.
     let in_use =
-        only(|data| !data.is_released() && !data.terms().owner.uid.is_empty()).filter(|_| asked == Asked::InBulk);
+        only(|data| !data.is_released() && !data.attributes().owner.uid.is_empty()).filter(|_| asked == Asked::InBulk);
     let begun = only(|data| data.is_being_restored()).filter(|_| asked != Asked::ById);
     only(|_| true).or(begun).or(in_use)
 }
 
 /// Whether a volume or claim cannot take a piece of data as it is.
-fn is_in_the_way(world: &World, owner: &Meta, piece: Option<&Data>) -> bool {
-    let has_other = source::owned(world, owner).any(|own| piece.is_none_or(|piece| own.id != piece.id));
-    let is_bound = world.claims.get(&owner.name).is_some_and(|claim| claim.volume_name.is_some());
+fn is_in_the_way(cache: &Cache, owner: &Meta, piece: Option<&StoredVolume>) -> bool {
+    let has_other = resolution::owned(cache, owner).any(|own| piece.is_none_or(|piece| own.id != piece.id));
+    let is_bound = cache.claims.get(&owner.name).is_some_and(|claim| claim.volume_name.is_some());
     let has_lost_its_own = is_bound && piece.is_some_and(|piece| piece.is_released());
-    let refuses = world.volumes.get(&owner.name).zip(piece).is_some_and(|(volume, piece)| {
+    let refuses = cache.volumes.get(&owner.name).zip(piece).is_some_and(|(volume, piece)| {
         volume.spec.on_recreate == OnRecreate::Empty
             && piece.is_released()
             && volume.spec.restore_from != piece.id.as_str()
@@ -189,9 +191,9 @@ fn is_in_the_way(world: &World, owner: &Meta, piece: Option<&Data>) -> bool {
     owner.deleted.is_some() || has_other || has_lost_its_own || refuses
 }
 
-fn plan_lines(world: &World, name: &Name, data: &Data, displaced: Option<&Meta>) -> Vec<String> {
-    let namespace = world.namespaces.get(name.namespace());
-    let note = match namespace.map(|it| it.meta.uid == data.terms().owner.namespace_uid) {
+fn plan_lines(cache: &Cache, name: &Name, data: &StoredVolume, displaced: Option<&Meta>) -> Vec<String> {
+    let namespace = cache.namespaces.get(name.namespace());
+    let note = match namespace.map(|it| it.meta.uid == data.attributes().owner.namespace_uid) {
         None => ", making its namespace",
         Some(false) => ", though it is from an earlier namespace of that name",
         Some(true) => "",
@@ -199,10 +201,10 @@ fn plan_lines(world: &World, name: &Name, data: &Data, displaced: Option<&Meta>)
     let mut lines = vec![format!("restore {} as {name}{note}", describe(data))];
     let Some(owner) = displaced else { return lines };
     lines.push(format!("delete the present {} {name}, and make it again", owner.kind.name()));
-    for other in source::owned(world, owner).filter(|other| other.id != data.id) {
+    for other in resolution::owned(cache, owner).filter(|other| other.id != data.id) {
         lines.push(format!("release its data {}, and keep that for at least {DEFAULT_KEEP_FOR}", other.id));
     }
-    lines.extend(pods_using(world, name).map(|pod| match &pod.meta.controller {
+    lines.extend(pods_using(cache, name).map(|pod| match &pod.meta.controller {
         Some(controller) => format!("delete pod {}, which its {} makes again", pod.meta.name.name(), controller.kind),
         None => format!("wait for you to delete pod {}, which nothing would make again", pod.meta.name.name()),
     }));

@@ -1,13 +1,13 @@
 //! `berth status`: who has each node's CPU, memory and disks.
 
+use super::connection::Connection;
 use super::output::{Colour, about, clean, emit, paint, say};
-use super::session::Session;
 use crate::api::Condition;
-use crate::engine::Scope;
-use crate::model::{Bytes, Resources};
-use crate::plan::ledger::{NodeLedger, StorageLedger};
-use crate::plan::store;
-use crate::world::{Kind, Store, World};
+use crate::cache::{Cache, Kind, Store};
+use crate::domain::ledger::{NodeLedger, StorageLedger};
+use crate::domain::store;
+use crate::runtime::Scope;
+use crate::types::{Bytes, Resources};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
@@ -56,10 +56,10 @@ impl Share {
     }
 }
 
-fn shares(world: &World, node: &str) -> Vec<Share> {
+fn shares(cache: &Cache, node: &str) -> Vec<Share> {
     let mut shares = Vec::new();
-    if let Some(node) = world.nodes.get(node) {
-        let ledger = NodeLedger::of(world, node, None, Timestamp::now());
+    if let Some(node) = cache.nodes.get(node) {
+        let ledger = NodeLedger::of(cache, node, None, Timestamp::now());
         let (idle, committed) = (ledger.idle(), ledger.committed());
         let share = |name: &str| {
             Share::new(
@@ -72,7 +72,7 @@ fn shares(world: &World, node: &str) -> Vec<Share> {
         shares.extend(["cpu", "memory"].map(share));
     }
     let share = |store: &Store| {
-        let (ledger, status) = (StorageLedger::of(world, store), &store.status);
+        let (ledger, status) = (StorageLedger::of(cache, store), &store.status);
         let state =
             Condition::ready(&status.conditions).filter(|it| it.reason != "Available").map_or("", |it| &it.reason);
         let note = [status.path.as_str(), &status.class, state]
@@ -87,27 +87,28 @@ fn shares(world: &World, node: &str) -> Vec<Share> {
             note,
         )
     };
-    shares.extend(store::on_node(world, node).map(share));
+    shares.extend(store::on_node(cache, node).map(share));
     shares
 }
 
-pub async fn run(session: &Session) -> anyhow::Result<()> {
-    let world =
-        session.world_with_stores(&[Kind::Data, Kind::Reservation, Kind::Pod, Kind::Namespace].map(Scope::all)).await?;
-    let names: BTreeSet<&str> = world
+pub async fn run(connection: &Connection) -> anyhow::Result<()> {
+    let cache = connection
+        .cache_with_stores(&[Kind::StoredVolume, Kind::Reservation, Kind::Pod, Kind::Namespace].map(Scope::all))
+        .await?;
+    let names: BTreeSet<&str> = cache
         .nodes
         .all()
         .map(|it| it.meta.name.as_str())
-        .chain(world.stores.all().filter(|it| !it.spec.forgotten).map(|it| it.status.node.as_str()))
+        .chain(cache.stores.all().filter(|it| !it.spec.forgotten).map(|it| it.status.node.as_str()))
         .collect();
-    let state = |name: &str| match world.nodes.get(name) {
+    let state = |name: &str| match cache.nodes.get(name) {
         None => "Gone",
         Some(node) if !node.ready => "NotReady",
         Some(node) if node.cordoned => "Cordoned",
         Some(_) => "Ready",
     };
-    let each = |name: &&str| json!({"name": name, "state": state(name), "resources": shares(&world, name)});
-    if !session.options.output.data(|| json!({"nodes": names.iter().map(each).collect::<Vec<_>>()}))? {
+    let each = |name: &&str| json!({"name": name, "state": state(name), "resources": shares(&cache, name)});
+    if !connection.options.output.data(|| json!({"nodes": names.iter().map(each).collect::<Vec<_>>()}))? {
         say(format!(
             "{:<51}{}",
             "NODE",
@@ -119,7 +120,7 @@ pub async fn run(session: &Session) -> anyhow::Result<()> {
                 clean(name),
                 paint(if state(name) == "Ready" { Colour::Green } else { Colour::Red }, state(name))
             ));
-            shares(&world, name).iter().for_each(|share| emit(&share.line()));
+            shares(&cache, name).iter().for_each(|share| emit(&share.line()));
         }
     }
     Ok(())

@@ -1,15 +1,15 @@
 //! Names of objects as people type them, and as `kubectl get -o name` prints them.
 
-use crate::world::Kind;
+use crate::cache::Kind;
 use anyhow::bail;
 
 /// Each kind's spellings. Messages use the first.
 const SPELLINGS: [(Kind, &[&str]); 5] = [
     (Kind::Pod, &["pod", "po"]),
-    (Kind::Volume, &["bpv", "volume", "persistentvolume"]),
-    (Kind::Claim, &["pvc", "claim", "persistentvolumeclaim"]),
+    (Kind::BerthVolume, &["bpv", "volume", "persistentvolume"]),
+    (Kind::Pvc, &["pvc", "claim", "persistentvolumeclaim"]),
     (Kind::Reservation, &["rsv", "reservation"]),
-    (Kind::Data, &["storedvolume"]),
+    (Kind::StoredVolume, &["storedvolume"]),
 ];
 
 /// Splits `KIND/NAME`, where the kind is one of `wanted`. A bare name has no kind.
@@ -31,10 +31,10 @@ mod tests {
 
     #[test]
     fn a_kind_may_be_spelled_as_kubectl_prints_it_and_one_that_does_not_apply_is_refused() {
-        let wanted = [Kind::Volume, Kind::Claim];
+        let wanted = [Kind::BerthVolume, Kind::Pvc];
         assert_eq!(parse("data", &wanted).unwrap(), (None, "data"));
-        assert_eq!(parse("persistentvolume.berth.dev/data", &wanted).unwrap(), (Some(Kind::Volume), "data"));
-        assert_eq!(parse("PVCs/data", &wanted).unwrap(), (Some(Kind::Claim), "data"));
+        assert_eq!(parse("persistentvolume.berth.dev/data", &wanted).unwrap(), (Some(Kind::BerthVolume), "data"));
+        assert_eq!(parse("PVCs/data", &wanted).unwrap(), (Some(Kind::Pvc), "data"));
         let refusal = parse("pod/data", &wanted).unwrap_err().to_string();
         assert_eq!(refusal, "\"pod\" is not a kind that this takes; use bpv or pvc, and -n for a namespace");
     }

@@ -1,12 +1,12 @@
 //! `berth why`: follows what each object says about itself, from a waiting one to the cause.
 
+use super::connection::Connection;
 use super::output::{Colour, clean, emit, paint};
-use super::session::Session;
 use super::subject;
 use crate::api::{Condition, Reason};
-use crate::engine::Scope;
-use crate::world::object::{nonempty, text};
-use crate::world::{Claim, Kind, Meta, Name, Pod, PodPhase, Reservation, Volume, World};
+use crate::cache::object::{nonempty, text};
+use crate::cache::{BerthVolume, Cache, Kind, Meta, Name, Pod, PodPhase, Pvc, Reservation};
+use crate::runtime::Scope;
 use anyhow::Context;
 use serde::Serialize;
 use serde_json::json;
@@ -81,21 +81,21 @@ fn of_deletion(kind: &str, meta: &Meta) -> Chain {
     vec![link]
 }
 
-fn of_volume(world: &World, volume: &Volume) -> Chain {
+fn of_volume(cache: &Cache, volume: &BerthVolume) -> Chain {
     if volume.meta.deleted.is_some() {
         return of_deletion("bpv", &volume.meta);
     }
     let link = Link::from_conditions("bpv", &volume.meta, &volume.status.conditions);
-    let reservation = world.reservations.get(volume.meta.name.sibling(&volume.spec.reservation));
+    let reservation = cache.reservations.get(volume.meta.name.sibling(&volume.spec.reservation));
     let cause = reservation.filter(|_| link.reason.starts_with("Reservation")).map(of_reservation);
     chain(link, cause)
 }
 
-fn of_claim(world: &World, claim: &Claim) -> Chain {
-    if let Some(volume) = world.volumes.get(&claim.meta.name).filter(|_| claim.made_for.is_some()) {
-        return of_volume(world, volume);
+fn of_claim(cache: &Cache, claim: &Pvc) -> Chain {
+    if let Some(volume) = cache.volumes.get(&claim.meta.name).filter(|_| claim.made_for.is_some()) {
+        return of_volume(cache, volume);
     }
-    if claim.meta.deleted.is_some() && claim.meta.is_protected() {
+    if claim.meta.deleted.is_some() && claim.meta.has_finalizer() {
         return of_deletion("pvc", &claim.meta);
     }
     let (reason, message) = if claim.bound {
@@ -109,7 +109,7 @@ fn of_claim(world: &World, claim: &Claim) -> Chain {
     ]
 }
 
-fn of_name(world: &World, name: &Name) -> Chain {
+fn of_name(cache: &Cache, name: &Name) -> Chain {
     let missing = || {
         let (object, message) = (format!("pvc/{}", name.name()), "there is no claim or volume of this name".into());
         vec![Link {
@@ -120,22 +120,22 @@ fn of_name(world: &World, name: &Name) -> Chain {
             is_being_deleted: false,
         }]
     };
-    world
+    cache
         .claims
         .get(name)
-        .map(|it| of_claim(world, it))
-        .or_else(|| world.volumes.get(name).map(|it| of_volume(world, it)))
+        .map(|it| of_claim(cache, it))
+        .or_else(|| cache.volumes.get(name).map(|it| of_volume(cache, it)))
         .unwrap_or_else(missing)
 }
 
-async fn of_pod(session: &Session, world: &World, pod: &Pod) -> anyhow::Result<Chain> {
+async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Result<Chain> {
     let link = |waits: bool, reason: &str, message: &str| Link::new("pod", &pod.meta, waits, reason, message);
     let own = match (&pod.node, &pod.unschedulable) {
         (Some(node), _) if pod.phase != PodPhase::Pending => {
             link(false, &format!("{:?}", pod.phase), &format!("it has started on node {node}"))
         }
         (Some(node), _) => {
-            let (reason, message) = last_warning(session, pod)
+            let (reason, message) = last_warning(connection, pod)
                 .await?
                 .unwrap_or_else(|| ("Starting".into(), format!("node {node} is starting it")));
             link(true, &reason, &message)
@@ -146,19 +146,19 @@ async fn of_pod(session: &Session, world: &World, pod: &Pod) -> anyhow::Result<C
     };
     let reservation = pod
         .reservation()
-        .and_then(|name| world.reservations.get(name))
+        .and_then(|name| cache.reservations.get(name))
         .filter(|_| pod.node.is_none())
         .map(of_reservation);
     let claims = pod.claims.iter().filter(|_| pod.phase != PodPhase::Finished);
-    let claims = claims.map(|claim| of_name(world, &pod.meta.name.sibling(claim)));
+    let claims = claims.map(|claim| of_name(cache, &pod.meta.name.sibling(claim)));
     Ok(chain(Link::from_annotation("pod", &pod.meta).unwrap_or(own), reservation.into_iter().chain(claims)))
 }
 
 /// Why the kubelet does not start a pod is only in its Events.
-async fn last_warning(session: &Session, pod: &Pod) -> anyhow::Result<Option<(String, String)>> {
+async fn last_warning(connection: &Connection, pod: &Pod) -> anyhow::Result<Option<(String, String)>> {
     let scope = Scope::within(Kind::Event, pod.meta.name.namespace())
         .with_fields(&format!("involvedObject.uid={},type=Warning", pod.meta.uid));
-    let events = session.objects(&scope).await?;
+    let events = connection.objects(&scope).await?;
     let last = events
         .iter()
         .filter(|event| event["reason"] != "FailedScheduling")
@@ -203,22 +203,22 @@ fn cure(root: &Link, namespace: &str) -> String {
     command.split("; ").map(|command| format!("{command} -n {namespace}")).collect::<Vec<_>>().join("; ")
 }
 
-pub async fn run(session: &Session, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
     let given = arguments.object.join("/");
-    let (namespace, kinds) = (&session.namespace, [Kind::Pod, Kind::Volume, Kind::Claim, Kind::Reservation]);
+    let (namespace, kinds) = (&connection.namespace, [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation]);
     let (kind, name) = subject::parse(&given, &kinds)?;
-    let (world, name) =
-        (session.world(&kinds.map(|kind| Scope::within(kind, namespace))).await?, Name::new(namespace, name));
+    let (cache, name) =
+        (connection.cache(&kinds.map(|kind| Scope::within(kind, namespace))).await?, Name::new(namespace, name));
     let is = |wanted: Kind| kind.is_none_or(|kind| kind == wanted);
-    let links = match world.pods.get(&name).filter(|_| is(Kind::Pod)) {
-        Some(pod) => Some(of_pod(session, &world, pod).await?),
-        None => (world.volumes.get(&name).filter(|_| is(Kind::Volume)).map(|it| of_volume(&world, it)))
-            .or_else(|| world.claims.get(&name).filter(|_| is(Kind::Claim)).map(|it| of_claim(&world, it)))
-            .or_else(|| world.reservations.get(&name).filter(|_| is(Kind::Reservation)).map(of_reservation)),
+    let links = match cache.pods.get(&name).filter(|_| is(Kind::Pod)) {
+        Some(pod) => Some(of_pod(connection, &cache, pod).await?),
+        None => (cache.volumes.get(&name).filter(|_| is(Kind::BerthVolume)).map(|it| of_volume(&cache, it)))
+            .or_else(|| cache.claims.get(&name).filter(|_| is(Kind::Pvc)).map(|it| of_claim(&cache, it)))
+            .or_else(|| cache.reservations.get(&name).filter(|_| is(Kind::Reservation)).map(of_reservation)),
     };
     let links = links.with_context(|| format!("namespace {namespace} has no {given:?}"))?;
     let fix = links.last().filter(|root| root.waits).map(|root| cure(root, namespace));
-    if !session.options.output.data(|| json!({"chain": links, "fix": fix}))? {
+    if !connection.options.output.data(|| json!({"chain": links, "fix": fix}))? {
         for (depth, link) in links.iter().enumerate() {
             let reason = paint(if link.waits { Colour::Yellow } else { Colour::Green }, &link.reason);
             let lead = match depth.checked_sub(1).and_then(|above| links.get(above)) {

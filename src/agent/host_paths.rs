@@ -1,0 +1,87 @@
+//! Finds the node's directories from inside the agent's container.
+
+use crate::config::StoreSettings;
+use crate::storage::linux::mountinfo;
+use crate::storage::{Disk, RealFs, Stamp};
+use crate::types::StoreId;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+const HOST: &str = "/host";
+const MOST_LINKS: usize = 40;
+
+/// Where a path on the node is here. Its symbolic links point within the node's root, and not the container's.
+pub fn locate(path: &Path) -> io::Result<PathBuf> {
+    resolve(Path::new(HOST), path)
+}
+
+fn resolve(root: &Path, path: &Path) -> io::Result<PathBuf> {
+    let (mut found, mut rest, mut links) = (root.to_owned(), path.to_owned(), 0);
+    loop {
+        let mut parts = rest.components();
+        match parts.next() {
+            None => return Ok(found),
+            Some(Component::Normal(name)) => found.push(name),
+            Some(Component::RootDir) => found = root.to_owned(),
+            Some(Component::ParentDir) if found != root => drop(found.pop()),
+            Some(_) => {}
+        }
+        rest = parts.as_path().to_owned();
+        if let Ok(target) = found.read_link() {
+            found.pop();
+            rest = target.join(rest);
+            links += 1;
+        }
+        if links > MOST_LINKS {
+            return Err(io::Error::other("its symbolic links form a loop"));
+        }
+    }
+}
+
+/// The node's own `/proc`.
+pub fn processes() -> PathBuf {
+    Path::new(HOST).join("proc")
+}
+
+/// Whether a directory is on a filesystem that the kubelet watches: its own, or that of the container images.
+pub fn is_kubelets(dir: &Path, kubelet_dir: &str) -> io::Result<bool> {
+    let mounts = mountinfo::table()?;
+    let device = |path: &Path| mountinfo::containing(&mounts, path).map(|mount| mount.device);
+    let watched = [kubelet_dir, "/var/lib/containerd", "/var/lib/containers"];
+    let mut found = watched.iter().filter_map(|path| locate(Path::new(path)).ok());
+    Ok(found.any(|path| device(&path) == device(dir)))
+}
+
+/// Opens a configured directory, and makes it a store if it has never been one.
+pub fn open(settings: &StoreSettings, node: &str) -> io::Result<(Disk<RealFs>, Stamp)> {
+    let disk = Disk { fs: RealFs, root: locate(Path::new(&settings.path))? };
+    if !settings.require_mount {
+        std::fs::create_dir_all(&disk.root)?;
+    } else if !mountinfo::table()?.iter().any(|mount| mount.point == disk.root) {
+        return Err(io::Error::other("no disk is mounted there, and requireMount is true"));
+    }
+    let stamp = match disk.stamp()? {
+        Some(stamp) => stamp,
+        None => disk.initialize(StoreId::random()?, node)?,
+    };
+    Ok((disk, stamp))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn a_symbolic_link_is_followed_within_the_root_of_the_node() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path();
+        std::fs::create_dir(root.join("var")).unwrap();
+        symlink("/data/disk", root.join("var/absolute")).unwrap();
+        symlink("../../../data", root.join("var/relative")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+        assert_eq!(resolve(root, Path::new("/var/absolute/berth")).unwrap(), root.join("data/disk/berth"));
+        assert_eq!(resolve(root, Path::new("/var/relative/")).unwrap(), root.join("data"));
+        assert!(resolve(root, Path::new("/loop")).unwrap_err().to_string().contains("form a loop"));
+    }
+}

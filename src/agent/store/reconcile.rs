@@ -1,0 +1,206 @@
+//! What an agent says about the stores on its node, and which of them it may use.
+
+use crate::api::{AgentReport, Health, SeenStore, StoreStatus, names};
+use crate::cache::{Cache, Kind, Name};
+use crate::config::StoreSettings;
+use crate::domain::store;
+use crate::runtime::{Plan, difference, owner_reference};
+use crate::storage::{Space, Stamp};
+use crate::types::Bytes;
+use serde_json::json;
+
+const MOST_PROBLEMS: usize = 20;
+
+/// A configured directory that has a stamp.
+#[derive(Clone)]
+pub struct ObservedStore {
+    pub settings: StoreSettings,
+    pub stamp: Stamp,
+    pub space: Space,
+    /// The volumes that have a readable record.
+    pub volumes: usize,
+    pub problems: Vec<String>,
+    /// What the disk has free plus what its volumes take, if both were measured at one time.
+    pub room: Option<Bytes>,
+    /// The part of that which is never promised.
+    pub keep_free: Bytes,
+    /// This is an earlier look, and the latest has not come back.
+    pub unresponsive: bool,
+    /// The epoch of a copy that was reported before this look found the store in its place.
+    pub rival: Option<i64>,
+}
+
+/// All that an agent has to report.
+#[derive(Default)]
+pub struct ObservedNode {
+    pub pod: Option<String>,
+    pub unregistered: Option<String>,
+    pub stores: Vec<ObservedStore>,
+    /// Why a configured path is not a store.
+    pub problems: Vec<String>,
+    /// The paths whose first look has not come back.
+    pub unknown: Vec<String>,
+}
+
+/// The epoch of the latest copy that stands beside a store, if the store is not ahead of it.
+pub fn rival_epoch(cache: &Cache, node: &str, this: &ObservedStore) -> Option<i64> {
+    let copies = cache.stores.get(this.stamp.id.as_str())?.status.copies.iter();
+    let others = copies.filter(|copy| copy.node != node || copy.path != this.settings.path);
+    others.map(|copy| copy.epoch).max().filter(|epoch| *epoch >= this.stamp.epoch)
+}
+
+/// The kubelet evicts pods when 10% of its own filesystem is free, or 15% of the one with the images.
+pub fn keep_free(settings: &StoreSettings, space: &Space, shared_with_kubelet: bool) -> Bytes {
+    let percent = settings.keep_free_percent.unwrap_or(if shared_with_kubelet { 15 } else { 0 });
+    Bytes::new((space.size.get() / 100).saturating_mul(percent.into()))
+}
+
+/// Whether a directory is the store itself. The Store object decides between nodes, and the epoch between copies.
+fn holds(cache: &Cache, node: &str, observed: &ObservedNode, this: &ObservedStore) -> bool {
+    let status = cache.stores.get(this.stamp.id.as_str()).map(|store| &store.status);
+    let in_use = |it: &ObservedStore| status.is_some_and(|status| status.path == it.settings.path);
+    let fit = |it: &&ObservedStore| {
+        let Some(status) = status else { return true };
+        let may_succeed = Some(it.stamp.epoch) > status.copy_epoch_seen && !observed.unknown.contains(&status.path);
+        status.node == node && it.stamp.epoch >= status.epoch && (in_use(it) || may_succeed)
+    };
+    let same = observed.stores.iter().filter(|it| it.stamp.id == this.stamp.id);
+    let best = same.filter(fit).max_by_key(|it| (in_use(it), it.stamp.epoch));
+    best.is_some_and(|best| best.settings.path == this.settings.path)
+}
+
+/// Whether the agent may use a directory: it is the store itself, and the cluster has agreed that this node has it.
+pub fn may_use(cache: &Cache, node: &str, observed: &ObservedNode, this: &ObservedStore) -> bool {
+    cache.stores.get(this.stamp.id.as_str()).is_some() && holds(cache, node, observed, this)
+}
+
+/// The report goes first: a Store whose node's report lacks it counts as having left.
+pub fn reconcile(cache: &Cache, node: &str, observed: &ObservedNode, plan: &mut Plan) {
+    let stores = observed.stores.as_slice();
+    let (installation, old) = (cache.installation(), cache.report_of(node));
+    let seen = |it: &ObservedStore| {
+        let is_original = holds(cache, node, observed, it);
+        // The count matters once for each installation. Following it would cost a write for each volume.
+        let counted = old
+            .filter(|old| old.installation == installation)
+            .and_then(|old| old.stores.iter().find(|old| old.id == it.stamp.id && old.copy_epoch.is_none()));
+        let volumes = if is_original { counted.map_or(it.volumes, |old| old.volumes.min(it.volumes)) } else { 0 };
+        SeenStore {
+            id: it.stamp.id.clone(),
+            path: it.settings.path.clone(),
+            copy_epoch: (!is_original).then_some(it.stamp.epoch),
+            volumes,
+        }
+    };
+    // A store that is only slow to answer has not left.
+    let slow = old.iter().flat_map(|old| &old.stores).filter(|store| observed.unknown.contains(&store.path));
+    let report = AgentReport {
+        version: env!("CARGO_PKG_VERSION").into(),
+        pod: observed.pod.clone(),
+        unregistered: observed.unregistered.clone(),
+        // Until it has seen every store, it cannot tell a new installation what there is.
+        installation: if observed.unknown.is_empty() {
+            installation.clone()
+        } else {
+            old.and_then(|it| it.installation.clone())
+        },
+        stores: stores.iter().map(seen).chain(slow.cloned()).collect(),
+        problems: observed.problems.clone(),
+    };
+    let Some(owner) = cache.nodes.get(node) else { return };
+    if old != Some(&report) {
+        let name = cache.own(&names::agent_lease(node));
+        let annotations = json!({names::REPORT: json!(report).to_string()});
+        let object = json!({"metadata": {"labels": {names::APP: "berth"}, "annotations": annotations, "ownerReferences": owner_reference(&owner.meta)}});
+        match cache.leases.get(&name) {
+            Some(lease) => plan.patch(&lease.meta, object),
+            None => plan.create(Kind::Lease, &name, object),
+        }
+    }
+    stores.iter().filter(|it| holds(cache, node, observed, it)).for_each(|it| describe(cache, node, it, plan));
+}
+
+fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
+    let (id, space) = (&seen.stamp.id, &seen.space);
+    let store = cache.stores.get(id.as_str());
+    let old = store.map(|store| &store.status);
+    let capacity = seen.settings.capacity.map_or(space.total.floor(), |cap| cap.min(space.total.floor()));
+    // Some filesystems report a size that wavers.
+    let wavers = |old: &Bytes| {
+        seen.settings.capacity.is_none()
+            && (*old).saturating_sub(capacity).max(capacity.saturating_sub(*old)).get() < old.get() / 100
+    };
+    let capacity = old.map(|old| old.capacity).filter(wavers).unwrap_or(capacity);
+    let was_full = old.is_some_and(|old| old.health == Health::Full);
+    let full =
+        space.available < Bytes::mebi(if was_full { 4 } else { 1 }) || space.inodes > 0 && space.free_inodes == 0;
+    let mut problems = seen.problems.clone();
+    if problems.len() > MOST_PROBLEMS {
+        problems.splice(MOST_PROBLEMS.., [format!("and {} more", seen.problems.len() - MOST_PROBLEMS)]);
+    }
+    let new = StoreStatus {
+        node: node.into(),
+        path: seen.settings.path.clone(),
+        class: seen.settings.class.clone(),
+        capacity,
+        usable: match (seen.room, old) {
+            (None, Some(old)) => old.usable.min(capacity),
+            (room, old) => usable(
+                room.unwrap_or(space.available).saturating_sub(seen.keep_free),
+                capacity,
+                old.map(|old| old.usable),
+            ),
+        },
+        health: if space.read_only {
+            Health::ReadOnly
+        } else if full {
+            Health::Full
+        } else {
+            Health::Healthy
+        },
+        unresponsive: seen.unresponsive,
+        copy_epoch_seen: seen.rival.max(old.and_then(|old| old.copy_epoch_seen)),
+        epoch: seen.stamp.epoch,
+        problems,
+        ..old.cloned().unwrap_or_default()
+    };
+    match store {
+        Some(store) if store.status == new => {}
+        Some(store) => plan.patch(&store.meta, json!({"status": difference(&json!(store.status), &json!(new))})),
+        None if cache.installation().is_none() => {}
+        None => plan.create(
+            Kind::Store,
+            &Name::of(id.as_str()),
+            json!({"metadata": {"labels": {names::STORE: id}}, "spec": {}, "status": new}),
+        ),
+    }
+}
+
+/// Never more than the real room. It stays a step below that, so that other files can come and go without a write.
+fn usable(room: Bytes, capacity: Bytes, old: Option<Bytes>) -> Bytes {
+    let step = store::usable_step(capacity);
+    let fresh = room.saturating_sub(step).floor().min(capacity);
+    old.filter(|old| *old <= room.min(capacity) && fresh <= *old + step && (fresh < capacity || *old == capacity))
+        .unwrap_or(fresh)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usable_room_is_never_overstated_and_ignores_small_changes() {
+        let (mut random, capacity) = (fastrand::Rng::with_seed(3), Bytes::mebi(10_000));
+        let (mut shown, mut changes) = (usable(Bytes::mebi(5000), capacity, None), 0);
+        for _ in 0..1000 {
+            let room = Bytes::mebi(random.i64(4900..5100));
+            let next = usable(room, capacity, Some(shown));
+            changes += usize::from(next != shown);
+            shown = next;
+            assert!(shown <= room);
+        }
+        assert_eq!(changes, 0);
+        assert!(usable(Bytes::mebi(1000), capacity, Some(shown)) <= Bytes::mebi(1000));
+        assert_eq!(usable(Bytes::mebi(99_000), capacity, Some(shown)), capacity);
+    }
+}

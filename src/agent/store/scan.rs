@@ -1,0 +1,180 @@
+//! Looks at the configured directories, takes up the stores among them, and reports. Disks come and go without an event
+//! that a container could watch, so this also runs by the clock.
+//!
+//! Each directory is looked at by a thread of its own. While one hangs, the report goes on with what it last saw there.
+
+use super::active::ActiveStore;
+use super::reconcile::{self, ObservedNode, ObservedStore};
+use crate::agent::{Agent, data_key, host_paths, scan_key};
+use crate::cache::{By, Kind};
+use crate::config::StoreSettings;
+use crate::domain::predicates::has_labels;
+use crate::storage::{Disk, Listing, RealFs};
+use crate::types::{Labels, StoreId, VolumeId};
+use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const INTERVAL: SignedDuration = SignedDuration::from_secs(3);
+/// How long a report waits for the looks that it began.
+const LOOK_TIMEOUT: Duration = Duration::from_secs(1);
+const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(15);
+
+/// What is known of one configured directory.
+#[derive(Default)]
+pub struct Scan {
+    /// When the look that is under way began.
+    began: Option<Instant>,
+    /// The last that came back: a store, or why there is none.
+    result: Option<Result<ObservedStore, String>>,
+}
+
+impl Agent {
+    pub async fn scan_stores(self: &Arc<Self>) -> bool {
+        self.runtime.change(|state| state.queue.add_at(&scan_key(), Timestamp::now() + INTERVAL));
+        // Without its Node, the agent cannot tell which stores it should have.
+        let Some(labels) = self.runtime.state().cache.nodes.get(&self.node).map(|node| node.meta.labels.clone()) else {
+            return true;
+        };
+        self.look_at_all(&labels).await;
+        let found = self.found();
+        let ids: BTreeSet<StoreId> = found.stores.iter().map(|it| it.stamp.id.clone()).collect();
+        if *self.seen.borrow() != ids {
+            self.runtime.change(|state| state.unsynced.extend([Kind::Store, Kind::StoredVolume]));
+            self.stores.lock().retain(|id, _| ids.contains(id));
+            self.seen.send_replace(ids);
+            self.enqueue(scan_key());
+            return true;
+        }
+        let (plan, usable) = self.runtime.state().reconcile(&scan_key(), |cache, plan| {
+            reconcile::reconcile(cache, &self.node, &found, plan);
+            let usable = found.stores.iter().filter(|it| reconcile::may_use(cache, &self.node, &found, it));
+            usable.map(|it| (it.stamp.id.clone(), it.settings.path.clone())).collect::<BTreeSet<(StoreId, String)>>()
+        });
+        self.stores.lock().retain(|id, store| usable.contains(&(id.clone(), store.path.clone())));
+        self.execute(plan).await
+    }
+
+    async fn look_at_all(self: &Arc<Self>, labels: &Labels) {
+        let mine = || self.settings.stores.iter().filter(|store| has_labels(labels, &store.node_selector));
+        let mut tasks = Vec::new();
+        {
+            let mut scans = self.scans.lock();
+            scans.retain(|path, _| mine().any(|store| store.path == *path));
+            for settings in mine() {
+                let look = scans.entry(settings.path.clone()).or_default();
+                if look.began.is_none() {
+                    look.began = Some(Instant::now());
+                    let (agent, settings) = (self.clone(), settings.clone());
+                    tasks.push(tokio::task::spawn_blocking(move || agent.look_and_note(&settings)));
+                }
+            }
+        }
+        let _ = tokio::time::timeout(LOOK_TIMEOUT, futures::future::join_all(tasks)).await;
+    }
+
+    fn found(&self) -> ObservedNode {
+        let unregistered = self.registration.lasting_problem();
+        let mut scan_stores = ObservedNode { pod: Some(self.pod.clone()), unregistered, ..ObservedNode::default() };
+        for (path, look) in self.scans.lock().iter() {
+            let unresponsive = look.began.is_some_and(|began| began.elapsed() > UNRESPONSIVE_AFTER);
+            match &look.result {
+                Some(Ok(observed)) => scan_stores.stores.push(ObservedStore { unresponsive, ..observed.clone() }),
+                Some(Err(why)) => scan_stores.problems.push(format!("{path}: {why}")),
+                None if unresponsive => {
+                    scan_stores.problems.push(format!("{path}: its filesystem does not answer"));
+                    scan_stores.unknown.push(path.clone());
+                }
+                None => scan_stores.unknown.push(path.clone()),
+            }
+        }
+        scan_stores
+    }
+
+    fn look_and_note(self: &Arc<Self>, settings: &StoreSettings) {
+        let result = self.look(settings).map_err(|error| error.to_string());
+        if let Some(look) = self.scans.lock().get_mut(&settings.path) {
+            *look = Scan { began: None, result: Some(result) };
+        }
+    }
+
+    fn look(self: &Arc<Self>, settings: &StoreSettings) -> io::Result<ObservedStore> {
+        let (disk, stamp) = host_paths::open(settings, &self.node)?;
+        let (space, listing) = (disk.space()?, disk.list()?);
+        let flaws = self.flaws(&listing.volumes);
+        let foreign = listing.foreign.iter().map(|path| format!("{path:?}: Berth did not make it"));
+        let mut observed = ObservedStore {
+            settings: settings.clone(),
+            stamp,
+            space,
+            volumes: listing.volumes.len() - flaws.len(),
+            problems: flaws.into_iter().chain(foreign).collect(),
+            room: None,
+            keep_free: reconcile::keep_free(
+                settings,
+                &space,
+                host_paths::is_kubelets(&disk.root, &self.settings.kubelet_dir)?,
+            ),
+            unresponsive: false,
+            rival: None,
+        };
+        let mut all = self.found();
+        all.unknown.retain(|path| *path != settings.path);
+        all.stores.retain(|other| other.settings.path != settings.path);
+        all.stores.push(observed.clone());
+        let (usable, rival) = {
+            let cache = &self.runtime.state().cache;
+            (
+                reconcile::may_use(cache, &self.node, &all, &observed),
+                reconcile::rival_epoch(cache, &self.node, &observed),
+            )
+        };
+        if usable {
+            self.take_up(&mut observed, disk, listing, rival);
+        }
+        Ok(observed)
+    }
+
+    fn flaws(&self, volumes: &BTreeSet<VolumeId>) -> Vec<String> {
+        let notes = self.notes.lock();
+        volumes.iter().filter_map(|id| Some(format!("{id}: {}", notes.get(id)?.flaw.as_ref()?))).collect()
+    }
+
+    fn take_up(
+        self: &Arc<Self>,
+        observed: &mut ObservedStore,
+        disk: Disk<RealFs>,
+        listing: Listing,
+        rival: Option<i64>,
+    ) {
+        let (id, path) = (observed.stamp.id.clone(), observed.settings.path.clone());
+        let known = self.stores.lock().get(&id).cloned();
+        let known = known.filter(|old| old.disk.root == disk.root && old.verify().is_ok());
+        let is_new = known.is_none();
+        let store = known.unwrap_or_else(|| Arc::new(ActiveStore::new(&observed.stamp, &path, disk)));
+        if is_new || rival.is_some() {
+            observed.stamp.epoch = store.raise_epoch(&self.node, rival);
+        }
+        observed.rival = rival.filter(|_| store.verify().is_ok());
+        store.probe();
+        let _ = store.disk.keep_spare(&observed.space);
+        *store.free.lock() = observed.space.available;
+        observed.room = store.room.lock().take();
+
+        let old = std::mem::replace(&mut *store.listing.lock(), listing.clone());
+        let mut changed: BTreeSet<VolumeId> = old.volumes.symmetric_difference(&listing.volumes).cloned().collect();
+        changed.extend(listing.trash.into_iter().chain(listing.staging));
+        if is_new {
+            tracing::info!(store = %id, path, "taking up a store");
+            changed.extend(
+                self.runtime.state().cache.stored_volumes.by(By::Store, id.as_str()).map(|data| data.id.clone()),
+            );
+            self.stores.lock().insert(id, store.clone());
+            store.remeasure.notify_one();
+            tokio::spawn(self.clone().measure_while_active(store));
+        }
+        changed.iter().for_each(|id| self.enqueue(data_key(id)));
+    }
+}

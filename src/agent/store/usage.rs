@@ -1,0 +1,218 @@
+//! Measures what volumes take, and reports it as metrics.
+//!
+//! Each store has a round of its own. A volume with many files is walked beside the round, so it delays no other figure.
+
+use super::active::ActiveStore;
+use crate::agent::{Agent, blocking, data_key, scan_key};
+use crate::cache::StoredVolume;
+use crate::storage::linux::superblock::Superblock;
+use crate::storage::linux::{mount, mountinfo};
+use crate::storage::walk::{self, Usage};
+use crate::storage::{Entry, Fs, RealFs, Space};
+use crate::telemetry::{Monitored, Tags, gauges};
+use crate::types::{Backend, Bytes, Delay, VolumeAttributes, VolumeId};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+pub type MountCounts = Family<Tags, Counter>;
+
+/// A walk rests this many times as long as it has worked, so that it takes a small share of a core and a disk.
+const REST: u32 = 9;
+const STINT: Duration = Duration::from_millis(20);
+/// The most entries that a round visits in one volume.
+const SHORT_WALK: u64 = 10_000;
+
+pub fn used(space: &Space) -> Usage {
+    Usage { bytes: space.total.saturating_sub(space.available), inodes: space.inodes.saturating_sub(space.free_inodes) }
+}
+
+/// When a walk last rested.
+struct Pace(Instant);
+
+impl Pace {
+    /// Several walks that share the time each rest for longer.
+    fn step(&mut self, walks: u32) {
+        if self.0.elapsed() > STINT {
+            std::thread::sleep(self.0.elapsed().min(STINT * 5) * ((REST + 1) * walks.max(1) - 1));
+            self.0 = Instant::now();
+        }
+    }
+}
+
+impl Agent {
+    pub async fn measure_while_active(self: Arc<Self>, store: Arc<ActiveStore>) {
+        let Delay::Seconds(interval) = self.settings.usage_interval else { return };
+        loop {
+            let _ = tokio::time::timeout(Duration::from_secs(interval), store.remeasure.notified()).await;
+            // Requests come in bursts.
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if !self.stores.lock().get(&store.id).is_some_and(|stores| Arc::ptr_eq(stores, &store)) {
+                return;
+            }
+            let (agent, store) = (self.clone(), store.clone());
+            if let Err(error) = blocking(move || agent.measure_store(&store)).await.flatten() {
+                tracing::warn!(%error, "cannot measure a store");
+            }
+            self.enqueue(scan_key());
+        }
+    }
+
+    fn measure_store(self: &Arc<Self>, store: &Arc<ActiveStore>) -> io::Result<()> {
+        let mounted: BTreeSet<VolumeId> =
+            mountinfo::table()?.iter().filter_map(mountinfo::Mount::directory_volume).collect();
+        let mut pace = Pace(Instant::now());
+        for id in &store.disk.list()?.volumes {
+            match store.disk.entry(&store.id, id) {
+                Entry::Whole { record, .. } if record.attributes.block => {}
+                Entry::Whole { record, .. } if record.attributes.backend == Backend::Image => {
+                    // The last figures stand until the next round.
+                    let _ = self.measure_image(store, id, &record.attributes);
+                }
+                _ => self.measure_directory(store, id, mounted.contains(id), &mut pace),
+            }
+            // This also notices a record that has been damaged, and a mount that has gone.
+            self.enqueue(data_key(id));
+        }
+        self.measure_room(store)
+    }
+
+    fn measure_image(&self, store: &ActiveStore, id: &VolumeId, attributes: &VolumeAttributes) -> io::Result<()> {
+        // Looking into a mount would make its unmounting fail.
+        let _lock = self.locks.try_lock(id).ok_or(ErrorKind::WouldBlock)?;
+        let points = mount::VolumeData { disk: &store.disk, id, attributes }.mount_points()?;
+        let (usage, free, free_inodes) = match points.first() {
+            Some(point) => RealFs.space(point).map(|space| (used(&space), space.available, space.free_inodes))?,
+            None => {
+                let superblock = Superblock::of(&store.disk.data_path(id, Backend::Image))?;
+                let (inodes, free_inodes) = superblock.inodes();
+                (Usage { bytes: superblock.used(), inodes }, superblock.free(), free_inodes)
+            }
+        };
+        let mut all = self.notes.lock();
+        let notes = all.entry(id.clone()).or_default();
+        notes.usage = Some(usage);
+        notes.free = Some(if free_inodes == 0 { Bytes::ZERO } else { free });
+        notes.is_final = points.is_empty();
+        Ok(())
+    }
+
+    fn measure_directory(self: &Arc<Self>, store: &Arc<ActiveStore>, id: &VolumeId, is_mounted: bool, pace: &mut Pace) {
+        let is_large = {
+            let mut all = self.notes.lock();
+            let notes = all.entry(id.clone()).or_default();
+            if notes.walking || notes.is_final && !is_mounted {
+                return;
+            }
+            notes.touched = is_mounted;
+            notes.usage.is_some_and(|usage| usage.inodes > SHORT_WALK)
+        };
+        let (path, mut visits) = (store.disk.data_path(id, Backend::Directory), 0);
+        let short = walk::usage(&path, || {
+            pace.step(1);
+            visits += 1;
+            if is_large || visits > SHORT_WALK { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
+        });
+        if !short.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            return self.note_walk(id, short.ok());
+        }
+        self.notes.lock().entry(id.clone()).or_default().walking = true;
+        let (agent, store, id) = (self.clone(), store.clone(), id.clone());
+        tokio::task::spawn_blocking(move || {
+            let mut pace = Pace(Instant::now());
+            agent.long_walks.fetch_add(1, Ordering::Relaxed);
+            let usage = walk::usage(&path, || {
+                pace.step(agent.long_walks.load(Ordering::Relaxed));
+                Ok(())
+            });
+            agent.long_walks.fetch_sub(1, Ordering::Relaxed);
+            agent.note_walk(&id, usage.ok());
+            agent.enqueue(data_key(&id));
+            let _ = agent.measure_room(&store);
+        });
+    }
+
+    fn note_walk(&self, id: &VolumeId, usage: Option<Usage>) {
+        if let Some(notes) = self.notes.lock().get_mut(id) {
+            notes.walking = false;
+            notes.is_final = usage.is_some() && !notes.touched;
+            notes.usage = usage.or(notes.usage);
+        }
+    }
+
+    fn measure_room(&self, store: &ActiveStore) -> io::Result<()> {
+        // Volumes may have come and gone during the walks, so they are listed again beside the free space.
+        let (space, volumes) = (store.disk.space()?, store.disk.list()?.volumes);
+        let mut room = space.available;
+        for id in &volumes {
+            if let Ok(image) = std::fs::metadata(store.disk.data_path(id, Backend::Image)) {
+                room += Bytes::new(image.blocks().saturating_mul(512));
+                continue;
+            }
+            match self.notes.lock().get(id).map(|notes| (notes.usage, notes.walking)) {
+                Some((Some(usage), _)) => room += usage.bytes,
+                // Until its first walk ends, its files would pass for somebody else's.
+                Some((None, true)) => return Ok(()),
+                _ => {}
+            }
+        }
+        store.verify().map(|()| *store.room.lock() = Some(room))
+    }
+}
+
+impl Monitored for Agent {
+    fn is_ready(&self) -> bool {
+        let state = self.runtime.state();
+        self.registration.is_done() && state.unsynced.is_empty() && state.cache.report_of(&self.node).is_some()
+    }
+
+    fn measure(&self, registry: &mut Registry) {
+        registry.register("mounts", "Requests of the kubelet to mount a volume", self.mounts.clone());
+        let free = self
+            .stores
+            .lock()
+            .values()
+            .map(|store| (vec![("store", store.id.to_string())], store.free.lock().signed()))
+            .collect::<Vec<_>>();
+        gauges(registry, "store_free_bytes", "Free space on the store's filesystem", free);
+        let volumes: Vec<(VolumeId, Tags, Bytes)> = {
+            let cache = &self.runtime.state().cache;
+            let describe = |data: &StoredVolume| {
+                let (id, owner) = (&data.id, &data.attributes().owner);
+                let tags = vec![
+                    ("volume_id", id.to_string()),
+                    ("namespace", owner.namespace.clone()),
+                    ("name", owner.name.clone()),
+                ];
+                Some((id.clone(), tags, data.status.disk.as_ref()?.size))
+            };
+            cache.stored_volumes.all().filter(|data| data.status.node == self.node).filter_map(describe).collect()
+        };
+        gauges(
+            registry,
+            "volume_size_bytes",
+            "The volume's size",
+            volumes.iter().map(|(_, tags, size)| (tags.clone(), size.signed())),
+        );
+        let notes = self.notes.lock();
+        let measured = || volumes.iter().filter_map(|(id, tags, _)| Some((tags.clone(), notes.get(id)?.usage?)));
+        gauges(
+            registry,
+            "volume_used_bytes",
+            "What the volume's files take",
+            measured().map(|(tags, it)| (tags, it.bytes.signed())),
+        );
+        gauges(
+            registry,
+            "volume_used_inodes",
+            "The volume's inodes in use",
+            measured().map(|(tags, it)| (tags, it.inodes as i64)),
+        );
+    }
+}

@@ -1,0 +1,81 @@
+//! Which pods may mount a volume.
+
+use crate::api::{Phase, names};
+use crate::cache::{Name, StoredVolume};
+use crate::storage::{Entry, Record};
+
+#[derive(Debug, PartialEq)]
+pub enum NoMount {
+    /// The cluster and the record do not agree yet, which is most often over in a moment.
+    NotYet(String),
+    Refused(String),
+}
+
+/// Another pod that has the data mounted.
+#[derive(Clone, Debug)]
+pub struct Mounter {
+    pub uid: String,
+    /// Absent if the node has no note of it.
+    pub name: Option<String>,
+}
+
+/// Whether a pod may mount the data.
+pub fn may_mount<'a>(
+    data: &StoredVolume,
+    entry: &'a Entry,
+    pod: &Name,
+    others: &[Mounter],
+) -> Result<&'a Record, NoMount> {
+    let (id, phase) = (&data.id, data.status.phase);
+    let record = match entry {
+        Entry::Whole { record, .. } => record,
+        Entry::Unreadable(why) => return Err(NoMount::Refused(format!("{id}: {why}"))),
+        _ => return Err(NoMount::Refused(format!("the data of {id} is not on this node's disk"))),
+    };
+    let (owner, recorded) = (&data.attributes().owner, &record.attributes.owner);
+    if phase != Phase::Live {
+        Err(NoMount::NotYet(format!("{id} is {phase:?}, and only Live data is mounted")))
+    } else if !record.live || recorded.uid != owner.uid || data.status.disk.is_none() {
+        let why = data.status.problem.as_ref().map_or("", |problem| &problem.message);
+        Err(NoMount::NotYet(format!("the owner of {id} is not recorded on disk yet. {why}")))
+    } else if owner.namespace != pod.namespace() {
+        Err(NoMount::Refused(format!("{id} belongs to another namespace")))
+    } else if data.status.last_consumers.as_ref().is_some_and(|last| !last.iter().any(|name| name == pod.name())) {
+        Err(NoMount::Refused(format!("{} is being deleted, and lets no new pod in", owner.name)))
+    } else if let Some(why) = others.iter().find_map(|other| conflict(data, record, pod, other)) {
+        Err(NoMount::Refused(why))
+    } else if (record.attributes.shared, record.attributes.multi_pod)
+        != (data.attributes().shared, data.attributes().multi_pod)
+    {
+        Err(NoMount::NotYet(format!("how many pods {id} admits is not recorded on disk yet")))
+    } else {
+        Ok(record)
+    }
+}
+
+/// Why a pod cannot mount the data beside another, if so.
+fn conflict(data: &StoredVolume, record: &Record, pod: &Name, other: &Mounter) -> Option<String> {
+    let (id, attributes) = (&data.id, data.attributes());
+    if attributes.shared && record.attributes.shared {
+        return None;
+    }
+    let Some(name) = &other.name else {
+        return Some(format!("{id} is still mounted for the pod with UID {}; stop that pod first", other.uid));
+    };
+    // Kubernetes promises one pod of a name at a time, and databases count on it.
+    if name == pod.name() {
+        return Some(format!(
+            "an earlier pod {name} was deleted by force and still has {id} mounted; it is being stopped"
+        ));
+    }
+    if !attributes.is_exclusive() && !record.attributes.is_exclusive() {
+        return None;
+    }
+    let is_read_write_once = attributes.owner.access_modes.iter().any(|mode| mode == "ReadWriteOnce");
+    let cure = if is_read_write_once {
+        format!("run `kubectl annotate --overwrite pvc {} {}=false`", attributes.owner.name, names::EXCLUSIVE)
+    } else {
+        "use a shared volume or a ReadWriteOnce claim".to_owned()
+    };
+    Some(format!("{id} is exclusive, and pod {name} has it mounted; stop that pod, or to admit both, {cure}"))
+}

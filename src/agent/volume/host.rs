@@ -1,0 +1,258 @@
+//! Tends volumes on real disks, each under its own lock.
+
+use super::apply::{Outcome, VolumeHost, VolumeReconciler};
+use super::reconcile::{self, DiskAction, Measured, ObservedVolume};
+use crate::agent::store::active::ActiveStore;
+use crate::agent::{Agent, blocking, data_key, host_paths, scan_key};
+use crate::api::{Fault, Phase, Problem};
+use crate::runtime::Plan;
+use crate::storage::Entry;
+use crate::storage::linux::copy::{self, Comparison};
+use crate::storage::linux::{mount, mountinfo};
+use crate::storage::walk::Usage;
+use crate::types::{Backend, Bytes, VolumeAttributes, VolumeId};
+use jiff::{SignedDuration, Timestamp};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const RETRY: SignedDuration = SignedDuration::from_secs(10);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What the agent remembers of a volume.
+#[derive(Default)]
+pub struct Notes {
+    pub usage: Option<Usage>,
+    /// What an image's filesystem has left.
+    pub free: Option<Bytes>,
+    /// It has been mounted since its last walk began.
+    pub touched: bool,
+    /// It was measured with no mount, and has had none since.
+    pub is_final: bool,
+    /// A long walk is under way.
+    pub walking: bool,
+    /// Why its directory cannot be used.
+    pub flaw: Option<String>,
+    sweeping: bool,
+    sweep_failure: Option<String>,
+}
+
+impl Notes {
+    pub fn note_mount(&mut self) {
+        (self.touched, self.is_final) = (true, false);
+    }
+
+    fn measured(&self) -> Option<Measured> {
+        Some(Measured { used: self.usage?.bytes, free: self.free, is_final: self.is_final })
+    }
+}
+
+impl Agent {
+    /// The store that has a volume, or is meant to.
+    pub fn store_of(&self, id: &VolumeId) -> Option<Arc<ActiveStore>> {
+        let named =
+            self.runtime.state().cache.stored_volumes.get(id.as_str()).map(|data| data.attributes().store.clone());
+        let lists = |store: &&Arc<ActiveStore>| {
+            let listing = store.listing.lock();
+            [&listing.volumes, &listing.trash, &listing.staging].iter().any(|ids| ids.contains(id))
+        };
+        let stores = self.stores.lock();
+        named.map_or_else(|| stores.values().find(lists), |store| stores.get(&store)).cloned()
+    }
+
+    pub async fn reconcile_volume(self: &Arc<Self>, id: VolumeId) -> bool {
+        let Some(store) = self.store_of(&id) else {
+            self.notes.lock().remove(&id);
+            return true;
+        };
+        let reconciled = {
+            // The worker first: a mount must not wait for a lock whose holder waits in line.
+            let _worker = store.workers.acquire().await;
+            let lock = self.locks.lock(&id).await;
+            let (agent, store, tasks) = (self.clone(), store.clone(), tokio::runtime::Handle::current());
+            lock.run(move || {
+                store.work(|| RealHost { agent: &agent, store: &store, id: &id, tasks }.reconcile_volume())
+            })
+            .await
+        };
+        match reconciled.flatten() {
+            Ok(plan) => self.execute(plan).await,
+            Err(_) => {
+                self.enqueue(scan_key());
+                false
+            }
+        }
+    }
+}
+
+struct RealHost<'a> {
+    agent: &'a Arc<Agent>,
+    store: &'a Arc<ActiveStore>,
+    id: &'a VolumeId,
+    tasks: tokio::runtime::Handle,
+}
+
+impl RealHost<'_> {
+    fn volume<'a>(&'a self, attributes: &'a VolumeAttributes) -> mount::VolumeData<'a> {
+        mount::VolumeData { disk: &self.store.disk, id: self.id, attributes }
+    }
+
+    fn reconcile_volume(&self) -> io::Result<Plan> {
+        let Self { agent, store, id, .. } = *self;
+        store.verify()?;
+        let _ = store.disk.unstage(id);
+        let (measured, sweep_failure) = match agent.notes.lock().get(id) {
+            Some(notes) => (notes.measured(), notes.sweep_failure.clone()),
+            None => (None, None),
+        };
+        let sweep_failure = sweep_failure.as_deref();
+        let Outcome { plan, entry, failure } =
+            VolumeReconciler { disk: &store.disk, node: &agent.node, store: &store.id, id, measured, sweep_failure }
+                .run(self);
+        // A disk that went away meanwhile must not be reported as having lost its data.
+        store.verify()?;
+        if let Some(failure) = failure {
+            tracing::warn!(%id, why = failure.message, "a chore failed");
+            agent.runtime.change(|state| state.queue.add_at(&data_key(id), Timestamp::now() + RETRY));
+            if failure.fault == Fault::NoRoom {
+                store.remeasure.notify_one();
+            }
+        }
+        if let Entry::Whole { record, .. } = &entry {
+            let _ = store.disk.keep_draft(id);
+            // What data took when it was given up helps to choose what to restore.
+            if record.unused_since.is_some() && !record.attributes.block && !plan.is_empty() {
+                store.remeasure.notify_one();
+            }
+        }
+        let trashed = entry == Entry::Trashed || store.listing.lock().trash.contains(id);
+        let mut all = agent.notes.lock();
+        let notes = all.entry(id.clone()).or_default();
+        notes.flaw = match &entry {
+            Entry::Unreadable(why) => Some(why.clone()),
+            Entry::Unrecorded { .. } => Some("it has no record".into()),
+            Entry::DataMissing(_) => Some("it has a record but no data".into()),
+            _ => None,
+        };
+        if entry == Entry::Absent {
+            all.remove(id);
+        } else if trashed && !std::mem::replace(&mut notes.sweeping, true) {
+            self.sweep();
+        }
+        Ok(plan)
+    }
+
+    /// Deletes the files on a thread of its own, with no lock, so that a million of them hold nothing up.
+    fn sweep(&self) {
+        let (agent, store, id) = (self.agent.clone(), self.store.clone(), self.id.clone());
+        self.tasks.spawn(async move {
+            let (turn, disk, target) = (store.sweepers.acquire().await, store.disk.clone(), id.clone());
+            let swept = blocking(move || disk.sweep(&target)).await.flatten();
+            drop(turn);
+            if let Err(error) = swept {
+                tracing::warn!(%id, %error, "cannot finish erasing");
+                agent.notes.lock().entry(id.clone()).or_default().sweep_failure = Some(error.to_string());
+                agent.enqueue(data_key(&id));
+                tokio::time::sleep(RETRY.unsigned_abs()).await;
+                agent.notes.lock().entry(id.clone()).or_default().sweeping = false;
+            } else {
+                agent.notes.lock().remove(&id);
+                store.remeasure.notify_one();
+            }
+            agent.enqueue(data_key(&id));
+        });
+    }
+
+    fn data_path(&self) -> PathBuf {
+        self.store.disk.data_path(self.id, Backend::Directory)
+    }
+
+    /// Tells of an import's progress now and then.
+    fn progress(&self) -> impl FnMut(Bytes, Bytes) {
+        let mut told = Instant::now();
+        move |done, total| {
+            if told.elapsed() > PROGRESS_INTERVAL {
+                told = Instant::now();
+                self.tell_progress(done, total);
+            }
+        }
+    }
+
+    fn tell_progress(&self, done: Bytes, total: Bytes) {
+        let percent = (done.get() / (total.get() / 100).max(1)).min(99);
+        let mut plan = Plan::new(Timestamp::now());
+        if let Some(data) = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()) {
+            plan.edit(data, |_, status| {
+                status.problem = Some(Problem::new(Fault::Importing, format!("{percent}% copied and verified")))
+            });
+        }
+        let agent = self.agent.clone();
+        self.tasks.spawn(async move {
+            for write in &plan.steps {
+                let _ = agent.runtime.send(write).await;
+            }
+        });
+    }
+}
+
+impl VolumeHost for RealHost<'_> {
+    fn reconcile(&self, observed: &ObservedVolume) -> (Plan, Option<DiskAction>) {
+        self.agent.runtime.change(|state| {
+            state.reconcile(&data_key(self.id), |cache, plan| reconcile::reconcile(cache, observed, plan))
+        })
+    }
+
+    fn is_in_use(&self, attributes: &VolumeAttributes) -> bool {
+        // Reading the mount table for each of many Live volumes would be slow, and no decision needs it. Should the
+        // phase change before the decision, "in use" is the safe answer, and that change leads to another look.
+        let live = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()).is_some_and(|data| {
+            data.status.phase == Phase::Live
+                && (data.attributes().shared, data.attributes().multi_pod) == (attributes.shared, attributes.multi_pod)
+        });
+        live && !attributes.block || self.volume(attributes).is_in_use().unwrap_or(true)
+    }
+
+    fn resize(&self, attributes: &VolumeAttributes) -> io::Result<()> {
+        self.volume(attributes).resize()
+    }
+
+    fn import(&self, source: &str) -> io::Result<()> {
+        let path = host_paths::locate(Path::new(source))?;
+        for store in &self.agent.settings.stores {
+            let root = host_paths::locate(Path::new(&store.path))?;
+            let own = ["volumes", "staging", "trash"].iter().any(|part| path.starts_with(root.join(part)));
+            if own || root.starts_with(&path) {
+                return Err(io::Error::other(format!("it overlaps the store at {}", store.path)));
+            }
+        }
+        let is_wanted = || {
+            if mountinfo::is_mounted_anywhere(&path, &host_paths::processes())? {
+                return Err(io::Error::other("it is in use: a container has it mounted"));
+            }
+            let data = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()).cloned();
+            if !data.is_some_and(|data| reconcile::import_is_wanted(&data, Timestamp::now())) {
+                return Err(io::Error::other("`berth import` has stopped; run it again"));
+            }
+            Ok(())
+        };
+        copy::take(&path, &self.data_path(), self.progress(), is_wanted)?;
+        self.store.remeasure.notify_one();
+        Ok(())
+    }
+
+    fn verify_import(&self, source: &str) -> io::Result<()> {
+        let id = self.id;
+        match copy::compare(&host_paths::locate(Path::new(source))?, &self.data_path(), self.progress())? {
+            Comparison::Current => Ok(()),
+            Comparison::Outdated(how) => Err(io::Error::other(format!(
+                "{source} has changed since an earlier run copied it ({how}). To copy it anew, run `berth purge {id}`, \
+                 and then this command again"
+            ))),
+            Comparison::Diverged => Err(io::Error::other(format!(
+                "{id} has what an earlier run took from {source}, which now has other files or none. Both are left as \
+                 they are; `berth restore {id} --as NAME` shows the first"
+            ))),
+        }
+    }
+}

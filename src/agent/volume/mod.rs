@@ -1,0 +1,7 @@
+//! One volume on this node: `reconcile` decides, and `apply` changes the disk.
+
+pub mod access;
+pub mod apply;
+pub mod host;
+pub mod locks;
+pub mod reconcile;

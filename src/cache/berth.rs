@@ -1,0 +1,166 @@
+//! Berth's own kinds, and how they are indexed.
+
+use super::object::{Body, Object, Parsed, typed};
+use super::{By, Meta, Name};
+use crate::api::{
+    Phase, ReservationSpec, ReservationStatus, StoreSpec, StoreStatus, StoredVolumeSpec, StoredVolumeStatus,
+    VolumeSpec, VolumeStatus, names,
+};
+use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub type Reservation = Object<ReservationBody>;
+pub type BerthVolume = Object<BerthVolumeBody>;
+pub type Store = Object<StoreBody>;
+pub type StoredVolume = Object<StoredVolumeBody>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReservationBody {
+    pub spec: ReservationSpec,
+    pub status: ReservationStatus,
+}
+
+impl Body for ReservationBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.keep_own_annotations();
+        Ok(Self { spec: typed(&json["spec"])?, status: typed(&json["status"]).unwrap_or_default() })
+    }
+
+    fn keys(this: &Reservation) -> Vec<(By, Name)> {
+        let (name, group) = (&this.meta.name, &this.spec.spread_group);
+        let keys = [
+            this.status.node.as_deref().map(|node| (By::Node, Name::of(node))),
+            this.status.store.as_ref().map(|store| (By::Store, Name::of(store.as_str()))),
+            (!group.is_empty()).then(|| (By::Label, name.sibling(group))),
+            this.instance().map(|instance| (By::Instance, name.sibling(instance))),
+        ];
+        keys.into_iter().flatten().collect()
+    }
+}
+
+impl Reservation {
+    /// Whom it is for, if Berth made it for the reserved tier.
+    pub fn instance(&self) -> Option<&str> {
+        self.meta.annotation(names::INSTANCE)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BerthVolumeBody {
+    pub spec: VolumeSpec,
+    pub status: VolumeStatus,
+}
+
+impl Body for BerthVolumeBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self { spec: VolumeSpec::deserialize(&json["spec"])?, status: typed(&json["status"]).unwrap_or_default() })
+    }
+
+    fn keys(this: &BerthVolume) -> Vec<(By, Name)> {
+        let source = &this.spec.restore_from;
+        (!source.is_empty()).then(|| (By::StoredVolume, Name::of(source))).into_iter().collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoreBody {
+    pub id: StoreId,
+    pub spec: StoreSpec,
+    pub status: StoreStatus,
+}
+
+impl Body for StoreBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self {
+            id: Deserialize::deserialize(&json["metadata"]["name"])?,
+            spec: typed(&json["spec"])?,
+            status: StoreStatus::deserialize(&json["status"])?,
+        })
+    }
+
+    fn keys(this: &Store) -> Vec<(By, Name)> {
+        vec![(By::Node, Name::of(&this.status.node))]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredVolumeBody {
+    pub id: VolumeId,
+    pub spec: StoredVolumeSpec,
+    pub status: StoredVolumeStatus,
+}
+
+impl Body for StoredVolumeBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self {
+            id: Deserialize::deserialize(&json["metadata"]["name"])?,
+            spec: Deserialize::deserialize(&json["spec"])?,
+            status: Deserialize::deserialize(&json["status"])?,
+        })
+    }
+
+    fn keys(this: &StoredVolume) -> Vec<(By, Name)> {
+        let owner = this.owner_name();
+        let mut keys =
+            vec![(By::Store, Name::of(this.attributes().store.as_str())), (By::Label, Name::of(owner.namespace()))];
+        keys.extend(this.attributes().reservation.as_ref().map(|name| (By::Reservation, owner.sibling(name))));
+        keys.push((By::Claim, owner));
+        keys
+    }
+}
+
+impl StoredVolume {
+    /// For data with no record of that, the age of this object is the best guess.
+    pub fn made_at(&self) -> Timestamp {
+        self.attributes().created_at.unwrap_or(self.meta.created)
+    }
+}
+
+impl StoredVolumeBody {
+    pub fn attributes(&self) -> &VolumeAttributes {
+        &self.spec.attributes
+    }
+
+    pub fn owner_name(&self) -> Name {
+        Name::new(&self.attributes().owner.namespace, &self.attributes().owner.name)
+    }
+
+    /// Whether the data can still be had.
+    pub fn exists(&self) -> bool {
+        !matches!(self.status.phase, Phase::Erasing | Phase::Lost)
+    }
+
+    /// Whether its owner gave it up on purpose.
+    pub fn is_released(&self) -> bool {
+        self.attributes().released_at.is_some()
+    }
+
+    /// The size that its pods can use.
+    pub fn capacity(&self) -> Bytes {
+        match &self.status.disk {
+            Some(disk) if !self.is_from_backup() => disk.filesystem_size.unwrap_or(disk.size),
+            _ => self.attributes().size,
+        }
+    }
+
+    /// Whether `berth restore` is waiting to give it to the next owner of its name.
+    pub fn is_being_restored(&self) -> bool {
+        self.status.restore_until.is_some()
+    }
+
+    /// Whether a backup tool made this object, with no status, and no agent has compared it with the disk yet.
+    pub fn is_from_backup(&self) -> bool {
+        self.status.disk.as_ref().is_some_and(|disk| disk.serial == 0)
+    }
+
+    /// The room that it takes from its store.
+    pub fn charge(&self) -> Bytes {
+        match (self.status.phase, &self.status.disk) {
+            (Phase::Lost, _) => Bytes::ZERO,
+            (_, Some(disk)) => self.attributes().size.max(disk.size).max(disk.over_size.unwrap_or_default()),
+            (_, None) => self.attributes().size,
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! Kubernetes' own kinds, but for pods.
+
+use super::object::{Body, Object, Parsed, condition, items, labels, nonempty, text, texts, typed};
+use super::{By, Meta, Name};
+use crate::api::{AgentReport, names};
+use crate::types::{Bytes, Labels, Resources, VolumeId};
+use k8s_openapi::api::core::v1::{NodeSelector, ScopedResourceSelectorRequirement, Taint, TopologySelectorTerm};
+use serde_json::Value;
+
+pub type Node = Object<NodeBody>;
+pub type Pvc = Object<PvcBody>;
+pub type CorePv = Object<CorePvBody>;
+pub type Class = Object<ClassBody>;
+pub type Quota = Object<QuotaBody>;
+
+fn bytes(json: &Value) -> Bytes {
+    Resources::lenient(json).storage()
+}
+
+/// A kind of which only the identity matters.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bare;
+
+impl Body for Bare {
+    fn parse(_: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations = Labels::new();
+        Ok(Self)
+    }
+}
+
+/// A kind of which there are few enough to keep whole.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Whole(pub Value);
+
+impl Body for Whole {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self(json.clone()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeBody {
+    pub ready: bool,
+    pub cordoned: bool,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    /// Stays the same when a machine takes a new name. Absent if the kubelet does not know it.
+    pub machine: Option<String>,
+}
+
+impl Body for NodeBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations = Labels::new();
+        let info = &json["status"]["nodeInfo"];
+        Ok(Self {
+            ready: condition(json, "Ready")["status"] == "True",
+            cordoned: json["spec"]["unschedulable"] == true,
+            taints: typed(&json["spec"]["taints"])?,
+            allocatable: Resources::lenient(&json["status"]["allocatable"]),
+            machine: nonempty(&info["machineID"]).zip(nonempty(&info["systemUUID"])).map(|(id, uuid)| id + &uuid),
+        })
+    }
+
+    fn keys(this: &Node) -> Vec<(By, Name)> {
+        let pairs = this.meta.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        // The empty key lists every node.
+        pairs.chain([String::new()]).map(|pair| (By::Label, Name::of(&pair))).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PvcBody {
+    pub class: String,
+    pub size: Bytes,
+    pub capacity: Bytes,
+    pub access_modes: Vec<String>,
+    pub block: bool,
+    pub volume_name: Option<String>,
+    pub bound: bool,
+    /// The UID of the PersistentVolume that Berth made it for. A selector cannot be edited, unlike an owner reference.
+    pub made_for: Option<String>,
+    /// A field that is set, and that Berth cannot serve.
+    pub unsupported: Option<&'static str>,
+    /// Whether it names a VolumeAttributesClass, which unlike those fields can be set at any time.
+    pub wants_attributes: bool,
+}
+
+impl Body for PvcBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        let spec = &json["spec"];
+        let fields = ["dataSource", "dataSourceRef", "selector"];
+        Ok(Self {
+            class: meta
+                .annotation(names::CLASS_ANNOTATION)
+                .map_or_else(|| text(&spec["storageClassName"]), str::to_owned),
+            size: bytes(&spec["resources"]["requests"]),
+            capacity: bytes(&json["status"]["capacity"]),
+            access_modes: texts(&spec["accessModes"]),
+            block: spec["volumeMode"] == "Block",
+            volume_name: nonempty(&spec["volumeName"]),
+            bound: json["status"]["phase"] == "Bound",
+            made_for: nonempty(&spec["selector"]["matchLabels"][names::OWNER]),
+            unsupported: fields.into_iter().find(|field| match &spec[field] {
+                Value::Object(map) => !map.is_empty(),
+                other => nonempty(other).is_some(),
+            }),
+            wants_attributes: nonempty(&spec["volumeAttributesClassName"]).is_some(),
+        })
+    }
+
+    fn keys(this: &Pvc) -> Vec<(By, Name)> {
+        this.meta.annotation(names::RESTORE_FROM).map(|id| (By::StoredVolume, Name::of(id))).into_iter().collect()
+    }
+}
+
+impl PvcBody {
+    pub fn is_shared(&self) -> bool {
+        self.has_mode("ReadWriteMany")
+    }
+
+    pub fn has_mode(&self, wanted: &str) -> bool {
+        self.access_modes.iter().any(|mode| mode == wanted)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CorePvBody {
+    /// The data behind it, if it is Berth's.
+    pub data: Option<VolumeId>,
+    pub claim: Option<(Name, String)>,
+    pub capacity: Bytes,
+    pub retain: bool,
+    /// Whether its data is on one node's own disk.
+    pub local: bool,
+    pub affinity: Option<NodeSelector>,
+}
+
+impl Body for CorePvBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations = Labels::new();
+        meta.labels = Labels::new();
+        let (spec, claim) = (&json["spec"], &json["spec"]["claimRef"]);
+        let ours = spec["csi"]["driver"] == names::DRIVER;
+        let affinity: Option<NodeSelector> = typed(&spec["nodeAffinity"]["required"])?;
+        let terms = affinity.iter().flat_map(|affinity| &affinity.node_selector_terms);
+        // Other drivers for local disks select a node by a key of their own, such as `topology.topolvm.io/node`.
+        let one_node = terms
+            .flat_map(|term| term.match_expressions.iter().flatten())
+            .any(|expression| ["node", "nodename", "hostname"].iter().any(|end| expression.key.ends_with(end)));
+        Ok(Self {
+            data: text(&spec["csi"]["volumeHandle"]).parse().ok().filter(|_| ours),
+            claim: nonempty(&claim["name"])
+                .map(|name| (Name::new(&text(&claim["namespace"]), &name), text(&claim["uid"]))),
+            capacity: bytes(&spec["capacity"]),
+            retain: spec["persistentVolumeReclaimPolicy"] == "Retain",
+            local: ours || one_node || spec["local"].is_object() || spec["hostPath"].is_object(),
+            affinity,
+        })
+    }
+
+    fn keys(this: &CorePv) -> Vec<(By, Name)> {
+        this.data.iter().map(|id| (By::StoredVolume, Name::of(id.as_str()))).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClassBody {
+    pub ours: bool,
+    pub parameters: Labels,
+    pub retain: bool,
+    pub immediate: bool,
+    pub mount_options: Vec<String>,
+    pub topologies: Vec<TopologySelectorTerm>,
+}
+
+impl Body for ClassBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self {
+            ours: json["provisioner"] == names::DRIVER,
+            parameters: labels(&json["parameters"]),
+            retain: json["reclaimPolicy"] == "Retain",
+            immediate: json["volumeBindingMode"] != "WaitForFirstConsumer",
+            mount_options: texts(&json["mountOptions"]),
+            topologies: typed(&json["allowedTopologies"])?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CapacityBody {
+    pub room: Bytes,
+}
+
+impl Body for CapacityBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self { room: typed(&json["capacity"])? })
+    }
+
+    fn keys(this: &Object<Self>) -> Vec<(By, Name)> {
+        this.meta.label(names::STORE).map(|store| (By::Store, Name::of(store))).into_iter().collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct QuotaBody {
+    /// Includes limits of zero, which `Resources` would drop.
+    pub hard: Vec<(String, i64)>,
+    pub has_plain_scopes: bool,
+    pub scopes: Vec<ScopedResourceSelectorRequirement>,
+}
+
+impl Body for QuotaBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations = Labels::new();
+        let spec = &json["spec"];
+        let hard = spec["hard"].as_object().into_iter().flatten();
+        Ok(Self {
+            hard: hard.map(|(key, value)| (key.clone(), Resources::amount(key, value).unwrap_or(i64::MAX))).collect(),
+            has_plain_scopes: !items(&spec["scopes"]).is_empty(),
+            scopes: typed(&spec["scopeSelector"]["matchExpressions"])?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PriorityClassBody {
+    pub value: i64,
+    pub preempts: bool,
+}
+
+impl Body for PriorityClassBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations = Labels::new();
+        Ok(Self { value: json["value"].as_i64().unwrap_or(0), preempts: json["preemptionPolicy"] != "Never" })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobBody {
+    pub finished: bool,
+}
+
+impl Body for JobBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations = Labels::new();
+        meta.labels = Labels::new();
+        Ok(Self { finished: ["Complete", "Failed"].iter().any(|end| condition(json, end)["status"] == "True") })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DaemonSetBody {
+    /// How many nodes should have its pod, once Kubernetes has counted them.
+    pub desired: Option<u64>,
+}
+
+impl Body for DaemonSetBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        meta.annotations = Labels::new();
+        let status = &json["status"];
+        Ok(Self {
+            desired: status["desiredNumberScheduled"].as_u64().filter(|_| status["observedGeneration"].is_number()),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeaseBody {
+    pub holder: Option<String>,
+    pub report: Option<AgentReport>,
+}
+
+impl Body for LeaseBody {
+    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
+        let report = meta.annotation(names::REPORT).filter(|_| reporter(&meta.name).is_some());
+        let report = report.and_then(|report| serde_json::from_str(report).ok());
+        meta.annotations = meta.annotations.only(|key| key != names::REPORT);
+        Ok(Self { holder: nonempty(&json["spec"]["holderIdentity"]), report })
+    }
+
+    fn keys(this: &Object<Self>) -> Vec<(By, Name)> {
+        this.report
+            .iter()
+            .flat_map(|report| &report.stores)
+            .map(|store| (By::Store, Name::of(store.id.as_str())))
+            .collect()
+    }
+}
+
+/// The node whose agent may write a Lease of this name.
+pub fn reporter(lease: &Name) -> Option<&str> {
+    lease.name().strip_prefix(names::AGENT_LEASE_PREFIX)
+}

@@ -1,0 +1,216 @@
+//! The objects of one kind, with indexes. A table notes what was read from it, so that a decision is made again exactly
+//! when something that it depended on changes.
+
+use super::object::{Body, Object, Parsed, name_of, version_of};
+use super::{Kind, Meta, Name};
+use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+/// A way to look objects up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum By {
+    Name,
+    All,
+    Namespace,
+    Node,
+    Store,
+    StoredVolume,
+    Claim,
+    Reservation,
+    /// A node's `key=value`, a Reservation's spread group, or a capacity's class.
+    Label,
+    Instance,
+    /// The node that a waiting pod is nominated to.
+    Nominated,
+}
+
+/// Stands for the answer to one look-up. A collision only causes a needless decision.
+pub type Topic = u32;
+
+pub fn topic(kind: Kind, by: By, key: &str) -> Topic {
+    let mut hasher = DefaultHasher::new();
+    (kind, by, key).hash(&mut hasher);
+    hasher.finish() as Topic
+}
+
+pub struct Table<B> {
+    kind: Kind,
+    objects: BTreeMap<Name, Arc<Object<B>>>,
+    /// The objects under each key, in the order of their names.
+    index: BTreeMap<(By, Name), Vec<Arc<Object<B>>>>,
+    /// The version that the watch has reached.
+    watched: u64,
+    reads: RefCell<Option<Vec<Topic>>>,
+}
+
+impl<B: Body> Table<B> {
+    pub fn new(kind: Kind) -> Self {
+        Self { kind, objects: BTreeMap::new(), index: BTreeMap::new(), watched: 0, reads: RefCell::new(None) }
+    }
+
+    fn note(&self, by: By, key: &str) {
+        if let Some(reads) = self.reads.borrow_mut().as_mut() {
+            reads.push(topic(self.kind, by, key));
+        }
+    }
+
+    pub fn get(&self, name: impl AsRef<str>) -> Option<&Object<B>> {
+        self.note(By::Name, name.as_ref());
+        self.objects.get(name.as_ref()).map(Arc::as_ref)
+    }
+
+    fn under(&self, by: By, key: &str) -> &[Arc<Object<B>>] {
+        self.note(by, key);
+        self.index.get(&(by, Name::of(key))).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn count(&self, by: By, key: &str) -> usize {
+        self.under(by, key).len()
+    }
+
+    pub fn by(&self, by: By, key: &str) -> impl Iterator<Item = &Object<B>> + use<'_, B> {
+        self.under(by, key).iter().map(Arc::as_ref)
+    }
+
+    /// The same objects, but from `start` on and round to it again.
+    pub fn around(&self, by: By, key: &str, start: usize) -> impl Iterator<Item = &Object<B>> + use<'_, B> {
+        let all = self.under(by, key);
+        let (before, after) = all.split_at(start.checked_rem(all.len()).unwrap_or(0));
+        after.iter().chain(before).map(Arc::as_ref)
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Object<B>> + use<'_, B> {
+        self.note(By::Namespace, namespace);
+        // '0' follows '/'.
+        let range = Name::of(&format!("{namespace}/"))..Name::of(&format!("{namespace}0"));
+        self.objects.range(range).map(|(_, object)| object.as_ref())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Object<B>> {
+        self.note(By::All, "");
+        self.objects.values().map(Arc::as_ref)
+    }
+
+    fn topics(&self, name: &Name, keys: &[(By, Name)]) -> Vec<Topic> {
+        let fixed = [(By::Name, name.as_str()), (By::Namespace, name.namespace()), (By::All, "")];
+        let keys = keys.iter().map(|(by, key)| (*by, key.as_str()));
+        fixed.into_iter().chain(keys).map(|(by, key)| topic(self.kind, by, key)).collect()
+    }
+}
+
+/// What can be done to a table without knowing its kind. A change returns the topics that it touched.
+pub trait AnyTable {
+    fn meta(&self, name: &Name) -> Option<&Meta>;
+    fn names(&self) -> Vec<Name>;
+    fn put(&mut self, json: &Value) -> Parsed<Vec<Topic>>;
+    fn remove(&mut self, name: &Name) -> Vec<Topic>;
+    fn watched(&mut self) -> &mut u64;
+    /// Starts or stops noting reads, and returns those noted so far.
+    fn track(&self, reads: Option<Vec<Topic>>) -> Option<Vec<Topic>>;
+
+    /// Takes in a watch event, unless a write of our own has already shown something newer.
+    fn observe(&mut self, json: &Value, gone: bool) -> Parsed<Vec<Topic>> {
+        let (name, version) = (name_of(json), version_of(json));
+        *self.watched() = version;
+        match self.meta(&name) {
+            Some(known) if known.version > version => Ok(Vec::new()),
+            _ if gone => Ok(self.remove(&name)),
+            _ => self.put(json),
+        }
+    }
+
+    /// Takes in the answer to a write, so that the next decision sees it, unless the watch has already passed it.
+    fn learn(&mut self, json: &Value) -> Parsed<Vec<Topic>> {
+        let version = version_of(json);
+        let newer = version > *self.watched() && self.meta(&name_of(json)).is_none_or(|known| known.version < version);
+        if newer { self.put(json) } else { Ok(Vec::new()) }
+    }
+}
+
+impl<B: Body> AnyTable for Table<B> {
+    fn meta(&self, name: &Name) -> Option<&Meta> {
+        self.get(name).map(|object| &object.meta)
+    }
+
+    fn names(&self) -> Vec<Name> {
+        self.objects.keys().cloned().collect()
+    }
+
+    fn put(&mut self, json: &Value) -> Parsed<Vec<Topic>> {
+        let mut object = Object::<B>::parse(self.kind, json)?;
+        let (name, version) = (object.meta.name.clone(), object.meta.version);
+        let is_news = self.objects.get(&name).is_none_or(|known| {
+            object.meta.version = known.meta.version;
+            **known != object
+        });
+        object.meta.version = version;
+        let (mut topics, keys, object) = (self.remove(&name), B::keys(&object), Arc::new(object));
+        topics.extend(self.topics(&name, &keys));
+        for key in keys {
+            // Most keys never have a second object.
+            let listed = self.index.entry(key).or_insert_with(|| Vec::with_capacity(1));
+            if let Err(at) = listed.binary_search_by(|other| other.meta.name.cmp(&name)) {
+                listed.insert(at, object.clone());
+            }
+        }
+        self.objects.insert(name, object);
+        Ok(if is_news { topics } else { Vec::new() })
+    }
+
+    fn remove(&mut self, name: &Name) -> Vec<Topic> {
+        let Some(object) = self.objects.remove(name) else { return Vec::new() };
+        let keys = B::keys(&object);
+        let topics = self.topics(name, &keys);
+        for key in keys {
+            let Entry::Occupied(mut listed) = self.index.entry(key) else { continue };
+            if let Ok(at) = listed.get().binary_search_by(|other| other.meta.name.cmp(name)) {
+                listed.get_mut().remove(at);
+            }
+            if listed.get().is_empty() {
+                listed.remove();
+            }
+        }
+        topics
+    }
+
+    fn watched(&mut self) -> &mut u64 {
+        &mut self.watched
+    }
+
+    fn track(&self, reads: Option<Vec<Topic>>) -> Option<Vec<Topic>> {
+        self.reads.replace(reads)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::pod::PodBody;
+    use serde_json::json;
+
+    fn pod(name: &str, node: &str, version: u64) -> Value {
+        json!({"metadata": {"namespace": "ns", "name": name, "resourceVersion": version.to_string()}, "spec": {"nodeName": node}})
+    }
+
+    #[test]
+    fn a_change_touches_only_the_keys_that_it_is_under_and_a_new_version_alone_touches_none() {
+        let mut pods = Table::<PodBody>::new(Kind::Pod);
+        for object in [pod("c", "one", 1), pod("a", "one", 2), pod("b", "two", 3), pod("d", "three", 4)] {
+            pods.put(&object).unwrap();
+        }
+        let topics = pods.put(&pod("b", "one", 5)).unwrap();
+        assert_eq!(
+            ["one", "two", "three"].map(|node| topics.contains(&topic(Kind::Pod, By::Node, node))),
+            [true, true, false]
+        );
+        assert!(pods.put(&pod("a", "one", 6)).unwrap().is_empty());
+        let versions: Vec<u64> = pods.around(By::Node, "one", 4).map(|pod| pod.meta.version).collect();
+        assert_eq!(versions, [5, 1, 6]);
+        pods.remove(&Name::of("ns/d"));
+        assert_eq!(pods.index.len(), 1);
+    }
+}

@@ -1,0 +1,136 @@
+//! Connects as kubectl would, and reads the cluster into a world.
+
+use super::output::Format;
+use crate::api::names;
+use crate::cache::object::name_of;
+use crate::cache::{Cache, Kind, Name};
+use crate::config::Settings;
+use crate::runtime::{Api, ApiError, Scope};
+use anyhow::{Context, anyhow, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Options {
+    /// The namespace [default: that of the context]
+    #[arg(short, long, global = true, value_parser = namespace)]
+    pub namespace: Option<String>,
+    /// Every namespace
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+    /// The kubeconfig context
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The kubeconfig file [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<std::path::PathBuf>,
+    /// The output format
+    #[arg(short, long, global = true, value_enum, default_value_t)]
+    pub output: Format,
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    let valid =
+        (1..=63).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    if valid {
+        Ok(text.into())
+    } else {
+        Err("a namespace's name has 1 to 63 lower-case letters, digits and hyphens".into())
+    }
+}
+
+pub struct Connection {
+    pub api: Api,
+    pub options: Options,
+    /// From `-n`, or else from the context.
+    pub namespace: String,
+}
+
+/// Says what a failed call means to the user.
+pub fn explain(error: ApiError, kind: Kind) -> anyhow::Error {
+    match error.code {
+        404 if kind.api_version() == names::API_VERSION => {
+            anyhow!("this cluster has no {}: Berth is not installed", kind.qualified())
+        }
+        403 if error.message.contains(" cannot ") => {
+            anyhow!("you lack a right that this command needs; ask an admin for it: {error}")
+        }
+        _ => error.into(),
+    }
+}
+
+impl Connection {
+    pub async fn connect(options: Options) -> anyhow::Result<Self> {
+        let choice = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+        let config = async {
+            anyhow::Ok(match &options.kubeconfig {
+                Some(file) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &choice).await?,
+                None if choice.context.is_some() => kube::Config::from_kubeconfig(&choice).await?,
+                None => match kube::Config::from_kubeconfig(&choice).await {
+                    Err(error) => kube::Config::incluster().map_err(|_| error)?,
+                    Ok(config) => config,
+                },
+            })
+        };
+        // These errors repeat their causes in their own text.
+        let config = config.await.map_err(|error| anyhow!("{error}")).context("cannot use the kubeconfig")?;
+        let namespace = options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        Ok(Self { api: Api::new(config)?, options, namespace })
+    }
+
+    /// The namespace that listings are limited to. Empty with `-A`.
+    pub fn within(&self) -> &str {
+        if self.options.all_namespaces { "" } else { &self.namespace }
+    }
+
+    pub async fn objects(&self, scope: &Scope) -> anyhow::Result<Vec<Value>> {
+        let mut all = Vec::new();
+        self.api.list(scope, |page| all.extend_from_slice(page)).await.map_err(|error| explain(error, scope.kind))?;
+        Ok(all)
+    }
+
+    pub async fn find(&self, kind: Kind, name: &Name) -> anyhow::Result<Option<Value>> {
+        self.api.get(kind, name).await.map_err(|error| explain(error, kind))
+    }
+
+    pub async fn load(&self, cache: &mut Cache, scope: &Scope) -> anyhow::Result<()> {
+        let take = |page: &[Value]| page.iter().for_each(|object| drop(cache.table_mut(scope.kind).put(object)));
+        self.api.list(scope, take).await.map(drop).map_err(|error| explain(error, scope.kind))
+    }
+
+    pub async fn cache(&self, scopes: &[Scope]) -> anyhow::Result<Cache> {
+        let mut cache = Cache::new(Settings::default());
+        for scope in scopes {
+            self.load(&mut cache, scope).await?;
+        }
+        Ok(cache)
+    }
+
+    /// The namespace that Berth runs in, if it does.
+    pub async fn home(&self) -> anyhow::Result<Option<String>> {
+        // Anyone can label an object in their own namespace, but only an admin can make this one.
+        let binding = self.find(Kind::Validating, &Name::of(names::WEBHOOK)).await?;
+        if let Some(namespace) =
+            binding.as_ref().and_then(|it| it["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str())
+        {
+            return Ok(Some(namespace.into()));
+        }
+        let agents = self.objects(&Scope::all(Kind::DaemonSet).labelled(names::APP_SELECTOR)).await?;
+        match agents.iter().map(name_of).filter(|name| name.name() == names::AGENT).collect::<Vec<_>>().as_slice() {
+            [] => Ok(None),
+            [only] => Ok(Some(only.namespace().into())),
+            _ => bail!("several namespaces have a DaemonSet {}, and Berth is one to a cluster", names::AGENT),
+        }
+    }
+
+    /// A world that can tell whether a store is present.
+    pub async fn cache_with_stores(&self, scopes: &[Scope]) -> anyhow::Result<Cache> {
+        let mut cache = self.cache(&[scopes, &[Scope::all(Kind::Store), Scope::all(Kind::Node)]].concat()).await?;
+        if let Some(home) = self.home().await? {
+            self.load(&mut cache, &Scope::within(Kind::Lease, &home)).await?;
+            cache.settings.namespace = home;
+        }
+        Ok(cache)
+    }
+}

@@ -1,0 +1,75 @@
+//! What the chart tells the controller and the agents, as JSON in one environment variable.
+
+use crate::types::{Bytes, Delay, Labels};
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    pub namespace: String,
+    pub image: String,
+    pub image_pull_policy: String,
+    pub image_pull_secrets: Vec<Value>,
+    pub stores: Vec<StoreSettings>,
+    pub kubelet_dir: String,
+    pub usage_interval: Delay,
+    pub orphans_keep_for: Delay,
+    pub trust_namespace_names: bool,
+    pub wait_for_agents: Delay,
+    /// The value of Berth's PriorityClass.
+    pub priority: i64,
+    pub release_after_idle: Delay,
+    pub fallback_after: Delay,
+    pub evict_intruders: bool,
+    pub stand_down_after: Delay,
+    pub certificate_lifetime: Delay,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct StoreSettings {
+    pub path: String,
+    pub class: String,
+    pub capacity: Option<Bytes>,
+    pub node_selector: Labels,
+    pub require_mount: bool,
+    /// The share of the filesystem that is never promised. Absent, it depends on whether the kubelet uses it too.
+    pub keep_free_percent: Option<u8>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespace: "berth-system".into(),
+            image: String::new(),
+            image_pull_policy: "IfNotPresent".into(),
+            image_pull_secrets: Vec::new(),
+            stores: Vec::new(),
+            kubelet_dir: "/var/lib/kubelet".into(),
+            usage_interval: Delay::Seconds(60),
+            orphans_keep_for: Delay::Seconds(7 * 86_400),
+            trust_namespace_names: false,
+            wait_for_agents: Delay::Seconds(300),
+            priority: 100_000_000,
+            release_after_idle: Delay::Seconds(600),
+            fallback_after: Delay::Seconds(180),
+            evict_intruders: true,
+            stand_down_after: Delay::Seconds(30),
+            certificate_lifetime: Delay::Seconds(365 * 86_400),
+        }
+    }
+}
+
+impl Settings {
+    pub const VARIABLE: &str = "BERTH_SETTINGS";
+
+    pub fn parse(json: &str) -> Result<Box<Self>, serde_json::Error> {
+        serde_json::from_str(json)
+    }
+
+    /// The webhooks skip these namespaces, so that a cold cluster and Berth itself can always start.
+    pub fn is_exempt(&self, namespace: &str) -> bool {
+        namespace == "kube-system" || namespace == self.namespace
+    }
+}

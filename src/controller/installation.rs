@@ -1,0 +1,66 @@
+//! Holds new volumes back until the disks have said what they have. Otherwise a rebuilt cluster would give a manifest
+//! an empty volume a moment before its old data turned up.
+
+use crate::api::{Reason, SeenStore, names};
+use crate::cache::{By, Cache, Kind, Store};
+use crate::domain::store;
+use crate::runtime::{Plan, ReadyCondition};
+use serde_json::json;
+
+pub fn ready(cache: &Cache) -> Result<(), ReadyCondition> {
+    let Some(installation) = cache.installation() else {
+        return Err(Reason::WaitingForAgents
+            .because("one of Berth's CRDs is missing or being deleted; install the chart again"));
+    };
+    let lease = cache.leases.get(cache.own(names::INSTALLATION_LEASE));
+    if lease.and_then(|lease| lease.meta.annotation(names::INSTALLATION)) == Some(&installation) {
+        return Ok(());
+    }
+    let limit = cache.settings.wait_for_agents;
+    Err(Reason::WaitingForAgents.because(format!(
+        "this installation is new, and waits for every node's agent to report its disks, up to {limit} after the first"
+    )))
+}
+
+pub fn reconcile(cache: &Cache, plan: &mut Plan) {
+    let Some(installation) = cache.installation().filter(|_| ready(cache).is_err()) else { return };
+    // The wait begins when this controller first hears from an agent. The CRDs may be much older than any pod.
+    let mut reports = cache.leases.all().filter_map(|lease| lease.report.as_ref());
+    let has_begun = reports.any(|report| report.installation.as_ref() == Some(&installation));
+    if !all_reported(cache, &installation) && (!has_begun || plan.debounce(cache.settings.wait_for_agents)) {
+        return;
+    }
+    let name = cache.own(names::INSTALLATION_LEASE);
+    match cache.leases.get(&name) {
+        Some(lease) => plan.annotate(&lease.meta, names::INSTALLATION, Some(&installation)),
+        None => plan.create(
+            Kind::Lease,
+            &name,
+            json!({"metadata": {"labels": {names::APP: "berth"}, "annotations": {names::INSTALLATION: installation}}}),
+        ),
+    }
+}
+
+fn all_reported(cache: &Cache, installation: &str) -> bool {
+    let Some(desired) = cache.daemon_sets.get(cache.own(names::AGENT)).and_then(|set| set.desired) else {
+        return false;
+    };
+    let is_heard = |node: &str, seen: &SeenStore| {
+        // A directory is taken for a copy, and not counted, until its Store names its node.
+        let is_settled = |store: &Store| {
+            let is_elsewhere = store.status.node != node && store::present(cache, &store.id).is_ok();
+            seen.copy_epoch.is_none() || is_elsewhere || seen.copy_epoch < Some(store.status.epoch)
+        };
+        let known = cache.stored_volumes.by(By::Store, seen.id.as_str()).filter(|data| !data.is_from_backup());
+        cache.stores.get(seen.id.as_str()).is_some_and(is_settled) && known.count() >= seen.volumes
+    };
+    let reported = |node: &&str| {
+        let report = cache.report_of(node).filter(|report| report.installation.as_deref() == Some(installation));
+        report.is_some_and(|report| report.stores.iter().all(|seen| is_heard(node, seen)))
+    };
+    let agents = cache
+        .pods
+        .in_namespace(&cache.settings.namespace)
+        .filter(|pod| pod.is_active() && pod.meta.label(names::COMPONENT) == Some("agent"));
+    desired > 0 && agents.filter_map(|pod| pod.node.as_deref()).filter(reported).count() as u64 >= desired
+}

@@ -1,0 +1,210 @@
+//! Lets a Reservation's waiting pods in, or lets them go elsewhere.
+
+use super::placement::Placement;
+use crate::api::{Reason, names};
+use crate::cache::{Cache, Pod, Reservation};
+use crate::domain::ledger::NodeLedger;
+use crate::domain::request::Request;
+use crate::domain::resolution::{self, Resolution};
+use crate::domain::{gate, membership, predicates, store};
+use crate::runtime::{Plan, ReadyCondition, Write};
+use crate::types::{Delay, Resources};
+use serde_json::json;
+
+pub fn has_local_data(cache: &Cache, pod: &Pod) -> bool {
+    let has_data = |claim: &String| {
+        let request = Request::named(cache, &pod.meta.name.sibling(claim)).and_then(Result::ok);
+        request.is_some_and(|request| resolution::resolve(cache, &request).data().is_some())
+    };
+    cache.pvs_of(pod).any(|pv| pv.local) || pod.claims.iter().any(has_data)
+}
+
+/// Why the node cannot take a pod, room apart. Neither a gate nor a pin can be put back, so this is asked first.
+pub fn obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<(), ReadyCondition> {
+    let (node, name) = (placement.node, &placement.node.meta.name);
+    let Some(wants) = &pod.constraints else { return Ok(()) };
+    if placement.store.is_some_and(|store| node.meta.label(&names::store_label(&store.id)).is_none()) {
+        return Err(Reason::NodeUnavailable.because(format!("node {name} does not have its store's label yet")));
+    }
+    if let Some(why) = predicates::closed_to(node, &wants.tolerations) {
+        return Err(Reason::NodeUnavailable.because(why));
+    }
+    if !wants.select(node) {
+        return Err(Reason::WrongNode
+            .because(format!("its Reservation is on node {name}, which its nodeSelector or affinity rules out")));
+    }
+    if let Some(pv) =
+        cache.pvs_of(pod).find(|pv| pv.affinity.as_ref().is_some_and(|it| !predicates::selects_node(it, node)))
+    {
+        return Err(Reason::WrongNode
+            .because(format!("its Reservation is on node {name}, but its volume {} is not", pv.meta.name)));
+    }
+    if let Some(claim) = pod
+        .claims
+        .iter()
+        .find(|claim| cache.claims.get(pod.meta.name.sibling(claim)).is_none_or(|it| it.meta.deleted.is_some()))
+    {
+        return Err(Reason::ClaimMissing.because(format!("its claim {claim} does not exist yet, or is being deleted")));
+    }
+    for request in pod.claims.iter().filter_map(|claim| Request::named(cache, &pod.meta.name.sibling(claim))?.ok()) {
+        let mut stores = store::on_node(cache, name.as_str());
+        let possible = match resolution::resolve(cache, &request) {
+            Resolution::Provision { .. } => request.allows(node) && stores.any(|store| request.takes(store)),
+            other => other
+                .data()
+                .and_then(|data| cache.stores.get(data.attributes().store.as_str()))
+                .is_none_or(|it| it.status.node == name.as_str()),
+        };
+        if !possible {
+            let claim = request.name().name();
+            return Err(Reason::WrongNode
+                .because(format!("its Reservation is on node {name}, where its volume {claim} cannot be")));
+        }
+    }
+    match pod.gates.iter().find(|gate| *gate != names::GATE) {
+        Some(gate) => Err(Reason::OtherGates.because(format!("it also waits at the scheduling gate {gate}"))),
+        None => Ok(()),
+    }
+}
+
+/// The waiting pods, sorted into those that come in now and those that cannot.
+#[derive(Default)]
+pub struct PendingPods<'c> {
+    pub admitted: Vec<&'c Pod>,
+    pub waiting: Vec<(&'c Pod, ReadyCondition)>,
+}
+
+impl<'c> PendingPods<'c> {
+    fn pending(cache: &'c Cache, reservation: &'c Reservation) -> Vec<&'c Pod> {
+        let mut pods: Vec<&Pod> =
+            membership::members(cache, reservation).filter(|pod| pod.is_active() && pod.node.is_none()).collect();
+        pods.sort_by_key(|pod| (pod.is_gated(), pod.meta.created));
+        pods
+    }
+
+    pub fn blocked(cache: &'c Cache, reservation: &'c Reservation, condition: &ReadyCondition) -> Self {
+        let condition = condition.reason.because(format!(
+            "Reservation {} is not Ready: {}",
+            reservation.meta.name.name(),
+            condition.message
+        ));
+        Self {
+            admitted: Vec::new(),
+            waiting: Self::pending(cache, reservation).into_iter().map(|pod| (pod, condition.clone())).collect(),
+        }
+    }
+
+    /// A pod that needs more than is unused takes the rest from the node's free room.
+    pub fn at(
+        cache: &'c Cache,
+        reservation: &'c Reservation,
+        placement: Placement<'c>,
+        ledger: &NodeLedger<'c>,
+    ) -> Self {
+        let (mut pending, mut ledger) = (Self::default(), ledger.clone());
+        for pod in Self::pending(cache, reservation) {
+            let mut with = ledger.clone();
+            let missing = with.missing_for(|with| with.add(pod));
+            let lacks = || {
+                Reason::NoRoom.because(format!(
+                    "Reservation {} and node {} together lack {missing}",
+                    reservation.meta.name.name(),
+                    placement.node.meta.name
+                ))
+            };
+            match obstacle(cache, pod, placement).and_then(|()| if missing.is_empty() { Ok(()) } else { Err(lacks()) })
+            {
+                Ok(()) => {
+                    ledger = with;
+                    pending.admitted.push(pod);
+                }
+                Err(condition) => pending.waiting.push((pod, condition)),
+            }
+        }
+        pending
+    }
+
+    pub fn incoming(&self) -> Resources {
+        self.admitted.iter().map(|pod| &pod.requests).sum()
+    }
+
+    /// A nominee covers its room in the scheduler's eyes from before the holder goes until it is bound. A nomination
+    /// that the scheduler has cleared is made again.
+    pub fn nominate(&self, node: &str, plan: &mut Plan) {
+        let unnamed = self.admitted.iter().filter(|pod| pod.nominated.as_deref() != Some(node));
+        plan.steps.extend(unnamed.map(|pod| Write::patch_status(&pod.meta, json!({"nominatedNodeName": node}))));
+    }
+
+    /// Pins by the store's label where there is one, so that a pod that still waits follows a rename.
+    pub fn pin_and_ungate(&self, placement: Placement, plan: &mut Plan) {
+        let hostname = placement.node.meta.label(names::HOSTNAME).unwrap_or(placement.node.meta.name.as_str());
+        let (key, value) = match placement.store {
+            Some(store) => (names::store_label(&store.id), "true"),
+            None => (names::HOSTNAME.to_owned(), hostname),
+        };
+        for pod in &self.admitted {
+            if pod.is_gated() {
+                let mut patch = gate::ungating(pod);
+                patch["spec"]["nodeSelector"] = json!({&key: value});
+                patch["metadata"]["annotations"][names::PINNED_AT] = json!(plan.now);
+                if pod.constraints.as_ref().is_none_or(|wants| wants.selector.get(&key).is_none()) {
+                    patch["metadata"]["annotations"][names::PIN] = json!(key);
+                }
+                plan.patch(&pod.meta, patch);
+            } else {
+                plan.tell_wait(&pod.meta, None);
+            }
+        }
+    }
+
+    /// The pods that have waited out the fallback time, and could run elsewhere.
+    pub fn overdue(&self, cache: &Cache, after: Delay, plan: &mut Plan) -> Vec<&'c Pod> {
+        let held_up = |condition: &ReadyCondition| {
+            !matches!(condition.reason, Reason::OtherGates | Reason::ClaimMissing | Reason::Placing)
+        };
+        let waiting = self.waiting.iter().filter(|(_, condition)| held_up(condition)).map(|(pod, _)| *pod);
+        let since = |pod: &Pod| {
+            if pod.is_gated() {
+                Some(pod.meta.created)
+            } else {
+                pod.pinned_at().filter(|_| pod.meta.controller.is_some())
+            }
+        };
+        let stuck = waiting.chain(self.admitted.iter().copied().filter(|pod| !pod.is_gated()));
+        stuck
+            .filter(|pod| plan.due(since(pod).and_then(|since| after.after(since))) && !has_local_data(cache, pod))
+            .collect()
+    }
+
+    pub fn tell(&self, leaving: &[&Pod], plan: &mut Plan) {
+        for (pod, condition) in
+            self.waiting.iter().filter(|(pod, _)| !leaving.iter().any(|other| other.meta.name == pod.meta.name))
+        {
+            if pod.pinned_at().is_some() && condition.reason == Reason::WrongNode {
+                gate::ungate_or_delete(pod, plan);
+            }
+            if pod.is_gated() || pod.pinned_at().is_some() {
+                plan.tell_wait(&pod.meta, Some(condition));
+            }
+        }
+    }
+}
+
+/// A gated pod that no Reservation looks after.
+pub fn reconcile_unselected(cache: &Cache, pod: &Pod, plan: &mut Plan) {
+    if !pod.is_gated() || !pod.is_active() {
+        return;
+    }
+    let Some(name) = pod.reservation() else { return gate::ungate_or_delete(pod, plan) };
+    let short = name.name();
+    let condition = match cache.reservations.get(&name) {
+        None => Reason::ReservationMissing
+            .because(format!("there is no Reservation {short} in this namespace; apply it, or remove the pod's label")),
+        Some(reservation) if membership::is_member(pod, reservation) => return,
+        Some(reservation) => Reason::NotSelected.because(match reservation.instance() {
+            Some(instance) => format!("Reservation {short} is for {instance} alone"),
+            None => format!("the podSelector of Reservation {short} does not match this pod"),
+        }),
+    };
+    plan.tell_wait(&pod.meta, Some(&condition));
+}

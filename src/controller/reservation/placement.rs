@@ -1,0 +1,243 @@
+//! Where a Reservation goes, and whether it can have what it asks for there.
+
+use super::holder;
+use crate::api::Reason;
+use crate::cache::{By, Cache, Constraints, Node, Pod, Reservation, ReservationUse, Store, StoredVolume};
+use crate::controller::{installation, search};
+use crate::domain::ledger::{self, NodeLedger};
+use crate::domain::request::Request;
+use crate::domain::{membership, predicates, quota, resolution, room, store};
+use crate::runtime::{Plan, ReadyCondition};
+use crate::types::{Bytes, Resources};
+use jiff::Timestamp;
+use std::cmp::Reverse;
+
+#[derive(Clone, Copy)]
+pub struct Placement<'c> {
+    pub node: &'c Node,
+    /// Absent only in the reserved tier, on a node with no store.
+    pub store: Option<&'c Store>,
+}
+
+/// Checks that a Reservation can hold `wanted` at an anchor: against quota, the node and the store.
+pub fn fits<'c>(
+    cache: &'c Cache,
+    reservation: &'c Reservation,
+    placement: Placement<'c>,
+    wanted: &Resources,
+    now: Timestamp,
+) -> Result<(), ReadyCondition> {
+    let name = placement.node.meta.name.as_str();
+    if let Some(store) = placement.store.filter(|_| wanted.storage() > reservation.status.held.storage()) {
+        let reserved_data: Bytes =
+            ledger::reserved_data(cache, &reservation.meta.name, &store.id).map(|data| data.charge()).sum();
+        let more = wanted.storage().saturating_sub(reserved_data.max(reservation.status.held.storage()));
+        if more > Bytes::ZERO {
+            room::fit_free(cache, store, more)?;
+        }
+    }
+    let mut placed = store::on_node(cache, name).flat_map(|store| cache.reservations.by(By::Store, store.id.as_str()));
+    if placed.any(|other| other.status.node.as_deref() != Some(name) && other.meta.deleted.is_none()) {
+        return Err(Reason::Placing.because(format!("other Reservations are following a disk to node {name}")));
+    }
+    let mut ledger = NodeLedger::of(cache, placement.node, Some(&membership::holder_name(cache, reservation)), now);
+    // The first holder of another Reservation holds nothing yet. If it counted, two of them could turn each other away for ever.
+    let asks = |pod: &&Pod| {
+        let ReservationUse::Holder(other) = &pod.role else { return false };
+        let unplaced = cache
+            .reservations
+            .get(other)
+            .filter(|it| it.status.node.is_none() && it.meta.name != reservation.meta.name);
+        unplaced.is_some_and(|it| membership::holder_name(cache, it) == pod.meta.name)
+    };
+    ledger.unreserved =
+        ledger.unreserved.saturating_sub(&cache.pods.by(By::Node, name).filter(asks).map(|pod| &pod.requests).sum());
+    if reservation.status.node.is_none() {
+        // Its pods that already run there count as strangers so far.
+        let used: Resources = membership::members(cache, reservation)
+            .filter(|pod| pod.node.as_deref() == Some(name))
+            .map(|pod| &pod.requests)
+            .sum();
+        ledger.unreserved = ledger.unreserved.saturating_sub(&used);
+        ledger.share(reservation).used = used;
+    }
+    ledger.share(reservation).held = ledger::footprint(wanted);
+    let growth = ledger::footprint(wanted).saturating_sub(&ledger::footprint(&reservation.status.held));
+    let missing = ledger.committed().saturating_sub(&ledger.allocatable).only(|name| growth.get(name) > 0);
+    if !missing.is_empty() {
+        return Err(Reason::NoRoom.because(format!("node {name} lacks {missing}")));
+    }
+    quota::admit_reservation(
+        cache,
+        &quota::Proposal { reservation, store: placement.store.map(|store| &store.id), held: wanted },
+    )
+}
+
+/// A Reservation of the reserved tier goes where its pod landed.
+pub fn beside<'c>(cache: &'c Cache, pod: &Pod) -> Option<Placement<'c>> {
+    let node = cache.nodes.get(pod.node.as_ref()?)?;
+    let stores = || store::on_node(cache, node.meta.name.as_str()).filter(|it| !store::has_left(cache, it));
+    let own = cache.data_of(pod).find_map(|data| stores().find(|store| store.id == data.attributes().store));
+    Some(Placement { node, store: own.or_else(|| stores().next()) })
+}
+
+/// The store that a declared Reservation must go to: that of its own data, or else of its pods' data.
+fn home<'c>(cache: &'c Cache, reservation: &'c Reservation) -> Result<Option<&'c Store>, ReadyCondition> {
+    // Data of an earlier namespace counts only while a volume waits for an admin to restore it.
+    let is_awaited = |data: &StoredVolume| {
+        let request = Request::named(cache, &data.owner_name()).and_then(Result::ok);
+        request.is_some_and(|request| resolution::resolve(cache, &request).involves(data))
+    };
+    let named = cache.stored_volumes.by(By::Reservation, reservation.meta.name.as_str());
+    let reserved_data =
+        named.filter(|data| data.exists() && (!resolution::is_foreign(cache, data) || is_awaited(data)));
+    let latest = reserved_data.max_by_key(|data| (!data.is_released(), data.attributes().released_at));
+    let of_pods =
+        || membership::members(cache, reservation).flat_map(|pod| cache.data_of(pod)).find(|data| data.exists());
+    let away = |it: ReadyCondition| it.reason.because(format!("it goes where its data is, but {}", it.message));
+    latest.or_else(of_pods).map(|data| store::present(cache, &data.attributes().store).map_err(away)).transpose()
+}
+
+/// The store with the data of a namesake in an earlier namespace. If the tenant is the same, that data may yet be
+/// restored, so a Reservation goes there if it can.
+fn former_home<'c>(cache: &'c Cache, reservation: &Reservation) -> Option<&'c Store> {
+    let named = cache.stored_volumes.by(By::Reservation, reservation.meta.name.as_str()).filter(|data| data.exists());
+    let latest = named.max_by_key(|data| data.attributes().released_at)?;
+    cache.stores.get(latest.attributes().store.as_str())
+}
+
+fn on_node<'c>(
+    cache: &'c Cache,
+    reservation: &'c Reservation,
+    node: &'c Node,
+    home: Option<&'c Store>,
+    wanted: &Resources,
+    now: Timestamp,
+) -> Result<Placement<'c>, ReadyCondition> {
+    let (spec, name) = (&reservation.spec, node.meta.name.as_str());
+    if let Some(why) = predicates::closed_to(node, &spec.tolerations) {
+        return Err(Reason::NodeUnavailable.because(why));
+    }
+    let group = reservation.meta.name.sibling(&spec.spread_group);
+    let mut peers =
+        cache.reservations.by(By::Label, group.as_str()).filter(|peer| peer.meta.name != reservation.meta.name);
+    if let Some(peer) = peers.find(|peer| home.is_none() && peer.status.node.as_deref() == Some(name)) {
+        return Err(Reason::NoMatchingNode
+            .because(format!("node {name} has {} of the same spreadGroup", peer.meta.name.name())));
+    }
+    let suits = |store: &&Store| {
+        home.map_or(spec.store_class.is_empty() || store.status.class == spec.store_class, |home| home.id == store.id)
+    };
+    let mut stores: Vec<&Store> = store::on_node(cache, name).filter(suits).collect();
+    let former = former_home(cache, reservation).map(|store| &store.id);
+    stores.sort_by_cached_key(|store| Reverse((former == Some(&store.id), free(cache, store))));
+    if stores.is_empty() {
+        return Err(search::no_store(name, &spec.store_class));
+    }
+    let tries = stores.into_iter().map(|store| {
+        let placement = Placement { node, store: Some(store) };
+        if home.is_none() {
+            store::open(cache, store)?;
+        }
+        fits(cache, reservation, placement, wanted, now).map(|()| placement)
+    });
+    search::few(tries, 1)?.pop().ok_or_else(|| search::no_store(name, &spec.store_class))
+}
+
+fn free(cache: &Cache, store: &Store) -> Bytes {
+    ledger::StorageLedger::of(cache, store).free(store)
+}
+
+/// The weight of the preferences that a node meets.
+fn preference(reservation: &Reservation, node: &Node) -> i32 {
+    let affinity = reservation.spec.node_affinity.iter();
+    let terms = affinity.flat_map(|it| it.preferred_during_scheduling_ignored_during_execution.iter().flatten());
+    terms
+        .filter(|term| predicates::meets_term(&term.preference, node))
+        .map(|term| term.weight)
+        .fold(0, i32::saturating_add)
+}
+
+fn constraints(reservation: &Reservation) -> Constraints {
+    let required = reservation
+        .spec
+        .node_affinity
+        .as_ref()
+        .and_then(|it| it.required_during_scheduling_ignored_during_execution.clone());
+    Constraints { selector: reservation.spec.node_selector.clone(), required, ..Constraints::default() }
+}
+
+/// Some nodes where a declared Reservation would fit whole.
+pub fn candidates<'c>(
+    cache: &'c Cache,
+    reservation: &'c Reservation,
+    wanted: &Resources,
+    now: Timestamp,
+) -> Result<Vec<Placement<'c>>, ReadyCondition> {
+    quota::admit_reservation(cache, &quota::Proposal { reservation, store: None, held: &wanted.compute() })?;
+    // Data outranks selectors, which may name a node that has since been renamed.
+    if let Some((store, node)) =
+        home(cache, reservation)?.and_then(|store| Some((store, cache.nodes.get(&store.status.node)?)))
+    {
+        return on_node(cache, reservation, node, Some(store), wanted, now).map(|placement| vec![placement]);
+    }
+    let prefers = reservation
+        .spec
+        .node_affinity
+        .as_ref()
+        .is_some_and(|it| it.preferred_during_scheduling_ignored_during_execution.is_some());
+    let wants = constraints(reservation);
+    let former = former_home(cache, reservation).and_then(|store| cache.nodes.get(&store.status.node));
+    if let Some(node) = former.filter(|node| wants.select(node))
+        && let Ok(placement) = on_node(cache, reservation, node, None, wanted, now)
+    {
+        return Ok(vec![placement]);
+    }
+    let nodes = predicates::nodes_with(cache, &reservation.spec.node_selector, &reservation.meta.uid)
+        .filter(|node| wants.select(node));
+    search::few(nodes.map(|node| on_node(cache, reservation, node, None, wanted, now)), if prefers { 200 } else { 8 })
+}
+
+/// Places a declared Reservation. Its first holder goes through the scheduler, and the ledger then checks the choice.
+pub fn place<'c>(
+    cache: &'c Cache,
+    reservation: &'c Reservation,
+    wanted: &Resources,
+    plan: &mut Plan,
+) -> Result<Placement<'c>, ReadyCondition> {
+    let holder = membership::holder_of(cache, reservation);
+    let asking = holder.filter(|holder| holder.is_active() && holder.requests.compute() == wanted.compute());
+    let placing = || Reason::Placing.because("the scheduler is choosing its node");
+    if let Some(node) = asking.and_then(|holder| holder.node.as_ref()) {
+        let home = home(cache, reservation).ok();
+        let node =
+            cache.nodes.get(node).filter(|node| home.flatten().is_some() || constraints(reservation).select(node));
+        let placement =
+            node.zip(home).and_then(|(node, home)| on_node(cache, reservation, node, home, wanted, plan.now).ok());
+        if placement.is_none() {
+            holder::remove(holder, plan);
+        }
+        return placement.ok_or_else(placing);
+    }
+    if asking.is_some_and(|holder| holder.unschedulable.is_none()) {
+        return Err(placing());
+    }
+    let ready = if wanted.storage() > Bytes::ZERO { installation::ready(cache) } else { Ok(()) };
+    let found = ready
+        .and_then(|()| candidates(cache, reservation, wanted, plan.now))
+        .inspect_err(|_| holder::remove(holder, plan))?;
+    if wanted.compute().is_empty() {
+        // A scheduler has nothing to weigh in storage alone.
+        holder::remove(holder, plan);
+        let rank = |placement: &Placement| {
+            (preference(reservation, placement.node), placement.store.map(|it| free(cache, it)))
+        };
+        return found.into_iter().max_by_key(rank).ok_or_else(placing);
+    }
+    let nodes: Vec<&str> = found.iter().map(|placement| placement.node.meta.name.as_str()).collect();
+    holder::ensure(cache, reservation, &wanted.compute(), &nodes, plan);
+    let refusal = asking.and_then(|holder| holder.unschedulable.as_ref());
+    Err(refusal.map_or_else(placing, |why| {
+        Reason::NoRoom.because(format!("the scheduler finds no node for its holder: {why}"))
+    }))
+}

@@ -1,0 +1,99 @@
+//! Which node has a store, whether it can be used, and how much room the scheduler is shown.
+
+use super::capacity;
+use crate::api::{Reason, StoreCopy, names};
+use crate::cache::{By, Cache, Store, reporter};
+use crate::domain::ledger::StorageLedger;
+use crate::domain::store;
+use crate::runtime::{Plan, difference, status};
+use crate::types::{Delay, some_of};
+use serde_json::json;
+
+/// An agent is not Ready for some seconds at each restart.
+const AGENT_GRACE: Delay = Delay::Seconds(15);
+
+pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
+    // Agents watch by this label.
+    if store.meta.label(names::STORE) != Some(store.id.as_str()) {
+        return plan.patch(&store.meta, json!({"metadata": {"labels": {names::STORE: store.id}}}));
+    }
+    let absent = store::whereabouts(cache, store).is_err();
+    let copies = copies(cache, store);
+    let fit = |copy: &&StoreCopy| {
+        copy.node != store.status.node
+            && copy.epoch >= store.status.epoch
+            && Some(copy.epoch) > store.status.copy_epoch_seen
+            && cache.nodes.get(&copy.node).is_some_and(|node| node.ready)
+    };
+    if let Some(heir) = copies.iter().filter(fit).max_by_key(|copy| copy.epoch).filter(|_| absent) {
+        plan.patch(&store.meta, json!({"status": {"node": heir.node, "path": heir.path}}));
+        return plan.event(
+            &store.meta,
+            "Moved",
+            &format!("it moved from node {} to node {}", store.status.node, heir.node),
+            false,
+        );
+    }
+    if store.spec.forgotten && !absent && cache.report_of(&store.status.node).is_some() {
+        return plan.patch(&store.meta, json!({"spec": {"forgotten": false}}));
+    }
+    capacity::publish_room(cache, store, plan);
+
+    let mut new = store.status.clone();
+    new.copies = copies.into_iter().filter(|copy| absent || copy.node != new.node || copy.path != new.path).collect();
+    // A copy looks just like a disk that has moved, until the original's agent answers it. This one cannot.
+    if !absent && store::answers(store).is_err() {
+        new.copy_epoch_seen = new.copy_epoch_seen.max(new.copies.iter().map(|copy| copy.epoch).max());
+    }
+    new.agent_down = !absent && lacks_agent(cache, store) && (new.agent_down || !plan.debounce(AGENT_GRACE));
+    new.overcommitted = is_overcommitted(cache, store);
+    let mut condition = match store::writable(cache, store) {
+        Err(condition) => condition,
+        Ok(()) if store.spec.cordoned => Reason::Cordoned.because("nothing new is placed here"),
+        Ok(()) if store.status.path == "/var/lib/berth" => {
+            Reason::Available.because("this is the default store, which may share the node's root disk")
+        }
+        Ok(()) => Reason::Available.because("it takes new volumes"),
+    };
+    let copies = some_of(new.copies.iter().map(|copy| format!("{}:{} (epoch {})", copy.node, copy.path, copy.epoch)));
+    if !copies.is_empty() {
+        condition.message += &format!(". Copies are left untouched at {copies}");
+        if absent {
+            condition.message += &format!("; `berth adopt {} --node NODE` uses one in its place", store.id);
+        }
+    }
+    new.conditions = status::conditions(&new.conditions, &condition, None, plan.now);
+    if new != store.status {
+        plan.patch(&store.meta, json!({"status": difference(&json!(store.status), &json!(new))}));
+        plan.announce(&store.meta, &store.status.conditions, [Some(&condition), None]);
+        if new.copies.len() > store.status.copies.len() {
+            plan.event(&store.meta, "CopyFound", &format!("a copy of this store is left untouched at {copies}"), true);
+        }
+    }
+}
+
+/// The directories that agents report with this store's ID, and may not use.
+fn copies(cache: &Cache, store: &Store) -> Vec<StoreCopy> {
+    let mut copies = Vec::new();
+    for lease in cache.leases.by(By::Store, store.id.as_str()) {
+        let (Some(node), Some(report)) = (reporter(&lease.meta.name), &lease.report) else { continue };
+        for seen in report.stores.iter().filter(|seen| seen.id == store.id) {
+            let Some(epoch) = seen.copy_epoch else { continue };
+            copies.push(StoreCopy { node: node.into(), path: seen.path.clone(), epoch });
+        }
+    }
+    copies
+}
+
+fn lacks_agent(cache: &Cache, store: &Store) -> bool {
+    let Some(pod) = cache.report_of(&store.status.node).and_then(|report| report.pod.as_ref()) else { return false };
+    !cache.pods.get(cache.own(pod)).is_some_and(|pod| pod.is_ready_agent)
+}
+
+fn is_overcommitted(cache: &Cache, store: &Store) -> bool {
+    let status = &store.status;
+    // Below the capacity, `usable` stays up to two steps under the real room.
+    let slack = (store::usable_step(status.capacity) + store::usable_step(status.capacity))
+        .min(status.capacity.saturating_sub(status.usable));
+    StorageLedger::of(cache, store).promised() > status.usable + slack
+}

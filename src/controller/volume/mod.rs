@@ -1,0 +1,10 @@
+//! Volumes and claims, from the choice of a store to the order to erase.
+
+pub mod core_pv;
+pub mod expand;
+pub mod gc;
+pub mod persistent_volume;
+pub mod placement;
+pub mod provision;
+pub mod pvc;
+pub mod release;

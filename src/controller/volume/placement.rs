@@ -1,0 +1,246 @@
+//! Chooses a store for new data. A pod's new volumes are placed together or not at all.
+
+use crate::api::{Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
+use crate::cache::{By, Cache, Node, Pod, Reservation, Store, StoredVolume};
+use crate::controller::{installation, search};
+use crate::domain::ledger::NodeLedger;
+use crate::domain::request::{self, Request};
+use crate::domain::resolution::{self, Resolution};
+use crate::domain::{membership, predicates, quota, room, store};
+use crate::runtime::{Plan, ReadyCondition};
+use crate::types::{Bytes, StoreId, VolumeId};
+use std::collections::BTreeMap;
+
+/// How many nodes with room are compared.
+const SAMPLE: usize = 8;
+
+/// New volumes that must share a node.
+struct Bundle<'c> {
+    requests: Vec<Request<'c>>,
+    pod: Option<&'c Pod>,
+    /// The Reservation that the pod was let into.
+    home: Option<&'c Reservation>,
+    /// The node that something has already settled on.
+    node: Option<&'c str>,
+}
+
+struct Spot<'c> {
+    store: &'c Store,
+    reservation: Option<&'c Reservation>,
+    free: Bytes,
+}
+
+pub fn place<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Result<(), ReadyCondition> {
+    let bundle = bundle(cache, request)?;
+    let selected = request.claim.and_then(|claim| claim.meta.annotation(names::SELECTED_NODE));
+    let at_once = bundle.requests.iter().any(|request| request.at_once);
+    let waiting = || Reason::WaitingForFirstConsumer.because("it is placed when its first pod is scheduled");
+    let tried = request.claim.is_some_and(|claim| claim.meta.annotation(names::PROVISIONER).is_some());
+    let turned_down = bundle.pod.is_some_and(|pod| tried || pod.unschedulable.is_some());
+    if !at_once && selected.is_none() && (bundle.node.is_none() || bundle.pod.is_none_or(Pod::is_gated)) {
+        // The scheduler does not pick a node without room, and cannot say what takes the room.
+        return Err(if turned_down { search(cache, &bundle, plan).err().unwrap_or_else(waiting) } else { waiting() });
+    }
+    installation::ready(cache)?;
+    let on = |node: &str| match cache.nodes.get(node) {
+        Some(node) => fit(cache, &bundle, node),
+        None => Err(Reason::NodeUnavailable.because(format!("node {node} does not exist"))),
+    };
+    let spots = match (bundle.node, selected) {
+        (Some(node), _) => on(node)?,
+        (None, None) => search(cache, &bundle, plan)?,
+        (None, Some(node)) => on(node).or_else(|condition| {
+            // The scheduler weighs claims one by one, so it might choose this node again for ever.
+            let free_to_move =
+                bundle.pod.and_then(|pod| pod.constraints.as_ref()).is_some_and(|it| !it.minds_other_pods);
+            let elsewhere = free_to_move.then(|| search(cache, &bundle, plan).ok()).flatten();
+            // While the choice stands the scheduler waits, and the search above runs again when room is freed.
+            let alone = |request: &Request<'c>| Bundle { requests: vec![request.clone()], ..bundle };
+            let fits_alone = |request: &Request<'c>| {
+                cache.nodes.get(node).is_some_and(|node| fit(cache, &alone(request), node).is_ok())
+            };
+            let stands = elsewhere.is_some() || free_to_move && bundle.requests.iter().all(fits_alone);
+            if let Some(claim) = request.claim.filter(|_| !stands) {
+                plan.annotate(&claim.meta, names::SELECTED_NODE, None);
+            }
+            elsewhere.ok_or(condition)
+        })?,
+    };
+    let unreserved = bundle.requests.iter().zip(&spots).filter(|(_, spot)| spot.reservation.is_none());
+    quota::admit_storage(cache, request.name().namespace(), unreserved.map(|(request, _)| request.size).sum())?;
+
+    bundle.requests.iter().for_each(|request| plan.add_finalizer(request.owner));
+    for (request, spot) in bundle.requests.iter().zip(spots) {
+        plan.allocate(request.owner, Some(&spot.store.id));
+        let mut attributes = request
+            .attributes(cache, &spot.store.id)
+            .ok_or_else(|| Reason::Provisioning.because("waiting for the namespace"))?;
+        attributes.reservation = spot.reservation.map(|reservation| reservation.meta.name.name().to_owned());
+        attributes.created_at = Some(plan.now);
+        // The owner's UID is random, so the ID is too; and a write that is tried twice makes one volume.
+        let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
+        plan.create_stored_volume(
+            &id,
+            &StoredVolumeSpec { attributes, import_from: None },
+            &StoredVolumeStatus::new(Phase::Live, &spot.store.status.node),
+        );
+        if let Resolution::Provision { older: Some(older) } = resolution::resolve(cache, request)
+            && !request.ephemeral
+        {
+            // It follows the write at once, so that no failure of a sibling's can lose it.
+            plan.steps.push(plan.new_event(request.owner, "OlderDataExists", &older_data(cache, older), true));
+        }
+    }
+    Ok(())
+}
+
+fn older_data(cache: &Cache, older: &StoredVolume) -> String {
+    let origin = if resolution::is_foreign(cache, older) { ", from an earlier namespace of this name" } else { "" };
+    format!(
+        "this volume starts empty, but older data of its name exists: {0}{origin}. `berth restore {0}` brings it back",
+        older.id
+    )
+}
+
+fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, ReadyCondition> {
+    let pods = cache.pods.by(By::Claim, request.name().as_str()).filter(|pod| pod.is_active());
+    let pod = pods.min_by_key(|pod| (pod.node.is_none(), pod.is_gated(), pod.meta.created));
+    let wanted =
+        pod.and_then(|pod| cache.reservations.get(pod.reservation()?).filter(|it| membership::is_member(pod, it)));
+    let let_in = |it: &&Reservation| {
+        it.status.node.is_some()
+            && it.meta.deleted.is_none()
+            && pod.is_some_and(|pod| {
+                pod.pinned_at().is_some() || pod.node == it.status.node || request.at_once && pod.is_gated()
+            })
+    };
+    let mut bundle = Bundle { requests: vec![request.clone()], pod, home: wanted.filter(let_in), node: None };
+    let mut settled = None;
+    for name in pod.iter().flat_map(|pod| &pod.claims).map(|claim| request.name().sibling(claim)) {
+        if bundle.requests.iter().any(|known| *known.name() == name) {
+            continue;
+        }
+        let waits = |why: &str| {
+            Reason::ClaimMissing.because(format!("its pod's volumes are placed together, and {} {why}", name.name()))
+        };
+        match Request::named(cache, &name) {
+            None if cache.claims.get(&name).is_none() && !request.at_once => return Err(waits("does not exist")),
+            None => {}
+            Some(sibling) => {
+                let sibling = sibling.map_err(|_| waits("is invalid"))?;
+                if sibling.claim.is_some_and(|claim| request::awaits_binder(cache, claim)) {
+                    return Err(Reason::Provisioning.because("Kubernetes is handing its pod's claims to Berth"));
+                }
+                match resolution::resolve(cache, &sibling) {
+                    Resolution::Provision { .. } if sibling.servable(cache).is_ok() => bundle.requests.push(sibling),
+                    other => settled = Some(other.data().ok_or_else(|| waits("waits"))?.status.node.as_str()),
+                }
+            }
+        }
+    }
+    let mut reserved = None;
+    for request in &bundle.requests {
+        reserved = reserved.or(reservation_of(cache, request)?.and_then(|it| it.status.node.as_deref()));
+    }
+    let bound = pod.and_then(|pod| pod.node.as_deref());
+    bundle.node = reserved.or(settled).or(bound).or(bundle.home.and_then(|it| it.status.node.as_deref()));
+    Ok(bundle)
+}
+
+/// The Reservation that a request names, once it holds something.
+pub fn reservation_of<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c Reservation>, ReadyCondition> {
+    let Some(name) = request.reservation else { return Ok(None) };
+    match cache.reservations.get(request.name().sibling(name)) {
+        None => {
+            Err(Reason::ReservationMissing
+                .because(format!("there is no Reservation {name} in this namespace; apply it")))
+        }
+        Some(it) if it.status.store.is_none() => Err(Reason::ReservationPending
+            .because(format!("Reservation {name} is not placed yet; `kubectl describe rsv {name}` says why"))),
+        found => Ok(found),
+    }
+}
+
+fn fit_new_in_reservation(
+    cache: &Cache,
+    reservation: &Reservation,
+    store: &Store,
+    more: Bytes,
+) -> Result<(), ReadyCondition> {
+    if reservation.meta.deleted.is_some() {
+        let name = reservation.meta.name.name();
+        return Err(Reason::ReservationMissing.because(format!("Reservation {name} is being deleted")));
+    }
+    store::writable(cache, store)?;
+    room::fit_in_reservation(cache, reservation, store, more)
+}
+
+/// A spot on this node for each request, in their order.
+fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spot<'c>>, ReadyCondition> {
+    let name = node.meta.name.as_str();
+    let mut taken: BTreeMap<(&StoreId, Option<&str>), Bytes> = BTreeMap::new();
+    let mut order: Vec<(usize, &Request)> = bundle.requests.iter().enumerate().collect();
+    order.sort_by_key(|(_, request)| std::cmp::Reverse(request.size));
+    let mut spots = BTreeMap::new();
+    for (at, request) in order {
+        if !request.allows(node) {
+            return Err(Reason::NoMatchingNode.because(format!(
+                "node {name} does not match the nodeSelector or allowedTopologies of {}",
+                request.name().name()
+            )));
+        }
+        let stores = || store::on_node(cache, name).filter(|store| request.takes(store));
+        let lends = |it: &&Reservation| {
+            it.status.held.storage() > Bytes::ZERO && stores().any(|store| it.status.store.as_ref() == Some(&store.id))
+        };
+        let reservation = reservation_of(cache, request)?.or(bundle.home.filter(lends));
+        let key = |store: &'c Store| (&store.id, reservation.map(|it| it.meta.name.name()));
+        let try_store = |store: &'c Store| {
+            let before = taken.get(&key(store)).copied().unwrap_or_default();
+            let more = before + request.size;
+            let free = match reservation {
+                Some(reservation) => fit_new_in_reservation(cache, reservation, store, more).map(|()| Bytes::ZERO),
+                None => store::open(cache, store).and_then(|()| room::fit_free(cache, store, more)),
+            };
+            free.map(|free| Spot { store, reservation, free: free.saturating_sub(before) })
+        };
+        let tried = stores()
+            .filter(|store| reservation.is_none_or(|it| it.status.store.as_ref() == Some(&store.id)))
+            .map(try_store);
+        // The most room; or, of the failures, a lack of room, since that is what the user can act on.
+        let best = tried.max_by_key(|tried| match tried {
+            Ok(spot) => (Some(spot.free), false),
+            Err(condition) => (None, condition.reason == Reason::NoRoom),
+        });
+        let spot = best.unwrap_or_else(|| Err(search::no_store(name, request.store_class)))?;
+        *taken.entry(key(spot.store)).or_default() += request.size;
+        spots.insert(at, spot);
+    }
+    Ok(spots.into_values().collect())
+}
+
+/// The node with the most free storage, among the first few that can take the bundle and its pod.
+fn search<'c>(cache: &'c Cache, bundle: &Bundle<'c>, plan: &Plan) -> Result<Vec<Spot<'c>>, ReadyCondition> {
+    let Some(first) = bundle.requests.iter().max_by_key(|request| request.node_selector.iter().count()) else {
+        return Ok(Vec::new());
+    };
+    let suits_pod = |node: &&Node| {
+        let Some((pod, wants)) = bundle.pod.and_then(|pod| Some((pod, pod.constraints.as_ref()?))) else { return true };
+        wants.select(node)
+            && predicates::closed_to(node, &wants.tolerations).is_none()
+            && cache
+                .pvs_of(pod)
+                .filter_map(|pv| pv.affinity.as_ref())
+                .all(|affinity| predicates::selects_node(affinity, node))
+            && NodeLedger::of(cache, node, None, plan.now).missing_for(|ledger| ledger.add(pod)).is_empty()
+    };
+    let nodes = || predicates::nodes_with(cache, first.node_selector, &first.owner.uid);
+    let best = |nodes: &mut dyn Iterator<Item = &'c Node>| {
+        let found = search::few(nodes.map(|node| fit(cache, bundle, node)), SAMPLE)?;
+        Ok(found.into_iter().max_by_key(|spots| spots.first().map(|spot| spot.free)).unwrap_or_default())
+    };
+    let usual = |node: &&Node| bundle.pod.is_some() || predicates::closed_to(node, &[]).is_none();
+    let suited = best(&mut nodes().filter(usual).filter(suits_pod));
+    // A volume that says where it goes is placed whether or not a pod can follow yet.
+    if suited.is_err() && (first.at_once || nodes().find(suits_pod).is_none()) { best(&mut nodes()) } else { suited }
+}

@@ -1,0 +1,57 @@
+//! A user's own claim on one of Berth's StorageClasses.
+
+use super::provision::{self, Provisioned};
+use super::{core_pv, release};
+use crate::api::{Reason, names};
+use crate::cache::{Cache, Pvc};
+use crate::domain::request::{self, Request};
+use crate::runtime::{Plan, status};
+
+pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
+    if claim.made_for.is_some() {
+        return check_stray(cache, claim, plan);
+    }
+    if !request::is_class_claim(cache, claim) || request::awaits_binder(cache, claim) {
+        return;
+    }
+    let request = Request::of_claim(cache, claim);
+    let condition = match request {
+        _ if claim.meta.deleted.is_some() => {
+            let consumers = release::consumers(cache, &claim.meta);
+            if consumers.is_empty() {
+                return release::release(cache, &claim.meta, request.ok().as_ref(), plan);
+            }
+            release::close(cache, &claim.meta, &consumers, plan)
+        }
+        Err(condition) => condition,
+        Ok(request) => {
+            let Provisioned { data, condition } = provision::provision(cache, &request, plan);
+            if let Some(data) = data {
+                core_pv::bind(cache, &request, claim, data, plan);
+            }
+            let warning = data.and_then(|data| provision::warning(cache, data));
+            warning.filter(|_| condition.reason.is_ready()).unwrap_or(condition)
+        }
+    };
+    let condition = condition.or_rejection(cache, &claim.meta);
+    if !condition.reason.is_brief() {
+        plan.tell_wait(&claim.meta, Some(&condition));
+    } else if claim.meta.waiting().is_some() && !plan.debounce(status::STATUS_DEBOUNCE) {
+        // The old wait often returns in a moment.
+        plan.tell_wait(&claim.meta, None);
+    }
+}
+
+/// A claim with the selector that Berth gives the claim of a PersistentVolume, but with no such volume.
+fn check_stray(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
+    let ours = cache.classes.get(&claim.class).is_some_and(|class| class.ours);
+    let is_unused = claim.volume_name.is_none() && claim.meta.deleted.is_none();
+    if ours && is_unused && cache.volumes.get(&claim.meta.name).is_none() {
+        let message = format!(
+            "spec.selector: {} is for the claims that Berth makes; apply the PersistentVolume of this name, or make the \
+             claim again without it",
+            names::OWNER
+        );
+        plan.tell_wait(&claim.meta, Some(&Reason::InvalidSpec.because(message)));
+    }
+}

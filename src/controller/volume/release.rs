@@ -1,0 +1,51 @@
+//! What happens to data when its owner is deleted.
+
+use crate::api::{Phase, Reason, names};
+use crate::cache::{By, Cache, Meta, PodPhase, StoredVolume};
+use crate::domain::lifecycle::enter;
+use crate::domain::request::{DEFAULT_KEEP_FOR, Request};
+use crate::domain::{resolution, retention};
+use crate::runtime::{Plan, ReadyCondition};
+use crate::types::{Delay, some_of};
+use jiff::Timestamp;
+
+/// The unfinished pods that use a claim's name on some node. One that came after the deletion can never start.
+pub fn consumers(cache: &Cache, owner: &Meta) -> Vec<String> {
+    let pods = cache
+        .pods
+        .by(By::Claim, owner.name.as_str())
+        .filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished);
+    let late = |created: Timestamp| owner.deleted.is_some_and(|deleted| created > deleted);
+    pods.filter(|pod| pod.phase == PodPhase::Running || !late(pod.meta.created))
+        .map(|pod| pod.meta.name.name().to_owned())
+        .collect()
+}
+
+/// Lets no new pod into a deleted owner's data. The scheduler does that too, but can be bypassed.
+pub fn close(cache: &Cache, owner: &Meta, consumers: &[String], plan: &mut Plan) -> ReadyCondition {
+    for data in resolution::owned(cache, owner) {
+        plan.edit(data, |_, status| status.last_consumers = Some(consumers.to_vec()));
+    }
+    Reason::InUse.because(format!("it is deleted when these pods stop: {}", some_of(consumers)))
+}
+
+/// Releases a deleted owner's data and lets the owner go. The node need not be there.
+pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mut Plan) {
+    let now = plan.now;
+    let owned: Vec<&StoredVolume> = resolution::owned(cache, owner).filter(|data| !data.is_released()).collect();
+    if cache.installation().is_some() && !owned.is_empty() {
+        plan.confirm_installation(cache);
+        for data in owned {
+            // Data that makes way for a restore was not given up by its user, and may have been written to.
+            let makes_way = owner.annotation(names::MAKES_WAY_FOR).is_some();
+            let least = if makes_way { DEFAULT_KEEP_FOR } else { Delay::ZERO };
+            plan.edit(data, |spec, status| {
+                spec.attributes.released_at = Some(now);
+                spec.attributes.keep_for = retention::keep_for(cache, request, data).max(least);
+                spec.attributes.retain = retention::is_retained(cache, request, data);
+                enter(if status.phase == Phase::Lost { Phase::Lost } else { Phase::Released }, status, now);
+            });
+        }
+    }
+    plan.drop_finalizer(owner, names::FINALIZER);
+}

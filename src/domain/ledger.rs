@@ -1,0 +1,220 @@
+//! Who has what on a node and on a store.
+
+use super::membership::is_member;
+use super::resolution;
+use crate::api::Phase;
+use crate::cache::{By, Cache, Kind, Name, Node, Pod, Reservation, ReservationUse, Store, StoredVolume};
+use crate::types::{Bytes, Resources, StoreId, VolumeId};
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+
+#[derive(Clone)]
+pub struct Share<'c> {
+    pub reservation: &'c Reservation,
+    pub held: Resources,
+    pub used: Resources,
+    /// What its holder covers.
+    pub covered: Resources,
+}
+
+impl<'c> Share<'c> {
+    fn new(reservation: &'c Reservation, held: Resources) -> Self {
+        Self { reservation, held, used: Resources::default(), covered: Resources::default() }
+    }
+}
+
+/// What a Reservation keeps from a node's other pods. Its pod needs one of the node's pod slots too.
+pub fn footprint(held: &Resources) -> Resources {
+    let compute = held.compute();
+    if compute.is_empty() { compute } else { compute.with("pods", 1) }
+}
+
+#[derive(Clone)]
+pub struct NodeLedger<'c> {
+    cache: &'c Cache,
+    pub allocatable: Resources,
+    pub unreserved: Resources,
+    pub shares: Vec<Share<'c>>,
+    /// The requests of every pod that is there, holders included, as the scheduler sees them.
+    pub physical: Resources,
+}
+
+impl<'c> NodeLedger<'c> {
+    /// A node's Reservations, with no pod counted yet.
+    pub fn empty(cache: &'c Cache, node: &Node) -> Self {
+        let none = Resources::default;
+        let share = |reservation: &'c Reservation| Share::new(reservation, footprint(&reservation.status.held));
+        let shares = cache.reservations.by(By::Node, node.meta.name.as_str()).map(share).collect();
+        Self { cache, allocatable: node.allocatable.clone(), unreserved: none(), shares, physical: none() }
+    }
+
+    /// The node as it is, with what was promised a moment ago, but without the pod `except`.
+    pub fn of(cache: &'c Cache, node: &Node, except: Option<&Name>, now: Timestamp) -> Self {
+        let mut ledger = Self::empty(cache, node);
+        let counts = |pod: &&Pod| Some(&pod.meta.name) != except;
+        cache.pods.by(By::Node, node.meta.name.as_str()).filter(counts).for_each(|pod| ledger.add(pod));
+        let assumptions = cache.assumed.room.get(node.meta.name.as_str()).into_iter().flatten();
+        for ((kind, name), assumption) in assumptions.filter(|(_, assumption)| assumption.until > now) {
+            if *kind != Kind::Pod {
+                ledger.unreserved += &assumption.requests;
+            } else if let Some(pod) = cache.pods.get(name).filter(counts).filter(|pod| pod.meta.uid == assumption.uid) {
+                match pod.node {
+                    None => ledger.add(pod),
+                    // What is left of a resize that the cache does not show yet.
+                    Some(_) => ledger.unreserved += &assumption.requests.saturating_sub(&pod.requests),
+                }
+            }
+        }
+        ledger
+    }
+
+    pub fn add(&mut self, pod: &Pod) {
+        self.physical += &pod.requests;
+        *self.account(pod) += &pod.requests;
+    }
+
+    /// Takes a pod that was counted out again.
+    pub fn remove(&mut self, pod: &Pod) {
+        self.physical = self.physical.saturating_sub(&pod.requests);
+        let account = self.account(pod);
+        *account = (*account).saturating_sub(&pod.requests);
+    }
+
+    /// The sum that a pod counts in.
+    fn account(&mut self, pod: &Pod) -> &mut Resources {
+        let trusted = pod.meta.name.namespace() == self.cache.settings.namespace;
+        let holds = |share: &Share| matches!(&pod.role, ReservationUse::Holder(name) if trusted && *name == share.reservation.meta.name);
+        match self.shares.iter_mut().find(|share| holds(share) || is_member(pod, share.reservation)) {
+            Some(share) if holds(share) => &mut share.covered,
+            Some(share) => &mut share.used,
+            None => &mut self.unreserved,
+        }
+    }
+
+    /// Leaves out the room of Reservations for which the guard has stood down.
+    pub fn guarded(mut self) -> Self {
+        for share in self.shares.iter_mut().filter(|share| share.reservation.status.guarded_since.is_none()) {
+            share.held = Resources::default();
+        }
+        self
+    }
+
+    pub fn share(&mut self, reservation: &'c Reservation) -> &mut Share<'c> {
+        let found = self.shares.iter().position(|share| share.reservation.meta.name == reservation.meta.name);
+        let at = found.unwrap_or_else(|| {
+            self.shares.push(Share::new(reservation, Resources::default()));
+            self.shares.len() - 1
+        });
+        &mut self.shares[at]
+    }
+
+    /// Strangers' requests + Σ max(reserved, used). An owner's exit does not change it, so there is no race to lose.
+    pub fn committed(&self) -> Resources {
+        let mut total = self.unreserved.clone();
+        for share in &self.shares {
+            total += &share.held.max(&share.used);
+        }
+        total
+    }
+
+    /// Held room that its owners do not use now.
+    pub fn idle(&self) -> Resources {
+        self.shares.iter().fold(Resources::default(), |total, share| &total + &share.held.saturating_sub(&share.used))
+    }
+
+    /// Makes a change, and returns how far the node is then overcommitted in what the change added to.
+    pub fn missing_for(&mut self, change: impl FnOnce(&mut Self)) -> Resources {
+        let before = self.committed();
+        change(self);
+        let after = self.committed();
+        after.saturating_sub(&self.allocatable).only(|name| after.get(name) > before.get(name))
+    }
+}
+
+/// The name of the Reservation that data takes its room from. Data of an earlier namespace takes none from a
+/// Reservation of the present one.
+pub fn drawn_from<'d>(cache: &Cache, data: &'d StoredVolume) -> Option<&'d str> {
+    data.attributes().reservation.as_deref().filter(|_| !resolution::is_foreign(cache, data))
+}
+
+/// The data that is carved out of a Reservation on any store, released data included.
+pub fn reserved_data_anywhere<'c>(
+    cache: &'c Cache,
+    reservation: &Name,
+) -> impl Iterator<Item = &'c StoredVolume> + use<'c> {
+    cache.stored_volumes.by(By::Reservation, reservation.as_str()).filter(|data| drawn_from(cache, data).is_some())
+}
+
+/// The same on one store.
+pub fn reserved_data<'c>(
+    cache: &'c Cache,
+    reservation: &Name,
+    store: &StoreId,
+) -> impl Iterator<Item = &'c StoredVolume> + use<'c> {
+    let store = store.clone();
+    reserved_data_anywhere(cache, reservation).filter(move |data| data.attributes().store == store)
+}
+
+/// The storage that some data and some Reservations take together. Carved data counts inside its Reservation.
+#[derive(Default)]
+pub struct StorageLedger {
+    pub live: Bytes,
+    /// Data without an owner, which `berth purge` would free.
+    pub released: Bytes,
+    /// Held by Reservations, and not yet carved.
+    pub reserved: Bytes,
+    /// Some data whose erasure has run into trouble.
+    stuck: Option<VolumeId>,
+}
+
+impl StorageLedger {
+    pub fn count<'c>(
+        cache: &Cache,
+        data: impl Iterator<Item = &'c StoredVolume>,
+        held: impl Iterator<Item = (&'c Name, &'c StoreId, Bytes)>,
+    ) -> Self {
+        let mut left: BTreeMap<(&str, &str), (&StoreId, Bytes)> =
+            held.map(|(name, store, held)| ((name.namespace(), name.name()), (store, held))).collect();
+        let mut ledger = Self::default();
+        for data in data {
+            let attributes = data.attributes();
+            *(if data.status.phase == Phase::Live { &mut ledger.live } else { &mut ledger.released }) += data.charge();
+            if data.status.phase == Phase::Erasing && data.status.problem.is_some() {
+                ledger.stuck = Some(data.id.clone());
+            }
+            let key = drawn_from(cache, data).map(|name| (attributes.owner.namespace.as_str(), name));
+            if let Some((_, left)) =
+                key.and_then(|key| left.get_mut(&key)).filter(|(store, _)| **store == attributes.store)
+            {
+                *left = (*left).saturating_sub(data.charge());
+            }
+        }
+        ledger.reserved = left.values().map(|(_, left)| *left).sum();
+        ledger
+    }
+
+    pub fn of(cache: &Cache, store: &Store) -> Self {
+        let reservations = cache.reservations.by(By::Store, store.id.as_str());
+        let held = reservations.map(|it| (&it.meta.name, &store.id, it.status.held.storage()));
+        Self::count(cache, cache.stored_volumes.by(By::Store, store.id.as_str()), held)
+    }
+
+    pub fn promised(&self) -> Bytes {
+        self.live + self.released + self.reserved
+    }
+
+    pub fn free(&self, store: &Store) -> Bytes {
+        store.status.usable.saturating_sub(self.promised())
+    }
+
+    /// The end of a message about missing room.
+    pub fn purge_hint(&self) -> String {
+        if let Some(id) = &self.stuck {
+            return format!("; the erasure of {id} cannot finish, and `berth volumes --released -A -o wide` says why");
+        }
+        if self.released == Bytes::ZERO {
+            return String::new();
+        }
+        format!("; {} there is released data, which `berth purge` frees now", self.released)
+    }
+}

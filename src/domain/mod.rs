@@ -1,0 +1,13 @@
+//! Pure rules that more than one process uses.
+
+pub mod gate;
+pub mod ledger;
+pub mod lifecycle;
+pub mod membership;
+pub mod predicates;
+pub mod quota;
+pub mod request;
+pub mod resolution;
+pub mod retention;
+pub mod room;
+pub mod store;

@@ -1,0 +1,137 @@
+//! Rations held room by the namespace's ResourceQuotas. Kubernetes counts only pods and claims, so Berth adds what is
+//! held beyond them: idle Reservations and released data.
+
+use super::ledger::StorageLedger;
+use super::membership::is_member;
+use super::predicates;
+use crate::api::{Reason, names};
+use crate::cache::{By, Cache, Pod, PodPhase, Quota, Reservation};
+use crate::runtime::ReadyCondition;
+use crate::types::{Bytes, Resources, STORAGE, StoreId};
+use std::collections::BTreeMap;
+
+fn covers(quota: &Quota, class: Option<&str>) -> bool {
+    !quota.has_plain_scopes
+        && quota
+            .scopes
+            .iter()
+            .all(|it| it.scope_name == "PriorityClass" && predicates::satisfies(class, &it.operator, &it.values))
+}
+
+/// The resource that a key of `spec.hard` limits the requests of.
+fn limited(key: &str) -> Option<&str> {
+    let plain = matches!(key, "cpu" | "memory" | "ephemeral-storage") || key.starts_with("hugepages-");
+    key.strip_prefix("requests.").or(plain.then_some(key))
+}
+
+/// A Reservation as it would be.
+pub struct Proposal<'a> {
+    pub reservation: &'a Reservation,
+    pub store: Option<&'a StoreId>,
+    pub held: &'a Resources,
+}
+
+pub fn admit_reservation(cache: &Cache, proposal: &Proposal) -> Result<(), ReadyCondition> {
+    let growth = proposal.held.saturating_sub(&proposal.reservation.status.held);
+    admit(cache, proposal.reservation.meta.name.namespace(), &growth, Some(proposal), Bytes::ZERO)
+}
+
+/// For storage outside any Reservation.
+pub fn admit_storage(cache: &Cache, namespace: &str, more: Bytes) -> Result<(), ReadyCondition> {
+    admit(cache, namespace, &Resources::default().with(STORAGE, more.signed()), None, more)
+}
+
+/// Whether the quotas that are scoped to a pod's own PriorityClass would have admitted it. Kubernetes never asks them,
+/// because Berth has replaced the class by then.
+pub fn admits_own_class(cache: &Cache, pod: &Pod, class: &str) -> bool {
+    let namespace = pod.meta.name.namespace();
+    let is_bypassed = |quota: &&Quota| covers(quota, Some(class)) && !covers(quota, Some(names::PRIORITY_CLASS));
+    cache.quotas.in_namespace(namespace).filter(is_bypassed).all(|quota| {
+        let counts = |other: &&Pod| {
+            let class = other.meta.annotation(names::OWN_PRIORITY_CLASS).or(other.priority_class.as_deref());
+            let is_earlier = other.node.is_some() || other.meta.created <= pod.meta.created;
+            other.phase != PodPhase::Finished && is_earlier && covers(quota, class)
+        };
+        let total: Resources = cache.pods.in_namespace(namespace).filter(counts).map(|other| &other.requests).sum();
+        quota.hard.iter().all(|(key, hard)| total.get(limited(key).unwrap_or(key)) <= *hard)
+    })
+}
+
+fn admit(
+    cache: &Cache,
+    namespace: &str,
+    growth: &Resources,
+    proposal: Option<&Proposal>,
+    more: Bytes,
+) -> Result<(), ReadyCondition> {
+    for quota in cache.quotas.in_namespace(namespace).filter(|quota| covers(quota, Some(names::PRIORITY_CLASS))) {
+        for (key, hard) in &quota.hard {
+            let Some(resource) = limited(key).filter(|resource| growth.get(resource) > 0) else { continue };
+            let (total, hint) = if resource == STORAGE {
+                let (ledger, others) = storage(cache, namespace, proposal);
+                ((ledger.promised() + others + more).signed(), ledger.purge_hint())
+            } else {
+                (compute(cache, quota, resource, proposal), String::new())
+            };
+            if total > *hard {
+                let (total, hard) = (Resources::format(resource, total), Resources::format(resource, *hard));
+                let name = quota.meta.name.name();
+                return Err(Reason::QuotaExceeded.because(format!(
+                    "this would take {key} to {total}, and ResourceQuota {name} allows {hard}; raise it or free some room{hint}"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn reservations<'a>(
+    cache: &'a Cache,
+    namespace: &str,
+    proposal: Option<&'a Proposal>,
+) -> impl Iterator<Item = Proposal<'a>> + use<'a> {
+    cache.reservations.in_namespace(namespace).map(move |reservation| {
+        match proposal.filter(|proposal| proposal.reservation.meta.name == reservation.meta.name) {
+            Some(proposal) => Proposal { ..*proposal },
+            None => Proposal { reservation, store: reservation.status.store.as_ref(), held: &reservation.status.held },
+        }
+    })
+}
+
+fn compute(cache: &Cache, quota: &Quota, resource: &str, proposal: Option<&Proposal>) -> i64 {
+    let namespace = quota.meta.name.namespace();
+    let mut idle: BTreeMap<_, _> = reservations(cache, namespace, proposal)
+        .map(|it| (&it.reservation.meta.name, (it.reservation, it.held.get(resource))))
+        .collect();
+    let mut total = 0i64;
+    for pod in cache
+        .pods
+        .in_namespace(namespace)
+        .filter(|pod| pod.phase != PodPhase::Finished && covers(quota, pod.priority_class.as_deref()))
+    {
+        let asked = pod.requests.get(resource);
+        total = total.saturating_add(asked);
+        if let Some((_, idle)) =
+            pod.reservation().and_then(|name| idle.get_mut(&name)).filter(|(it, _)| is_member(pod, it))
+        {
+            *idle = (*idle - asked).max(0);
+        }
+    }
+    idle.values().fold(total, |total, (_, idle)| total.saturating_add(*idle))
+}
+
+/// Berth's storage in a namespace, and what its claims on other classes ask for.
+fn storage(cache: &Cache, namespace: &str, proposal: Option<&Proposal>) -> (StorageLedger, Bytes) {
+    let uid = cache.namespaces.get(namespace).map(|it| &it.meta.uid);
+    let data = cache
+        .stored_volumes
+        .by(By::Label, namespace)
+        .filter(|data| Some(&data.attributes().owner.namespace_uid) == uid);
+    let held = reservations(cache, namespace, proposal)
+        .filter_map(|it| Some((&it.reservation.meta.name, it.store?, it.held.storage())));
+    let others = cache
+        .claims
+        .in_namespace(namespace)
+        .filter(|claim| !cache.classes.get(&claim.class).is_some_and(|class| class.ours));
+    (StorageLedger::count(cache, data, held), others.map(|claim| claim.size).sum())
+}

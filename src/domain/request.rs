@@ -1,0 +1,348 @@
+//! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
+
+use super::{predicates, resolution};
+use crate::api::{OnRecreate, Reason, names};
+use crate::cache::{BerthVolume, Cache, Class, CorePv, Meta, Name, Node, Pvc, Store};
+use crate::runtime::ReadyCondition;
+use crate::types::{
+    Backend, Bytes, Delay, Labels, MountOptions, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId,
+};
+use serde::de::DeserializeOwned;
+
+/// ext4 needs about this much for its own tables and journal.
+const SMALLEST_IMAGE: Bytes = Bytes::mebi(16);
+pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
+/// What a record takes of an owner's labels, and of its annotations, as JSON. Kubernetes allows 256Ki of annotations,
+/// but escapes can make that six times as much.
+const LARGEST_METADATA: usize = 300 << 10;
+const PARAMETERS: [&str; 6] = ["backend", "exclusive", "keepFor", "onRecreate", "reservation", "storeClass"];
+
+#[derive(Clone)]
+pub struct Request<'c> {
+    pub kind: OwnerKind,
+    pub owner: &'c Meta,
+    pub claim: Option<&'c Pvc>,
+    pub class: Option<&'c Class>,
+    pub size: Bytes,
+    pub backend: Backend,
+    pub block: bool,
+    pub shared: bool,
+    /// What a claim's own annotation says of admitting only one pod.
+    pub exclusive: Option<bool>,
+    /// The same, for its class.
+    pub class_is_exclusive: bool,
+    /// The delay that the owner asks for, Retain apart. Absent if the claim's class is gone.
+    pub keep_for: Option<Delay>,
+    pub ephemeral: bool,
+    pub reservation: Option<&'c str>,
+    pub node_selector: &'c Labels,
+    pub store_class: &'c str,
+    pub on_recreate: OnRecreate,
+    /// The owner itself says `Empty`, and not just its class.
+    pub insists_on_empty: bool,
+    pub restore_from: Option<VolumeId>,
+    /// The name of data, or of a PV, that the owner is known to have had.
+    pub had: Option<String>,
+    /// Placed without waiting for a pod.
+    pub at_once: bool,
+}
+
+fn invalid(field: &str, error: impl std::fmt::Display) -> ReadyCondition {
+    Reason::InvalidSpec.because(format!("{field}: {error}"))
+}
+
+fn filled(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// Reads an enum whatever the case of its first letter.
+fn variant<T: DeserializeOwned>(field: &str, text: &str) -> Result<T, ReadyCondition> {
+    let proper: String =
+        text.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c }).collect();
+    serde_json::from_value(proper.into()).map_err(|error| invalid(field, error))
+}
+
+fn flag(field: &str, text: &str) -> Result<bool, ReadyCondition> {
+    text.to_ascii_lowercase().parse().map_err(|_| invalid(field, "it must be \"true\" or \"false\""))
+}
+
+/// The backend of a class's new volumes.
+pub fn backend_of(class: &Class) -> Result<Backend, ReadyCondition> {
+    match class.parameters.get("backend").and_then(filled) {
+        Some(text) => variant(&format!("parameter backend of StorageClass {}", class.meta.name), text),
+        None => Ok(Backend::Directory),
+    }
+}
+
+/// Whether a claim is a generic ephemeral volume. Only the pod can tell, since a StatefulSet or an operator may make a
+/// pod the owner of an ordinary claim. There is no answer while that pod is not known.
+fn is_ephemeral(cache: &Cache, claim: &Pvc) -> Option<bool> {
+    let name = &claim.meta.name;
+    let Some(owner) = claim.meta.controller.as_ref().filter(|owner| owner.kind == "Pod") else { return Some(false) };
+    if !name.name().starts_with(&format!("{}-", owner.name)) {
+        return Some(false);
+    }
+    let pod = cache.pods.get(name.sibling(&owner.name)).filter(|pod| pod.meta.uid == owner.uid)?;
+    Some(pod.ephemeral_claims.iter().any(|claim| claim == name.name()))
+}
+
+/// The class of the claim that Berth makes. The chart has one for each class of store, so that the scheduler sees its room.
+pub fn class_for<'c>(cache: &'c Cache, store_class: &str) -> Option<&'c Class> {
+    let name =
+        filled(store_class).map_or(names::STORAGE_CLASS.into(), |class| format!("{}-{class}", names::STORAGE_CLASS));
+    let serves = |class: &&Class| class.ours && class.parameters.get("storeClass").unwrap_or("") == store_class;
+    cache.classes.get(name).filter(serves)
+}
+
+/// Whether a claim is a user's own that Berth serves.
+pub fn is_class_claim(cache: &Cache, claim: &Pvc) -> bool {
+    let foreign_pv =
+        claim.volume_name.as_ref().and_then(|name| cache.pvs.get(name)).is_some_and(|pv| pv.data.is_none());
+    let ours =
+        claim.meta.has_finalizer() || !foreign_pv && cache.classes.get(&claim.class).is_some_and(|class| class.ours);
+    ours && claim.made_for.is_none()
+}
+
+/// The labels that an owner should have again if it is made anew.
+pub fn lasting_labels(owner: &Meta) -> Labels {
+    owner.labels.within(LARGEST_METADATA)
+}
+
+/// The same for its annotations.
+pub fn lasting_annotations(owner: &Meta) -> Labels {
+    let bookkeeping = ["pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", names::PREFIX];
+    let lasts = |key: &str| key == names::EXCLUSIVE || !bookkeeping.iter().any(|prefix| key.starts_with(prefix));
+    owner.annotations.only(lasts).within(LARGEST_METADATA)
+}
+
+/// Whether Kubernetes' binder is about to note the provisioner on a claim. A write that crossed its own would earn the
+/// claim a ProvisioningFailed warning, so Berth waits for the note, as every provisioner does.
+pub fn awaits_binder(cache: &Cache, claim: &Pvc) -> bool {
+    let is_due = claim.meta.annotation(names::SELECTED_NODE).is_some()
+        || cache.classes.get(&claim.class).is_some_and(|class| class.immediate);
+    let is_new = claim.volume_name.is_none() && claim.meta.deleted.is_none() && pv_of(cache, claim).1.is_none();
+    is_due && is_new && claim.meta.annotation(names::PROVISIONER).is_none()
+}
+
+pub fn pv_of<'c>(cache: &'c Cache, claim: &Pvc) -> (Name, Option<&'c CorePv>) {
+    let name = claim.volume_name.clone().unwrap_or_else(|| format!("pvc-{}", claim.meta.uid));
+    (Name::of(&name), cache.pvs.get(&name))
+}
+
+impl<'c> Request<'c> {
+    /// What stands behind a claim's name, unless it is being deleted.
+    pub fn named(cache: &'c Cache, name: &Name) -> Option<Result<Self, ReadyCondition>> {
+        match cache.claims.get(name).filter(|claim| claim.made_for.is_none()) {
+            Some(claim) => {
+                (claim.meta.deleted.is_none() && is_class_claim(cache, claim)).then(|| Self::of_claim(cache, claim))
+            }
+            None => cache.volumes.get(name).filter(|it| it.meta.deleted.is_none()).map(|it| Self::of_volume(cache, it)),
+        }
+    }
+
+    pub fn of_volume(cache: &'c Cache, volume: &'c BerthVolume) -> Result<Self, ReadyCondition> {
+        let spec = &volume.spec;
+        let claim =
+            cache.claims.get(&volume.meta.name).filter(|claim| claim.made_for.as_ref() == Some(&volume.meta.uid));
+        let class = class_for(cache, &spec.store_class);
+        let keep_for = spec.keep_for.parse().map_err(|error| invalid("spec.keepFor", error))?;
+        let pv = claim.and_then(|claim| pv_of(cache, claim).1);
+        let request = Self {
+            kind: OwnerKind::PersistentVolume,
+            owner: &volume.meta,
+            claim,
+            class,
+            size: spec.size.clone().try_into().map_err(|error| invalid("spec.size", error))?,
+            backend: spec.backend,
+            block: false,
+            shared: spec.shared,
+            exclusive: None,
+            class_is_exclusive: false,
+            keep_for: Some(keep_for),
+            ephemeral: false,
+            reservation: filled(&spec.reservation),
+            node_selector: &spec.node_selector,
+            store_class: &spec.store_class,
+            on_recreate: spec.on_recreate,
+            insists_on_empty: spec.on_recreate == OnRecreate::Empty,
+            restore_from: filled(&spec.restore_from)
+                .map(str::parse)
+                .transpose()
+                .map_err(|error| invalid("spec.restoreFrom", error))?,
+            // A pod can start before the status is written, but not before the PV is.
+            had: volume.status.volume_id.as_ref().or(pv.and_then(|pv| pv.data.as_ref())).map(VolumeId::to_string),
+            at_once: !spec.reservation.is_empty()
+                || !spec.node_selector.is_empty()
+                || class.is_none() && !spec.store_class.is_empty(),
+        };
+        if request.size == Bytes::ZERO { Err(invalid("spec.size", "must be more than zero")) } else { Ok(request) }
+    }
+
+    pub fn of_claim(cache: &'c Cache, claim: &'c Pvc) -> Result<Self, ReadyCondition> {
+        static ANYWHERE: Labels = Labels::new();
+        let class = cache.classes.get(&claim.class).filter(|class| class.ours);
+        let parameter = |key: &str| class.and_then(|class| filled(class.parameters.get(key)?));
+        let field = |key: &str| format!("parameter {key} of StorageClass {}", claim.class);
+        let annotation = |key: &str| claim.meta.annotation(key).and_then(filled);
+        let pv = pv_of(cache, claim).1;
+
+        let delay = parameter("keepFor")
+            .map_or(Ok(DEFAULT_KEEP_FOR), str::parse)
+            .map_err(|error| invalid(&field("keepFor"), error))?;
+        // Once the pod is gone, the delay that was recorded while it was there is all that tells.
+        let was_ephemeral =
+            || resolution::owned(cache, &claim.meta).any(|data| data.attributes().keep_for == Delay::ZERO);
+        let ephemeral = is_ephemeral(cache, claim).unwrap_or_else(was_ephemeral);
+        let backend = class.map_or(Ok(Backend::Directory), backend_of)?;
+        let own_choice = annotation(names::ON_RECREATE).map(|text| variant(names::ON_RECREATE, text)).transpose()?;
+        let class_choice = parameter("onRecreate").map(|text| variant(&field("onRecreate"), text)).transpose()?;
+        let source = annotation(names::RESTORE_FROM)
+            .map(str::parse)
+            .transpose()
+            .map_err(|error| invalid(names::RESTORE_FROM, error))?;
+        // A claim that names a retained PV asks for that PV's data.
+        let adopted = pv.filter(|_| !claim.bound || !claim.meta.has_finalizer()).and_then(|pv| pv.data.clone());
+        Ok(Self {
+            kind: OwnerKind::PersistentVolumeClaim,
+            owner: &claim.meta,
+            claim: Some(claim),
+            class,
+            size: if backend == Backend::Image { claim.size.max(SMALLEST_IMAGE) } else { claim.size },
+            backend,
+            block: claim.block,
+            shared: claim.is_shared(),
+            exclusive: annotation(names::EXCLUSIVE).map(|text| flag(names::EXCLUSIVE, text)).transpose()?,
+            class_is_exclusive: parameter("exclusive").map_or(Ok(false), |text| flag(&field("exclusive"), text))?,
+            keep_for: if ephemeral { Some(Delay::ZERO) } else { class.map(|_| delay) },
+            ephemeral,
+            reservation: parameter("reservation"),
+            node_selector: &ANYWHERE,
+            store_class: parameter("storeClass").unwrap_or(""),
+            on_recreate: own_choice.or(class_choice.filter(|_| !ephemeral)).unwrap_or(OnRecreate::Empty),
+            insists_on_empty: own_choice == Some(OnRecreate::Empty),
+            restore_from: source.or(adopted),
+            had: pv.and_then(|pv| pv.data.as_ref()).map(VolumeId::to_string).or_else(|| claim.volume_name.clone()),
+            at_once: parameter("reservation").is_some() || class.is_some_and(|class| class.immediate),
+        })
+    }
+
+    /// Whether Berth can give this request data. It is not asked again of a volume that has some.
+    pub fn servable(&self, cache: &Cache) -> Result<(), ReadyCondition> {
+        if self.backend == Backend::Image && self.size < SMALLEST_IMAGE {
+            return Err(invalid("size", format!("an Image volume needs at least {SMALLEST_IMAGE}")));
+        }
+        let Some(claim) = self.own_claim() else { return Ok(()) };
+        if is_ephemeral(cache, claim).is_none() {
+            return Err(Reason::Provisioning.because("the pod that owns it is not known yet"));
+        }
+        self.has_no_attributes()?;
+        let class = self.class.ok_or_else(|| {
+            invalid("spec.storageClassName", format!("there is no Berth StorageClass {:?}", claim.class))
+        })?;
+        let known =
+            |pair: &(&str, &str)| PARAMETERS.contains(&pair.0) || *pair == ("csi.storage.k8s.io/fstype", "ext4");
+        if let Some((key, _)) = class.parameters.iter().find(|parameter| !known(parameter)) {
+            let problem = format!("unknown parameter {key:?}; Berth knows {}", PARAMETERS.join(", "));
+            return Err(invalid(&format!("StorageClass {}", claim.class), problem));
+        }
+        MountOptions::parse(&class.mount_options, self.backend)
+            .map_err(|error| invalid(&format!("mountOptions of StorageClass {}", claim.class), error))?;
+        if let Some(field) = claim.unsupported {
+            Err(invalid(
+                &format!("spec.{field}"),
+                "Berth cannot serve a claim that sets it; `berth restore` and `berth import` start from existing data",
+            ))
+        } else if claim.access_modes.iter().all(|mode| mode == "ReadOnlyMany") {
+            Err(invalid(
+                "spec.accessModes",
+                "ReadOnlyMany alone cannot be served; use ReadWriteMany, and mount it with readOnly",
+            ))
+        } else if self.block && self.backend != Backend::Image {
+            Err(invalid("spec.volumeMode", "Block needs a StorageClass with backend: Image"))
+        } else if self.block && self.shared {
+            Err(invalid("spec.volumeMode", "Block cannot be ReadWriteMany"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn has_no_attributes(&self) -> Result<(), ReadyCondition> {
+        if self.claim.is_some_and(|claim| claim.wants_attributes) {
+            return Err(invalid("spec.volumeAttributesClassName", "Berth has no attributes to set; remove it"));
+        }
+        Ok(())
+    }
+
+    /// The claim, if it is the owner, and not one that Berth made for a PersistentVolume.
+    pub fn own_claim(&self) -> Option<&'c Pvc> {
+        self.claim.filter(|_| self.kind == OwnerKind::PersistentVolumeClaim)
+    }
+
+    /// Whether its class gives its PV the reclaim policy Retain.
+    pub fn class_retains(&self) -> bool {
+        self.own_claim().is_some() && self.class.is_some_and(|class| class.retain)
+    }
+
+    /// Whether the claim admits several pods of one node, as ReadWriteOnce does. The rule of data that a claim of the
+    /// same modes had stays with it, so that no upgrade or restore lets a second pod in unasked.
+    pub fn is_multi_pod(&self, old: Option<&VolumeAttributes>) -> bool {
+        let Some(claim) = self.own_claim() else { return false };
+        if self.shared || claim.has_mode("ReadWriteOncePod") {
+            return false;
+        }
+        match (self.exclusive, old) {
+            (Some(exclusive), _) => !exclusive,
+            (None, Some(old)) if old.owner.uid == self.owner.uid => old.multi_pod,
+            (None, Some(old)) if !old.owner.uid.is_empty() && old.owner.access_modes == claim.access_modes => {
+                old.multi_pod && !self.class_is_exclusive
+            }
+            (None, _) => !self.class_is_exclusive,
+        }
+    }
+
+    /// Whether new data may go on this node.
+    pub fn allows(&self, node: &Node) -> bool {
+        self.class.is_none_or(|class| predicates::in_topologies(&class.topologies, node))
+            && predicates::has_labels(&node.meta.labels, self.node_selector)
+    }
+
+    /// Whether new data may go on this store.
+    pub fn takes(&self, store: &Store) -> bool {
+        self.store_class.is_empty() || store.status.class == self.store_class
+    }
+
+    pub fn name(&self) -> &'c Name {
+        &self.owner.name
+    }
+
+    /// The terms of new data for this request. Absent while the namespace or the installation is not known.
+    pub fn attributes(&self, cache: &Cache, store: &StoreId) -> Option<VolumeAttributes> {
+        let (claim, retain) = (self.own_claim(), self.class_retains());
+        Some(VolumeAttributes {
+            store: store.clone(),
+            owner: Owner {
+                kind: self.kind,
+                namespace: self.name().namespace().into(),
+                namespace_uid: cache.namespaces.get(self.name().namespace())?.meta.uid.clone(),
+                name: self.name().name().into(),
+                uid: self.owner.uid.clone(),
+                labels: lasting_labels(self.owner),
+                annotations: lasting_annotations(self.owner),
+                storage_class: claim.map(|claim| claim.class.clone()),
+                access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.clone()),
+            },
+            size: self.size,
+            backend: self.backend,
+            block: self.block,
+            shared: self.shared,
+            reservation: self.reservation.map(str::to_owned),
+            multi_pod: self.is_multi_pod(None),
+            keep_for: if retain { Delay::Forever } else { self.keep_for.unwrap_or(DEFAULT_KEEP_FOR) },
+            retain,
+            set_aside: false,
+            created_at: None,
+            released_at: None,
+            installation: cache.installation()?,
+        })
+    }
+}

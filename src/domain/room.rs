@@ -1,0 +1,48 @@
+//! Whether more storage fits on a store, and what to say if it does not.
+
+use super::ledger::{self, StorageLedger};
+use crate::api::Reason;
+use crate::cache::{Cache, Reservation, Store};
+use crate::runtime::ReadyCondition;
+use crate::types::Bytes;
+
+/// Checks that `more` fits in what is left of a Reservation's storage.
+pub fn fit_in_reservation(
+    cache: &Cache,
+    reservation: &Reservation,
+    store: &Store,
+    more: Bytes,
+) -> Result<(), ReadyCondition> {
+    let (name, held) = (reservation.meta.name.name(), reservation.status.held.storage());
+    let reserved_data =
+        StorageLedger::count(cache, ledger::reserved_data(cache, &reservation.meta.name, &store.id), [].into_iter());
+    let missing = (reserved_data.promised() + more).saturating_sub(held);
+    if missing > Bytes::ZERO {
+        let hint = reserved_data.purge_hint();
+        return Err(Reason::ReservationFull.because(format!(
+            "Reservation {name} holds {held} of storage, which is {missing} too little; raise it{hint}"
+        )));
+    }
+    // Something outside Berth may have filled the disk since the Reservation was placed.
+    let whole = StorageLedger::of(cache, store);
+    short_by(store, &whole, (whole.live + whole.released + more).saturating_sub(store.status.usable))
+}
+
+/// Checks that `more` fits outside every Reservation. Returns the free room before it.
+pub fn fit_free(cache: &Cache, store: &Store, more: Bytes) -> Result<Bytes, ReadyCondition> {
+    let ledger = StorageLedger::of(cache, store);
+    short_by(store, &ledger, (ledger.promised() + more).saturating_sub(store.status.usable))
+        .map(|()| ledger.free(store))
+}
+
+fn short_by(store: &Store, ledger: &StorageLedger, missing: Bytes) -> Result<(), ReadyCondition> {
+    if missing == Bytes::ZERO {
+        return Ok(());
+    }
+    Err(Reason::NoRoom.because(format!(
+        "{} on {} has {missing} too little room{}",
+        store.id,
+        store.status.node,
+        ledger.purge_hint()
+    )))
+}

@@ -1,0 +1,101 @@
+//! Where a store is, and whether it can be used.
+
+use crate::api::{Health, Reason, SeenStore};
+use crate::cache::{By, Cache, Store};
+use crate::runtime::ReadyCondition;
+use crate::types::{Bytes, StoreId};
+
+/// Whether a directory is the store itself, and not an older copy of it.
+fn is_current(seen: &SeenStore, store: &Store) -> bool {
+    let status = &store.status;
+    let may_succeed =
+        |epoch: i64| epoch >= status.epoch && (seen.path == status.path || Some(epoch) > status.copy_epoch_seen);
+    seen.id == store.id && seen.copy_epoch.is_none_or(may_succeed)
+}
+
+/// Whether the store's node has said that it no longer has it. Silence is not that.
+pub fn has_left(cache: &Cache, store: &Store) -> bool {
+    cache.report_of(&store.status.node).is_some_and(|report| !report.stores.iter().any(|seen| is_current(seen, store)))
+}
+
+/// The stores that a node has or had, but for those that were given up.
+pub fn on_node<'c>(cache: &'c Cache, node: &str) -> impl Iterator<Item = &'c Store> + use<'c> {
+    cache.stores.by(By::Node, node).filter(|store| !store.spec.forgotten)
+}
+
+pub fn whereabouts(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
+    let (id, node) = (&store.id, &store.status.node);
+    let away = |why: String| {
+        Err(Reason::StoreUnavailable
+            .because(format!("{why}. All returns with the disk, on any node; if it is dead, run `berth forget {id}`")))
+    };
+    match cache.nodes.get(node) {
+        None if node.is_empty() => away(format!("{id} was restored from a backup, and no node has reported it")),
+        None => away(format!("{id} was on node {node}, which is gone")),
+        Some(node) if !node.ready => away(format!("{id} is on node {}, which is not Ready", node.meta.name)),
+        Some(_) if has_left(cache, store) => away(format!("{id} is no longer at {} on node {node}", store.status.path)),
+        Some(_) => Ok(()),
+    }
+}
+
+/// The store, if its data can be mounted.
+pub fn present<'c>(cache: &'c Cache, id: &StoreId) -> Result<&'c Store, ReadyCondition> {
+    let store = cache
+        .stores
+        .get(id.as_str())
+        .ok_or_else(|| Reason::StoreUnavailable.because(format!("no node reports {id}")))?;
+    whereabouts(cache, store).map(|()| store)
+}
+
+/// Whether new data can be written to it.
+pub fn writable(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
+    if store.spec.forgotten {
+        return Err(Reason::Forgotten.because(format!("{} was given up for dead", store.id)));
+    }
+    whereabouts(cache, store)?;
+    answers(store)?;
+    health(store)
+}
+
+/// Whether a store that is present gets its work done. One that does not has not left, so no copy may take its place.
+pub fn answers(store: &Store) -> Result<(), ReadyCondition> {
+    let (id, node) = (&store.id, &store.status.node);
+    if store.status.agent_down {
+        return Err(Reason::AgentUnavailable.because(format!(
+            "the agent on node {node} is not Ready, so nothing there is made, mounted or erased; `berth doctor` says more"
+        )));
+    }
+    if store.status.unresponsive {
+        return Err(Reason::StoreUnavailable.because(format!(
+            "the filesystem of {id} on {node} does not answer; thaw it if it is frozen, or check the node's kernel log"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether its filesystem takes writes.
+pub fn health(store: &Store) -> Result<(), ReadyCondition> {
+    let (id, node) = (&store.id, &store.status.node);
+    match store.status.health {
+        Health::Healthy => Ok(()),
+        Health::Full => Err(Reason::StoreFull
+            .because(format!("the disk of {id} on {node} is full; remove files, or run `berth purge`"))),
+        Health::ReadOnly => Err(Reason::StoreReadOnly
+            .because(format!("the disk of {id} on {node} is read-only; check the node's kernel log"))),
+    }
+}
+
+/// Whether it takes new promises.
+pub fn open(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
+    writable(cache, store)?;
+    if store.spec.cordoned {
+        return Err(Reason::StoreUnavailable
+            .because(format!("{0} on {1} is cordoned; `berth uncordon {0}` opens it", store.id, store.status.node)));
+    }
+    Ok(())
+}
+
+/// How coarsely `usable` follows the disk.
+pub fn usable_step(capacity: Bytes) -> Bytes {
+    Bytes::new(capacity.get() / 50).ceil()
+}

@@ -1,0 +1,212 @@
+//! Calls to the API server, in plain JSON, so that one odd object cannot fail a whole list.
+
+use super::Write;
+use crate::cache::object::{items, text, version_of};
+use crate::cache::{Kind, Name};
+use futures::{Stream, StreamExt};
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use kube::core::WatchEvent;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+/// A page is held whole while it is parsed, so its size sets the peak of memory.
+const PAGE: usize = 100;
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status. Zero if there was no answer, in which case a write may or may not have happened.
+    pub code: u16,
+    pub message: String,
+}
+
+impl ApiError {
+    pub fn new(code: u16, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    /// Whether the server understood and said no, so that trying again at once would not help.
+    pub fn is_refusal(&self) -> bool {
+        // A webhook may refuse with any code, and one that fails gives a 500.
+        let by_webhook =
+            ["admission webhook", "failed calling webhook"].iter().any(|words| self.message.contains(words));
+        by_webhook || matches!(self.code, 400 | 403 | 413 | 422)
+    }
+
+    /// Whether a PodDisruptionBudget refused an eviction. The API server gives the same codes for other causes too.
+    pub fn is_by_budget(&self) -> bool {
+        matches!(self.code, 429 | 500) && self.message.to_ascii_lowercase().contains("budget")
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::new(status.code, status.message),
+            other => {
+                Self::new(0, format!("the API server did not answer: {}", anyhow::Error::from(other).root_cause()))
+            }
+        }
+    }
+}
+
+/// Some objects of one kind.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub kind: Kind,
+    namespace: String,
+    filter: String,
+}
+
+impl Scope {
+    pub fn all(kind: Kind) -> Self {
+        Self::within(kind, "")
+    }
+
+    pub fn within(kind: Kind, namespace: &str) -> Self {
+        Self { kind, namespace: namespace.into(), filter: String::new() }
+    }
+
+    pub fn one(kind: Kind, name: &Name) -> Self {
+        Self::within(kind, name.namespace()).with_fields(&format!("metadata.name={}", name.name()))
+    }
+
+    pub fn with_fields(self, selector: &str) -> Self {
+        Self { filter: format!("&fieldSelector={}", escape(selector)), ..self }
+    }
+
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { filter: format!("&labelSelector={}", escape(selector)), ..self }
+    }
+}
+
+fn escape(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+fn collection(kind: Kind, namespace: &str) -> String {
+    let root = if kind.api_version() == "v1" { "api" } else { "apis" };
+    let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+    format!("/{root}/{}{within}/{}", kind.api_version(), kind.plural())
+}
+
+fn path(kind: Kind, name: &Name) -> String {
+    format!("{}/{}", collection(kind, name.namespace()), escape(name.name()))
+}
+
+#[derive(Clone)]
+pub struct Api(kube::Client);
+
+impl Api {
+    pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
+        // A write that is sent again later could land after its sender has stopped being the leader.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        config.try_into().map(Self)
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media);
+        let request = request.body(body.map_or_else(Vec::new, |body| body.to_string().into_bytes()));
+        let answer = self.0.request::<Value>(request.map_err(|error| ApiError::new(400, error))?);
+        let late = |_| ApiError::new(0, "the API server did not answer in time");
+        Ok(tokio::time::timeout(CALL_TIMEOUT, answer).await.map_err(late)??)
+    }
+
+    pub async fn get(&self, kind: Kind, name: &Name) -> Result<Option<Value>, ApiError> {
+        match self.call(Method::GET, &path(kind, name), None).await {
+            Err(error) if error.code == 404 => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Hands over the objects a page at a time, and returns the version of the whole list.
+    pub async fn list(&self, scope: &Scope, mut take: impl FnMut(&[Value])) -> Result<String, ApiError> {
+        let first = format!("{}?limit={PAGE}{}", collection(scope.kind, &scope.namespace), scope.filter);
+        let mut next = first.clone();
+        loop {
+            let page = self.call(Method::GET, &next, None).await?;
+            take(items(&page["items"]));
+            match text(&page["metadata"]["continue"]).as_str() {
+                "" => return Ok(text(&page["metadata"]["resourceVersion"])),
+                token => next = format!("{first}&continue={}", escape(token)),
+            }
+        }
+    }
+
+    pub async fn watch(
+        &self,
+        scope: &Scope,
+        version: &str,
+        length: Duration,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<Value>, ApiError>> + use<>, ApiError> {
+        let query = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={}", length.as_secs());
+        let place = collection(scope.kind, &scope.namespace);
+        let uri = format!("{place}?{query}&resourceVersion={}{}", escape(version), scope.filter);
+        let request = Request::get(uri).body(Vec::new()).map_err(|error| ApiError::new(400, error))?;
+        Ok(self.0.request_events::<Value>(request).await?.map(|event| event.map_err(ApiError::from)))
+    }
+
+    /// Returns the object as it is afterwards, or null if the answer is not that.
+    pub async fn write(&self, write: &Write) -> Result<Value, ApiError> {
+        let (kind, name) = write.target();
+        let path = path(kind, name);
+        let answer = match write {
+            Write::Create { object, .. } => {
+                self.call(
+                    Method::POST,
+                    &format!("{}?fieldManager=berth", collection(kind, name.namespace())),
+                    Some(object),
+                )
+                .await?
+            }
+            Write::Patch { version, status, patch, .. } => {
+                let mut patch = patch.clone();
+                patch["metadata"]["resourceVersion"] = json!(version.to_string());
+                let part = if *status { "/status" } else { "" };
+                self.call(Method::PATCH, &format!("{path}{part}?fieldManager=berth"), Some(&patch)).await?
+            }
+            Write::Delete { uid, version, at_once, .. } => {
+                let options = json!({
+                    "preconditions": {"uid": uid, "resourceVersion": version.map(|version| version.to_string())},
+                    "gracePeriodSeconds": at_once.then_some(0),
+                });
+                match self.call(Method::DELETE, &path, Some(&options)).await {
+                    Err(error) if error.code == 404 => Value::Null,
+                    other => other?,
+                }
+            }
+            Write::Evict { uid, .. } => {
+                let eviction = json!({
+                    "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name.name()},
+                    "deleteOptions": {"preconditions": {"uid": uid}},
+                });
+                self.call(Method::POST, &format!("{path}/eviction"), Some(&eviction)).await?
+            }
+            Write::Confirm { version, .. } => {
+                let found = self.get(kind, name).await?;
+                if found.as_ref().map(version_of) != *version {
+                    return Err(ApiError::new(409, format!("{} {name} has changed", kind.name())));
+                }
+                Value::Null
+            }
+        };
+        Ok(if answer["kind"] == kind.name() { answer } else { Value::Null })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_reach_another_path_or_add_a_parameter() {
+        let name = Name::new("a?b", "../secrets/x&y");
+        assert_eq!(path(Kind::Pod, &name), "/api/v1/namespaces/a%3Fb/pods/..%2Fsecrets%2Fx%26y");
+    }
+}

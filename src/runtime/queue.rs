@@ -1,0 +1,193 @@
+//! Which decision runs next. A decision runs again when something that it read changes, or when its time comes.
+
+use crate::cache::{Key, Topic};
+use jiff::{SignedDuration, Timestamp};
+use slab::Slab;
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
+/// A decision that read more than this searched the cluster. It follows every change, but only after `SEARCH_PAUSE`.
+const MOST_READS: usize = 256;
+const SEARCH_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+const ANYTHING: Topic = 0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Resting,
+    Ready,
+    Running,
+    /// Running, and to run again afterwards.
+    Outdated,
+}
+
+/// An entry's place in the slab. Each decision is listed under many topics, and this is much smaller than its key.
+type Number = u32;
+
+struct Entry {
+    key: Key,
+    stage: Stage,
+    reads: Box<[Topic]>,
+    timer: Option<Timestamp>,
+    failures: u32,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    entries: Slab<Entry>,
+    numbers: HashMap<Key, Number>,
+    readers: BTreeSet<(Topic, Number)>,
+    timers: BTreeSet<(Timestamp, Key)>,
+    /// A line for each namespace, and for each kind that has none. They take turns, so that a busy one holds up no other.
+    lines: HashMap<String, VecDeque<Key>>,
+    turns: VecDeque<String>,
+}
+
+impl Queue {
+    fn entry(&mut self, key: &Key) -> (Number, &mut Entry) {
+        let new = || Entry { key: key.clone(), stage: Stage::Resting, reads: Box::new([]), timer: None, failures: 0 };
+        let number = *self.numbers.entry(key.clone()).or_insert_with(|| self.entries.insert(new()) as Number);
+        (number, &mut self.entries[number as usize])
+    }
+
+    pub fn add(&mut self, key: Key) {
+        let (_, entry) = self.entry(&key);
+        match entry.stage {
+            Stage::Ready | Stage::Outdated => {}
+            Stage::Running => entry.stage = Stage::Outdated,
+            Stage::Resting => {
+                entry.stage = Stage::Ready;
+                let group = match key.1.namespace() {
+                    "" => key.0.name().to_owned(),
+                    namespace => namespace.to_owned(),
+                };
+                let line = self.lines.entry(group.clone()).or_default();
+                line.push_back(key);
+                if line.len() == 1 {
+                    self.turns.push_back(group);
+                }
+            }
+        }
+    }
+
+    pub fn knows(&self, key: &Key) -> bool {
+        self.numbers.contains_key(key)
+    }
+
+    pub fn add_at(&mut self, key: &Key, time: Timestamp) {
+        let (_, entry) = self.entry(key);
+        if entry.timer.is_none_or(|timer| time < timer) {
+            if let Some(old) = entry.timer.replace(time) {
+                self.timers.remove(&(old, key.clone()));
+            }
+            self.timers.insert((time, key.clone()));
+        }
+    }
+
+    /// Takes the readers of a topic off it. Each is on it again after its next decision.
+    fn take_readers(&mut self, topic: Topic) -> Vec<Key> {
+        let readers = self.readers.extract_if((topic, 0)..=(topic, Number::MAX), |_| true);
+        readers.filter_map(|(_, number)| Some(self.entries.get(number as usize)?.key.clone())).collect()
+    }
+
+    pub fn touch(&mut self, topics: &[Topic], now: Timestamp) {
+        for topic in topics {
+            self.take_readers(*topic).into_iter().for_each(|key| self.add(key));
+        }
+        if !topics.is_empty() {
+            self.take_readers(ANYTHING).iter().for_each(|key| self.add_at(key, now + SEARCH_PAUSE));
+        }
+    }
+
+    /// Replaces what a decision depends on.
+    pub fn follow(&mut self, key: &Key, reads: &[Topic]) {
+        let reads = if reads.len() > MOST_READS { &[ANYTHING] } else { reads };
+        let (number, entry) = self.entry(key);
+        for topic in std::mem::replace(&mut entry.reads, reads.into()).iter().filter(|topic| !reads.contains(topic)) {
+            self.readers.remove(&(*topic, number));
+        }
+        self.readers.extend(reads.iter().map(|topic| (*topic, number)));
+    }
+
+    /// Starts the next decision, or says when a timer is next due.
+    pub fn start(&mut self, now: Timestamp) -> Result<Key, Option<Timestamp>> {
+        while self.timers.first().is_some_and(|(time, _)| *time <= now) {
+            self.timers.pop_first().into_iter().for_each(|(_, key)| self.add(key));
+        }
+        let next = self.turns.pop_front().and_then(|group| {
+            let line = self.lines.get_mut(&group)?;
+            let key = line.pop_front();
+            if line.is_empty() {
+                self.lines.remove(&group);
+            } else {
+                self.turns.push_back(group);
+            }
+            key
+        });
+        let key = next.ok_or_else(|| self.timers.first().map(|(time, _)| *time))?;
+        let (_, entry) = self.entry(&key);
+        entry.stage = Stage::Running;
+        if let Some(time) = entry.timer.take() {
+            self.timers.remove(&(time, key.clone()));
+        }
+        Ok(key)
+    }
+
+    /// A decision that failed is tried again after a pause, which doubles each time.
+    pub fn finish(&mut self, key: &Key, failed: bool, now: Timestamp) {
+        let (number, entry) = self.entry(key);
+        let outdated = std::mem::replace(&mut entry.stage, Stage::Resting) == Stage::Outdated;
+        entry.failures = if failed { entry.failures.saturating_add(1) } else { 0 };
+        let (failures, idle) = (entry.failures, entry.reads.is_empty() && entry.timer.is_none());
+        // The pause must hold even for a decision whose own writes keep waking it.
+        if outdated && failures < 4 {
+            self.add(key.clone());
+        } else if failed {
+            self.add_at(key, now + SignedDuration::from_millis(20 << failures.min(9)));
+        } else if idle {
+            self.entries.remove(number as usize);
+            self.numbers.remove(key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::{Kind, Name};
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn key(name: &str) -> Key {
+        (Kind::Pod, Name::of(name))
+    }
+
+    #[test]
+    fn a_namespace_with_a_thousand_objects_does_not_hold_up_another() {
+        let mut queue = Queue::default();
+        (0..1000).for_each(|n| queue.add(key(&format!("busy/{n}"))));
+        queue.add(key("quiet/one"));
+        assert_eq!([queue.start(NOW), queue.start(NOW)], [Ok(key("busy/0")), Ok(key("quiet/one"))]);
+    }
+
+    #[test]
+    fn a_thousand_stored_volumes_do_not_hold_up_a_node() {
+        let mut queue = Queue::default();
+        (0..1000).for_each(|n| queue.add((Kind::StoredVolume, Name::of(&n.to_string()))));
+        queue.add((Kind::Node, Name::of("node")));
+        assert_eq!([queue.start(NOW), queue.start(NOW)].map(|key| key.unwrap().0), [Kind::StoredVolume, Kind::Node]);
+    }
+
+    #[test]
+    fn a_change_during_a_decision_runs_it_again_but_not_twice_at_once() {
+        let (mut queue, it) = (Queue::default(), key("a/b"));
+        queue.add(it.clone());
+        queue.start(NOW).unwrap();
+        queue.follow(&it, &[7]);
+        queue.touch(&[7], NOW);
+        assert_eq!(queue.start(NOW), Err(None));
+        queue.finish(&it, false, NOW);
+        assert_eq!(queue.start(NOW), Ok(it.clone()));
+        queue.follow(&it, &[]);
+        queue.finish(&it, false, NOW);
+        assert!(queue.entries.is_empty() && !queue.knows(&it) && queue.readers.is_empty() && queue.lines.is_empty());
+    }
+}

@@ -1,0 +1,303 @@
+//! One store's directory. Each change is one rename, so a crash leaves it either done or not begun.
+
+use super::record::{self, FormatError};
+use super::{Fs, Record, Space, Stamp};
+use crate::types::{Backend, Bytes, StoreId, VolumeId};
+use serde::Serialize;
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+const STAMP: &str = "store.json";
+const RECORD: &str = "record.json";
+const STAGING: &str = "staging";
+const VOLUMES: &str = "volumes";
+const TRASH: &str = "trash";
+/// Room that is given up when the disk is full, so that a release can still be recorded.
+const SPARE: &str = "spare";
+const SPARE_SIZE: Bytes = Bytes::mebi(1);
+/// In a volume's directory while its image is larger than the filesystem in it.
+const RESIZE: &str = "resize";
+/// A store that moves jumps this far ahead of a copy that its old node may still be mounting from.
+const MOVE: i64 = 1000;
+
+/// What a store has under one ID.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    Absent,
+    /// It is being deleted.
+    Trashed,
+    /// A directory with no record. `intact` if the data is there.
+    Unrecorded {
+        intact: bool,
+    },
+    Unreadable(String),
+    /// A record with no data.
+    DataMissing(Record),
+    Whole {
+        record: Record,
+        resize_due: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Listing {
+    pub volumes: BTreeSet<VolumeId>,
+    pub trash: BTreeSet<VolumeId>,
+    /// Left by a creation that was cut short, unless one is under way.
+    pub staging: BTreeSet<VolumeId>,
+    /// Paths that Berth did not make.
+    pub foreign: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Disk<F> {
+    pub fs: F,
+    pub root: PathBuf,
+}
+
+impl<F: Fs> Disk<F> {
+    pub fn space(&self) -> io::Result<Space> {
+        self.fs.space(&self.root)
+    }
+
+    /// The store's identity, or none if this directory has never been a store.
+    ///
+    /// If the stamp is lost or damaged but the records agree, it is their store at epoch 0. That makes it an outdated
+    /// copy, which is used only when an admin says so.
+    pub fn stamp(&self) -> io::Result<Option<Stamp>> {
+        let fault = match self.fs.read(&self.root.join(STAMP)).map(|bytes| record::decode(&bytes)) {
+            Ok(Ok(stamp)) => return Ok(Some(stamp)),
+            Ok(Err(newer @ FormatError::Newer(_))) => return Err(io::Error::other(format!("{STAMP}: {newer}"))),
+            Ok(Err(damaged)) => Some(damaged),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => return Err(error),
+        };
+        let volumes = self.list()?.volumes;
+        let named: BTreeSet<StoreId> =
+            volumes.iter().filter_map(|id| self.record(id).ok()?.map(|it| it.attributes.store)).collect();
+        match (named.first().filter(|_| named.len() == 1), fault) {
+            (Some(id), _) => Ok(Some(Stamp { id: id.clone(), epoch: 0, node: String::new() })),
+            (None, Some(fault)) => Err(io::Error::other(format!("{STAMP}: {fault}"))),
+            (None, None) if volumes.is_empty() => Ok(None),
+            (None, None) => Err(io::Error::other(format!("it has volumes, but no {STAMP}"))),
+        }
+    }
+
+    pub fn initialize(&self, id: StoreId, node: &str) -> io::Result<Stamp> {
+        let stamp = Stamp { id, epoch: 1, node: node.into() };
+        self.replace(&self.root, STAMP, &stamp).map(|()| stamp)
+    }
+
+    /// Puts this directory ahead of every copy made so far.
+    pub fn raise_epoch(&self, old: &Stamp, node: &str) -> io::Result<Stamp> {
+        let epoch = old.epoch.saturating_add(if old.node == node { 1 } else { MOVE });
+        let stamp = Stamp { id: old.id.clone(), epoch, node: node.into() };
+        self.replace(&self.root, STAMP, &stamp).map(|()| stamp)
+    }
+
+    pub fn list(&self) -> io::Result<Listing> {
+        let known = [STAMP, "store.json.new", STAGING, VOLUMES, TRASH, SPARE, "lost+found"];
+        let mut foreign: Vec<String> =
+            self.fs.list(&self.root)?.into_iter().filter(|name| !known.contains(&name.as_str())).collect();
+        let mut ids = |part: &str| -> io::Result<BTreeSet<VolumeId>> {
+            let (dir, mut ids) = (self.root.join(part), BTreeSet::new());
+            for name in if self.fs.is_dir(&dir)? == Some(true) { self.fs.list(&dir)? } else { Vec::new() } {
+                match name.parse() {
+                    Ok(id) => drop(ids.insert(id)),
+                    Err(_) => foreign.push(format!("{part}/{name}")),
+                }
+            }
+            Ok(ids)
+        };
+        let (volumes, trash, staging) = (ids(VOLUMES)?, ids(TRASH)?, ids(STAGING)?);
+        foreign.sort();
+        Ok(Listing { volumes, trash, staging, foreign })
+    }
+
+    fn place(&self, part: &str, id: &VolumeId) -> PathBuf {
+        self.root.join(part).join(id.as_str())
+    }
+
+    pub fn volume_dir(&self, id: &VolumeId) -> PathBuf {
+        self.place(VOLUMES, id)
+    }
+
+    pub fn data_path(&self, id: &VolumeId, backend: Backend) -> PathBuf {
+        self.volume_dir(id).join(data_name(backend))
+    }
+
+    fn record(&self, id: &VolumeId) -> io::Result<Option<Record>> {
+        match self.fs.read(&self.volume_dir(id).join(RECORD)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            other => record::decode(&other?).map(Some).map_err(io::Error::other),
+        }
+    }
+
+    pub fn entry(&self, store: &StoreId, id: &VolumeId) -> Entry {
+        let has = |backend: Backend| {
+            Ok::<_, io::Error>(self.fs.is_dir(&self.data_path(id, backend))? == Some(backend == Backend::Directory))
+        };
+        let look = || {
+            match self.fs.is_dir(&self.volume_dir(id))? {
+                None if self.fs.is_dir(&self.place(TRASH, id))?.is_some() => return Ok(Entry::Trashed),
+                None => return Ok(Entry::Absent),
+                Some(false) => return Err(io::Error::other("its place is not a directory")),
+                Some(true) => {}
+            }
+            Ok(match self.record(id)? {
+                None => Entry::Unrecorded { intact: has(Backend::Directory)? || has(Backend::Image)? },
+                Some(record) if record.attributes.store != *store => {
+                    Entry::Unreadable(format!("{RECORD}: it is from {}", record.attributes.store))
+                }
+                Some(record) if !has(record.attributes.backend)? => Entry::DataMissing(record),
+                Some(record) => {
+                    Entry::Whole { record, resize_due: self.fs.is_dir(&self.volume_dir(id).join(RESIZE))?.is_some() }
+                }
+            })
+        };
+        look().unwrap_or_else(|error| Entry::Unreadable(format!("{RECORD}: {error}")))
+    }
+
+    /// Makes a volume aside and then moves it in, so that nothing that was ever in use is formatted.
+    pub fn create(&self, id: &VolumeId, record: &Record, with_data: bool) -> io::Result<()> {
+        let (dir, attributes) = (self.place(STAGING, id), &record.attributes);
+        if with_data && self.space()?.available < attributes.size {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        let data = dir.join(data_name(attributes.backend));
+        let stage = || {
+            self.make_part(STAGING)?;
+            self.fs.remove(&dir)?;
+            self.fs.make_dir(&dir, 0o700)?;
+            if with_data {
+                match attributes.backend {
+                    Backend::Directory => self.fs.make_dir(&data, 0o777)?,
+                    Backend::Image if attributes.block => self.fs.allocate(&data, image_length(attributes.size))?,
+                    Backend::Image => {
+                        self.fs.allocate(&data, image_length(attributes.size)).and_then(|()| self.fs.format(&data))?
+                    }
+                }
+                self.fs.sync(&data)?;
+            }
+            self.replace(&dir, RECORD, record)
+        };
+        stage().and_then(|()| self.shift(id, STAGING, VOLUMES)).inspect_err(|_| drop(self.fs.remove(&dir)))
+    }
+
+    pub fn rewrite(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
+        self.replace(&self.volume_dir(id), RECORD, record)
+    }
+
+    /// Gives a volume the size in its new record. An image's filesystem is then due to be resized.
+    pub fn grow(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
+        let (dir, image) = (self.volume_dir(id), self.data_path(id, Backend::Image));
+        if record.attributes.backend == Backend::Image {
+            // A failed allocation keeps what it got, which would fill the disk.
+            let had = self.record(id)?.map_or(Bytes::ZERO, |old| old.attributes.size);
+            if self.fs.is_dir(&dir.join(RESIZE))?.is_none()
+                && self.space()?.available < record.attributes.size.saturating_sub(had)
+            {
+                return Err(ErrorKind::StorageFull.into());
+            }
+            self.fs.write(&dir.join(RESIZE), b"")?;
+            self.fs.sync(&dir)?;
+            self.fs.allocate(&image, image_length(record.attributes.size))?;
+            self.fs.sync(&image)?;
+        }
+        self.rewrite(id, record)
+    }
+
+    pub fn note_resized(&self, id: &VolumeId) -> io::Result<()> {
+        self.fs.remove(&self.volume_dir(id).join(RESIZE))
+    }
+
+    /// The point of no return. `sweep` does the slow part.
+    pub fn discard(&self, id: &VolumeId) -> io::Result<()> {
+        self.fs.remove(&self.place(TRASH, id))?;
+        self.with_spare(|| self.shift(id, VOLUMES, TRASH))
+    }
+
+    pub fn sweep(&self, id: &VolumeId) -> io::Result<()> {
+        self.fs.remove(&self.place(TRASH, id))
+    }
+
+    pub fn unstage(&self, id: &VolumeId) -> io::Result<()> {
+        self.fs.remove(&self.place(STAGING, id))
+    }
+
+    pub fn keep_spare(&self, space: &Space) -> io::Result<()> {
+        let spare = self.root.join(SPARE);
+        if space.available > Bytes::mebi(16) && !space.read_only && self.fs.is_dir(&spare)?.is_none() {
+            self.fs.allocate(&spare, SPARE_SIZE)?;
+        }
+        // Erasing is how a store with no free inode gets some back, so it must need none.
+        if !space.read_only && self.fs.is_dir(&self.root.join(TRASH))?.is_none() {
+            self.make_part(TRASH)?;
+        }
+        Ok(())
+    }
+
+    /// Sets an inode aside for the next write of a volume's record.
+    pub fn keep_draft(&self, id: &VolumeId) -> io::Result<()> {
+        let draft = draft_of(&self.volume_dir(id), RECORD);
+        if self.fs.is_dir(&draft)?.is_none() { self.fs.write(&draft, b"") } else { Ok(()) }
+    }
+
+    fn make_part(&self, part: &str) -> io::Result<()> {
+        match self.fs.make_dir(&self.root.join(part), 0o700) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+            // Whoever made it may not have lived to sync it.
+            _ => self.fs.sync(&self.root),
+        }
+    }
+
+    fn shift(&self, id: &VolumeId, from: &str, to: &str) -> io::Result<()> {
+        self.make_part(to)?;
+        self.fs.rename(&self.place(from, id), &self.place(to, id))?;
+        self.fs.sync(&self.root.join(to))?;
+        self.fs.sync(&self.root.join(from))
+    }
+
+    /// Makes durable what a process that was killed had renamed but not synced, before anything is built on it.
+    pub fn settle(&self, id: &VolumeId) -> io::Result<()> {
+        let dirs = [self.volume_dir(id), self.root.join(VOLUMES)];
+        dirs.iter().try_for_each(|dir| if self.fs.is_dir(dir)? == Some(true) { self.fs.sync(dir) } else { Ok(()) })
+    }
+
+    fn replace(&self, dir: &Path, name: &str, body: &impl Serialize) -> io::Result<()> {
+        let (draft, bytes) = (draft_of(dir, name), record::encode(body)?);
+        self.with_spare(|| {
+            self.fs.write(&draft, &bytes)?;
+            self.fs.sync(&draft)?;
+            self.fs.rename(&draft, &dir.join(name))?;
+            // The inode that this has freed is kept for the next write, in case pods use up the rest.
+            let _ = self.fs.write(&draft, b"");
+            self.fs.sync(dir)
+        })
+    }
+
+    fn with_spare(&self, change: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        match change() {
+            Err(error) if error.kind() == ErrorKind::StorageFull => {
+                self.fs.remove(&self.root.join(SPARE))?;
+                self.fs.sync(&self.root)?;
+                change()
+            }
+            other => other,
+        }
+    }
+}
+
+fn draft_of(dir: &Path, name: &str) -> PathBuf {
+    dir.join(format!("{name}.new"))
+}
+
+fn data_name(backend: Backend) -> &'static str {
+    if backend == Backend::Image { "image" } else { "data" }
+}
+
+/// A loop device ignores a last, partial sector.
+fn image_length(size: Bytes) -> Bytes {
+    Bytes::new(size.get().next_multiple_of(4096))
+}

@@ -1,0 +1,69 @@
+//! The two files that Berth reads back: a store's stamp and a volume's record.
+
+use crate::types::{StoreId, VolumeAttributes, digest};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub id: StoreId,
+    pub epoch: i64,
+    /// The node that last used it.
+    pub node: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// Counts the writes of this record.
+    pub serial: i64,
+    /// Whether the data has an owner.
+    pub live: bool,
+    /// Since when it has had no owner and no mount. The delay counts from here.
+    pub unused_since: Option<Timestamp>,
+    #[serde(rename = "terms")]
+    pub attributes: VolumeAttributes,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("it has format version {0}, and this Berth reads up to {VERSION}; upgrade Berth")]
+    Newer(u64),
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    sha256: String,
+    #[serde(borrow)]
+    body: &'a RawValue,
+}
+
+pub fn encode(body: &impl Serialize) -> std::io::Result<Vec<u8>> {
+    let body = serde_json::to_string_pretty(body)?;
+    let sum = digest(&[&body], 64);
+    Ok(format!("{{\"version\": {VERSION}, \"sha256\": \"{sum}\", \"body\": {body}}}\n").into_bytes())
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
+    let damaged = |error: serde_json::Error| FormatError::Damaged(error.to_string());
+    let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
+    if version > VERSION {
+        return Err(FormatError::Newer(version));
+    }
+    let Envelope { sha256, body } = serde_json::from_slice(bytes).map_err(damaged)?;
+    if version == 0 || sha256 != digest(&[body.get()], 64) {
+        return Err(FormatError::Damaged("its checksum does not match".into()));
+    }
+    serde_json::from_str(body.get()).map_err(damaged)
+}

@@ -1,0 +1,129 @@
+//! The disk format on a real filesystem. The simulation covers crashes and lost writes.
+
+use super::linux::copy;
+use super::*;
+use crate::types::MountOptions;
+use crate::types::{Backend, Bytes, Delay, StoreId, VolumeId};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+fn fixture() -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
+    let (dir, source) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-v1/."));
+    assert!(std::process::Command::new("cp").arg("-R").arg(source).arg(dir.path()).status().unwrap().success());
+    let disk = Disk { fs: RealFs, root: dir.path().into() };
+    let (store, ids) = (disk.stamp().unwrap().unwrap().id, disk.list().unwrap().volumes.into_iter().collect());
+    (dir, disk, store, ids)
+}
+
+/// Nothing that a release has written to a disk may ever stop being readable.
+#[test]
+fn a_store_of_format_1_opens_whole() {
+    let (_dir, disk, store, ids) = fixture();
+    let read = |id: &VolumeId| {
+        let Entry::Whole { record, .. } = disk.entry(&store, id) else { panic!("{:?}", disk.entry(&store, id)) };
+        let text = fs::read_to_string(disk.data_path(id, Backend::Directory).join("greeting")).unwrap();
+        assert_eq!((text.as_str(), record.attributes.size), ("hello\n", Bytes::mebi(16)));
+        (
+            record.attributes.owner.name,
+            record.live,
+            record.unused_since.is_some(),
+            record.attributes.keep_for,
+            record.attributes.owner.labels.get("app").unwrap().to_owned(),
+        )
+    };
+    let mut found: Vec<_> = ids.iter().map(read).collect();
+    found.sort();
+    assert_eq!(
+        found,
+        [
+            ("claim".into(), false, true, Delay::Seconds(259_200), "demo".into()),
+            ("data".into(), true, false, Delay::Forever, "demo".into())
+        ]
+    );
+}
+
+#[test]
+fn no_flipped_bit_or_cut_makes_a_record_read_as_another() {
+    let (_dir, disk, store, ids) = fixture();
+    let (path, entry) = (disk.volume_dir(&ids[0]).join("record.json"), disk.entry(&store, &ids[0]));
+    let (good, mut random) = (fs::read(&path).unwrap(), fastrand::Rng::with_seed(5));
+    for _ in 0..500 {
+        let mut bad = good.clone();
+        if random.bool() {
+            bad[random.usize(..good.len())] ^= 1 << random.u8(..8)
+        } else {
+            bad.truncate(random.usize(..good.len() - 1))
+        }
+        fs::write(&path, bad).unwrap();
+        let found = disk.entry(&store, &ids[0]);
+        assert!(matches!(found, Entry::Unreadable(_)) || found == entry, "{found:?}");
+    }
+}
+
+#[test]
+fn a_store_that_lost_its_stamp_is_an_outdated_copy_of_itself_and_never_a_new_store() {
+    let (dir, disk, store, ids) = fixture();
+    let stamp = dir.path().join("store.json");
+    fs::write(&stamp, r#"{"version": 2, "anything": "else"}"#).unwrap();
+    assert!(disk.stamp().unwrap_err().to_string().contains("format version 2"));
+    fs::remove_file(stamp).unwrap();
+    assert_eq!(disk.stamp().unwrap().map(|stamp| (stamp.id, stamp.epoch)), Some((store, 0)));
+    ids.iter().for_each(|id| fs::remove_file(disk.volume_dir(id).join("record.json")).unwrap());
+    assert!(disk.stamp().unwrap_err().to_string().contains("it has volumes, but no store.json"));
+}
+
+#[test]
+fn erasing_follows_no_link_and_copes_with_any_depth() {
+    let (dir, disk, store, ids) = fixture();
+    let data = disk.data_path(&ids[0], Backend::Directory);
+    symlink(disk.volume_dir(&ids[1]), data.join("link")).unwrap();
+    let mut deep = walk::open_dir(rustix::fs::CWD, &data).unwrap();
+    for _ in 0..3000 {
+        rustix::fs::mkdirat(&deep, "deeper", 0o755.into()).unwrap();
+        deep = walk::open_dir(&deep, "deeper").unwrap();
+    }
+    disk.discard(&ids[0]).and_then(|()| disk.sweep(&ids[0])).unwrap();
+    assert_eq!(fs::read_dir(dir.path().join("trash")).unwrap().count(), 0);
+    assert!(matches!(disk.entry(&store, &ids[1]), Entry::Whole { .. }));
+}
+
+#[test]
+fn a_file_with_several_names_counts_once() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("one"), vec![1; 1 << 20]).unwrap();
+    fs::hard_link(dir.path().join("one"), dir.path().join("two")).unwrap();
+    let usage = walk::usage(dir.path(), || Ok(())).unwrap();
+    assert!(usage.inodes == 1 && usage.bytes < Bytes::mebi(2), "{usage:?}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn verifying_a_copy_catches_a_source_that_has_changed() {
+    let changes: [fn(&Path); 3] = [
+        |source| fs::write(source.join("greeting"), "hullo\n").unwrap(),
+        |source| fs::write(source.join("new"), "").unwrap(),
+        |source| fs::remove_file(source.join("greeting")).unwrap(),
+    ];
+    for change in changes {
+        let (dir, disk, _, ids) = fixture();
+        let (source, copy) = (disk.data_path(&ids[0], Backend::Directory), dir.path().join("copy"));
+        copy::copy(&source, &copy, &mut |_, _| ()).unwrap();
+        change(&source);
+        assert!(copy::verify(&source, &copy, &mut |_| ()).unwrap_err().to_string().contains("the copy differs"));
+    }
+}
+
+#[test]
+fn mount_options_are_checked_by_name_and_backend() {
+    let parse = |options: &str, backend: Backend| MountOptions::parse(&[options.into()], backend);
+    assert_eq!(
+        parse("noatime, commit=30", Backend::Image),
+        Ok(MountOptions { flags: vec!["noatime"], ext4: vec!["commit=30".into()] })
+    );
+    assert_eq!(parse("commit=30", Backend::Directory), Err("\"commit=30\" needs backend: Image".into()));
+    for option in ["discard", "nobarrier", "commit", "commit=soon", "journal_dev=7"] {
+        assert!(parse(option, Backend::Image).unwrap_err().starts_with(&format!("unknown option {option:?}")));
+    }
+}

@@ -1,0 +1,95 @@
+//! What is known about a piece of data. The same fields are a `StoredVolume`'s spec and the record on disk, so a change
+//! here is a change of the disk format.
+
+use super::{Bytes, Delay, Labels, StoreId};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+pub enum Backend {
+    #[default]
+    Directory,
+    Image,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OwnerKind {
+    PersistentVolume,
+    PersistentVolumeClaim,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Owner {
+    /// A Berth PersistentVolume, or a claim on one of Berth's StorageClasses.
+    pub kind: OwnerKind,
+    /// The owner's namespace.
+    pub namespace: String,
+    /// The UID of that namespace, which tells it from a later one of the same name.
+    #[serde(rename = "namespaceUID")]
+    pub namespace_uid: String,
+    /// The owner's name.
+    pub name: String,
+    /// The owner's UID. Empty if the data was set aside or has had no owner yet.
+    pub uid: String,
+    /// The owner's labels, which `berth restore` puts back.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// The owner's annotations, which `berth restore` puts back.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub annotations: Labels,
+    /// The StorageClass of a claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_class: Option<String>,
+    /// The access modes of a claim.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub access_modes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeAttributes {
+    /// The store that has the data.
+    pub store: StoreId,
+    /// Who owns the data, or owned it last.
+    pub owner: Owner,
+    /// The room promised to the data.
+    pub size: Bytes,
+    /// How the data is kept: Directory or Image.
+    pub backend: Backend,
+    /// Whether pods get a raw block device instead of a filesystem.
+    #[serde(default)]
+    pub block: bool,
+    /// Whether several pods may mount it at once, and its files are opened to all their users.
+    #[serde(default)]
+    pub shared: bool,
+    /// Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub multi_pod: bool,
+    /// The Reservation that its room is carved out of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reservation: Option<String>,
+    /// How long the data stays after its release.
+    pub keep_for: Delay,
+    /// Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retain: bool,
+    /// Whether its owner chose other data in its place, or gave its dead disk up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub set_aside: bool,
+    /// When the data was made, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<Timestamp>,
+    /// When the owner gave the data up. Absent if it never did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released_at: Option<Timestamp>,
+    /// The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
+    pub installation: String,
+}
+
+impl VolumeAttributes {
+    pub fn is_exclusive(&self) -> bool {
+        !self.shared && !self.multi_pod
+    }
+}

@@ -1,0 +1,46 @@
+//! Plain values that both the cluster and the disk format are written in.
+
+mod attributes;
+mod bytes;
+mod delay;
+mod ids;
+mod labels;
+mod mount_options;
+pub mod quantity;
+mod resources;
+
+pub use attributes::{Backend, Owner, OwnerKind, VolumeAttributes};
+pub use bytes::Bytes;
+pub use delay::Delay;
+pub use ids::{StoreId, VolumeId, digest};
+pub use labels::Labels;
+pub use mount_options::MountOptions;
+pub use resources::{Resources, STORAGE};
+
+/// Gives a type the schema of the plainer one that it is written as.
+macro_rules! written_as {
+    ($type:ty, $plain:ty) => {
+        impl schemars::JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                <$plain>::json_schema(generator)
+            }
+        }
+    };
+}
+pub(crate) use written_as;
+
+/// Joins names for a message, cutting a long list short.
+pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 8;
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
+}

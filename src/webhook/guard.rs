@@ -1,0 +1,145 @@
+//! Whether a pod may be bound to a node, resized on it, or preempted from it.
+
+use crate::cache::{By, Cache, Kind, Name, Node, Pod};
+use crate::domain::ledger::{NodeLedger, Share};
+use crate::domain::membership;
+use crate::types::{Delay, Resources};
+use jiff::Timestamp;
+
+/// How long an allowed binding counts if it never shows up. It outlasts the API server's admission timeouts.
+const ASSUMED_FOR: Delay = Delay::Seconds(10);
+/// How old the view may be on which a scheduler chose a victim. Kubernetes' times are cut to whole seconds.
+const HANDOVER: Delay = Delay::Seconds(3);
+
+#[derive(Debug, PartialEq)]
+pub enum AdmissionDecision {
+    Allow,
+    Refuse(String),
+    /// The scheduler knows something that the cache does not. Refuse only if the cache fails to catch up.
+    Unsure(String),
+}
+
+/// Rules on a binding, and counts it from now on if it is allowed.
+pub fn admit(
+    cache: &mut Cache,
+    name: &Name,
+    uid: Option<&str>,
+    node: &str,
+    dry_run: bool,
+    now: Timestamp,
+) -> AdmissionDecision {
+    let decision = judge(cache, name, uid, node, now);
+    if let Some(pod) = cache.pods.get(name).filter(|_| decision == AdmissionDecision::Allow && !dry_run) {
+        let (uid, requests) = (pod.meta.uid.clone(), pod.requests.clone());
+        count(cache, name, uid, requests, node, now);
+    }
+    decision
+}
+
+/// The same for a resize. The kubelet would defer one that needs held room, and then grant it in the moment of a handover.
+pub fn admit_resize(cache: &mut Cache, resized: &Pod, dry_run: bool, now: Timestamp) -> AdmissionDecision {
+    let name = &resized.meta.name;
+    let Some(node) = resized.node.as_ref().and_then(|node| cache.nodes.get(node)) else {
+        return AdmissionDecision::Allow;
+    };
+    let Some(old) = cache.pods.get(name).filter(|old| old.meta.uid == resized.meta.uid) else {
+        return AdmissionDecision::Allow;
+    };
+    if !cache.settings.is_exempt(name.namespace()) && old.priority <= cache.settings.priority {
+        let mut ledger = NodeLedger::of(cache, node, Some(name), now).guarded();
+        ledger.add(old);
+        let missing = ledger.missing_for(|ledger| {
+            ledger.remove(old);
+            ledger.add(resized);
+        });
+        // A pod's own Reservation is no other's loss.
+        let others = ledger.shares.iter().filter(|share| !membership::is_member(old, share.reservation));
+        let missing = missing.min(&others.map(|share| &share.held).sum());
+        if !missing.is_empty() {
+            return AdmissionDecision::Unsure(refusal(node, &missing));
+        }
+    }
+    if !dry_run {
+        let node = node.meta.name.clone();
+        count(cache, name, resized.meta.uid.clone(), resized.requests.clone(), node.as_str(), now);
+    }
+    AdmissionDecision::Allow
+}
+
+fn count(cache: &mut Cache, pod: &Name, uid: String, requests: Resources, node: &str, now: Timestamp) {
+    let until = ASSUMED_FOR.after(now).unwrap_or(now);
+    if cache.reservations.count(By::Node, node) > 0 {
+        cache.assumed.admitted.insert(pod.clone(), (uid.clone(), requests.clone()));
+    }
+    if cache.nodes.get(node).is_some() {
+        cache.assumed.room.get_mut(node).into_iter().for_each(|all| all.retain(|_, assumption| assumption.until > now));
+        cache.assumed.assume(node, &(Kind::Pod, pod.clone()), &uid, requests, until);
+        cache.assumed.pods_assumed_until = until;
+    }
+}
+
+fn refusal(node: &Node, missing: &Resources) -> String {
+    format!("node {} holds this room for a Berth Reservation: the pod lacks {missing}", node.meta.name)
+}
+
+fn judge(cache: &Cache, name: &Name, uid: Option<&str>, node: &str, now: Timestamp) -> AdmissionDecision {
+    let is_assumed =
+        cache.assumed.room.get(node).is_some_and(|all| all.keys().any(|(kind, _)| *kind == Kind::Reservation));
+    let reserved = is_assumed || cache.reservations.count(By::Node, node) > 0;
+    let Some(node) = cache.nodes.get(node).filter(|_| reserved && !cache.settings.is_exempt(name.namespace())) else {
+        return AdmissionDecision::Allow;
+    };
+    let Some(pod) = cache.pods.get(name).filter(|pod| uid.is_none_or(|uid| uid == pod.meta.uid)) else {
+        return AdmissionDecision::Unsure("Berth has not seen this pod yet; the scheduler tries again".into());
+    };
+    if pod.priority > cache.settings.priority {
+        return AdmissionDecision::Allow;
+    }
+    let mut ledger = NodeLedger::of(cache, node, Some(name), now).guarded();
+    let missing = ledger.missing_for(|ledger| ledger.add(pod));
+    // Where no held room is at stake, the scheduler's own count is the better one. Room that an owner seems to use is at
+    // stake too: the scheduler may have heard of the owner's exit first.
+    let missing = if is_assumed { missing } else { missing.min(&ledger.shares.iter().map(|share| &share.held).sum()) };
+    if missing.is_empty() {
+        return AdmissionDecision::Allow;
+    }
+    let message = refusal(node, &missing);
+    let explained = ledger.physical.saturating_sub(&ledger.allocatable).min(&missing).is_empty();
+    if explained { AdmissionDecision::Refuse(message) } else { AdmissionDecision::Unsure(message) }
+}
+
+/// Rules on a scheduler's wish to preempt a pod.
+///
+/// Between an owner's exit and the arrival of its holder or successor, a scheduler sees held room as free. It could
+/// kill a pod for a rival that fits only with that room, and that the guard would then refuse. So preemption on a node
+/// waits until its held room has been covered for a moment. The scheduler tries again, and then sees the room as taken.
+pub fn admit_preemption(cache: &Cache, victim: &Name, now: Timestamp) -> Result<(), String> {
+    let Some(pod) = cache.pods.get(victim).filter(|_| !cache.settings.is_exempt(victim.namespace())) else {
+        return Ok(());
+    };
+    let waits_for_volume =
+        || pod.claims.iter().any(|claim| cache.claims.get(victim.sibling(claim)).is_some_and(|it| !it.bound));
+    if pod.node.is_none() && !waits_for_volume() && cache.reservations.all().next().is_some() {
+        return Err("its binding is under way, and Berth's guard may yet refuse it".into());
+    }
+    let Some(node) = pod.node.as_ref().and_then(|node| cache.nodes.get(node)) else { return Ok(()) };
+    let recent = |time: Timestamp| HANDOVER.after(time).is_some_and(|end| now < end);
+    let changing = |share: &Share| {
+        let pods: Vec<&Pod> = membership::members(cache, share.reservation)
+            .chain(membership::holder_of(cache, share.reservation))
+            .collect();
+        let nominees =
+            pods.iter().filter(|pod| pod.node.is_none() && pod.nominated.as_deref() == Some(node.meta.name.as_str()));
+        let covered = &(&share.used + &share.covered) + &nominees.map(|pod| &pod.requests).sum();
+        !(share.held.saturating_sub(&covered)).is_empty()
+            || pods.iter().any(|pod| recent(if pod.node.is_some() { pod.arrived } else { pod.meta.created }))
+    };
+    let ledger = NodeLedger::of(cache, node, None, now).guarded();
+    if ledger.shares.iter().any(|share| !share.held.is_empty() && changing(share)) {
+        return Err(format!(
+            "a Berth Reservation on node {} is changing hands, so its room only looks free",
+            node.meta.name
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Warnings about labels and annotations that look like Berth's, and that it would pass over in silence.
+
+use crate::api::names;
+use crate::cache::object::labels;
+use serde_json::Value;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Share {
+    PodLabel,
+    PodAnnotation,
+    ClaimAnnotation,
+    Elsewhere,
+}
+
+const USERS_KEYS: [(&str, Share); 7] = [
+    (names::RESERVATION, Share::PodLabel),
+    (names::TIER, Share::PodLabel),
+    (names::RELEASE_AFTER_IDLE, Share::PodAnnotation),
+    (names::FALLBACK_AFTER, Share::PodAnnotation),
+    (names::RESTORE_FROM, Share::ClaimAnnotation),
+    (names::ON_RECREATE, Share::ClaimAnnotation),
+    (names::EXCLUSIVE, Share::ClaimAnnotation),
+];
+/// These come back with objects that were exported.
+const BERTHS_KEYS: [&str; 8] = [
+    names::MAKES_WAY_FOR,
+    names::WAITING,
+    names::SLOT,
+    names::INSTANCE,
+    names::PINNED_AT,
+    names::PIN,
+    names::OWN_PRIORITY_CLASS,
+    names::PREEMPTED_AT,
+];
+/// A key under another prefix is taken for a slip only if its name is within this many edits of one of Berth's.
+const NEAR: usize = 2;
+const MOST_WARNINGS: usize = 10;
+
+impl Share {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::PodLabel => "a label of a pod or its template",
+            Self::PodAnnotation => "an annotation of a pod or its template",
+            Self::ClaimAnnotation => "an annotation of a PersistentVolumeClaim or its template",
+            Self::Elsewhere => "read nowhere",
+        }
+    }
+}
+
+/// Takes a pod, a claim, a workload or one of Berth's own objects.
+pub fn warnings(object: &Value) -> Vec<String> {
+    let keys = keys(object);
+    // Charts often put a template's labels on the workload too, and Berth labels the Reservations of the tier.
+    let is_tier_reservation = object["metadata"]["annotations"][names::INSTANCE].is_string();
+    let is_in_place = |key: &str, place: Share| keys.iter().any(|found| found.0 == key && found.1 == place);
+    let mut warnings: Vec<String> = Vec::new();
+    for (key, _) in &keys {
+        let warning = match USERS_KEYS.iter().find(|(known, _)| known == key) {
+            Some((_, place)) if is_in_place(key, *place) || is_tier_reservation => None,
+            Some((_, place)) => Some(format!("{key} has no effect here: it is {}", place.describe())),
+            None => nearest(key).map(|known| format!("Berth does not know {key}; did you mean {known}?")),
+        };
+        warnings.extend(warning.filter(|warning| !warnings.contains(warning)));
+        if warnings.len() == MOST_WARNINGS {
+            break;
+        }
+    }
+    warnings
+}
+
+fn keys(object: &Value) -> Vec<(String, Share)> {
+    let (pod, claim) = ([Share::PodLabel, Share::PodAnnotation], [Share::Elsewhere, Share::ClaimAnnotation]);
+    let own = match object["kind"].as_str() {
+        Some("Pod") => pod,
+        Some("PersistentVolumeClaim") => claim,
+        _ => [Share::Elsewhere; 2],
+    };
+    let spec = &object["spec"];
+    let mut parts = vec![(object, own), (&spec["template"], pod), (&spec["jobTemplate"]["spec"]["template"], pod)];
+    parts.extend(spec["volumeClaimTemplates"].as_array().into_iter().flatten().map(|template| (template, claim)));
+    let mut keys = Vec::new();
+    for (part, shares) in parts {
+        for (field, place) in ["labels", "annotations"].into_iter().zip(shares) {
+            keys.extend(labels(&part["metadata"][field]).iter().map(|(key, _)| (key.to_owned(), place)));
+        }
+    }
+    keys
+}
+
+/// The key that was most likely meant, if this one looks like a slip.
+fn nearest(key: &str) -> Option<&'static str> {
+    let (prefix, name) = key.split_once('/')?;
+    if !prefix.starts_with("berth") || BERTHS_KEYS.contains(&key) {
+        return None;
+    }
+    let name = name.to_ascii_lowercase();
+    let distance = |known: &str| strsim::damerau_levenshtein(&name, known.trim_start_matches(names::PREFIX));
+    let known = USERS_KEYS.iter().map(|(known, _)| *known).min_by_key(|known| distance(known))?;
+    (key.starts_with(names::PREFIX) || distance(known) <= NEAR).then_some(known)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_slip_gets_the_nearest_name_and_what_is_right_or_somebody_elses_gets_nothing() {
+        let labelled = |key: &str| json!({"metadata": {"labels": {key: "x"}}});
+        let pod = |key: &str| json!({"kind": "Pod", "metadata": labelled(key)["metadata"]});
+        let workload =
+            |template: Value| json!({"metadata": labelled(names::TIER)["metadata"], "spec": {"template": template}});
+        let cron_job = json!({"spec": {"jobTemplate": {"spec": {"template": labelled("berth.dev/Tier")}}}});
+        for (object, expected) in [
+            (pod("berth.dev/teir"), Some("Berth does not know berth.dev/teir; did you mean berth.dev/tier?")),
+            (
+                pod("berth/reservation"),
+                Some("Berth does not know berth/reservation; did you mean berth.dev/reservation?"),
+            ),
+            (cron_job, Some("Berth does not know berth.dev/Tier; did you mean berth.dev/tier?")),
+            (workload(json!({})), Some("berth.dev/tier has no effect here: it is a label of a pod or its template")),
+            (workload(labelled(names::TIER)), None),
+            (pod("berthing.example.com/ship"), None),
+            (pod("app.kubernetes.io/tier"), None),
+        ] {
+            assert_eq!(warnings(&object), Vec::from_iter(expected), "{object}");
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! What an agent does about one piece of data, and whom it lets mount it.
+
+use crate::kit::{Cluster, START, after, id, merged, orphaned, released, store_of};
+use berth::agent::volume::access::{self, Mounter, NoMount};
+use berth::agent::volume::reconcile::{DiskAction, Measured, ObservedVolume};
+use berth::api::Phase;
+use berth::cache::Name;
+use berth::runtime::Plan;
+use berth::storage::{Entry, Record};
+use berth::types::Bytes;
+use serde_json::{Value, json};
+
+const HOUR: i64 = 3600;
+
+/// The record that an object with these changes stands for.
+fn record(changes: Value) -> Record {
+    let mut cluster = Cluster::new();
+    cluster.data("a", changes);
+    let data = cluster.cache.stored_volumes.all().next().unwrap();
+    let disk = data.status.disk.clone().unwrap();
+    let live = data.status.phase == Phase::Live;
+    Record { serial: disk.serial, live, unused_since: disk.unused_since, attributes: data.attributes().clone() }
+}
+
+fn whole(changes: Value) -> Entry {
+    Entry::Whole { record: record(changes), resize_due: false }
+}
+
+/// Decides once. Returns the chore, and the object as it is afterwards.
+fn reconcile(object: Option<Value>, observed: &ObservedVolume, seconds: i64) -> (Option<DiskAction>, Value) {
+    let (mut cluster, mut plan) = (Cluster::new(), Plan::new(after(seconds)));
+    object.into_iter().for_each(|changes| cluster.data("a", changes));
+    let action = berth::agent::volume::reconcile::reconcile(&cluster.cache, observed, &mut plan);
+    cluster.apply(plan);
+    (action, cluster.stored("a"))
+}
+
+fn with_facts<T>(entry: &Entry, in_use: bool, work: impl FnOnce(ObservedVolume) -> T) -> T {
+    let (store, id) = (&store_of("one"), &id("a"));
+    work(ObservedVolume {
+        node: "one",
+        store,
+        id,
+        entry,
+        in_use,
+        measured: None,
+        sweep_failure: None,
+        verified: false,
+        failure: None,
+    })
+}
+
+/// The chore's name; or else the object's phase, with any fault.
+fn outcome(object: Option<Value>, entry: &Entry, in_use: bool, seconds: i64) -> String {
+    match with_facts(entry, in_use, |observed| reconcile(object, &observed, seconds)) {
+        (Some(action), _) => format!("{action:?}").split('(').next().unwrap().to_owned(),
+        (None, Value::Null) => "no object".into(),
+        (None, object) => {
+            let words = [&object["status"]["phase"], &object["status"]["problem"]["fault"]];
+            words.iter().filter_map(|word| word.as_str()).collect::<Vec<_>>().join(" ")
+        }
+    }
+}
+
+#[test]
+fn an_order_to_erase_is_obeyed_only_if_the_record_bears_it_out() {
+    let order = merged(released(0), json!({"status": {"phase": "Erasing"}}));
+    let purge = merged(order.clone(), json!({"status": {"purge": true}}));
+    let newer = |changes: Value| whole(merged(changes, json!({"status": {"disk": {"serial": 4}}})));
+    let forever = whole(merged(released(0), json!({"spec": {"keepFor": "Forever"}})));
+    for (case, object, entry, in_use, seconds, expected) in [
+        ("all agree", &order, whole(released(0)), false, HOUR, "Erase"),
+        ("early by the agent's clock", &order, whole(released(0)), false, HOUR - 1, "Erasing"),
+        ("mounted", &order, whole(released(0)), true, HOUR, "Erasing DiskError"),
+        ("the record is live", &order, whole(json!({})), false, HOUR, "Released"),
+        ("the record says Forever", &order, forever.clone(), false, HOUR, "Released"),
+        ("the order is from a backup", &order, newer(released(0)), false, HOUR, "Released"),
+        ("a purge skips the delay", &purge, forever, false, 0, "Erase"),
+        ("but not a mount", &purge, whole(released(0)), true, 0, "Erasing DiskError"),
+        ("a purge from a backup", &purge, newer(json!({})), false, 0, "Orphaned"),
+        ("no record", &order, Entry::Unrecorded { intact: true }, false, HOUR, "Released"),
+        ("a damaged record", &purge, Entry::Unreadable("torn".into()), false, HOUR, "Erasing RecordDamaged"),
+        ("under way", &order, Entry::Trashed, false, HOUR, "Erasing"),
+        ("done", &order, Entry::Absent, false, HOUR, "no object"),
+    ] {
+        assert_eq!(outcome(Some(object.clone()), &entry, in_use, seconds), expected, "{case}");
+    }
+}
+
+#[test]
+fn empty_data_is_made_only_for_an_object_that_never_had_any_and_the_record_follows_the_object() {
+    let (live, new) = (json!({}), json!({"status": {"disk": null}}));
+    for (case, object, entry, expected) in [
+        ("new", Some(new.clone()), Entry::Absent, "Create"),
+        ("had data", Some(live.clone()), Entry::Absent, "Live Missing"),
+        ("has only a record", Some(new.clone()), Entry::DataMissing(record(live.clone())), "Live Missing"),
+        ("another node's", Some(merged(new, json!({"status": {"node": "two"}}))), Entry::Absent, "Live"),
+        ("settled", Some(live.clone()), whole(live.clone()), "Live"),
+        ("larger", Some(json!({"spec": {"size": "32Mi"}})), whole(live.clone()), "Grow"),
+        ("released", Some(released(0)), whole(live.clone()), "Rewrite"),
+        ("lost its record", Some(live.clone()), Entry::Unrecorded { intact: true }, "Rewrite"),
+        ("found with an owner", None, whole(live), "Orphaned"),
+        ("found released", None, whole(released(0)), "Released"),
+    ] {
+        assert_eq!(outcome(object, &entry, false, 0), expected, "{case}");
+    }
+}
+
+#[test]
+fn an_import_goes_on_only_while_its_command_does_and_a_second_run_is_checked() {
+    let again = merged(orphaned(), json!({"spec": {"importFrom": "/srv"}, "status": {"importUntil": after(60)}}));
+    let mut first = again.clone();
+    first["status"]["disk"] = Value::Null;
+    let prepared = Entry::DataMissing(record(orphaned()));
+    let imported = whole(merged(orphaned(), json!({"status": {"disk": {"unusedSince": START}}})));
+    for (object, entry, seconds, expected) in [
+        (&first, &Entry::Absent, 59, "Prepare"),
+        (&first, &prepared, 59, "Import"),
+        (&first, &prepared, 60, "Orphaned ImportFailed"),
+        (&first, &imported, 60, "Orphaned"),
+        (&again, &imported, 59, "Verify"),
+        (&again, &imported, 60, "Orphaned ImportFailed"),
+    ] {
+        assert_eq!(outcome(Some(object.clone()), entry, false, seconds), expected);
+    }
+}
+
+#[test]
+fn the_figures_tell_what_pods_can_use_and_what_released_data_holds() {
+    let disk = |object: Value, entry: Entry, measured: Measured| {
+        let (_, object) = with_facts(&entry, false, |observed| {
+            reconcile(Some(object), &ObservedVolume { measured: Some(measured), ..observed }, 0)
+        });
+        object["status"]["disk"].clone()
+    };
+    let measured =
+        |free: Option<i64>, is_final: bool| Measured { used: Bytes::mebi(5), free: free.map(Bytes::mebi), is_final };
+    assert_eq!(disk(json!({}), whole(json!({})), measured(Some(0), false))["full"], true);
+    assert_eq!(disk(json!({}), whole(json!({})), measured(Some(1), true)), json!({"serial": 3, "size": "16Mi"}));
+    assert_eq!(disk(released(0), whole(released(0)), measured(None, true))["used"], "5Mi");
+    assert_eq!(disk(released(0), whole(released(0)), measured(None, false))["used"], Value::Null);
+}
+
+#[test]
+fn a_pod_mounts_only_live_data_of_its_namespace_and_beside_those_that_the_mode_admits() {
+    let exclusive = json!({});
+    let (shared, several) = (json!({"spec": {"shared": true}}), json!({"spec": {"multiPod": true}}));
+    let closing = json!({"status": {"lastConsumers": ["old"]}});
+    let other_owner = json!({"spec": {"owner": {"uid": "earlier"}}});
+    for (case, object, recorded, pod, other, expected) in [
+        ("alone", &exclusive, &exclusive, "ns/db", None, "mounts"),
+        ("exclusive", &exclusive, &exclusive, "ns/db", Some(Some("web")), "pod web has it mounted"),
+        ("ReadWriteOnce", &several, &several, "ns/db", Some(Some("web")), "mounts"),
+        ("its namesake", &several, &several, "ns/db", Some(Some("db")), "an earlier pod db"),
+        ("perhaps its namesake", &several, &several, "ns/db", Some(None), "the pod with UID 7"),
+        ("shared", &shared, &shared, "ns/db", Some(None), "mounts"),
+        ("mounted as exclusive", &shared, &exclusive, "ns/db", Some(Some("web")), "is exclusive"),
+        ("exclusive from now on", &exclusive, &several, "ns/db", Some(Some("web")), "is exclusive"),
+        ("not recorded yet", &several, &exclusive, "ns/db", None, "not yet"),
+        ("recorded for another", &exclusive, &other_owner, "ns/db", None, "not yet"),
+        ("released", &released(0), &exclusive, "ns/db", None, "not yet"),
+        ("another namespace", &shared, &shared, "other/db", None, "another namespace"),
+        ("being deleted", &closing, &exclusive, "ns/db", None, "lets no new pod in"),
+        ("its last consumer", &closing, &exclusive, "ns/old", None, "mounts"),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.data("a", object.clone());
+        let others = Vec::from_iter(other.map(|name| Mounter { uid: "7".into(), name: name.map(str::to_owned) }));
+        let (data, entry) = (cluster.cache.stored_volumes.all().next().unwrap(), whole(recorded.clone()));
+        let answer = match access::may_mount(data, &entry, &Name::of(pod), &others) {
+            Ok(_) => "mounts".into(),
+            Err(NoMount::NotYet(_)) => "not yet".into(),
+            Err(NoMount::Refused(why)) => why,
+        };
+        assert!(answer.contains(expected), "{case}: {answer}");
+    }
+}

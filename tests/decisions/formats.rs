@@ -1,0 +1,33 @@
+//! What releases have stored in clusters.
+
+use berth::cache::object::name_of;
+use berth::cache::{Cache, Kind};
+use berth::config::Settings;
+use serde_json::{Value, json};
+
+/// Nothing that a release has stored in a cluster may ever stop being readable.
+#[test]
+fn objects_stored_by_version_1_are_read_whole() {
+    let stored: Value = serde_yaml::from_str(include_str!("../fixtures/cluster-v1.yaml")).unwrap();
+    let mut cache = Cache::new(Settings::default());
+    for object in stored["items"].as_array().unwrap() {
+        let kind = *Kind::ALL
+            .iter()
+            .find(|kind| object["kind"] == kind.name() && object["apiVersion"] == kind.api_version())
+            .unwrap();
+        cache.table_mut(kind).put(object).unwrap();
+        let name = name_of(object);
+        let read = match kind {
+            Kind::Reservation => cache.reservations.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::BerthVolume => cache.volumes.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::Store => cache.stores.get(name).map(|it| json!([it.spec, it.status])),
+            _ => cache.stored_volumes.get(name).map(|it| json!([it.spec, it.status])),
+        };
+        assert_eq!(read, Some(json!([object["spec"], object["status"]])));
+    }
+    assert!(
+        [Kind::Reservation, Kind::BerthVolume, Kind::Store, Kind::StoredVolume]
+            .iter()
+            .all(|kind| !cache.table(*kind).names().is_empty())
+    );
+}

@@ -1,0 +1,14 @@
+//! Table tests of decisions.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod disk;
+mod formats;
+mod kit;
+mod placement;
+mod preemption;
+mod reservations;
+mod resolution;
+mod retention;
+mod stores;

@@ -1,0 +1,179 @@
+//! An API server in memory, and the caches that lag behind it.
+
+use berth::cache::object::{items, name_of, version_of};
+use berth::cache::{Cache, Key, Kind, Name};
+use berth::config::Settings;
+use berth::runtime::{ApiError, Write};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    objects: BTreeMap<Key, Rc<Value>>,
+    pub revision: u64,
+}
+
+pub struct Server {
+    pub state: Snapshot,
+    /// The objects as they are, in the form that decisions read.
+    pub truth: Cache,
+    pub now: Timestamp,
+    /// Each change since the last rewind, and whether it was a removal.
+    log: BTreeMap<Kind, Vec<(Rc<Value>, bool)>>,
+    rewinds: u32,
+    uids: u64,
+    /// The targets of the latest writes, which show what a history that never rests is doing.
+    pub latest: VecDeque<Key>,
+}
+
+impl Server {
+    pub fn new(settings: Settings) -> Self {
+        let now = Timestamp::from_second(1_800_000_000).unwrap();
+        Self {
+            state: Snapshot::default(),
+            truth: Cache::new(settings),
+            now,
+            log: BTreeMap::new(),
+            rewinds: 0,
+            uids: 0,
+            latest: VecDeque::new(),
+        }
+    }
+
+    pub fn get(&self, kind: Kind, name: &Name) -> Option<&Value> {
+        self.state.objects.get(&(kind, name.clone())).map(Rc::as_ref)
+    }
+
+    fn commit(&mut self, kind: Kind, mut object: Value) -> Value {
+        self.state.revision += 1;
+        object["metadata"]["resourceVersion"] = json!(self.state.revision.to_string());
+        let gone =
+            !object["metadata"]["deletionTimestamp"].is_null() && items(&object["metadata"]["finalizers"]).is_empty();
+        let (key, shared) = ((kind, name_of(&object)), Rc::new(object.clone()));
+        if gone {
+            self.state.objects.remove(&key)
+        } else {
+            self.state.objects.insert(key, shared.clone())
+        };
+        self.truth.table_mut(kind).observe(&object, gone).unwrap();
+        self.log.entry(kind).or_default().push((shared, gone));
+        object
+    }
+
+    pub fn write(&mut self, write: &Write) -> Result<Value, ApiError> {
+        let (kind, name) = write.target();
+        self.latest.truncate(5);
+        self.latest.push_front((kind, name.clone()));
+        let found = self.get(kind, name).cloned();
+        let at = |version: Option<u64>| found.as_ref().map(version_of) == version;
+        match (write, found.clone()) {
+            (Write::Confirm { version, .. }, _) if at(*version) => Ok(Value::Null),
+            (Write::Create { .. }, _) if kind == Kind::Event => Ok(Value::Null),
+            (Write::Create { object, .. }, None) => {
+                self.uids += 1;
+                let mut created = json!({"metadata": {"uid": format!("uid-{}", self.uids), "creationTimestamp": self.now, "generation": 1}});
+                json_patch::merge(&mut created, object);
+                Ok(self.commit(kind, created))
+            }
+            (Write::Patch { version, patch, .. }, Some(mut object)) if at(Some(*version)) => {
+                json_patch::merge(&mut object, patch);
+                Ok(self.commit(kind, object))
+            }
+            (Write::Delete { .. } | Write::Evict { .. }, None) => Ok(Value::Null),
+            (Write::Delete { version: Some(version), .. }, _) if !at(Some(*version)) => {
+                Err(ApiError::new(409, "conflict"))
+            }
+            (Write::Delete { uid, .. } | Write::Evict { uid, .. }, Some(mut object))
+                if object["metadata"]["uid"] == *uid =>
+            {
+                if object["metadata"]["deletionTimestamp"].is_null() {
+                    object["metadata"]["deletionTimestamp"] = json!(self.now);
+                    self.commit(kind, object);
+                }
+                Ok(Value::Null)
+            }
+            _ => Err(ApiError::new(409, "conflict")),
+        }
+    }
+
+    pub fn create(&mut self, kind: Kind, name: &str, object: Value) {
+        let _ = self.write(&Write::create(kind, &Name::of(name), object));
+    }
+
+    /// Patches an object as it is now, if it exists and that changes it.
+    pub fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
+        if let Some(old) = self.get(kind, &Name::of(name)) {
+            let mut new = old.clone();
+            json_patch::merge(&mut new, &patch);
+            if new != *old {
+                self.commit(kind, new);
+            }
+        }
+    }
+
+    pub fn delete(&mut self, kind: Kind, name: &str) {
+        if let Some(write) = self.truth.table(kind).meta(&Name::of(name)).map(Write::delete) {
+            self.write(&write).unwrap();
+        }
+    }
+
+    pub fn rewind(&mut self, snapshot: &Snapshot) {
+        (self.state, self.log) = (snapshot.clone(), BTreeMap::new());
+        self.rewinds += 1;
+        self.truth = View::of(self).cache;
+    }
+}
+
+/// One process's cache. Each kind has its own watch, so each lags by itself.
+pub struct View {
+    pub cache: Cache,
+    seen: BTreeMap<Kind, usize>,
+    rewinds: u32,
+}
+
+impl View {
+    /// Lists everything, as after a start or after events were dropped.
+    pub fn of(server: &Server) -> Self {
+        let mut cache = Cache::new(server.truth.settings.clone());
+        for ((kind, _), object) in &server.state.objects {
+            cache.table_mut(*kind).put(object).unwrap();
+        }
+        Kind::ALL.iter().for_each(|kind| *cache.table_mut(*kind).watched() = server.state.revision);
+        Self {
+            cache,
+            seen: server.log.iter().map(|(kind, events)| (*kind, events.len())).collect(),
+            rewinds: server.rewinds,
+        }
+    }
+
+    /// Makes it list again when it next follows a server.
+    pub fn stale(self) -> Self {
+        Self { rewinds: u32::MAX, ..self }
+    }
+
+    /// Takes in each kind's events, but for as many of the latest as `lag` says.
+    pub fn follow(&mut self, server: &Server, mut lag: impl FnMut(Kind) -> usize) {
+        if self.rewinds != server.rewinds {
+            let memory = std::mem::take(&mut self.cache.assumed);
+            *self = Self::of(server);
+            self.cache.assumed = memory;
+        }
+        for (kind, events) in &server.log {
+            let (seen, end) = (self.seen.entry(*kind).or_default(), events.len().saturating_sub(lag(*kind)));
+            for (object, gone) in events.get(*seen..end).unwrap_or_default() {
+                self.cache.table_mut(*kind).observe(object, *gone).unwrap();
+            }
+            *seen = end.max(*seen);
+        }
+    }
+
+    pub fn send(&mut self, server: &mut Server, write: &Write) -> Result<Value, ApiError> {
+        let answer = server.write(write)?;
+        if !answer.is_null() {
+            self.cache.table_mut(write.target().0).learn(&answer).unwrap();
+        }
+        Ok(answer)
+    }
+}

@@ -1,0 +1,161 @@
+//! As much of the binder, the collector, the scheduler and the kubelet as Berth leans on.
+
+use crate::cluster::{Cluster, Mount, NODE_CPU};
+use crate::oracle::{Failure, Oracle};
+use berth::agent::volume::access::{self, Mounter};
+use berth::api::names;
+use berth::cache::{By, Cache, Kind, Node, Pod};
+use berth::domain::predicates;
+use berth::webhook::guard::{self, AdmissionDecision};
+use serde_json::json;
+
+impl Cluster {
+    pub fn run_kubernetes(&mut self, oracle: &mut Oracle) -> Result<(), Failure> {
+        self.bind_and_collect();
+        let mut waiting: Vec<Pod> =
+            self.server.truth.pods.all().filter(|pod| pod.node.is_none() && pod.gates.is_empty()).cloned().collect();
+        waiting.sort_by_key(|pod| std::cmp::Reverse(pod.priority));
+        waiting.iter().for_each(|pod| self.schedule(pod));
+        (0..self.machines.len()).try_for_each(|at| self.run_kubelet(at, oracle))
+    }
+
+    fn bind_and_collect(&mut self) {
+        let (truth, mut patches, mut orphans) = (&self.server.truth, Vec::new(), Vec::new());
+        for claim in truth.claims.all() {
+            let pv = truth.pvs.all().find(|pv| pv.claim.as_ref().is_some_and(|(_, uid)| *uid == claim.meta.uid));
+            if let Some(pv) = pv.filter(|_| !claim.bound) {
+                let bound = json!({"spec": {"volumeName": pv.meta.name.as_str()}, "status": {"phase": "Bound", "capacity": {"storage": pv.capacity}}});
+                patches.push((claim.meta.name.clone(), bound));
+            }
+            if !claim.bound && claim.meta.annotation(names::SELECTED_NODE).is_some() {
+                let noted = json!({"metadata": {"annotations": {names::PROVISIONER: names::DRIVER}}});
+                patches.push((claim.meta.name.clone(), noted));
+            }
+            if claim
+                .made_for
+                .as_ref()
+                .is_some_and(|uid| truth.volumes.get(&claim.meta.name).is_none_or(|it| it.meta.uid != *uid))
+            {
+                orphans.push((Kind::Pvc, claim.meta.name.clone()));
+            }
+        }
+        let stranded = truth
+            .pods
+            .all()
+            .filter(|pod| pod.node.as_ref().is_some_and(|node| self.machines.iter().all(|it| it.node != *node)));
+        orphans.extend(stranded.map(|pod| (Kind::Pod, pod.meta.name.clone())));
+        patches.into_iter().for_each(|(name, patch)| self.server.patch(Kind::Pvc, name.as_str(), patch));
+        orphans.into_iter().for_each(|(kind, name)| self.server.delete(kind, name.as_str()));
+    }
+
+    fn schedule(&mut self, pod: &Pod) {
+        let (truth, name) = (&self.server.truth, &pod.meta.name);
+        let claims: Option<Vec<_>> = pod
+            .claims
+            .iter()
+            .map(|claim| truth.claims.get(name.sibling(claim)).filter(|it| it.meta.deleted.is_none()))
+            .collect();
+        let selected = claims
+            .iter()
+            .flatten()
+            .find(|claim| !claim.bound)
+            .map(|claim| (claim.meta.name.clone(), claim.meta.annotation(names::SELECTED_NODE).is_some()));
+        let node = truth
+            .nodes
+            .all()
+            .find(|node| claims.is_some() && suits(truth, pod, node))
+            .map(|node| node.meta.name.to_string());
+        let scheduled = |status: &str, reason: &str| json!({"conditions": [{"type": "PodScheduled", "status": status, "reason": reason, "message": "no node"}]});
+        match (node, selected) {
+            (None, _) => {
+                self.server.patch(Kind::Pod, name.as_str(), json!({"status": scheduled("False", "Unschedulable")}))
+            }
+            (Some(_), Some((_, true))) => {}
+            (Some(node), Some((claim, false))) => self.server.patch(
+                Kind::Pvc,
+                claim.as_str(),
+                json!({"metadata": {"annotations": {names::SELECTED_NODE: node}}}),
+            ),
+            (Some(node), None) => {
+                let admit =
+                    |cache: &mut Cache| guard::admit(cache, name, Some(&pod.meta.uid), &node, false, self.server.now);
+                let mut decision = admit(&mut self.controller.cache);
+                if matches!(decision, AdmissionDecision::Unsure(_)) {
+                    self.controller.follow(&self.server, |_| 0);
+                    decision = admit(&mut self.controller.cache);
+                }
+                if decision == AdmissionDecision::Allow {
+                    let mut status = scheduled("True", "");
+                    status["conditions"][0]["lastTransitionTime"] = json!(self.server.now);
+                    self.server.patch(Kind::Pod, name.as_str(), json!({"spec": {"nodeName": node}, "status": status}));
+                }
+            }
+        }
+    }
+
+    /// It does not check access modes, so that exclusivity rests on the agent alone.
+    fn run_kubelet(&mut self, at: usize, oracle: &mut Oracle) -> Result<(), Failure> {
+        let (truth, machine, mut started) = (&self.server.truth, &mut self.machines[at], Vec::new());
+        if machine.cut_off {
+            return Ok(());
+        }
+        machine.mounts.retain(|mount| truth.pods.get(&mount.pod).is_some_and(|pod| pod.meta.uid == mount.pod_uid));
+        for pod in truth.pods.by(By::Node, &machine.node).filter(|_| machine.holds) {
+            let id = truth.pvs_of(pod).next().and_then(|pv| pv.data.clone());
+            let Some(id) = id.filter(|_| machine.mounts.iter().all(|mount| mount.pod_uid != pod.meta.uid)) else {
+                continue;
+            };
+            let Some(data) = machine.view.cache.stored_volumes.get(id.as_str()) else { continue };
+            let entry = machine.disk.entry(&machine.store, &id);
+            let mounter = |mount: &Mount| Mounter { uid: mount.pod_uid.clone(), name: Some(mount.pod.name().into()) };
+            let others: Vec<Mounter> = machine.mounts.iter().filter(|mount| mount.id == id).map(mounter).collect();
+            if let Ok(record) = access::may_mount(data, &entry, &pod.meta.name, &others) {
+                oracle.mounted(truth, pod, &machine.disk, &id, record)?;
+                started.push(pod.meta.name.clone());
+                machine.mounts.push(Mount {
+                    pod: pod.meta.name.clone(),
+                    pod_uid: pod.meta.uid.clone(),
+                    id,
+                    // The only claim is ReadWriteOnce.
+                    shared: record.attributes.shared || pod.claims == ["claim"],
+                });
+            }
+        }
+        started
+            .iter()
+            .for_each(|pod| self.server.patch(Kind::Pod, pod.as_str(), json!({"status": {"phase": "Running"}})));
+        Ok(())
+    }
+}
+
+fn suits(truth: &Cache, pod: &Pod, node: &Node) -> bool {
+    let name = node.meta.name.as_str();
+    let nominated = |other: &&Pod| {
+        other.node.is_none()
+            && other.nominated.as_deref() == Some(name)
+            && other.priority >= pod.priority
+            && other.meta.name != pod.meta.name
+    };
+    let taken: i64 = truth
+        .pods
+        .by(By::Node, name)
+        .chain(truth.pods.all().filter(nominated))
+        .map(|other| other.requests.get("cpu"))
+        .sum();
+    let shown = truth
+        .stores
+        .by(By::Node, name)
+        .flat_map(|store| truth.capacities.by(By::Store, store.id.as_str()))
+        .map(|it| it.room)
+        .max();
+    let mut unbound = pod
+        .claims
+        .iter()
+        .filter_map(|claim| truth.claims.get(pod.meta.name.sibling(claim)))
+        .filter(|claim| !claim.bound);
+    node.ready
+        && unbound.all(|claim| claim.class != names::IMMEDIATE_CLASS && Some(claim.size) <= shown)
+        && taken + pod.requests.get("cpu") <= NODE_CPU
+        && pod.constraints.as_ref().is_some_and(|wants| wants.select(node))
+        && truth.pvs_of(pod).all(|pv| pv.affinity.as_ref().is_some_and(|it| predicates::selects_node(it, node)))
+}
