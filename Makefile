@@ -15,7 +15,7 @@ BENCH = cargo bench --locked --profile dev $(OPTIMIZED) --bench bench
 E2E = env RUST_TEST_THREADS=5 cargo test --locked --test e2e
 
 .DEFAULT_GOAL := help
-.PHONY: help compiler build image generate lint test-unit test-e2e test soak bench demo demo-down
+.PHONY: help compiler build image generate lint test-unit test-chart test-e2e test soak bench demo demo-down
 # Only one test cluster can run at a time.
 .NOTPARALLEL:
 
@@ -32,7 +32,7 @@ image: build ## Write target/berth-image.tar, with no Docker (IMAGE=NAME:TAG ren
 	scripts/image $(BINARY) target/berth-image.tar
 
 generate: compiler ## Rewrite the files that are generated from the Rust types and the chart
-	BERTH_BLESS=1 cargo test --bin berth generated
+	BERTH_BLESS=1 cargo test --lib --bin berth generated
 	scripts/manifest >deploy/berth.yaml
 
 lint: compiler ## Check formatting and lints
@@ -40,10 +40,14 @@ lint: compiler ## Check formatting and lints
 	cargo clippy --all-targets --locked -- -D warnings
 	cargo check --locked
 
-test-unit: compiler ## Run the tests that need no cluster
+test-unit: compiler ## Run the unit tests, the table tests and the simulation
 	scripts/need e2fsprogs
-	cargo test --locked --bin berth
+	cargo test --locked --lib --bin berth --test decisions --test simulation
 	tests/cluster/test-tools
+
+test-chart: compiler ## Test the chart, the alerts and the command line, with no cluster
+	tests/cluster/cluster tools helm helm3 prometheus kubernetes
+	eval "$$(tests/cluster/cluster env)" && cargo test --locked --test chart
 
 test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks some)
 	scripts/need lua5.1:lua5.1
@@ -52,10 +56,10 @@ test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks 
 	$(E2E) --no-run
 	scripts/with-cluster $(E2E) -- $(ARGS)
 
-test: test-unit test-e2e ## Run every test
+test: test-unit test-chart test-e2e ## Run every test
 
 soak: image ## Run the long simulation, then the contention and erasing tests at length
-	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --bin berth sim:: -- --nocapture
+	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
 	$(E2E) --no-run
 	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files
 

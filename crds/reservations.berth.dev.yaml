@@ -289,6 +289,9 @@ spec:
                     reason:
                       description: The cause, in one word that programs can match.
                       type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
                     status:
                       description: True or False.
                       type: string
@@ -309,7 +312,7 @@ spec:
                   type: string
                 type: array
               guardedSince:
-                description: Since when the guard keeps other pods out of this room. Absent while it stands down.
+                description: Since when the guard keeps other pods out of this room. Absent while no holder can cover the room.
                 format: date-time
                 type: string
               held:
@@ -335,7 +338,7 @@ spec:
                 format: int64
                 type: integer
               store:
-                description: The store that it is anchored to, and follows to any node.
+                description: The store that it stays with, and follows to any node.
                 type: string
               used:
                 additionalProperties:

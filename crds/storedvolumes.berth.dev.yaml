@@ -129,7 +129,7 @@ spec:
                 format: date-time
                 type: string
               reservation:
-                description: The Reservation that its room is carved out of.
+                description: The Reservation whose storage it uses.
                 type: string
               retain:
                 description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
@@ -243,6 +243,12 @@ spec:
                   message:
                     description: The details.
                     type: string
+                  percent:
+                    description: How far the work has come, if the fault is long work that is under way.
+                    format: uint8
+                    maximum: 255
+                    minimum: 0
+                    type: integer
                 required:
                 - fault
                 - message

@@ -91,6 +91,9 @@ spec:
                     reason:
                       description: The cause, in one word that programs can match.
                       type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
                     status:
                       description: True or False.
                       type: string

@@ -389,6 +389,9 @@ spec:
                     reason:
                       description: The cause, in one word that programs can match.
                       type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
                     status:
                       description: True or False.
                       type: string
@@ -409,7 +412,7 @@ spec:
                   type: string
                 type: array
               guardedSince:
-                description: Since when the guard keeps other pods out of this room. Absent while it stands down.
+                description: Since when the guard keeps other pods out of this room. Absent while no holder can cover the room.
                 format: date-time
                 type: string
               held:
@@ -435,7 +438,7 @@ spec:
                 format: int64
                 type: integer
               store:
-                description: The store that it is anchored to, and follows to any node.
+                description: The store that it stays with, and follows to any node.
                 type: string
               used:
                 additionalProperties:
@@ -590,6 +593,9 @@ spec:
                     reason:
                       description: The cause, in one word that programs can match.
                       type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
                     status:
                       description: True or False.
                       type: string
@@ -729,6 +735,9 @@ spec:
                       type: string
                     reason:
                       description: The cause, in one word that programs can match.
+                      type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
                       type: string
                     status:
                       description: True or False.
@@ -946,7 +955,7 @@ spec:
                 format: date-time
                 type: string
               reservation:
-                description: The Reservation that its room is carved out of.
+                description: The Reservation whose storage it uses.
                 type: string
               retain:
                 description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
@@ -1060,6 +1069,12 @@ spec:
                   message:
                     description: The details.
                     type: string
+                  percent:
+                    description: How far the work has come, if the fault is long work that is under way.
+                    format: uint8
+                    maximum: 255
+                    minimum: 0
+                    type: integer
                 required:
                 - fault
                 - message

@@ -1,8 +1,8 @@
 //! What the chart tells the controller and the agents, as JSON in one environment variable.
 
 use crate::types::{Bytes, Delay, Labels};
+use k8s_openapi::api::core::v1;
 use serde::Deserialize;
-use serde_json::Value;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -10,7 +10,7 @@ pub struct Settings {
     pub namespace: String,
     pub image: String,
     pub image_pull_policy: String,
-    pub image_pull_secrets: Vec<Value>,
+    pub image_pull_secrets: Vec<v1::LocalObjectReference>,
     pub stores: Vec<StoreSettings>,
     pub kubelet_dir: String,
     pub usage_interval: Delay,
@@ -72,4 +72,18 @@ impl Settings {
     pub fn is_exempt(&self, namespace: &str) -> bool {
         namespace == "kube-system" || namespace == self.namespace
     }
+}
+
+/// What the controller and the agent are started with.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The chart's values, as JSON
+    #[arg(long, env = Settings::VARIABLE, value_parser = Settings::parse, hide_env_values = true)]
+    pub settings: Box<Settings>,
+    /// error, warn, info or debug
+    #[arg(long, env = "BERTH_LOG", default_value = "info")]
+    pub log: tracing::Level,
+    /// Log one JSON object a line
+    #[arg(long, env = "BERTH_LOG_JSON")]
+    pub log_json: bool,
 }

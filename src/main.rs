@@ -2,9 +2,12 @@
 
 #[cfg(target_os = "linux")]
 use berth::agent;
-use berth::{cli, controller, telemetry};
+use berth::controller::{self, Controller};
+use berth::webhook::{self, Webhooks};
+use berth::{cli, telemetry};
 use clap::{CommandFactory, Parser};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 /// Reservations and node-local volumes that stay a workload's own
 #[derive(Parser)]
@@ -35,10 +38,25 @@ enum Command {
 async fn run(Arguments { options, command }: Arguments) -> anyhow::Result<()> {
     match command {
         Command::User(command) => cli::run(command, options, Arguments::command()).await,
-        Command::Controller(arguments) => controller::run(arguments).await,
+        Command::Controller(arguments) => run_controller(arguments).await,
         #[cfg(target_os = "linux")]
         Command::Agent(arguments) => agent::run(arguments).await,
         Command::Hold => Ok(telemetry::stop_signal().await?),
+    }
+}
+
+/// The controller and the webhooks share one process, because the guard must see what the leader has just given away.
+async fn run_controller(arguments: controller::Arguments) -> anyhow::Result<()> {
+    let options = &arguments.options;
+    telemetry::start_logging(options.log, options.log_json);
+    let mut registry = controller::registry(&options.settings);
+    webhook::register(&mut registry, &options.settings);
+    let controller = Arc::new(Controller::connect(arguments, registry).await?);
+    let webhooks = Arc::new(Webhooks::new(controller.runtime.clone(), controller.election.clone()));
+    tokio::select! {
+        stopped = controller.run() => stopped,
+        failed = webhooks.clone().serve() => failed,
+        failed = telemetry::serve_probes(vec![controller.runtime.clone(), controller.clone(), webhooks]) => failed,
     }
 }
 
@@ -53,3 +71,6 @@ fn main() -> ExitCode {
         });
     outcome.map_or_else(|error| cli::report(&error), |()| ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod command_reference;

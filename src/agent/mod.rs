@@ -2,16 +2,18 @@
 
 mod csi;
 mod host_paths;
+pub mod operations;
 pub mod store;
 pub mod volume;
 
 use crate::api::names;
 use crate::cache::{Cache, Key, Kind, Name};
-use crate::config::Settings;
-use crate::runtime::{Api, Plan, Runtime, Scope, execute};
-use crate::telemetry::{self, Options};
+use crate::config::{Options, Settings};
+use crate::runtime::{Api, Outcome, Plan, Runtime, Scope, State, execute};
+use crate::telemetry;
 use crate::types::{StoreId, VolumeId};
 use csi::registration;
+use operations::Operations;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -35,8 +37,8 @@ pub struct Arguments {
     pod_name: String,
 }
 
-struct Agent {
-    runtime: Runtime,
+pub struct Agent {
+    runtime: Arc<Runtime>,
     node: String,
     pod: String,
     settings: Settings,
@@ -49,13 +51,14 @@ struct Agent {
     seen: watch::Sender<BTreeSet<StoreId>>,
     notes: Mutex<BTreeMap<VolumeId, host::Notes>>,
     locks: Arc<locks::Locks>,
+    operations: Operations,
     /// How many volumes with many files are being measured.
     long_walks: AtomicU32,
     mounts: usage::MountCounts,
 }
 
 fn scan_key() -> Key {
-    (Kind::Store, Name::of("survey/stores"))
+    (Kind::Store, Name::of("agent/scan"))
 }
 
 fn data_key(id: &VolumeId) -> Key {
@@ -64,20 +67,28 @@ fn data_key(id: &VolumeId) -> Key {
 
 /// Runs disk work, which may take long, away from the thread that serves everything else.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> std::io::Result<T> {
-    Ok(tokio::task::spawn_blocking(work).await?)
+    let span = tracing::Span::current();
+    Ok(tokio::task::spawn_blocking(move || span.in_scope(work)).await?)
+}
+
+/// The state of an agent that has just started. There is no election among agents, so it is active at once.
+pub fn initial_state(settings: Settings, required: &[Scope]) -> State {
+    let mut state = State::new(Cache::new(settings), required, &[], |_, key| key.0 == Kind::StoredVolume);
+    state.set_active(true);
+    state
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    arguments.options.start_logging();
+    telemetry::start_logging(arguments.options.log, arguments.options.log_json);
     let (settings, node) = (*arguments.options.settings, arguments.node_name);
     let scopes = [
         Scope::one(Kind::Node, &Name::of(&node)),
         Scope::one(Kind::Lease, &Name::new(&settings.namespace, &names::agent_lease(&node))),
         Scope::all(Kind::Crd).labelled(names::APP_SELECTOR),
     ];
-    let (api, kinds) = (Api::new(kube::Config::infer().await?)?, scopes.each_ref().map(|scope| scope.kind));
+    let api = Api::new(kube::Config::infer().await?)?;
     let agent = Arc::new(Agent {
-        runtime: Runtime::new(api, Cache::new(settings.clone()), &kinds, |_, key| key.0 == Kind::StoredVolume),
+        runtime: Arc::new(Runtime::new(api, initial_state(settings.clone(), &scopes))),
         node,
         pod: arguments.pod_name,
         settings,
@@ -87,10 +98,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         seen: watch::Sender::default(),
         notes: Mutex::default(),
         locks: Arc::default(),
+        operations: Operations::default(),
         long_walks: AtomicU32::new(0),
         mounts: usage::MountCounts::default(),
     });
-    agent.runtime.set_active(true);
+
     agent.enqueue(scan_key());
     let reconcile = async |key: &Key| match key.1.as_str().parse() {
         Ok(id) => agent.reconcile_volume(id).await,
@@ -98,7 +110,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     };
     tokio::select! {
         stop = telemetry::stop_signal() => Ok(stop?),
-        failed = telemetry::serve_probes(agent.clone()) => failed,
+        failed = telemetry::serve_probes(vec![agent.runtime.clone(), agent.clone()]) => failed,
         failed = csi::serve(agent.clone()) => failed,
         () = agent.runtime.work(WORKERS, reconcile) => Ok(()),
         () = agent.watch_stores() => Ok(()),
@@ -111,12 +123,8 @@ impl Agent {
         self.runtime.change(|state| state.queue.add(key));
     }
 
-    async fn execute(&self, plan: Plan) -> bool {
-        let outcome = execute(plan, async |write| self.runtime.send(write).await).await;
-        if let Some(error) = outcome.as_ref().err().filter(|error| error.code != 409) {
-            tracing::warn!(%error, "a write failed");
-        }
-        outcome.is_ok()
+    async fn execute(&self, plan: Plan) -> Outcome {
+        Outcome::of(&execute(plan, async |write| self.runtime.send(write).await).await)
     }
 
     async fn watch_stores(&self) {

@@ -128,3 +128,12 @@ fn every_reason_is_in_the_manual() {
         assert!(page.contains(&format!("| `{}` |", reason.as_str())), "docs/reasons.md lacks {reason:?}");
     }
 }
+
+#[test]
+fn every_event_reason_is_in_the_manual_with_its_type() {
+    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reasons.md")).unwrap();
+    for reason in EventReason::OWN {
+        let row = format!("| `{}` | {} |", reason.as_str(), if reason.is_warning() { "Warning" } else { "Normal" });
+        assert!(page.contains(&row), "docs/reasons.md lacks {row}");
+    }
+}

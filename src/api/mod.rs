@@ -1,9 +1,11 @@
 //! The resources of `berth.dev/v1`, and the names that Berth puts on other objects.
 
+mod event;
 #[cfg(test)]
 mod generate;
 pub mod names;
 mod reason;
+mod remedy;
 mod report;
 mod reservation;
 mod schema;
@@ -11,7 +13,9 @@ mod store;
 mod stored_volume;
 mod volume;
 
+pub use event::EventReason;
 pub use reason::Reason;
+pub use remedy::Remedy;
 pub use report::{AgentReport, SeenStore};
 pub use reservation::{ReservationSpec, ReservationStatus};
 pub use schema::Condition;

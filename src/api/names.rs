@@ -32,6 +32,8 @@ pub const STORE_LABEL_PREFIX: &str = "store.berth.dev/";
 pub const OWNER: &str = "berth.dev/owner";
 /// On a pod or claim: `Reason: message`.
 pub const WAITING: &str = "berth.dev/waiting";
+/// Beside it: the `Remedy`, if the wait has one.
+pub const REMEDY: &str = "berth.dev/remedy";
 /// On a pod of the reserved tier: the Reservation that it was given.
 pub const SLOT: &str = "berth.dev/slot";
 /// On a Reservation of the reserved tier: whom it is for.
@@ -85,3 +87,6 @@ pub fn store_label(store: &StoreId) -> String {
 pub fn agent_lease(node: &str) -> String {
     format!("{AGENT_LEASE_PREFIX}{node}")
 }
+
+/// The `reason` in the Status with which the pod webhook refuses a tier. `berth doctor` looks for it.
+pub const UNKNOWN_TIER: &str = "BerthUnknownTier";

@@ -6,7 +6,6 @@ macro_rules! reasons {
         pub enum Reason { $($name),* }
 
         impl Reason {
-            #[cfg(test)]
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
             pub fn as_str(self) -> &'static str {
@@ -29,6 +28,10 @@ reasons! {
 }
 
 impl Reason {
+    pub fn parse(written: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| reason.as_str() == written)
+    }
+
     pub fn is_ready(self) -> bool {
         use Reason::*;
         matches!(self, Available | Bound | Cordoned | Held | Idle | WaitingForFirstConsumer)

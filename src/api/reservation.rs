@@ -75,7 +75,7 @@ pub struct ReservationStatus {
     /// The node where the room is held.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// The store that it is anchored to, and follows to any node.
+    /// The store that it stays with, and follows to any node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreId>,
     /// What is held now.
@@ -87,7 +87,7 @@ pub struct ReservationStatus {
     /// The pods that run in it. It can lag by 2 s.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub consumers: Vec<String>,
-    /// Since when the guard keeps other pods out of this room. Absent while it stands down.
+    /// Since when the guard keeps other pods out of this room. Absent while no holder can cover the room.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guarded_since: Option<Timestamp>,
     /// What the node could allocate at that time. A node that shrinks turns no pod into an intruder.

@@ -16,6 +16,9 @@ pub struct Condition {
     pub reason: String,
     /// The cause, and what to do about it.
     pub message: String,
+    /// What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
     /// When the status last changed.
     pub last_transition_time: Timestamp,
 }

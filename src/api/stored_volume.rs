@@ -141,10 +141,17 @@ pub struct Problem {
     pub fault: Fault,
     /// The details.
     pub message: String,
+    /// How far the work has come, if the fault is long work that is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub percent: Option<u8>,
 }
 
 impl Problem {
     pub fn new(fault: Fault, message: impl ToString) -> Self {
-        Self { fault, message: message.to_string() }
+        Self { fault, message: message.to_string(), percent: None }
+    }
+
+    pub fn importing(percent: u8) -> Self {
+        Self { percent: Some(percent), ..Self::new(Fault::Importing, format!("{percent}% copied and verified")) }
     }
 }

@@ -1,4 +1,4 @@
-//! The cluster as one process knows it: an indexed copy, fed by watches, that `plan` reads.
+//! The cluster as one process knows it: indexed tables of trimmed objects, fed by watches, that reconcilers read.
 
 mod assume;
 mod berth;
@@ -104,6 +104,7 @@ impl Cache {
     pub fn tracking<T>(&self, reconcile: impl FnOnce(&Self) -> T) -> (T, Vec<Topic>) {
         for kind in Kind::ALL {
             self.table(*kind).track(Some(Vec::new()));
+            self.table(*kind).take_unloaded_read();
         }
         let decision = reconcile(self);
         let mut reads: Vec<Topic> =
@@ -111,6 +112,11 @@ impl Cache {
         reads.sort_unstable();
         reads.dedup();
         (decision, reads)
+    }
+
+    /// The kinds that were read while they were not loaded, since this was last asked or tracking began.
+    pub fn take_unloaded_reads(&self) -> Vec<Kind> {
+        Kind::ALL.iter().copied().filter(|kind| self.table(*kind).take_unloaded_read()).collect()
     }
 
     /// The name of an object in Berth's namespace.

@@ -4,7 +4,7 @@
 use super::object::{Body, Object, Parsed, name_of, version_of};
 use super::{Kind, Meta, Name};
 use serde_json::Value;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -45,14 +45,28 @@ pub struct Table<B> {
     /// The version that the watch has reached.
     watched: u64,
     reads: RefCell<Option<Vec<Topic>>>,
+    /// Whether it has been listed, and followed without a break since. If not, an absent object may well exist.
+    loaded: bool,
+    read_while_unloaded: Cell<bool>,
 }
 
 impl<B: Body> Table<B> {
     pub fn new(kind: Kind) -> Self {
-        Self { kind, objects: BTreeMap::new(), index: BTreeMap::new(), watched: 0, reads: RefCell::new(None) }
+        Self {
+            kind,
+            objects: BTreeMap::new(),
+            index: BTreeMap::new(),
+            watched: 0,
+            reads: RefCell::new(None),
+            loaded: false,
+            read_while_unloaded: Cell::new(false),
+        }
     }
 
     fn note(&self, by: By, key: &str) {
+        if !self.loaded {
+            self.read_while_unloaded.set(true);
+        }
         if let Some(reads) = self.reads.borrow_mut().as_mut() {
             reads.push(topic(self.kind, by, key));
         }
@@ -109,6 +123,10 @@ pub trait AnyTable {
     fn put(&mut self, json: &Value) -> Parsed<Vec<Topic>>;
     fn remove(&mut self, name: &Name) -> Vec<Topic>;
     fn watched(&mut self) -> &mut u64;
+    fn is_loaded(&self) -> bool;
+    fn set_loaded(&mut self, loaded: bool);
+    /// Whether it was read while it was not loaded, since this was last asked.
+    fn take_unloaded_read(&self) -> bool;
     /// Starts or stops noting reads, and returns those noted so far.
     fn track(&self, reads: Option<Vec<Topic>>) -> Option<Vec<Topic>>;
 
@@ -179,6 +197,18 @@ impl<B: Body> AnyTable for Table<B> {
 
     fn watched(&mut self) -> &mut u64 {
         &mut self.watched
+    }
+
+    fn is_loaded(&self) -> bool {
+        self.loaded
+    }
+
+    fn set_loaded(&mut self, loaded: bool) {
+        self.loaded = loaded;
+    }
+
+    fn take_unloaded_read(&self) -> bool {
+        self.read_while_unloaded.take()
     }
 
     fn track(&self, reads: Option<Vec<Topic>>) -> Option<Vec<Topic>> {

@@ -1,6 +1,6 @@
 //! What the commands that change things share: they show their plan, ask, and then see it through.
 
-use super::connection::{Connection, explain};
+use super::connection::{Connection, ensure_loaded, explain};
 use super::output::{remark, say};
 use super::subject;
 use crate::cache::{Cache, Kind, Name, StoredVolume};
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(250);
 /// How long a command waits with no sign of progress.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Consent {
@@ -55,7 +55,9 @@ pub async fn converge(
     let (mut last, mut since) = (None, Instant::now());
     loop {
         let mut plan = Plan::new(Timestamp::now());
-        let waiting = step(&read().await?, &mut plan)?;
+        let cache = read().await?;
+        let waiting = step(&cache, &mut plan)?;
+        ensure_loaded(&cache)?;
         if plan.is_empty() && waiting.is_none() {
             return Ok(());
         }
@@ -64,13 +66,13 @@ pub async fn converge(
         for write in plan.steps {
             let single = Plan { steps: vec![write.clone()], ..Plan::new(plan.now) };
             match execute(single, async |write| connection.api.write(write).await).await {
-                Err(error) if !matches!(error.code, 404 | 409) => return Err(explain(error, write.target().0)),
-                other => failure = other.err().map(|error| error.message).or(failure),
+                Err(error) if !error.is_stale_view() => return Err(explain(error, write.target().0)),
+                other => failure = other.err().map(|error| error.to_string()).or(failure),
             }
         }
         if waiting != last {
             (last, since) = (waiting, Instant::now());
-        } else if since.elapsed() > PATIENCE {
+        } else if since.elapsed() > PROGRESS_TIMEOUT {
             let what = waiting.or(failure).unwrap_or_else(|| "its changes to hold".into());
             bail!("gave up waiting for {what}. `berth doctor` may say why, and it is safe to run this again");
         }

@@ -1,4 +1,4 @@
-//! Connects as kubectl would, and reads the cluster into a world.
+//! Connects as kubectl would, and reads the cluster into a cache.
 
 use super::output::Format;
 use crate::api::names;
@@ -6,9 +6,11 @@ use crate::cache::object::name_of;
 use crate::cache::{Cache, Kind, Name};
 use crate::config::Settings;
 use crate::runtime::{Api, ApiError, Scope};
-use anyhow::{Context, anyhow, bail};
+use crate::types::some_of;
+use anyhow::{Context, anyhow, bail, ensure};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -40,6 +42,20 @@ fn namespace(text: &str) -> Result<String, String> {
     }
 }
 
+impl Options {
+    /// The flags that a suggested command needs in order to reach the same cluster.
+    pub fn cluster_flags(&self) -> String {
+        let file = self.kubeconfig.as_ref().map(|file| file.display().to_string());
+        let mut flags = String::new();
+        for (flag, value) in [("--kubeconfig", &file), ("--context", &self.context)] {
+            if let Some(value) = value {
+                flags += &format!(" {flag} '{}'", value.replace('\'', r"'\''"));
+            }
+        }
+        flags
+    }
+}
+
 pub struct Connection {
     pub api: Api,
     pub options: Options,
@@ -49,15 +65,20 @@ pub struct Connection {
 
 /// Says what a failed call means to the user.
 pub fn explain(error: ApiError, kind: Kind) -> anyhow::Error {
-    match error.code {
-        404 if kind.api_version() == names::API_VERSION => {
+    match error {
+        ApiError::NotFound(_) if kind.api_version() == names::API_VERSION => {
             anyhow!("this cluster has no {}: Berth is not installed", kind.qualified())
         }
-        403 if error.message.contains(" cannot ") => {
-            anyhow!("you lack a right that this command needs; ask an admin for it: {error}")
-        }
+        ApiError::Forbidden(_) => anyhow!("you lack a right that this command needs; ask an admin for it: {error}"),
         _ => error.into(),
     }
+}
+
+/// Fails if something was decided on a kind that the command never read, and that would so have seemed to be empty.
+pub fn ensure_loaded(cache: &Cache) -> anyhow::Result<()> {
+    let unloaded = some_of(cache.take_unloaded_reads().into_iter().map(Kind::qualified));
+    ensure!(unloaded.is_empty(), "this command needs {unloaded} and did not read them, which is a bug in Berth");
+    Ok(())
 }
 
 impl Connection {
@@ -96,7 +117,36 @@ impl Connection {
 
     pub async fn load(&self, cache: &mut Cache, scope: &Scope) -> anyhow::Result<()> {
         let take = |page: &[Value]| page.iter().for_each(|object| drop(cache.table_mut(scope.kind).put(object)));
-        self.api.list(scope, take).await.map(drop).map_err(|error| explain(error, scope.kind))
+        self.api.list(scope, take).await.map_err(|error| explain(error, scope.kind))?;
+        cache.table_mut(scope.kind).set_loaded(true);
+        Ok(())
+    }
+
+    /// Whether the API server would let this user do something. If it cannot say, the user may as well try.
+    pub async fn may(&self, verb: &str, kind: Kind, namespace: &str) -> bool {
+        let attributes = ResourceAttributes {
+            verb: Some(verb.into()),
+            group: kind.api_version().split_once('/').map(|(group, _)| group.into()),
+            resource: Some(kind.plural().into()),
+            namespace: Some(namespace.into()),
+            ..Default::default()
+        };
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+        let review = json!(SelfSubjectAccessReview { spec, ..Default::default() });
+        let answer = self
+            .api
+            .call(http::Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Some(&review))
+            .await;
+        let answer = answer.ok().and_then(|answer| serde_json::from_value::<SelfSubjectAccessReview>(answer).ok());
+        answer.and_then(|review| review.status).is_none_or(|status| status.allowed)
+    }
+
+    /// Loads a kind across the cluster if the user may list it. Someone whose rights end at a namespace gets an answer
+    /// with less detail, for which the kind counts as empty. Returns whether it was read.
+    pub async fn load_if_allowed(&self, cache: &mut Cache, kind: Kind) -> bool {
+        let was_read = self.load(cache, &Scope::all(kind)).await.is_ok();
+        cache.table_mut(kind).set_loaded(true);
+        was_read
     }
 
     pub async fn cache(&self, scopes: &[Scope]) -> anyhow::Result<Cache> {
@@ -124,12 +174,15 @@ impl Connection {
         }
     }
 
-    /// A world that can tell whether a store is present.
+    /// A cache that can tell whether a store is present.
     pub async fn cache_with_stores(&self, scopes: &[Scope]) -> anyhow::Result<Cache> {
         let mut cache = self.cache(&[scopes, &[Scope::all(Kind::Store), Scope::all(Kind::Node)]].concat()).await?;
         if let Some(home) = self.home().await? {
             self.load(&mut cache, &Scope::within(Kind::Lease, &home)).await?;
             cache.settings.namespace = home;
+        } else {
+            // No agent runs, so none has a report.
+            cache.table_mut(Kind::Lease).set_loaded(true);
         }
         Ok(cache)
     }

@@ -1,15 +1,17 @@
 //! `berth doctor`: checks that each part of an installation works.
 
 use super::connection::Connection;
-use super::output::{Colour, clean, emit, paint};
+use super::output::{Colour, emit, paint, sentence};
 use crate::api::{Condition, names};
 use crate::cache::object::{items, text, time};
 use crate::cache::{Cache, Kind, Name};
 use crate::domain::store;
-use crate::runtime::Scope;
+use crate::runtime::{ApiError, Scope, objects};
 use crate::types::some_of;
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -84,7 +86,7 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
                 Grade::Warning => paint(Colour::Yellow, "warn"),
                 Grade::Failed => paint(Colour::Red, "FAIL"),
             };
-            emit(&format!("{grade}  {check:<10}  {}", clean(message)));
+            emit(&format!("{grade}  {check:<10}  {}", sentence(message)));
         }
     }
     let failed: BTreeSet<&str> =
@@ -121,9 +123,19 @@ async fn webhooks(connection: &Connection) -> anyhow::Result<(Grade, String)> {
             ));
         }
     }
-    let pod = json!({"metadata": {"generateName": "berth-doctor-", "labels": {names::TIER: "doctor"}}, "spec": {"containers": [{"name": "none", "image": "none"}]}});
+    let container = v1::Container { name: "none".into(), image: Some("none".into()), ..Default::default() };
+    let pod = json!(v1::Pod {
+        metadata: ObjectMeta {
+            generate_name: Some("berth-doctor-".into()),
+            ..objects::labelled(names::TIER, "doctor")
+        },
+        spec: Some(v1::PodSpec { containers: vec![container], ..Default::default() }),
+        status: None
+    });
     Ok(match connection.api.call(http::Method::POST, "/api/v1/namespaces/default/pods?dryRun=All", Some(&pod)).await {
-        Err(error) if error.message.contains("is not a tier") => (Grade::Ok, "the API server reaches them".into()),
+        Err(ApiError::Refused { reason, .. }) if reason == names::UNKNOWN_TIER => {
+            (Grade::Ok, "the API server reaches them".into())
+        }
         Err(error) => (Grade::Warning, format!("could not try them with a dry-run pod: {error}")),
         Ok(_) => (
             Grade::Failed,

@@ -9,6 +9,7 @@ use crate::api::{Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::object::nonempty;
 use crate::cache::{By, Cache, Kind, Name, PodPhase, Pvc, StoredVolume};
 use crate::domain::ledger::StorageLedger;
+use crate::domain::lifecycle::{self, Ownership};
 use crate::domain::{predicates, request, store};
 use crate::runtime::{Plan, Scope};
 use crate::telemetry;
@@ -71,8 +72,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let cache = read().await?;
     ensure!(cache.volumes.get(&name).is_none(), "{name} is a Berth volume already");
     let begun = |data: &&StoredVolume| {
-        data.attributes().owner.uid.is_empty()
-            && !data.attributes().set_aside
+        lifecycle::ownership(data) == Ownership::Imported
             && data.attributes().owner.kind == OwnerKind::PersistentVolumeClaim
             && data.exists()
     };

@@ -1,6 +1,6 @@
 //! `berth volumes` and `berth reservations`.
 
-use super::connection::Connection;
+use super::connection::{Connection, ensure_loaded};
 use super::output::{Format, about, or_blank, remark, roughly};
 use crate::api::{Condition, Phase};
 use crate::cache::object::text;
@@ -19,11 +19,17 @@ async fn show(
     connection: &Connection,
     what: &str,
     scopes: &[Scope],
+    details: &[Kind],
     headings: &[&str],
     rows: impl Fn(&Cache) -> Vec<Row>,
 ) -> anyhow::Result<()> {
-    let (mut cache, mut objects) = (connection.cache(&[]).await?, std::collections::HashMap::new());
+    let mut cache = connection.cache(&[]).await?;
+    for kind in details {
+        connection.load_if_allowed(&mut cache, *kind).await;
+    }
+    let mut objects = std::collections::HashMap::new();
     for scope in scopes {
+        cache.table_mut(scope.kind).set_loaded(true);
         for mut object in connection.objects(scope).await? {
             let _ = cache.table_mut(scope.kind).put(&object);
             // A list of a built-in kind leaves these out of its items.
@@ -33,6 +39,7 @@ async fn show(
         }
     }
     let (mut rows, format, everywhere) = (rows(&cache), connection.options.output, connection.options.all_namespaces);
+    ensure_loaded(&cache)?;
     rows.sort_by(|a, b| (a.1, &a.2).cmp(&(b.1, &b.2)));
     let list = || json!({"apiVersion": "v1", "kind": "List", "items": rows.iter().filter_map(|row| objects.get(&row.0.uid).cloned()).collect::<Value>()});
     if format.data(list)? {
@@ -65,15 +72,9 @@ fn age(meta: &Meta) -> String {
 }
 
 pub async fn volumes(connection: &Connection) -> anyhow::Result<()> {
-    let mut scopes = [Kind::BerthVolume, Kind::Pvc].map(|kind| Scope::within(kind, connection.within())).to_vec();
-    // Someone whose rights end at a namespace still sees their volumes, with less detail on claims.
-    for scope in [Kind::Class, Kind::StoredVolume].map(Scope::all) {
-        if connection.api.list(&scope.clone().labelled("berth.dev/none"), |_| ()).await.is_ok() {
-            scopes.push(scope);
-        }
-    }
+    let scopes = [Kind::BerthVolume, Kind::Pvc].map(|kind| Scope::within(kind, connection.within()));
     let headings = ["NAME", "KIND", "STATUS", "SIZE", "SHARED", "NODE", "RESERVATION", "AGE", "VOLUME-ID+", "MESSAGE+"];
-    show(connection, "volumes", &scopes, &headings, volume_rows).await
+    show(connection, "volumes", &scopes, &[Kind::Class, Kind::StoredVolume, Kind::CorePv], &headings, volume_rows).await
 }
 
 fn volume_rows(cache: &Cache) -> Vec<Row<'_>> {
@@ -150,7 +151,7 @@ pub fn data_table(pieces: &[&StoredVolume]) -> String {
 
 pub async fn released(connection: &Connection) -> anyhow::Result<()> {
     let within = connection.within();
-    show(connection, "released data", &[Scope::all(Kind::StoredVolume)], &DATA_HEADINGS, |cache| {
+    show(connection, "released data", &[Scope::all(Kind::StoredVolume)], &[], &DATA_HEADINGS, |cache| {
         let unowned = cache.stored_volumes.all().filter(|data| data.status.phase != Phase::Live);
         unowned.map(data_row).filter(|(_, namespace, _)| within.is_empty() || *namespace == within).collect()
     })
@@ -179,7 +180,7 @@ fn data_row(data: &StoredVolume) -> Row<'_> {
 pub async fn reservations(connection: &Connection) -> anyhow::Result<()> {
     let headings = ["NAME", "STATUS", "NODE", "CPU", "MEMORY", "STORAGE", "FOR", "AGE", "CONSUMERS+", "MESSAGE+"];
     let scopes = [Scope::within(Kind::Reservation, connection.within())];
-    show(connection, "Reservations", &scopes, &headings, |cache| {
+    show(connection, "Reservations", &scopes, &[], &headings, |cache| {
         cache.reservations.all().map(reservation_row).collect()
     })
     .await

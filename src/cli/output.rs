@@ -52,18 +52,28 @@ pub fn clean(text: &str) -> String {
     text.chars().flat_map(|c| if steers(c) { c.escape_default().collect() } else { vec![c] }).collect()
 }
 
+/// How the user spelled this program.
+pub fn program() -> &'static str {
+    if std::env::args_os().next().is_some_and(|name| name == "kubectl berth") { "kubectl berth" } else { "berth" }
+}
+
+/// A message, fit for a terminal, with the commands in it spelled as this one was.
+pub fn sentence(text: &str) -> String {
+    clean(text).replace("`berth ", &format!("`{} ", program()))
+}
+
 /// A reader that has gone away, such as `head`, is no error.
 pub fn emit(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
 pub fn say(text: impl AsRef<str>) {
-    emit(&clean(text.as_ref()));
+    emit(&sentence(text.as_ref()));
 }
 
 /// For remarks that are no part of a command's result.
 pub fn remark(text: impl AsRef<str>) {
-    let _ = writeln!(std::io::stderr(), "{}", clean(text.as_ref()));
+    let _ = writeln!(std::io::stderr(), "{}", sentence(text.as_ref()));
 }
 
 pub fn report(error: &anyhow::Error) -> ExitCode {

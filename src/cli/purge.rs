@@ -5,6 +5,7 @@ use super::connection::Connection;
 use super::output::{remark, say};
 use crate::api::{Fault, Phase};
 use crate::cache::{Cache, Kind, StoredVolume};
+use crate::domain::lifecycle::{self, Transition};
 use crate::domain::{resolution, store};
 use crate::runtime::{Plan, Scope};
 use crate::types::VolumeId;
@@ -29,7 +30,10 @@ fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
 }
 
 pub fn order(data: &StoredVolume, plan: &mut Plan) {
-    plan.edit(data, |_, status| (status.phase, status.purge, status.erase_at) = (Phase::Erasing, true, None));
+    lifecycle::transition(data, Transition::Purge, plan, |_, status| {
+        status.purge = true;
+        status.erase_at = None;
+    });
 }
 
 pub async fn run(connection: &Connection, Arguments { selection, consent }: Arguments) -> anyhow::Result<()> {

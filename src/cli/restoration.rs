@@ -8,9 +8,13 @@ use crate::api::{Phase, names};
 use crate::cache::{By, Cache, Class, Kind, Meta, Name, Pod, PodPhase, StoredVolume};
 use crate::domain::{request, resolution};
 use crate::runtime::Plan;
-use crate::types::{Backend, OwnerKind, VolumeAttributes, VolumeId, some_of};
+use crate::runtime::objects::{self, BerthObject};
+use crate::types::{Backend, Bytes, Delay, OwnerKind, VolumeAttributes, VolumeId, some_of};
 use anyhow::{bail, ensure};
 use jiff::SignedDuration;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 /// How long the mark outlasts a command that was interrupted. It is renewed when half of that is left.
@@ -47,7 +51,7 @@ impl Restoration {
             return Ok(None);
         }
         let Some(namespace) = cache.namespaces.get(name.namespace()) else {
-            plan.create(Kind::Namespace, &Name::of(name.namespace()), json!({}));
+            plan.create(Kind::Namespace, &Name::of(name.namespace()), v1::Namespace::default());
             return Ok(Some(name.to_string()));
         };
         let holder = holder_of_name(cache, name);
@@ -116,32 +120,60 @@ fn make_way(cache: &Cache, data: &StoredVolume, owner: &Meta, plan: &mut Plan) -
 /// The class that a claim had, or if that is gone or means another backend now, the chart's class for its backend.
 fn class_for<'t>(cache: &Cache, attributes: &'t VolumeAttributes) -> &'t str {
     let serves = |class: &Class| class.ours && request::backend_of(class) == Ok(attributes.backend);
-    match attributes.owner.storage_class.as_deref() {
-        Some(name) if cache.classes.get(name).is_some_and(serves) => name,
-        _ if attributes.backend == Backend::Image => names::IMAGE_CLASS,
-        _ => names::STORAGE_CLASS,
+    match (attributes.owner.storage_class.as_deref(), attributes.backend) {
+        (Some(name), _) if cache.classes.get(name).is_some_and(serves) => name,
+        (_, Backend::Image) => names::IMAGE_CLASS,
+        (_, Backend::Directory) => names::STORAGE_CLASS,
     }
 }
 
-/// The volume or claim that had data on these terms, with its labels and annotations so that operators adopt it.
+/// The volume or claim that had this data, with its labels and annotations so that operators adopt it.
 pub fn manifest(cache: &Cache, attributes: &VolumeAttributes, source: Option<&VolumeId>) -> (Kind, Value) {
     let owner = &attributes.owner;
-    let mut object = json!({"metadata": {"labels": owner.labels, "annotations": owner.annotations}});
-    object["spec"] = match owner.kind {
-        OwnerKind::PersistentVolume => json!({
-            "size": attributes.size, "shared": attributes.shared, "backend": attributes.backend, "keepFor": attributes.keep_for,
-            "reservation": attributes.reservation, "restoreFrom": source,
-        }),
+    let mut metadata = ObjectMeta {
+        labels: Some(owner.labels.clone().into()),
+        annotations: Some(owner.annotations.clone().into()),
+        ..Default::default()
+    };
+    match owner.kind {
+        OwnerKind::PersistentVolume => {
+            let spec = RestoredVolumeSpec {
+                size: attributes.size,
+                shared: attributes.shared,
+                backend: attributes.backend,
+                keep_for: attributes.keep_for,
+                reservation: attributes.reservation.as_deref(),
+                restore_from: source,
+            };
+            (Kind::BerthVolume, json!(BerthObject::new(metadata, spec)))
+        }
         OwnerKind::PersistentVolumeClaim => {
             if let Some(id) = source {
-                object["metadata"]["annotations"][names::RESTORE_FROM] = json!(id);
+                metadata.annotations.get_or_insert_default().insert(names::RESTORE_FROM.into(), id.to_string());
             }
-            json!({
-                "storageClassName": class_for(cache, attributes), "accessModes": owner.access_modes,
-                "volumeMode": if attributes.block { "Block" } else { "Filesystem" },
-                "resources": {"requests": {"storage": attributes.size}},
-            })
+            let spec = v1::PersistentVolumeClaimSpec {
+                storage_class_name: Some(class_for(cache, attributes).into()),
+                access_modes: Some(owner.access_modes.clone()),
+                volume_mode: Some(if attributes.block { "Block" } else { "Filesystem" }.into()),
+                resources: Some(v1::VolumeResourceRequirements {
+                    requests: objects::storage(attributes.size),
+                    limits: None,
+                }),
+                ..Default::default()
+            };
+            (Kind::Pvc, json!(v1::PersistentVolumeClaim { metadata, spec: Some(spec), status: None }))
         }
-    };
-    (resolution::owner_kind(owner.kind), object)
+    }
+}
+
+/// Only the fields that the data settles. Berth would own any other that it wrote, and a later apply would conflict.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RestoredVolumeSpec<'a> {
+    size: Bytes,
+    shared: bool,
+    backend: Backend,
+    keep_for: Delay,
+    reservation: Option<&'a str>,
+    restore_from: Option<&'a VolumeId>,
 }

@@ -1,12 +1,14 @@
 //! `berth restore`: vouches for data on behalf of its namespace, and makes its volume or claim again.
 
 use super::change::{Consent, Selection, converge, describe, waiting_for};
-use super::connection::Connection;
+use super::connection::{Connection, ensure_loaded};
 use super::list::data_table;
 use super::output::{remark, say};
+use super::quota_check;
 use super::restoration::{Restoration, holder_of_name, pods_using};
 use crate::api::{OnRecreate, Phase};
-use crate::cache::{Cache, Kind, Meta, Name, StoredVolume};
+use crate::cache::{By, Cache, Kind, Meta, Name, StoredVolume};
+use crate::domain::lifecycle::{self, Ownership};
 use crate::domain::request::{self, DEFAULT_KEEP_FOR};
 use crate::domain::resolution;
 use crate::runtime::{Plan, Scope};
@@ -68,6 +70,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let mut scopes =
         [Kind::StoredVolume, Kind::Namespace, Kind::BerthVolume, Kind::Pvc, Kind::Class].map(Scope::all).to_vec();
     let mut cache = connection.cache(&scopes).await?;
+    connection.load_if_allowed(&mut cache, Kind::CorePv).await;
     if !selection.names.is_empty() {
         let pieces = selection.matching(connection, &cache)?;
         let namespaces: BTreeSet<String> =
@@ -97,6 +100,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         };
         match choose(&cache, &name, &pieces, asked) {
             Ok((data, displaced)) => {
+                if displaced.is_some() {
+                    quota_check::ensure_room(connection, &cache, &name, data).await?;
+                }
                 lines.extend(plan_lines(&cache, &name, data, displaced));
                 chosen.push(Restoration { id: data.id.clone(), name, displaces: displaced.map(|it| it.uid.clone()) });
             }
@@ -111,6 +117,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             }
         }
     }
+    ensure_loaded(&cache)?;
     if !chosen.is_empty() && consent.given(&lines)? {
         let step = |cache: &Cache, plan: &mut Plan| {
             let waits: Result<Vec<_>, _> = chosen.iter().map(|it| it.advance(cache, plan)).collect();
@@ -124,6 +131,11 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         ensure!(
             skipped == 0 && selection.names.is_empty(),
             "nothing can be restored; `berth volumes --released` lists the data that has no owner"
+        );
+        let namespace = cache.namespaces.get(selection.within(connection));
+        ensure!(
+            namespace.is_none_or(|namespace| namespace.meta.deleted.is_none()),
+            "the namespace is still being deleted; try again when it is gone"
         );
         say("There is nothing to restore.");
     }
@@ -172,8 +184,8 @@ fn only_candidate<'c>(pieces: &[&'c StoredVolume], asked: Asked) -> Option<&'c S
         meant.next().filter(|_| meant.next().is_none())
     };
     // When a whole cluster or namespace is brought back, data that nobody gave up is what was in use.
-    let in_use =
-        only(|data| !data.is_released() && !data.attributes().owner.uid.is_empty()).filter(|_| asked == Asked::InBulk);
+    let in_use = only(|data| !data.is_released() && lifecycle::ownership(data) == Ownership::Owned)
+        .filter(|_| asked == Asked::InBulk);
     let begun = only(|data| data.is_being_restored()).filter(|_| asked != Asked::ById);
     only(|_| true).or(begun).or(in_use)
 }
@@ -204,9 +216,25 @@ fn plan_lines(cache: &Cache, name: &Name, data: &StoredVolume, displaced: Option
     for other in resolution::owned(cache, owner).filter(|other| other.id != data.id) {
         lines.push(format!("release its data {}, and keep that for at least {DEFAULT_KEEP_FOR}", other.id));
     }
+    lines.extend(left_on_other_nodes(cache, name, data));
     lines.extend(pods_using(cache, name).map(|pod| match &pod.meta.controller {
         Some(controller) => format!("delete pod {}, which its {} makes again", pod.meta.name.name(), controller.kind),
         None => format!("wait for you to delete pod {}, which nothing would make again", pod.meta.name.name()),
     }));
     lines
+}
+
+/// A pod can run only where all its volumes are.
+fn left_on_other_nodes(cache: &Cache, name: &Name, data: &StoredVolume) -> BTreeSet<String> {
+    let others = pods_using(cache, name).flat_map(|pod| &pod.claims).filter(|claim| *claim != name.name());
+    let others = others.flat_map(|claim| cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str()));
+    let elsewhere = others.filter(|other| other.status.phase == Phase::Live && other.status.node != data.status.node);
+    let warning = |other: &StoredVolume| {
+        format!(
+            "note: its pod also uses {}, which is on {}, so the pod cannot run until that is restored too",
+            other.owner_name(),
+            other.status.node
+        )
+    };
+    elsewhere.map(warning).collect()
 }

@@ -6,7 +6,7 @@ use super::output::say;
 use super::restoration::manifest;
 use crate::api::Phase;
 use crate::cache::{By, Cache, Kind, Pod, PodPhase, Store, StoredVolume};
-use crate::domain::{resolution, store};
+use crate::domain::{lifecycle, resolution, store};
 use crate::runtime::{Plan, Scope, Write};
 use crate::types::{OwnerKind, StoreId, some_of};
 use anyhow::{Context, anyhow, ensure};
@@ -144,11 +144,7 @@ fn replace(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
         // The controller makes a volume's claim again once its data has let go of it.
         (OwnerKind::PersistentVolume, _) => {
             let data = cache.stored_volumes.get(old.id.as_str()).filter(|data| data.status.phase == Phase::Lost);
-            return !data.is_some_and(|data| {
-                plan.edit(data, |spec, _| {
-                    (spec.attributes.owner.uid, spec.attributes.set_aside) = (String::new(), true)
-                })
-            });
+            return !data.is_some_and(|data| plan.edit(data, |spec, _| lifecycle::disown(&mut spec.attributes)));
         }
         (OwnerKind::PersistentVolumeClaim, Some(claim)) => plan.delete(claim),
         (OwnerKind::PersistentVolumeClaim, None) if has_name(cache, &name) => return true,

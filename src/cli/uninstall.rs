@@ -21,16 +21,18 @@ pub async fn run(connection: &Connection, consent: Consent) -> anyhow::Result<()
         let mut cache = connection
             .cache(&[&hooks[..], &everywhere, &[Scope::all(Kind::Crd).labelled(names::APP_SELECTOR)]].concat())
             .await?;
-        for kind in [Kind::Reservation, Kind::BerthVolume]
-            .into_iter()
-            .filter(|kind| cache.crds.get(kind.qualified()).is_some())
-            .collect::<Vec<_>>()
-        {
-            connection.load(&mut cache, &Scope::all(kind)).await?;
+        for kind in [Kind::Reservation, Kind::BerthVolume] {
+            if cache.crds.get(kind.qualified()).is_some() {
+                connection.load(&mut cache, &Scope::all(kind)).await?;
+            } else {
+                cache.table_mut(kind).set_loaded(true);
+            }
         }
         cache.settings.namespace = home.clone().unwrap_or_default();
         if let Some(home) = &home {
             connection.load(&mut cache, &Scope::one(Kind::Deployment, &Name::new(home, names::CONTROLLER))).await?;
+        } else {
+            cache.table_mut(Kind::Deployment).set_loaded(true);
         }
         Ok(cache)
     };

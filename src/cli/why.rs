@@ -1,11 +1,12 @@
 //! `berth why`: follows what each object says about itself, from a waiting one to the cause.
 
 use super::connection::Connection;
-use super::output::{Colour, clean, emit, paint};
+use super::next_step::{self, NextStep};
+use super::output::{Colour, emit, paint, say, sentence};
 use super::subject;
-use crate::api::{Condition, Reason};
+use crate::api::{Condition, Phase, Reason, Remedy, names};
 use crate::cache::object::{nonempty, text};
-use crate::cache::{BerthVolume, Cache, Kind, Meta, Name, Pod, PodPhase, Pvc, Reservation};
+use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Name, Pod, PodPhase, Pvc, Reservation};
 use crate::runtime::Scope;
 use anyhow::Context;
 use serde::Serialize;
@@ -19,13 +20,15 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-struct Link {
-    object: String,
+pub struct Link {
+    pub object: String,
     waits: bool,
-    reason: String,
+    pub reason: String,
     message: String,
     #[serde(skip)]
-    is_being_deleted: bool,
+    pub is_being_deleted: bool,
+    #[serde(skip)]
+    pub remedy: Option<Remedy>,
 }
 
 impl Link {
@@ -36,6 +39,7 @@ impl Link {
             reason: reason.into(),
             message: message.into(),
             is_being_deleted: false,
+            remedy: None,
         }
     }
 
@@ -47,16 +51,21 @@ impl Link {
                 if ready.status == "True"
                     && let Some(warning) = warning =>
             {
-                Self::new(kind, meta, true, &warning.reason, &warning.message)
+                Self::new(kind, meta, true, &warning.reason, &warning.message).with_remedy(warning.remedy.as_deref())
             }
-            Some(ready) => Self::new(kind, meta, ready.status != "True", &ready.reason, &ready.message),
+            Some(ready) => Self::new(kind, meta, ready.status != "True", &ready.reason, &ready.message)
+                .with_remedy(ready.remedy.as_deref()),
             None => Self::new(kind, meta, true, "Unseen", "the controller has not reported on it yet"),
         }
     }
 
     fn from_annotation(kind: &str, meta: &Meta) -> Option<Self> {
         let (reason, message) = meta.waiting()?;
-        Some(Self::new(kind, meta, true, reason, message))
+        Some(Self::new(kind, meta, true, reason, message).with_remedy(meta.annotation(names::REMEDY)))
+    }
+
+    fn with_remedy(self, written: Option<&str>) -> Self {
+        Self { remedy: written.and_then(Remedy::parse), ..self }
     }
 }
 
@@ -87,7 +96,11 @@ fn of_volume(cache: &Cache, volume: &BerthVolume) -> Chain {
     }
     let link = Link::from_conditions("bpv", &volume.meta, &volume.status.conditions);
     let reservation = cache.reservations.get(volume.meta.name.sibling(&volume.spec.reservation));
-    let cause = reservation.filter(|_| link.reason.starts_with("Reservation")).map(of_reservation);
+    let waits_for_it = matches!(
+        Reason::parse(&link.reason),
+        Some(Reason::ReservationFull | Reason::ReservationMissing | Reason::ReservationPending)
+    );
+    let cause = if waits_for_it { reservation.map(of_reservation) } else { None };
     chain(link, cause)
 }
 
@@ -97,6 +110,11 @@ fn of_claim(cache: &Cache, claim: &Pvc) -> Chain {
     }
     if claim.meta.deleted.is_some() && claim.meta.has_finalizer() {
         return of_deletion("pvc", &claim.meta);
+    }
+    let knows_classes = cache.classes.all().next().is_some();
+    if !claim.bound && !claim.class.is_empty() && knows_classes && cache.classes.get(&claim.class).is_none() {
+        let message = format!("there is no StorageClass {}; `kubectl get storageclasses` lists them", claim.class);
+        return vec![Link::new("pvc", &claim.meta, true, "ClassMissing", &message)];
     }
     let (reason, message) = if claim.bound {
         ("Bound", "it has its volume")
@@ -118,6 +136,7 @@ fn of_name(cache: &Cache, name: &Name) -> Chain {
             reason: Reason::ClaimMissing.as_str().into(),
             message,
             is_being_deleted: false,
+            remedy: None,
         }]
     };
     cache
@@ -147,7 +166,7 @@ async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Re
     let reservation = pod
         .reservation()
         .and_then(|name| cache.reservations.get(name))
-        .filter(|_| pod.node.is_none())
+        .filter(|_| pod.phase != PodPhase::Finished)
         .map(of_reservation);
     let claims = pod.claims.iter().filter(|_| pod.phase != PodPhase::Finished);
     let claims = claims.map(|claim| of_name(cache, &pod.meta.name.sibling(claim)));
@@ -166,68 +185,85 @@ async fn last_warning(connection: &Connection, pod: &Pod) -> anyhow::Result<Opti
     Ok(last.map(|event| (text(&event["reason"]), text(&event["message"]))))
 }
 
-/// The command that ends a wait, or that shows what to change.
-fn cure(root: &Link, namespace: &str) -> String {
-    let opens = |command: &&str| command.starts_with("kubectl uncordon") || command.starts_with("berth uncordon");
-    if let Some(quoted) = root.message.split('`').nth(1).filter(opens) {
-        return quoted.into();
-    }
-    let object = &root.object;
-    let named =
-        |after: &str| root.message.split(after).nth(1).and_then(|rest| rest.split(' ').next()).unwrap_or("NAME");
-    let purge = root.message.contains("`berth purge`");
-    let command = match root.reason.as_str() {
-        _ if root.is_being_deleted => format!("berth restore {}", object.split_once('/').unwrap_or_default().1),
-        "AgentUnavailable" => return "berth doctor".into(),
-        "RestoreAvailable" => "berth restore".into(),
-        "NoRoom" | "ReservationFull" | "QuotaExceeded" | "StoreFull" if purge => {
-            "berth volumes --released; berth purge NAME".into()
-        }
-        "QuotaExceeded" => format!("kubectl edit resourcequota {}", named("ResourceQuota ")),
-        "ReservationFull" => format!("kubectl edit rsv {}", named("Reservation ")),
-        "ReservationMissing" | "ClaimMissing" => "kubectl apply -f FILE".into(),
-        "ClaimTaken" => format!("kubectl delete {}", object.replacen("bpv/", "pvc/", 1)),
-        "InUse" if root.message.contains("pods stop: ") => {
-            format!("kubectl delete pod {}", named("pods stop: ").trim_end_matches(','))
-        }
-        "Lost" => format!("kubectl delete {object}"),
-        "NoRoom" | "Short" | "Unschedulable" => return "berth status".into(),
-        "NoMatchingNode" | "NodeUnavailable" | "WrongNode" => return "kubectl get nodes --show-labels".into(),
-        "StoreUnavailable" | "StoreFull" | "StoreReadOnly" | "DiskError" | "RecordDamaged" => {
-            return "kubectl get stores -o wide".into();
-        }
-        "Unseen" | "WaitingForAgents" | "SchedulingGated" | "Rejected" => return "berth doctor".into(),
-        "Ambiguous" | "RestoreFailed" | "InvalidSpec" | "OverSize" | "VolumeFull" => format!("kubectl edit {object}"),
-        _ => format!("kubectl describe {object}"),
+/// The claims that the question is about, and that have released or orphaned data under their names.
+fn claims_with_older_data<'c>(cache: &'c Cache, name: &'c Name) -> Vec<&'c str> {
+    let claims: Vec<&str> = match cache.pods.get(name) {
+        Some(pod) => pod.claims.iter().map(String::as_str).collect(),
+        None => vec![name.name()],
     };
-    command.split("; ").map(|command| format!("{command} -n {namespace}")).collect::<Vec<_>>().join("; ")
+    let has_older = |claim: &&str| {
+        let mut named = cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str());
+        named.any(|data| matches!(data.status.phase, Phase::Released | Phase::Orphaned))
+    };
+    claims.into_iter().filter(has_older).collect()
+}
+
+async fn trace(
+    connection: &Connection,
+    cache: &Cache,
+    kind: Option<Kind>,
+    name: &Name,
+) -> anyhow::Result<Option<Chain>> {
+    let may_be = |wanted: Kind| kind.is_none_or(|kind| kind == wanted);
+    if may_be(Kind::Pod)
+        && let Some(pod) = cache.pods.get(name)
+    {
+        return of_pod(connection, cache, pod).await.map(Some);
+    }
+    if may_be(Kind::BerthVolume)
+        && let Some(volume) = cache.volumes.get(name)
+    {
+        return Ok(Some(of_volume(cache, volume)));
+    }
+    if may_be(Kind::Pvc)
+        && let Some(claim) = cache.claims.get(name)
+    {
+        return Ok(Some(of_claim(cache, claim)));
+    }
+    if may_be(Kind::Reservation)
+        && let Some(reservation) = cache.reservations.get(name)
+    {
+        return Ok(Some(of_reservation(reservation)));
+    }
+    Ok(None)
+}
+
+fn print_chain(links: &[Link]) {
+    for (depth, link) in links.iter().enumerate() {
+        let reason = paint(if link.waits { Colour::Yellow } else { Colour::Green }, &link.reason);
+        let lead = match depth.checked_sub(1).and_then(|above| links.get(above)) {
+            None => String::new(),
+            Some(above) => format!("{}{} ", "  ".repeat(depth), if above.waits { "because" } else { "but" }),
+        };
+        emit(&format!("{lead}{}: {reason}: {}", link.object, sentence(&link.message)));
+    }
 }
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
     let given = arguments.object.join("/");
-    let (namespace, kinds) = (&connection.namespace, [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation]);
+    let namespace = &connection.namespace;
+    let kinds = [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
     let (kind, name) = subject::parse(&given, &kinds)?;
-    let (cache, name) =
-        (connection.cache(&kinds.map(|kind| Scope::within(kind, namespace))).await?, Name::new(namespace, name));
-    let is = |wanted: Kind| kind.is_none_or(|kind| kind == wanted);
-    let links = match cache.pods.get(&name).filter(|_| is(Kind::Pod)) {
-        Some(pod) => Some(of_pod(connection, &cache, pod).await?),
-        None => (cache.volumes.get(&name).filter(|_| is(Kind::BerthVolume)).map(|it| of_volume(&cache, it)))
-            .or_else(|| cache.claims.get(&name).filter(|_| is(Kind::Pvc)).map(|it| of_claim(&cache, it)))
-            .or_else(|| cache.reservations.get(&name).filter(|_| is(Kind::Reservation)).map(of_reservation)),
-    };
+    let name = Name::new(namespace, name);
+    let mut cache = connection.cache(&kinds.map(|kind| Scope::within(kind, namespace))).await?;
+    for detail in [Kind::Class, Kind::StoredVolume] {
+        connection.load_if_allowed(&mut cache, detail).await;
+    }
+    let links = trace(connection, &cache, kind, &name).await?;
     let links = links.with_context(|| format!("namespace {namespace} has no {given:?}"))?;
-    let fix = links.last().filter(|root| root.waits).map(|root| cure(root, namespace));
-    if !connection.options.output.data(|| json!({"chain": links, "fix": fix}))? {
-        for (depth, link) in links.iter().enumerate() {
-            let reason = paint(if link.waits { Colour::Yellow } else { Colour::Green }, &link.reason);
-            let lead = match depth.checked_sub(1).and_then(|above| links.get(above)) {
-                None => String::new(),
-                Some(above) => format!("{}{} ", "  ".repeat(depth), if above.waits { "because" } else { "but" }),
-            };
-            emit(&format!("{lead}{}: {reason}: {}", link.object, clean(&link.message)));
-        }
-        emit(&fix.map_or("Nothing here waits for Berth.".into(), |fix| format!("Next: {}", clean(&fix))));
+    let restorable = claims_with_older_data(&cache, &name);
+    let root = links.last().filter(|root| root.waits);
+    let next = root.map(|root| next_step::suggest(root, namespace, restorable.first().copied()));
+    if connection.options.output.data(|| json!({"chain": links, "fix": next.as_ref().map(NextStep::plain)}))? {
+        return Ok(());
+    }
+    print_chain(&links);
+    for claim in restorable {
+        say(format!("Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back."));
+    }
+    match next {
+        Some(next) => say(next.hint(connection).await),
+        None => say("Nothing here waits for Berth."),
     }
     Ok(())
 }

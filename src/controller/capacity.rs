@@ -1,11 +1,19 @@
-//! How much room the scheduler is shown.
+//! Reconciles the CSIStorageCapacities that show the scheduler each store's room.
+//!
+//! Reads: the Store, what is promised on it, and Berth's StorageClasses.
+//! Writes: one CSIStorageCapacity for each store and class.
+//! Keeps true: none outlives its store or class, and a store that takes nothing new shows no room.
 
 use crate::api::names;
-use crate::cache::{By, Cache, Kind, Meta, Store};
+use crate::cache::object::Object;
+use crate::cache::{By, Cache, CapacityBody, Class, Kind, Meta, Store};
 use crate::domain::ledger::StorageLedger;
 use crate::domain::store;
-use crate::runtime::{Plan, owner_reference, status};
+use crate::runtime::{Plan, objects, status};
 use crate::types::{Bytes, digest};
+use k8s_openapi::api::storage::v1::CSIStorageCapacity;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
 fn is_slightly_more(shown: Bytes, room: Bytes) -> bool {
@@ -30,23 +38,27 @@ pub fn publish_room(cache: &Cache, store: &Store, plan: &mut Plan) {
             // A claim that is sent here for room that has just gone is only placed again.
             Some(capacity) if is_slightly_more(capacity.room, room) && plan.debounce(status::STATUS_DEBOUNCE) => {}
             Some(capacity) => plan.patch(&capacity.meta, json!({"capacity": room})),
-            None => plan.create(
-                Kind::Capacity,
-                &name,
-                json!({
-                    "metadata": {"labels": {names::STORE: store.id}, "ownerReferences": owner_reference(owner)},
-                    "storageClassName": class.meta.name.as_str(),
-                    "nodeTopology": {"matchLabels": {names::store_label(&store.id): "true"}},
-                    "capacity": room,
-                }),
-            ),
+            None => plan.create(Kind::Capacity, &name, new_capacity(store, class, room, owner)),
         }
     }
     stale.into_iter().for_each(|capacity| plan.delete(&capacity.meta));
 }
 
-pub fn reconcile(cache: &Cache, capacity: &Meta, plan: &mut Plan) {
-    if capacity.label(names::STORE).is_some_and(|store| cache.stores.get(store).is_none()) {
-        plan.delete(capacity);
+pub fn reconcile(cache: &Cache, capacity: &Object<CapacityBody>, plan: &mut Plan) {
+    if capacity.meta.label(names::STORE).is_some_and(|store| cache.stores.get(store).is_none()) {
+        plan.delete(&capacity.meta);
+    }
+}
+
+fn new_capacity(store: &Store, class: &Class, room: Bytes, owner: &Meta) -> CSIStorageCapacity {
+    CSIStorageCapacity {
+        metadata: ObjectMeta {
+            owner_references: Some(vec![objects::controlled_by(owner)]),
+            ..objects::labelled(names::STORE, store.id.as_str())
+        },
+        storage_class_name: class.meta.name.to_string(),
+        node_topology: objects::selector(&names::store_label(&store.id), "true"),
+        capacity: Some(Quantity(room.to_string())),
+        maximum_volume_size: None,
     }
 }

@@ -1,11 +1,16 @@
-//! Holds new volumes back until the disks have said what they have. Otherwise a rebuilt cluster would give a manifest
-//! an empty volume a moment before its old data turned up.
+//! Reconciles the installation. New volumes are held back until the disks have said what they have. Otherwise a rebuilt
+//! cluster would give a manifest an empty volume a moment before its old data turned up.
+//!
+//! Reads: the CRDs, the agents' DaemonSet, pods and reports, and the Stores and StoredVolumes that they have made.
+//! Writes: the installation's Lease.
+//! Keeps true: the Lease names this installation only once every agent has reported, or the wait for them is over.
 
 use crate::api::{Reason, SeenStore, names};
 use crate::cache::{By, Cache, Kind, Store};
 use crate::domain::store;
-use crate::runtime::{Plan, ReadyCondition};
-use serde_json::json;
+use crate::runtime::{Plan, ReadyCondition, objects};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub fn ready(cache: &Cache) -> Result<(), ReadyCondition> {
     let Some(installation) = cache.installation() else {
@@ -33,11 +38,13 @@ pub fn reconcile(cache: &Cache, plan: &mut Plan) {
     let name = cache.own(names::INSTALLATION_LEASE);
     match cache.leases.get(&name) {
         Some(lease) => plan.annotate(&lease.meta, names::INSTALLATION, Some(&installation)),
-        None => plan.create(
-            Kind::Lease,
-            &name,
-            json!({"metadata": {"labels": {names::APP: "berth"}, "annotations": {names::INSTALLATION: installation}}}),
-        ),
+        None => {
+            let metadata = ObjectMeta {
+                annotations: objects::map([(names::INSTALLATION, &installation)]),
+                ..objects::labelled(names::APP, "berth")
+            };
+            plan.create(Kind::Lease, &name, Lease { metadata, spec: None });
+        }
     }
 }
 

@@ -1,4 +1,8 @@
-//! A node's store labels, and the pods that a disk left behind on it.
+//! Reconciles a Node, or the name of one that is gone.
+//!
+//! Reads: the Node, its agent's report, its Stores, its pods and its Reservations.
+//! Writes: its store labels; and it removes pods that intrude on held room, or that a disk left behind.
+//! Keeps true: a node has the label of each store that is on it, and no other.
 
 use super::reservation::eviction;
 use crate::api::names;

@@ -28,6 +28,7 @@ pub fn few<T>(tries: impl Iterator<Item = Result<T, ReadyCondition>>, limit: usi
         [only] => only.clone(),
         [first, ..] => first
             .reason
-            .because(format!("it fits on no node: {}", some_of(failures.iter().map(|it| format!("[{}]", it.message))))),
+            .because(format!("it fits on no node: {}", some_of(failures.iter().map(|it| format!("[{}]", it.message)))))
+            .with_remedy(first.remedy.clone()),
     })
 }

@@ -1,7 +1,11 @@
-//! Which node has a store, whether it can be used, and how much room the scheduler is shown.
+//! Reconciles a Store.
+//!
+//! Reads: the Store, its node and agent, every agent's report of its ID, and what is promised on it.
+//! Writes: which node has it, its copies, its conditions, and through `capacity` its CSIStorageCapacities.
+//! Keeps true: it moves only when its node has lost it, and only to a directory that is no older than itself.
 
 use super::capacity;
-use crate::api::{Reason, StoreCopy, names};
+use crate::api::{EventReason, Reason, StoreCopy, names};
 use crate::cache::{By, Cache, Store, reporter};
 use crate::domain::ledger::StorageLedger;
 use crate::domain::store;
@@ -29,9 +33,8 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
         plan.patch(&store.meta, json!({"status": {"node": heir.node, "path": heir.path}}));
         return plan.event(
             &store.meta,
-            "Moved",
+            EventReason::Moved,
             &format!("it moved from node {} to node {}", store.status.node, heir.node),
-            false,
         );
     }
     if store.spec.forgotten && !absent && cache.report_of(&store.status.node).is_some() {
@@ -67,7 +70,11 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
         plan.patch(&store.meta, json!({"status": difference(&json!(store.status), &json!(new))}));
         plan.announce(&store.meta, &store.status.conditions, [Some(&condition), None]);
         if new.copies.len() > store.status.copies.len() {
-            plan.event(&store.meta, "CopyFound", &format!("a copy of this store is left untouched at {copies}"), true);
+            plan.event(
+                &store.meta,
+                EventReason::CopyFound,
+                &format!("a copy of this store is left untouched at {copies}"),
+            );
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub fn ungating(pod: &Pod) -> Value {
     let others: Vec<Value> =
         pod.gates.iter().filter(|gate| *gate != names::GATE).map(|gate| json!({"name": gate})).collect();
-    json!({"metadata": {"annotations": {names::WAITING: null}}, "spec": {"schedulingGates": others}})
+    json!({"metadata": {"annotations": {names::WAITING: null, names::REMEDY: null}}, "spec": {"schedulingGates": others}})
 }
 
 /// Frees a waiting pod to run on any node. A pin cannot be undone, so a pinned pod goes, if something will make it again.

@@ -2,7 +2,7 @@
 
 use super::membership::is_member;
 use super::resolution;
-use crate::api::Phase;
+use crate::api::{Phase, Remedy};
 use crate::cache::{By, Cache, Kind, Name, Node, Pod, Reservation, ReservationUse, Store, StoredVolume};
 use crate::types::{Bytes, Resources, StoreId, VolumeId};
 use jiff::Timestamp;
@@ -205,6 +205,10 @@ impl StorageLedger {
 
     pub fn free(&self, store: &Store) -> Bytes {
         store.status.usable.saturating_sub(self.promised())
+    }
+
+    pub fn purge_remedy(&self) -> Option<Remedy> {
+        (self.stuck.is_none() && self.released > Bytes::ZERO).then_some(Remedy::PurgeReleased)
     }
 
     /// The end of a message about missing room.

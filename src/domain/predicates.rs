@@ -1,6 +1,8 @@
 //! Selectors, affinity and taints, judged as Kubernetes judges them.
 
+use crate::api::{Reason, Remedy};
 use crate::cache::{By, Cache, Constraints, Node};
+use crate::runtime::ReadyCondition;
 use crate::types::{Labels, digest};
 use k8s_openapi::api::core::v1::{
     NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration, TopologySelectorTerm,
@@ -67,25 +69,27 @@ fn barring<'n>(node: &'n Node, tolerations: &[Toleration]) -> impl Iterator<Item
 }
 
 /// Why a node takes no new pod for now, if so.
-pub fn outage(node: &Node, tolerations: &[Toleration]) -> Option<String> {
+pub fn outage(node: &Node, tolerations: &[Toleration]) -> Option<ReadyCondition> {
     let cordon =
         Taint { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Taint::default() };
     let name = &node.meta.name;
     if !node.ready {
-        Some(format!("node {name} is not Ready"))
-    } else if node.cordoned && !tolerations.iter().any(|toleration| tolerates(toleration, &cordon)) {
-        Some(format!("node {name} is cordoned; `kubectl uncordon {name}` opens it"))
-    } else {
-        let taint = barring(node, tolerations).find(|taint| taint.key.starts_with("node.kubernetes.io/"))?;
-        Some(format!("node {name} has the taint {}", taint.key))
+        return Some(Reason::NodeUnavailable.because(format!("node {name} is not Ready")));
     }
+    if node.cordoned && !tolerations.iter().any(|toleration| tolerates(toleration, &cordon)) {
+        let message = format!("node {name} is cordoned; `kubectl uncordon {name}` opens it");
+        return Some(Reason::NodeUnavailable.because(message).with_remedy(Remedy::UncordonNode(name.to_string())));
+    }
+    let taint = barring(node, tolerations).find(|taint| taint.key.starts_with("node.kubernetes.io/"))?;
+    Some(Reason::NodeUnavailable.because(format!("node {name} has the taint {}", taint.key)))
 }
 
 /// Why something with these tolerations cannot go on a node now, if so.
-pub fn closed_to(node: &Node, tolerations: &[Toleration]) -> Option<String> {
+pub fn closed_to(node: &Node, tolerations: &[Toleration]) -> Option<ReadyCondition> {
     outage(node, tolerations).or_else(|| {
         let taint = barring(node, tolerations).next()?;
-        Some(format!("node {} has the taint {}, which is not tolerated", node.meta.name, taint.key))
+        let message = format!("node {} has the taint {}, which is not tolerated", node.meta.name, taint.key);
+        Some(Reason::NodeUnavailable.because(message))
     })
 }
 

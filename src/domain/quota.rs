@@ -4,7 +4,7 @@
 use super::ledger::StorageLedger;
 use super::membership::is_member;
 use super::predicates;
-use crate::api::{Reason, names};
+use crate::api::{Reason, Remedy, names};
 use crate::cache::{By, Cache, Pod, PodPhase, Quota, Reservation};
 use crate::runtime::ReadyCondition;
 use crate::types::{Bytes, Resources, STORAGE, StoreId};
@@ -67,18 +67,17 @@ fn admit(
     for quota in cache.quotas.in_namespace(namespace).filter(|quota| covers(quota, Some(names::PRIORITY_CLASS))) {
         for (key, hard) in &quota.hard {
             let Some(resource) = limited(key).filter(|resource| growth.get(resource) > 0) else { continue };
-            let (total, hint) = if resource == STORAGE {
+            let (total, hint, purge) = if resource == STORAGE {
                 let (ledger, others) = storage(cache, namespace, proposal);
-                ((ledger.promised() + others + more).signed(), ledger.purge_hint())
+                ((ledger.promised() + others + more).signed(), ledger.purge_hint(), ledger.purge_remedy())
             } else {
-                (compute(cache, quota, resource, proposal), String::new())
+                (compute(cache, quota, resource, proposal), String::new(), None)
             };
             if total > *hard {
                 let (total, hard) = (Resources::format(resource, total), Resources::format(resource, *hard));
                 let name = quota.meta.name.name();
                 return Err(Reason::QuotaExceeded.because(format!(
-                    "this would take {key} to {total}, and ResourceQuota {name} allows {hard}; raise it or free some room{hint}"
-                )));
+                    "this would take {key} to {total}, and ResourceQuota {name} allows {hard}; raise it or free some room{hint}")).with_remedy(purge.unwrap_or_else(|| Remedy::RaiseQuota(name.into()))));
             }
         }
     }

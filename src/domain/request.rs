@@ -9,8 +9,6 @@ use crate::types::{
 };
 use serde::de::DeserializeOwned;
 
-/// ext4 needs about this much for its own tables and journal.
-const SMALLEST_IMAGE: Bytes = Bytes::mebi(16);
 pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
 /// What a record takes of an owner's labels, and of its annotations, as JSON. Kubernetes allows 256Ki of annotations,
 /// but escapes can make that six times as much.
@@ -207,7 +205,7 @@ impl<'c> Request<'c> {
             owner: &claim.meta,
             claim: Some(claim),
             class,
-            size: if backend == Backend::Image { claim.size.max(SMALLEST_IMAGE) } else { claim.size },
+            size: claim.size.max(backend.capabilities().smallest_size),
             backend,
             block: claim.block,
             shared: claim.is_shared(),
@@ -228,8 +226,9 @@ impl<'c> Request<'c> {
 
     /// Whether Berth can give this request data. It is not asked again of a volume that has some.
     pub fn servable(&self, cache: &Cache) -> Result<(), ReadyCondition> {
-        if self.backend == Backend::Image && self.size < SMALLEST_IMAGE {
-            return Err(invalid("size", format!("an Image volume needs at least {SMALLEST_IMAGE}")));
+        let smallest = self.backend.capabilities().smallest_size;
+        if self.size < smallest {
+            return Err(invalid("size", format!("an Image volume needs at least {smallest}")));
         }
         let Some(claim) = self.own_claim() else { return Ok(()) };
         if is_ephemeral(cache, claim).is_none() {
@@ -257,7 +256,7 @@ impl<'c> Request<'c> {
                 "spec.accessModes",
                 "ReadOnlyMany alone cannot be served; use ReadWriteMany, and mount it with readOnly",
             ))
-        } else if self.block && self.backend != Backend::Image {
+        } else if self.block && !self.backend.capabilities().raw_block {
             Err(invalid("spec.volumeMode", "Block needs a StorageClass with backend: Image"))
         } else if self.block && self.shared {
             Err(invalid("spec.volumeMode", "Block cannot be ReadWriteMany"))

@@ -1,5 +1,6 @@
 //! Which data a request stands for. Every rule that keeps a volume from being silently empty, or somebody else's, is here.
 
+use super::lifecycle::{self, Ownership};
 use super::request::Request;
 use crate::api::{OnRecreate, Phase, Reason};
 use crate::cache::{By, Cache, Kind, Meta, StoredVolume};
@@ -76,93 +77,150 @@ fn older<'c>(cache: &'c Cache, request: &Request) -> Option<&'c StoredVolume> {
     named.max_by_key(|data| (!is_foreign(cache, data), data.attributes().released_at))
 }
 
+/// Tries the rules in this order, and takes the first that has an answer:
+///
+/// 1. Data that carries the owner's UID is its own.
+/// 2. Data that `berth restore` has marked. An admin outranks what a template says.
+/// 3. Data that `restoreFrom` names.
+/// 4. Data of this name that nobody gave up.
+/// 5. An owner that once had data waits for it, and never starts empty.
+/// 6. The latest released data of this name, if `onRecreate` is Restore. Otherwise new data.
 pub fn resolve<'c>(cache: &'c Cache, request: &Request<'c>) -> Resolution<'c> {
-    let own: Vec<&StoredVolume> = owned(cache, request.owner).collect();
-    let is_ownerless = |data: &StoredVolume| data.attributes().owner.uid.is_empty();
-    let passed_over = |data: &StoredVolume| {
-        request.insists_on_empty && !data.is_being_restored() && (is_foreign(cache, data) || is_ownerless(data))
-    };
-    let others = cache.stored_volumes.by(By::Claim, request.name().as_str());
-    let (released, unreleased): (Vec<&StoredVolume>, Vec<&StoredVolume>) = others
-        .filter(|data| data.attributes().owner.uid != request.owner.uid && data.exists() && !passed_over(data))
-        .partition(|data| data.is_released());
-    let is = |data: &StoredVolume, id: Option<&str>| Some(data.id.as_str()) == id;
-    let (had, chosen) = (request.had.as_deref(), request.restore_from.as_ref().map(|id| id.as_str()));
+    let candidates = Candidates::of(cache, request);
+    candidates
+        .own()
+        .or_else(|| candidates.being_restored())
+        .or_else(|| candidates.chosen())
+        .or_else(|| candidates.never_released())
+        .or_else(|| candidates.awaited())
+        .unwrap_or_else(|| candidates.released_or_new())
+}
 
-    if let Some(&first) = own.first() {
-        let data = own.iter().copied().find(|data| is(data, had)).unwrap_or(first);
-        let conflicts: Vec<&StoredVolume> =
-            own.iter().copied().filter(|other| other.id != data.id && other.exists()).chain(unreleased).collect();
-        return match conflicts.iter().copied().find(|conflict| is(conflict, chosen)) {
-            Some(conflict) => take(cache, request, conflict, Some(data)),
-            _ if is(data, chosen) => Resolution::Bound { data, conflicts: Vec::new() },
-            _ if own.len() > 1 && !is(data, had) => {
-                Resolution::Blocked { condition: ambiguous(request, &own), about: own }
-            }
-            _ => Resolution::Bound { data, conflicts },
+/// The data that has a request's name.
+struct Candidates<'c, 'r> {
+    cache: &'c Cache,
+    request: &'r Request<'c>,
+    own: Vec<&'c StoredVolume>,
+    released: Vec<&'c StoredVolume>,
+    unreleased: Vec<&'c StoredVolume>,
+}
+
+impl<'c, 'r> Candidates<'c, 'r> {
+    fn of(cache: &'c Cache, request: &'r Request<'c>) -> Self {
+        let is_passed_over = |data: &StoredVolume| {
+            let may_be_passed_over = request.insists_on_empty && !data.is_being_restored();
+            may_be_passed_over && (is_foreign(cache, data) || lifecycle::ownership(data) != Ownership::Owned)
         };
+        let (released, unreleased) = cache
+            .stored_volumes
+            .by(By::Claim, request.name().as_str())
+            .filter(|data| data.attributes().owner.uid != request.owner.uid)
+            .filter(|data| data.exists() && !is_passed_over(data))
+            .partition(|data| data.is_released());
+        Self { cache, request, own: owned(cache, request.owner).collect(), released, unreleased }
     }
-    // An admin's `berth restore` outranks what a template says.
-    let mut restored = released.iter().chain(&unreleased).copied().filter(|data| data.is_being_restored());
-    if let Some(data) = restored.find(|data| had.is_none() || is(data, had)) {
-        return take(cache, request, data, None);
+
+    /// Whether the owner's status or PV shows that it has had this data.
+    fn had(&self, data: &StoredVolume) -> bool {
+        self.request.had.as_deref() == Some(data.id.as_str())
     }
-    if let Some(id) = chosen {
-        let in_namespace =
-            cache.stored_volumes.get(id).filter(|data| data.attributes().owner.namespace == request.name().namespace());
-        match in_namespace {
-            Some(data) if data.exists() => return take(cache, request, data, None),
-            // `berth forget --recreate-empty` gave it up.
-            Some(data) if is(data, had) && is_given_up(data) => {}
+
+    fn is_chosen(&self, data: &StoredVolume) -> bool {
+        self.request.restore_from.as_ref() == Some(&data.id)
+    }
+
+    fn others(&self) -> Vec<&'c StoredVolume> {
+        [self.released.as_slice(), &self.unreleased].concat()
+    }
+
+    fn adopt(&self, data: &'c StoredVolume, instead_of: Option<&'c StoredVolume>) -> Resolution<'c> {
+        match obstacle(self.cache, self.request, data) {
+            Some(condition) => Resolution::Blocked { condition, about: [data].into_iter().chain(instead_of).collect() },
+            None => Resolution::Adopt { data, instead_of },
+        }
+    }
+
+    fn own(&self) -> Option<Resolution<'c>> {
+        let data = *self.own.iter().find(|data| self.had(data)).or(self.own.first())?;
+        let other_own = self.own.iter().filter(|other| other.id != data.id && other.exists());
+        let conflicts: Vec<&StoredVolume> = other_own.chain(&self.unreleased).copied().collect();
+        if let Some(chosen) = conflicts.iter().find(|conflict| self.is_chosen(conflict)) {
+            return Some(self.adopt(chosen, Some(data)));
+        }
+        if self.is_chosen(data) {
+            return Some(Resolution::Bound { data, conflicts: Vec::new() });
+        }
+        if self.own.len() > 1 && !self.had(data) {
+            return Some(Resolution::Blocked {
+                condition: ambiguous(self.request, &self.own),
+                about: self.own.clone(),
+            });
+        }
+        Some(Resolution::Bound { data, conflicts })
+    }
+
+    fn being_restored(&self) -> Option<Resolution<'c>> {
+        let mut marked = self.others().into_iter().filter(|data| data.is_being_restored());
+        let data = marked.find(|data| self.request.had.is_none() || self.had(data))?;
+        Some(self.adopt(data, None))
+    }
+
+    fn chosen(&self) -> Option<Resolution<'c>> {
+        let id = self.request.restore_from.as_ref()?;
+        let found = self.cache.stored_volumes.get(id.as_str());
+        match found.filter(|data| data.attributes().owner.namespace == self.request.name().namespace()) {
+            Some(data) if data.exists() => Some(self.adopt(data, None)),
+            Some(data) if self.had(data) && is_given_up(data) => None,
             _ => {
-                let condition = Reason::RestoreFailed
-                    .because(format!("this namespace has no data {id}; `berth volumes --released` lists what it has"));
-                return Resolution::Blocked { condition, about: released.into_iter().chain(unreleased).collect() };
+                let message = format!("this namespace has no data {id}; `berth volumes --released` lists what it has");
+                Some(Resolution::Blocked { condition: Reason::RestoreFailed.because(message), about: self.others() })
             }
         }
     }
-    match unreleased.as_slice() {
-        [] => {}
-        // Somebody has turned it down before, or it is a copy that an unfinished import left.
-        [only] if is_ownerless(only) => {
-            let pieces = [unreleased, released].concat();
-            let ids = some_of(pieces.iter().map(|data| &data.id));
-            let condition = Reason::Ambiguous.because(format!(
-                "data of this name was set aside, or imported and never used. Choose with `berth restore ID` among {ids}; \
-                 or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)"
-            ));
-            return Resolution::Blocked { condition, about: pieces };
+
+    fn never_released(&self) -> Option<Resolution<'c>> {
+        match self.unreleased.as_slice() {
+            [] => None,
+            [only] if lifecycle::ownership(only) == Ownership::Owned => Some(self.adopt(only, None)),
+            // Somebody has turned it down before, or it is a copy that an unfinished import left.
+            [_] => {
+                let pieces = [self.unreleased.as_slice(), &self.released].concat();
+                let ids = some_of(pieces.iter().map(|data| &data.id));
+                let condition = Reason::Ambiguous.because(format!(
+                    "data of this name was set aside, or imported and never used. Choose with `berth restore ID` among {ids}; \
+                     or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)"
+                ));
+                Some(Resolution::Blocked { condition, about: pieces })
+            }
+            several => {
+                Some(Resolution::Blocked { condition: ambiguous(self.request, several), about: several.to_vec() })
+            }
         }
-        [only] => return take(cache, request, only, None),
-        _ => return Resolution::Blocked { condition: ambiguous(request, &unreleased), about: unreleased },
     }
-    if let Some(had) = had.filter(|had| !cache.stored_volumes.get(had).is_some_and(is_given_up)) {
+
+    fn awaited(&self) -> Option<Resolution<'c>> {
+        let had = self.request.had.as_deref()?;
+        if self.cache.stored_volumes.get(had).is_some_and(is_given_up) {
+            return None;
+        }
         let condition = Reason::StoreUnavailable.because(format!(
             "this volume had data ({had}) that no store reports now; it returns with its disk. To start empty, delete the volume and apply it again"
         ));
-        return Resolution::Blocked { condition, about: released };
+        Some(Resolution::Blocked { condition, about: self.released.clone() })
     }
-    let latest = released.into_iter().max_by_key(|data| (!is_foreign(cache, data), data.attributes().released_at));
-    match latest {
-        Some(data) if request.on_recreate == OnRecreate::Restore => take(cache, request, data, None),
-        _ => Resolution::Provision { older: older(cache, request) },
+
+    fn released_or_new(&self) -> Resolution<'c> {
+        let latest =
+            self.released.iter().max_by_key(|data| (!is_foreign(self.cache, data), data.attributes().released_at));
+        match latest {
+            Some(data) if self.request.on_recreate == OnRecreate::Restore => self.adopt(data, None),
+            _ => Resolution::Provision { older: older(self.cache, self.request) },
+        }
     }
 }
 
 fn is_given_up(data: &StoredVolume) -> bool {
-    data.status.phase == Phase::Lost && data.attributes().owner.uid.is_empty()
-}
-
-fn take<'c>(
-    cache: &'c Cache,
-    request: &Request<'c>,
-    data: &'c StoredVolume,
-    instead_of: Option<&'c StoredVolume>,
-) -> Resolution<'c> {
-    match obstacle(cache, request, data) {
-        Some(condition) => Resolution::Blocked { condition, about: [data].into_iter().chain(instead_of).collect() },
-        None => Resolution::Adopt { data, instead_of },
-    }
+    lifecycle::ownership(data) == Ownership::GivenUp
 }
 
 fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<ReadyCondition> {

@@ -1,5 +1,6 @@
 //! How long data stays once it has no owner.
 
+use super::lifecycle::{self, Ownership};
 use super::request::{self, Request};
 use crate::cache::{By, Cache, StoredVolume};
 use crate::config::Settings;
@@ -37,7 +38,7 @@ pub fn keep_for(cache: &Cache, request: Option<&Request>, data: &StoredVolume) -
     };
     // A claim has its delay from its class. Replacing that class, or restoring the claim on another, never shortens it.
     // The endless delay of an import lasts only until its first owner.
-    let goes_on = !old.owner.uid.is_empty() || old.set_aside;
+    let goes_on = lifecycle::ownership(data) != Ownership::Imported;
     if request.own_claim().is_some() && goes_on && !old.retain && !request.ephemeral {
         return asked.max(old.keep_for);
     }

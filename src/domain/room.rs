@@ -1,7 +1,7 @@
 //! Whether more storage fits on a store, and what to say if it does not.
 
 use super::ledger::{self, StorageLedger};
-use crate::api::Reason;
+use crate::api::{Reason, Remedy};
 use crate::cache::{Cache, Reservation, Store};
 use crate::runtime::ReadyCondition;
 use crate::types::Bytes;
@@ -19,9 +19,12 @@ pub fn fit_in_reservation(
     let missing = (reserved_data.promised() + more).saturating_sub(held);
     if missing > Bytes::ZERO {
         let hint = reserved_data.purge_hint();
-        return Err(Reason::ReservationFull.because(format!(
-            "Reservation {name} holds {held} of storage, which is {missing} too little; raise it{hint}"
-        )));
+        let remedy = reserved_data.purge_remedy().unwrap_or_else(|| Remedy::GrowReservation(name.into()));
+        return Err(Reason::ReservationFull
+            .because(format!(
+                "Reservation {name} holds {held} of storage, which is {missing} too little; raise it{hint}"
+            ))
+            .with_remedy(remedy));
     }
     // Something outside Berth may have filled the disk since the Reservation was placed.
     let whole = StorageLedger::of(cache, store);
@@ -39,10 +42,7 @@ fn short_by(store: &Store, ledger: &StorageLedger, missing: Bytes) -> Result<(),
     if missing == Bytes::ZERO {
         return Ok(());
     }
-    Err(Reason::NoRoom.because(format!(
-        "{} on {} has {missing} too little room{}",
-        store.id,
-        store.status.node,
-        ledger.purge_hint()
-    )))
+    Err(Reason::NoRoom
+        .because(format!("{} on {} has {missing} too little room{}", store.id, store.status.node, ledger.purge_hint()))
+        .with_remedy(ledger.purge_remedy()))
 }

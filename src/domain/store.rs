@@ -1,6 +1,6 @@
 //! Where a store is, and whether it can be used.
 
-use crate::api::{Health, Reason, SeenStore};
+use crate::api::{Health, Reason, Remedy, SeenStore};
 use crate::cache::{By, Cache, Store};
 use crate::runtime::ReadyCondition;
 use crate::types::{Bytes, StoreId};
@@ -27,7 +27,7 @@ pub fn whereabouts(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
     let (id, node) = (&store.id, &store.status.node);
     let away = |why: String| {
         Err(Reason::StoreUnavailable
-            .because(format!("{why}. All returns with the disk, on any node; if it is dead, run `berth forget {id}`")))
+            .because(format!("{why}. Wait for the node, or mount the disk on any other, to get its volumes back. Only if the disk is dead, run `berth forget {id}`")))
     };
     match cache.nodes.get(node) {
         None if node.is_empty() => away(format!("{id} was restored from a backup, and no node has reported it")),
@@ -79,7 +79,8 @@ pub fn health(store: &Store) -> Result<(), ReadyCondition> {
     match store.status.health {
         Health::Healthy => Ok(()),
         Health::Full => Err(Reason::StoreFull
-            .because(format!("the disk of {id} on {node} is full; remove files, or run `berth purge`"))),
+            .because(format!("the disk of {id} on {node} is full; remove files, or run `berth purge`"))
+            .with_remedy(Remedy::PurgeReleased)),
         Health::ReadOnly => Err(Reason::StoreReadOnly
             .because(format!("the disk of {id} on {node} is read-only; check the node's kernel log"))),
     }
@@ -90,7 +91,8 @@ pub fn open(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
     writable(cache, store)?;
     if store.spec.cordoned {
         return Err(Reason::StoreUnavailable
-            .because(format!("{0} on {1} is cordoned; `berth uncordon {0}` opens it", store.id, store.status.node)));
+            .because(format!("{0} on {1} is cordoned; `berth uncordon {0}` opens it", store.id, store.status.node))
+            .with_remedy(Remedy::UncordonStore(store.id.to_string())));
     }
     Ok(())
 }

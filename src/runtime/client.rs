@@ -1,11 +1,13 @@
 //! Calls to the API server, in plain JSON, so that one odd object cannot fail a whole list.
 
-use super::Write;
+use super::{ApiError, Write};
 use crate::cache::object::{items, text, version_of};
 use crate::cache::{Kind, Name};
 use futures::{Stream, StreamExt};
 use http::header::CONTENT_TYPE;
 use http::{Method, Request};
+use k8s_openapi::api::policy::v1::Eviction;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
 use kube::core::WatchEvent;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -15,44 +17,6 @@ use std::time::Duration;
 const PAGE: usize = 100;
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct ApiError {
-    /// The HTTP status. Zero if there was no answer, in which case a write may or may not have happened.
-    pub code: u16,
-    pub message: String,
-}
-
-impl ApiError {
-    pub fn new(code: u16, message: impl ToString) -> Self {
-        Self { code, message: message.to_string() }
-    }
-
-    /// Whether the server understood and said no, so that trying again at once would not help.
-    pub fn is_refusal(&self) -> bool {
-        // A webhook may refuse with any code, and one that fails gives a 500.
-        let by_webhook =
-            ["admission webhook", "failed calling webhook"].iter().any(|words| self.message.contains(words));
-        by_webhook || matches!(self.code, 400 | 403 | 413 | 422)
-    }
-
-    /// Whether a PodDisruptionBudget refused an eviction. The API server gives the same codes for other causes too.
-    pub fn is_by_budget(&self) -> bool {
-        matches!(self.code, 429 | 500) && self.message.to_ascii_lowercase().contains("budget")
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::new(status.code, status.message),
-            other => {
-                Self::new(0, format!("the API server did not answer: {}", anyhow::Error::from(other).root_cause()))
-            }
-        }
-    }
-}
 
 /// Some objects of one kind.
 #[derive(Clone, Debug)]
@@ -98,6 +62,12 @@ fn path(kind: Kind, name: &Name) -> String {
     format!("{}/{}", collection(kind, name.namespace()), escape(name.name()))
 }
 
+fn only_if(uid: &str, version: Option<u64>) -> DeleteOptions {
+    let preconditions =
+        Preconditions { uid: Some(uid.into()), resource_version: version.map(|version| version.to_string()) };
+    DeleteOptions { preconditions: Some(preconditions), ..Default::default() }
+}
+
 #[derive(Clone)]
 pub struct Api(kube::Client);
 
@@ -113,14 +83,14 @@ impl Api {
         let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media);
         let request = request.body(body.map_or_else(Vec::new, |body| body.to_string().into_bytes()));
-        let answer = self.0.request::<Value>(request.map_err(|error| ApiError::new(400, error))?);
-        let late = |_| ApiError::new(0, "the API server did not answer in time");
+        let answer = self.0.request::<Value>(request?);
+        let late = |_| ApiError::NoAnswer("the API server did not answer in time".into());
         Ok(tokio::time::timeout(CALL_TIMEOUT, answer).await.map_err(late)??)
     }
 
     pub async fn get(&self, kind: Kind, name: &Name) -> Result<Option<Value>, ApiError> {
         match self.call(Method::GET, &path(kind, name), None).await {
-            Err(error) if error.code == 404 => Ok(None),
+            Err(ApiError::NotFound(_)) => Ok(None),
             other => other.map(Some),
         }
     }
@@ -148,7 +118,7 @@ impl Api {
         let query = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={}", length.as_secs());
         let place = collection(scope.kind, &scope.namespace);
         let uri = format!("{place}?{query}&resourceVersion={}{}", escape(version), scope.filter);
-        let request = Request::get(uri).body(Vec::new()).map_err(|error| ApiError::new(400, error))?;
+        let request = Request::get(uri).body(Vec::new())?;
         Ok(self.0.request_events::<Value>(request).await?.map(|event| event.map_err(ApiError::from)))
     }
 
@@ -172,26 +142,24 @@ impl Api {
                 self.call(Method::PATCH, &format!("{path}{part}?fieldManager=berth"), Some(&patch)).await?
             }
             Write::Delete { uid, version, at_once, .. } => {
-                let options = json!({
-                    "preconditions": {"uid": uid, "resourceVersion": version.map(|version| version.to_string())},
-                    "gracePeriodSeconds": at_once.then_some(0),
-                });
+                let options =
+                    json!(DeleteOptions { grace_period_seconds: at_once.then_some(0), ..only_if(uid, *version) });
                 match self.call(Method::DELETE, &path, Some(&options)).await {
-                    Err(error) if error.code == 404 => Value::Null,
+                    Err(ApiError::NotFound(_)) => Value::Null,
                     other => other?,
                 }
             }
             Write::Evict { uid, .. } => {
-                let eviction = json!({
-                    "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name.name()},
-                    "deleteOptions": {"preconditions": {"uid": uid}},
+                let eviction = json!(Eviction {
+                    metadata: ObjectMeta { name: Some(name.name().into()), ..Default::default() },
+                    delete_options: Some(only_if(uid, None))
                 });
                 self.call(Method::POST, &format!("{path}/eviction"), Some(&eviction)).await?
             }
             Write::Confirm { version, .. } => {
                 let found = self.get(kind, name).await?;
                 if found.as_ref().map(version_of) != *version {
-                    return Err(ApiError::new(409, format!("{} {name} has changed", kind.name())));
+                    return Err(ApiError::Conflict(format!("{} {name} has changed", kind.name())));
                 }
                 Value::Null
             }

@@ -1,12 +1,14 @@
 //! Leader election on a Lease. A leader may write only for `RENEW_DEADLINE` after it last sent a renewal, and nobody takes over
 //! before `LEASE` has passed in silence, so a deposed leader has stopped before the next one starts.
 
-use super::{Runtime, Write};
+use super::{Runtime, State, Write, objects};
 use crate::api::names;
 use crate::cache::{Cache, Kind};
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::net::IpAddr;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
@@ -26,6 +28,49 @@ fn holder(cache: &Cache) -> Option<&str> {
     cache.leases.get(cache.own(names::LEADER_LEASE))?.holder.as_deref()
 }
 
+fn lease_version(cache: &Cache) -> Option<u64> {
+    cache.leases.get(cache.own(names::LEADER_LEASE)).map(|lease| lease.meta.version)
+}
+
+#[derive(Clone, Copy)]
+struct ObservedLease {
+    version: Option<u64>,
+    is_anothers: bool,
+    /// Silence means something only while the Lease's watch works.
+    is_watched: bool,
+    /// A replica whose watches are broken could reconcile nothing, so it leaves the Lease to another.
+    can_lead: bool,
+}
+
+/// The version of the Lease that a replica last saw, and since when by its own monotonic clock.
+struct Candidate {
+    seen: Option<u64>,
+    since: Instant,
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Bid,
+    Wait(Duration),
+}
+
+impl Candidate {
+    fn step(&mut self, lease: &ObservedLease, now: Instant) -> Step {
+        if lease.version != self.seen || !lease.is_watched {
+            self.seen = lease.version;
+            self.since = now;
+        }
+        let left = LEASE.saturating_sub(now - self.since);
+        if !lease.can_lead {
+            Step::Wait(RETRY)
+        } else if lease.is_anothers && !left.is_zero() {
+            Step::Wait(left.max(RETRY))
+        } else {
+            Step::Bid
+        }
+    }
+}
+
 impl Election {
     pub fn new(pod: &str, address: IpAddr) -> Self {
         Self { identity: format!("{pod}_{address}"), until: Mutex::new(None) }
@@ -41,43 +86,59 @@ impl Election {
     }
 
     pub async fn run(&self, runtime: &Runtime) {
-        let version = |cache: &Cache| cache.leases.get(cache.own(names::LEADER_LEASE)).map(|lease| lease.meta.version);
-        let (mut seen, mut since) = (None, Instant::now());
+        let mut candidate = Candidate { seen: None, since: Instant::now() };
         loop {
-            let bid = {
+            let (step, bid) = {
                 let state = runtime.state();
-                if version(&state.cache) != seen || state.unsynced.contains(&Kind::Lease) {
-                    (seen, since) = (version(&state.cache), Instant::now());
-                }
-                let free =
-                    holder(&state.cache).is_none_or(|holder| holder == self.identity) || since.elapsed() >= LEASE;
-                // A replica whose watches are broken could decide nothing, so it leaves the Lease to another.
-                (free && state.unsynced.is_empty()).then(|| bid(&state.cache, Some(&self.identity)))
+                (candidate.step(&self.observe(&state), Instant::now()), bid(&state.cache, Some(&self.identity)))
             };
-            let (sent, mut won) = (Instant::now(), false);
-            if let Some(bid) = &bid {
-                won = matches!(timeout(RENEWAL, runtime.send(bid)).await, Ok(Ok(_)));
-            }
-            if won {
-                *self.until.lock() = Some(sent + RENEW_DEADLINE);
-            } else if self.other_leader(&runtime.state().cache).is_some() {
-                *self.until.lock() = None;
-            }
-            if self.leads() != runtime.state().active {
-                tracing::info!(leads = self.leads(), "leadership changed");
-                runtime.set_active(self.leads());
-            }
-            let now = version(&runtime.state().cache);
-            let pause = if won { RENEWAL } else { LEASE.saturating_sub(since.elapsed()).max(RETRY) };
-            let pause = if won || bid.is_none() && runtime.state().unsynced.is_empty() { pause } else { RETRY };
-            let _ = timeout(pause, runtime.until(|state| (version(&state.cache) != now).then_some(()))).await;
+            let pause = match step {
+                Step::Bid if self.send_bid(runtime, &bid).await => RENEWAL,
+                Step::Bid => RETRY,
+                Step::Wait(pause) => pause,
+            };
+            self.sync_activity(runtime);
+            let version = lease_version(&runtime.state().cache);
+            let changed = runtime.until(|state| (lease_version(&state.cache) != version).then_some(()));
+            let _ = timeout(pause, changed).await;
+        }
+    }
+
+    fn observe(&self, state: &State) -> ObservedLease {
+        ObservedLease {
+            version: lease_version(&state.cache),
+            is_anothers: holder(&state.cache).is_some_and(|holder| holder != self.identity),
+            is_watched: state.cache.table(Kind::Lease).is_loaded(),
+            can_lead: state.is_synced(),
+        }
+    }
+
+    /// Returns whether the bid won.
+    async fn send_bid(&self, runtime: &Runtime, bid: &Write) -> bool {
+        let sent = Instant::now();
+        let won = matches!(timeout(RENEWAL, runtime.send(bid)).await, Ok(Ok(_)));
+        if won {
+            *self.until.lock() = Some(sent + RENEW_DEADLINE);
+        }
+        won
+    }
+
+    /// Starts or stops the reconciles.
+    fn sync_activity(&self, runtime: &Runtime) {
+        if self.other_leader(&runtime.state().cache).is_some() {
+            *self.until.lock() = None;
+        }
+        let leads = self.leads();
+        if leads != runtime.state().is_active() {
+            tracing::info!(leads, "leadership changed");
+            runtime.change(|state| state.set_active(leads));
         }
     }
 
     /// Lets another replica take over at once.
     pub async fn resign(&self, runtime: &Runtime) {
         *self.until.lock() = None;
-        runtime.set_active(false);
+        runtime.change(|state| state.set_active(false));
         // Writes that are on their way land first.
         tokio::time::sleep(Duration::from_millis(200)).await;
         let release = {
@@ -91,10 +152,54 @@ impl Election {
 }
 
 fn bid(cache: &Cache, holder: Option<&str>) -> Write {
-    let (name, now) = (cache.own(names::LEADER_LEASE), format!("{:.6}", Timestamp::now()));
-    let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": LEASE.as_secs(), "renewTime": now});
-    match cache.leases.get(&name) {
-        Some(lease) => Write::patch(&lease.meta, json!({"spec": spec})),
-        None => Write::create(Kind::Lease, &name, json!({"metadata": {"labels": {names::APP: "berth"}}, "spec": spec})),
+    let name = cache.own(names::LEADER_LEASE);
+    let spec = LeaseSpec {
+        holder_identity: holder.map(String::from),
+        lease_duration_seconds: Some(LEASE.as_secs() as i32),
+        renew_time: Some(MicroTime(Timestamp::now())),
+        ..Default::default()
+    };
+    let Some(lease) = cache.leases.get(&name) else {
+        let metadata = objects::labelled(names::APP, "berth");
+        return Write::create(Kind::Lease, &name, Lease { metadata, spec: Some(spec) });
+    };
+    let mut patch = json!({"spec": spec});
+    if holder.is_none() {
+        patch["spec"]["holderIdentity"] = Value::Null;
+    }
+    Write::patch(&lease.meta, patch)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ANOTHERS: ObservedLease =
+        ObservedLease { version: Some(1), is_anothers: true, is_watched: true, can_lead: true };
+
+    /// The last step, after seeing the Lease at each of these seconds.
+    fn after(looks: &[(u64, ObservedLease)]) -> Step {
+        let start = Instant::now();
+        let mut candidate = Candidate { seen: None, since: start };
+        let steps = looks.iter().map(|(at, lease)| candidate.step(lease, start + Duration::from_secs(*at)));
+        steps.collect::<Vec<_>>().pop().unwrap()
+    }
+
+    #[test]
+    fn anothers_lease_is_taken_only_after_a_whole_term_of_watched_silence() {
+        let wait = |seconds| Step::Wait(Duration::from_secs(seconds));
+        let renewed = ObservedLease { version: Some(2), ..ANOTHERS };
+        let unwatched = ObservedLease { is_watched: false, can_lead: false, ..ANOTHERS };
+        assert_eq!(after(&[(0, ANOTHERS), (14, ANOTHERS)]), wait(1));
+        assert_eq!(after(&[(0, ANOTHERS), (15, ANOTHERS)]), Step::Bid);
+        assert_eq!(after(&[(0, ANOTHERS), (10, renewed), (15, renewed)]), wait(10));
+        assert_eq!(after(&[(0, ANOTHERS), (10, unwatched), (15, ANOTHERS)]), wait(10));
+    }
+
+    #[test]
+    fn a_free_lease_is_taken_at_once_but_not_by_a_replica_with_a_broken_watch() {
+        let free = ObservedLease { is_anothers: false, ..ANOTHERS };
+        assert_eq!(after(&[(0, free)]), Step::Bid);
+        assert_eq!(after(&[(0, ObservedLease { can_lead: false, ..free })]), Step::Wait(RETRY));
     }
 }

@@ -1,9 +1,11 @@
 //! What a decision asks for.
 
-use crate::api::{StoredVolumeSpec, StoredVolumeStatus, names};
+use super::objects::{self, BerthObject};
+use crate::api::{EventReason, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{Cache, Key, Kind, Meta, Name, StoredVolume};
 use crate::types::{Resources, StoreId, VolumeId};
 use jiff::Timestamp;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 /// One call to the API server. All that change an existing object are compare-and-swaps.
@@ -52,7 +54,18 @@ impl Write {
         }
     }
 
-    pub fn create(kind: Kind, name: &Name, mut object: Value) -> Self {
+    /// Makes a compare-and-swap expect the version that an earlier write of the same plan left.
+    pub fn continue_from(&mut self, latest: u64) {
+        match self {
+            Self::Patch { version, .. }
+            | Self::Delete { version: Some(version), .. }
+            | Self::Confirm { version: Some(version), .. } => *version = latest,
+            _ => {}
+        }
+    }
+
+    pub fn create(kind: Kind, name: &Name, object: impl Serialize) -> Self {
+        let mut object = json!(object);
         object["apiVersion"] = json!(kind.api_version());
         object["kind"] = json!(kind.name());
         object["metadata"]["name"] = json!(name.name());
@@ -148,7 +161,7 @@ impl Plan {
         self.assumed = Some((node.to_string(), requests));
     }
 
-    pub fn create(&mut self, kind: Kind, name: &Name, object: Value) {
+    pub fn create(&mut self, kind: Kind, name: &Name, object: impl Serialize) {
         self.steps.push(Write::create(kind, name, object));
     }
 
@@ -169,9 +182,9 @@ impl Plan {
     }
 
     /// Removes a pod. Its Event follows at once, so that it is sent even if a later step fails.
-    pub fn evict(&mut self, write: Write, pod: &Meta, reason: &str, message: &str) {
+    pub fn evict(&mut self, write: Write, pod: &Meta, reason: EventReason, message: &str) {
         self.steps.push(write);
-        self.steps.push(self.new_event(pod, reason, message, true));
+        self.steps.push(self.new_event(pod, reason, message));
     }
 
     pub fn confirm(&mut self, cache: &Cache, kind: Kind, name: &Name) {
@@ -218,8 +231,8 @@ impl Plan {
     }
 
     pub fn create_stored_volume(&mut self, id: &VolumeId, spec: &StoredVolumeSpec, status: &StoredVolumeStatus) {
-        let object =
-            json!({"metadata": {"labels": {names::STORE: spec.attributes.store}}, "spec": spec, "status": status});
+        let metadata = objects::labelled(names::STORE, spec.attributes.store.as_str());
+        let object = BerthObject { metadata, spec, status: Some(status) };
         self.create(Kind::StoredVolume, &Name::of(id.as_str()), object);
     }
 }
@@ -233,11 +246,4 @@ pub fn difference(old: &Value, new: &Value) -> Value {
         patch.insert(key.clone(), difference(old.get(key).unwrap_or(&Value::Null), value));
     }
     patch.into()
-}
-
-pub fn owner_reference(owner: &Meta) -> Value {
-    json!([{
-        "apiVersion": owner.kind.api_version(), "kind": owner.kind.name(), "name": owner.name.name(), "uid": owner.uid,
-        "controller": true,
-    }])
 }

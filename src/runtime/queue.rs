@@ -68,6 +68,17 @@ impl Queue {
         }
     }
 
+    /// How many keys are ready to start.
+    pub fn depth(&self) -> usize {
+        self.lines.values().map(VecDeque::len).sum()
+    }
+
+    /// Whether a key will be reconciled again even if nothing changes.
+    pub fn is_scheduled(&self, key: &Key) -> bool {
+        let entry = self.numbers.get(key).and_then(|number| self.entries.get(*number as usize));
+        entry.is_some_and(|entry| entry.stage != Stage::Resting || entry.timer.is_some())
+    }
+
     pub fn knows(&self, key: &Key) -> bool {
         self.numbers.contains_key(key)
     }

@@ -1,10 +1,12 @@
 //! The one place that turns a verdict into conditions, annotations and Events.
 
-use super::{Plan, Write, difference};
-use crate::api::{Condition, Reason, names};
+use super::{Plan, Write, difference, objects};
+use crate::api::{Condition, EventReason, Reason, Remedy, names};
 use crate::cache::{Cache, Kind, Meta, Name};
 use crate::types::{Delay, digest};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 use serde_json::json;
 
@@ -20,15 +22,25 @@ pub const MESSAGE_DEBOUNCE: Delay = Delay::Seconds(5);
 pub struct ReadyCondition {
     pub reason: Reason,
     pub message: String,
+    pub remedy: Option<Remedy>,
 }
 
 impl Reason {
     pub fn because(self, message: impl ToString) -> ReadyCondition {
-        ReadyCondition { reason: self, message: message.to_string() }
+        ReadyCondition { reason: self, message: message.to_string(), remedy: None }
     }
 }
 
 impl ReadyCondition {
+    pub fn with_remedy(self, remedy: impl Into<Option<Remedy>>) -> Self {
+        Self { remedy: remedy.into(), ..self }
+    }
+
+    /// The same cause, as it bears on something else. `context` goes before the message.
+    pub fn after(self, context: impl std::fmt::Display) -> Self {
+        Self { message: format!("{context} {}", self.message), ..self }
+    }
+
     /// A write that the API server refuses explains more than any wait that follows from it.
     pub fn or_rejection(self, cache: &Cache, meta: &Meta) -> Self {
         match cache.assumed.rejections.get(&meta.key()) {
@@ -65,6 +77,7 @@ pub fn conditions(
             status: status.into(),
             reason: condition.reason.as_str().into(),
             message: condition.message.clone(),
+            remedy: condition.remedy.as_ref().map(Remedy::to_string),
             last_transition_time: same.map_or(whole_seconds(now), |same| same.last_transition_time),
         }
     };
@@ -76,7 +89,9 @@ pub fn conditions(
 
 /// Whether two sets of conditions differ in nothing but their messages.
 pub fn is_rewording(old: &[Condition], new: &[Condition]) -> bool {
-    let same = |(old, new): (&Condition, &Condition)| *old == Condition { message: old.message.clone(), ..new.clone() };
+    let same = |(old, new): (&Condition, &Condition)| {
+        *old == Condition { message: old.message.clone(), remedy: old.remedy.clone(), ..new.clone() }
+    };
     old.len() == new.len() && old.iter().zip(new).all(same)
 }
 
@@ -100,48 +115,63 @@ impl Plan {
         for condition in conditions.into_iter().flatten() {
             let known = old.iter().any(|of_type| of_type.reason == condition.reason.as_str());
             if !known && has_event(condition.reason) {
-                self.event(meta, condition.reason.as_str(), &condition.message, !condition.reason.is_ready());
+                self.event(meta, EventReason::Condition(condition.reason), &condition.message);
             }
         }
     }
 
-    /// Records why a pod or claim waits. Their status is not Berth's to write, so it goes in an annotation.
+    /// Records why a pod or claim waits. Their status is not Berth's to write, so it goes in annotations.
     pub fn tell_wait(&mut self, meta: &Meta, condition: Option<&ReadyCondition>) {
-        let condition = condition.filter(|condition| !condition.reason.is_ready());
-        let text = condition.map(|condition| format!("{}: {}", condition.reason.as_str(), condition.message));
+        let Some(condition) = condition.filter(|condition| !condition.reason.is_ready()) else {
+            if meta.annotation(names::WAITING).is_some() {
+                self.annotate_wait(meta, None, None);
+            }
+            return;
+        };
+        let wait = format!("{}: {}", condition.reason.as_str(), condition.message);
+        let remedy = condition.remedy.as_ref().map(Remedy::to_string);
         let old = meta.annotation(names::WAITING);
-        if old == text.as_deref() || (text.is_some() && !self.due(STATUS_DEBOUNCE.after(meta.created))) {
+        if old == Some(&wait) && meta.annotation(names::REMEDY) == remedy.as_deref() {
             return;
         }
-        let old_reason = meta.waiting().map(|(reason, _)| reason);
-        let new_reason = condition.filter(|condition| Some(condition.reason.as_str()) != old_reason);
-        let delay = if new_reason.is_some() { STATUS_DEBOUNCE } else { MESSAGE_DEBOUNCE };
-        if old.is_some() && text.is_some() && self.debounce(delay) {
+        if !self.due(STATUS_DEBOUNCE.after(meta.created)) {
             return;
         }
-        self.reports.push(Write::patch(meta, json!({"metadata": {"annotations": {names::WAITING: text}}})));
-        if let Some(condition) = new_reason.filter(|condition| has_event(condition.reason)) {
-            self.event(meta, condition.reason.as_str(), &condition.message, true);
+        let is_new_reason = meta.waiting().is_none_or(|(reason, _)| reason != condition.reason.as_str());
+        let delay = if is_new_reason { STATUS_DEBOUNCE } else { MESSAGE_DEBOUNCE };
+        if old.is_some() && self.debounce(delay) {
+            return;
+        }
+        self.annotate_wait(meta, Some(wait), remedy);
+        if is_new_reason && has_event(condition.reason) {
+            self.event(meta, EventReason::Condition(condition.reason), &condition.message);
         }
     }
 
-    pub fn event(&mut self, meta: &Meta, reason: &str, message: &str, warning: bool) {
-        self.reports.push(self.new_event(meta, reason, message, warning));
+    fn annotate_wait(&mut self, meta: &Meta, wait: Option<String>, remedy: Option<String>) {
+        let patch = json!({"metadata": {"annotations": {names::WAITING: wait, names::REMEDY: remedy}}});
+        self.reports.push(Write::patch(meta, patch));
     }
 
-    pub fn new_event(&self, meta: &Meta, reason: &str, message: &str, warning: bool) -> Write {
+    pub fn event(&mut self, meta: &Meta, reason: EventReason, message: &str) {
+        self.reports.push(self.new_event(meta, reason, message));
+    }
+
+    pub fn new_event(&self, meta: &Meta, reason: EventReason, message: &str) -> Write {
         let namespace = Some(meta.name.namespace()).filter(|namespace| !namespace.is_empty());
-        let name = format!("berth.{}", digest(&[&meta.uid, reason, &self.now.to_string()], 24));
-        let time = whole_seconds(self.now);
-        let event = json!({
-            "involvedObject": {
-                "apiVersion": meta.kind.api_version(), "kind": meta.kind.name(), "uid": meta.uid,
-                "namespace": namespace, "name": meta.name.name(),
-            },
-            "type": if warning { "Warning" } else { "Normal" },
-            "reason": reason, "message": message, "source": {"component": "berth"},
-            "firstTimestamp": time, "lastTimestamp": time, "count": 1,
-        });
+        let name = format!("berth.{}", digest(&[&meta.uid, reason.as_str(), &self.now.to_string()], 24));
+        let now = Time(whole_seconds(self.now));
+        let event = v1::Event {
+            involved_object: objects::reference(meta),
+            type_: Some(if reason.is_warning() { "Warning" } else { "Normal" }.into()),
+            reason: Some(reason.as_str().into()),
+            message: Some(message.into()),
+            source: Some(v1::EventSource { component: Some("berth".into()), host: None }),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now),
+            count: Some(1),
+            ..Default::default()
+        };
         Write::create(Kind::Event, &Name::new(namespace.unwrap_or("default"), &name), event)
     }
 }

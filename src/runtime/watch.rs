@@ -3,10 +3,10 @@
 //! After any break it lists again instead of resuming, because etcd may have been put back from a snapshot meanwhile,
 //! and a watch that resumes from a version in the future stays silent.
 
-use super::{ApiError, Runtime, Scope, State};
-use crate::cache::object::{Parsed, name_of, version_of};
-use crate::cache::{Kind, Name, Topic};
+use super::{ApiError, Runtime, Scope};
+use crate::cache::object::{name_of, version_of};
 use futures::TryStreamExt;
+use jiff::Timestamp;
 use kube::core::WatchEvent;
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -26,10 +26,10 @@ impl Runtime {
             let began = Instant::now();
             let Err(error) = self.list_and_follow(&scope).await;
             // A kind whose CRD is gone has no objects. Decisions see the missing CRD for themselves.
-            if error.code == 404 {
-                self.replace(scope.kind, &BTreeSet::new(), 0);
+            if matches!(error, ApiError::NotFound(_)) {
+                self.change(|state| state.end_list(scope.kind, &BTreeSet::new(), 0, Timestamp::now()));
             } else {
-                self.change(|state| state.unsynced.insert(scope.kind));
+                self.change(|state| state.cache.table_mut(scope.kind).set_loaded(false));
             }
             if pause < LONGEST_PAUSE {
                 tracing::warn!(kind = scope.kind.name(), %error, "the watch broke; listing again");
@@ -44,22 +44,20 @@ impl Runtime {
         let (kind, mut listed) = (scope.kind, BTreeSet::new());
         let take = |page: &[Value]| {
             self.change(|state| {
-                state.unsynced.insert(kind);
                 for object in page {
                     listed.insert(name_of(object));
-                    let topics = state.cache.table_mut(kind).put(object);
-                    self.took(state, kind, object, topics);
+                    state.listed(kind, object, Timestamp::now());
                 }
             });
         };
         let mut version = self.api.list(scope, take).await?;
-        self.replace(kind, &listed, version.parse().unwrap_or(0));
+        self.change(|state| state.end_list(kind, &listed, version.parse().unwrap_or(0), Timestamp::now()));
         drop(listed);
         loop {
-            let (began, silent) = (Instant::now(), |_| ApiError::new(0, "the API server fell silent"));
+            let (began, silent) = (Instant::now(), |_| ApiError::NoAnswer("the API server fell silent".into()));
             timeout(WATCH_LENGTH + GRACE, self.follow(scope, &mut version)).await.map_err(silent)??;
             if began.elapsed() + GRACE < WATCH_LENGTH {
-                return Err(ApiError::new(0, "the API server ended it early"));
+                return Err(ApiError::NoAnswer("the API server ended it early".into()));
             }
         }
     }
@@ -70,38 +68,15 @@ impl Runtime {
             let (object, gone) = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
                 WatchEvent::Deleted(object) => (object, true),
-                WatchEvent::Error(status) => return Err(ApiError::new(0, status.message)),
+                WatchEvent::Error(status) => return Err(ApiError::NoAnswer(status.message)),
                 WatchEvent::Bookmark(mark) => {
                     *version = mark.metadata.resource_version;
                     continue;
                 }
             };
             *version = version_of(&object).to_string();
-            self.change(|state| {
-                let topics = state.cache.table_mut(scope.kind).observe(&object, gone);
-                self.took(state, scope.kind, &object, topics);
-            });
+            self.change(|state| state.observe(scope.kind, &object, gone, Timestamp::now()));
         }
         Ok(())
-    }
-
-    /// An object that cannot be read keeps its last readable state, so that it is never taken for deleted.
-    fn took(&self, state: &mut State, kind: Kind, object: &Value, topics: Parsed<Vec<Topic>>) {
-        match topics {
-            Ok(topics) => self.spread(state, (kind, name_of(object)), &topics),
-            Err(error) => tracing::warn!(kind = kind.name(), name = %name_of(object), %error, "skipping an odd object"),
-        }
-    }
-
-    /// Ends a list: drops what it did not have, and trusts the table again.
-    fn replace(&self, kind: Kind, listed: &BTreeSet<Name>, version: u64) {
-        self.change(|state| {
-            for name in state.cache.table(kind).names().into_iter().filter(|name| !listed.contains(name)) {
-                let topics = state.cache.table_mut(kind).remove(&name);
-                self.spread(state, (kind, name), &topics);
-            }
-            *state.cache.table_mut(kind).watched() = version;
-            state.unsynced.remove(&kind);
-        });
     }
 }

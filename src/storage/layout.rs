@@ -1,9 +1,8 @@
 //! One store's directory. Each change is one rename, so a crash leaves it either done or not begun.
 
-use super::record::{self, FormatError};
-use super::{Fs, Record, Space, Stamp};
-use crate::types::{Backend, Bytes, StoreId, VolumeId};
-use serde::Serialize;
+use super::record::{self, FormatError, VersionedFile};
+use super::{Fs, Record, Space, Stamp, backend};
+use crate::types::{Backend, Bytes, StoreId, VolumeAttributes, VolumeId};
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -68,7 +67,7 @@ impl<F: Fs> Disk<F> {
     pub fn stamp(&self) -> io::Result<Option<Stamp>> {
         let fault = match self.fs.read(&self.root.join(STAMP)).map(|bytes| record::decode(&bytes)) {
             Ok(Ok(stamp)) => return Ok(Some(stamp)),
-            Ok(Err(newer @ FormatError::Newer(_))) => return Err(io::Error::other(format!("{STAMP}: {newer}"))),
+            Ok(Err(newer @ FormatError::Newer { .. })) => return Err(io::Error::other(format!("{STAMP}: {newer}"))),
             Ok(Err(damaged)) => Some(damaged),
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             Err(error) => return Err(error),
@@ -124,7 +123,7 @@ impl<F: Fs> Disk<F> {
     }
 
     pub fn data_path(&self, id: &VolumeId, backend: Backend) -> PathBuf {
-        self.volume_dir(id).join(data_name(backend))
+        self.volume_dir(id).join(backend::of(backend).data_name())
     }
 
     fn record(&self, id: &VolumeId) -> io::Result<Option<Record>> {
@@ -136,7 +135,9 @@ impl<F: Fs> Disk<F> {
 
     pub fn entry(&self, store: &StoreId, id: &VolumeId) -> Entry {
         let has = |backend: Backend| {
-            Ok::<_, io::Error>(self.fs.is_dir(&self.data_path(id, backend))? == Some(backend == Backend::Directory))
+            Ok::<_, io::Error>(
+                self.fs.is_dir(&self.data_path(id, backend))? == Some(backend::of(backend).is_directory()),
+            )
         };
         let look = || {
             match self.fs.is_dir(&self.volume_dir(id))? {
@@ -146,7 +147,10 @@ impl<F: Fs> Disk<F> {
                 Some(true) => {}
             }
             Ok(match self.record(id)? {
-                None => Entry::Unrecorded { intact: has(Backend::Directory)? || has(Backend::Image)? },
+                None => {
+                    let found: io::Result<Vec<bool>> = Backend::all().iter().map(|backend| has(*backend)).collect();
+                    Entry::Unrecorded { intact: found?.contains(&true) }
+                }
                 Some(record) if record.attributes.store != *store => {
                     Entry::Unreadable(format!("{RECORD}: it is from {}", record.attributes.store))
                 }
@@ -165,19 +169,13 @@ impl<F: Fs> Disk<F> {
         if with_data && self.space()?.available < attributes.size {
             return Err(ErrorKind::StorageFull.into());
         }
-        let data = dir.join(data_name(attributes.backend));
+        let data = dir.join(backend::of(attributes.backend).data_name());
         let stage = || {
             self.make_part(STAGING)?;
             self.fs.remove(&dir)?;
             self.fs.make_dir(&dir, 0o700)?;
             if with_data {
-                match attributes.backend {
-                    Backend::Directory => self.fs.make_dir(&data, 0o777)?,
-                    Backend::Image if attributes.block => self.fs.allocate(&data, image_length(attributes.size))?,
-                    Backend::Image => {
-                        self.fs.allocate(&data, image_length(attributes.size)).and_then(|()| self.fs.format(&data))?
-                    }
-                }
+                backend::of(attributes.backend).create(&self.fs, &data, attributes)?;
                 self.fs.sync(&data)?;
             }
             self.replace(&dir, RECORD, record)
@@ -189,22 +187,21 @@ impl<F: Fs> Disk<F> {
         self.replace(&self.volume_dir(id), RECORD, record)
     }
 
-    /// Gives a volume the size in its new record. An image's filesystem is then due to be resized.
+    /// Gives a volume the size in its new record. Preallocated data is then due to be resized.
     pub fn grow(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
-        let (dir, image) = (self.volume_dir(id), self.data_path(id, Backend::Image));
-        if record.attributes.backend == Backend::Image {
+        let VolumeAttributes { backend, size, .. } = record.attributes;
+        let dir = self.volume_dir(id);
+        if backend.capabilities().preallocates {
             // A failed allocation keeps what it got, which would fill the disk.
             let had = self.record(id)?.map_or(Bytes::ZERO, |old| old.attributes.size);
-            if self.fs.is_dir(&dir.join(RESIZE))?.is_none()
-                && self.space()?.available < record.attributes.size.saturating_sub(had)
-            {
+            let has_begun = self.fs.is_dir(&dir.join(RESIZE))?.is_some();
+            if !has_begun && self.space()?.available < size.saturating_sub(had) {
                 return Err(ErrorKind::StorageFull.into());
             }
             self.fs.write(&dir.join(RESIZE), b"")?;
             self.fs.sync(&dir)?;
-            self.fs.allocate(&image, image_length(record.attributes.size))?;
-            self.fs.sync(&image)?;
         }
+        backend::of(backend).grow(&self.fs, &self.data_path(id, backend), size)?;
         self.rewrite(id, record)
     }
 
@@ -265,7 +262,7 @@ impl<F: Fs> Disk<F> {
         dirs.iter().try_for_each(|dir| if self.fs.is_dir(dir)? == Some(true) { self.fs.sync(dir) } else { Ok(()) })
     }
 
-    fn replace(&self, dir: &Path, name: &str, body: &impl Serialize) -> io::Result<()> {
+    fn replace(&self, dir: &Path, name: &str, body: &impl VersionedFile) -> io::Result<()> {
         let (draft, bytes) = (draft_of(dir, name), record::encode(body)?);
         self.with_spare(|| {
             self.fs.write(&draft, &bytes)?;
@@ -291,13 +288,4 @@ impl<F: Fs> Disk<F> {
 
 fn draft_of(dir: &Path, name: &str) -> PathBuf {
     dir.join(format!("{name}.new"))
-}
-
-fn data_name(backend: Backend) -> &'static str {
-    if backend == Backend::Image { "image" } else { "data" }
-}
-
-/// A loop device ignores a last, partial sector.
-fn image_length(size: Bytes) -> Bytes {
-    Bytes::new(size.get().next_multiple_of(4096))
 }

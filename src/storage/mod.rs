@@ -1,10 +1,12 @@
 //! The disk format and the backends. Nothing here knows of Kubernetes. docs/disk-format.md describes the layout.
 
+pub mod backend;
 mod fs;
 mod layout;
 #[cfg(target_os = "linux")]
 pub mod linux;
 mod record;
+mod record_v1;
 #[cfg(test)]
 mod tests;
 pub mod walk;

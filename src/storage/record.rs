@@ -1,12 +1,11 @@
 //! The two files that Berth reads back: a store's stamp and a volume's record.
 
+use super::record_v1::RecordV1;
 use crate::types::{StoreId, VolumeAttributes, digest};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-
-const VERSION: u64 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
@@ -17,7 +16,7 @@ pub struct Stamp {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(from = "RecordV1", into = "RecordV1")]
 pub struct Record {
     /// Counts the writes of this record.
     pub serial: i64,
@@ -25,14 +24,27 @@ pub struct Record {
     pub live: bool,
     /// Since when it has had no owner and no mount. The delay counts from here.
     pub unused_since: Option<Timestamp>,
-    #[serde(rename = "terms")]
+
     pub attributes: VolumeAttributes,
+}
+
+/// Each file has a version of its own, so that raising one leaves the other readable after a rollback.
+pub trait VersionedFile: Serialize + DeserializeOwned {
+    const VERSION: u64;
+}
+
+impl VersionedFile for Stamp {
+    const VERSION: u64 = 1;
+}
+
+impl VersionedFile for Record {
+    const VERSION: u64 = 1;
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
-    #[error("it has format version {0}, and this Berth reads up to {VERSION}; upgrade Berth")]
-    Newer(u64),
+    #[error("it has format version {found}, and this Berth reads up to {known}; upgrade Berth")]
+    Newer { found: u64, known: u64 },
     #[error("it is damaged: {0}")]
     Damaged(String),
 }
@@ -49,17 +61,18 @@ struct Envelope<'a> {
     body: &'a RawValue,
 }
 
-pub fn encode(body: &impl Serialize) -> std::io::Result<Vec<u8>> {
+pub fn encode<T: VersionedFile>(body: &T) -> std::io::Result<Vec<u8>> {
     let body = serde_json::to_string_pretty(body)?;
+    let version = T::VERSION;
     let sum = digest(&[&body], 64);
-    Ok(format!("{{\"version\": {VERSION}, \"sha256\": \"{sum}\", \"body\": {body}}}\n").into_bytes())
+    Ok(format!("{{\"version\": {version}, \"sha256\": \"{sum}\", \"body\": {body}}}\n").into_bytes())
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
+pub fn decode<T: VersionedFile>(bytes: &[u8]) -> Result<T, FormatError> {
     let damaged = |error: serde_json::Error| FormatError::Damaged(error.to_string());
     let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
-    if version > VERSION {
-        return Err(FormatError::Newer(version));
+    if version > T::VERSION {
+        return Err(FormatError::Newer { found: version, known: T::VERSION });
     }
     let Envelope { sha256, body } = serde_json::from_slice(bytes).map_err(damaged)?;
     if version == 0 || sha256 != digest(&[body.get()], 64) {

@@ -109,9 +109,9 @@ fn verifying_a_copy_catches_a_source_that_has_changed() {
     for change in changes {
         let (dir, disk, _, ids) = fixture();
         let (source, copy) = (disk.data_path(&ids[0], Backend::Directory), dir.path().join("copy"));
-        copy::copy(&source, &copy, &mut |_, _| ()).unwrap();
+        copy::copy(&source, &copy, &mut |_, _| Ok(())).unwrap();
         change(&source);
-        assert!(copy::verify(&source, &copy, &mut |_| ()).unwrap_err().to_string().contains("the copy differs"));
+        assert!(copy::verify(&source, &copy, &mut |_| Ok(())).unwrap_err().to_string().contains("the copy differs"));
     }
 }
 
@@ -125,5 +125,18 @@ fn mount_options_are_checked_by_name_and_backend() {
     assert_eq!(parse("commit=30", Backend::Directory), Err("\"commit=30\" needs backend: Image".into()));
     for option in ["discard", "nobarrier", "commit", "commit=soon", "journal_dev=7"] {
         assert!(parse(option, Backend::Image).unwrap_err().starts_with(&format!("unknown option {option:?}")));
+    }
+}
+
+#[test]
+fn a_record_of_format_1_is_written_back_byte_for_byte() {
+    let (_dir, disk, store, ids) = fixture();
+    for id in &ids {
+        let path = disk.volume_dir(id).join("record.json");
+        let (before, Entry::Whole { record, .. }) = (fs::read_to_string(&path).unwrap(), disk.entry(&store, id)) else {
+            panic!()
+        };
+        disk.rewrite(id, &record).unwrap();
+        assert_eq!(fs::read_to_string(path).unwrap(), before);
     }
 }

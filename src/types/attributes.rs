@@ -1,17 +1,9 @@
-//! What is known about a piece of data. The same fields are a `StoredVolume`'s spec and the record on disk, so a change
-//! here is a change of the disk format.
+//! What is known about a piece of data: a `StoredVolume`'s spec. `storage::record` says how it is written to a disk.
 
-use super::{Bytes, Delay, Labels, StoreId};
+use super::{Backend, Bytes, Delay, Labels, StoreId};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-pub enum Backend {
-    #[default]
-    Directory,
-    Image,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OwnerKind {
@@ -67,7 +59,7 @@ pub struct VolumeAttributes {
     /// Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub multi_pod: bool,
-    /// The Reservation that its room is carved out of.
+    /// The Reservation whose storage it uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reservation: Option<String>,
     /// How long the data stays after its release.

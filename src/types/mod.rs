@@ -1,6 +1,7 @@
 //! Plain values that both the cluster and the disk format are written in.
 
 mod attributes;
+mod backend;
 mod bytes;
 mod delay;
 mod ids;
@@ -9,7 +10,8 @@ mod mount_options;
 pub mod quantity;
 mod resources;
 
-pub use attributes::{Backend, Owner, OwnerKind, VolumeAttributes};
+pub use attributes::{Owner, OwnerKind, VolumeAttributes};
+pub use backend::{Backend, Capabilities};
 pub use bytes::Bytes;
 pub use delay::Delay;
 pub use ids::{StoreId, VolumeId, digest};

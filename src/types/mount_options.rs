@@ -42,7 +42,9 @@ impl MountOptions {
                         EXT4.join(", ")
                     ));
                 }
-                None if backend != Backend::Image => return Err(format!("{option:?} needs backend: Image")),
+                None if !backend.capabilities().own_filesystem => {
+                    return Err(format!("{option:?} needs backend: Image"));
+                }
                 None => parsed.ext4.push(option.into()),
             }
         }

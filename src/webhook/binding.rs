@@ -1,17 +1,22 @@
-//! Rules on bindings and resizes. One ledger decides, the leader's, so other replicas pass the question on.
+//! The handler for bindings and resizes. `guard` has the rule.
+//!
+//! One ledger decides, the leader's, so other replicas pass the question on.
 
 use super::guard::{self, AdmissionDecision};
-use super::{PORT, answer, certificate};
+use super::review::{Answer, Review};
+use super::{PORT, Webhooks, certificate};
 use crate::api::names;
-use crate::cache::object::name_of;
-use crate::cache::{Kind, Name, Pod};
+use crate::cache::{Cache, Kind, Name, Pod};
 use crate::runtime::Api;
+use axum::Json;
 use axum::extract::State;
-use axum::routing::post;
-use axum::{Json, Router};
+use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1;
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionReview};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,99 +24,99 @@ use tokio::time::{Instant, timeout};
 
 /// How long a refusal waits for the cache to learn what the scheduler already knows.
 const CATCH_UP: Duration = Duration::from_millis(500);
-/// The scheduler may have heard of an owner's exit this much before the cache.
-const HEAD_START: Duration = Duration::from_millis(200);
 const FORWARD_TIMEOUT: Duration = Duration::from_millis(900);
-const FORWARDED: &str = "/guard/forwarded";
+pub const FORWARDED: &str = "/guard/forwarded";
 
 /// The leader's address, and the version of the Secret with the certificates that it may show.
 type Peer = (IpAddr, Option<u64>);
 
-struct Guard {
-    controller: Arc<crate::controller::Controller>,
-    leader: Mutex<Option<(Peer, Api)>>,
+/// A connection to the leader, kept for as long as that stays the same.
+#[derive(Default)]
+pub struct LeaderClient(Mutex<Option<(Peer, Api)>>);
+
+enum Question {
+    Bind { pod: Name, uid: Option<String>, node: String },
+    Resize(Box<Pod>),
 }
 
-pub fn routes(controller: Arc<crate::controller::Controller>) -> Router {
-    let first = async |State(guard): State<Arc<Guard>>, Json(review): Json<Value>| match guard.forward(&review).await {
-        Some(answer) => Json(answer),
-        // This replica's cache knows all but the leader's last promises, which is better than failing open.
-        None => guard.rule(&review).await,
-    };
-    let forwarded = async |State(guard): State<Arc<Guard>>, Json(review): Json<Value>| guard.rule(&review).await;
-    let guard = Arc::new(Guard { controller, leader: Mutex::new(None) });
-    Router::new()
-        .route("/guard", post(first))
-        .route(FORWARDED, post(forwarded))
-        .route("/preemption", post(preemption))
-        .with_state(guard)
-}
-
-/// This needs no promises, so any replica's cache will do.
-async fn preemption(State(guard): State<Arc<Guard>>, Json(review): Json<Value>) -> Json<Value> {
-    tokio::time::sleep(HEAD_START).await;
-    let victim = name_of(&review["request"]["object"]);
-    answer(
-        &review,
-        guard::admit_preemption(&guard.controller.runtime.state().cache, &victim, Timestamp::now())
-            .map(|()| Vec::new()),
-    )
-}
-
-fn resized_pod(request: &Value) -> Option<Pod> {
-    if request["subResource"] != "resize" {
-        return None;
-    }
-    // Its conditions tell of an earlier resize, which may have been infeasible.
-    let mut pod = request["object"].clone();
-    pod.get_mut("status").and_then(Value::as_object_mut).map(|status| status.remove("conditions"));
-    Pod::parse(Kind::Pod, &pod).ok()
-}
-
-impl Guard {
-    async fn rule(&self, review: &Value) -> Json<Value> {
-        let (began, request) = (Instant::now(), &review["request"]);
-        let (meta, node) = (&request["object"]["metadata"], request["object"]["target"]["name"].as_str().unwrap_or(""));
-        let name = Name::new(request["namespace"].as_str().unwrap_or(""), meta["name"].as_str().unwrap_or(""));
-        let (uid, dry_run) = (meta["uid"].as_str(), request["dryRun"] == true);
-        let resized = resized_pod(request);
-        let mut refusal = None;
-        let certain = self.controller.runtime.until(|state| {
-            let decision = match &resized {
-                Some(pod) => guard::admit_resize(&mut state.cache, pod, dry_run, Timestamp::now()),
-                None => guard::admit(&mut state.cache, &name, uid, node, dry_run, Timestamp::now()),
-            };
-            let certain = !matches!(decision, AdmissionDecision::Unsure(_));
-            refusal = match decision {
-                AdmissionDecision::Allow => None,
-                AdmissionDecision::Refuse(why) | AdmissionDecision::Unsure(why) => Some(why),
-            };
-            certain.then_some(())
-        });
-        let _ = timeout(CATCH_UP, certain).await;
-        self.controller.metrics.count_decision(refusal.is_none(), began.elapsed());
-        if let Some(why) = &refusal {
-            tracing::info!(pod = %name, why, "refused a binding or a resize");
+impl Question {
+    fn of(request: &AdmissionRequest<DynamicObject>) -> Option<Self> {
+        let mut object = request.object.clone()?;
+        if request.sub_resource.as_deref() == Some("resize") {
+            // Its conditions tell of an earlier resize, which may have been infeasible.
+            if let Some(status) = object.data.get_mut("status").and_then(Value::as_object_mut) {
+                status.remove("conditions");
+            }
+            return Pod::parse(Kind::Pod, &json!(object)).ok().map(|pod| Self::Resize(Box::new(pod)));
         }
-        answer(review, refusal.map_or(Ok(Vec::new()), Err))
+        let binding: v1::Binding = object.try_parse().ok()?;
+        let pod = Name::new(request.namespace.as_ref()?, &binding.metadata.name?);
+        Some(Self::Bind { pod, uid: binding.metadata.uid, node: binding.target.name? })
     }
 
-    async fn forward(&self, review: &Value) -> Option<Value> {
-        let leader = self.leader()?;
-        timeout(FORWARD_TIMEOUT, leader.call(http::Method::POST, FORWARDED, Some(review))).await.ok()?.ok()
-    }
-
-    fn leader(&self) -> Option<Api> {
-        let state = self.controller.runtime.state();
-        let secret = state.cache.secrets.get(state.cache.own(names::WEBHOOK));
-        let peer = (self.controller.election.other_leader(&state.cache)?, secret.map(|it| it.meta.version));
-        let mut cached = self.leader.lock();
-        if cached.as_ref().is_none_or(|(known, _)| *known != peer) {
-            let mut config = kube::Config::new(format!("https://{}", SocketAddr::new(peer.0, PORT)).parse().ok()?);
-            config.root_cert = Some(certificate::trusted(&state.cache));
-            config.tls_server_name = Some(certificate::host(&state.cache));
-            *cached = Some((peer, Api::new(config).ok()?));
+    fn pod(&self) -> &Name {
+        match self {
+            Self::Bind { pod, .. } => pod,
+            Self::Resize(pod) => &pod.meta.name,
         }
-        cached.as_ref().map(|(_, api)| api.clone())
     }
+
+    fn decide(&self, cache: &mut Cache, dry_run: bool) -> AdmissionDecision {
+        match self {
+            Self::Bind { pod, uid, node } => guard::admit(cache, pod, uid.as_deref(), node, dry_run, Timestamp::now()),
+            Self::Resize(pod) => guard::admit_resize(cache, pod, dry_run, Timestamp::now()),
+        }
+    }
+}
+
+pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<DynamicObject>) -> Response {
+    match forward(&webhooks, &review.0).await {
+        Some(answer) => Json(answer).into_response(),
+        // This replica's cache knows all but what the leader has just assumed, which is better than failing open.
+        None => handle_here(State(webhooks), review).await.into_response(),
+    }
+}
+
+pub async fn handle_here(State(webhooks): State<Arc<Webhooks>>, review: Review<DynamicObject>) -> Answer {
+    let began = Instant::now();
+    let Some(question) = Question::of(&review.0) else { return review.answer(None) };
+    let mut refusal = None;
+    let certain = webhooks.runtime.until(|state| {
+        let decision = question.decide(&mut state.cache, review.0.dry_run);
+        let is_certain = !matches!(decision, AdmissionDecision::Unsure(_));
+        refusal = match decision {
+            AdmissionDecision::Allow => None,
+            AdmissionDecision::Refuse(why) | AdmissionDecision::Unsure(why) => Some(why),
+        };
+        is_certain.then_some(())
+    });
+    let _ = timeout(CATCH_UP, certain).await;
+    webhooks.metrics.count(refusal.is_none(), began.elapsed());
+    if let Some(why) = &refusal {
+        tracing::info!(pod = %question.pod(), why, "refused a binding or a resize");
+    }
+    review.answer(refusal)
+}
+
+/// Returns the leader's answer, to be passed on as it is.
+async fn forward(webhooks: &Webhooks, request: &AdmissionRequest<DynamicObject>) -> Option<Value> {
+    let leader = other_leader(webhooks)?;
+    let review =
+        json!(AdmissionReview { types: request.types.clone(), request: Some(request.clone()), response: None });
+    let answer = timeout(FORWARD_TIMEOUT, leader.call(http::Method::POST, FORWARDED, Some(&review))).await;
+    answer.ok()?.ok()
+}
+
+fn other_leader(webhooks: &Webhooks) -> Option<Api> {
+    let cache = &webhooks.runtime.state().cache;
+    let secret = cache.secrets.get(cache.own(names::WEBHOOK));
+    let peer = (webhooks.election.other_leader(cache)?, secret.map(|secret| secret.meta.version));
+    let mut client = webhooks.leader.0.lock();
+    if client.as_ref().is_none_or(|(known, _)| *known != peer) {
+        let mut config = kube::Config::new(format!("https://{}", SocketAddr::new(peer.0, PORT)).parse().ok()?);
+        config.root_cert = Some(certificate::trusted(cache));
+        config.tls_server_name = Some(certificate::host(cache));
+        *client = Some((peer, Api::new(config).ok()?));
+    }
+    client.as_ref().map(|(_, api)| api.clone())
 }

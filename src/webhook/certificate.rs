@@ -2,10 +2,14 @@
 //!
 //! Renewal leaves no gap: the webhooks trust the previous certificate and the new one, and replicas serve the previous
 //! one until the API server has had time to learn of the new.
+//!
+//! Reads: the Secret and both webhook configurations.
+//! Writes: the Secret, and each webhook's `caBundle`.
+//! Keeps true: the API server trusts whichever certificate a replica shows.
 
 use crate::api::names;
 use crate::cache::object::items;
-use crate::cache::{Cache, Key, Meta};
+use crate::cache::{Cache, Meta, Name};
 use crate::runtime::Plan;
 use crate::types::Delay;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -104,7 +108,7 @@ pub fn outdated(cache: &Cache) -> impl Iterator<Item = (&Meta, Vec<Value>)> {
     })
 }
 
-pub fn reconcile(cache: &Cache, (_, name): &Key, plan: &mut Plan) {
+pub fn reconcile(cache: &Cache, name: &Name, plan: &mut Plan) {
     let Some(secret) = cache.secrets.get(name) else { return };
     let current = Pair::stored(cache, CURRENT).filter(|pair| pair.usable().is_some());
     if current.as_ref().is_some_and(|pair| !plan.due(Some(pair.renewal(cache)))) {

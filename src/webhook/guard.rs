@@ -1,16 +1,13 @@
-//! Whether a pod may be bound to a node, resized on it, or preempted from it.
+//! The guard: whether a pod may be bound to a node, or resized on it, given the room that Reservations hold there.
 
 use crate::cache::{By, Cache, Kind, Name, Node, Pod};
-use crate::domain::ledger::{NodeLedger, Share};
+use crate::domain::ledger::NodeLedger;
 use crate::domain::membership;
 use crate::types::{Delay, Resources};
 use jiff::Timestamp;
 
 /// How long an allowed binding counts if it never shows up. It outlasts the API server's admission timeouts.
 const ASSUMED_FOR: Delay = Delay::Seconds(10);
-/// How old the view may be on which a scheduler chose a victim. Kubernetes' times are cut to whole seconds.
-const HANDOVER: Delay = Delay::Seconds(3);
-
 #[derive(Debug, PartialEq)]
 pub enum AdmissionDecision {
     Allow,
@@ -106,40 +103,4 @@ fn judge(cache: &Cache, name: &Name, uid: Option<&str>, node: &str, now: Timesta
     let message = refusal(node, &missing);
     let explained = ledger.physical.saturating_sub(&ledger.allocatable).min(&missing).is_empty();
     if explained { AdmissionDecision::Refuse(message) } else { AdmissionDecision::Unsure(message) }
-}
-
-/// Rules on a scheduler's wish to preempt a pod.
-///
-/// Between an owner's exit and the arrival of its holder or successor, a scheduler sees held room as free. It could
-/// kill a pod for a rival that fits only with that room, and that the guard would then refuse. So preemption on a node
-/// waits until its held room has been covered for a moment. The scheduler tries again, and then sees the room as taken.
-pub fn admit_preemption(cache: &Cache, victim: &Name, now: Timestamp) -> Result<(), String> {
-    let Some(pod) = cache.pods.get(victim).filter(|_| !cache.settings.is_exempt(victim.namespace())) else {
-        return Ok(());
-    };
-    let waits_for_volume =
-        || pod.claims.iter().any(|claim| cache.claims.get(victim.sibling(claim)).is_some_and(|it| !it.bound));
-    if pod.node.is_none() && !waits_for_volume() && cache.reservations.all().next().is_some() {
-        return Err("its binding is under way, and Berth's guard may yet refuse it".into());
-    }
-    let Some(node) = pod.node.as_ref().and_then(|node| cache.nodes.get(node)) else { return Ok(()) };
-    let recent = |time: Timestamp| HANDOVER.after(time).is_some_and(|end| now < end);
-    let changing = |share: &Share| {
-        let pods: Vec<&Pod> = membership::members(cache, share.reservation)
-            .chain(membership::holder_of(cache, share.reservation))
-            .collect();
-        let nominees =
-            pods.iter().filter(|pod| pod.node.is_none() && pod.nominated.as_deref() == Some(node.meta.name.as_str()));
-        let covered = &(&share.used + &share.covered) + &nominees.map(|pod| &pod.requests).sum();
-        !(share.held.saturating_sub(&covered)).is_empty()
-            || pods.iter().any(|pod| recent(if pod.node.is_some() { pod.arrived } else { pod.meta.created }))
-    };
-    let ledger = NodeLedger::of(cache, node, None, now).guarded();
-    if ledger.shares.iter().any(|share| !share.held.is_empty() && changing(share)) {
-        return Err(format!(
-            "a Berth Reservation on node {} is changing hands, so its room only looks free",
-            node.meta.name
-        ));
-    }
-    Ok(())
 }

@@ -1,57 +1,70 @@
-//! The pod webhook and the binding guard, served over TLS.
+//! The admission webhooks, served over TLS by every controller replica. Each fails open.
 
 mod binding;
-pub mod certificate;
+mod certificate;
 pub mod guard;
+mod metrics;
 pub mod new_pod;
+pub mod preemption;
+mod review;
 mod spelling;
 mod tls;
 
+use crate::api::names;
+use crate::cache::{Kind, Name};
+use crate::config::Settings;
+use crate::runtime::leader::Election;
+use crate::runtime::{Registry, Runtime, Scope};
 use crate::telemetry;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
 use axum::routing::post;
-use axum::{Json, Router};
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-use serde_json::{Value, json};
+use metrics::GuardMetrics;
 use std::sync::Arc;
 
 const PORT: u16 = 8443;
 /// The API server's limit on one object, and room for the review around it.
 const LARGEST_REVIEW: usize = 4 << 20;
 
-pub async fn serve(controller: Arc<crate::controller::Controller>) -> anyhow::Result<()> {
-    let listener = tls::Listener::start(telemetry::listen(PORT).await?, controller.clone())?;
-    let routes = Router::new()
-        .route("/mutate", post(mutate))
-        .route("/spelling", post(check_spelling))
-        .with_state(controller.clone())
-        .merge(binding::routes(controller))
-        .layer(DefaultBodyLimit::max(LARGEST_REVIEW));
-    Ok(axum::serve(listener, routes).await?)
+pub struct Webhooks {
+    runtime: Arc<Runtime>,
+    election: Arc<Election>,
+    certificates: certificate::Serving,
+    leader: binding::LeaderClient,
+    metrics: GuardMetrics,
 }
 
-/// Answers a review with a JSON patch, which may be empty, or with a refusal.
-fn answer(review: &Value, decision: Result<Vec<Value>, String>) -> Json<Value> {
-    let mut response = match decision {
-        Ok(patch) if patch.is_empty() => json!({"allowed": true}),
-        Ok(patch) => {
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(json!(patch).to_string())})
+/// Adds what keeps the webhooks' certificate current.
+pub fn register(registry: &mut Registry, settings: &Settings) {
+    registry.required.extend([
+        Scope::one(Kind::Secret, &Name::new(&settings.namespace, names::WEBHOOK)),
+        Scope::one(Kind::Mutating, &Name::of(names::WEBHOOK)),
+        Scope::one(Kind::Validating, &Name::of(names::WEBHOOK)),
+    ]);
+    registry.add_for_all(Kind::Secret, certificate::reconcile);
+}
+
+impl Webhooks {
+    pub fn new(runtime: Arc<Runtime>, election: Arc<Election>) -> Self {
+        Self {
+            runtime,
+            election,
+            certificates: Default::default(),
+            leader: Default::default(),
+            metrics: Default::default(),
         }
-        Err(message) => json!({"allowed": false, "status": {"code": 403, "message": message}}),
-    };
-    response["uid"] = review["request"]["uid"].clone();
-    Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
-}
+    }
 
-async fn mutate(
-    State(controller): State<Arc<crate::controller::Controller>>,
-    Json(review): Json<Value>,
-) -> Json<Value> {
-    answer(&review, new_pod::mutate(&review["request"]["object"], &controller.runtime.state().cache.settings))
-}
-
-async fn check_spelling(Json(review): Json<Value>) -> Json<Value> {
-    let mut answer = answer(&review, Ok(Vec::new()));
-    answer["response"]["warnings"] = json!(spelling::warnings(&review["request"]["object"]));
-    answer
+    pub async fn serve(self: Arc<Self>) -> anyhow::Result<()> {
+        let listener = tls::Listener::start(telemetry::listen(PORT).await?, self.clone())?;
+        let routes = Router::new()
+            .route("/mutate", post(new_pod::handle))
+            .route("/spelling", post(spelling::handle))
+            .route("/guard", post(binding::handle))
+            .route(binding::FORWARDED, post(binding::handle_here))
+            .route("/preemption", post(preemption::handle))
+            .with_state(self)
+            .layer(DefaultBodyLimit::max(LARGEST_REVIEW));
+        Ok(axum::serve(listener, routes).await?)
+    }
 }

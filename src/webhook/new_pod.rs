@@ -1,64 +1,116 @@
-//! What the pod webhook does to a new pod.
+//! What the pod webhook does to a new pod: a labelled one gets Berth's scheduling gate and priority.
 
+use super::Webhooks;
+use super::review::{Answer, Review};
 use crate::api::names;
-use crate::cache::object::{items, labels, nonempty, text};
 use crate::config::Settings;
 use crate::types::Delay;
-use serde_json::{Value, json};
+use axum::Json;
+use axum::extract::State;
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// What Berth noted on an earlier pod, of which this one is a copy or a backup.
-const OLD_MARKS: [&str; 5] = [names::PINNED_AT, names::PIN, names::SLOT, names::WAITING, names::PREEMPTED_AT];
+const OLD_MARKS: [&str; 6] =
+    [names::PINNED_AT, names::PIN, names::SLOT, names::WAITING, names::REMEDY, names::PREEMPTED_AT];
 
-/// The JSON patch for a new pod, or why the pod is refused.
-pub fn mutate(pod: &Value, settings: &Settings) -> Result<Vec<Value>, String> {
-    let (meta, spec) = (&pod["metadata"], &pod["spec"]);
-    let tier = nonempty(&meta["labels"][names::TIER]);
-    if let Some(tier) = tier.as_ref().filter(|tier| *tier != names::RESERVED) {
-        return Err(format!("label {}: {tier:?} is not a tier; the only one is {:?}", names::TIER, names::RESERVED));
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("label {label}: {0:?} is not a tier; the only one is {only:?}", label = names::TIER, only = names::RESERVED)]
+    UnknownTier(String),
+    #[error("annotation {key}: {why}")]
+    BadDelay { key: &'static str, why: String },
+}
+
+pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<v1::Pod>) -> Answer {
+    let Some(pod) = &review.0.object else { return review.answer(None) };
+    let response = match mutate(pod, &webhooks.runtime.state().cache.settings) {
+        Ok(patch) if patch.is_empty() => review.allowed(),
+        Ok(patch) => review.allowed().with_patch(Patch(patch)).unwrap_or_else(|error| review.refused(error)),
+        Err(refusal) => {
+            let mut response = review.refused(&refusal);
+            if matches!(refusal, Refusal::UnknownTier(_)) {
+                response.result.reason = names::UNKNOWN_TIER.into();
+            }
+            response
+        }
+    };
+    Json(response.into_review())
+}
+
+/// Templates often leave a value empty, which stands for absent.
+fn given<'m>(map: &'m Option<BTreeMap<String, String>>, key: &str) -> Option<&'m str> {
+    map.as_ref()?.get(key).map(String::as_str).filter(|value| !value.is_empty())
+}
+
+fn validate(meta: &ObjectMeta) -> Result<(), Refusal> {
+    if let Some(tier) = given(&meta.labels, names::TIER).filter(|tier| *tier != names::RESERVED) {
+        return Err(Refusal::UnknownTier(tier.into()));
     }
     for key in [names::RELEASE_AFTER_IDLE, names::FALLBACK_AFTER] {
-        match nonempty(&meta["annotations"][key]).map(|text| text.parse()) {
-            Some(Err(error)) => return Err(format!("annotation {key}: {error}")),
-            Some(Ok(Delay::ZERO)) => return Err(format!("annotation {key}: must be more than zero")),
+        match given(&meta.annotations, key).map(str::parse) {
+            Some(Err(error)) => return Err(Refusal::BadDelay { key, why: format!("{error}") }),
+            Some(Ok(Delay::ZERO)) => return Err(Refusal::BadDelay { key, why: "must be more than zero".into() }),
             _ => {}
         }
     }
-    let mut patch = drop_old_marks(pod);
-    let labelled = tier.is_some() || nonempty(&meta["labels"][names::RESERVATION]).is_some();
-    if !labelled || nonempty(&spec["nodeName"]).is_some() {
+    Ok(())
+}
+
+/// The JSON patch for a new pod, or why the pod is refused.
+pub fn mutate(pod: &v1::Pod, settings: &Settings) -> Result<Vec<PatchOperation>, Refusal> {
+    let meta = &pod.metadata;
+    validate(meta)?;
+    let Some(spec) = &pod.spec else { return Ok(Vec::new()) };
+    let mut patch = drop_old_marks(meta, spec);
+    let is_labelled = given(&meta.labels, names::TIER).is_some() || given(&meta.labels, names::RESERVATION).is_some();
+    let names_its_node = spec.node_name.as_ref().is_some_and(|node| !node.is_empty());
+    if !is_labelled || names_its_node {
         return Ok(patch);
     }
-    let mut set = |path: &str, value: Value| patch.push(json!({"op": "add", "path": path, "value": value}));
-    let (gate, gates) = (json!({"name": names::GATE}), items(&spec["schedulingGates"]));
-    if !gates.contains(&gate) {
-        set("/spec/schedulingGates", gates.iter().cloned().chain([gate]).collect());
+    let mut gates = spec.scheduling_gates.clone().unwrap_or_default();
+    if gates.iter().all(|gate| gate.name != names::GATE) {
+        gates.push(v1::PodSchedulingGate { name: names::GATE.into() });
+        patch.push(set(&["spec", "schedulingGates"], gates));
     }
     // The priority plugin has run by now, so all three fields must be set, and must agree with the class.
-    if spec["priority"].as_i64().unwrap_or(0) < settings.priority {
-        if meta["annotations"].is_null() {
-            set("/metadata/annotations", json!({}));
+    if i64::from(spec.priority.unwrap_or(0)) < settings.priority {
+        if meta.annotations.is_none() {
+            patch.push(set(&["metadata", "annotations"], json!({})));
         }
-        set(&entry("/metadata/annotations", names::OWN_PRIORITY_CLASS), json!(text(&spec["priorityClassName"])));
-        set("/spec/priorityClassName", json!(names::PRIORITY_CLASS));
-        set("/spec/priority", json!(settings.priority));
-        set("/spec/preemptionPolicy", json!("Never"));
+        let own_class = spec.priority_class_name.as_deref().unwrap_or("");
+        patch.push(set(&["metadata", "annotations", names::OWN_PRIORITY_CLASS], own_class));
+        patch.push(set(&["spec", "priorityClassName"], names::PRIORITY_CLASS));
+        patch.push(set(&["spec", "priority"], settings.priority));
+        patch.push(set(&["spec", "preemptionPolicy"], "Never"));
     }
     Ok(patch)
 }
 
-fn drop_old_marks(pod: &Value) -> Vec<Value> {
-    let annotations = &pod["metadata"]["annotations"];
-    let marks = OLD_MARKS.iter().filter(|key| annotations[key].is_string());
-    let mut paths: Vec<String> = marks.map(|key| entry("/metadata/annotations", key)).collect();
-    if annotations[names::PINNED_AT].is_string() {
-        let is_pin = |key: &str| key.starts_with(names::STORE_LABEL_PREFIX) || annotations[names::PIN] == key;
-        let pins = labels(&pod["spec"]["nodeSelector"]).only(is_pin);
-        paths.extend(pins.iter().map(|(key, _)| entry("/spec/nodeSelector", key)));
+fn drop_old_marks(meta: &ObjectMeta, spec: &v1::PodSpec) -> Vec<PatchOperation> {
+    let Some(annotations) = &meta.annotations else { return Vec::new() };
+    let marks = OLD_MARKS.into_iter().filter(|key| annotations.contains_key(*key));
+    let mut patch: Vec<PatchOperation> = marks.map(|key| remove(&["metadata", "annotations", key])).collect();
+    if annotations.contains_key(names::PINNED_AT) {
+        for key in spec.node_selector.iter().flat_map(BTreeMap::keys) {
+            if key.starts_with(names::STORE_LABEL_PREFIX) || annotations.get(names::PIN) == Some(key) {
+                patch.push(remove(&["spec", "nodeSelector", key]));
+            }
+        }
     }
-    paths.into_iter().map(|path| json!({"op": "remove", "path": path})).collect()
+    patch
 }
 
-/// The JSON pointer to an entry of a map.
-fn entry(map: &str, key: &str) -> String {
-    format!("{map}/{}", key.replace('~', "~0").replace('/', "~1"))
+fn set(path: &[&str], value: impl Serialize) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value: json!(value) })
+}
+
+fn remove(path: &[&str]) -> PatchOperation {
+    PatchOperation::Remove(RemoveOperation { path: PointerBuf::from_tokens(path.iter().copied()) })
 }

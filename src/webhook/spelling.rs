@@ -1,28 +1,32 @@
 //! Warnings about labels and annotations that look like Berth's, and that it would pass over in silence.
 
+use super::review::{Answer, Review};
 use crate::api::names;
 use crate::cache::object::labels;
-use serde_json::Value;
+use axum::Json;
+use kube::core::DynamicObject;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Share {
+enum KeyPosition {
     PodLabel,
     PodAnnotation,
     ClaimAnnotation,
     Elsewhere,
 }
 
-const USERS_KEYS: [(&str, Share); 7] = [
-    (names::RESERVATION, Share::PodLabel),
-    (names::TIER, Share::PodLabel),
-    (names::RELEASE_AFTER_IDLE, Share::PodAnnotation),
-    (names::FALLBACK_AFTER, Share::PodAnnotation),
-    (names::RESTORE_FROM, Share::ClaimAnnotation),
-    (names::ON_RECREATE, Share::ClaimAnnotation),
-    (names::EXCLUSIVE, Share::ClaimAnnotation),
+const USERS_KEYS: [(&str, KeyPosition); 7] = [
+    (names::RESERVATION, KeyPosition::PodLabel),
+    (names::TIER, KeyPosition::PodLabel),
+    (names::RELEASE_AFTER_IDLE, KeyPosition::PodAnnotation),
+    (names::FALLBACK_AFTER, KeyPosition::PodAnnotation),
+    (names::RESTORE_FROM, KeyPosition::ClaimAnnotation),
+    (names::ON_RECREATE, KeyPosition::ClaimAnnotation),
+    (names::EXCLUSIVE, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
-const BERTHS_KEYS: [&str; 8] = [
+const BERTHS_KEYS: [&str; 9] = [
+    names::REMEDY,
     names::MAKES_WAY_FOR,
     names::WAITING,
     names::SLOT,
@@ -36,7 +40,7 @@ const BERTHS_KEYS: [&str; 8] = [
 const NEAR: usize = 2;
 const MOST_WARNINGS: usize = 10;
 
-impl Share {
+impl KeyPosition {
     fn describe(self) -> &'static str {
         match self {
             Self::PodLabel => "a label of a pod or its template",
@@ -52,12 +56,15 @@ pub fn warnings(object: &Value) -> Vec<String> {
     let keys = keys(object);
     // Charts often put a template's labels on the workload too, and Berth labels the Reservations of the tier.
     let is_tier_reservation = object["metadata"]["annotations"][names::INSTANCE].is_string();
-    let is_in_place = |key: &str, place: Share| keys.iter().any(|found| found.0 == key && found.1 == place);
+    let is_in_place = |key: &str, place: KeyPosition| keys.iter().any(|found| found.0 == key && found.1 == place);
     let mut warnings: Vec<String> = Vec::new();
     for (key, _) in &keys {
         let warning = match USERS_KEYS.iter().find(|(known, _)| known == key) {
             Some((_, place)) if is_in_place(key, *place) || is_tier_reservation => None,
             Some((_, place)) => Some(format!("{key} has no effect here: it is {}", place.describe())),
+            None if ["berth.dev/keep-for", "berth.dev/keepFor"].contains(&key.as_str()) => {
+                Some(format!("{key} has no effect: keepFor is a parameter of a StorageClass, and a field of a bpv"))
+            }
             None => nearest(key).map(|known| format!("Berth does not know {key}; did you mean {known}?")),
         };
         warnings.extend(warning.filter(|warning| !warnings.contains(warning)));
@@ -68,12 +75,13 @@ pub fn warnings(object: &Value) -> Vec<String> {
     warnings
 }
 
-fn keys(object: &Value) -> Vec<(String, Share)> {
-    let (pod, claim) = ([Share::PodLabel, Share::PodAnnotation], [Share::Elsewhere, Share::ClaimAnnotation]);
+fn keys(object: &Value) -> Vec<(String, KeyPosition)> {
+    let (pod, claim) =
+        ([KeyPosition::PodLabel, KeyPosition::PodAnnotation], [KeyPosition::Elsewhere, KeyPosition::ClaimAnnotation]);
     let own = match object["kind"].as_str() {
         Some("Pod") => pod,
         Some("PersistentVolumeClaim") => claim,
-        _ => [Share::Elsewhere; 2],
+        _ => [KeyPosition::Elsewhere; 2],
     };
     let spec = &object["spec"];
     let mut parts = vec![(object, own), (&spec["template"], pod), (&spec["jobTemplate"]["spec"]["template"], pod)];
@@ -97,6 +105,12 @@ fn nearest(key: &str) -> Option<&'static str> {
     let distance = |known: &str| strsim::damerau_levenshtein(&name, known.trim_start_matches(names::PREFIX));
     let known = USERS_KEYS.iter().map(|(known, _)| *known).min_by_key(|known| distance(known))?;
     (key.starts_with(names::PREFIX) || distance(known) <= NEAR).then_some(known)
+}
+
+pub async fn handle(review: Review<DynamicObject>) -> Answer {
+    let mut response = review.allowed();
+    response.warnings = Some(warnings(&json!(review.0.object)));
+    Json(response.into_review())
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Accepts TLS connections with whichever certificate is current.
 
+use super::Webhooks;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -14,7 +15,7 @@ use tokio_rustls::server::TlsStream;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct Resolver(Arc<crate::controller::Controller>);
+struct Resolver(Arc<Webhooks>);
 
 impl fmt::Debug for Resolver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,12 +36,12 @@ pub struct Listener {
 
 impl Listener {
     /// Each handshake has its own task, so that a silent client holds up no other.
-    pub fn start(mut tcp: TcpListener, controller: Arc<crate::controller::Controller>) -> io::Result<Self> {
+    pub fn start(mut tcp: TcpListener, webhooks: Arc<Webhooks>) -> io::Result<Self> {
         let config = rustls::ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(Resolver(controller)));
+            .with_cert_resolver(Arc::new(Resolver(webhooks)));
         let (acceptor, address) = (TlsAcceptor::from(Arc::new(config)), tcp.local_addr()?);
         let (sender, greeted) = mpsc::channel(16);
         tokio::spawn(async move {

@@ -2,7 +2,8 @@
 
 use crate::kit::{Cluster, START, after, id, merged, orphaned, released, store_of};
 use berth::agent::volume::access::{self, Mounter, NoMount};
-use berth::agent::volume::reconcile::{DiskAction, Measured, ObservedVolume};
+use berth::agent::volume::measured::Measured;
+use berth::agent::volume::reconcile::{DiskAction, ObservedVolume};
 use berth::api::Phase;
 use berth::cache::Name;
 use berth::runtime::Plan;

@@ -3,7 +3,6 @@
 use berth::api::names;
 use berth::cache::{Cache, Key, Kind, Name};
 use berth::config::Settings;
-use berth::controller::registry;
 use berth::runtime::{Plan, Write};
 use berth::types::{StoreId, VolumeId};
 use jiff::{SignedDuration, Timestamp};
@@ -125,7 +124,7 @@ impl Cluster {
     /// Runs the controller's decision on one object, and makes its writes. Returns them.
     pub fn reconcile(&mut self, kind: Kind, name: &str, seconds: i64) -> Vec<Write> {
         let (key, mut plan) = ((kind, Name::of(name)), Plan::new(after(seconds)));
-        registry::reconcile(&self.cache, &key, &mut plan);
+        berth::controller::registry(&Settings::default()).reconcile(&self.cache, &key, &mut plan);
         self.cache.assumed.note_debounced(&key, plan.debounced, plan.now);
         self.apply(plan)
     }

@@ -5,6 +5,7 @@
 
 mod disk;
 mod formats;
+mod imports;
 mod kit;
 mod placement;
 mod preemption;

@@ -3,12 +3,11 @@
 use crate::kit::{START, after};
 use berth::cache::{Cache, Kind, Name};
 use berth::config::Settings;
-use berth::controller::registry;
 use berth::domain::{membership, quota};
 use berth::runtime::{Plan, Write};
 use berth::types::Resources;
 use berth::webhook::guard::{self, AdmissionDecision};
-use berth::webhook::new_pod;
+use berth::webhook::new_pod::{self, Refusal};
 use serde_json::{Value, json};
 
 fn put(cache: &mut Cache, kind: Kind, name: &str, mut object: Value) {
@@ -87,8 +86,9 @@ fn pods_that_outrank_berth_and_those_of_kube_system_pass_the_guard() {
 #[test]
 fn preemption_waits_until_held_room_has_been_covered_for_a_moment() {
     let mut cache = contended();
-    let preempt =
-        |cache: &Cache, victim: &str, seconds: i64| guard::admit_preemption(cache, &Name::of(victim), after(seconds));
+    let preempt = |cache: &Cache, victim: &str, seconds: i64| {
+        berth::webhook::preemption::admit_preemption(cache, &Name::of(victim), after(seconds))
+    };
     assert!(preempt(&cache, "ns/resident", 60).unwrap_err().contains("only looks free"));
     owner(&mut cache, arrived(60));
     assert!(preempt(&cache, "ns/resident", 61).is_err());
@@ -99,7 +99,7 @@ fn preemption_waits_until_held_room_has_been_covered_for_a_moment() {
 
 fn evicted(cache: &Cache) -> Vec<String> {
     let mut plan = Plan::new(after(100));
-    registry::reconcile(cache, &(Kind::Node, Name::of("node")), &mut plan);
+    berth::controller::registry(&Settings::default()).reconcile(cache, &(Kind::Node, Name::of("node")), &mut plan);
     plan.steps
         .iter()
         .filter(|write| matches!(write, Write::Evict { .. }))
@@ -137,7 +137,7 @@ fn the_guard_stands_down_and_says_short_when_no_holder_covers_the_room_in_time()
     pod(&mut cache, holder.as_str(), "400m", json!({"metadata": marks}));
     let status = |seconds: i64| {
         let mut plan = Plan::new(after(seconds));
-        registry::reconcile(&cache, &key, &mut plan);
+        berth::controller::registry(&Settings::default()).reconcile(&cache, &key, &mut plan);
         let Some(Write::Patch { patch, .. }) = plan.reports.first() else { panic!("{plan:?}") };
         (patch["status"]["conditions"][0]["reason"].clone(), patch["status"].get("guardedSince").cloned())
     };
@@ -152,7 +152,7 @@ fn a_change_of_consumers_is_put_off_but_never_for_long_and_never_with_other_news
     let key = (Kind::Reservation, Name::of("ns/db"));
     let status = |cache: &mut Cache, seconds: i64| {
         let mut plan = Plan::new(after(seconds));
-        registry::reconcile(cache, &key, &mut plan);
+        berth::controller::registry(&Settings::default()).reconcile(cache, &key, &mut plan);
         cache.assumed.note_debounced(&key, plan.debounced, plan.now);
         match plan.reports.first() {
             Some(Write::Patch { patch, .. }) => Ok(patch["status"].clone()),
@@ -198,12 +198,8 @@ fn a_quota_scoped_to_berths_priority_class_rations_held_room_and_one_scoped_else
 
 #[test]
 fn the_webhook_keeps_other_gates_and_a_higher_priority_and_leaves_a_placed_pod_alone() {
-    let mutate = |spec: Value| {
-        new_pod::mutate(
-            &json!({"metadata": {"labels": {"berth.dev/tier": "reserved"}}, "spec": spec}),
-            &Settings::default(),
-        )
-    };
+    let mutate =
+        |spec: Value| patch_for(&json!({"metadata": {"labels": {"berth.dev/tier": "reserved"}}, "spec": spec}));
     let gates = json!([{"name": "theirs"}, {"name": "berth.dev/reservation"}]);
     let patch = json!({"op": "add", "path": "/spec/schedulingGates", "value": gates});
     assert_eq!(mutate(json!({"priority": 1_000_000_000, "schedulingGates": [{"name": "theirs"}]})), Ok(vec![patch]));
@@ -253,8 +249,13 @@ fn a_copy_of_a_pinned_pod_loses_berths_pin_and_keeps_its_own_selector() {
         let selector = json!({"disk": "ssd", "host": "a", "store.berth.dev/store-0123456789abcdef": "true"});
         let mut pod = json!({"metadata": {"annotations": annotations}, "spec": {"nodeSelector": selector}});
         json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {"berth.dev/pin": pin}}}));
-        let patch = new_pod::mutate(&pod, &Settings::default()).unwrap();
+        let patch = patch_for(&pod).unwrap();
         json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(patch.into()).unwrap()).unwrap();
         assert_eq!(pod, json!({"metadata": {"annotations": {"team": "blue"}}, "spec": {"nodeSelector": left}}));
     }
+}
+
+fn patch_for(pod: &Value) -> Result<Vec<Value>, Refusal> {
+    let patch = new_pod::mutate(&serde_json::from_value(pod.clone()).unwrap(), &Settings::default())?;
+    Ok(patch.iter().map(|operation| json!(operation)).collect())
 }

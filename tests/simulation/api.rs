@@ -83,7 +83,7 @@ impl Server {
             }
             (Write::Delete { .. } | Write::Evict { .. }, None) => Ok(Value::Null),
             (Write::Delete { version: Some(version), .. }, _) if !at(Some(*version)) => {
-                Err(ApiError::new(409, "conflict"))
+                Err(ApiError::Conflict("conflict".into()))
             }
             (Write::Delete { uid, .. } | Write::Evict { uid, .. }, Some(mut object))
                 if object["metadata"]["uid"] == *uid =>
@@ -94,7 +94,7 @@ impl Server {
                 }
                 Ok(Value::Null)
             }
-            _ => Err(ApiError::new(409, "conflict")),
+            _ => Err(ApiError::Conflict("conflict".into())),
         }
     }
 

@@ -8,7 +8,7 @@ use berth::agent::volume::reconcile::{DiskAction, ObservedVolume};
 use berth::api::names;
 use berth::cache::{By, Cache, Key, Kind, Name};
 use berth::config::{Settings, StoreSettings};
-use berth::controller::registry;
+use berth::controller::reservation::pod;
 use berth::runtime::{ApiError, Plan, Write, execute};
 use berth::storage::{Disk, Entry};
 use berth::types::{Bytes, Delay, StoreId, VolumeAttributes, VolumeId};
@@ -101,7 +101,7 @@ impl Cluster {
         controller.follow(server, |_| trouble.lag(random));
         let cache = &controller.cache;
         let all = Kind::ALL.iter().flat_map(|kind| cache.table(*kind).names().into_iter().map(|name| (*kind, name)));
-        let mut keys: Vec<Key> = all.filter(|key| registry::concerns(cache, key)).collect();
+        let mut keys: Vec<Key> = all.filter(|key| pod::concerns(cache, key)).collect();
         random.shuffle(&mut keys);
         let mut fuel = trouble.dies_after;
         for key in keys {
@@ -110,7 +110,7 @@ impl Cluster {
             controller.cache.assumed.note_debounced(&key, plan.debounced, plan.now);
             run(plan, |write| {
                 if fuel == Some(0) {
-                    return Err(ApiError::new(0, "dead"));
+                    return Err(ApiError::NoAnswer("dead".into()));
                 }
                 fuel = fuel.map(|left| left - 1);
                 controller.send(server, write)
@@ -189,7 +189,7 @@ impl Machine {
     fn execute(&mut self, server: &mut Server, plan: Plan) {
         run(plan, |write| {
             if self.cut_off || self.disk.fs.spend().is_err() {
-                return Err(ApiError::new(0, "no answer"));
+                return Err(ApiError::NoAnswer("no answer".into()));
             }
             // The chart's admission policy.
             let (kind, name) = write.target();

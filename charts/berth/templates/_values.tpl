@@ -1,6 +1,6 @@
 {{/*
 Helm drops a key that is set to null, default and all, and a template cannot read values.yaml. So the defaults are
-here too; tests/e2e/chart.rs checks that the two agree.
+here too; tests/chart/render.rs checks that the two agree.
 */}}
 {{- define "berth.defaults" -}}
 image: {repository: berth.dev/berth, pullPolicy: IfNotPresent}

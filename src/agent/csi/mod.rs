@@ -1,17 +1,15 @@
 //! The CSI node plugin. One socket serves it and its registration with the kubelet, so it needs no sidecar.
 
+mod identity;
 mod messages;
 mod mounters;
 mod node;
+mod publish;
 pub mod registration;
 
 use super::Agent;
 use crate::api::names;
 use anyhow::Context;
-use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
-use futures::future::BoxFuture;
-use messages::{NodeCapabilities, NodeCapability, NodeInfo, PluginInfo, Registration, RegistrationStatus, Rpc};
 use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -36,7 +34,7 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
 
 pub async fn serve(agent: Arc<Agent>) -> anyhow::Result<()> {
     let path = socket(&agent);
-    let routes = axum::Router::new().fallback(route).with_state(agent.clone());
+    let routes = routes(&agent);
     let mut listener = listen(&path)
         .with_context(|| format!("cannot listen at {}; is the chart's value kubeletDir right?", path.display()))?;
     loop {
@@ -63,83 +61,18 @@ async fn until_socket_is_spent(agent: &Agent, path: &Path) {
     }
 }
 
-async fn route(State(agent): State<Arc<Agent>>, call: Request) -> Response {
-    match call.uri().path() {
-        "/pluginregistration.Registration/GetInfo" => {
-            agent.registration.began();
-            let endpoint = socket(&agent).display().to_string();
-            constant(
-                call,
-                Registration {
-                    kind: "CSIPlugin".into(),
-                    name: names::DRIVER.into(),
-                    endpoint,
-                    versions: vec!["1.0.0".into()],
-                },
-            )
-            .await
-        }
-        "/pluginregistration.Registration/NotifyRegistrationStatus" => {
-            let note = |status: RegistrationStatus| async move {
-                tracing::info!(registered = status.registered, error = status.error, "the kubelet answered");
-                if status.registered {
-                    agent.registration.succeeded();
-                } else {
-                    agent.registration.failed(status.error);
-                }
-                Ok(())
-            };
-            unary(call, note).await
-        }
-        "/csi.v1.Identity/GetPluginInfo" => {
-            constant(call, PluginInfo { name: names::DRIVER.into(), version: env!("CARGO_PKG_VERSION").into() }).await
-        }
-        "/csi.v1.Identity/GetPluginCapabilities" | "/csi.v1.Identity/Probe" => constant(call, ()).await,
-        "/csi.v1.Node/NodeGetInfo" => constant(call, NodeInfo { node_id: agent.node.clone() }).await,
-        "/csi.v1.Node/NodeGetCapabilities" => {
-            let kinds = [Rpc::GET_VOLUME_STATS, Rpc::SINGLE_NODE_MULTI_WRITER, Rpc::VOLUME_MOUNT_GROUP];
-            constant(
-                call,
-                NodeCapabilities { capabilities: kinds.map(|kind| NodeCapability { rpc: Some(Rpc { kind }) }).into() },
-            )
-            .await
-        }
-        "/csi.v1.Node/NodePublishVolume" => unary(call, |request| agent.publish(request)).await,
-        "/csi.v1.Node/NodeUnpublishVolume" => unary(call, |request| agent.unpublish(request)).await,
-        "/csi.v1.Node/NodeGetVolumeStats" => unary(call, |request| agent.stats(request)).await,
-        _ => Status::unimplemented("Berth does not serve this call").into_http::<axum::body::Body>().into_response(),
-    }
-}
+/// Serves each of the gRPC services for an agent.
+#[derive(Clone)]
+struct Plugin(Arc<Agent>);
 
-async fn constant(call: Request, answer: impl prost::Message + 'static) -> Response {
-    unary(call, |()| async { Ok(answer) }).await
-}
+type Reply<T> = Result<tonic::Response<T>, Status>;
 
-async fn unary<Q, A, F>(call: Request, handle: impl FnOnce(Q) -> F + Send) -> Response
-where
-    Q: prost::Message + Default + 'static,
-    A: prost::Message + 'static,
-    F: Future<Output = Result<A, Status>> + Send + 'static,
-{
-    let mut grpc = tonic::server::Grpc::new(tonic_prost::ProstCodec::<A, Q>::default());
-    grpc.unary(Once(Some(handle)), call).await.into_response()
-}
-
-/// A service for one call.
-struct Once<H>(Option<H>);
-
-impl<Q, A: 'static, F, H> tonic::server::UnaryService<Q> for Once<H>
-where
-    H: FnOnce(Q) -> F,
-    F: Future<Output = Result<A, Status>> + Send + 'static,
-{
-    type Response = A;
-    type Future = BoxFuture<'static, Result<tonic::Response<A>, Status>>;
-
-    fn call(&mut self, request: tonic::Request<Q>) -> Self::Future {
-        let answer = self.0.take().map(|handle| handle(request.into_inner()));
-        Box::pin(async {
-            answer.ok_or_else(|| Status::internal("the call was answered before"))?.await.map(tonic::Response::new)
-        })
-    }
+fn routes(agent: &Arc<Agent>) -> axum::Router {
+    use messages::kubelet::registration_server::RegistrationServer;
+    use messages::{identity_server::IdentityServer, node_server::NodeServer};
+    let plugin = Plugin(agent.clone());
+    axum::Router::new()
+        .route_service("/pluginregistration.Registration/{call}", RegistrationServer::new(plugin.clone()))
+        .route_service("/csi.v1.Identity/{call}", IdentityServer::new(plugin.clone()))
+        .route_service("/csi.v1.Node/{call}", NodeServer::new(plugin))
 }

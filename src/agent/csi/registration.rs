@@ -1,7 +1,11 @@
-//! Whether the kubelet has the driver. It tries to register a socket only once, so a failure calls for a new one.
+//! The kubelet's plugin registration. The kubelet tries a socket only once, so a failure calls for a new one.
 
+use super::messages::kubelet::{Empty, PluginInfo, RegistrationStatus, registration_server};
+use super::{Plugin, Reply};
+use crate::api::names;
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
+use tonic::{Request, Response};
 
 /// How long the kubelet is given to answer. A registration takes it a second or two.
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -59,5 +63,29 @@ impl Registration {
             .as_ref()
             .filter(|state| state.since.elapsed() > REGISTRATION_TIMEOUT)
             .map(|state| state.why.clone())
+    }
+}
+
+#[tonic::async_trait]
+impl registration_server::Registration for Plugin {
+    async fn get_info(&self, _: Request<Empty>) -> Reply<PluginInfo> {
+        self.0.registration.began();
+        Ok(Response::new(PluginInfo {
+            kind: "CSIPlugin".into(),
+            name: names::DRIVER.into(),
+            endpoint: super::socket(&self.0).display().to_string(),
+            versions: vec!["1.0.0".into()],
+        }))
+    }
+
+    async fn notify_registration_status(&self, request: Request<RegistrationStatus>) -> Reply<Empty> {
+        let status = request.into_inner();
+        tracing::info!(registered = status.registered, error = status.error, "the kubelet answered");
+        if status.registered {
+            self.0.registration.succeeded();
+        } else {
+            self.0.registration.failed(status.error);
+        }
+        Ok(Response::new(Empty {}))
     }
 }

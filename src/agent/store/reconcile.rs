@@ -1,12 +1,19 @@
-//! What an agent says about the stores on its node, and which of them it may use.
+//! Reconciles the stores on this node with their Store objects. It is pure: `scan` looks at the disks.
+//!
+//! Reads: this node, its agent's Lease, the Stores whose IDs are on its disks, and what `scan` saw.
+//! Writes: the agent's report in its Lease, and the status of each Store that this node has.
+//! Keeps true: a directory is used only if the Store names this node and no copy is ahead of it.
 
-use crate::api::{AgentReport, Health, SeenStore, StoreStatus, names};
-use crate::cache::{Cache, Kind, Name};
+use crate::api::{AgentReport, Health, SeenStore, StoreSpec, StoreStatus, names};
+use crate::cache::{Cache, Kind, Meta, Name};
 use crate::config::StoreSettings;
 use crate::domain::store;
-use crate::runtime::{Plan, difference, owner_reference};
+use crate::runtime::objects::{self, BerthObject};
+use crate::runtime::{Plan, difference};
 use crate::storage::{Space, Stamp};
 use crate::types::Bytes;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
 const MOST_PROBLEMS: usize = 20;
@@ -109,13 +116,7 @@ pub fn reconcile(cache: &Cache, node: &str, observed: &ObservedNode, plan: &mut 
     };
     let Some(owner) = cache.nodes.get(node) else { return };
     if old != Some(&report) {
-        let name = cache.own(&names::agent_lease(node));
-        let annotations = json!({names::REPORT: json!(report).to_string()});
-        let object = json!({"metadata": {"labels": {names::APP: "berth"}, "annotations": annotations, "ownerReferences": owner_reference(&owner.meta)}});
-        match cache.leases.get(&name) {
-            Some(lease) => plan.patch(&lease.meta, object),
-            None => plan.create(Kind::Lease, &name, object),
-        }
+        publish_report(cache, &owner.meta, &report, plan);
     }
     stores.iter().filter(|it| holds(cache, node, observed, it)).for_each(|it| describe(cache, node, it, plan));
 }
@@ -171,7 +172,11 @@ fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
         None => plan.create(
             Kind::Store,
             &Name::of(id.as_str()),
-            json!({"metadata": {"labels": {names::STORE: id}}, "spec": {}, "status": new}),
+            BerthObject {
+                metadata: objects::labelled(names::STORE, id.as_str()),
+                spec: StoreSpec::default(),
+                status: Some(new),
+            },
         ),
     }
 }
@@ -182,6 +187,19 @@ fn usable(room: Bytes, capacity: Bytes, old: Option<Bytes>) -> Bytes {
     let fresh = room.saturating_sub(step).floor().min(capacity);
     old.filter(|old| *old <= room.min(capacity) && fresh <= *old + step && (fresh < capacity || *old == capacity))
         .unwrap_or(fresh)
+}
+
+fn publish_report(cache: &Cache, node: &Meta, report: &AgentReport, plan: &mut Plan) {
+    let name = cache.own(&names::agent_lease(node.name.as_str()));
+    let metadata = ObjectMeta {
+        annotations: objects::map([(names::REPORT, &json!(report).to_string())]),
+        owner_references: Some(vec![objects::controlled_by(node)]),
+        ..objects::labelled(names::APP, "berth")
+    };
+    match cache.leases.get(&name) {
+        Some(lease) => plan.patch(&lease.meta, json!({"metadata": metadata})),
+        None => plan.create(Kind::Lease, &name, Lease { metadata, spec: None }),
+    }
 }
 
 #[cfg(test)]

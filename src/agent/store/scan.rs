@@ -9,6 +9,7 @@ use crate::agent::{Agent, data_key, host_paths, scan_key};
 use crate::cache::{By, Kind};
 use crate::config::StoreSettings;
 use crate::domain::predicates::has_labels;
+use crate::runtime::Outcome;
 use crate::storage::{Disk, Listing, RealFs};
 use crate::types::{Labels, StoreId, VolumeId};
 use jiff::{SignedDuration, Timestamp};
@@ -32,23 +33,26 @@ pub struct Scan {
 }
 
 impl Agent {
-    pub async fn scan_stores(self: &Arc<Self>) -> bool {
+    pub async fn scan_stores(self: &Arc<Self>) -> Outcome {
         self.runtime.change(|state| state.queue.add_at(&scan_key(), Timestamp::now() + INTERVAL));
         // Without its Node, the agent cannot tell which stores it should have.
         let Some(labels) = self.runtime.state().cache.nodes.get(&self.node).map(|node| node.meta.labels.clone()) else {
-            return true;
+            return Outcome::Done;
         };
         self.look_at_all(&labels).await;
         let found = self.found();
         let ids: BTreeSet<StoreId> = found.stores.iter().map(|it| it.stamp.id.clone()).collect();
         if *self.seen.borrow() != ids {
-            self.runtime.change(|state| state.unsynced.extend([Kind::Store, Kind::StoredVolume]));
+            self.runtime.change(|state| {
+                state.require(Kind::Store);
+                state.require(Kind::StoredVolume);
+            });
             self.stores.lock().retain(|id, _| ids.contains(id));
             self.seen.send_replace(ids);
             self.enqueue(scan_key());
-            return true;
+            return Outcome::Done;
         }
-        let (plan, usable) = self.runtime.state().reconcile(&scan_key(), |cache, plan| {
+        let (plan, usable) = self.runtime.state().reconcile(&scan_key(), Timestamp::now(), |cache, plan| {
             reconcile::reconcile(cache, &self.node, &found, plan);
             let usable = found.stores.iter().filter(|it| reconcile::may_use(cache, &self.node, &found, it));
             usable.map(|it| (it.stamp.id.clone(), it.settings.path.clone())).collect::<BTreeSet<(StoreId, String)>>()

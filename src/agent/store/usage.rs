@@ -5,18 +5,18 @@
 use super::active::ActiveStore;
 use crate::agent::{Agent, blocking, data_key, scan_key};
 use crate::cache::StoredVolume;
-use crate::storage::linux::superblock::Superblock;
-use crate::storage::linux::{mount, mountinfo};
+use crate::storage::backend::VolumeData;
+use crate::storage::linux::mountinfo;
 use crate::storage::walk::{self, Usage};
 use crate::storage::{Entry, Fs, RealFs, Space};
-use crate::telemetry::{Monitored, Tags, gauges};
+use crate::telemetry::{MetricsPage, Monitored, Tags, gauges};
 use crate::types::{Backend, Bytes, Delay, VolumeAttributes, VolumeId};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::registry::Registry;
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -71,11 +71,22 @@ impl Agent {
         for id in &store.disk.list()?.volumes {
             match store.disk.entry(&store.id, id) {
                 Entry::Whole { record, .. } if record.attributes.block => {}
-                Entry::Whole { record, .. } if record.attributes.backend == Backend::Image => {
+                Entry::Whole { record, .. } if record.attributes.backend.capabilities().own_filesystem => {
                     // The last figures stand until the next round.
-                    let _ = self.measure_image(store, id, &record.attributes);
+                    let _ = self.measure_filesystem(store, id, &record.attributes);
                 }
-                _ => self.measure_directory(store, id, mounted.contains(id), &mut pace),
+                Entry::Whole { record, .. } => {
+                    let path = store.disk.data_path(id, record.attributes.backend);
+                    self.measure_directory(store, id, path, mounted.contains(id), &mut pace);
+                }
+                // Files whose record is damaged still take room.
+                _ => self.measure_directory(
+                    store,
+                    id,
+                    store.disk.data_path(id, Backend::Directory),
+                    mounted.contains(id),
+                    &mut pace,
+                ),
             }
             // This also notices a record that has been damaged, and a mount that has gone.
             self.enqueue(data_key(id));
@@ -83,27 +94,31 @@ impl Agent {
         self.measure_room(store)
     }
 
-    fn measure_image(&self, store: &ActiveStore, id: &VolumeId, attributes: &VolumeAttributes) -> io::Result<()> {
+    fn measure_filesystem(&self, store: &ActiveStore, id: &VolumeId, attributes: &VolumeAttributes) -> io::Result<()> {
         // Looking into a mount would make its unmounting fail.
         let _lock = self.locks.try_lock(id).ok_or(ErrorKind::WouldBlock)?;
-        let points = mount::VolumeData { disk: &store.disk, id, attributes }.mount_points()?;
-        let (usage, free, free_inodes) = match points.first() {
-            Some(point) => RealFs.space(point).map(|space| (used(&space), space.available, space.free_inodes))?,
-            None => {
-                let superblock = Superblock::of(&store.disk.data_path(id, Backend::Image))?;
-                let (inodes, free_inodes) = superblock.inodes();
-                (Usage { bytes: superblock.used(), inodes }, superblock.free(), free_inodes)
-            }
+        let volume = VolumeData { disk: &store.disk, id, attributes };
+        let points = volume.mount_points()?;
+        let space = match points.first() {
+            Some(point) => RealFs.space(point)?,
+            None => volume.unmounted_space()?.ok_or(ErrorKind::Unsupported)?,
         };
         let mut all = self.notes.lock();
         let notes = all.entry(id.clone()).or_default();
-        notes.usage = Some(usage);
-        notes.free = Some(if free_inodes == 0 { Bytes::ZERO } else { free });
+        notes.usage = Some(used(&space));
+        notes.free = Some(if space.free_inodes == 0 { Bytes::ZERO } else { space.available });
         notes.is_final = points.is_empty();
         Ok(())
     }
 
-    fn measure_directory(self: &Arc<Self>, store: &Arc<ActiveStore>, id: &VolumeId, is_mounted: bool, pace: &mut Pace) {
+    fn measure_directory(
+        self: &Arc<Self>,
+        store: &Arc<ActiveStore>,
+        id: &VolumeId,
+        path: PathBuf,
+        is_mounted: bool,
+        pace: &mut Pace,
+    ) {
         let is_large = {
             let mut all = self.notes.lock();
             let notes = all.entry(id.clone()).or_default();
@@ -113,7 +128,7 @@ impl Agent {
             notes.touched = is_mounted;
             notes.usage.is_some_and(|usage| usage.inodes > SHORT_WALK)
         };
-        let (path, mut visits) = (store.disk.data_path(id, Backend::Directory), 0);
+        let mut visits = 0;
         let short = walk::usage(&path, || {
             pace.step(1);
             visits += 1;
@@ -151,8 +166,11 @@ impl Agent {
         let (space, volumes) = (store.disk.space()?, store.disk.list()?.volumes);
         let mut room = space.available;
         for id in &volumes {
-            if let Ok(image) = std::fs::metadata(store.disk.data_path(id, Backend::Image)) {
-                room += Bytes::new(image.blocks().saturating_mul(512));
+            let mut preallocating = Backend::all().iter().filter(|backend| backend.capabilities().preallocates);
+            if let Some(file) =
+                preallocating.find_map(|backend| std::fs::metadata(store.disk.data_path(id, *backend)).ok())
+            {
+                room += Bytes::new(file.blocks().saturating_mul(512));
                 continue;
             }
             match self.notes.lock().get(id).map(|notes| (notes.usage, notes.walking)) {
@@ -169,18 +187,18 @@ impl Agent {
 impl Monitored for Agent {
     fn is_ready(&self) -> bool {
         let state = self.runtime.state();
-        self.registration.is_done() && state.unsynced.is_empty() && state.cache.report_of(&self.node).is_some()
+        self.registration.is_done() && state.cache.report_of(&self.node).is_some()
     }
 
-    fn measure(&self, registry: &mut Registry) {
-        registry.register("mounts", "Requests of the kubelet to mount a volume", self.mounts.clone());
+    fn measure(&self, page: &mut MetricsPage) {
+        page.register("mounts", "Requests of the kubelet to mount a volume", self.mounts.clone());
         let free = self
             .stores
             .lock()
             .values()
             .map(|store| (vec![("store", store.id.to_string())], store.free.lock().signed()))
             .collect::<Vec<_>>();
-        gauges(registry, "store_free_bytes", "Free space on the store's filesystem", free);
+        gauges(page, "store_free_bytes", "Free space on the store's filesystem", free);
         let volumes: Vec<(VolumeId, Tags, Bytes)> = {
             let cache = &self.runtime.state().cache;
             let describe = |data: &StoredVolume| {
@@ -195,7 +213,7 @@ impl Monitored for Agent {
             cache.stored_volumes.all().filter(|data| data.status.node == self.node).filter_map(describe).collect()
         };
         gauges(
-            registry,
+            page,
             "volume_size_bytes",
             "The volume's size",
             volumes.iter().map(|(_, tags, size)| (tags.clone(), size.signed())),
@@ -203,13 +221,13 @@ impl Monitored for Agent {
         let notes = self.notes.lock();
         let measured = || volumes.iter().filter_map(|(id, tags, _)| Some((tags.clone(), notes.get(id)?.usage?)));
         gauges(
-            registry,
+            page,
             "volume_used_bytes",
             "What the volume's files take",
             measured().map(|(tags, it)| (tags, it.bytes.signed())),
         );
         gauges(
-            registry,
+            page,
             "volume_used_inodes",
             "The volume's inodes in use",
             measured().map(|(tags, it)| (tags, it.inodes as i64)),

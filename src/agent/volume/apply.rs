@@ -1,6 +1,8 @@
-//! Brings one volume's directory in line with its StoredVolume, a chore at a time.
+//! Brings one volume's directory in line with its StoredVolume, one action at a time.
 
-use super::reconcile::{DiskAction, Measured, ObservedVolume};
+use super::measured::Measured;
+use super::reconcile::{DiskAction, ObservedVolume};
+use crate::agent::operations::{Operation, Progress};
 use crate::api::{Fault, Problem};
 use crate::runtime::Plan;
 use crate::storage::{Disk, Entry, Fs};
@@ -10,13 +12,15 @@ use std::io::{self, ErrorKind};
 /// No volume needs more chores in a row than this. What is left is found at its next change.
 const MOST_ACTIONS: usize = 8;
 
-/// What tending needs beyond the disk format. The simulation supplies its own.
+/// What that needs beyond the disk format. The simulation supplies its own.
 pub trait VolumeHost {
     fn reconcile(&self, observed: &ObservedVolume) -> (Plan, Option<DiskAction>);
     fn is_in_use(&self, attributes: &VolumeAttributes) -> bool;
     fn resize(&self, attributes: &VolumeAttributes) -> io::Result<()>;
-    fn import(&self, source: &str) -> io::Result<()>;
-    fn verify_import(&self, source: &str) -> io::Result<()>;
+    /// Starts long work if it is not under way, and says how it stands.
+    fn operate(&self, operation: Operation) -> Progress;
+    /// Tells any long work to stop. Returns whether some is still running. Its end leads to another reconcile.
+    fn cancel_operation(&self) -> bool;
 }
 
 pub struct VolumeReconciler<'a, F> {
@@ -28,7 +32,7 @@ pub struct VolumeReconciler<'a, F> {
     pub sweep_failure: Option<&'a str>,
 }
 
-pub struct Outcome {
+pub struct Applied {
     /// What to tell the cluster.
     pub plan: Plan,
     pub entry: Entry,
@@ -37,13 +41,15 @@ pub struct Outcome {
 
 impl<F: Fs> VolumeReconciler<'_, F> {
     /// The caller holds the volume's lock.
-    pub fn run(&self, host: &impl VolumeHost) -> Outcome {
+    pub fn run(&self, host: &impl VolumeHost) -> Applied {
         let Self { disk, node, store, id, measured, sweep_failure } = *self;
-        let (mut failure, mut actions, mut verified) = (None, 0, false);
+        let mut failure = None;
+        let mut verified = false;
+        let mut actions = 0;
         loop {
             let entry = disk.entry(store, id);
             let in_use = matches!(&entry, Entry::Whole { record, .. } if host.is_in_use(&record.attributes));
-            let (mut plan, action) = host.reconcile(&ObservedVolume {
+            let observed = ObservedVolume {
                 node,
                 store,
                 id,
@@ -53,27 +59,42 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                 sweep_failure,
                 verified,
                 failure: failure.clone(),
-            });
-            let Some(action) = action.filter(|_| actions < MOST_ACTIONS) else {
-                if !plan.is_empty()
-                    && failure.is_none()
-                    && disk.settle(id).is_err()
-                    && !disk.space().is_ok_and(|it| it.read_only)
-                {
-                    plan = Plan::new(plan.now);
-                    failure = Some(Problem::new(Fault::DiskError, "its record cannot be synced"));
-                }
-                return Outcome { plan, entry, failure };
             };
+            let (plan, action) = host.reconcile(&observed);
+            let action = action.filter(|_| actions < MOST_ACTIONS);
+            let is_operation = matches!(action, Some(DiskAction::Import(_) | DiskAction::Verify(_)));
+            let is_telling_progress = failure.as_ref().is_some_and(|problem: &Problem| problem.percent.is_some());
+            if !is_operation && !is_telling_progress && host.cancel_operation() {
+                return Applied { plan: Plan::new(plan.now), entry, failure };
+            }
+            let Some(action) = action else { return self.finish(Applied { plan, entry, failure }) };
             actions += 1;
-            failure = self.perform(&action, &entry, host).err().map(|error| explain(&action, &error));
+            failure = match self.perform(&action, &entry, host) {
+                Progress::Started => return Applied { plan, entry, failure },
+                Progress::Percent(percent) => Some(Problem::importing(percent)),
+                Progress::Done(result) => result.err().map(|error| explain(&action, &error)),
+            };
             verified |= matches!(action, DiskAction::Verify(_)) && failure.is_none();
         }
     }
 
-    fn perform(&self, action: &DiskAction, entry: &Entry, host: &impl VolumeHost) -> io::Result<()> {
+    /// The cluster hears only of what is durable.
+    fn finish(&self, applied: Applied) -> Applied {
+        if applied.plan.is_empty() || applied.failure.is_some() || self.disk.settle(self.id).is_ok() {
+            return applied;
+        }
+        if self.disk.space().is_ok_and(|space| space.read_only) {
+            return applied;
+        }
+        let failure = Some(Problem::new(Fault::DiskError, "its record cannot be synced"));
+        Applied { plan: Plan::new(applied.plan.now), failure, ..applied }
+    }
+
+    fn perform(&self, action: &DiskAction, entry: &Entry, host: &impl VolumeHost) -> Progress {
         let Self { disk, id, .. } = *self;
-        match (action, entry) {
+        let result = match (action, entry) {
+            (DiskAction::Import(source), _) => return host.operate(Operation::Import(source.clone())),
+            (DiskAction::Verify(source), _) => return host.operate(Operation::VerifyImport(source.clone())),
             (DiskAction::Create(record), _) => {
                 disk.create(id, record, true).inspect(|()| tracing::info!(%id, "made the data"))
             }
@@ -84,12 +105,9 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                 host.resize(&record.attributes).and_then(|()| disk.note_resized(id))
             }
             (DiskAction::Resize, _) => Ok(()),
-            (DiskAction::Import(source), _) => {
-                host.import(source).inspect(|()| tracing::info!(%id, source, "imported the data"))
-            }
-            (DiskAction::Verify(source), _) => host.verify_import(source),
             (DiskAction::Erase, _) => disk.discard(id).inspect(|()| tracing::info!(%id, "erasing the data")),
-        }
+        };
+        Progress::Done(result)
     }
 }
 

@@ -1,25 +1,22 @@
-//! Tends volumes on real disks, each under its own lock.
+//! Reconciles volumes on real disks, each under its own lock.
 
-use super::apply::{Outcome, VolumeHost, VolumeReconciler};
-use super::reconcile::{self, DiskAction, Measured, ObservedVolume};
+use super::apply::{Applied, VolumeHost, VolumeReconciler};
+use super::measured::Measured;
+use super::reconcile::{self, DiskAction, ObservedVolume};
+use crate::agent::operations::{Operation, Progress, Worker};
 use crate::agent::store::active::ActiveStore;
-use crate::agent::{Agent, blocking, data_key, host_paths, scan_key};
-use crate::api::{Fault, Phase, Problem};
-use crate::runtime::Plan;
+use crate::agent::{Agent, blocking, data_key, scan_key};
+use crate::api::{Fault, Phase};
+use crate::runtime::{Outcome, Plan};
 use crate::storage::Entry;
-use crate::storage::linux::copy::{self, Comparison};
-use crate::storage::linux::{mount, mountinfo};
+use crate::storage::backend::VolumeData;
 use crate::storage::walk::Usage;
-use crate::types::{Backend, Bytes, VolumeAttributes, VolumeId};
+use crate::types::{Bytes, VolumeAttributes, VolumeId};
 use jiff::{SignedDuration, Timestamp};
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 const RETRY: SignedDuration = SignedDuration::from_secs(10);
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-
 /// What the agent remembers of a volume.
 #[derive(Default)]
 pub struct Notes {
@@ -61,16 +58,19 @@ impl Agent {
         named.map_or_else(|| stores.values().find(lists), |store| stores.get(&store)).cloned()
     }
 
-    pub async fn reconcile_volume(self: &Arc<Self>, id: VolumeId) -> bool {
+    pub async fn reconcile_volume(self: &Arc<Self>, id: VolumeId) -> Outcome {
         let Some(store) = self.store_of(&id) else {
             self.notes.lock().remove(&id);
-            return true;
+            self.operations.cancel(&id);
+            return Outcome::Done;
         };
         let reconciled = {
             // The worker first: a mount must not wait for a lock whose holder waits in line.
             let _worker = store.workers.acquire().await;
             let lock = self.locks.lock(&id).await;
-            let (agent, store, tasks) = (self.clone(), store.clone(), tokio::runtime::Handle::current());
+            let agent = self.clone();
+            let store = store.clone();
+            let tasks = tokio::runtime::Handle::current();
             lock.run(move || {
                 store.work(|| RealHost { agent: &agent, store: &store, id: &id, tasks }.reconcile_volume())
             })
@@ -80,7 +80,7 @@ impl Agent {
             Ok(plan) => self.execute(plan).await,
             Err(_) => {
                 self.enqueue(scan_key());
-                false
+                Outcome::Failed
             }
         }
     }
@@ -94,8 +94,8 @@ struct RealHost<'a> {
 }
 
 impl RealHost<'_> {
-    fn volume<'a>(&'a self, attributes: &'a VolumeAttributes) -> mount::VolumeData<'a> {
-        mount::VolumeData { disk: &self.store.disk, id: self.id, attributes }
+    fn volume<'a>(&'a self, attributes: &'a VolumeAttributes) -> VolumeData<'a> {
+        VolumeData { disk: &self.store.disk, id: self.id, attributes }
     }
 
     fn reconcile_volume(&self) -> io::Result<Plan> {
@@ -107,13 +107,13 @@ impl RealHost<'_> {
             None => (None, None),
         };
         let sweep_failure = sweep_failure.as_deref();
-        let Outcome { plan, entry, failure } =
+        let Applied { plan, entry, failure } =
             VolumeReconciler { disk: &store.disk, node: &agent.node, store: &store.id, id, measured, sweep_failure }
                 .run(self);
         // A disk that went away meanwhile must not be reported as having lost its data.
         store.verify()?;
-        if let Some(failure) = failure {
-            tracing::warn!(%id, why = failure.message, "a chore failed");
+        if let Some(failure) = failure.filter(|problem| problem.percent.is_none()) {
+            tracing::warn!(%id, why = failure.message, "a change to the disk failed");
             agent.runtime.change(|state| state.queue.add_at(&data_key(id), Timestamp::now() + RETRY));
             if failure.fault == Fault::NoRoom {
                 store.remeasure.notify_one();
@@ -163,43 +163,14 @@ impl RealHost<'_> {
             agent.enqueue(data_key(&id));
         });
     }
-
-    fn data_path(&self) -> PathBuf {
-        self.store.disk.data_path(self.id, Backend::Directory)
-    }
-
-    /// Tells of an import's progress now and then.
-    fn progress(&self) -> impl FnMut(Bytes, Bytes) {
-        let mut told = Instant::now();
-        move |done, total| {
-            if told.elapsed() > PROGRESS_INTERVAL {
-                told = Instant::now();
-                self.tell_progress(done, total);
-            }
-        }
-    }
-
-    fn tell_progress(&self, done: Bytes, total: Bytes) {
-        let percent = (done.get() / (total.get() / 100).max(1)).min(99);
-        let mut plan = Plan::new(Timestamp::now());
-        if let Some(data) = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()) {
-            plan.edit(data, |_, status| {
-                status.problem = Some(Problem::new(Fault::Importing, format!("{percent}% copied and verified")))
-            });
-        }
-        let agent = self.agent.clone();
-        self.tasks.spawn(async move {
-            for write in &plan.steps {
-                let _ = agent.runtime.send(write).await;
-            }
-        });
-    }
 }
 
 impl VolumeHost for RealHost<'_> {
     fn reconcile(&self, observed: &ObservedVolume) -> (Plan, Option<DiskAction>) {
         self.agent.runtime.change(|state| {
-            state.reconcile(&data_key(self.id), |cache, plan| reconcile::reconcile(cache, observed, plan))
+            state.reconcile(&data_key(self.id), Timestamp::now(), |cache, plan| {
+                reconcile::reconcile(cache, observed, plan)
+            })
         })
     }
 
@@ -217,42 +188,17 @@ impl VolumeHost for RealHost<'_> {
         self.volume(attributes).resize()
     }
 
-    fn import(&self, source: &str) -> io::Result<()> {
-        let path = host_paths::locate(Path::new(source))?;
-        for store in &self.agent.settings.stores {
-            let root = host_paths::locate(Path::new(&store.path))?;
-            let own = ["volumes", "staging", "trash"].iter().any(|part| path.starts_with(root.join(part)));
-            if own || root.starts_with(&path) {
-                return Err(io::Error::other(format!("it overlaps the store at {}", store.path)));
-            }
-        }
-        let is_wanted = || {
-            if mountinfo::is_mounted_anywhere(&path, &host_paths::processes())? {
-                return Err(io::Error::other("it is in use: a container has it mounted"));
-            }
-            let data = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()).cloned();
-            if !data.is_some_and(|data| reconcile::import_is_wanted(&data, Timestamp::now())) {
-                return Err(io::Error::other("`berth import` has stopped; run it again"));
-            }
-            Ok(())
+    fn operate(&self, operation: Operation) -> Progress {
+        let worker = Worker {
+            agent: self.agent.clone(),
+            store: self.store.clone(),
+            id: self.id.clone(),
+            tasks: self.tasks.clone(),
         };
-        copy::take(&path, &self.data_path(), self.progress(), is_wanted)?;
-        self.store.remeasure.notify_one();
-        Ok(())
+        worker.operate(operation)
     }
 
-    fn verify_import(&self, source: &str) -> io::Result<()> {
-        let id = self.id;
-        match copy::compare(&host_paths::locate(Path::new(source))?, &self.data_path(), self.progress())? {
-            Comparison::Current => Ok(()),
-            Comparison::Outdated(how) => Err(io::Error::other(format!(
-                "{source} has changed since an earlier run copied it ({how}). To copy it anew, run `berth purge {id}`, \
-                 and then this command again"
-            ))),
-            Comparison::Diverged => Err(io::Error::other(format!(
-                "{id} has what an earlier run took from {source}, which now has other files or none. Both are left as \
-                 they are; `berth restore {id} --as NAME` shows the first"
-            ))),
-        }
+    fn cancel_operation(&self) -> bool {
+        self.agent.operations.cancel(self.id)
     }
 }

@@ -2,6 +2,8 @@
 
 pub mod access;
 pub mod apply;
+pub mod erase;
 pub mod host;
 pub mod locks;
+pub mod measured;
 pub mod reconcile;

@@ -1,12 +1,18 @@
-//! What an agent does about one piece of data, given its StoredVolume and what the disk has.
+//! Reconciles one volume's directory with its StoredVolume. It is pure: `apply` carries its answer out.
+//!
+//! Reads: the StoredVolume, and what the disk and the mount table show.
+//! Writes: the StoredVolume's `disk` and `problem`, a StoredVolume for data that has none, and one `DiskAction` at a time.
+//! Keeps true: empty data is made only for an object that never had any, the record follows only an object that has seen
+//! its last write, and nothing is erased unless `erase` allows it.
 
-use crate::api::{DiskState, Fault, Phase, Problem, StoredVolumeSpec, StoredVolumeStatus, names};
+use super::erase::{self, Erasure};
+use super::measured::{self, Measured};
+use crate::api::{DiskState, Fault, Phase, Problem, StoredVolumeSpec, names};
 use crate::cache::{Cache, StoredVolume};
-use crate::domain::lifecycle::enter;
-use crate::domain::retention;
+use crate::domain::lifecycle::{self, Transition};
 use crate::runtime::Plan;
 use crate::storage::{Entry, Record};
-use crate::types::{Bytes, Delay, StoreId, VolumeAttributes, VolumeId};
+use crate::types::{StoreId, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 
 pub struct ObservedVolume<'a> {
@@ -23,16 +29,6 @@ pub struct ObservedVolume<'a> {
     pub verified: bool,
     /// The chore that was asked for has just failed, so it is to be reported and not asked for again.
     pub failure: Option<Problem>,
-}
-
-/// What a volume's files take.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Measured {
-    pub used: Bytes,
-    /// What an image's filesystem has left. Nothing is left once its inodes are used up.
-    pub free: Option<Bytes>,
-    /// Nothing has had it mounted since.
-    pub is_final: bool,
 }
 
 /// One change to the disk. The decision is made again after it.
@@ -53,46 +49,53 @@ pub enum DiskAction {
 pub fn reconcile(cache: &Cache, observed: &ObservedVolume, plan: &mut Plan) -> Option<DiskAction> {
     let Some(data) = cache.stored_volumes.get(observed.id.as_str()) else {
         if let Entry::Whole { record, .. } = observed.entry {
-            adopt(cache, observed, record, plan);
+            discover(cache, observed, record, plan);
         }
         return None;
     };
     if data.attributes().store != *observed.store || data.status.node != observed.node {
         return None;
     }
+    let is_erasing = data.status.phase == Phase::Erasing;
     let wanted = match observed.entry {
+        Entry::Whole { record, resize_due } => return with_data(cache, observed, data, record, *resize_due, plan),
+        Entry::DataMissing(_) | Entry::Unrecorded { intact: false } if erase::may_erase_remains(data) => {
+            Ok(Some(DiskAction::Erase))
+        }
         Entry::Absent | Entry::DataMissing(_) => without_data(observed, data, plan),
-        Entry::Trashed if data.status.phase == Phase::Erasing => match observed.sweep_failure {
+        Entry::Trashed if is_erasing => match observed.sweep_failure {
             Some(why) => Err(Problem::new(Fault::DiskError, format!("its erasure cannot finish: {why}"))),
             None => Ok(None),
         },
         Entry::Trashed => Err(Problem::new(Fault::Missing, "it is being erased")),
         Entry::Unreadable(why) => Err(Problem::new(Fault::RecordDamaged, format!("{why}. The data is untouched"))),
-        Entry::Unrecorded { intact: false } if data.status.purge => Ok(Some(DiskAction::Erase)),
         Entry::Unrecorded { intact: false } => {
             Err(Problem::new(Fault::Missing, "its directory on the disk has no data"))
         }
-        Entry::Unrecorded { .. } if data.status.phase == Phase::Erasing => {
+        Entry::Unrecorded { intact: true } if is_erasing => {
             cancel_erase(data, data.attributes(), None, plan);
             Ok(None)
         }
-        Entry::Unrecorded { .. } => {
-            let known = data.status.disk.as_ref().filter(|_| !data.is_from_backup());
-            let size = known.map_or(data.attributes().size, |disk| disk.size);
-            Ok(Some(DiskAction::Rewrite(Record {
-                attributes: VolumeAttributes { size, ..data.attributes().clone() },
-                ..first_record(data)
-            })))
-        }
-        Entry::Whole { record, resize_due } => return with_data(cache, observed, data, record, *resize_due, plan),
+        Entry::Unrecorded { intact: true } => Ok(Some(DiskAction::Rewrite(replacement_record(data)))),
     };
-    match wanted.and_then(|action| observed.failure.clone().filter(|_| action.is_some()).map_or(Ok(action), Err)) {
-        Ok(action) => action,
-        Err(problem) => {
-            plan.edit(data, |_, status| status.problem = Some(problem));
-            None
-        }
+    let problem = match (wanted, &observed.failure) {
+        (Ok(Some(_)), Some(failure)) => failure.clone(),
+        (Ok(action), _) => return action,
+        (Err(problem), _) => problem,
+    };
+    plan.edit(data, |_, status| status.problem = Some(problem));
+    None
+}
+
+/// The record for data that has lost its own.
+fn replacement_record(data: &StoredVolume) -> Record {
+    let mut record = first_record(data);
+    if let Some(disk) = &data.status.disk
+        && !data.is_from_backup()
+    {
+        record.attributes.size = disk.size;
     }
+    record
 }
 
 fn known_serial(data: &StoredVolume) -> i64 {
@@ -115,23 +118,36 @@ fn without_data(
     data: &StoredVolume,
     plan: &mut Plan,
 ) -> Result<Option<DiskAction>, Problem> {
-    let (phase, absent) = (data.status.phase, *observed.entry == Entry::Absent);
-    match &data.spec.import_from {
-        _ if phase == Phase::Erasing && !absent && data.status.purge => return Ok(Some(DiskAction::Erase)),
-        _ if phase == Phase::Erasing && absent => plan.delete(&data.meta),
-        _ if data.status.disk.is_some() => {
-            return Err(Problem::new(Fault::Missing, "its data is no longer on the disk"));
-        }
-        Some(_) if !import_is_wanted(data, plan.now) => return Err(import_stopped()),
-        Some(_) if absent => return Ok(Some(DiskAction::Prepare(first_record(data)))),
-        Some(source) => return Ok(Some(DiskAction::Import(source.clone()))),
-        None if !absent => return Err(Problem::new(Fault::Missing, "its directory on the disk has no data")),
-        None if phase != Phase::Live => plan.delete(&data.meta),
-        // The controller places it again, and must not race with a second try.
-        None if data.status.fault() == Some(Fault::NoRoom) => {}
-        None => return Ok(Some(DiskAction::Create(first_record(data)))),
+    let has_directory = *observed.entry != Entry::Absent;
+    if data.status.phase == Phase::Erasing && !has_directory {
+        plan.delete(&data.meta);
+        return Ok(None);
     }
-    Ok(None)
+    if data.status.disk.is_some() {
+        return Err(Problem::new(Fault::Missing, "its data is no longer on the disk"));
+    }
+    if let Some(source) = &data.spec.import_from {
+        if !import_is_wanted(data, plan.now) {
+            return Err(import_stopped());
+        }
+        return Ok(Some(if has_directory {
+            DiskAction::Import(source.clone())
+        } else {
+            DiskAction::Prepare(first_record(data))
+        }));
+    }
+    if has_directory {
+        return Err(Problem::new(Fault::Missing, "its directory on the disk has no data"));
+    }
+    if data.status.phase != Phase::Live {
+        plan.delete(&data.meta);
+        return Ok(None);
+    }
+    // The controller places it again, and must not race with a second try.
+    if data.status.fault() == Some(Fault::NoRoom) {
+        return Ok(None);
+    }
+    Ok(Some(DiskAction::Create(first_record(data))))
 }
 
 /// `berth import` makes sure that no pod uses the source, so its order holds only for as long as it keeps renewing it.
@@ -144,25 +160,16 @@ fn import_stopped() -> Problem {
     Problem::new(Fault::ImportFailed, "`berth import` has stopped, so the source is left alone; run it again")
 }
 
-/// The disks are the truth about what exists.
-fn adopt(cache: &Cache, observed: &ObservedVolume, record: &Record, plan: &mut Plan) {
+/// Makes the object for data that has none. The disks are the truth about what exists.
+fn discover(cache: &Cache, observed: &ObservedVolume, record: &Record, plan: &mut Plan) {
     if cache.installation().is_some() {
-        let mut status =
-            StoredVolumeStatus { disk: Some(state(record)), ..StoredVolumeStatus::new(Phase::Orphaned, observed.node) };
-        enter(unowned(&record.attributes), &mut status, plan.now);
-        plan.create_stored_volume(
-            observed.id,
-            &StoredVolumeSpec { attributes: record.attributes.clone(), import_from: None },
-            &status,
-        );
+        let spec = StoredVolumeSpec { attributes: record.attributes.clone(), import_from: None };
+        let status = lifecycle::discovered(&record.attributes, recorded_state(record), observed.node, plan.now);
+        plan.create_stored_volume(observed.id, &spec, &status);
     }
 }
 
-fn unowned(attributes: &VolumeAttributes) -> Phase {
-    if attributes.released_at.is_some() { Phase::Released } else { Phase::Orphaned }
-}
-
-fn state(record: &Record) -> DiskState {
+pub fn recorded_state(record: &Record) -> DiskState {
     DiskState {
         serial: record.serial,
         size: record.attributes.size,
@@ -171,15 +178,45 @@ fn state(record: &Record) -> DiskState {
     }
 }
 
-/// Takes back an order that the disk does not bear out. The whole delay starts again.
+/// Takes back an order or a delay that the disk does not bear out. The whole delay starts again.
 fn cancel_erase(data: &StoredVolume, attributes: &VolumeAttributes, record: Option<&Record>, plan: &mut Plan) {
-    let now = plan.now;
-    plan.edit(data, |spec, status| {
+    let released = attributes.released_at.is_some();
+    lifecycle::transition(data, Transition::CancelErase { released }, plan, |spec, status| {
         spec.attributes = attributes.clone();
-        status.disk = record.map(state).or(status.disk.take());
         status.purge = false;
-        enter(unowned(attributes), status, now);
+        if let Some(record) = record {
+            status.disk = Some(recorded_state(record));
+        }
     });
+}
+
+/// How a StoredVolume compares with the record, by the count of the record's writes that each has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Agreement {
+    InStep,
+    /// The object has not heard of the last write. It may have just been made, or come from a backup of etcd.
+    ObjectBehind,
+    /// The disk was put back from a backup or a copy.
+    RecordBehind,
+}
+
+impl Agreement {
+    pub fn of(data: &StoredVolume, record: &Record) -> Self {
+        match known_serial(data).cmp(&record.serial) {
+            std::cmp::Ordering::Equal => Self::InStep,
+            std::cmp::Ordering::Less => Self::ObjectBehind,
+            std::cmp::Ordering::Greater => Self::RecordBehind,
+        }
+    }
+}
+
+/// What to do about data that is whole.
+enum Next {
+    Act(DiskAction),
+    /// Leave the disk as it is, and report it, with this problem if any.
+    Report(Option<Problem>),
+    /// The object is not to be believed.
+    CancelErase,
 }
 
 fn with_data(
@@ -190,99 +227,100 @@ fn with_data(
     resize_due: bool,
     plan: &mut Plan,
 ) -> Option<DiskAction> {
-    let (phase, known) = (data.status.phase, known_serial(data));
+    let agreement = Agreement::of(data, record);
     let wanted = wanted_record(observed, data, record, plan);
-    // An object that has not heard of the record's last write may come from a backup of etcd. It may keep the data
-    // alive, and its owner's own release stands, but nothing else that it says is obeyed.
-    let own_release = phase == Phase::Released && data.attributes().owner.uid == record.attributes.owner.uid;
-    let outdated =
-        known < record.serial && phase != Phase::Live && !own_release && wanted.attributes != record.attributes;
-    if outdated || phase == Phase::Erasing && known != record.serial {
-        cancel_erase(
-            data,
-            if known < record.serial { &record.attributes } else { data.attributes() },
-            Some(record),
-            plan,
-        );
-        return None;
-    }
-    // An order to import data that the object already knows of comes from a second run of the command.
-    let unverified = data.spec.import_from.as_ref().filter(|_| data.status.disk.is_some() && !observed.verified);
-    let mut problem = None;
-    let action = if phase == Phase::Erasing {
-        let deadline =
-            record.unused_since.and_then(|since| retention::delay(&record.attributes, &cache.settings).after(since));
-        if !data.status.purge && (record.live || deadline.is_none()) {
-            cancel_erase(data, data.attributes(), Some(record), plan);
+    let next = if data.status.phase == Phase::Erasing {
+        next_for_order(cache, observed, data, record, plan)
+    } else {
+        next_action(observed, data, record, &wanted, resize_due, plan.now)
+    };
+    let problem = match next {
+        Next::Act(action) if observed.failure.is_none() => return Some(action),
+        Next::Act(_) => observed.failure.clone(),
+        Next::Report(problem) => problem,
+        Next::CancelErase => {
+            let trusted = if agreement == Agreement::ObjectBehind { &record.attributes } else { data.attributes() };
+            cancel_erase(data, trusted, Some(record), plan);
             return None;
         }
-        let is_due = data.status.purge || plan.due(deadline);
-        if is_due && observed.in_use {
-            problem = Some(Problem::new(Fault::DiskError, "its erasure cannot begin while something has it mounted"));
-        }
-        (is_due && !observed.in_use).then_some(DiskAction::Erase)
-    } else if known < record.serial {
-        None
-    } else if wanted != *record || known > record.serial {
-        Some(DiskAction::Rewrite(Record { serial: known.saturating_add(1), ..wanted.clone() }))
-    } else if phase == Phase::Live && data.attributes().size > record.attributes.size {
-        Some(DiskAction::Grow(Record {
-            serial: known.saturating_add(1),
-            attributes: VolumeAttributes { size: data.attributes().size, ..wanted.attributes.clone() },
-            ..wanted.clone()
-        }))
-    } else if let Some(source) = unverified {
-        let is_wanted = import_is_wanted(data, plan.now);
-        problem = (!is_wanted).then(import_stopped);
-        is_wanted.then(|| DiskAction::Verify(source.clone()))
-    } else {
-        resize_due.then_some(DiskAction::Resize)
     };
-    if action.is_some() && observed.failure.is_none() {
-        return action;
+    let mut disk = measured::disk_state(cache, observed, data, record, resize_due);
+    disk.serial = record.serial.max(known_serial(data));
+    // The delay may run only from a record that says all that the object does.
+    if wanted != *record || agreement == Agreement::RecordBehind {
+        disk.unused_since = None;
     }
-    let disk = DiskState {
-        serial: record.serial.max(known),
-        unused_since: record.unused_since.filter(|_| wanted == *record && known <= record.serial),
-        ..measured_state(cache, observed, data, record, resize_due)
-    };
     plan.edit(data, |spec, status| {
-        spec.import_from = unverified.cloned();
+        spec.import_from = unverified_source(observed, data).cloned();
         status.disk = Some(disk);
-        status.problem = observed.failure.clone().filter(|_| action.is_some()).or(problem);
+        status.problem = problem;
     });
     None
 }
 
-/// The figures of data that is whole. What has not been measured since the agent started stays as it was.
-fn measured_state(
+fn next_for_order(
     cache: &Cache,
     observed: &ObservedVolume,
     data: &StoredVolume,
     record: &Record,
-    resize_due: bool,
-) -> DiskState {
-    let (old, size) = (data.status.disk.clone().unwrap_or_default(), record.attributes.size);
-    let filesystem_size = Some(data.capacity()).filter(|seen| resize_due && *seen < size);
-    let mut state =
-        DiskState { filesystem_size, over_size: old.over_size, full: old.full, used: old.used, ..state(record) };
-    let is_live = data.status.phase == Phase::Live;
-    let Some(measured) = observed.measured else { return DiskState { full: old.full && is_live, ..state } };
-    match measured.free {
-        Some(free) => state.full = is_live && is_full(free, size, old.full),
-        None => state.over_size = over_size(measured.used, size, old.over_size),
+    plan: &mut Plan,
+) -> Next {
+    match erase::may_erase(data, record, observed.in_use, &cache.settings, plan.now) {
+        Erasure::Allowed => Next::Act(DiskAction::Erase),
+        Erasure::NotBorneOut => Next::CancelErase,
+        Erasure::NotBefore(deadline) => {
+            plan.due(Some(deadline));
+            Next::Report(None)
+        }
+        Erasure::Mounted => Next::Report(Some(Problem::new(
+            Fault::DiskError,
+            "its erasure cannot begin while something has it mounted",
+        ))),
     }
-    // The figure helps to choose what to restore. For data that goes at once it would only cost a write.
-    let is_restorable = matches!(data.status.phase, Phase::Released | Phase::Orphaned)
-        && retention::delay(data.attributes(), &cache.settings) != Delay::ZERO;
-    state.used = Some(measured.used).filter(|_| is_restorable && measured.is_final);
-    state
 }
 
-/// It takes more room to end than to begin, so that a volume at its limit costs few writes.
-fn is_full(free: Bytes, size: Bytes, was_full: bool) -> bool {
-    let margin = Bytes::new(size.get() / 100).min(Bytes::mebi(64));
-    free <= if was_full { margin + margin } else { margin }
+fn next_action(
+    observed: &ObservedVolume,
+    data: &StoredVolume,
+    record: &Record,
+    wanted: &Record,
+    resize_due: bool,
+    now: Timestamp,
+) -> Next {
+    let agreement = Agreement::of(data, record);
+    if agreement == Agreement::ObjectBehind {
+        return if is_overruled(data, record, wanted) { Next::CancelErase } else { Next::Report(None) };
+    }
+    let mut next_record = Record { serial: known_serial(data).saturating_add(1), ..wanted.clone() };
+    if wanted != record || agreement == Agreement::RecordBehind {
+        return Next::Act(DiskAction::Rewrite(next_record));
+    }
+    if data.status.phase == Phase::Live && data.attributes().size > record.attributes.size {
+        next_record.attributes.size = data.attributes().size;
+        return Next::Act(DiskAction::Grow(next_record));
+    }
+    match unverified_source(observed, data) {
+        Some(source) if import_is_wanted(data, now) => Next::Act(DiskAction::Verify(source.clone())),
+        Some(_) => Next::Report(Some(import_stopped())),
+        None if resize_due => Next::Act(DiskAction::Resize),
+        None => Next::Report(None),
+    }
+}
+
+/// An object that is behind may keep the data alive, and its owner's own release stands. In all else the record wins.
+fn is_overruled(data: &StoredVolume, record: &Record, wanted: &Record) -> bool {
+    let keeps_it_alive = data.status.phase == Phase::Live;
+    let has_same_owner = data.attributes().owner.uid == record.attributes.owner.uid;
+    let is_own_release = data.status.phase == Phase::Released && has_same_owner;
+    !keeps_it_alive && !is_own_release && wanted.attributes != record.attributes
+}
+
+/// An order to import data that the object already knows of comes from a second run of the command.
+fn unverified_source<'d>(observed: &ObservedVolume, data: &'d StoredVolume) -> Option<&'d String> {
+    if data.status.disk.is_none() || observed.verified {
+        return None;
+    }
+    data.spec.import_from.as_ref()
 }
 
 /// The record as it should be, but for its serial and any growth.
@@ -307,11 +345,4 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         unused_since: (!live && !observed.in_use).then(|| running.unwrap_or(plan.now)),
         attributes,
     }
-}
-
-/// The figure moves in steps of a tenth, and is never below the truth, so that a busy volume costs few writes.
-fn over_size(used: Bytes, size: Bytes, old: Option<Bytes>) -> Option<Bytes> {
-    let step = Bytes::new(used.get() / 10).ceil();
-    let close = old.filter(|old| used <= *old && *old <= used + step + step);
-    (used > size).then(|| close.unwrap_or((used + step).ceil()))
 }

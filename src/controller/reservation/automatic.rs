@@ -1,11 +1,17 @@
 //! The reserved tier: gives each labelled pod the Reservation of its instance, and makes one where a new instance lands.
+//!
+//! Reads: the pod, its Job, and the Reservations of its instance with their pods.
+//! Writes: those Reservations, and the pod's gate and the annotation that names its Reservation.
+//! Keeps true: each has at most one active pod, and asks for what that pod does.
 
 use crate::api::{ReservationSpec, names};
 use crate::cache::{By, Cache, Kind, Name, Pod, Reservation};
 use crate::domain::{gate, membership, predicates};
-use crate::runtime::{Plan, difference, owner_reference, status};
+use crate::runtime::objects::{self, BerthObject};
+use crate::runtime::{Plan, difference, status};
 use crate::types::Delay;
-use serde_json::{Value, json};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde_json::json;
 use std::collections::BTreeMap;
 
 /// What stays the same when a pod is replaced. Several pods of one instance each have a slot.
@@ -13,7 +19,7 @@ struct Instance {
     /// Such as `Deployment/web`, `Job/etl/3` or `Pod/db-0`.
     name: String,
     /// A reference to the Job or CronJob whose end is the Reservation's end.
-    owner: Option<Value>,
+    owner: Option<OwnerReference>,
 }
 
 fn instance(cache: &Cache, pod: &Pod) -> Option<Instance> {
@@ -35,11 +41,18 @@ fn instance(cache: &Cache, pod: &Pod) -> Option<Instance> {
     Some(match job.meta.controller.as_ref().filter(|owner| owner.kind == "CronJob") {
         Some(cron) => Instance {
             name: format!("CronJob/{}{index}", cron.name),
-            owner: Some(
-                json!([{"apiVersion": "batch/v1", "kind": "CronJob", "name": cron.name, "uid": cron.uid, "controller": true}]),
-            ),
+            owner: Some(OwnerReference {
+                api_version: "batch/v1".into(),
+                kind: "CronJob".into(),
+                name: cron.name.clone(),
+                uid: cron.uid.clone(),
+                controller: Some(true),
+                block_owner_deletion: None,
+            }),
         },
-        None => Instance { name: format!("Job/{}{index}", controller.name), owner: Some(owner_reference(&job.meta)) },
+        None => {
+            Instance { name: format!("Job/{}{index}", controller.name), owner: Some(objects::controlled_by(&job.meta)) }
+        }
     })
 }
 
@@ -84,8 +97,12 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     if slotted {
         plan.annotate(&pod.meta, names::SLOT, Some(name.name()));
     }
-    let metadata = json!({"labels": {names::TIER: names::RESERVED}, "annotations": {names::INSTANCE: instance.name}, "ownerReferences": instance.owner});
-    plan.create(Kind::Reservation, &name, json!({"metadata": metadata, "spec": spec(cache, pod, &instance)}));
+    let metadata = ObjectMeta {
+        annotations: objects::map([(names::INSTANCE, &instance.name)]),
+        owner_references: instance.owner.clone().map(|owner| vec![owner]),
+        ..objects::labelled(names::TIER, names::RESERVED)
+    };
+    plan.create(Kind::Reservation, &name, BerthObject::new(metadata, spec(cache, pod, &instance)));
 }
 
 /// A pod that waits without the tier's label may be waiting for the very room that was held for it when it had one.

@@ -1,5 +1,6 @@
 //! Takes held room back from the pods that got into it past the guard.
 
+use crate::api::EventReason;
 use crate::cache::{By, Cache, Node, Pod, ReservationUse};
 use crate::domain::ledger::NodeLedger;
 use crate::runtime::{Plan, Write};
@@ -11,55 +12,75 @@ pub fn shortfall(ledger: &NodeLedger) -> Resources {
     ledger.committed().saturating_sub(&ledger.allocatable).min(&uncovered)
 }
 
+/// A pod, and the held room that it took.
+struct Intruder<'c> {
+    pod: &'c Pod,
+    took: Resources,
+}
+
 pub fn evict_intruders(cache: &Cache, node: &Node, plan: &mut Plan) {
-    if !cache.settings.evict_intruders || cache.reservations.count(By::Node, node.meta.name.as_str()) == 0 {
+    if !cache.settings.evict_intruders {
         return;
     }
-    let mut present = NodeLedger::empty(cache, node).guarded();
-    let mut pods: Vec<&Pod> = cache.pods.by(By::Node, node.meta.name.as_str()).filter(|pod| pod.is_active()).collect();
-    pods.iter().for_each(|pod| present.add(pod));
-    let short = shortfall(&present);
-    if short.is_empty() {
-        return;
-    }
-    // Replays the arrivals. A pod that the guard let in fitted beside all that came before it, so it fits here too,
-    // and no record of the guard's answers has to outlive a leader.
-    let admitted = |pod: &Pod| {
-        cache
-            .assumed
-            .admitted
-            .get(&pod.meta.name)
-            .is_some_and(|(uid, asked)| *uid == pod.meta.uid && pod.requests.saturating_sub(asked).is_empty())
-    };
-    pods.sort_by_key(|pod| (pod.arrived, !admitted(pod), pod.meta.created));
-    let mut replay = NodeLedger::empty(cache, node);
-    let mut intruders: Vec<(&Pod, Resources)> = Vec::new();
-    for pod in pods {
-        let mut then = replay.clone();
-        for share in &mut then.shares {
-            let status = &share.reservation.status;
-            if status.guarded_since.is_some_and(|since| since.as_second() <= pod.arrived.as_second()) {
-                then.allocatable = then.allocatable.max(&status.node_allocatable);
-            } else {
-                share.held = Resources::default();
-            }
-        }
-        let took = then.missing_for(|then| then.add(pod)).min(&then.idle()).min(&short);
-        if took.is_empty() || admitted(pod) || !may_evict(cache, pod) {
-            replay.add(pod);
-            continue;
-        }
-        intruders.push((pod, took));
-    }
+    let mut intruders = find_intruders(cache, node);
     // A refused eviction ends the plan, so those that a budget has refused go last, and take turns.
-    intruders.sort_by_key(|(pod, _)| cache.assumed.protected.get(&pod.meta.name));
-    for (pod, took) in intruders {
+    intruders.sort_by_key(|intruder| cache.assumed.protected.get(&intruder.pod.meta.name));
+    for Intruder { pod, took } in intruders {
         let message = format!(
             "it took {took} that a Reservation holds on node {}, without passing Berth's guard",
             node.meta.name
         );
-        plan.evict(Write::evict(&pod.meta), &pod.meta, "RoomTakenBack", &message);
+        plan.evict(Write::evict(&pod.meta), &pod.meta, EventReason::RoomTakenBack, &message);
     }
+}
+
+/// Replays the pods' arrivals. A pod that the guard let in fitted beside all that came before it, so it fits here too,
+/// and no record of the guard's answers has to outlive a leader.
+fn find_intruders<'c>(cache: &'c Cache, node: &Node) -> Vec<Intruder<'c>> {
+    let name = node.meta.name.as_str();
+    if cache.reservations.count(By::Node, name) == 0 {
+        return Vec::new();
+    }
+    let mut pods: Vec<&Pod> = cache.pods.by(By::Node, name).filter(|pod| pod.is_active()).collect();
+    let mut present = NodeLedger::empty(cache, node).guarded();
+    for pod in &pods {
+        present.add(pod);
+    }
+    let short = shortfall(&present);
+    if short.is_empty() {
+        return Vec::new();
+    }
+    pods.sort_by_key(|pod| (pod.arrived, !was_admitted(cache, pod), pod.meta.created));
+    let mut replay = NodeLedger::empty(cache, node);
+    let mut intruders = Vec::new();
+    for pod in pods {
+        let took = taken_on_arrival(replay.clone(), pod).min(&short);
+        if took.is_empty() || was_admitted(cache, pod) || !may_evict(cache, pod) {
+            replay.add(pod);
+        } else {
+            intruders.push(Intruder { pod, took });
+        }
+    }
+    intruders
+}
+
+/// Whether this leader's guard let the pod in, with the requests that it has now.
+fn was_admitted(cache: &Cache, pod: &Pod) -> bool {
+    let admitted = cache.assumed.admitted.get(&pod.meta.name);
+    admitted.is_some_and(|(uid, asked)| *uid == pod.meta.uid && pod.requests.saturating_sub(asked).is_empty())
+}
+
+/// The room that a pod took from Reservations that were guarded when it came. `ledger` has the pods before it.
+fn taken_on_arrival(mut ledger: NodeLedger, pod: &Pod) -> Resources {
+    for share in &mut ledger.shares {
+        let status = &share.reservation.status;
+        if status.guarded_since.is_some_and(|since| since.as_second() <= pod.arrived.as_second()) {
+            ledger.allocatable = ledger.allocatable.max(&status.node_allocatable);
+        } else {
+            share.held = Resources::default();
+        }
+    }
+    ledger.missing_for(|ledger| ledger.add(pod)).min(&ledger.idle())
 }
 
 fn may_evict(cache: &Cache, pod: &Pod) -> bool {

@@ -26,8 +26,8 @@ pub fn obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<(), Re
     if placement.store.is_some_and(|store| node.meta.label(&names::store_label(&store.id)).is_none()) {
         return Err(Reason::NodeUnavailable.because(format!("node {name} does not have its store's label yet")));
     }
-    if let Some(why) = predicates::closed_to(node, &wants.tolerations) {
-        return Err(Reason::NodeUnavailable.because(why));
+    if let Some(closed) = predicates::closed_to(node, &wants.tolerations) {
+        return Err(closed);
     }
     if !wants.select(node) {
         return Err(Reason::WrongNode
@@ -83,11 +83,7 @@ impl<'c> PendingPods<'c> {
     }
 
     pub fn blocked(cache: &'c Cache, reservation: &'c Reservation, condition: &ReadyCondition) -> Self {
-        let condition = condition.reason.because(format!(
-            "Reservation {} is not Ready: {}",
-            reservation.meta.name.name(),
-            condition.message
-        ));
+        let condition = condition.clone().after(format!("Reservation {} is not Ready:", reservation.meta.name.name()));
         Self {
             admitted: Vec::new(),
             waiting: Self::pending(cache, reservation).into_iter().map(|pod| (pod, condition.clone())).collect(),

@@ -1,11 +1,18 @@
-//! The idle pod that requests a Reservation's unused room, so that schedulers and autoscalers see it as taken.
+//! A Reservation's holder: the idle pod that requests its unused room, so that schedulers and autoscalers see it as taken.
+//!
+//! Reads: the holder and its Reservation.
+//! Writes: the holder.
+//! Keeps true: no holder outlives its Reservation.
 
 use crate::api::names;
 use crate::cache::{Cache, Kind, Name, Pod, Reservation};
+use crate::config::Settings;
 use crate::domain::membership;
-use crate::runtime::{Plan, Write, owner_reference};
+use crate::runtime::{Plan, Write, objects};
 use crate::types::{Resources, digest};
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::json;
 
 pub fn remove(holder: Option<&Pod>, plan: &mut Plan) {
     plan.steps.extend(holder.map(|holder| Write::delete_at_once(&holder.meta)));
@@ -15,7 +22,7 @@ pub fn remove(holder: Option<&Pod>, plan: &mut Plan) {
 pub fn ensure(cache: &Cache, reservation: &Reservation, requests: &Resources, nodes: &[&str], plan: &mut Plan) {
     let holder = membership::holder_of(cache, reservation);
     let spec = spec(cache, reservation, requests, nodes);
-    let shape = digest(&[&spec.to_string()], 16);
+    let shape = digest(&[&json!(spec).to_string()], 16);
     let serves = |holder: &Pod| match &holder.node {
         Some(node) => nodes.contains(&node.as_str()) && holder.requests.compute() == *requests,
         None => holder.meta.annotation(names::SHAPE) == Some(&shape),
@@ -28,47 +35,83 @@ pub fn ensure(cache: &Cache, reservation: &Reservation, requests: &Resources, no
     let Some(owner) = cache.controller() else {
         return;
     };
-    let metadata = json!({
-        "labels": {names::HOLDER: reservation.meta.uid, names::COMPONENT: "holder"},
-        "annotations": {names::HOLDER: reservation.meta.name.as_str(), names::SHAPE: shape},
-        "ownerReferences": owner_reference(owner),
-    });
-    plan.create(Kind::Pod, &membership::holder_name(cache, reservation), json!({"metadata": metadata, "spec": spec}));
+    let metadata = ObjectMeta {
+        labels: objects::map([(names::HOLDER, &reservation.meta.uid), (names::COMPONENT, "holder")]),
+        annotations: objects::map([(names::HOLDER, reservation.meta.name.as_str()), (names::SHAPE, &shape)]),
+        owner_references: Some(vec![objects::controlled_by(owner)]),
+        ..Default::default()
+    };
+    plan.create(
+        Kind::Pod,
+        &membership::holder_name(cache, reservation),
+        v1::Pod { metadata, spec: Some(spec), status: None },
+    );
 }
 
-fn spec(cache: &Cache, reservation: &Reservation, requests: &Resources, nodes: &[&str]) -> Value {
-    let settings = &cache.settings;
-    let term = |node: &&str| json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
-    let preferred = reservation
-        .spec
-        .node_affinity
-        .as_ref()
-        .and_then(|it| it.preferred_during_scheduling_ignored_during_execution.as_ref());
-    let outages = ["not-ready", "unreachable"].map(
-        |taint| json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists", "effect": "NoExecute"}),
-    );
-    let tolerations: Vec<Value> =
-        reservation.spec.tolerations.iter().map(|toleration| json!(toleration)).chain(outages).collect();
+fn spec(cache: &Cache, reservation: &Reservation, requests: &Resources, nodes: &[&str]) -> v1::PodSpec {
+    let outages = ["not-ready", "unreachable"].map(|taint| v1::Toleration {
+        key: Some(format!("node.kubernetes.io/{taint}")),
+        operator: Some("Exists".into()),
+        effect: Some("NoExecute".into()),
+        ..Default::default()
+    });
+    v1::PodSpec {
+        containers: vec![container(&cache.settings, requests)],
+        image_pull_secrets: Some(cache.settings.image_pull_secrets.clone()),
+        security_context: Some(v1::PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(65532),
+            seccomp_profile: Some(v1::SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            ..Default::default()
+        }),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        termination_grace_period_seconds: Some(0),
+        priority_class_name: Some(names::PRIORITY_CLASS.into()),
+        tolerations: Some(reservation.spec.tolerations.iter().cloned().chain(outages).collect()),
+        affinity: Some(v1::Affinity { node_affinity: Some(node_affinity(reservation, nodes)), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+fn container(settings: &Settings, requests: &Resources) -> v1::Container {
     // Kubernetes wants a limit on all that it cannot overcommit.
     let limits = requests.only(|name| name.contains('/') || name.starts_with("hugepages-"));
-    json!({
-        "containers": [{
-            "name": "hold", "image": settings.image, "imagePullPolicy": settings.image_pull_policy, "args": ["hold"],
-            "resources": {"requests": requests, "limits": limits},
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-        }],
-        "imagePullSecrets": settings.image_pull_secrets,
-        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
-        "automountServiceAccountToken": false,
-        "enableServiceLinks": false,
-        "terminationGracePeriodSeconds": 0,
-        "priorityClassName": names::PRIORITY_CLASS,
-        "tolerations": tolerations,
-        "affinity": {"nodeAffinity": {
-            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": nodes.iter().map(term).collect::<Value>()},
-            "preferredDuringSchedulingIgnoredDuringExecution": preferred,
-        }},
-    })
+    v1::Container {
+        name: "hold".into(),
+        image: Some(settings.image.clone()),
+        image_pull_policy: Some(settings.image_pull_policy.clone()),
+        args: Some(vec!["hold".into()]),
+        resources: Some(v1::ResourceRequirements {
+            requests: objects::quantities(requests.clone()),
+            limits: objects::quantities(limits),
+            claims: None,
+        }),
+        security_context: Some(v1::SecurityContext {
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            capabilities: Some(v1::Capabilities { add: None, drop: Some(vec!["ALL".into()]) }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+fn node_affinity(reservation: &Reservation, nodes: &[&str]) -> v1::NodeAffinity {
+    let term = |node: &&str| {
+        let is_named = v1::NodeSelectorRequirement {
+            key: "metadata.name".into(),
+            operator: "In".into(),
+            values: Some(vec![node.to_string()]),
+        };
+        v1::NodeSelectorTerm { match_fields: Some(vec![is_named]), match_expressions: None }
+    };
+    v1::NodeAffinity {
+        required_during_scheduling_ignored_during_execution: Some(v1::NodeSelector {
+            node_selector_terms: nodes.iter().map(term).collect(),
+        }),
+        ..reservation.spec.node_affinity.clone().unwrap_or_default()
+    }
 }
 
 /// Removes a holder whose Reservation is gone.

@@ -1,11 +1,14 @@
 //! Reservations, their holders, and the pods that use them.
 
-pub mod automatic;
+mod automatic;
+mod coverage;
 pub mod eviction;
-pub mod gating;
-pub mod holder;
-pub mod placement;
-pub mod preemption;
+mod gating;
+mod holder;
+mod placed;
+mod placement;
+pub mod pod;
+mod preemption;
 mod reconcile;
 
 pub use reconcile::reconcile;

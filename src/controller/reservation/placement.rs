@@ -19,7 +19,7 @@ pub struct Placement<'c> {
     pub store: Option<&'c Store>,
 }
 
-/// Checks that a Reservation can hold `wanted` at an anchor: against quota, the node and the store.
+/// Checks that a Reservation can hold `wanted` there: against the store, the node and the quota.
 pub fn fits<'c>(
     cache: &'c Cache,
     reservation: &'c Reservation,
@@ -27,37 +27,49 @@ pub fn fits<'c>(
     wanted: &Resources,
     now: Timestamp,
 ) -> Result<(), ReadyCondition> {
-    let name = placement.node.meta.name.as_str();
-    if let Some(store) = placement.store.filter(|_| wanted.storage() > reservation.status.held.storage()) {
-        let reserved_data: Bytes =
-            ledger::reserved_data(cache, &reservation.meta.name, &store.id).map(|data| data.charge()).sum();
-        let more = wanted.storage().saturating_sub(reserved_data.max(reservation.status.held.storage()));
-        if more > Bytes::ZERO {
-            room::fit_free(cache, store, more)?;
-        }
+    if let Some(store) = placement.store {
+        fits_store(cache, reservation, store, wanted.storage())?;
     }
-    let mut placed = store::on_node(cache, name).flat_map(|store| cache.reservations.by(By::Store, store.id.as_str()));
-    if placed.any(|other| other.status.node.as_deref() != Some(name) && other.meta.deleted.is_none()) {
+    fits_node(cache, reservation, placement.node, wanted, now)?;
+    let store = placement.store.map(|store| &store.id);
+    quota::admit_reservation(cache, &quota::Proposal { reservation, store, held: wanted })
+}
+
+fn fits_store(cache: &Cache, reservation: &Reservation, store: &Store, wanted: Bytes) -> Result<(), ReadyCondition> {
+    let held = reservation.status.held.storage();
+    if wanted <= held {
+        return Ok(());
+    }
+    let in_volumes: Bytes =
+        ledger::reserved_data(cache, &reservation.meta.name, &store.id).map(|data| data.charge()).sum();
+    let more = wanted.saturating_sub(in_volumes.max(held));
+    if more > Bytes::ZERO {
+        room::fit_free(cache, store, more)?;
+    }
+    Ok(())
+}
+
+fn fits_node<'c>(
+    cache: &'c Cache,
+    reservation: &'c Reservation,
+    node: &'c Node,
+    wanted: &Resources,
+    now: Timestamp,
+) -> Result<(), ReadyCondition> {
+    let name = node.meta.name.as_str();
+    let mut on_its_stores =
+        store::on_node(cache, name).flat_map(|store| cache.reservations.by(By::Store, store.id.as_str()));
+    if on_its_stores.any(|other| other.status.node.as_deref() != Some(name) && other.meta.deleted.is_none()) {
         return Err(Reason::Placing.because(format!("other Reservations are following a disk to node {name}")));
     }
-    let mut ledger = NodeLedger::of(cache, placement.node, Some(&membership::holder_name(cache, reservation)), now);
-    // The first holder of another Reservation holds nothing yet. If it counted, two of them could turn each other away for ever.
-    let asks = |pod: &&Pod| {
-        let ReservationUse::Holder(other) = &pod.role else { return false };
-        let unplaced = cache
-            .reservations
-            .get(other)
-            .filter(|it| it.status.node.is_none() && it.meta.name != reservation.meta.name);
-        unplaced.is_some_and(|it| membership::holder_name(cache, it) == pod.meta.name)
-    };
-    ledger.unreserved =
-        ledger.unreserved.saturating_sub(&cache.pods.by(By::Node, name).filter(asks).map(|pod| &pod.requests).sum());
+    let mut ledger = NodeLedger::of(cache, node, Some(&membership::holder_name(cache, reservation)), now);
+    // Such a holder holds nothing yet. If it counted, two Reservations could turn each other away for ever.
+    let first_holders = cache.pods.by(By::Node, name).filter(|pod| is_first_holder_of_another(cache, pod, reservation));
+    ledger.unreserved = ledger.unreserved.saturating_sub(&first_holders.map(|pod| &pod.requests).sum());
     if reservation.status.node.is_none() {
-        // Its pods that already run there count as strangers so far.
-        let used: Resources = membership::members(cache, reservation)
-            .filter(|pod| pod.node.as_deref() == Some(name))
-            .map(|pod| &pod.requests)
-            .sum();
+        // Its pods that already run there count as unreserved so far.
+        let running = membership::members(cache, reservation).filter(|pod| pod.node.as_deref() == Some(name));
+        let used: Resources = running.map(|pod| &pod.requests).sum();
         ledger.unreserved = ledger.unreserved.saturating_sub(&used);
         ledger.share(reservation).used = used;
     }
@@ -67,10 +79,14 @@ pub fn fits<'c>(
     if !missing.is_empty() {
         return Err(Reason::NoRoom.because(format!("node {name} lacks {missing}")));
     }
-    quota::admit_reservation(
-        cache,
-        &quota::Proposal { reservation, store: placement.store.map(|store| &store.id), held: wanted },
-    )
+    Ok(())
+}
+
+fn is_first_holder_of_another(cache: &Cache, pod: &Pod, reservation: &Reservation) -> bool {
+    let ReservationUse::Holder(name) = &pod.role else { return false };
+    let Some(other) = cache.reservations.get(name) else { return false };
+    let is_another_unplaced = other.status.node.is_none() && other.meta.name != reservation.meta.name;
+    is_another_unplaced && membership::holder_name(cache, other) == pod.meta.name
 }
 
 /// A Reservation of the reserved tier goes where its pod landed.
@@ -94,7 +110,7 @@ fn home<'c>(cache: &'c Cache, reservation: &'c Reservation) -> Result<Option<&'c
     let latest = reserved_data.max_by_key(|data| (!data.is_released(), data.attributes().released_at));
     let of_pods =
         || membership::members(cache, reservation).flat_map(|pod| cache.data_of(pod)).find(|data| data.exists());
-    let away = |it: ReadyCondition| it.reason.because(format!("it goes where its data is, but {}", it.message));
+    let away = |it: ReadyCondition| it.after("it goes where its data is, but");
     latest.or_else(of_pods).map(|data| store::present(cache, &data.attributes().store).map_err(away)).transpose()
 }
 
@@ -115,8 +131,8 @@ fn on_node<'c>(
     now: Timestamp,
 ) -> Result<Placement<'c>, ReadyCondition> {
     let (spec, name) = (&reservation.spec, node.meta.name.as_str());
-    if let Some(why) = predicates::closed_to(node, &spec.tolerations) {
-        return Err(Reason::NodeUnavailable.because(why));
+    if let Some(closed) = predicates::closed_to(node, &spec.tolerations) {
+        return Err(closed);
     }
     let group = reservation.meta.name.sibling(&spec.spread_group);
     let mut peers =

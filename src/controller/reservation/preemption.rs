@@ -3,10 +3,14 @@
 //! The raised priority never preempts, so Berth does what the scheduler would have done with the pod's own: it picks the
 //! node where the least important pods make room, and evicts them. Unlike a scheduler, it knows that held room is not
 //! free.
+//!
+//! Reads: the waiting pod, its own PriorityClass, and the nodes with their pods and Reservations.
+//! Writes: the victims' eviction, and the pod's nomination and count of rounds.
+//! Keeps true: a victim has a lower priority than the pod's own, and no Reservation loses held room.
 
 use super::gating;
 use super::placement::Placement;
-use crate::api::names;
+use crate::api::{EventReason, names};
 use crate::cache::{By, Cache, Constraints, Kind, Node, Pod, Reservation};
 use crate::domain::ledger::NodeLedger;
 use crate::domain::request::Request;
@@ -60,7 +64,7 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     for victim in choice.victims {
         // As in the scheduler, a budget steers the choice of victims but does not forbid it.
         let write = if has_finalizer(cache, victim) { Write::delete(&victim.meta) } else { Write::evict(&victim.meta) };
-        plan.evict(write, &victim.meta, "Preempted", &message);
+        plan.evict(write, &victim.meta, EventReason::Preempted, &message);
     }
 }
 

@@ -1,14 +1,17 @@
-//! A Reservation's life: placed, grown and shrunk, covered, idled out, moved and deleted.
+//! Reconciles a Reservation: places it, lets it idle, deletes it, and reports. `placed` looks after one that has a node.
+//!
+//! Reads: the Reservation, its pods and holder, its node with all that is there, its store, and the namespace's quotas.
+//! Writes: its status and finalizer, its holder, and its pods' gates, pins and nominations.
+//! Keeps true: room is held only if the node, the store and the quota have it, and held room goes only to its own pods.
 
 use super::gating::PendingPods;
+use super::holder;
 use super::placement::{self, Placement};
-use super::{eviction, holder};
-use crate::api::{Phase, Reason, ReservationStatus, names};
+use crate::api::{EventReason, Phase, Reason, ReservationStatus, names};
 use crate::cache::{Cache, Kind, Pod, Reservation};
-use crate::domain::ledger::{self, NodeLedger};
-use crate::domain::{gate, membership, predicates, store};
+use crate::domain::{gate, ledger, membership};
 use crate::runtime::{Plan, ReadyCondition, status};
-use crate::types::{Backend, Bytes, Delay, Resources, STORAGE, some_of};
+use crate::types::{Bytes, Delay, Resources, STORAGE, some_of};
 
 struct ParsedSpec {
     resources: Resources,
@@ -17,12 +20,12 @@ struct ParsedSpec {
 }
 
 /// One round of deciding. `status` starts as the old one, and is written at the end if it changed.
-struct ReservationReconciler<'c, 'p> {
-    cache: &'c Cache,
-    reservation: &'c Reservation,
-    members: Vec<&'c Pod>,
-    status: ReservationStatus,
-    plan: &'p mut Plan,
+pub struct ReservationReconciler<'c, 'p> {
+    pub cache: &'c Cache,
+    pub reservation: &'c Reservation,
+    pub members: Vec<&'c Pod>,
+    pub status: ReservationStatus,
+    pub plan: &'p mut Plan,
 }
 
 pub fn reconcile(cache: &Cache, reservation: &Reservation, plan: &mut Plan) {
@@ -61,11 +64,11 @@ fn parse_spec(reservation: &Reservation) -> Result<ParsedSpec, ReadyCondition> {
 }
 
 impl<'c> ReservationReconciler<'c, '_> {
-    fn is_tier(&self) -> bool {
+    pub fn is_tier(&self) -> bool {
         self.reservation.instance().is_some()
     }
 
-    fn running(&self) -> impl Iterator<Item = &'c Pod> {
+    pub fn running(&self) -> impl Iterator<Item = &'c Pod> {
         self.members.iter().copied().filter(|pod| pod.is_active() && pod.node.is_some())
     }
 
@@ -154,20 +157,19 @@ impl<'c> ReservationReconciler<'c, '_> {
         condition
     }
 
-    fn send_away(&mut self, pending: &PendingPods, overdue: &[&Pod]) {
+    pub fn send_away(&mut self, pending: &PendingPods, overdue: &[&Pod]) {
         for pod in overdue.iter().filter(|pod| pod.is_gated()) {
             gate::ungate_or_delete(pod, self.plan);
             self.plan.event(
                 &pod.meta,
-                "FellBack",
+                EventReason::FellBack,
                 "its Reservation could not take it in time, so it may run on any node",
-                false,
             );
         }
         pending.tell(overdue, self.plan);
     }
 
-    fn grant(&mut self, placement: Placement, wanted: &Resources) -> ReadyCondition {
+    pub fn grant(&mut self, placement: Placement, wanted: &Resources) -> ReadyCondition {
         self.plan.allocate(&self.reservation.meta, placement.store.map(|store| &store.id));
         self.plan.assume(&placement.node.meta.name, wanted.saturating_sub(&self.status.held).compute());
         self.status.store = placement.store.map(|store| store.id.clone());
@@ -175,218 +177,11 @@ impl<'c> ReservationReconciler<'c, '_> {
         self.settle_on(placement)
     }
 
-    fn settle_on(&mut self, placement: Placement) -> ReadyCondition {
+    pub fn settle_on(&mut self, placement: Placement) -> ReadyCondition {
         self.status.node = Some(placement.node.meta.name.to_string());
         self.status.guarded_since = Some(self.plan.now);
         self.status.node_allocatable = placement.node.allocatable.only(|name| self.status.held.get(name) > 0);
         held_on(placement)
-    }
-
-    fn unplace(&mut self, why: &str) -> ReadyCondition {
-        holder::remove(membership::holder_of(self.cache, self.reservation), self.plan);
-        self.status = ReservationStatus { idle_since: self.status.idle_since, ..ReservationStatus::default() };
-        self.plan.event(&self.reservation.meta, "FellBack", &format!("it gives up its place, because {why}"), false);
-        Reason::Placing.because("it is looking for another node")
-    }
-
-    fn whereabouts(&self) -> Result<Placement<'c>, ReadyCondition> {
-        let store = self.status.store.as_ref().map(|id| store::present(self.cache, id)).transpose()?;
-        let name = store.map(|store| &store.status.node).or(self.status.node.as_ref()).map_or("", String::as_str);
-        let node = self
-            .cache
-            .nodes
-            .get(name)
-            .ok_or_else(|| Reason::NodeUnavailable.because(format!("node {name} is gone")))?;
-        Ok(Placement { node, store })
-    }
-
-    fn keep(&mut self, wanted: &Resources, fallback_after: Delay) -> ReadyCondition {
-        let (cache, reservation) = (self.cache, self.reservation);
-        self.status.held = self.status.held.min(wanted);
-        if self
-            .status
-            .store
-            .as_ref()
-            .and_then(|id| cache.stores.get(id.as_str()))
-            .is_some_and(|store| store.spec.forgotten)
-        {
-            return self.unplace("its store was forgotten");
-        }
-        let found = self.whereabouts();
-        let name =
-            found.as_ref().map_or(self.status.node.clone(), |placement| Some(placement.node.meta.name.to_string()));
-        if let Some(placement) = found.as_ref().ok().filter(|_| name != self.status.node) {
-            return self.settle_on(*placement);
-        }
-        let away = |pod: &Pod| {
-            pod.node.as_ref().and_then(|node| cache.nodes.get(node)).is_some_and(|node| node.ready) && pod.node != name
-        };
-        if self.is_tier() && self.running().any(away) && self.running().all(|pod| pod.node != name) {
-            return self.unplace("its pod runs on another node");
-        }
-        let placement = match found {
-            Ok(placement) => placement,
-            Err(condition) => {
-                let pending = PendingPods::blocked(cache, reservation, &condition);
-                if let Some(condition) = self.fall_back(&pending, wanted, fallback_after, true) {
-                    return condition;
-                }
-                self.sync_holder_without_store();
-                return condition;
-            }
-        };
-        let mut growth = Ok(());
-        if self.status.held != *wanted {
-            growth = placement::fits(cache, reservation, placement, wanted, self.plan.now);
-            if growth.is_ok() {
-                return self.grant(placement, wanted);
-            }
-        }
-        let mut ledger = NodeLedger::of(cache, placement.node, None, self.plan.now);
-        // A pod that the guard has just let in is counted by the queue.
-        ledger.share(reservation).used =
-            self.members.iter().filter(|pod| pod.node == name).map(|pod| &pod.requests).sum();
-        ledger.share(reservation).held = ledger::footprint(&self.status.held);
-        let outage = predicates::outage(placement.node, &reservation.spec.tolerations);
-        let pending = PendingPods::at(cache, reservation, placement, &ledger);
-        if let Some(condition) = self.fall_back(&pending, wanted, fallback_after, outage.is_some()) {
-            return condition;
-        }
-        pending.nominate(placement.node.meta.name.as_str(), self.plan);
-        let sync_holder = self.sync_holder(placement, &mut ledger, &pending.incoming(), outage.is_some());
-        pending.pin_and_ungate(placement, self.plan);
-        let growth = growth.map_err(|it| {
-            it.reason.because(format!(
-                "it keeps what it holds, and cannot add {}: {}",
-                wanted.saturating_sub(&self.status.held),
-                it.message
-            ))
-        });
-        let up = outage.map_or(Ok(()), |why| Err(Reason::NodeUnavailable.because(why)));
-        up.and(sync_holder).and(self.has_its_storage(placement)).and(growth).err().unwrap_or_else(|| held_on(placement))
-    }
-
-    /// Whether the store can still give the storage that is held. What lies in images is safe whatever happens.
-    fn has_its_storage(&self, placement: Placement) -> Result<(), ReadyCondition> {
-        let Some(store) = placement.store else { return Ok(()) };
-        let reserved_data = ledger::reserved_data(self.cache, &self.reservation.meta.name, &store.id);
-        let images: Bytes =
-            reserved_data.filter(|data| data.attributes().backend == Backend::Image).map(|it| it.charge()).sum();
-        if self.status.held.storage() <= images {
-            return Ok(());
-        }
-        store::health(store)?;
-        if store.status.overcommitted {
-            return Err(Reason::Short.because(format!(
-                "{} on {} has less room than is promised, because a volume or other files have outgrown theirs; \
-                 `berth status` shows it",
-                store.id, store.status.node
-            )));
-        }
-        Ok(())
-    }
-
-    /// While no pod can come in, the guard still keeps others out. Without a holder the scheduler would send them to
-    /// this node again and again.
-    fn sync_holder_without_store(&mut self) {
-        let (cache, reservation) = (self.cache, self.reservation);
-        let Some(node) = self.status.node.as_ref().and_then(|name| cache.nodes.get(name)) else {
-            return holder::remove(
-                membership::holder_of(cache, reservation).filter(|holder| holder.node.is_none()),
-                self.plan,
-            );
-        };
-        let mut ledger = NodeLedger::of(cache, node, None, self.plan.now);
-        ledger.share(reservation).held = ledger::footprint(&self.status.held);
-        let outage = predicates::outage(node, &reservation.spec.tolerations).is_some();
-        // The caller has a more pressing cause to report.
-        let _ = self.sync_holder(Placement { node, store: None }, &mut ledger, &Resources::default(), outage);
-    }
-
-    /// Deals with the pods that cannot come in. Returns a verdict if the Reservation moves for them.
-    fn fall_back(
-        &mut self,
-        pending: &PendingPods<'c>,
-        wanted: &Resources,
-        after: Delay,
-        node_is_out: bool,
-    ) -> Option<ReadyCondition> {
-        let (cache, reservation) = (self.cache, self.reservation);
-        let overdue = pending.overdue(cache, after, self.plan);
-        if self.is_tier()
-            && pending.waiting.iter().any(|(pod, condition)| condition.reason == Reason::WrongNode && pod.is_gated())
-        {
-            return Some(self.unplace("its pod must now run on another node"));
-        }
-        let has_data = || ledger::reserved_data_anywhere(cache, &reservation.meta.name).any(|data| data.exists());
-        let can_move = || {
-            node_is_out
-                && self.running().next().is_none()
-                && !has_data()
-                && placement::candidates(cache, reservation, wanted, self.plan.now).is_ok()
-        };
-        if !overdue.is_empty() && (self.is_tier() || can_move()) {
-            return Some(self.unplace(&format!("its node could not take its pod for {after}")));
-        }
-        self.send_away(pending, &overdue);
-        None
-    }
-
-    /// Keeps a holder on the room that no pod uses or is nominated to.
-    fn sync_holder(
-        &mut self,
-        placement: Placement,
-        ledger: &mut NodeLedger<'c>,
-        incoming: &Resources,
-        outage: bool,
-    ) -> Result<(), ReadyCondition> {
-        let (cache, reservation, node) = (self.cache, self.reservation, placement.node.meta.name.as_str());
-        let holder = membership::holder_of(cache, reservation);
-        let place = ledger.share(reservation).clone();
-        let unused = place.held.saturating_sub(&(&place.used + incoming)).compute();
-        // If intruders have some of the room, a holder of what is left still keeps the scheduler off the rest.
-        let free = (&ledger.allocatable + &place.covered).saturating_sub(&(&ledger.physical + incoming));
-        let size = unused.min(&free.max(&place.covered));
-        let keeps = |holder: &&Pod| {
-            holder.node.as_deref() == Some(node) && holder.requests.compute().saturating_sub(&unused).is_empty()
-        };
-        if size.is_empty() || outage {
-            holder::remove(holder.filter(|holder| size.is_empty() || !keeps(holder)), self.plan);
-        } else {
-            holder::ensure(cache, reservation, &size, &[node], self.plan);
-        }
-        let uncovered = unused.saturating_sub(&place.covered);
-        if uncovered.is_empty() && self.status.guarded_since.is_none() {
-            // Its holder may sit in room that another Reservation holds, and has yet to cover.
-            let taken =
-                ledger.clone().guarded().missing_for(|ledger| ledger.share(reservation).held = place.held.clone());
-            if !taken.is_empty() {
-                return Err(Reason::Short.because(format!(
-                    "other pods took {taken} of its room on node {node} while no holder covered it"
-                )));
-            }
-            self.settle_on(placement);
-        }
-        let rejected = cache.assumed.rejections.get(&reservation.meta.key()).map(|it| it.since);
-        let waiting = holder.filter(|holder| holder.node.is_none());
-        let since = waiting.map(|holder| holder.meta.created).or(rejected).filter(|_| !uncovered.is_empty() && !outage);
-        // The scheduler would send pods to uncovered room again and again, and they would starve on the guard's refusals.
-        if self.plan.due(since.and_then(|since| cache.settings.stand_down_after.after(since))) {
-            self.status.guarded_since = None;
-        }
-        let lost =
-            eviction::shortfall(ledger).min(&place.held.saturating_sub(&place.used).saturating_sub(&place.covered));
-        if self.status.guarded_since.is_none() {
-            let why = waiting.and_then(|holder| holder.unschedulable.as_deref()).unwrap_or("other pods have the room");
-            Err(Reason::Short
-                .because(format!("no holder covers {uncovered} on node {node}, so other pods may take it: {why}")))
-        } else if !lost.is_empty() {
-            Err(Reason::Short.because(format!(
-                "other pods on node {node} have {lost} of its room; it returns when they leave or are evicted"
-            )))
-        } else {
-            Ok(())
-        }
     }
 
     fn report(mut self, condition: ReadyCondition) {
@@ -437,6 +232,6 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 }
 
-fn held_on(placement: Placement) -> ReadyCondition {
+pub fn held_on(placement: Placement) -> ReadyCondition {
     Reason::Held.because(format!("its room is held on node {}", placement.node.meta.name))
 }

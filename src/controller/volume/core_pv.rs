@@ -1,72 +1,100 @@
-//! The core PVs through which Kubernetes sees Berth's data.
+//! Reconciles the core PVs through which Kubernetes sees Berth's data.
+//!
+//! Reads: the PV, its claim and its StoredVolume.
+//! Writes: the PV, and its claim's capacity.
+//! Keeps true: a PV is as large as its data, and goes with its claim unless it is retained. Deleting one erases nothing.
 
 use crate::api::{Phase, names};
 use crate::cache::{By, Cache, CorePv, Kind, Pvc, StoredVolume};
 use crate::domain::request::{self, Request};
 use crate::domain::retention;
-use crate::runtime::{Plan, Write};
+use crate::runtime::{Plan, Write, objects};
 use crate::types::MountOptions;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
 /// Makes the core PV for a claim, and keeps both at the data's size. Returns whether they are bound.
 pub fn bind(cache: &Cache, request: &Request, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) -> bool {
-    let (size, retain) = (data.capacity(), retention::is_retained(cache, Some(request), data));
-    let name = &claim.meta.name;
-    let reference = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": name.namespace(), "name": name.name(), "uid": claim.meta.uid});
-    match request::pv_of(cache, claim) {
-        (_, Some(pv)) if pv.data.as_ref() != Some(&data.id) => {
-            let is_own = pv.data.is_some() && pv.claim.as_ref().is_some_and(|(_, uid)| *uid == claim.meta.uid);
-            if is_own && request.restore_from.as_ref() == Some(&data.id) {
-                // The claim has named other data. It cannot name another PV, so this one is made again under its name.
-                plan.drop_finalizer(&pv.meta, names::PV_PROTECTION);
-                plan.delete(&pv.meta);
-            } else if claim.volume_name.is_none() && pv.data.is_some() {
-                plan.delete(&pv.meta);
-            }
-            false
-        }
-        (_, Some(pv)) => {
-            if pv.claim.as_ref().is_none_or(|(_, uid)| *uid != claim.meta.uid) {
-                plan.patch(&pv.meta, json!({"spec": {"claimRef": reference}}));
-            }
-            if retain && !pv.retain {
-                plan.patch(&pv.meta, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
-            }
-            // The claim first: the kubelet takes a PV that is larger than its claim for a growth that it must finish.
-            if claim.bound && claim.capacity < size {
-                plan.steps.push(Write::patch_status(&claim.meta, json!({"capacity": {"storage": size}})));
-            }
-            if pv.capacity < size {
-                plan.patch(&pv.meta, json!({"spec": {"capacity": {"storage": size}}}));
-            }
-            claim.bound
-        }
-        (pv_name, None) => {
-            let store = json!({"key": names::store_label(&data.attributes().store), "operator": "Exists"});
-            // Restored data keeps its backend, whatever its class has come to mean.
-            let options = request.class.map(|class| &class.mount_options);
-            let options = options.filter(|options| MountOptions::parse(options, data.attributes().backend).is_ok());
-            let pv = json!({
-                "metadata": {
-                    "labels": claim.made_for.as_ref().map(|uid| json!({names::OWNER: uid})),
-                    "annotations": {"pv.kubernetes.io/provisioned-by": names::DRIVER},
-                },
-                "spec": {
-                    "csi": {"driver": names::DRIVER, "volumeHandle": data.id},
-                    "capacity": {"storage": size},
-                    "accessModes": claim.access_modes,
-                    "volumeMode": if claim.block { "Block" } else { "Filesystem" },
-                    "storageClassName": claim.class,
-                    "mountOptions": options,
-                    "persistentVolumeReclaimPolicy": if retain { "Retain" } else { "Delete" },
-                    "claimRef": reference,
-                    "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [store]}]}},
-                },
-            });
-            plan.create(Kind::CorePv, &pv_name, pv);
-            false
-        }
+    let retain = retention::is_retained(cache, Some(request), data);
+    let (name, pv) = request::pv_of(cache, claim);
+    let Some(pv) = pv else {
+        plan.create(Kind::CorePv, &name, new_pv(request, claim, data, retain));
+        return false;
+    };
+    if pv.data.as_ref() != Some(&data.id) {
+        remove_pv_of_other_data(request, claim, pv, data, plan);
+        return false;
     }
+    if !is_reserved_for(pv, claim) {
+        plan.patch(&pv.meta, json!({"spec": {"claimRef": objects::reference(&claim.meta)}}));
+    }
+    if retain && !pv.retain {
+        plan.patch(&pv.meta, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+    }
+    // The claim first: the kubelet takes a PV that is larger than its claim for a growth that it must finish.
+    let size = data.capacity();
+    if claim.bound && claim.capacity < size {
+        plan.steps.push(Write::patch_status(&claim.meta, json!({"capacity": {"storage": size}})));
+    }
+    if pv.capacity < size {
+        plan.patch(&pv.meta, json!({"spec": {"capacity": {"storage": size}}}));
+    }
+    claim.bound
+}
+
+fn is_reserved_for(pv: &CorePv, claim: &Pvc) -> bool {
+    pv.claim.as_ref().is_some_and(|(_, uid)| *uid == claim.meta.uid)
+}
+
+fn remove_pv_of_other_data(request: &Request, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan: &mut Plan) {
+    let is_berths = pv.data.is_some();
+    if !is_berths {
+        return;
+    }
+    if is_reserved_for(pv, claim) && request.restore_from.as_ref() == Some(&data.id) {
+        // The claim has named other data. It cannot name another PV, so this one is made again under its name.
+        plan.drop_finalizer(&pv.meta, names::PV_PROTECTION);
+        plan.delete(&pv.meta);
+    } else if claim.volume_name.is_none() {
+        plan.delete(&pv.meta);
+    }
+}
+
+fn new_pv(request: &Request, claim: &Pvc, data: &StoredVolume, retain: bool) -> v1::PersistentVolume {
+    let has_store = v1::NodeSelectorRequirement {
+        key: names::store_label(&data.attributes().store),
+        operator: "Exists".into(),
+        values: None,
+    };
+    let on_its_node = v1::NodeSelectorTerm { match_expressions: Some(vec![has_store]), match_fields: None };
+    // Restored data keeps its backend, whatever its class has come to mean.
+    let options = request.class.map(|class| class.mount_options.clone());
+    let options = options.filter(|options| MountOptions::parse(options, data.attributes().backend).is_ok());
+    let metadata = ObjectMeta {
+        labels: claim.made_for.as_ref().and_then(|uid| objects::map([(names::OWNER, uid)])),
+        annotations: objects::map([("pv.kubernetes.io/provisioned-by", names::DRIVER)]),
+        ..Default::default()
+    };
+    let spec = v1::PersistentVolumeSpec {
+        csi: Some(v1::CSIPersistentVolumeSource {
+            driver: names::DRIVER.into(),
+            volume_handle: data.id.to_string(),
+            ..Default::default()
+        }),
+        capacity: objects::storage(data.capacity()),
+        access_modes: Some(claim.access_modes.clone()),
+        volume_mode: Some(if claim.block { "Block" } else { "Filesystem" }.into()),
+        storage_class_name: Some(claim.class.clone()),
+        mount_options: options,
+        persistent_volume_reclaim_policy: Some(if retain { "Retain" } else { "Delete" }.into()),
+        claim_ref: Some(objects::reference(&claim.meta)),
+        node_affinity: Some(v1::VolumeNodeAffinity {
+            required: Some(v1::NodeSelector { node_selector_terms: vec![on_its_node] }),
+        }),
+        ..Default::default()
+    };
+    v1::PersistentVolume { metadata, spec: Some(spec), status: None }
 }
 
 /// Removes a PV whose claim is gone.

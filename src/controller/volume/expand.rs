@@ -70,9 +70,7 @@ pub fn keep_current(
         attributes.size = wanted;
     }
     plan.edit(data, |spec, _| spec.attributes = attributes);
-    let growing = |it: ReadyCondition| {
-        it.reason.because(format!("it stays at {on_disk} and cannot grow to {wanted}: {}", it.message))
-    };
+    let growing = |it: ReadyCondition| it.after(format!("it stays at {on_disk} and cannot grow to {wanted}:"));
     room.map_err(growing)?;
     if on_disk < wanted { Err(Reason::Provisioning.because(format!("it is growing to {wanted}"))) } else { Ok(()) }
 }

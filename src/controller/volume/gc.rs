@@ -1,12 +1,17 @@
-//! What becomes of data that has no owner.
+//! Reconciles a StoredVolume. This is where erasure is ordered; `agent::volume::erase` decides whether to obey.
+//!
+//! Reads: the StoredVolume, its Store, its PVs, and every volume and claim that could want it.
+//! Writes: its phase, its deadline and why it is kept.
+//! Keeps true: data is ordered erased only after its whole delay with no owner, no mount and nobody waiting for it.
 
-use crate::api::{Fault, Phase, names};
+use crate::api::{EventReason, Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{By, Cache, Kind, Name, StoredVolume};
-use crate::domain::lifecycle::enter;
+use crate::domain::lifecycle::{self, Transition};
 use crate::domain::request::Request;
 use crate::domain::{resolution, retention, store};
 use crate::runtime::Plan;
 use crate::types::Delay;
+use jiff::Timestamp;
 use serde_json::json;
 
 pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
@@ -14,8 +19,9 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
         plan.edit(data, |_, status| status.restore_until = None);
         return;
     }
-    let (now, attributes) = (plan.now, data.attributes());
+    let attributes = data.attributes();
     let store = cache.stores.get(attributes.store.as_str());
+    // Agents watch by this label.
     if data.meta.label(names::STORE) != Some(attributes.store.as_str()) {
         return plan.patch(&data.meta, json!({"metadata": {"labels": {names::STORE: attributes.store}}}));
     }
@@ -23,30 +29,39 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
         plan.edit(data, |_, status| status.node = store.status.node.clone());
         return;
     }
-    let forgotten = store.is_some_and(|store| store.spec.forgotten);
-    let ours = cache.installation().as_ref() == Some(&attributes.installation);
-    let phase = match data.status.phase {
-        Phase::Erasing if forgotten => return plan.delete(&data.meta),
-        Phase::Erasing => return,
-        _ if forgotten || data.status.fault() == Some(Fault::Missing) => Phase::Lost,
-        Phase::Live if resolution::owner_of(cache, data).is_some() => return,
-        _ if data.is_released() && ours => Phase::Released,
-        _ => Phase::Orphaned,
+    let is_forgotten = store.is_some_and(|store| store.spec.forgotten);
+    if data.status.phase == Phase::Erasing {
+        if is_forgotten {
+            plan.delete(&data.meta);
+        }
+        return;
+    }
+    let is_ours = cache.installation().as_ref() == Some(&attributes.installation);
+    let (transition, reason) = if is_forgotten || data.status.fault() == Some(Fault::Missing) {
+        (Transition::Lose, EventReason::Lost)
+    } else if data.status.phase == Phase::Live && resolution::owner_of(cache, data).is_some() {
+        return;
+    } else if data.is_released() && is_ours {
+        (Transition::RecallRelease, EventReason::Released)
+    } else {
+        (Transition::Orphan, EventReason::Orphaned)
     };
-    if phase != data.status.phase {
-        if data.status.phase == Phase::Live && phase == Phase::Orphaned {
+    let is_change = lifecycle::next_phase(data.status.phase, transition).is_some_and(|next| next != data.status.phase);
+    if is_change {
+        if data.status.phase == Phase::Live && transition == Transition::Orphan {
             plan.confirm(cache, resolution::owner_kind(attributes.owner.kind), &data.owner_name());
         }
-        plan.edit(data, |_, status| enter(phase, status, now));
-        let message = format!("the data of {} is {phase:?}", data.owner_name());
-        return plan.event(&data.meta, &format!("{phase:?}"), &message, true);
-    }
-    if !attributes.retain && retention::has_retained_pv(cache, data) {
-        plan.edit(data, |spec, _| (spec.attributes.retain, spec.attributes.keep_for) = (true, Delay::Forever));
-    } else if phase == Phase::Lost {
+        lifecycle::transition(data, transition, plan, |_, _| ());
+        plan.event(&data.meta, reason, &format!("the data of {} is {}", data.owner_name(), reason.as_str()));
+    } else if !attributes.retain && retention::has_retained_pv(cache, data) {
+        plan.edit(data, |spec, _| {
+            spec.attributes.retain = true;
+            spec.attributes.keep_for = Delay::Forever;
+        });
+    } else if data.status.phase == Phase::Lost {
         expire_lost(cache, data, plan);
     } else {
-        collect(cache, data, ours, plan);
+        collect(cache, data, is_ours, plan);
     }
 }
 
@@ -66,46 +81,54 @@ fn expire_lost(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     }
 }
 
-fn collect(cache: &Cache, data: &StoredVolume, ours: bool, plan: &mut Plan) {
-    let kept = if ours {
-        wanted(cache, data)
+/// Runs the delay of data with no owner, and orders it erased at the end.
+fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
+    let kept_because = if is_ours {
+        why_wanted(cache, data)
     } else {
         Some("it is from another installation; `berth restore` or `berth purge` decides".into())
     };
     // Whoever was waiting for the data gets a whole delay to try again.
-    let not_before =
-        if kept.is_none() && data.status.kept_because.is_some() { Some(plan.now) } else { data.status.not_before };
-    let unused_since = data
-        .status
-        .disk
-        .as_ref()
-        .and_then(|disk| disk.unused_since)
-        .filter(|_| kept.is_none() && data.status.problem.is_none());
-    let erase_at = unused_since.and_then(|since| {
-        retention::delay(data.attributes(), &cache.settings).after(not_before.map_or(since, |it| it.max(since)))
-    });
+    let wait_has_ended = kept_because.is_none() && data.status.kept_because.is_some();
+    let not_before = if wait_has_ended { Some(plan.now) } else { data.status.not_before };
+    let erase_at = if kept_because.is_none() { deadline(cache, data, not_before) } else { None };
+    let record_delay = |_: &mut StoredVolumeSpec, status: &mut StoredVolumeStatus| {
+        status.kept_because = kept_because;
+        status.not_before = not_before;
+        status.erase_at = erase_at;
+    };
     // While the disk is away an order would free nothing, and would only end the chance to restore.
-    let erase = plan.due(erase_at) && store::present(cache, &data.attributes().store).is_ok();
-    if erase {
-        plan.confirm_installation(cache);
-        plan.confirm(cache, Kind::BerthVolume, &data.owner_name());
-        plan.confirm(cache, Kind::Pvc, &data.owner_name());
-        // One of them may just have been set to Retain.
-        cache
-            .pvs
-            .by(By::StoredVolume, data.id.as_str())
-            .for_each(|pv| plan.confirm(cache, Kind::CorePv, &pv.meta.name));
+    if plan.due(erase_at) && store::present(cache, &data.attributes().store).is_ok() {
+        confirm_unwanted(cache, data, plan);
+        lifecycle::transition(data, Transition::Expire, plan, record_delay);
+    } else {
+        plan.edit(data, record_delay);
     }
-    plan.edit(data, |_, status| {
-        (status.kept_because, status.not_before, status.erase_at) = (kept, not_before, erase_at);
-        if erase {
-            status.phase = Phase::Erasing;
-        }
-    });
+}
+
+/// The delay runs only once the agent has recorded that nothing has the data mounted, and while it has no problem.
+fn deadline(cache: &Cache, data: &StoredVolume, not_before: Option<Timestamp>) -> Option<Timestamp> {
+    if data.status.problem.is_some() {
+        return None;
+    }
+    let unused_since = data.status.disk.as_ref()?.unused_since?;
+    let start = not_before.map_or(unused_since, |time| time.max(unused_since));
+    retention::delay(data.attributes(), &cache.settings).after(start)
+}
+
+/// Reads past the cache all that the order rests on. The plan stops if any of it has changed.
+fn confirm_unwanted(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
+    plan.confirm_installation(cache);
+    plan.confirm(cache, Kind::BerthVolume, &data.owner_name());
+    plan.confirm(cache, Kind::Pvc, &data.owner_name());
+    // One of them may just have been set to Retain.
+    for pv in cache.pvs.by(By::StoredVolume, data.id.as_str()) {
+        plan.confirm(cache, Kind::CorePv, &pv.meta.name);
+    }
 }
 
 /// Why data must outlast its delay, if somebody may still want it.
-fn wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
+fn why_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
     if data.is_being_restored() {
         return Some("`berth restore` is giving it back".into());
     }

@@ -1,13 +1,19 @@
-//! A Berth PersistentVolume: its claim, its status and its deletion.
+//! Reconciles a Berth PersistentVolume.
+//!
+//! Reads: the volume, its claim and PV, the pods that use it, and all that `provision` reads.
+//! Writes: its claim, its core PV, its StoredVolume, its finalizer and its status.
+//! Keeps true: the claim of its name is bound to its data, and that data is released only when no pod uses it.
 
 use super::provision::{self, Provisioned};
 use super::{core_pv, release};
-use crate::api::{Reason, VolumeStatus, names};
+use crate::api::{EventReason, Reason, VolumeStatus, names};
 use crate::cache::{BerthVolume, Cache, Kind, Pvc, StoredVolume};
+use crate::domain::lifecycle::{self, Ownership};
 use crate::domain::request::{self, Request};
 use crate::domain::resolution;
-use crate::runtime::{Plan, ReadyCondition, Write, owner_reference, status};
-use crate::types::{Bytes, some_of};
+use crate::runtime::{Plan, ReadyCondition, Write, objects, status};
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
 pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
@@ -47,54 +53,90 @@ fn serve<'c>(
     consumers: &[String],
     plan: &mut Plan,
 ) -> Provisioned<'c> {
-    let Provisioned { data, condition } = provision::provision(cache, request, plan);
-    let binding = || Reason::Provisioning.because("its claim is being bound");
+    let provisioned = provision::provision(cache, request, plan);
     let wait = match claim {
-        Some(claim) if request.claim.is_some() && request::awaits_binder(cache, claim) => None,
-        Some(claim) if is_outdated(cache, request, claim, data) => {
-            discard(claim, consumers, plan);
-            let users = some_of(consumers);
-            Some(if users.is_empty() {
-                binding()
-            } else {
-                Reason::InUse.because(format!("its claim is made again when these pods stop: {users}"))
-            })
-        }
-        Some(claim) => data.and_then(|data| {
-            let bound = core_pv::bind(cache, request, claim, data, plan);
-            if bound && claim.size < claim.capacity {
-                plan.patch(&claim.meta, json!({"spec": {"resources": {"requests": {"storage": claim.capacity}}}}));
-            }
-            (!bound).then(binding)
-        }),
-        None if data.is_some()
-            || condition.reason == Reason::WaitingForFirstConsumer
-            || request.at_once && condition.reason == Reason::Provisioning =>
-        {
-            // It goes first. A claim that arrives after the scheduler has looked for it can cost its pod a back-off.
-            plan.steps.insert(0, Write::create(Kind::Pvc, request.name(), new_claim(request, data)));
-            plan.add_finalizer(request.owner);
-            Some(binding())
-        }
-        None => None,
+        Some(claim) => sync_claim(cache, request, claim, provisioned.data, consumers, plan),
+        None => create_claim(request, &provisioned, plan),
     };
-    Provisioned { data, condition: wait.filter(|_| condition.reason.is_ready()).unwrap_or(condition) }
+    match wait {
+        Some(condition) if provisioned.condition.reason.is_ready() => Provisioned { condition, ..provisioned },
+        _ => provisioned,
+    }
 }
 
-fn is_outdated(cache: &Cache, request: &Request, claim: &Pvc, data: Option<&StoredVolume>) -> bool {
-    let bound_to = request::pv_of(cache, claim).1.and_then(|pv| pv.data.as_ref());
-    let given_up = request
-        .had
-        .as_ref()
-        .is_some_and(|had| cache.stored_volumes.get(had).is_some_and(|it| it.attributes().owner.uid.is_empty()));
-    claim.meta.deleted.is_some()
-        || request.claim.is_none()
-        || claim.class == names::IMMEDIATE_CLASS && !request.at_once && data.is_none() && request.had.is_none()
-        || bound_to.zip(data).is_some_and(|(id, data)| *id != data.id)
-        || data.is_none() && given_up && claim.volume_name.is_some()
-        || claim.volume_name.is_none() && claim.size > claim_size(request, data)
-        // The scheduler looks for room by the claim's size.
-        || claim.volume_name.is_none() && data.is_none() && claim.size < request.size
+fn binding() -> ReadyCondition {
+    Reason::Provisioning.because("its claim is being bound")
+}
+
+/// Returns what the volume then waits for, if anything.
+fn create_claim(request: &Request, provisioned: &Provisioned, plan: &mut Plan) -> Option<ReadyCondition> {
+    let reason = provisioned.condition.reason;
+    let is_being_made = request.at_once && reason == Reason::Provisioning;
+    if provisioned.data.is_none() && reason != Reason::WaitingForFirstConsumer && !is_being_made {
+        return None;
+    }
+    // It goes first. A claim that arrives after the scheduler has looked for it can cost its pod a back-off.
+    plan.steps.insert(0, Write::create(Kind::Pvc, request.name(), new_claim(request, provisioned.data)));
+    plan.add_finalizer(request.owner);
+    Some(binding())
+}
+
+/// Returns what the volume then waits for, if anything.
+fn sync_claim(
+    cache: &Cache,
+    request: &Request,
+    claim: &Pvc,
+    data: Option<&StoredVolume>,
+    consumers: &[String],
+    plan: &mut Plan,
+) -> Option<ReadyCondition> {
+    if request.claim.is_some() && request::awaits_binder(cache, claim) {
+        return None;
+    }
+    let why_replace = why_outdated(cache, request, claim, data);
+    if why_replace.is_some() || claim.meta.deleted.is_some() {
+        discard(claim, consumers, plan);
+        if let Some(why) = why_replace.filter(|_| claim.meta.deleted.is_none()) {
+            let message = format!("its claim is made again, because {why}");
+            plan.steps.push(plan.new_event(request.owner, EventReason::ClaimReplaced, &message));
+        }
+        return Some(if consumers.is_empty() {
+            binding()
+        } else {
+            release::in_use("its claim is made again", consumers)
+        });
+    }
+    if !core_pv::bind(cache, request, claim, data?, plan) {
+        return Some(binding());
+    }
+    if claim.size < claim.capacity {
+        plan.patch(&claim.meta, json!({"spec": {"resources": {"requests": {"storage": claim.capacity}}}}));
+    }
+    None
+}
+
+/// Why the claim that Berth made must be deleted and made again, if so. That touches no data.
+fn why_outdated(cache: &Cache, request: &Request, claim: &Pvc, data: Option<&StoredVolume>) -> Option<&'static str> {
+    if request.claim.is_none() {
+        return Some("it was made for an earlier volume of this name");
+    }
+    let is_bound = claim.volume_name.is_some();
+    if let Some(data) = data {
+        let bound_to = request::pv_of(cache, claim).1.and_then(|pv| pv.data.as_ref());
+        if bound_to.is_some_and(|id| *id != data.id) {
+            return Some("it is bound to other data than the volume has now");
+        }
+        return (!is_bound && claim.size > data.capacity()).then_some("it asks for more than the data's size");
+    }
+    if claim.class == names::IMMEDIATE_CLASS && !request.at_once && request.had.is_none() {
+        return Some("the volume now waits for its first pod");
+    }
+    if is_bound {
+        let had = cache.stored_volumes.get(request.had.as_ref()?)?;
+        return (lifecycle::ownership(had) != Ownership::Owned).then_some("the data that it is bound to was given up");
+    }
+    // The scheduler looks for room by the claim's size.
+    (claim.size != request.size).then_some("the volume's size changed before it was placed")
 }
 
 fn discard(claim: &Pvc, consumers: &[String], plan: &mut Plan) {
@@ -104,29 +146,27 @@ fn discard(claim: &Pvc, consumers: &[String], plan: &mut Plan) {
     plan.delete(&claim.meta);
 }
 
-/// A claim binds only to a PV that is at least as large.
-fn claim_size(request: &Request, data: Option<&StoredVolume>) -> Bytes {
-    data.map_or(request.size, |data| data.capacity())
-}
-
-fn new_claim(request: &Request, data: Option<&StoredVolume>) -> serde_json::Value {
-    // The scheduler leaves a pod alone until a claim of the immediate class is bound, and then takes it up at once.
-    let placed = request.at_once || data.is_some();
-    let waiting = request.class.map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str());
-    json!({
-        "metadata": {
-            "ownerReferences": owner_reference(request.owner),
-            // Saves Kubernetes a write that would cross Berth's.
-            "annotations": placed.then(|| json!({names::PROVISIONER: names::DRIVER})),
-        },
-        "spec": {
-            "accessModes": [if request.shared { "ReadWriteMany" } else { "ReadWriteOncePod" }],
-            "storageClassName": if placed { names::IMMEDIATE_CLASS } else { waiting },
-            "resources": {"requests": {"storage": claim_size(request, data)}},
-            // It can match no PV but its own. Naming the PV instead would wait for the binder's next resync.
-            "selector": {"matchLabels": {names::OWNER: request.owner.uid}},
-        },
-    })
+fn new_claim(request: &Request, data: Option<&StoredVolume>) -> v1::PersistentVolumeClaim {
+    let mut metadata =
+        ObjectMeta { owner_references: Some(vec![objects::controlled_by(request.owner)]), ..Default::default() };
+    let mut class = request.class.map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str());
+    if request.at_once || data.is_some() {
+        // The scheduler leaves a pod alone until a claim of this class is bound, and then takes it up at once.
+        class = names::IMMEDIATE_CLASS;
+        // Saves Kubernetes a write that would cross Berth's.
+        metadata.annotations = objects::map([(names::PROVISIONER, names::DRIVER)]);
+    }
+    // A claim binds only to a PV that is at least as large.
+    let size = data.map_or(request.size, |data| data.capacity());
+    let spec = v1::PersistentVolumeClaimSpec {
+        access_modes: Some(vec![if request.shared { "ReadWriteMany" } else { "ReadWriteOncePod" }.into()]),
+        storage_class_name: Some(class.into()),
+        resources: Some(v1::VolumeResourceRequirements { requests: objects::storage(size), limits: None }),
+        // It can match no PV but its own. Naming the PV instead would wait for the binder's next resync.
+        selector: objects::selector(names::OWNER, &request.owner.uid),
+        ..Default::default()
+    };
+    v1::PersistentVolumeClaim { metadata, spec: Some(spec), status: None }
 }
 
 fn report(

@@ -1,6 +1,6 @@
 //! Chooses a store for new data. A pod's new volumes are placed together or not at all.
 
-use crate::api::{Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
+use crate::api::{EventReason, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{By, Cache, Node, Pod, Reservation, Store, StoredVolume};
 use crate::controller::{installation, search};
 use crate::domain::ledger::NodeLedger;
@@ -30,68 +30,130 @@ struct Spot<'c> {
     free: Bytes,
 }
 
-pub fn place<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Result<(), ReadyCondition> {
-    let bundle = bundle(cache, request)?;
-    let selected = request.claim.and_then(|claim| claim.meta.annotation(names::SELECTED_NODE));
-    let at_once = bundle.requests.iter().any(|request| request.at_once);
-    let waiting = || Reason::WaitingForFirstConsumer.because("it is placed when its first pod is scheduled");
-    let tried = request.claim.is_some_and(|claim| claim.meta.annotation(names::PROVISIONER).is_some());
-    let turned_down = bundle.pod.is_some_and(|pod| tried || pod.unschedulable.is_some());
-    if !at_once && selected.is_none() && (bundle.node.is_none() || bundle.pod.is_none_or(Pod::is_gated)) {
-        // The scheduler does not pick a node without room, and cannot say what takes the room.
-        return Err(if turned_down { search(cache, &bundle, plan).err().unwrap_or_else(waiting) } else { waiting() });
-    }
-    installation::ready(cache)?;
-    let on = |node: &str| match cache.nodes.get(node) {
-        Some(node) => fit(cache, &bundle, node),
-        None => Err(Reason::NodeUnavailable.because(format!("node {node} does not exist"))),
+pub enum Placed {
+    Yes,
+    /// It waits for a pod, for room, or for something else that the condition names.
+    NotYet(ReadyCondition),
+}
+
+/// Chooses stores for a request and its siblings, and then makes their StoredVolumes.
+pub fn place<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Placed {
+    let bundle = match bundle(cache, request) {
+        Ok(bundle) => bundle,
+        Err(condition) => return Placed::NotYet(condition),
     };
-    let spots = match (bundle.node, selected) {
-        (Some(node), _) => on(node)?,
-        (None, None) => search(cache, &bundle, plan)?,
-        (None, Some(node)) => on(node).or_else(|condition| {
-            // The scheduler weighs claims one by one, so it might choose this node again for ever.
-            let free_to_move =
-                bundle.pod.and_then(|pod| pod.constraints.as_ref()).is_some_and(|it| !it.minds_other_pods);
-            let elsewhere = free_to_move.then(|| search(cache, &bundle, plan).ok()).flatten();
-            // While the choice stands the scheduler waits, and the search above runs again when room is freed.
-            let alone = |request: &Request<'c>| Bundle { requests: vec![request.clone()], ..bundle };
-            let fits_alone = |request: &Request<'c>| {
-                cache.nodes.get(node).is_some_and(|node| fit(cache, &alone(request), node).is_ok())
-            };
-            let stands = elsewhere.is_some() || free_to_move && bundle.requests.iter().all(fits_alone);
-            if let Some(claim) = request.claim.filter(|_| !stands) {
-                plan.annotate(&claim.meta, names::SELECTED_NODE, None);
-            }
-            elsewhere.ok_or(condition)
-        })?,
+    if let Some(condition) = wait_for_consumer(cache, request, &bundle, plan) {
+        return Placed::NotYet(condition);
+    }
+    match choose(cache, request, &bundle, plan) {
+        Ok(spots) => commit(cache, &bundle, &spots, plan),
+        Err(condition) => Placed::NotYet(condition),
+    }
+}
+
+fn selected_node<'c>(request: &Request<'c>) -> Option<&'c str> {
+    request.claim?.meta.annotation(names::SELECTED_NODE)
+}
+
+/// Why it is too early to choose, if so.
+fn wait_for_consumer<'c>(
+    cache: &'c Cache,
+    request: &Request<'c>,
+    bundle: &Bundle<'c>,
+    plan: &Plan,
+) -> Option<ReadyCondition> {
+    let at_once = bundle.requests.iter().any(|request| request.at_once);
+    let pod_is_bound_for_node = bundle.node.is_some() && bundle.pod.is_some_and(|pod| !pod.is_gated());
+    if at_once || selected_node(request).is_some() || pod_is_bound_for_node {
+        return None;
+    }
+    // The scheduler does not pick a node without room, and cannot say what takes the room.
+    let was_tried = request.claim.is_some_and(|claim| claim.meta.annotation(names::PROVISIONER).is_some());
+    let was_turned_down = bundle.pod.is_some_and(|pod| was_tried || pod.unschedulable.is_some());
+    if was_turned_down && let Err(condition) = search(cache, bundle, plan) {
+        return Some(condition);
+    }
+    Some(Reason::WaitingForFirstConsumer.because("it is placed when its first pod is scheduled"))
+}
+
+/// A spot for each request of the bundle, within the namespace's quota.
+fn choose<'c>(
+    cache: &'c Cache,
+    request: &Request<'c>,
+    bundle: &Bundle<'c>,
+    plan: &mut Plan,
+) -> Result<Vec<Spot<'c>>, ReadyCondition> {
+    installation::ready(cache)?;
+    let spots = match (bundle.node, selected_node(request)) {
+        (Some(node), _) => fit_named(cache, bundle, node)?,
+        (None, Some(node)) => fit_selected(cache, request, bundle, node, plan)?,
+        (None, None) => search(cache, bundle, plan)?,
     };
     let unreserved = bundle.requests.iter().zip(&spots).filter(|(_, spot)| spot.reservation.is_none());
     quota::admit_storage(cache, request.name().namespace(), unreserved.map(|(request, _)| request.size).sum())?;
+    Ok(spots)
+}
 
-    bundle.requests.iter().for_each(|request| plan.add_finalizer(request.owner));
+fn fit_named<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &str) -> Result<Vec<Spot<'c>>, ReadyCondition> {
+    match cache.nodes.get(node) {
+        Some(node) => fit(cache, bundle, node),
+        None => Err(Reason::NodeUnavailable.because(format!("node {node} does not exist"))),
+    }
+}
+
+/// Tries the scheduler's choice. If that has no room, it finds another node or hands the choice back.
+fn fit_selected<'c>(
+    cache: &'c Cache,
+    request: &Request<'c>,
+    bundle: &Bundle<'c>,
+    node: &str,
+    plan: &mut Plan,
+) -> Result<Vec<Spot<'c>>, ReadyCondition> {
+    let no_fit = match fit_named(cache, bundle, node) {
+        Ok(spots) => return Ok(spots),
+        Err(condition) => condition,
+    };
+    // The scheduler weighs claims one by one, so it might choose this node again for ever.
+    let constraints = bundle.pod.and_then(|pod| pod.constraints.as_ref());
+    if constraints.is_some_and(|constraints| !constraints.minds_other_pods) {
+        if let Ok(elsewhere) = search(cache, bundle, plan) {
+            return Ok(elsewhere);
+        }
+        let alone = |request: &Request<'c>| Bundle { requests: vec![request.clone()], ..*bundle };
+        if bundle.requests.iter().all(|request| fit_named(cache, &alone(request), node).is_ok()) {
+            // While the choice stands the scheduler waits, and the search runs again when room is freed.
+            return Err(no_fit);
+        }
+    }
+    if let Some(claim) = request.claim {
+        plan.annotate(&claim.meta, names::SELECTED_NODE, None);
+    }
+    Err(no_fit)
+}
+
+fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut Plan) -> Placed {
+    for request in &bundle.requests {
+        plan.add_finalizer(request.owner);
+    }
     for (request, spot) in bundle.requests.iter().zip(spots) {
         plan.allocate(request.owner, Some(&spot.store.id));
-        let mut attributes = request
-            .attributes(cache, &spot.store.id)
-            .ok_or_else(|| Reason::Provisioning.because("waiting for the namespace"))?;
+        let Some(mut attributes) = request.attributes(cache, &spot.store.id) else {
+            return Placed::NotYet(Reason::Provisioning.because("waiting for the namespace"));
+        };
         attributes.reservation = spot.reservation.map(|reservation| reservation.meta.name.name().to_owned());
         attributes.created_at = Some(plan.now);
         // The owner's UID is random, so the ID is too; and a write that is tried twice makes one volume.
         let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
-        plan.create_stored_volume(
-            &id,
-            &StoredVolumeSpec { attributes, import_from: None },
-            &StoredVolumeStatus::new(Phase::Live, &spot.store.status.node),
-        );
+        let status = StoredVolumeStatus::new(Phase::Live, &spot.store.status.node);
+        plan.create_stored_volume(&id, &StoredVolumeSpec { attributes, import_from: None }, &status);
         if let Resolution::Provision { older: Some(older) } = resolution::resolve(cache, request)
             && !request.ephemeral
         {
             // It follows the write at once, so that no failure of a sibling's can lose it.
-            plan.steps.push(plan.new_event(request.owner, "OlderDataExists", &older_data(cache, older), true));
+            plan.steps.push(plan.new_event(request.owner, EventReason::OlderDataExists, &older_data(cache, older)));
         }
     }
-    Ok(())
+    Placed::Yes
 }
 
 fn older_data(cache: &Cache, older: &StoredVolume) -> String {
@@ -107,14 +169,14 @@ fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, Rea
     let pod = pods.min_by_key(|pod| (pod.node.is_none(), pod.is_gated(), pod.meta.created));
     let wanted =
         pod.and_then(|pod| cache.reservations.get(pod.reservation()?).filter(|it| membership::is_member(pod, it)));
-    let let_in = |it: &&Reservation| {
+    let is_pinned_to = |it: &&Reservation| {
         it.status.node.is_some()
             && it.meta.deleted.is_none()
             && pod.is_some_and(|pod| {
                 pod.pinned_at().is_some() || pod.node == it.status.node || request.at_once && pod.is_gated()
             })
     };
-    let mut bundle = Bundle { requests: vec![request.clone()], pod, home: wanted.filter(let_in), node: None };
+    let mut bundle = Bundle { requests: vec![request.clone()], pod, home: wanted.filter(is_pinned_to), node: None };
     let mut settled = None;
     for name in pod.iter().flat_map(|pod| &pod.claims).map(|claim| request.name().sibling(claim)) {
         if bundle.requests.iter().any(|known| *known.name() == name) {

@@ -1,14 +1,15 @@
-//! The path that all volumes share: find or make the data, keep its terms current, and release it.
+//! The path that every volume and claim takes to its data: it has some, adopts some, or gets new data.
 
-use super::{expand, placement, release};
-use crate::api::{Fault, Health, Phase, Reason, StoredVolumeSpec};
+use super::placement::{self, Placed};
+use super::{expand, release};
+use crate::api::{EventReason, Fault, Health, Phase, Reason};
 use crate::cache::{Cache, StoredVolume};
-use crate::domain::lifecycle::enter;
+use crate::domain::lifecycle::{self, Transition};
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
 use crate::domain::store;
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Backend, Delay, some_of};
+use crate::types::Delay;
 
 /// The wait before new data that an agent had no room for is placed again.
 const RETRY_PLACEMENT: Delay = Delay::Seconds(5);
@@ -19,78 +20,118 @@ pub struct Provisioned<'c> {
     pub condition: ReadyCondition,
 }
 
+impl Provisioned<'_> {
+    pub fn without_data(condition: ReadyCondition) -> Self {
+        Self { data: None, condition }
+    }
+}
+
+fn preparing() -> ReadyCondition {
+    Reason::Provisioning.because("its data is being prepared")
+}
+
 pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Provisioned<'c> {
-    let without = |condition| Provisioned { data: None, condition };
-    let working = || Reason::Provisioning.because("its data is being prepared");
     if request.claim.is_some_and(|claim| request::awaits_binder(cache, claim)) {
-        return without(Reason::Provisioning.because("Kubernetes is handing its claim to Berth"));
+        return Provisioned::without_data(Reason::Provisioning.because("Kubernetes is handing its claim to Berth"));
     }
-    let source = resolution::resolve(cache, request);
-    if let (Err(condition), false) = (request.servable(cache), matches!(source, Resolution::Bound { .. })) {
-        return without(condition);
+    let resolution = resolution::resolve(cache, request);
+    let is_bound = matches!(resolution, Resolution::Bound { .. });
+    if !is_bound && let Err(condition) = request.servable(cache) {
+        return Provisioned::without_data(condition);
     }
-    match source {
-        Resolution::Blocked { condition, .. } => without(condition),
-        Resolution::Provision { .. } => without(placement::place(cache, request, plan).err().unwrap_or_else(working)),
-        Resolution::Adopt { data, instead_of } => {
-            let users = release::consumers(cache, request.owner);
-            if instead_of.is_some() && !users.is_empty() {
-                return without(Reason::InUse.because(format!(
-                    "it changes to {} when these pods stop: {}",
-                    data.id,
-                    some_of(users)
-                )));
-            }
-            adopt(cache, request, data, instead_of, plan);
-            without(working())
-        }
+    let wait = match resolution {
+        Resolution::Blocked { condition, .. } => condition,
+        Resolution::Provision { .. } => match placement::place(cache, request, plan) {
+            Placed::Yes => preparing(),
+            Placed::NotYet(condition) => condition,
+        },
+        Resolution::Adopt { data, instead_of } => adopt_when_unused(cache, request, data, instead_of, plan),
         Resolution::Bound { data, .. } if matches!(data.status.phase, Phase::Released | Phase::Orphaned) => {
-            adopt(cache, request, data, None, plan);
-            without(working())
+            adopt_when_unused(cache, request, data, None, plan)
         }
-        Resolution::Bound { data, .. } if data.status.disk.is_none() => {
-            if data.status.fault() == Some(Fault::NoRoom) && plan.due(RETRY_PLACEMENT.after(data.meta.created)) {
-                plan.delete(&data.meta);
-            }
-            without(health(cache, data).err().unwrap_or_else(working))
-        }
+        Resolution::Bound { data, .. } if data.status.disk.is_none() => await_agent(cache, data, plan),
         Resolution::Bound { data, conflicts } => {
-            plan.add_finalizer(request.owner);
-            let growth = expand::keep_current(cache, request, data, plan);
-            let contest = match (&request.restore_from, conflicts.as_slice()) {
-                (_, [_, ..]) => Err(resolution::ambiguous(request, &[&[data], conflicts.as_slice()].concat())),
-                (Some(id), _)
-                    if *id != data.id
-                        && cache
-                            .stored_volumes
-                            .get(id.as_str())
-                            .is_some_and(|it| it.exists() && it.owner_name() == *request.name()) =>
-                {
-                    Err(Reason::RestoreFailed.because(format!(
-                        "it already has the data {}; to change to {id}, run `berth restore {id}`",
-                        data.id
-                    )))
-                }
-                (chosen, _) => {
-                    let losers = resolution::owned(cache, request.owner)
-                        .filter(|it| it.id != data.id && chosen.as_ref() == Some(&data.id));
-                    losers.for_each(|loser| orphan(loser, plan));
-                    Ok(())
-                }
-            };
-            let reserved = || placement::reservation_of(cache, request).and_then(|_| request.has_no_attributes());
-            let bound = Reason::Bound.because(format!("{} is on {}", data.id, data.status.node));
-            Provisioned {
-                data: Some(data),
-                condition: health(cache, data)
-                    .and(contest)
-                    .and_then(|()| reserved())
-                    .and(growth)
-                    .err()
-                    .unwrap_or(bound),
-            }
+            let condition = maintain(cache, request, data, &conflicts, plan);
+            return Provisioned { data: Some(data), condition };
+        }
+    };
+    Provisioned::without_data(wait)
+}
+
+fn adopt_when_unused(
+    cache: &Cache,
+    request: &Request,
+    data: &StoredVolume,
+    instead_of: Option<&StoredVolume>,
+    plan: &mut Plan,
+) -> ReadyCondition {
+    if instead_of.is_some() {
+        let consumers = release::consumers(cache, request.owner);
+        if !consumers.is_empty() {
+            return release::in_use(&format!("it changes to {}", data.id), &consumers);
         }
     }
+    adopt(cache, request, data, instead_of, plan);
+    preparing()
+}
+
+/// Waits for new data to be made. If its disk had no room, its object goes, so that it is placed again.
+fn await_agent(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> ReadyCondition {
+    if data.status.fault() == Some(Fault::NoRoom) && plan.due(RETRY_PLACEMENT.after(data.meta.created)) {
+        plan.delete(&data.meta);
+    }
+    health(cache, data).err().unwrap_or_else(preparing)
+}
+
+/// Looks after data that its owner has.
+fn maintain(
+    cache: &Cache,
+    request: &Request,
+    data: &StoredVolume,
+    conflicts: &[&StoredVolume],
+    plan: &mut Plan,
+) -> ReadyCondition {
+    plan.add_finalizer(request.owner);
+    let growth = expand::keep_current(cache, request, data, plan);
+    let choice = settle_conflicts(cache, request, data, conflicts, plan);
+    let first_trouble = || {
+        health(cache, data)?;
+        choice?;
+        placement::reservation_of(cache, request)?;
+        request.has_no_attributes()?;
+        growth
+    };
+    match first_trouble() {
+        Ok(()) => Reason::Bound.because(format!("{} is on {}", data.id, data.status.node)),
+        Err(condition) => condition,
+    }
+}
+
+/// Says if other data claims the owner's name. Once the user has chosen `data`, the owner's other data is orphaned.
+fn settle_conflicts(
+    cache: &Cache,
+    request: &Request,
+    data: &StoredVolume,
+    conflicts: &[&StoredVolume],
+    plan: &mut Plan,
+) -> Result<(), ReadyCondition> {
+    if !conflicts.is_empty() {
+        return Err(resolution::ambiguous(request, &[&[data], conflicts].concat()));
+    }
+    let Some(chosen) = &request.restore_from else { return Ok(()) };
+    if *chosen == data.id {
+        for other in resolution::owned(cache, request.owner).filter(|other| other.id != data.id) {
+            orphan(other, plan);
+        }
+        return Ok(());
+    }
+    let other = cache.stored_volumes.get(chosen.as_str());
+    if other.is_some_and(|other| other.exists() && other.owner_name() == *request.name()) {
+        let message =
+            format!("it already has the data {}; to change to {chosen}, run `berth restore {chosen}`", data.id);
+        return Err(Reason::RestoreFailed.because(message));
+    }
+    Ok(())
 }
 
 fn health(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
@@ -131,23 +172,17 @@ pub fn warning(cache: &Cache, data: &StoredVolume) -> Option<ReadyCondition> {
             attributes.size
         )));
     }
-    // An image has its blocks already.
-    trouble.filter(|_| attributes.backend != Backend::Image)
+    if attributes.backend.capabilities().preallocates { None } else { trouble }
 }
 
 fn orphan(data: &StoredVolume, plan: &mut Plan) {
-    let now = plan.now;
-    plan.edit(data, |spec, status| {
-        spec.attributes.owner.uid.clear();
-        spec.attributes.set_aside = true;
-        enter(Phase::Orphaned, status, now);
-    });
+    lifecycle::transition(data, Transition::Orphan, plan, |spec, _| lifecycle::disown(&mut spec.attributes));
 }
 
 /// Gives existing data to an owner. An order to erase it competes for the same compare-and-swap.
 fn adopt(cache: &Cache, request: &Request, data: &StoredVolume, instead_of: Option<&StoredVolume>, plan: &mut Plan) {
     let Some(attributes) = expand::renewed(cache, request, data) else { return };
-    let now = plan.now;
+
     if attributes.reservation != data.attributes().reservation {
         plan.allocate(request.owner, Some(&attributes.store));
     }
@@ -159,15 +194,14 @@ fn adopt(cache: &Cache, request: &Request, data: &StoredVolume, instead_of: Opti
     if let Some(loser) = instead_of {
         orphan(loser, plan);
     }
-    plan.edit(data, |spec, status| {
-        *spec = StoredVolumeSpec { attributes, import_from: spec.import_from.take() };
-        enter(Phase::Live, status, now);
-        (status.restore_until, status.import_until) = (None, None);
+    lifecycle::transition(data, Transition::Adopt, plan, |spec, status| {
+        spec.attributes = attributes;
+        status.restore_until = None;
+        status.import_until = None;
     });
     plan.event(
         request.owner,
-        "Restored",
+        EventReason::Restored,
         &format!("it has the existing data {} on {}", data.id, data.status.node),
-        false,
     );
 }

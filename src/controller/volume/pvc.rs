@@ -1,4 +1,8 @@
-//! A user's own claim on one of Berth's StorageClasses.
+//! Reconciles a user's own claim on one of Berth's StorageClasses.
+//!
+//! Reads: the claim, its class and PV, the pods that use it, and all that `provision` reads.
+//! Writes: its core PV, its StoredVolume, its finalizer, its capacity, and the annotations that say why it waits.
+//! Keeps true: it is bound to its data, and that data is released only when no pod uses it.
 
 use super::provision::{self, Provisioned};
 use super::{core_pv, release};

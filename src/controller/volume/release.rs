@@ -1,8 +1,8 @@
 //! What happens to data when its owner is deleted.
 
-use crate::api::{Phase, Reason, names};
+use crate::api::{Reason, Remedy, names};
 use crate::cache::{By, Cache, Meta, PodPhase, StoredVolume};
-use crate::domain::lifecycle::enter;
+use crate::domain::lifecycle::{self, Transition};
 use crate::domain::request::{DEFAULT_KEEP_FOR, Request};
 use crate::domain::{resolution, retention};
 use crate::runtime::{Plan, ReadyCondition};
@@ -26,7 +26,14 @@ pub fn close(cache: &Cache, owner: &Meta, consumers: &[String], plan: &mut Plan)
     for data in resolution::owned(cache, owner) {
         plan.edit(data, |_, status| status.last_consumers = Some(consumers.to_vec()));
     }
-    Reason::InUse.because(format!("it is deleted when these pods stop: {}", some_of(consumers)))
+    in_use("it is deleted", consumers)
+}
+
+/// The wait of something that happens only once no pod uses the volume.
+pub fn in_use(what: &str, consumers: &[String]) -> ReadyCondition {
+    Reason::InUse
+        .because(format!("{what} when these pods stop: {}", some_of(consumers)))
+        .with_remedy(consumers.first().cloned().map(Remedy::StopPod))
 }
 
 /// Releases a deleted owner's data and lets the owner go. The node need not be there.
@@ -39,11 +46,10 @@ pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mu
             // Data that makes way for a restore was not given up by its user, and may have been written to.
             let makes_way = owner.annotation(names::MAKES_WAY_FOR).is_some();
             let least = if makes_way { DEFAULT_KEEP_FOR } else { Delay::ZERO };
-            plan.edit(data, |spec, status| {
+            lifecycle::transition(data, Transition::Release, plan, |spec, _| {
                 spec.attributes.released_at = Some(now);
                 spec.attributes.keep_for = retention::keep_for(cache, request, data).max(least);
                 spec.attributes.retain = retention::is_retained(cache, request, data);
-                enter(if status.phase == Phase::Lost { Phase::Lost } else { Phase::Released }, status, now);
             });
         }
     }

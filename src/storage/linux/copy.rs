@@ -17,33 +17,36 @@ const CHUNK: usize = 1 << 20;
 /// Beside data that was copied in, so that its source is still there.
 const COPIED: &str = "copied";
 
-/// `progress` is told how much has been copied or verified, and how much there is to do. `is_wanted` is asked before
-/// the source is moved, and before a copy is put in place.
-pub fn take(
+/// `progress` is told how much has been copied or verified, and how much there is to do. It stops the work by failing.
+/// `permit` is asked before the source is moved, and before a copy is put in place, and what it returns is held for that.
+pub fn take<Guard>(
     source: &Path,
     data: &Path,
-    mut progress: impl FnMut(Bytes, Bytes),
-    is_wanted: impl Fn() -> io::Result<()>,
+    mut progress: impl FnMut(Bytes, Bytes) -> io::Result<()>,
+    permit: impl Fn() -> io::Result<Guard>,
 ) -> io::Result<()> {
     if RealFs.is_dir(source)? != Some(true) {
         return Err(io::Error::other("it is not a directory on this node"));
     }
     let mark = data.with_file_name(COPIED);
+    let guard = permit()?;
     RealFs.remove(&mark)?;
-    is_wanted()?;
     match RealFs.rename(source, data) {
-        Ok(()) => source.parent().map_or(Ok(()), |parent| RealFs.sync(parent))?,
-        Err(error) if matches!(error.kind(), ErrorKind::CrossesDevices | ErrorKind::ResourceBusy) => {
-            let draft = data.with_file_name("incoming");
-            RealFs.remove(&draft)?;
-            let copied = copy(source, &draft, &mut progress).and_then(|()| is_wanted());
-            copied.inspect_err(|_| drop(RealFs.remove(&draft)))?;
-            RealFs.write(&mark, b"")?;
-            RealFs.rename(&draft, data)?;
-        }
+        Ok(()) => return sync_parent(source).and_then(|()| sync_parent(data)),
+        Err(error) if matches!(error.kind(), ErrorKind::CrossesDevices | ErrorKind::ResourceBusy) => drop(guard),
         Err(error) => return Err(error),
     }
-    data.parent().map_or(Ok(()), |parent| RealFs.sync(parent))
+    let draft = data.with_file_name("incoming");
+    RealFs.remove(&draft)?;
+    let copied = copy(source, &draft, &mut progress).and_then(|()| permit());
+    let _guard = copied.inspect_err(|_| drop(RealFs.remove(&draft)))?;
+    RealFs.write(&mark, b"")?;
+    RealFs.rename(&draft, data)?;
+    sync_parent(data)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| RealFs.sync(parent))
 }
 
 /// How data that was imported some time ago compares with its source.
@@ -57,7 +60,11 @@ pub enum Comparison {
     Diverged,
 }
 
-pub fn compare(source: &Path, data: &Path, mut progress: impl FnMut(Bytes, Bytes)) -> io::Result<Comparison> {
+pub fn compare(
+    source: &Path,
+    data: &Path,
+    mut progress: impl FnMut(Bytes, Bytes) -> io::Result<()>,
+) -> io::Result<Comparison> {
     let is_copy = RealFs.is_dir(&data.with_file_name(COPIED))?.is_some();
     if RealFs.is_dir(source)?.is_none() || RealFs.list(source)?.is_empty() {
         return Ok(if is_copy { Comparison::Diverged } else { Comparison::Current });
@@ -65,7 +72,7 @@ pub fn compare(source: &Path, data: &Path, mut progress: impl FnMut(Bytes, Bytes
     let (total, mut done) = (walk::usage(source, || Ok(()))?.bytes, Bytes::ZERO);
     let mut advance = |count: usize| {
         done += Bytes::new(count);
-        progress(done, total);
+        progress(done, total)
     };
     match verify(source, data, &mut advance) {
         Ok(()) => Ok(Comparison::Current),
@@ -101,7 +108,7 @@ fn mirror(
     })
 }
 
-pub fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes)) -> io::Result<()> {
+pub fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes) -> io::Result<()>) -> io::Result<()> {
     let size = walk::usage(source, || Ok(()))?.bytes;
     RealFs.make_dir(copy, 0o700)?;
     if RealFs.space(copy)?.available < size {
@@ -110,7 +117,7 @@ pub fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes))
     let mut done = Bytes::ZERO;
     let mut advance = |count: usize| {
         done += Bytes::new(count);
-        progress(done, size + size);
+        progress(done, size + size)
     };
     let mut linked: HashMap<u64, PathBuf> = HashMap::new();
     mirror(source, copy, |step, entry, path| {
@@ -140,7 +147,7 @@ fn chunk(file: &File, buffer: &mut Vec<u8>) -> io::Result<usize> {
     file.take(CHUNK as u64).read_to_end(buffer)
 }
 
-fn copy_file(entry: &DirEntry, path: &Path, advance: &mut impl FnMut(usize)) -> io::Result<()> {
+fn copy_file(entry: &DirEntry, path: &Path, advance: &mut impl FnMut(usize) -> io::Result<()>) -> io::Result<()> {
     let (from, to, mut buffer, mut length) = (File::from(entry.open()?), File::create_new(path)?, Vec::new(), 0);
     while chunk(&from, &mut buffer)? > 0 {
         // A sparse file stays sparse.
@@ -148,7 +155,7 @@ fn copy_file(entry: &DirEntry, path: &Path, advance: &mut impl FnMut(usize)) -> 
             to.write_all_at(&buffer, length)?;
         }
         length += buffer.len() as u64;
-        advance(buffer.len());
+        advance(buffer.len())?;
     }
     to.set_len(length)
 }
@@ -179,7 +186,7 @@ fn copy_attributes(stat: &Stat, original: Option<rustix::fd::OwnedFd>, path: &Pa
 }
 
 /// Reads both trees again, the copy from the disk and not from the cache. It also catches a source that is in use.
-pub fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize)) -> io::Result<()> {
+pub fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize) -> io::Result<()>) -> io::Result<()> {
     let differs = |what: &dyn std::fmt::Debug| {
         io::Error::new(
             ErrorKind::InvalidData,
@@ -204,7 +211,7 @@ pub fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize)) -> io
                 if ours != theirs {
                     return Err(differs(&entry.name));
                 }
-                advance(ours.len());
+                advance(ours.len())?;
             }
         }
         Ok(())

@@ -1,15 +1,12 @@
-//! Mounts volumes, and reads from the kernel who has them mounted.
+//! Makes and removes mounts.
 
 use super::loop_device::Loop;
-use super::ownership::{self, FsGroup};
-use super::{ext4, mountinfo};
-use crate::storage::{Disk, Fs, RealFs};
-use crate::types::{Backend, MountOptions, VolumeAttributes, VolumeId};
+use crate::types::MountOptions;
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, UnmountFlags};
 use std::ffi::CString;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Mounts made here are private to this process, and go with it.
@@ -41,7 +38,7 @@ pub fn with_image<T>(device: &Loop, options: &str, work: impl FnOnce(&Path) -> i
 }
 
 /// A mount's flags do not travel to the host after the mount has, so they are set on a private mount first.
-fn bind(source: &Path, target: &Path, options: &MountOptions) -> io::Result<()> {
+pub fn bind(source: &Path, target: &Path, options: &MountOptions) -> io::Result<()> {
     let flag = |name: &&str| match *name {
         "ro" => MountFlags::RDONLY,
         "noexec" => MountFlags::NOEXEC,
@@ -83,89 +80,5 @@ pub fn unmount(target: &Path) -> io::Result<()> {
     match if target.is_dir() { std::fs::remove_dir(target) } else { std::fs::remove_file(target) } {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other,
-    }
-}
-
-/// One volume's data. The caller holds that volume's lock.
-pub struct VolumeData<'a> {
-    pub disk: &'a Disk<RealFs>,
-    pub id: &'a VolumeId,
-    pub attributes: &'a VolumeAttributes,
-}
-
-impl VolumeData<'_> {
-    fn path(&self) -> PathBuf {
-        self.disk.data_path(self.id, self.attributes.backend)
-    }
-
-    /// Where it, or a part of it, is mounted.
-    pub fn mount_points(&self) -> io::Result<Vec<PathBuf>> {
-        let mut mounts = mountinfo::table()?;
-        if self.attributes.backend == Backend::Directory {
-            mounts.retain(|mount| mount.directory_volume().as_ref() == Some(self.id));
-        } else {
-            let Some(device) = Loop::find(&self.path())? else { return Ok(Vec::new()) };
-            let (number, node) = (device.number()?, Path::new("/").join(&device.name));
-            mounts.retain(|mount| mount.device == number || mount.root == node);
-        }
-        Ok(mounts.into_iter().map(|mount| mount.point).collect())
-    }
-
-    /// Whether anything still uses it. A raw device that no mount refers to is let go first.
-    pub fn is_in_use(&self) -> io::Result<bool> {
-        if !self.mount_points()?.is_empty() {
-            return Ok(true);
-        }
-        if self.attributes.block {
-            Loop::find(&self.path())?.map(Loop::detach).transpose()?;
-        }
-        Ok(self.attributes.backend == Backend::Image && Loop::find(&self.path())?.is_some())
-    }
-
-    pub fn resize(&self) -> io::Result<()> {
-        ext4::resize(&self.path(), self.attributes.block)
-    }
-
-    pub fn publish(&self, target: &Path, options: &MountOptions, group: Option<FsGroup>) -> io::Result<()> {
-        let (path, read_only) = (self.path(), options.flags.contains(&"ro"));
-        let share = |data: &Path| {
-            if !read_only && !RealFs.space(data)?.read_only {
-                ownership::apply(data, &self.disk.volume_dir(self.id), self.attributes.shared, group)?;
-            }
-            bind(data, target, options)
-        };
-        if self.attributes.backend == Backend::Directory {
-            return share(&path);
-        }
-        // Pods that mount a device together share it. The kubelet keeps those that may only read from writing.
-        let read_only = read_only && (self.attributes.is_exclusive() || self.disk.space()?.read_only);
-        let device = match Loop::find(&path)? {
-            Some(device) if self.attributes.block && device.is_read_only()? != read_only => {
-                if !self.mount_points()?.is_empty() {
-                    return Err(io::Error::other("another pod has its device attached read-only; restart that pod"));
-                }
-                return device.detach().and(Err(io::Error::other("its device is still attached for an earlier pod")));
-            }
-            Some(device) => device,
-            None if self.attributes.block => Loop::attach(&path, false, read_only)?,
-            None => ext4::check(&path).and_then(|()| Loop::attach(&path, true, false))?,
-        };
-        if self.attributes.block {
-            target.parent().map(std::fs::create_dir_all).transpose()?;
-            RealFs.write(target, b"")?;
-            return Ok(mount::mount_bind(device.path(), target)?);
-        }
-        // Pods get a subdirectory, so that a new volume is empty of lost+found too.
-        with_image(&device, &options.ext4.join(","), |root| {
-            let data = root.join("data");
-            if RealFs.is_dir(&data)?.is_none() {
-                let draft = root.join("data.new");
-                RealFs.remove(&draft)?;
-                RealFs.make_dir(&draft, 0o777)?;
-                RealFs.rename(&draft, &data)?;
-                RealFs.sync(root)?;
-            }
-            share(&data)
-        })
     }
 }

@@ -1,0 +1,63 @@
+//! Takes a directory on the node in as a volume's data, or checks data that was taken in before.
+
+use super::Worker;
+use crate::agent::host_paths;
+use crate::agent::volume::locks::Lock;
+use crate::agent::volume::reconcile;
+use crate::storage::linux::copy::{self, Comparison};
+use crate::storage::linux::mountinfo;
+use crate::types::Backend;
+use jiff::Timestamp;
+use std::io;
+use std::path::{Path, PathBuf};
+
+impl Worker {
+    fn data_path(&self) -> PathBuf {
+        self.store.disk.data_path(&self.id, Backend::Directory)
+    }
+
+    pub(super) fn import(&self, source: &str) -> io::Result<()> {
+        let path = host_paths::locate(Path::new(source))?;
+        for store in &self.agent.settings.stores {
+            let root = host_paths::locate(Path::new(&store.path))?;
+            let is_inside = ["volumes", "staging", "trash"].iter().any(|part| path.starts_with(root.join(part)));
+            if is_inside || root.starts_with(&path) {
+                return Err(io::Error::other(format!("it overlaps the store at {}", store.path)));
+            }
+        }
+        copy::take(&path, &self.data_path(), self.progress(), || self.permit(&path))?;
+        tracing::info!(id = %self.id, source, "imported the data");
+        self.store.remeasure.notify_one();
+        Ok(())
+    }
+
+    /// Data is put in place under the volume's lock, so that no reconcile can take the directory for empty and erase it.
+    fn permit(&self, source: &Path) -> io::Result<Lock> {
+        let lock = self.tasks.block_on(self.agent.locks.lock(&self.id));
+        self.store.verify()?;
+        self.agent.operations.ensure_not_cancelled(&self.id)?;
+        if mountinfo::is_mounted_anywhere(source, &host_paths::processes())? {
+            return Err(io::Error::other("it is in use: a container has it mounted"));
+        }
+        let data = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()).cloned();
+        if !data.is_some_and(|data| reconcile::import_is_wanted(&data, Timestamp::now())) {
+            return Err(io::Error::other("`berth import` has stopped; run it again"));
+        }
+        Ok(lock)
+    }
+
+    pub(super) fn verify_import(&self, source: &str) -> io::Result<()> {
+        let id = &self.id;
+        match copy::compare(&host_paths::locate(Path::new(source))?, &self.data_path(), self.progress())? {
+            Comparison::Current => Ok(()),
+            Comparison::Outdated(how) => Err(io::Error::other(format!(
+                "{source} has changed since an earlier run copied it ({how}). To copy it anew, run `berth purge {id}`, \
+                 and then this command again"
+            ))),
+            Comparison::Diverged => Err(io::Error::other(format!(
+                "{id} has what an earlier run took from {source}, which now has other files or none. Both are left as \
+                 they are; `berth restore {id} --as NAME` shows the first"
+            ))),
+        }
+    }
+}

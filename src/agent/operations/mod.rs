@@ -1,0 +1,157 @@
+//! Long work on a volume. It runs on a thread of its own and without the volume's lock, so it holds up no unmount.
+//!
+//! A volume's reconcile starts it, reads its progress, and cancels it once it is no longer wanted. Nothing here
+//! outlives the agent: work that was cut short starts again.
+
+mod import;
+
+use super::store::active::ActiveStore;
+use super::{Agent, data_key};
+use crate::types::{Bytes, VolumeId};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// How often progress leads to a reconcile, and so to a write.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operation {
+    Import(String),
+    VerifyImport(String),
+}
+
+pub enum Progress {
+    /// It is too young to be worth a report.
+    Started,
+    Percent(u8),
+    Done(io::Result<()>),
+}
+
+struct Tracked {
+    operation: Operation,
+    percent: Option<u8>,
+    result: Option<io::Result<()>>,
+    is_cancelled: bool,
+}
+
+/// At most one for each volume.
+#[derive(Default)]
+pub struct Operations(Mutex<BTreeMap<VolumeId, Tracked>>);
+
+impl Operations {
+    /// How an operation stands. Returns nothing if the caller must start it. A result is given once.
+    fn poll(&self, id: &VolumeId, operation: &Operation) -> Option<Progress> {
+        let mut all = self.0.lock();
+        if let Some(tracked) = all.get_mut(id) {
+            tracked.is_cancelled |= tracked.operation != *operation;
+            match (tracked.result.take(), tracked.is_cancelled) {
+                (None, false) => return Some(tracked.percent.map_or(Progress::Started, Progress::Percent)),
+                (None, true) => return Some(Progress::Started),
+                (Some(result), false) => {
+                    all.remove(id);
+                    return Some(Progress::Done(result));
+                }
+                (Some(_), true) => {}
+            }
+        }
+        all.insert(
+            id.clone(),
+            Tracked { operation: operation.clone(), percent: None, result: None, is_cancelled: false },
+        );
+        None
+    }
+
+    /// Returns whether it is still running.
+    pub fn cancel(&self, id: &VolumeId) -> bool {
+        let mut all = self.0.lock();
+        match all.get_mut(id) {
+            Some(tracked) if tracked.result.is_none() => {
+                tracked.is_cancelled = true;
+                true
+            }
+            _ => {
+                all.remove(id);
+                false
+            }
+        }
+    }
+
+    fn ensure_not_cancelled(&self, id: &VolumeId) -> io::Result<()> {
+        match self.0.lock().get(id) {
+            Some(tracked) if !tracked.is_cancelled => Ok(()),
+            _ => Err(io::Error::other("it was cancelled")),
+        }
+    }
+
+    fn update(&self, id: &VolumeId, change: impl FnOnce(&mut Tracked)) {
+        if let Some(tracked) = self.0.lock().get_mut(id) {
+            change(tracked);
+        }
+    }
+}
+
+/// What an operation works with.
+pub struct Worker {
+    pub agent: Arc<Agent>,
+    pub store: Arc<ActiveStore>,
+    pub id: VolumeId,
+    pub tasks: tokio::runtime::Handle,
+}
+
+impl Worker {
+    /// Starts the operation unless it is under way, and says how it stands.
+    pub fn operate(self, operation: Operation) -> Progress {
+        if let Some(progress) = self.agent.operations.poll(&self.id, &operation) {
+            return progress;
+        }
+        self.tasks.clone().spawn_blocking(move || {
+            let result = self.store.work(|| match &operation {
+                Operation::Import(source) => self.import(source),
+                Operation::VerifyImport(source) => self.verify_import(source),
+            });
+            self.agent.operations.update(&self.id, |tracked| tracked.result = Some(result));
+            self.agent.enqueue(data_key(&self.id));
+        });
+        Progress::Started
+    }
+
+    /// A callback for how much is done, and of how much. It fails once the operation is cancelled.
+    fn progress(&self) -> impl FnMut(Bytes, Bytes) -> io::Result<()> {
+        let mut told = Instant::now();
+        move |done, total| {
+            if told.elapsed() > PROGRESS_INTERVAL {
+                told = Instant::now();
+                let percent = (done.get() / (total.get() / 100).max(1)).min(99) as u8;
+                self.agent.operations.update(&self.id, |tracked| tracked.percent = Some(percent));
+                self.agent.enqueue(data_key(&self.id));
+            }
+            self.agent.operations.ensure_not_cancelled(&self.id)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operation_starts_once_and_a_cancelled_one_ends_before_the_next_and_gives_it_no_result() {
+        let (operations, id) = (Operations::default(), VolumeId::derive(&["a"]));
+        let (first, second) = (Operation::VerifyImport("/one".into()), Operation::VerifyImport("/two".into()));
+        let finish = || operations.update(&id, |tracked| tracked.result = Some(Ok(())));
+        assert!(operations.poll(&id, &first).is_none());
+        assert!(matches!(operations.poll(&id, &first), Some(Progress::Started)));
+        assert!(operations.ensure_not_cancelled(&id).is_ok());
+
+        assert!(matches!(operations.poll(&id, &second), Some(Progress::Started)));
+        assert!(operations.ensure_not_cancelled(&id).is_err() && operations.cancel(&id));
+        finish();
+        assert!(operations.poll(&id, &second).is_none());
+        finish();
+        assert!(matches!(operations.poll(&id, &second), Some(Progress::Done(Ok(())))));
+        assert!(!operations.cancel(&id));
+    }
+}

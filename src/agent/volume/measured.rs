@@ -1,0 +1,61 @@
+//! Turns what a volume's files take into the figures of its StoredVolume.
+
+use super::reconcile::{self, ObservedVolume};
+use crate::api::{DiskState, Phase};
+use crate::cache::{Cache, StoredVolume};
+use crate::domain::retention;
+use crate::storage::Record;
+use crate::types::{Bytes, Delay};
+
+/// What a volume's files take.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Measured {
+    pub used: Bytes,
+    /// What an image's filesystem has left. Nothing is left once its inodes are used up.
+    pub free: Option<Bytes>,
+    /// Nothing has had it mounted since.
+    pub is_final: bool,
+}
+
+/// The figures of data that is whole. What has not been measured since the agent started stays as it was.
+pub fn disk_state(
+    cache: &Cache,
+    observed: &ObservedVolume,
+    data: &StoredVolume,
+    record: &Record,
+    resize_due: bool,
+) -> DiskState {
+    let (old, size) = (data.status.disk.clone().unwrap_or_default(), record.attributes.size);
+    let filesystem_size = Some(data.capacity()).filter(|seen| resize_due && *seen < size);
+    let mut state = DiskState {
+        filesystem_size,
+        over_size: old.over_size,
+        full: old.full,
+        used: old.used,
+        ..reconcile::recorded_state(record)
+    };
+    let is_live = data.status.phase == Phase::Live;
+    let Some(measured) = observed.measured else { return DiskState { full: old.full && is_live, ..state } };
+    match measured.free {
+        Some(free) => state.full = is_live && is_full(free, size, old.full),
+        None => state.over_size = over_size(measured.used, size, old.over_size),
+    }
+    // The figure helps to choose what to restore. For data that goes at once it would only cost a write.
+    let is_restorable = matches!(data.status.phase, Phase::Released | Phase::Orphaned)
+        && retention::delay(data.attributes(), &cache.settings) != Delay::ZERO;
+    state.used = Some(measured.used).filter(|_| is_restorable && measured.is_final);
+    state
+}
+
+/// It takes more room to end than to begin, so that a volume at its limit costs few writes.
+fn is_full(free: Bytes, size: Bytes, was_full: bool) -> bool {
+    let margin = Bytes::new(size.get() / 100).min(Bytes::mebi(64));
+    free <= if was_full { margin + margin } else { margin }
+}
+
+/// The figure moves in steps of a tenth, and is never below the truth, so that a busy volume costs few writes.
+fn over_size(used: Bytes, size: Bytes, old: Option<Bytes>) -> Option<Bytes> {
+    let step = Bytes::new(used.get() / 10).ceil();
+    let close = old.filter(|old| used <= *old && *old <= used + step + step);
+    (used > size).then(|| close.unwrap_or((used + step).ceil()))
+}

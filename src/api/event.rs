@@ -1,0 +1,40 @@
+//! Every reason that an Event can give. A test holds docs/reasons.md to this list.
+
+use super::Reason;
+
+macro_rules! event_reasons {
+    ($($name:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum EventReason {
+            /// An object's condition, or a pod's or claim's wait, has a new reason.
+            Condition(Reason),
+            $($name),*
+        }
+
+        impl EventReason {
+            /// Those that no condition has.
+            pub const OWN: &[Self] = &[$(Self::$name),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    Self::Condition(reason) => reason.as_str(),
+                    $(Self::$name => stringify!($name)),*
+                }
+            }
+        }
+    };
+}
+
+event_reasons! {
+    ClaimReplaced, CopyFound, FellBack, Lost, Moved, OlderDataExists, Orphaned, Preempted, Released, Restored, RoomTakenBack,
+}
+
+impl EventReason {
+    pub fn is_warning(self) -> bool {
+        match self {
+            Self::Condition(reason) => !reason.is_ready(),
+            Self::ClaimReplaced | Self::FellBack | Self::Moved | Self::Restored => false,
+            _ => true,
+        }
+    }
+}

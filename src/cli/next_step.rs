@@ -1,0 +1,125 @@
+//! The command that ends a wait, or that shows what to change. It goes by reasons and remedies, never by messages.
+
+use super::connection::Connection;
+use super::output;
+use super::why::Link;
+use crate::api::{Reason, Remedy};
+use crate::cache::Kind;
+
+pub struct NextStep {
+    commands: Vec<String>,
+    needs: Option<Right>,
+}
+
+/// What RBAC must allow for a step.
+struct Right {
+    verb: &'static str,
+    kind: Kind,
+    namespace: String,
+}
+
+/// `restorable` is a claim of the waiting object's own that has older data.
+pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextStep {
+    let step = |commands: Vec<String>, verb: &'static str, kind: Kind, namespace: &str| NextStep {
+        commands,
+        needs: Some(Right { verb, kind, namespace: namespace.into() }),
+    };
+    let here = |command: &str, verb: &'static str, kind: Kind| {
+        step(vec![format!("{command} -n {namespace}")], verb, kind, namespace)
+    };
+    let anywhere = |command: &str, verb: &'static str, kind: Kind| step(vec![command.into()], verb, kind, "");
+    let on_data = |commands: &[&str]| {
+        let commands = commands.iter().map(|command| format!("berth {command} -n {namespace}"));
+        step(commands.collect(), "patch", Kind::StoredVolume, "")
+    };
+    let object = &root.object;
+    let (kind, name) = match object.split_once('/').unwrap_or_default() {
+        ("bpv", name) => (Kind::BerthVolume, name),
+        ("pvc", name) => (Kind::Pvc, name),
+        ("rsv", name) => (Kind::Reservation, name),
+        (_, name) => (Kind::Pod, name),
+    };
+    if root.is_being_deleted {
+        return on_data(&[&format!("restore {name}")]);
+    }
+    match (&root.remedy, restorable) {
+        // What takes the room may be the only copy of this very claim.
+        (Some(Remedy::PurgeReleased), Some(claim)) => return on_data(&[&format!("restore {claim}")]),
+        (Some(Remedy::PurgeReleased), None) => return on_data(&["volumes --released", "purge NAME"]),
+        (Some(Remedy::UncordonNode(node)), _) => {
+            return anywhere(&format!("kubectl uncordon {node}"), "patch", Kind::Node);
+        }
+        (Some(Remedy::UncordonStore(store)), _) => {
+            return anywhere(&format!("berth uncordon {store}"), "patch", Kind::Store);
+        }
+        (Some(Remedy::RaiseQuota(quota)), _) => {
+            return here(&format!("kubectl edit resourcequota {quota}"), "patch", Kind::Quota);
+        }
+        (Some(Remedy::GrowReservation(reservation)), _) => {
+            return here(&format!("kubectl edit rsv {reservation}"), "patch", Kind::Reservation);
+        }
+        (Some(Remedy::StopPod(pod)), _) => return here(&format!("kubectl delete pod {pod}"), "delete", Kind::Pod),
+        (None, _) => {}
+    }
+    let doctor = || anywhere("berth doctor", "list", Kind::Store);
+    let status = || anywhere("berth status", "list", Kind::Store);
+    let describe = || here(&format!("kubectl describe {object}"), "get", kind);
+    let Some(reason) = Reason::parse(&root.reason) else {
+        // Kubernetes gives these, or `berth why` itself.
+        return match root.reason.as_str() {
+            "Unseen" | "SchedulingGated" => doctor(),
+            "Unschedulable" => status(),
+            _ => describe(),
+        };
+    };
+    match (reason, restorable) {
+        (Reason::ClaimMissing, Some(claim)) => on_data(&[&format!("restore {claim}")]),
+        (Reason::RestoreAvailable, _) => on_data(&["restore"]),
+        (Reason::AgentUnavailable | Reason::WaitingForAgents | Reason::Rejected, _) => doctor(),
+        (Reason::NoRoom | Reason::Short, _) => status(),
+        (Reason::ReservationMissing | Reason::ClaimMissing, _) => {
+            NextStep { commands: vec![format!("kubectl apply -f FILE -n {namespace}")], needs: None }
+        }
+        (Reason::ClaimTaken, _) => here(&format!("kubectl delete pvc/{name}"), "delete", Kind::Pvc),
+        (Reason::Lost, _) => here(&format!("kubectl delete {object}"), "delete", kind),
+        (Reason::NoMatchingNode | Reason::NodeUnavailable | Reason::WrongNode, _) => {
+            anywhere("kubectl get nodes --show-labels", "list", Kind::Node)
+        }
+        (
+            Reason::StoreUnavailable
+            | Reason::StoreFull
+            | Reason::StoreReadOnly
+            | Reason::DiskError
+            | Reason::RecordDamaged,
+            _,
+        ) => anywhere("kubectl get stores -o wide", "list", Kind::Store),
+        (
+            Reason::Ambiguous | Reason::RestoreFailed | Reason::InvalidSpec | Reason::OverSize | Reason::VolumeFull,
+            _,
+        ) => here(&format!("kubectl edit {object}"), "patch", kind),
+        _ => describe(),
+    }
+}
+
+impl NextStep {
+    /// For scripts: the same for every user, however the program was called.
+    pub fn plain(&self) -> String {
+        self.commands.join("; ")
+    }
+
+    /// For a person: spelled as they called the program, and for the cluster that they named.
+    pub async fn hint(&self, connection: &Connection) -> String {
+        let flags = connection.options.cluster_flags();
+        let spell = |command: &String| match command.strip_prefix("berth ") {
+            Some(rest) => format!("{} {rest}{flags}", output::program()),
+            None => format!("{command}{flags}"),
+        };
+        let commands = self.commands.iter().map(spell).collect::<Vec<_>>().join("; ");
+        match &self.needs {
+            Some(right) if !connection.may(right.verb, right.kind, &right.namespace).await => {
+                format!("Next: ask an admin to run {commands}")
+            }
+            _ => format!("Next: {commands}"),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Checks, before `berth restore` deletes a claim, that the namespace's quotas will let it make the claim again.
+
+use super::connection::Connection;
+use crate::cache::{Cache, Kind, Name, StoredVolume};
+use crate::runtime::Scope;
+use crate::types::Bytes;
+use anyhow::ensure;
+use k8s_openapi::api::core::v1;
+
+pub async fn ensure_room(
+    connection: &Connection,
+    cache: &Cache,
+    name: &Name,
+    data: &StoredVolume,
+) -> anyhow::Result<()> {
+    let present = cache.claims.get(name);
+    let growth = data.attributes().size.saturating_sub(present.map_or(Bytes::ZERO, |claim| claim.size));
+    if growth == Bytes::ZERO || !connection.may("list", Kind::Quota, name.namespace()).await {
+        return Ok(());
+    }
+    let class = present.map_or("", |claim| claim.class.as_str());
+    let keys = ["requests.storage".to_owned(), format!("{class}.storageclass.storage.k8s.io/requests.storage")];
+    for object in connection.objects(&Scope::within(Kind::Quota, name.namespace())).await? {
+        let quota: v1::ResourceQuota = serde_json::from_value(object)?;
+        let status = quota.status.unwrap_or_default();
+        for key in &keys {
+            let hard = status.hard.as_ref().and_then(|amounts| amounts.get(key)?.0.parse::<Bytes>().ok());
+            let used = status.used.as_ref().and_then(|amounts| amounts.get(key)?.0.parse::<Bytes>().ok());
+            let Some(hard) = hard else { continue };
+            let total = used.unwrap_or_default() + growth;
+            ensure!(
+                total <= hard,
+                "nothing was changed: restoring {name} would take {key} to {total}, and ResourceQuota {} allows {hard}; raise it first",
+                quota.metadata.name.as_deref().unwrap_or("")
+            );
+        }
+    }
+    Ok(())
+}

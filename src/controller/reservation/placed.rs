@@ -1,0 +1,172 @@
+//! A Reservation that has a node: it follows its disk, grows, takes its pods in, or gives its place up.
+
+use super::gating::PendingPods;
+use super::holder;
+use super::placement::{self, Placement};
+use super::reconcile::{self, ReservationReconciler};
+use crate::api::{EventReason, Reason, ReservationStatus};
+use crate::domain::ledger::{self, NodeLedger};
+use crate::domain::{membership, predicates, store};
+use crate::runtime::ReadyCondition;
+use crate::types::{Bytes, Delay, Resources};
+
+impl<'c> ReservationReconciler<'c, '_> {
+    /// Each step that changes where the Reservation is or what it holds ends the reconcile, so that the status records
+    /// that before any pod is let in.
+    pub fn keep(&mut self, wanted: &Resources, fallback_after: Delay) -> ReadyCondition {
+        self.status.held = self.status.held.min(wanted);
+        if self.store_is_forgotten() {
+            return self.unplace("its store was forgotten");
+        }
+        let whereabouts = self.whereabouts();
+        if let Ok(placement) = whereabouts
+            && self.status.node.as_deref() != Some(placement.node.meta.name.as_str())
+        {
+            return self.settle_on(placement);
+        }
+        if self.is_tier() && self.pod_runs_elsewhere() {
+            return self.unplace("its pod runs on another node");
+        }
+        let placement = match whereabouts {
+            Ok(placement) => placement,
+            Err(away) => return self.wait_for_return(away, wanted, fallback_after),
+        };
+        let mut cannot_grow = None;
+        if self.status.held != *wanted {
+            let more = wanted.saturating_sub(&self.status.held);
+            match placement::fits(self.cache, self.reservation, placement, wanted, self.plan.now) {
+                Ok(()) => return self.grant(placement, wanted),
+                Err(why) => cannot_grow = Some(why.after(format!("it keeps what it holds, and cannot add {more}:"))),
+            }
+        }
+        match self.serve_pods(placement, wanted, fallback_after) {
+            Ok(()) => cannot_grow.unwrap_or_else(|| reconcile::held_on(placement)),
+            Err(condition) => condition,
+        }
+    }
+
+    fn store_is_forgotten(&self) -> bool {
+        let store = self.status.store.as_ref().and_then(|id| self.cache.stores.get(id.as_str()));
+        store.is_some_and(|store| store.spec.forgotten)
+    }
+
+    fn pod_runs_elsewhere(&self) -> bool {
+        let runs_here = self.running().any(|pod| pod.node == self.status.node);
+        let mut nodes = self.running().filter_map(|pod| self.cache.nodes.get(pod.node.as_ref()?));
+        !runs_here && nodes.any(|node| node.ready)
+    }
+
+    /// Its store or its node is away.
+    fn wait_for_return(&mut self, away: ReadyCondition, wanted: &Resources, fallback_after: Delay) -> ReadyCondition {
+        let pending = PendingPods::blocked(self.cache, self.reservation, &away);
+        if let Some(moving) = self.fall_back(&pending, wanted, fallback_after, true) {
+            return moving;
+        }
+        self.sync_holder_without_store();
+        away
+    }
+
+    /// Hands the room from the holder to the pods that wait for it. Returns the most pressing trouble.
+    fn serve_pods(
+        &mut self,
+        placement: Placement<'c>,
+        wanted: &Resources,
+        fallback_after: Delay,
+    ) -> Result<(), ReadyCondition> {
+        let reservation = self.reservation;
+        let mut ledger = NodeLedger::of(self.cache, placement.node, None, self.plan.now);
+        // A pod that the guard has just let in is counted among the pending ones.
+        let bound = self.members.iter().filter(|pod| pod.node == self.status.node);
+        ledger.share(reservation).used = bound.map(|pod| &pod.requests).sum();
+        ledger.share(reservation).held = ledger::footprint(&self.status.held);
+        let outage = predicates::outage(placement.node, &reservation.spec.tolerations);
+        let pending = PendingPods::at(self.cache, reservation, placement, &ledger);
+        if let Some(moving) = self.fall_back(&pending, wanted, fallback_after, outage.is_some()) {
+            return Err(moving);
+        }
+        // The order matters. The nomination covers the room before the holder goes, and the holder is gone before the
+        // scheduler looks at the pod.
+        pending.nominate(placement.node.meta.name.as_str(), self.plan);
+        let coverage = self.sync_holder(placement, &mut ledger, &pending.incoming(), outage.is_some());
+        pending.pin_and_ungate(placement, self.plan);
+
+        if let Some(outage) = outage {
+            return Err(outage);
+        }
+        coverage?;
+        self.has_its_storage(placement)
+    }
+
+    fn whereabouts(&self) -> Result<Placement<'c>, ReadyCondition> {
+        let store = self.status.store.as_ref().map(|id| store::present(self.cache, id)).transpose()?;
+        let name = store.map(|store| &store.status.node).or(self.status.node.as_ref()).map_or("", String::as_str);
+        let node = self
+            .cache
+            .nodes
+            .get(name)
+            .ok_or_else(|| Reason::NodeUnavailable.because(format!("node {name} is gone")))?;
+        Ok(Placement { node, store })
+    }
+
+    /// Whether the store can still give the storage that is held. What is preallocated is safe whatever happens.
+    fn has_its_storage(&self, placement: Placement) -> Result<(), ReadyCondition> {
+        let Some(store) = placement.store else { return Ok(()) };
+        let reserved_data = ledger::reserved_data(self.cache, &self.reservation.meta.name, &store.id);
+        let preallocated: Bytes = reserved_data
+            .filter(|data| data.attributes().backend.capabilities().preallocates)
+            .map(|it| it.charge())
+            .sum();
+        if self.status.held.storage() <= preallocated {
+            return Ok(());
+        }
+        store::health(store)?;
+        if store.status.overcommitted {
+            return Err(Reason::Short.because(format!(
+                "{} on {} has less room than is promised, because a volume or other files have outgrown theirs; \
+                 `berth status` shows it",
+                store.id, store.status.node
+            )));
+        }
+        Ok(())
+    }
+
+    /// Deals with the pods that cannot come in. Returns a verdict if the Reservation moves for them.
+    fn fall_back(
+        &mut self,
+        pending: &PendingPods<'c>,
+        wanted: &Resources,
+        after: Delay,
+        node_is_out: bool,
+    ) -> Option<ReadyCondition> {
+        let (cache, reservation) = (self.cache, self.reservation);
+        let overdue = pending.overdue(cache, after, self.plan);
+        if self.is_tier()
+            && pending.waiting.iter().any(|(pod, condition)| condition.reason == Reason::WrongNode && pod.is_gated())
+        {
+            return Some(self.unplace("its pod must now run on another node"));
+        }
+        let has_data = || ledger::reserved_data_anywhere(cache, &reservation.meta.name).any(|data| data.exists());
+        let can_move = || {
+            node_is_out
+                && self.running().next().is_none()
+                && !has_data()
+                && placement::candidates(cache, reservation, wanted, self.plan.now).is_ok()
+        };
+        if !overdue.is_empty() && (self.is_tier() || can_move()) {
+            return Some(self.unplace(&format!("its node could not take its pod for {after}")));
+        }
+        self.send_away(pending, &overdue);
+        None
+    }
+
+    fn unplace(&mut self, why: &str) -> ReadyCondition {
+        holder::remove(membership::holder_of(self.cache, self.reservation), self.plan);
+        self.status = ReservationStatus { idle_since: self.status.idle_since, ..ReservationStatus::default() };
+        self.plan.event(
+            &self.reservation.meta,
+            EventReason::FellBack,
+            &format!("it gives up its place, because {why}"),
+        );
+        Reason::Placing.because("it is looking for another node")
+    }
+}

@@ -1,0 +1,137 @@
+//! A preallocated file on a loop device, with ext4 in it or handed to pods raw.
+
+use super::StorageBackend;
+use crate::storage::{Fs, RealFs, Space};
+use crate::types::{Bytes, VolumeAttributes};
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[cfg(target_os = "linux")]
+use {
+    super::{Publication, VolumeData},
+    crate::storage::linux::{ext4, loop_device::Loop, mount, mountinfo, superblock::Superblock},
+};
+
+pub struct Image;
+
+impl StorageBackend for Image {
+    fn data_name(&self) -> &'static str {
+        "image"
+    }
+
+    fn is_directory(&self) -> bool {
+        false
+    }
+
+    fn create(&self, fs: &dyn Fs, data: &Path, attributes: &VolumeAttributes) -> io::Result<()> {
+        fs.allocate(data, length(attributes.size))?;
+        if attributes.block { Ok(()) } else { fs.format(data) }
+    }
+
+    fn grow(&self, fs: &dyn Fs, data: &Path, size: Bytes) -> io::Result<()> {
+        fs.allocate(data, length(size))?;
+        fs.sync(data)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn resize(&self, volume: &VolumeData) -> io::Result<()> {
+        ext4::resize(&volume.path(), volume.attributes.block)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn publish(&self, volume: &VolumeData, publication: &Publication) -> io::Result<()> {
+        if volume.attributes.block {
+            publish_device(volume, publication)
+        } else {
+            publish_filesystem(volume, publication)
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn mount_points(&self, volume: &VolumeData) -> io::Result<Vec<PathBuf>> {
+        let mounts = mountinfo::table()?.into_iter();
+        let Some(device) = Loop::find(&volume.path())? else { return Ok(Vec::new()) };
+        let number = device.number()?;
+        let device_node = Path::new("/").join(&device.name);
+        Ok(mounts
+            .filter(|mount| mount.device == number || mount.root == device_node)
+            .map(|mount| mount.point)
+            .collect())
+    }
+
+    /// The device of a filesystem detaches itself at the last unmount. A raw one does not.
+    #[cfg(target_os = "linux")]
+    fn is_still_attached(&self, volume: &VolumeData) -> io::Result<bool> {
+        if volume.attributes.block
+            && let Some(device) = Loop::find(&volume.path())?
+        {
+            device.detach()?;
+        }
+        Ok(Loop::find(&volume.path())?.is_some())
+    }
+
+    #[cfg(target_os = "linux")]
+    fn unmounted_space(&self, volume: &VolumeData) -> io::Result<Option<Space>> {
+        let superblock = Superblock::of(&volume.path())?;
+        let (used_inodes, free_inodes) = superblock.inodes();
+        let total = superblock.used() + superblock.free();
+        Ok(Some(Space {
+            size: total,
+            total,
+            available: superblock.free(),
+            inodes: used_inodes.saturating_add(free_inodes),
+            free_inodes,
+            read_only: false,
+        }))
+    }
+}
+
+/// A loop device ignores a last, partial sector.
+fn length(size: Bytes) -> Bytes {
+    Bytes::new(size.get().next_multiple_of(4096))
+}
+
+#[cfg(target_os = "linux")]
+fn publish_device(volume: &VolumeData, publication: &Publication) -> io::Result<()> {
+    // Pods that mount a device together share it. The kubelet keeps those that may only read from writing.
+    let read_only = publication.is_read_only() && (volume.attributes.is_exclusive() || volume.disk.space()?.read_only);
+    let device = match Loop::find(&volume.path())? {
+        None => Loop::attach(&volume.path(), false, read_only)?,
+        Some(device) if device.is_read_only()? == read_only => device,
+        Some(_) if !volume.mount_points()?.is_empty() => {
+            return Err(io::Error::other("another pod has its device attached read-only; restart that pod"));
+        }
+        Some(device) => {
+            device.detach()?;
+            return Err(io::Error::other("its device is still attached for an earlier pod"));
+        }
+    };
+    if let Some(parent) = publication.target.parent() {
+        std::fs::create_dir_all(parent)?;
+    }
+    RealFs.write(publication.target, b"")?;
+    Ok(rustix::mount::mount_bind(device.path(), publication.target)?)
+}
+
+#[cfg(target_os = "linux")]
+fn publish_filesystem(volume: &VolumeData, publication: &Publication) -> io::Result<()> {
+    let device = match Loop::find(&volume.path())? {
+        Some(device) => device,
+        None => {
+            ext4::check(&volume.path())?;
+            Loop::attach(&volume.path(), true, false)?
+        }
+    };
+    // Pods get a subdirectory, so that a new volume is empty of lost+found too.
+    mount::with_image(&device, &publication.options.ext4.join(","), |root| {
+        let files = root.join("data");
+        if RealFs.is_dir(&files)?.is_none() {
+            let draft = root.join("data.new");
+            RealFs.remove(&draft)?;
+            RealFs.make_dir(&draft, 0o777)?;
+            RealFs.rename(&draft, &files)?;
+            RealFs.sync(root)?;
+        }
+        volume.bind_files(&files, publication)
+    })
+}

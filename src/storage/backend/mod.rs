@@ -1,0 +1,61 @@
+//! What a backend must implement. No method has a default, because a guess would pass a check that protects data.
+//!
+//! A new backend needs a variant of `types::Backend`, its `Capabilities` there, a file here, and a line in `of`. The
+//! compiler asks for each. Then add it to the chart's `values.schema.json`.
+
+mod directory;
+mod image;
+#[cfg(target_os = "linux")]
+mod volume_data;
+
+use super::{Fs, Space};
+use crate::types::{Backend, Bytes, VolumeAttributes};
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[cfg(target_os = "linux")]
+pub use volume_data::{Publication, VolumeData};
+
+/// The one place that turns a backend's name into its code.
+pub fn of(backend: Backend) -> &'static dyn StorageBackend {
+    match backend {
+        Backend::Directory => &directory::Directory,
+        Backend::Image => &image::Image,
+    }
+}
+
+/// `berth inspect` reads a store on any system, and only Linux mounts one.
+pub trait StorageBackend {
+    /// The name of the data in its volume's directory. No two backends may share one.
+    fn data_name(&self) -> &'static str;
+
+    /// Whether that is a directory, and not a file.
+    fn is_directory(&self) -> bool;
+
+    /// Makes empty data at a path in `staging`. The caller syncs it and moves it in.
+    fn create(&self, fs: &dyn Fs, data: &Path, attributes: &VolumeAttributes) -> io::Result<()>;
+
+    /// Gives data more room, durably. It may be called again after a crash, and never shrinks anything.
+    fn grow(&self, fs: &dyn Fs, data: &Path, size: Bytes) -> io::Result<()>;
+
+    /// Lets pods use the room that `grow` added.
+    #[cfg(target_os = "linux")]
+    fn resize(&self, volume: &VolumeData) -> io::Result<()>;
+
+    /// Mounts the data at the kubelet's target path.
+    #[cfg(target_os = "linux")]
+    fn publish(&self, volume: &VolumeData, publication: &Publication) -> io::Result<()>;
+
+    /// Every place where the data or a part of it is mounted, as the kernel has it. Exclusivity rests on this.
+    #[cfg(target_os = "linux")]
+    fn mount_points(&self, volume: &VolumeData) -> io::Result<Vec<PathBuf>>;
+
+    /// Lets go of what data with no mount still holds in the kernel. Returns whether anything uses it even so. Data is
+    /// not erased while this is true, or fails.
+    #[cfg(target_os = "linux")]
+    fn is_still_attached(&self, volume: &VolumeData) -> io::Result<bool>;
+
+    /// The figures of the volume's own filesystem while it is not mounted, if the backend gives it one.
+    #[cfg(target_os = "linux")]
+    fn unmounted_space(&self, volume: &VolumeData) -> io::Result<Option<Space>>;
+}

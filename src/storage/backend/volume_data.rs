@@ -1,0 +1,67 @@
+//! One volume's data on a real disk, whatever its backend.
+
+use super::StorageBackend;
+use crate::storage::linux::mount;
+use crate::storage::linux::ownership::{self, FsGroup};
+use crate::storage::{Disk, Fs, RealFs, Space};
+use crate::types::{MountOptions, VolumeAttributes, VolumeId};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The caller holds the volume's lock.
+pub struct VolumeData<'a> {
+    pub disk: &'a Disk<RealFs>,
+    pub id: &'a VolumeId,
+    pub attributes: &'a VolumeAttributes,
+}
+
+/// Where and how a pod gets a volume.
+pub struct Publication<'a> {
+    pub target: &'a Path,
+    pub options: &'a MountOptions,
+    pub group: Option<FsGroup>,
+}
+
+impl Publication<'_> {
+    pub fn is_read_only(&self) -> bool {
+        self.options.flags.contains(&"ro")
+    }
+}
+
+impl VolumeData<'_> {
+    fn backend(&self) -> &'static dyn StorageBackend {
+        super::of(self.attributes.backend)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.disk.data_path(self.id, self.attributes.backend)
+    }
+
+    pub fn mount_points(&self) -> io::Result<Vec<PathBuf>> {
+        self.backend().mount_points(self)
+    }
+
+    pub fn is_in_use(&self) -> io::Result<bool> {
+        Ok(!self.mount_points()?.is_empty() || self.backend().is_still_attached(self)?)
+    }
+
+    pub fn resize(&self) -> io::Result<()> {
+        self.backend().resize(self)
+    }
+
+    pub fn publish(&self, publication: &Publication) -> io::Result<()> {
+        self.backend().publish(self, publication)
+    }
+
+    pub fn unmounted_space(&self) -> io::Result<Option<Space>> {
+        self.backend().unmounted_space(self)
+    }
+
+    /// Gives a pod the directory that has the volume's files, with the ownership that it asked for.
+    pub fn bind_files(&self, files: &Path, publication: &Publication) -> io::Result<()> {
+        if !publication.is_read_only() && !RealFs.space(files)?.read_only {
+            ownership::apply(files, &self.disk.volume_dir(self.id), self.attributes.shared, publication.group)?;
+        }
+        mount::bind(files, publication.target, publication.options)
+    }
+}

@@ -1,0 +1,41 @@
+//! AdmissionReviews, as the handlers take and answer them.
+
+use axum::Json;
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use kube::Resource;
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use serde::de::DeserializeOwned;
+
+pub type Answer = Json<AdmissionReview<DynamicObject>>;
+
+/// The request of a review about a `T`.
+pub struct Review<T: Resource>(pub AdmissionRequest<T>);
+
+impl<T: Resource + DeserializeOwned, S: Send + Sync> FromRequest<S> for Review<T> {
+    type Rejection = (StatusCode, String);
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Self::Rejection> {
+        let review = Json::<AdmissionReview<T>>::from_request(request, state).await;
+        let Json(review) = review.map_err(|error| (error.status(), error.body_text()))?;
+        review.try_into().map(Self).map_err(|_| (StatusCode::BAD_REQUEST, "the review has no request".into()))
+    }
+}
+
+impl<T: Resource> Review<T> {
+    pub fn allowed(&self) -> AdmissionResponse {
+        AdmissionResponse::from(&self.0)
+    }
+
+    pub fn refused(&self, message: impl ToString) -> AdmissionResponse {
+        let mut response = self.allowed().deny(message);
+        response.result.code = StatusCode::FORBIDDEN.as_u16();
+        response
+    }
+
+    /// Allows the request, unless there is a refusal.
+    pub fn answer(&self, refusal: Option<String>) -> Answer {
+        Json(refusal.map_or_else(|| self.allowed(), |message| self.refused(message)).into_review())
+    }
+}
