@@ -222,7 +222,7 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         .with_context(|| format!("there is no Berth StorageClass {:?}", given.class))?;
     let parameter = |key: &str| class.parameters.get(key).unwrap_or("");
     ensure!(
-        !parameter("backend").eq_ignore_ascii_case("image"),
+        request::backend_of(class) == Ok(Backend::Directory),
         "StorageClass {} makes images, and an import is a Directory",
         given.class
     );

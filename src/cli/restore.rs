@@ -100,8 +100,12 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         };
         match choose(&cache, &name, &pieces, asked) {
             Ok((data, displaced)) => {
-                if displaced.is_some() {
-                    quota_check::ensure_room(connection, &cache, &name, data).await?;
+                if displaced.is_some()
+                    && let Some(why) = quota_check::obstacle(connection, &cache, &name, data).await?
+                {
+                    remark(format!("skipping {old_name}: {why}"));
+                    skipped += 1;
+                    continue;
                 }
                 lines.extend(plan_lines(&cache, &name, data, displaced));
                 chosen.push(Restoration { id: data.id.clone(), name, displaces: displaced.map(|it| it.uid.clone()) });

@@ -16,16 +16,13 @@ pub fn registry(settings: &Settings) -> Registry {
     let core = [Kind::Pod, Kind::Node, Kind::Pvc, Kind::CorePv, Kind::Namespace, Kind::Quota, Kind::Class];
     registry.required.extend(berths.into_iter().chain(core).map(Scope::all));
     registry.required.extend([
+        // A Store's reconcile reads these, and it also fences copies off.
+        own(Kind::Capacity),
         own(Kind::Deployment),
         own(Kind::Lease),
         Scope::all(Kind::Crd).labelled(names::APP_SELECTOR),
     ]);
-    registry.optional.extend([
-        Scope::all(Kind::Job),
-        Scope::all(Kind::PriorityClass),
-        own(Kind::Capacity),
-        own(Kind::DaemonSet),
-    ]);
+    registry.optional.extend([Scope::all(Kind::Job), Scope::all(Kind::PriorityClass), own(Kind::DaemonSet)]);
 
     registry.add_for_all(Kind::Reservation, |cache, name, plan| {
         if_present(cache, &cache.reservations, name, plan, reservation::reconcile)

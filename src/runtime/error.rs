@@ -34,12 +34,13 @@ impl ApiError {
     fn from_status(code: u16, reason: String, message: String) -> Self {
         let by_webhook = message.contains("admission webhook") || message.contains("failed calling webhook");
         match code {
+            429 | 500 if message.to_ascii_lowercase().contains("budget") => Self::DisruptionBudget(message),
             _ if by_webhook => Self::Refused { reason, message },
             403 if message.contains(" cannot ") => Self::Forbidden(message),
             400 | 403 | 413 | 422 => Self::Refused { reason, message },
             404 => Self::NotFound(message),
             409 => Self::Conflict(message),
-            429 | 500 if message.to_ascii_lowercase().contains("budget") => Self::DisruptionBudget(message),
+
             500.. => Self::ServerFailed(message),
             _ => Self::NotServed(message),
         }
@@ -91,6 +92,7 @@ mod tests {
             (500, "failed calling webhook \"theirs\"", "Refused"),
             (409, "the object has been modified", "Conflict"),
             (429, "it would violate the pod's disruption budget", "DisruptionBudget"),
+            (429, "admission webhook \"theirs\" denied the request: over budget", "DisruptionBudget"),
             (429, "too many requests", "NotServed"),
             (504, "timeout", "ServerFailed"),
         ] {

@@ -187,15 +187,16 @@ impl<F: Fs> Disk<F> {
         self.replace(&self.volume_dir(id), RECORD, record)
     }
 
-    /// Gives a volume the size in its new record. Preallocated data is then due to be resized.
+    /// Gives a volume the size in its new record. A filesystem or device of its own is then due to be resized.
     pub fn grow(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
         let VolumeAttributes { backend, size, .. } = record.attributes;
         let dir = self.volume_dir(id);
-        if backend.capabilities().preallocates {
+        let capabilities = backend.capabilities();
+        if capabilities.own_filesystem || capabilities.raw_block {
             // A failed allocation keeps what it got, which would fill the disk.
             let had = self.record(id)?.map_or(Bytes::ZERO, |old| old.attributes.size);
             let has_begun = self.fs.is_dir(&dir.join(RESIZE))?.is_some();
-            if !has_begun && self.space()?.available < size.saturating_sub(had) {
+            if capabilities.preallocates && !has_begun && self.space()?.available < size.saturating_sub(had) {
                 return Err(ErrorKind::StorageFull.into());
             }
             self.fs.write(&dir.join(RESIZE), b"")?;

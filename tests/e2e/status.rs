@@ -157,3 +157,10 @@ fn healthy_claims_get_no_warning() {
     let warnings = t.list("events --field-selector type=Warning,involvedObject.kind=PersistentVolumeClaim");
     assert_eq!(warnings.iter().map(|event| text(&event["message"])).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn why_names_a_storage_class_that_does_not_exist() {
+    let t = Scenario::shared("noclass");
+    t.apply([claim("data", "berth-imediate", "16Mi")]);
+    assert_says(&t.berth("why data").ok(), "there is no StorageClass berth-imediate");
+}

@@ -111,3 +111,34 @@ fn a_claim_that_starts_empty_in_a_namespace_that_was_made_again_gets_a_warning()
     assert_ne!(t.claim_id("data"), id);
     t.warning("data", "OlderDataExists", &id);
 }
+
+fn storage_quota(t: &Namespace, limit: &str) {
+    t.apply([object("v1", "ResourceQuota", "small").spec(json!({"hard": {"requests.storage": limit}}))]);
+    t.until("resourcequota/small", "is counted", |it| it["status"]["used"].is_object());
+}
+
+#[test]
+fn a_restore_that_a_quota_would_stop_halfway_deletes_nothing() {
+    let t = Scenario::shared("halfway");
+    t.apply([claim("data", "berth-immediate", "32Mi")]);
+    let id = t.claim_id("data");
+    t.delete("pvc/data");
+    t.apply([claim("data", "berth-immediate", "8Mi")]);
+    let present = t.claim_id("data");
+    storage_quota(&t, "16Mi");
+    t.berth(&format!("restore {id} --yes")).refused("ResourceQuota small allows 16Mi");
+    assert_eq!(t.claim_id("data"), present);
+}
+
+#[test]
+fn why_advises_a_restore_and_no_purge_when_a_claims_own_old_data_fills_its_quota() {
+    let t = Scenario::shared("ownroom");
+    storage_quota(&t, "24Mi");
+    t.apply([claim("data", "berth-immediate", "16Mi")]);
+    t.claim_id("data");
+    t.delete("pvc/data");
+    t.has("resourcequota/small", "/status/used/requests.storage", "0");
+    t.apply([claim("data", "berth-immediate", "16Mi")]);
+    t.waits("pvc/data", "QuotaExceeded", "released data");
+    assert_eq!(t.berth("why data").json()["fix"], format!("berth restore data -n {}", t.name));
+}

@@ -1,4 +1,4 @@
-//! An API server in memory, and the caches that lag behind it.
+//! An API server in memory.
 
 use berth::cache::object::{items, name_of, version_of};
 use berth::cache::{Cache, Key, Kind, Name};
@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    objects: BTreeMap<Key, Rc<Value>>,
+    pub objects: BTreeMap<Key, Rc<Value>>,
     pub revision: u64,
 }
 
@@ -21,8 +21,8 @@ pub struct Server {
     pub truth: Cache,
     pub now: Timestamp,
     /// Each change since the last rewind, and whether it was a removal.
-    log: BTreeMap<Kind, Vec<(Rc<Value>, bool)>>,
-    rewinds: u32,
+    pub log: BTreeMap<Kind, Vec<(Rc<Value>, bool)>>,
+    pub rewinds: u32,
     uids: u64,
     /// The targets of the latest writes, which show what a history that never rests is doing.
     pub latest: VecDeque<Key>,
@@ -122,58 +122,9 @@ impl Server {
     pub fn rewind(&mut self, snapshot: &Snapshot) {
         (self.state, self.log) = (snapshot.clone(), BTreeMap::new());
         self.rewinds += 1;
-        self.truth = View::of(self).cache;
-    }
-}
-
-/// One process's cache. Each kind has its own watch, so each lags by itself.
-pub struct View {
-    pub cache: Cache,
-    seen: BTreeMap<Kind, usize>,
-    rewinds: u32,
-}
-
-impl View {
-    /// Lists everything, as after a start or after events were dropped.
-    pub fn of(server: &Server) -> Self {
-        let mut cache = Cache::new(server.truth.settings.clone());
-        for ((kind, _), object) in &server.state.objects {
-            cache.table_mut(*kind).put(object).unwrap();
+        self.truth = Cache::new(self.truth.settings.clone());
+        for ((kind, _), object) in &self.state.objects {
+            self.truth.table_mut(*kind).put(object).unwrap();
         }
-        Kind::ALL.iter().for_each(|kind| *cache.table_mut(*kind).watched() = server.state.revision);
-        Self {
-            cache,
-            seen: server.log.iter().map(|(kind, events)| (*kind, events.len())).collect(),
-            rewinds: server.rewinds,
-        }
-    }
-
-    /// Makes it list again when it next follows a server.
-    pub fn stale(self) -> Self {
-        Self { rewinds: u32::MAX, ..self }
-    }
-
-    /// Takes in each kind's events, but for as many of the latest as `lag` says.
-    pub fn follow(&mut self, server: &Server, mut lag: impl FnMut(Kind) -> usize) {
-        if self.rewinds != server.rewinds {
-            let memory = std::mem::take(&mut self.cache.assumed);
-            *self = Self::of(server);
-            self.cache.assumed = memory;
-        }
-        for (kind, events) in &server.log {
-            let (seen, end) = (self.seen.entry(*kind).or_default(), events.len().saturating_sub(lag(*kind)));
-            for (object, gone) in events.get(*seen..end).unwrap_or_default() {
-                self.cache.table_mut(*kind).observe(object, *gone).unwrap();
-            }
-            *seen = end.max(*seen);
-        }
-    }
-
-    pub fn send(&mut self, server: &mut Server, write: &Write) -> Result<Value, ApiError> {
-        let answer = server.write(write)?;
-        if !answer.is_null() {
-            self.cache.table_mut(write.target().0).learn(&answer).unwrap();
-        }
-        Ok(answer)
     }
 }

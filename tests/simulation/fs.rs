@@ -6,7 +6,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::rc::Rc;
 
 pub const CAPACITY: Bytes = Bytes::mebi(200);
 
@@ -16,22 +15,36 @@ enum Content {
     File(Vec<u8>),
 }
 
+#[derive(Clone)]
 struct Inode {
     cached: Content,
     synced: Content,
 }
 
-#[derive(Clone)]
 pub struct MemoryFs {
-    inodes: Rc<RefCell<Vec<Inode>>>,
+    inodes: RefCell<Vec<Inode>>,
     /// How many more writes the process lives to make.
-    pub fuel: Rc<Cell<Option<u32>>>,
+    pub fuel: Cell<Option<u32>>,
+    /// No block is free, so nothing can be made or filled.
+    pub is_full: Cell<bool>,
 }
 
 impl MemoryFs {
     pub fn new() -> Self {
         let root = Content::Dir(BTreeMap::new());
-        Self { inodes: Rc::new(RefCell::new(vec![Inode { cached: root.clone(), synced: root }])), fuel: Rc::default() }
+        Self {
+            inodes: RefCell::new(vec![Inode { cached: root.clone(), synced: root }]),
+            fuel: Cell::default(),
+            is_full: Cell::default(),
+        }
+    }
+
+    pub fn copy(&self) -> Self {
+        Self { inodes: self.inodes.clone(), ..Self::new() }
+    }
+
+    fn take_block(&self) -> io::Result<()> {
+        if self.is_full.get() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     /// Each file and directory keeps or loses its unsynced changes by itself.
@@ -96,7 +109,11 @@ impl Fs for MemoryFs {
     }
 
     fn space(&self, _: &Path) -> io::Result<Space> {
-        Ok(Space { total: CAPACITY, available: CAPACITY, ..Space::default() })
+        Ok(Space {
+            total: CAPACITY,
+            available: if self.is_full.get() { Bytes::ZERO } else { CAPACITY },
+            ..Space::default()
+        })
     }
 
     fn make_dir(&self, path: &Path, _: u32) -> io::Result<()> {
@@ -104,6 +121,7 @@ impl Fs for MemoryFs {
         if self.find(path).is_ok() {
             Err(ErrorKind::AlreadyExists.into())
         } else {
+            self.take_block()?;
             self.make(path, Content::Dir(BTreeMap::new())).map(drop)
         }
     }
@@ -111,6 +129,10 @@ impl Fs for MemoryFs {
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         self.spend()?;
         let at = self.find(path).or_else(|_| self.make(path, Content::File(Vec::new())))?;
+        self.inodes.borrow_mut()[at].cached = Content::File(Vec::new());
+        if !bytes.is_empty() {
+            self.take_block()?;
+        }
         self.inodes.borrow_mut()[at].cached = Content::File(bytes.into());
         Ok(())
     }
@@ -137,6 +159,7 @@ impl Fs for MemoryFs {
     }
 
     fn allocate(&self, path: &Path, _: Bytes) -> io::Result<()> {
+        self.take_block()?;
         if self.find(path).is_ok() { self.spend() } else { self.write(path, b"") }
     }
 

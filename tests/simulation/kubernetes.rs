@@ -1,10 +1,12 @@
 //! As much of the binder, the collector, the scheduler and the kubelet as Berth leans on.
 
-use crate::cluster::{Cluster, Mount, NODE_CPU};
+use crate::api::Server;
+use crate::cluster::{Cluster, NODE_CPU, SPARE};
+use crate::machine::{Machine, Mount};
 use crate::oracle::{Failure, Oracle};
 use berth::agent::volume::access::{self, Mounter};
 use berth::api::names;
-use berth::cache::{By, Cache, Kind, Node, Pod};
+use berth::cache::{By, Cache, Kind, Name, Node, Pod, Pvc};
 use berth::domain::predicates;
 use berth::webhook::guard::{self, AdmissionDecision};
 use serde_json::json;
@@ -55,34 +57,35 @@ impl Cluster {
             .iter()
             .map(|claim| truth.claims.get(name.sibling(claim)).filter(|it| it.meta.deleted.is_none()))
             .collect();
-        let selected = claims
-            .iter()
-            .flatten()
-            .find(|claim| !claim.bound)
-            .map(|claim| (claim.meta.name.clone(), claim.meta.annotation(names::SELECTED_NODE).is_some()));
+        let unbound: Vec<Name> =
+            claims.iter().flatten().filter(|claim| !claim.bound).map(|claim| claim.meta.name.clone()).collect();
+        let is_provisioning =
+            claims.iter().flatten().any(|claim| !claim.bound && claim.meta.annotation(names::SELECTED_NODE).is_some());
         let node = truth
             .nodes
             .all()
             .find(|node| claims.is_some() && suits(truth, pod, node))
             .map(|node| node.meta.name.to_string());
         let scheduled = |status: &str, reason: &str| json!({"conditions": [{"type": "PodScheduled", "status": status, "reason": reason, "message": "no node"}]});
-        match (node, selected) {
-            (None, _) => {
-                self.server.patch(Kind::Pod, name.as_str(), json!({"status": scheduled("False", "Unschedulable")}))
+        match node {
+            None => self.server.patch(Kind::Pod, name.as_str(), json!({"status": scheduled("False", "Unschedulable")})),
+            Some(_) if is_provisioning => {}
+            Some(node) if !unbound.is_empty() => {
+                for claim in unbound {
+                    self.server.patch(
+                        Kind::Pvc,
+                        claim.as_str(),
+                        json!({"metadata": {"annotations": {names::SELECTED_NODE: node}}}),
+                    );
+                }
             }
-            (Some(_), Some((_, true))) => {}
-            (Some(node), Some((claim, false))) => self.server.patch(
-                Kind::Pvc,
-                claim.as_str(),
-                json!({"metadata": {"annotations": {names::SELECTED_NODE: node}}}),
-            ),
-            (Some(node), None) => {
+            Some(node) => {
                 let admit =
                     |cache: &mut Cache| guard::admit(cache, name, Some(&pod.meta.uid), &node, false, self.server.now);
-                let mut decision = admit(&mut self.controller.cache);
+                let mut decision = admit(&mut self.controller.watches.state.cache);
                 if matches!(decision, AdmissionDecision::Unsure(_)) {
-                    self.controller.follow(&self.server, |_| 0);
-                    decision = admit(&mut self.controller.cache);
+                    self.controller.watches.follow(&self.server, |_| 0);
+                    decision = admit(&mut self.controller.watches.state.cache);
                 }
                 if decision == AdmissionDecision::Allow {
                     let mut status = scheduled("True", "");
@@ -95,35 +98,28 @@ impl Cluster {
 
     /// It does not check access modes, so that exclusivity rests on the agent alone.
     fn run_kubelet(&mut self, at: usize, oracle: &mut Oracle) -> Result<(), Failure> {
-        let (truth, machine, mut started) = (&self.server.truth, &mut self.machines[at], Vec::new());
+        let machine = &mut self.machines[at];
         if machine.cut_off {
             return Ok(());
         }
-        machine.mounts.retain(|mount| truth.pods.get(&mount.pod).is_some_and(|pod| pod.meta.uid == mount.pod_uid));
-        for pod in truth.pods.by(By::Node, &machine.node).filter(|_| machine.holds) {
-            let id = truth.pvs_of(pod).next().and_then(|pv| pv.data.clone());
-            let Some(id) = id.filter(|_| machine.mounts.iter().all(|mount| mount.pod_uid != pod.meta.uid)) else {
-                continue;
-            };
-            let Some(data) = machine.view.cache.stored_volumes.get(id.as_str()) else { continue };
-            let entry = machine.disk.entry(&machine.store, &id);
-            let mounter = |mount: &Mount| Mounter { uid: mount.pod_uid.clone(), name: Some(mount.pod.name().into()) };
-            let others: Vec<Mounter> = machine.mounts.iter().filter(|mount| mount.id == id).map(mounter).collect();
-            if let Ok(record) = access::may_mount(data, &entry, &pod.meta.name, &others) {
-                oracle.mounted(truth, pod, &machine.disk, &id, record)?;
+        let truth = &self.server.truth;
+        let has_stopped =
+            |mount: &mut Mount| truth.pods.get(&mount.pod).is_none_or(|pod| pod.meta.uid != mount.pod_uid);
+        for mount in machine.mounts.extract_if(.., has_stopped).collect::<Vec<_>>() {
+            machine.enqueue(&mount.id);
+        }
+        let mut started = Vec::new();
+        for pod in truth.pods.by(By::Node, &machine.node).filter(|pod| !pod.claims.is_empty()) {
+            for claim in pod.claims.iter().filter_map(|claim| truth.claims.get(pod.meta.name.sibling(claim))) {
+                mount(machine, &self.server, pod, claim, oracle)?;
+            }
+            if machine.mounts.iter().filter(|mount| mount.pod_uid == pod.meta.uid).count() == pod.claims.len() {
                 started.push(pod.meta.name.clone());
-                machine.mounts.push(Mount {
-                    pod: pod.meta.name.clone(),
-                    pod_uid: pod.meta.uid.clone(),
-                    id,
-                    // The only claim is ReadWriteOnce.
-                    shared: record.attributes.shared || pod.claims == ["claim"],
-                });
             }
         }
-        started
-            .iter()
-            .for_each(|pod| self.server.patch(Kind::Pod, pod.as_str(), json!({"status": {"phase": "Running"}})));
+        for pod in started {
+            self.server.patch(Kind::Pod, pod.as_str(), json!({"status": {"phase": "Running"}}));
+        }
         Ok(())
     }
 }
@@ -154,8 +150,27 @@ fn suits(truth: &Cache, pod: &Pod, node: &Node) -> bool {
         .filter_map(|claim| truth.claims.get(pod.meta.name.sibling(claim)))
         .filter(|claim| !claim.bound);
     node.ready
+        && name != SPARE
         && unbound.all(|claim| claim.class != names::IMMEDIATE_CLASS && Some(claim.size) <= shown)
         && taken + pod.requests.get("cpu") <= NODE_CPU
         && pod.constraints.as_ref().is_some_and(|wants| wants.select(node))
         && truth.pvs_of(pod).all(|pv| pv.affinity.as_ref().is_some_and(|it| predicates::selects_node(it, node)))
+}
+
+fn mount(machine: &mut Machine, server: &Server, pod: &Pod, claim: &Pvc, oracle: &mut Oracle) -> Result<(), Failure> {
+    let pv = claim.volume_name.as_ref().and_then(|name| server.truth.pvs.get(name));
+    let Some(id) = pv.and_then(|pv| pv.data.clone()) else { return Ok(()) };
+    let mounts = || machine.mounts.iter().filter(|mount| mount.id == id);
+    if !machine.is_active || mounts().any(|mount| mount.pod_uid == pod.meta.uid) {
+        return Ok(());
+    }
+    let Some(data) = machine.watches.state.cache.stored_volumes.get(id.as_str()) else { return Ok(()) };
+    let entry = machine.disk.entry(&machine.store, &id);
+    let others: Vec<Mounter> =
+        mounts().map(|mount| Mounter { uid: mount.pod_uid.clone(), name: Some(mount.pod.name().into()) }).collect();
+    let Ok(record) = access::may_mount(data, &entry, &pod.meta.name, &others) else { return Ok(()) };
+    oracle.mounted(server, claim, &machine.disk, &id, record.attributes.backend)?;
+    let shared = claim.access_modes != ["ReadWriteOncePod"];
+    machine.mounts.push(Mount { pod: pod.meta.name.clone(), pod_uid: pod.meta.uid.clone(), id, shared });
+    Ok(())
 }

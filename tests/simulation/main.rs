@@ -1,4 +1,4 @@
-//! A seeded simulation. It drives the real `plan/` and `store/` code through histories of user actions and faults, on a
+//! A seeded simulation. It drives the real queue, locks, reconcilers and disk format through histories of user actions and faults, on a
 //! clock that it controls, and checks the promises after every step.
 //!
 //! `BERTH_HISTORIES` sets how many histories run, and `BERTH_SEED` the first seed.
@@ -6,14 +6,31 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+/// Fails the history unless a promise holds.
+macro_rules! promise {
+    ($holds:expr, $($message:tt)*) => {
+        if !$holds {
+            return Err(format!($($message)*));
+        }
+    };
+}
+
+mod accounts;
 mod api;
+mod at_rest;
 mod cluster;
 mod fs;
 mod history;
 mod kubernetes;
+mod machine;
 mod oracle;
+mod replica;
+mod run;
+mod users;
+mod watches;
 
-use crate::history::{Run, Step};
+use history::Step;
+use run::Run;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Leaves out every step that the failure does not need.
@@ -37,6 +54,7 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
     let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (first, count) = (setting("BERTH_SEED", 0), setting("BERTH_HISTORIES", 600));
     let (next, erasures, remounts) = (AtomicU64::new(first), AtomicU64::new(0), AtomicU64::new(0));
+    let (steps_played, steps_accounted) = (AtomicU64::new(0), AtomicU64::new(0));
     let work = || {
         for seed in
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < first + count)
@@ -48,6 +66,8 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
                 let story: Vec<String> = steps.iter().map(|(action, _)| format!("  {action:?}")).collect();
                 panic!("BERTH_SEED={seed}: {}\n{}", Run::play(&steps).err().unwrap(), story.join("\n"));
             };
+            steps_played.fetch_add(oracle.accounts.steps as u64, Ordering::Relaxed);
+            steps_accounted.fetch_add(oracle.accounts.steps_checked as u64, Ordering::Relaxed);
             erasures.fetch_add(oracle.erasures as u64, Ordering::Relaxed);
             remounts.fetch_add(oracle.remounts as u64, Ordering::Relaxed);
         }
@@ -57,5 +77,8 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
     });
     let (erasures, remounts) = (erasures.into_inner(), remounts.into_inner());
     println!("{count} histories, with {erasures} erasures and {remounts} remounts of written data");
+    let accounted = 100 * steps_accounted.into_inner() / steps_played.into_inner();
+    println!("overcommit was checked after {accounted}% of the steps");
+    assert!(count < 100 || accounted >= 75);
     assert!(erasures >= count / 10 && remounts >= count / 10, "the histories reach too little to prove anything");
 }

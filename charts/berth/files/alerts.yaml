@@ -50,7 +50,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.pod }} cannot list {{ $labels.kind }}, so it decides nothing. See its log, and the API server."
+          summary: "{{ $labels.pod }} cannot list {{ $labels.kind }}, so its work waits. See its log, and the API server."
       - alert: BerthReconcileFailing
         expr: sum by (pod, kind) (rate(berth_reconcile_errors_total[5m])) > 0
         for: 15m

@@ -108,6 +108,7 @@ impl Worker {
             return progress;
         }
         self.tasks.clone().spawn_blocking(move || {
+            let _turn = self.tasks.block_on(self.store.operations.acquire());
             let result = self.store.work(|| match &operation {
                 Operation::Import(source) => self.import(source),
                 Operation::VerifyImport(source) => self.verify_import(source),

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, Semaphore};
 
 const WORKERS: usize = 8;
 const SWEEPERS: usize = 4;
+const OPERATIONS: usize = 4;
 
 pub struct ActiveStore {
     pub id: StoreId,
@@ -26,6 +27,7 @@ pub struct ActiveStore {
     pub remeasure: Notify,
     pub workers: Semaphore,
     pub sweepers: Semaphore,
+    pub operations: Semaphore,
     /// How many threads are at work on it.
     working: AtomicUsize,
 }
@@ -44,6 +46,7 @@ impl ActiveStore {
             remeasure: Notify::new(),
             workers: Semaphore::new(WORKERS),
             sweepers: Semaphore::new(SWEEPERS),
+            operations: Semaphore::new(OPERATIONS),
             working: AtomicUsize::new(0),
         }
     }

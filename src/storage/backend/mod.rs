@@ -1,7 +1,7 @@
 //! What a backend must implement. No method has a default, because a guess would pass a check that protects data.
 //!
-//! A new backend needs a variant of `types::Backend`, its `Capabilities` there, a file here, and a line in `of`. The
-//! compiler asks for each. Then add it to the chart's `values.schema.json`.
+//! All of a volume's data must lie inside its directory on the store: erasing, copying and moving a disk know of nothing
+//! else. docs/code.md lists the steps to add a backend.
 
 mod directory;
 mod image;
@@ -38,7 +38,7 @@ pub trait StorageBackend {
     /// Gives data more room, durably. It may be called again after a crash, and never shrinks anything.
     fn grow(&self, fs: &dyn Fs, data: &Path, size: Bytes) -> io::Result<()>;
 
-    /// Lets pods use the room that `grow` added.
+    /// Lets pods use the room that `grow` added. It is called if the backend has `own_filesystem` or `raw_block`.
     #[cfg(target_os = "linux")]
     fn resize(&self, volume: &VolumeData) -> io::Result<()>;
 

@@ -1,0 +1,61 @@
+//! The promises that hold once faults have stopped and all has come to rest.
+
+use crate::cluster::Cluster;
+use crate::oracle::{self, Failure};
+use berth::api::{Phase, names};
+use berth::cache::{By, ReservationUse};
+use std::collections::BTreeSet;
+
+/// What must hold once faults have stopped and all has come to rest.
+pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
+    let truth = &cluster.server.truth;
+    for machine in &cluster.machines {
+        let listing = machine.disk.list().unwrap();
+        promise!(listing.trash.is_empty() && listing.staging.is_empty(), "files were left behind: {listing:?}");
+        let known = truth
+            .stored_volumes
+            .by(By::Store, machine.store.as_str())
+            .filter(|data| data.status.phase != Phase::Lost)
+            .map(|data| data.id.clone());
+        promise!(
+            known.collect::<BTreeSet<_>>() == listing.volumes,
+            "the cluster and the disk of {} disagree",
+            machine.node
+        );
+    }
+    for pod in truth.pods.all() {
+        promise!(
+            !pod.is_gated() || pod.meta.annotation(names::WAITING).is_some(),
+            "{} is gated with no reason",
+            pod.meta.name
+        );
+        if let ReservationUse::Holder(name) = &pod.role {
+            promise!(truth.reservations.get(name).is_some(), "the holder of {name} outlives it");
+        }
+    }
+    for volume in truth.volumes.all() {
+        let reason = volume.status.conditions.first().map(|ready| ready.reason.as_str());
+        promise!(!matches!(reason, None | Some("Provisioning")), "{} is stuck: {:?}", volume.meta.name, volume.status);
+    }
+    Ok(())
+}
+
+/// What must hold long after users have deleted all their objects.
+pub fn check_empty(cluster: &Cluster) -> Result<(), Failure> {
+    let truth = &cluster.server.truth;
+    let left = [
+        truth.pods.all().count(),
+        truth.volumes.all().count(),
+        truth.claims.all().count(),
+        truth.pvs.all().count(),
+        truth.reservations.all().count(),
+    ];
+    promise!(left == [0; 5], "pods, volumes, claims, PVs or Reservations leaked: {left:?}");
+    for data in truth.stored_volumes.all() {
+        let kept = oracle::keep_for(data.owner_name().as_str()).is_none()
+            || data.status.kept_because.is_some()
+            || data.status.phase == Phase::Lost;
+        promise!(kept && data.status.phase != Phase::Live, "{} leaked: {:?}", data.id, data.status);
+    }
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! Plays a history, and has the oracle check the promises after each step.
+
+use crate::api::{Server, Snapshot};
+use crate::cluster::{Cluster, SPARE, Trouble, register};
+use crate::history::{self, Action, Mishap, NAMES, NAMESPACES, RESERVATIONS, SLOTS, Step, UserAction};
+use crate::machine::Machine;
+use crate::oracle::{Failure, Oracle};
+use crate::replica::Replica;
+use crate::{at_rest, users};
+use berth::api::names;
+use berth::cache::Kind;
+use berth::storage::Disk;
+use fastrand::Rng;
+use jiff::SignedDuration;
+use serde_json::json;
+
+pub struct Run {
+    pub cluster: Cluster,
+    pub oracle: Oracle,
+    snapshot: Option<Snapshot>,
+    renames: usize,
+}
+
+impl Run {
+    /// Plays the steps, lets all come to rest, and deletes everything.
+    pub fn play(steps: &[Step]) -> Result<Oracle, Failure> {
+        let mut run = Self { cluster: Cluster::new(), oracle: Oracle::default(), snapshot: None, renames: 0 };
+        run.step((Action::Rounds(2), 0))?;
+        steps.iter().try_for_each(|step| run.step(*step))?;
+        run.settle(3)?;
+        let reservations = NAMESPACES
+            .into_iter()
+            .flat_map(|namespace| RESERVATIONS.map(|name| UserAction::Unreserve(namespace, name)));
+        for action in
+            (0..SLOTS).map(UserAction::ForceDeletePod).chain(NAMES.map(UserAction::Delete)).chain(reservations)
+        {
+            run.step((Action::User(action), 0))?;
+        }
+        run.settle(1000)?;
+        at_rest::check_empty(&run.cluster).map(|()| run.oracle)
+    }
+
+    /// Heals, and runs until nothing is written, even after `pause` and after the longest back-off.
+    fn settle(&mut self, pause: i64) -> Result<(), Failure> {
+        self.step((Action::Mishap(Mishap::Heal), 0))?;
+        let mut quiet = 0;
+        for round in 0..200 {
+            let before = self.cluster.server.state.revision;
+            self.step((Action::Rounds(1), round))?;
+            quiet = if self.cluster.server.state.revision == before { quiet + 1 } else { 0 };
+            match quiet {
+                // An agent can work on its disk for a round without a write to the API.
+                0 | 1 => {}
+                2 => self.step((Action::Wait(pause), 0))?,
+                3 => self.step((Action::Wait(11), 0))?,
+                4 => self.step((Action::Wait(6), 0))?,
+                _ => {
+                    self.oracle.accounts.settled(&self.cluster.server.truth);
+                    self.cluster.controller.check_no_wake_up_was_lost(self.cluster.server.now)?;
+                    return at_rest::check_settled(&self.cluster);
+                }
+            }
+        }
+        Err(format!("it never comes to rest; it last wrote to {:?}", self.cluster.server.latest))
+    }
+
+    fn step(&mut self, (action, seed): Step) -> Result<(), Failure> {
+        let mut random = Rng::with_seed(seed);
+        let cluster = &mut self.cluster;
+        if history::disturbs_accounts(action) {
+            self.oracle.accounts.disturbed();
+        }
+        match action {
+            Action::User(action) => users::act(action, &mut cluster.server, &mut self.oracle),
+            Action::Mishap(Mishap::CopyStore(at)) => return self.copy_store(at),
+            Action::Mishap(mishap) => self.go_wrong(mishap, &mut random),
+            Action::Controller(trouble) => cluster.run_controllers(trouble, &mut random),
+            Action::Agent(machine, trouble) => cluster.run_agent(machine, trouble, &mut random),
+            Action::Kubernetes => cluster.run_kubernetes(&mut self.oracle)?,
+            Action::Rounds(count) => {
+                let calm = Trouble::default();
+                let round =
+                    [Action::Controller(calm), Action::Agent(0, calm), Action::Agent(1, calm), Action::Kubernetes];
+                return (0..count).flat_map(|_| round).try_for_each(|action| self.step((action, random.u64(..))));
+            }
+            Action::Wait(seconds) => {
+                // The guard assumes a binding for 10 s, and Berth counts on its watch of pods being no further behind.
+                cluster
+                    .controller
+                    .watches
+                    .follow(&cluster.server, |kind| if kind == Kind::Pod { 0 } else { usize::MAX });
+                cluster.server.now += SignedDuration::from_secs(seconds);
+            }
+            Action::Settle => return self.settle(3),
+        }
+        self.oracle.check(&self.cluster)
+    }
+
+    /// The copy turns up while the original is present. From then on it must never be used, wherever the original goes.
+    fn copy_store(&mut self, at: usize) -> Result<(), Failure> {
+        if self.cluster.copy.is_some() {
+            return Ok(());
+        }
+        self.settle(3)?;
+        let Cluster { server, machines, copy, .. } = &mut self.cluster;
+        let disk = Disk { fs: machines[at].disk.fs.copy(), root: "".into() };
+        *copy = Some(Machine::new(SPARE, disk, machines[at].store.clone(), server));
+        let is_ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        server.create(Kind::Node, SPARE, json!({"status": is_ready}));
+        self.settle(3)
+    }
+
+    fn go_wrong(&mut self, mishap: Mishap, random: &mut Rng) {
+        let Cluster { server, controller, deposed, machines, copy } = &mut self.cluster;
+        match mishap {
+            Mishap::Relist => {
+                controller.watches.list(server);
+                machines.iter_mut().filter(|machine| !machine.cut_off).for_each(|machine| machine.watches.list(server));
+            }
+            Mishap::Partition(at) => {
+                machines[at].cut_off = true;
+                if random.bool() {
+                    server.patch(Kind::Node, &machines[at].node, json!({"status": {"conditions": []}}));
+                }
+            }
+            Mishap::PowerOff(at, writes) => {
+                machines[at].turn(server, Trouble { dies_after: Some(writes), ..Trouble::default() }, random);
+                machines[at].disk.fs.lose_power(random);
+                reboot(&mut machines[at], server);
+            }
+            Mishap::FillDisk(at) => machines[at].disk.fs.is_full.set(true),
+            Mishap::Rename(at) => {
+                self.renames += 1;
+                machines[at].node = format!("renamed{}", self.renames);
+                reboot(&mut machines[at], server);
+            }
+            Mishap::SwapDisks => {
+                let [one, other] = machines;
+                std::mem::swap(&mut one.disk, &mut other.disk);
+                std::mem::swap(&mut one.store, &mut other.store);
+                reboot(one, server);
+                reboot(other, server);
+            }
+            Mishap::SecondLeader => *deposed = Some(std::mem::replace(controller, Replica::start(server))),
+            Mishap::Snapshot => self.snapshot = Some(server.state.clone()),
+            Mishap::Rewind => {
+                if let Some(snapshot) = &self.snapshot {
+                    server.rewind(snapshot);
+                    // No write outlives the API server that it was sent to.
+                    *controller = Replica::start(server);
+                    *deposed = None;
+                    // A backup from before a copy was found cannot tell it from the original, so the admin unplugs it.
+                    *copy = None;
+                    server.delete(Kind::Node, SPARE);
+                    server.delete(Kind::Lease, &format!("berth-system/{}", names::agent_lease(SPARE)));
+                    self.oracle.rewound();
+                }
+            }
+            Mishap::Heal => {
+                *deposed = None;
+                for machine in machines {
+                    machine.cut_off = false;
+                    machine.disk.fs.is_full.set(false);
+                }
+            }
+            Mishap::CopyStore(_) => unreachable!("it takes many steps"),
+        }
+        self.report_nodes();
+    }
+
+    /// Each kubelet that can reach the cluster registers its node, and the nodes that nobody reports are not Ready.
+    fn report_nodes(&mut self) {
+        let Cluster { server, machines, .. } = &mut self.cluster;
+        for (at, machine) in machines.iter().enumerate().filter(|(_, machine)| !machine.cut_off) {
+            register(server, &machine.node, at);
+        }
+        for node in server.truth.table(Kind::Node).names() {
+            if node.as_str() != SPARE && machines.iter().all(|machine| machine.node != node.as_str()) {
+                server.patch(Kind::Node, node.as_str(), json!({"status": {"conditions": []}}));
+            }
+        }
+    }
+}
+
+fn reboot(machine: &mut Machine, server: &Server) {
+    machine.mounts.clear();
+    machine.restart(server);
+}
