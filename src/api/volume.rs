@@ -43,7 +43,7 @@ pub struct VolumeSpec {
     #[serde(default)]
     #[schemars(extend("x-kubernetes-validations" = fixed()))]
     pub shared: bool,
-    /// The Reservation whose storage it is carved out of. Fixed once placed.
+    /// The Reservation whose storage it uses. Fixed once placed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(schema_with = "schema::short_name")]
     pub reservation: String,

@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 pub struct AssumeCache {
     /// By node, then by the name of a pod or Reservation: room just given away, which the watches do not show yet.
     pub room: BTreeMap<String, BTreeMap<Key, Assumption>>,
-    /// When the last promise to a pod runs out.
+    /// When the last assumption about a pod runs out.
     pub pods_assumed_until: Timestamp,
-    /// The write that the API server last refused a decision.
+    /// The write that the API server last refused a reconcile.
     pub rejections: BTreeMap<Key, Rejection>,
-    /// Since when a decision has been leaving out a write that can wait.
+    /// Since when a reconcile has been leaving out a write that can wait.
     pub debounced: BTreeMap<Key, Timestamp>,
     /// The pods that the guard let in, with their UID and requests then.
     pub admitted: BTreeMap<Name, (String, Resources)>,
@@ -41,7 +41,7 @@ impl AssumeCache {
         self.room.get_mut(node).and_then(|room| room.remove(key));
     }
 
-    /// Records how a decision's writes ended. Returns whether that is news.
+    /// Records how a reconcile's writes ended. Returns whether that is news.
     pub fn note_refusal(&mut self, key: &Key, refusal: Option<&str>, now: Timestamp) -> bool {
         let old = self.rejections.remove(key);
         if let Some(message) = refusal {

@@ -96,11 +96,11 @@ impl Kind {
     }
 }
 
-/// One object, and the decision that looks after it.
+/// One object, and the reconcile that looks after it.
 pub type Key = (Kind, Name);
 
 impl Cache {
-    /// Runs a decision, and returns with it the topics that it read.
+    /// Runs a reconcile, and returns with it the topics that it read.
     pub fn tracking<T>(&self, reconcile: impl FnOnce(&Self) -> T) -> (T, Vec<Topic>) {
         for kind in Kind::ALL {
             self.table(*kind).track(Some(Vec::new()));

@@ -1,4 +1,4 @@
-//! An API object cut down to what decisions need.
+//! An API object cut down to what reconcilers need.
 
 use super::{By, Key, Kind, Name};
 use crate::api::names;
@@ -14,7 +14,7 @@ pub type Parsed<T> = Result<T, serde_json::Error>;
 
 /// The part of an object that depends on its kind.
 pub trait Body: PartialEq + Sized {
-    /// May drop from `meta` what no decision reads.
+    /// May drop from `meta` what no reconcile reads.
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self>;
 
     /// The keys that it can be looked up by, besides its name.

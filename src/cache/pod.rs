@@ -55,7 +55,7 @@ pub struct PodBody {
     pub claims: Vec<String>,
     /// Those of its claims that are generic ephemeral volumes.
     pub ephemeral_claims: Vec<String>,
-    /// Whether it is a Ready agent. Other pods' readiness changes often, and no decision reads it.
+    /// Whether it is a Ready agent. Other pods' readiness changes often, and no reconcile reads it.
     pub is_ready_agent: bool,
     pub gates: Vec<String>,
     pub host_ports: Vec<i64>,
@@ -63,7 +63,7 @@ pub struct PodBody {
     pub arrived: Timestamp,
     /// Why the scheduler last turned it down.
     pub unschedulable: Option<String>,
-    /// Absent for a stranger that is bound.
+    /// Absent for a bound pod that uses no Reservation.
     pub constraints: Option<Box<Constraints>>,
 }
 
@@ -227,7 +227,7 @@ impl Pod {
         format!("{stem}-{}", digest(&[instance, &slot.to_string()], 8))
     }
 
-    /// The Reservation that it asks for. Whether it may use it is for `plan` to say.
+    /// The Reservation that it asks for. Whether it may use it is for `domain::membership` to say.
     pub fn reservation(&self) -> Option<Name> {
         match &self.role {
             ReservationUse::Declared(name) | ReservationUse::Tier(Some(name)) => Some(self.meta.name.sibling(name)),

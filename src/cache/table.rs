@@ -1,4 +1,4 @@
-//! The objects of one kind, with indexes. A table notes what was read from it, so that a decision is made again exactly
+//! The objects of one kind, with indexes. A table notes what was read from it, so that a reconcile runs again exactly
 //! when something that it depended on changes.
 
 use super::object::{Body, Object, Parsed, name_of, version_of};
@@ -28,7 +28,7 @@ pub enum By {
     Nominated,
 }
 
-/// Stands for the answer to one look-up. A collision only causes a needless decision.
+/// Stands for the answer to one look-up. A collision only causes a needless reconcile.
 pub type Topic = u32;
 
 pub fn topic(kind: Kind, by: By, key: &str) -> Topic {
@@ -141,7 +141,7 @@ pub trait AnyTable {
         }
     }
 
-    /// Takes in the answer to a write, so that the next decision sees it, unless the watch has already passed it.
+    /// Takes in the answer to a write, so that the next reconcile sees it, unless the watch has already passed it.
     fn learn(&mut self, json: &Value) -> Parsed<Vec<Topic>> {
         let version = version_of(json);
         let newer = version > *self.watched() && self.meta(&name_of(json)).is_none_or(|known| known.version < version);

@@ -44,7 +44,9 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
     let (free, kept): (Vec<&StoredVolume>, Vec<&StoredVolume>) =
         selection.matching(connection, &cache)?.into_iter().partition(|data| obstacle(&cache, data).is_none());
     if free.is_empty() {
-        if let Some(why) = kept.iter().find_map(|data| obstacle(&cache, data)).filter(|_| !selection.names.is_empty()) {
+        if !selection.names.is_empty()
+            && let Some(why) = kept.iter().find_map(|data| obstacle(&cache, data))
+        {
             bail!("nothing was purged: {why}");
         }
         say("There is nothing to purge.");

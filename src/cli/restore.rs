@@ -182,16 +182,22 @@ fn choose<'c>(
     Ok((data, in_the_way))
 }
 
+/// The piece that the user can only have meant, if there is one.
 fn only_candidate<'c>(pieces: &[&'c StoredVolume], asked: Asked) -> Option<&'c StoredVolume> {
     let only = |is_meant: fn(&StoredVolume) -> bool| {
-        let mut meant = pieces.iter().copied().filter(|data| is_meant(data));
-        meant.next().filter(|_| meant.next().is_none())
+        let meant: Vec<&StoredVolume> = pieces.iter().copied().filter(|data| is_meant(data)).collect();
+        if let [only] = meant[..] { Some(only) } else { None }
     };
-    // When a whole cluster or namespace is brought back, data that nobody gave up is what was in use.
-    let in_use = only(|data| !data.is_released() && lifecycle::ownership(data) == Ownership::Owned)
-        .filter(|_| asked == Asked::InBulk);
-    let begun = only(|data| data.is_being_restored()).filter(|_| asked != Asked::ById);
-    only(|_| true).or(begun).or(in_use)
+    if let [only] = pieces {
+        return Some(only);
+    }
+    let begun = only(|data| data.is_being_restored());
+    match asked {
+        Asked::ById => None,
+        Asked::ByName => begun,
+        // When a whole cluster or namespace is brought back, data that nobody gave up is what was in use.
+        Asked::InBulk => begun.or(only(|data| !data.is_released() && lifecycle::ownership(data) == Ownership::Owned)),
+    }
 }
 
 /// Whether a volume or claim cannot take a piece of data as it is.

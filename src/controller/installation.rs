@@ -28,7 +28,10 @@ pub fn ready(cache: &Cache) -> Result<(), ReadyCondition> {
 }
 
 pub fn reconcile(cache: &Cache, plan: &mut Plan) {
-    let Some(installation) = cache.installation().filter(|_| ready(cache).is_err()) else { return };
+    let Some(installation) = cache.installation() else { return };
+    if ready(cache).is_ok() {
+        return;
+    }
     // The wait begins when this controller first hears from an agent. The CRDs may be much older than any pod.
     let mut reports = cache.leases.all().filter_map(|lease| lease.report.as_ref());
     let has_begun = reports.any(|report| report.installation.as_ref() == Some(&installation));

@@ -9,7 +9,7 @@ pub fn no_store(node: &str, class: &str) -> ReadyCondition {
     Reason::NoMatchingNode.because(format!("node {node} has no store{class}; the chart's value `stores` lists them"))
 }
 
-/// The first few successes; or, if there is none, one verdict that sums the failures up.
+/// The first few successes; or, if there is none, one condition that sums the failures up.
 pub fn few<T>(tries: impl Iterator<Item = Result<T, ReadyCondition>>, limit: usize) -> Result<Vec<T>, ReadyCondition> {
     let mut failures = Vec::new();
     let found: Vec<T> =

@@ -29,7 +29,7 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
             && Some(copy.epoch) > store.status.copy_epoch_seen
             && cache.nodes.get(&copy.node).is_some_and(|node| node.ready)
     };
-    if let Some(heir) = copies.iter().filter(fit).max_by_key(|copy| copy.epoch).filter(|_| absent) {
+    if absent && let Some(heir) = copies.iter().filter(fit).max_by_key(|copy| copy.epoch) {
         plan.patch(&store.meta, json!({"status": {"node": heir.node, "path": heir.path}}));
         return plan.event(
             &store.meta,

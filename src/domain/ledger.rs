@@ -91,7 +91,7 @@ impl<'c> NodeLedger<'c> {
         }
     }
 
-    /// Leaves out the room of Reservations for which the guard has stood down.
+    /// Leaves out the room of Reservations that are not guarded now.
     pub fn guarded(mut self) -> Self {
         for share in self.shares.iter_mut().filter(|share| share.reservation.status.guarded_since.is_none()) {
             share.held = Resources::default();
@@ -108,7 +108,7 @@ impl<'c> NodeLedger<'c> {
         &mut self.shares[at]
     }
 
-    /// Strangers' requests + Σ max(reserved, used). An owner's exit does not change it, so there is no race to lose.
+    /// Unreserved requests + Σ max(reserved, used). An owner's exit does not change it, so there is no race to lose.
     pub fn committed(&self) -> Resources {
         let mut total = self.unreserved.clone();
         for share in &self.shares {
@@ -134,10 +134,11 @@ impl<'c> NodeLedger<'c> {
 /// The name of the Reservation that data takes its room from. Data of an earlier namespace takes none from a
 /// Reservation of the present one.
 pub fn drawn_from<'d>(cache: &Cache, data: &'d StoredVolume) -> Option<&'d str> {
-    data.attributes().reservation.as_deref().filter(|_| !resolution::is_foreign(cache, data))
+    let name = data.attributes().reservation.as_deref()?;
+    if resolution::is_foreign(cache, data) { None } else { Some(name) }
 }
 
-/// The data that is carved out of a Reservation on any store, released data included.
+/// The data that uses a Reservation's storage on any store, released data included.
 pub fn reserved_data_anywhere<'c>(
     cache: &'c Cache,
     reservation: &Name,
@@ -155,13 +156,13 @@ pub fn reserved_data<'c>(
     reserved_data_anywhere(cache, reservation).filter(move |data| data.attributes().store == store)
 }
 
-/// The storage that some data and some Reservations take together. Carved data counts inside its Reservation.
+/// The storage that some data and some Reservations take together. Data in a Reservation counts inside that.
 #[derive(Default)]
 pub struct StorageLedger {
     pub live: Bytes,
     /// Data without an owner, which `berth purge` would free.
     pub released: Bytes,
-    /// Held by Reservations, and not yet carved.
+    /// Held by Reservations, and not yet used by a volume.
     pub reserved: Bytes,
     /// Some data whose erasure has run into trouble.
     stuck: Option<VolumeId>,

@@ -314,7 +314,7 @@ impl<'c> Request<'c> {
         &self.owner.name
     }
 
-    /// The terms of new data for this request. Absent while the namespace or the installation is not known.
+    /// The attributes of new data for this request. Absent while the namespace or the installation is not known.
     pub fn attributes(&self, cache: &Cache, store: &StoreId) -> Option<VolumeAttributes> {
         let (claim, retain) = (self.own_claim(), self.class_retains());
         Some(VolumeAttributes {

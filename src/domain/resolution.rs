@@ -249,7 +249,7 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
         failed(format!("{id} has the other volumeMode; apply the claim again with that one"))
     } else if request.size < attributes.size && request.kind == OwnerKind::PersistentVolume {
         failed(format!("{id} has the size {0}, and cannot shrink; set spec.size to at least {0}", attributes.size))
-    } else if let Some(store) = elsewhere.filter(|_| !overrides_class) {
+    } else if !overrides_class && let Some(store) = elsewhere {
         failed(format!(
             "{id} is on {}, but the Reservation is on {store}; use another Reservation, or none",
             attributes.store

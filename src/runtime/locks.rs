@@ -1,6 +1,6 @@
 //! Plans that give away the same room take turns, so that each sees what the last one gave.
 //!
-//! A decision that must wait keeps no worker, so a long line at one pool holds up nobody at another.
+//! A reconcile that must wait keeps no worker, so a long line at one pool holds up nobody at another.
 
 use crate::cache::Key;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -12,7 +12,7 @@ type Pool = Key;
 pub struct KeyedLocks {
     taken: BTreeSet<Pool>,
     lines: BTreeMap<Pool, VecDeque<Key>>,
-    /// The decisions that have been told that a pool is free. One that does not take it must tell the next.
+    /// The reconciles that have been told that a pool is free. One that does not take it must tell the next.
     called: BTreeMap<Key, Vec<Pool>>,
 }
 
@@ -27,7 +27,7 @@ impl KeyedLocks {
         busy.is_none()
     }
 
-    /// Follows every decision, with the pools that it took. Returns the decisions whose turn has come.
+    /// Follows every reconcile, with the pools that it took. Returns the reconciles whose turn has come.
     pub fn end(&mut self, key: &Key, pools: &[Pool]) -> Vec<Key> {
         self.taken.retain(|pool| !pools.contains(pool));
         let mut free: BTreeSet<Pool> = self.called.remove(key).into_iter().flatten().chain(pools.to_vec()).collect();

@@ -1,4 +1,4 @@
-//! What a decision asks for.
+//! What a reconcile asks for.
 
 use super::objects::{self, BerthObject};
 use crate::api::{EventReason, StoredVolumeSpec, StoredVolumeStatus, names};
@@ -114,7 +114,7 @@ pub struct Plan {
     pub requeue_at: Option<Timestamp>,
     /// It has left out a write that can wait.
     pub debounced: bool,
-    /// Since when this decision has been doing so.
+    /// Since when this reconcile has been doing so.
     pub debounced_since: Timestamp,
     /// The namespace, nodes and stores whose room it gives away. No two plans with one in common run at once.
     pub pools: Vec<Key>,
@@ -140,7 +140,7 @@ impl Plan {
         self.steps.is_empty() && self.reports.is_empty()
     }
 
-    /// Whether the time has come. If it is still to come, the decision is made again then.
+    /// Whether the time has come. If it is still to come, the reconcile runs again then.
     pub fn due(&mut self, time: Option<Timestamp>) -> bool {
         let Some(time) = time else { return false };
         if time > self.now {

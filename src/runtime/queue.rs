@@ -1,11 +1,11 @@
-//! Which decision runs next. A decision runs again when something that it read changes, or when its time comes.
+//! Which reconcile runs next. A reconcile runs again when something that it read changes, or when its time comes.
 
 use crate::cache::{Key, Topic};
 use jiff::{SignedDuration, Timestamp};
 use slab::Slab;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-/// A decision that read more than this searched the cluster. It follows every change, but only after `SEARCH_PAUSE`.
+/// A reconcile that read more than this searched the cluster. It follows every change, but only after `SEARCH_PAUSE`.
 const MOST_READS: usize = 256;
 const SEARCH_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 const ANYTHING: Topic = 0;
@@ -19,7 +19,7 @@ enum Stage {
     Outdated,
 }
 
-/// An entry's place in the slab. Each decision is listed under many topics, and this is much smaller than its key.
+/// An entry's place in the slab. Each reconcile is listed under many topics, and this is much smaller than its key.
 type Number = u32;
 
 struct Entry {
@@ -93,7 +93,7 @@ impl Queue {
         }
     }
 
-    /// Takes the readers of a topic off it. Each is on it again after its next decision.
+    /// Takes the readers of a topic off it. Each is on it again after its next reconcile.
     fn take_readers(&mut self, topic: Topic) -> Vec<Key> {
         let readers = self.readers.extract_if((topic, 0)..=(topic, Number::MAX), |_| true);
         readers.filter_map(|(_, number)| Some(self.entries.get(number as usize)?.key.clone())).collect()
@@ -108,7 +108,7 @@ impl Queue {
         }
     }
 
-    /// Replaces what a decision depends on.
+    /// Replaces what a reconcile depends on.
     pub fn follow(&mut self, key: &Key, reads: &[Topic]) {
         let reads = if reads.len() > MOST_READS { &[ANYTHING] } else { reads };
         let (number, entry) = self.entry(key);
@@ -118,7 +118,7 @@ impl Queue {
         self.readers.extend(reads.iter().map(|topic| (*topic, number)));
     }
 
-    /// Starts the next decision, or says when a timer is next due.
+    /// Starts the next reconcile, or says when a timer is next due.
     pub fn start(&mut self, now: Timestamp) -> Result<Key, Option<Timestamp>> {
         while self.timers.first().is_some_and(|(time, _)| *time <= now) {
             self.timers.pop_first().into_iter().for_each(|(_, key)| self.add(key));
@@ -142,13 +142,13 @@ impl Queue {
         Ok(key)
     }
 
-    /// A decision that failed is tried again after a pause, which doubles each time.
+    /// A reconcile that failed is tried again after a pause, which doubles each time.
     pub fn finish(&mut self, key: &Key, failed: bool, now: Timestamp) {
         let (number, entry) = self.entry(key);
         let outdated = std::mem::replace(&mut entry.stage, Stage::Resting) == Stage::Outdated;
         entry.failures = if failed { entry.failures.saturating_add(1) } else { 0 };
         let (failures, idle) = (entry.failures, entry.reads.is_empty() && entry.timer.is_none());
-        // The pause must hold even for a decision whose own writes keep waking it.
+        // The pause must hold even for a reconcile whose own writes keep waking it.
         if outdated && failures < 4 {
             self.add(key.clone());
         } else if failed {

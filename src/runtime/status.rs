@@ -1,4 +1,4 @@
-//! The one place that turns a verdict into conditions, annotations and Events.
+//! The one place that turns a `ReadyCondition` into conditions, annotations and Events.
 
 use super::{Plan, Write, difference, objects};
 use crate::api::{Condition, EventReason, Reason, Remedy, names};

@@ -25,7 +25,7 @@ impl Runtime {
         loop {
             let began = Instant::now();
             let Err(error) = self.list_and_follow(&scope).await;
-            // A kind whose CRD is gone has no objects. Decisions see the missing CRD for themselves.
+            // A kind whose CRD is gone has no objects. Reconcilers see the missing CRD for themselves.
             if matches!(error, ApiError::NotFound(_)) {
                 self.change(|state| state.end_list(scope.kind, &BTreeSet::new(), 0, Timestamp::now()));
             } else {

@@ -75,11 +75,13 @@ impl<F: Fs> Disk<F> {
         let volumes = self.list()?.volumes;
         let named: BTreeSet<StoreId> =
             volumes.iter().filter_map(|id| self.record(id).ok()?.map(|it| it.attributes.store)).collect();
-        match (named.first().filter(|_| named.len() == 1), fault) {
-            (Some(id), _) => Ok(Some(Stamp { id: id.clone(), epoch: 0, node: String::new() })),
-            (None, Some(fault)) => Err(io::Error::other(format!("{STAMP}: {fault}"))),
-            (None, None) if volumes.is_empty() => Ok(None),
-            (None, None) => Err(io::Error::other(format!("it has volumes, but no {STAMP}"))),
+        if named.len() == 1 {
+            return Ok(named.into_iter().next().map(|id| Stamp { id, epoch: 0, node: String::new() }));
+        }
+        match fault {
+            Some(fault) => Err(io::Error::other(format!("{STAMP}: {fault}"))),
+            None if volumes.is_empty() => Ok(None),
+            None => Err(io::Error::other(format!("it has volumes, but no {STAMP}"))),
         }
     }
 

@@ -26,7 +26,10 @@ pub fn admit(
     now: Timestamp,
 ) -> AdmissionDecision {
     let decision = judge(cache, name, uid, node, now);
-    if let Some(pod) = cache.pods.get(name).filter(|_| decision == AdmissionDecision::Allow && !dry_run) {
+    if decision == AdmissionDecision::Allow
+        && !dry_run
+        && let Some(pod) = cache.pods.get(name)
+    {
         let (uid, requests) = (pod.meta.uid.clone(), pod.requests.clone());
         count(cache, name, uid, requests, node, now);
     }
@@ -83,7 +86,10 @@ fn judge(cache: &Cache, name: &Name, uid: Option<&str>, node: &str, now: Timesta
     let is_assumed =
         cache.assumed.room.get(node).is_some_and(|all| all.keys().any(|(kind, _)| *kind == Kind::Reservation));
     let reserved = is_assumed || cache.reservations.count(By::Node, node) > 0;
-    let Some(node) = cache.nodes.get(node).filter(|_| reserved && !cache.settings.is_exempt(name.namespace())) else {
+    if !reserved || cache.settings.is_exempt(name.namespace()) {
+        return AdmissionDecision::Allow;
+    }
+    let Some(node) = cache.nodes.get(node) else {
         return AdmissionDecision::Allow;
     };
     let Some(pod) = cache.pods.get(name).filter(|pod| uid.is_none_or(|uid| uid == pod.meta.uid)) else {

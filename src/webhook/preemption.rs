@@ -21,7 +21,10 @@ const HANDOVER: Delay = Delay::Seconds(3);
 /// kill a pod for a rival that fits only with that room, and that the guard would then refuse. So preemption on a node
 /// waits until its held room has been covered for a moment. The scheduler tries again, and then sees the room as taken.
 pub fn admit_preemption(cache: &Cache, victim: &Name, now: Timestamp) -> Result<(), String> {
-    let Some(pod) = cache.pods.get(victim).filter(|_| !cache.settings.is_exempt(victim.namespace())) else {
+    if cache.settings.is_exempt(victim.namespace()) {
+        return Ok(());
+    }
+    let Some(pod) = cache.pods.get(victim) else {
         return Ok(());
     };
     let waits_for_volume =

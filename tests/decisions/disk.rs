@@ -27,7 +27,7 @@ fn whole(changes: Value) -> Entry {
     Entry::Whole { record: record(changes), resize_due: false }
 }
 
-/// Decides once. Returns the chore, and the object as it is afterwards.
+/// Decides once. Returns the action, and the object as it is afterwards.
 fn reconcile(object: Option<Value>, observed: &ObservedVolume, seconds: i64) -> (Option<DiskAction>, Value) {
     let (mut cluster, mut plan) = (Cluster::new(), Plan::new(after(seconds)));
     object.into_iter().for_each(|changes| cluster.data("a", changes));
@@ -51,7 +51,7 @@ fn with_facts<T>(entry: &Entry, in_use: bool, work: impl FnOnce(ObservedVolume) 
     })
 }
 
-/// The chore's name; or else the object's phase, with any fault.
+/// The action's name; or else the object's phase, with any fault.
 fn outcome(object: Option<Value>, entry: &Entry, in_use: bool, seconds: i64) -> String {
     match with_facts(entry, in_use, |observed| reconcile(object, &observed, seconds)) {
         (Some(action), _) => format!("{action:?}").split('(').next().unwrap().to_owned(),

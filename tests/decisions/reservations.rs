@@ -33,7 +33,7 @@ fn owner(cache: &mut Cache, mut extra: Value) {
     pod(cache, "ns/owner", "400m", extra);
 }
 
-/// A node of 1 CPU, with 400m held since the start and a stranger of 500m.
+/// A node of 1 CPU, with 400m held since the start and an unreserved pod of 500m.
 fn contended() -> Cache {
     let mut cache = Cache::new(Settings::default());
     let status =

@@ -164,3 +164,24 @@ fn why_names_a_storage_class_that_does_not_exist() {
     t.apply([claim("data", "berth-imediate", "16Mi")]);
     assert_says(&t.berth("why data").ok(), "there is no StorageClass berth-imediate");
 }
+
+#[test]
+fn a_hint_is_spelled_as_the_command_was_and_says_when_it_needs_an_admin() {
+    let t = Scenario::shared("hint");
+    t.apply([claim("data", "berth", "16Mi"), pod("user").mount("data")]);
+    t.running("user");
+    t.start_deleting("pvc/data");
+    t.kubectl("create role reader --verb=list --resource=pods,pvc,persistentvolumes.berth.dev,reservations").ok();
+    t.kubectl("create rolebinding reader --role=reader --user=tenant").ok();
+    let mut config = kubectl("config view --raw --flatten").json();
+    for user in config["users"].as_array_mut().unwrap() {
+        user["user"]["as"] = json!("tenant");
+    }
+    let tenant = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&tenant, config.to_string()).unwrap();
+    let plugin = || Run::new(env!("CARGO_BIN_EXE_kubectl-berth")).words(&format!("why data -n {}", t.name));
+
+    assert_says(&plugin().ok(), &format!("Next: kubectl berth restore data -n {}", t.name));
+    let answer = eventually("the tenant may ask", || plugin().arg("--kubeconfig").arg(tenant.path()).attempt());
+    assert_says(&answer, &format!("Next: ask an admin to run kubectl berth restore data -n {} --kubeconfig", t.name));
+}

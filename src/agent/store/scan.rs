@@ -161,7 +161,9 @@ impl Agent {
         if is_new || rival.is_some() {
             observed.stamp.epoch = store.raise_epoch(&self.node, rival);
         }
-        observed.rival = rival.filter(|_| store.verify().is_ok());
+        if rival.is_some() && store.verify().is_ok() {
+            observed.rival = rival;
+        }
         store.probe();
         let _ = store.disk.keep_spare(&observed.space);
         *store.free.lock() = observed.space.available;

@@ -9,7 +9,7 @@ use crate::storage::{Disk, Entry, Fs};
 use crate::types::{StoreId, VolumeAttributes, VolumeId};
 use std::io::{self, ErrorKind};
 
-/// No volume needs more chores in a row than this. What is left is found at its next change.
+/// No volume needs more actions in a row than this. What is left is found at its next change.
 const MOST_ACTIONS: usize = 8;
 
 /// What that needs beyond the disk format. The simulation supplies its own.
@@ -61,7 +61,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                 failure: failure.clone(),
             };
             let (plan, action) = host.reconcile(&observed);
-            let action = action.filter(|_| actions < MOST_ACTIONS);
+            let action = if actions < MOST_ACTIONS { action } else { None };
             let is_operation = matches!(action, Some(DiskAction::Import(_) | DiskAction::Verify(_)));
             let is_telling_progress = failure.as_ref().is_some_and(|problem: &Problem| problem.percent.is_some());
             if !is_operation && !is_telling_progress && host.cancel_operation() {

@@ -175,7 +175,7 @@ impl VolumeHost for RealHost<'_> {
     }
 
     fn is_in_use(&self, attributes: &VolumeAttributes) -> bool {
-        // Reading the mount table for each of many Live volumes would be slow, and no decision needs it. Should the
+        // Reading the mount table for each of many Live volumes would be slow, and no reconcile needs it. Should the
         // phase change before the decision, "in use" is the safe answer, and that change leads to another look.
         let live = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()).is_some_and(|data| {
             data.status.phase == Phase::Live

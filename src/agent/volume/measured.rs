@@ -43,7 +43,7 @@ pub fn disk_state(
     // The figure helps to choose what to restore. For data that goes at once it would only cost a write.
     let is_restorable = matches!(data.status.phase, Phase::Released | Phase::Orphaned)
         && retention::delay(data.attributes(), &cache.settings) != Delay::ZERO;
-    state.used = Some(measured.used).filter(|_| is_restorable && measured.is_final);
+    state.used = (is_restorable && measured.is_final).then_some(measured.used);
     state
 }
 

@@ -27,11 +27,11 @@ pub struct ObservedVolume<'a> {
     pub sweep_failure: Option<&'a str>,
     /// It has just been compared with the source of its import.
     pub verified: bool,
-    /// The chore that was asked for has just failed, so it is to be reported and not asked for again.
+    /// The action that was asked for has just failed, so it is to be reported and not asked for again.
     pub failure: Option<Problem>,
 }
 
-/// One change to the disk. The decision is made again after it.
+/// One change to the disk. The reconcile runs again after it.
 #[derive(Debug, PartialEq)]
 pub enum DiskAction {
     Create(Record),
@@ -338,7 +338,8 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         block: had.block,
         ..data.attributes().clone()
     };
-    let running = record.unused_since.filter(|_| attributes.released_at == had.released_at);
+    // Each release starts the delay anew.
+    let running = if attributes.released_at == had.released_at { record.unused_since } else { None };
     Record {
         serial: record.serial,
         live,

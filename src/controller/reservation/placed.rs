@@ -130,7 +130,7 @@ impl<'c> ReservationReconciler<'c, '_> {
         Ok(())
     }
 
-    /// Deals with the pods that cannot come in. Returns a verdict if the Reservation moves for them.
+    /// Deals with the pods that cannot come in. Returns a `ReadyCondition` if the Reservation moves for them.
     fn fall_back(
         &mut self,
         pending: &PendingPods<'c>,

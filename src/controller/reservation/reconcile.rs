@@ -72,7 +72,7 @@ impl<'c> ReservationReconciler<'c, '_> {
         self.members.iter().copied().filter(|pod| pod.is_active() && pod.node.is_some())
     }
 
-    /// Returns no verdict if the Reservation is going away.
+    /// Returns no condition if the Reservation is going away.
     fn finalize(&mut self) -> Option<ReadyCondition> {
         let (cache, meta) = (self.cache, &self.reservation.meta);
         holder::remove(membership::holder_of(cache, self.reservation), self.plan);
@@ -138,7 +138,7 @@ impl<'c> ReservationReconciler<'c, '_> {
                 .ok_or_else(|| Reason::WaitingForFirstConsumer.because("it is placed where its pod is next scheduled"));
             landed.and_then(|(pod, placement)| {
                 placement::fits(cache, reservation, placement, wanted, self.plan.now)?;
-                // Nothing guards the room yet. If the pod has left, a stranger that the cache lacks may have it.
+                // Nothing guards the room yet. If the pod has left, another pod that the cache lacks may have it.
                 self.plan.confirm(cache, Kind::Pod, &pod.meta.name);
                 Ok(placement)
             })

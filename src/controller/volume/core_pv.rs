@@ -9,7 +9,7 @@ use crate::cache::{By, Cache, CorePv, Kind, Pvc, StoredVolume};
 use crate::domain::request::{self, Request};
 use crate::domain::retention;
 use crate::runtime::{Plan, Write, objects};
-use crate::types::MountOptions;
+use crate::types::{MountOptions, VolumeId};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
@@ -99,23 +99,23 @@ fn new_pv(request: &Request, claim: &Pvc, data: &StoredVolume, retain: bool) -> 
 
 /// Removes a PV whose claim is gone.
 pub fn reconcile(cache: &Cache, pv: &CorePv, plan: &mut Plan) {
-    let Some(id) = &pv.data else { return };
-    let claim = pv.claim.as_ref().and_then(|(name, uid)| {
-        cache
-            .claims
-            .get(name)
-            .filter(|claim| claim.meta.uid == *uid || claim.volume_name.as_deref() == Some(pv.meta.name.as_str()))
-    });
-    // A retained PV stands for its data for as long as that waits to be claimed, and until its policy is passed on.
-    let passed_on = |data: &StoredVolume| {
-        data.status.phase == Phase::Live
-            && data.attributes().retain
-            && cache.pvs.by(By::StoredVolume, id.as_str()).all(|it| it.retain)
-    };
-    let retained =
-        pv.retain && cache.stored_volumes.get(id.as_str()).is_some_and(|data| data.exists() && !passed_on(data));
-    if let Some((name, _)) = pv.claim.as_ref().filter(|_| claim.is_none() && !retained && pv.meta.deleted.is_none()) {
-        plan.confirm(cache, Kind::Pvc, name);
-        plan.delete(&pv.meta);
+    let (Some(id), Some((claim_name, claim_uid))) = (&pv.data, &pv.claim) else { return };
+    let is_its_claim =
+        |claim: &Pvc| claim.meta.uid == *claim_uid || claim.volume_name.as_deref() == Some(pv.meta.name.as_str());
+    if cache.claims.get(claim_name).is_some_and(is_its_claim) || pv.meta.deleted.is_some() {
+        return;
     }
+    if pv.retain && is_still_needed(cache, id) {
+        return;
+    }
+    plan.confirm(cache, Kind::Pvc, claim_name);
+    plan.delete(&pv.meta);
+}
+
+/// A retained PV stands for its data for as long as that waits to be claimed, and until its policy is passed on.
+fn is_still_needed(cache: &Cache, id: &VolumeId) -> bool {
+    let Some(data) = cache.stored_volumes.get(id.as_str()).filter(|data| data.exists()) else { return false };
+    let has_new_owner = data.status.phase == Phase::Live;
+    let is_passed_on = data.attributes().retain && cache.pvs.by(By::StoredVolume, id.as_str()).all(|pv| pv.retain);
+    !(has_new_owner && is_passed_on)
 }

@@ -7,12 +7,15 @@ use crate::domain::{ledger, quota, retention, room, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, OwnerKind, VolumeAttributes};
 
-/// The data's terms under this request. What was fixed when the data was made stays.
+/// The data's attributes under this request. What was fixed when the data was made stays.
 pub fn renewed(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<VolumeAttributes> {
     let (old, new) = (data.attributes(), request.attributes(cache, &data.attributes().store)?);
     // A volume that names no Reservation may have been drawn from its pod's.
     let keeps_reservation = request.kind == OwnerKind::PersistentVolumeClaim || old.owner.uid == request.owner.uid;
-    let wanted = new.reservation.clone().or(old.reservation.clone().filter(|_| keeps_reservation));
+    let wanted = match &new.reservation {
+        None if keeps_reservation => old.reservation.clone(),
+        named => named.clone(),
+    };
     Some(VolumeAttributes {
         size: old.size,
         backend: old.backend,
@@ -49,7 +52,10 @@ pub fn keep_current(
     data: &StoredVolume,
     plan: &mut Plan,
 ) -> Result<(), ReadyCondition> {
-    let Some(mut attributes) = renewed(cache, request, data).filter(|_| data.status.phase == Phase::Live) else {
+    if data.status.phase != Phase::Live {
+        return Ok(());
+    }
+    let Some(mut attributes) = renewed(cache, request, data) else {
         return Ok(());
     };
     if attributes.reservation != data.attributes().reservation {

@@ -23,7 +23,7 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
     let request = Request::of_volume(cache, volume);
     let Provisioned { data, condition } = if volume.meta.deleted.is_some() {
         // A claim that is being deleted lets no new pod in.
-        if let Some(claim) = claim.filter(|_| !taken) {
+        if !taken && let Some(claim) = claim {
             discard(claim, &consumers, plan);
         }
         if consumers.is_empty() || cache.installation().is_none() {
@@ -96,7 +96,9 @@ fn sync_claim(
     let why_replace = why_outdated(cache, request, claim, data);
     if why_replace.is_some() || claim.meta.deleted.is_some() {
         discard(claim, consumers, plan);
-        if let Some(why) = why_replace.filter(|_| claim.meta.deleted.is_none()) {
+        if claim.meta.deleted.is_none()
+            && let Some(why) = why_replace
+        {
             let message = format!("its claim is made again, because {why}");
             plan.steps.push(plan.new_event(request.owner, EventReason::ClaimReplaced, &message));
         }

@@ -34,7 +34,10 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
                 core_pv::bind(cache, &request, claim, data, plan);
             }
             let warning = data.and_then(|data| provision::warning(cache, data));
-            warning.filter(|_| condition.reason.is_ready()).unwrap_or(condition)
+            match warning {
+                Some(warning) if condition.reason.is_ready() => warning,
+                _ => condition,
+            }
         }
     };
     let condition = condition.or_rejection(cache, &claim.meta);
