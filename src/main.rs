@@ -11,7 +11,11 @@ use std::sync::Arc;
 
 /// Reservations and node-local volumes that stay a workload's own
 #[derive(Parser)]
-#[command(name = "berth", version, after_help = "Exit status: 0 if all went well, 1 if not, 2 for wrong usage.")]
+#[command(
+    name = "berth",
+    version,
+    after_help = "Exit status: 0 if all went well, 1 if not, 2 for wrong usage."
+)]
 struct Arguments {
     #[command(flatten)]
     options: cli::Options,
@@ -62,8 +66,11 @@ async fn run_controller(arguments: controller::Arguments) -> anyhow::Result<()> 
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let outcome =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
             let outcome = runtime.block_on(run(arguments));
             // Disk work is safe to cut short, and may take far longer than a pod is given to stop.
             runtime.shutdown_background();

@@ -27,7 +27,9 @@ pub async fn stop_signal() -> std::io::Result<()> {
 /// Listens on both IP families, or on IPv4 where the kernel has no IPv6.
 pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
     let addresses: [std::net::SocketAddr; 2] = [([0u16; 8], port).into(), ([0u8; 4], port).into()];
-    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {port}"))
+    TcpListener::bind(&addresses[..])
+        .await
+        .with_context(|| format!("cannot listen on port {port}"))
 }
 
 pub type MetricsPage = prometheus_client::registry::Registry;
@@ -54,12 +56,18 @@ pub async fn serve_probes(parts: Vec<Arc<dyn Monitored>>) -> anyhow::Result<()> 
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
         .with_state(parts);
-    let listener = listen(METRICS_PORT).await?.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let listener = listen(METRICS_PORT)
+        .await?
+        .tap_io(|stream| drop(stream.set_nodelay(true)));
     Ok(axum::serve(listener, routes).await?)
 }
 
 async fn readiness(State(parts): State<Vec<Arc<dyn Monitored>>>) -> StatusCode {
-    if parts.iter().all(|part| part.is_ready()) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+    if parts.iter().all(|part| part.is_ready()) {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    }
 }
 
 async fn metrics(State(parts): State<Vec<Arc<dyn Monitored>>>) -> impl IntoResponse {
@@ -69,7 +77,13 @@ async fn metrics(State(parts): State<Vec<Arc<dyn Monitored>>>) -> impl IntoRespo
     }
     let mut encoded = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut encoded, &page);
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], encoded)
+    (
+        [(
+            CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        encoded,
+    )
 }
 
 pub fn start_logging(level: tracing::Level, as_json: bool) {

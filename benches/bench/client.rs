@@ -16,26 +16,56 @@ pub struct Api {
 
 pub fn collection(object: &Value, namespace: &str) -> String {
     let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
-    let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    format!("/{}/{version}{within}/{kind}s", if version == "v1" { "api" } else { "apis" })
+    let within = if namespace.is_empty() {
+        String::new()
+    } else {
+        format!("/namespaces/{namespace}")
+    };
+    format!(
+        "/{}/{version}{within}/{kind}s",
+        if version == "v1" { "api" } else { "apis" }
+    )
 }
 
 impl Api {
     pub fn new() -> Self {
         cluster::dir();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { client: runtime.block_on(kube::Client::try_default()).unwrap(), runtime, bound: RefCell::default() }
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        Self {
+            client: runtime.block_on(kube::Client::try_default()).unwrap(),
+            runtime,
+            bound: RefCell::default(),
+        }
     }
 
     pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.block_on(async { tokio::time::timeout(Duration::from_secs(3600), work).await.unwrap() })
+        self.runtime
+            .block_on(async { tokio::time::timeout(Duration::from_secs(3600), work).await.unwrap() })
     }
 
     pub async fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value, kube::Error> {
-        let media = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = http::Request::builder().method(method).uri(path).header("content-type", media);
+        let media = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", media);
         self.client
-            .request(request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }).unwrap())
+            .request(
+                request
+                    .body(if body.is_null() {
+                        Vec::new()
+                    } else {
+                        body.to_string().into_bytes()
+                    })
+                    .unwrap(),
+            )
             .await
     }
 
@@ -45,7 +75,9 @@ impl Api {
 
     pub async fn create_all(&self, objects: impl IntoIterator<Item = (String, Value)>) {
         stream::iter(objects)
-            .for_each_concurrent(8, |(namespace, object)| async move { drop(self.create(&namespace, &object).await) })
+            .for_each_concurrent(8, |(namespace, object)| async move {
+                drop(self.create(&namespace, &object).await)
+            })
             .await;
     }
 
@@ -53,12 +85,18 @@ impl Api {
     pub fn watch(&self, path: &str) -> impl Stream<Item = Value> + use<'_> {
         let uri = format!("{path}{}watch=1", if path.contains('?') { '&' } else { '?' });
         let open = move |uri: String| async move {
-            self.client.request_events::<Value>(http::Request::get(uri).body(Vec::new()).unwrap()).await.unwrap()
+            self.client
+                .request_events::<Value>(http::Request::get(uri).body(Vec::new()).unwrap())
+                .await
+                .unwrap()
         };
-        stream::repeat(uri).then(open).flatten().filter_map(async |event| match event {
-            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(object),
-            _ => None,
-        })
+        stream::repeat(uri)
+            .then(open)
+            .flatten()
+            .filter_map(async |event| match event {
+                Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(object),
+                _ => None,
+            })
     }
 
     /// Waits until this many objects of a collection have been seen in some state.
@@ -78,7 +116,10 @@ impl Api {
             }
         };
         let path = format!("/api/v1/namespaces/{namespace}/pods?labelSelector=batch%3D{batch}");
-        tokio::join!(send, self.until(&path, objects.iter().filter(|it| it["kind"] == "Pod").count(), holds));
+        tokio::join!(
+            send,
+            self.until(&path, objects.iter().filter(|it| it["kind"] == "Pod").count(), holds)
+        );
         began.elapsed().as_secs_f64()
     }
 

@@ -11,9 +11,27 @@ use std::time::Instant;
 const ROUNDS: usize = 36;
 /// Each job's name, its arguments, where its result is, and that figure's scale and unit.
 const JOBS: [(&str, &str, &str, f64, &str); 5] = [
-    ("4k random read", "--rw=randread --bs=4k --direct=1 --ioengine=libaio --iodepth=16", "/read/iops", 1.0, "IOPS"),
-    ("4k random write", "--rw=randwrite --bs=4k --direct=1 --ioengine=libaio --iodepth=16", "/write/iops", 1.0, "IOPS"),
-    ("1M sequential read", "--rw=read --bs=1M --direct=1 --ioengine=libaio --iodepth=4", "/read/bw_bytes", 1e6, "MB/s"),
+    (
+        "4k random read",
+        "--rw=randread --bs=4k --direct=1 --ioengine=libaio --iodepth=16",
+        "/read/iops",
+        1.0,
+        "IOPS",
+    ),
+    (
+        "4k random write",
+        "--rw=randwrite --bs=4k --direct=1 --ioengine=libaio --iodepth=16",
+        "/write/iops",
+        1.0,
+        "IOPS",
+    ),
+    (
+        "1M sequential read",
+        "--rw=read --bs=1M --direct=1 --ioengine=libaio --iodepth=4",
+        "/read/bw_bytes",
+        1e6,
+        "MB/s",
+    ),
     (
         "1M sequential write",
         "--rw=write --bs=1M --direct=1 --ioengine=libaio --iodepth=4",
@@ -21,7 +39,13 @@ const JOBS: [(&str, &str, &str, f64, &str); 5] = [
         1e6,
         "MB/s",
     ),
-    ("fsync latency", "--rw=randwrite --bs=4k --fsync=1", "/sync/lat_ns/mean", 1e6, "ms"),
+    (
+        "fsync latency",
+        "--rw=randwrite --bs=4k --fsync=1",
+        "/sync/lat_ns/mean",
+        1e6,
+        "ms",
+    ),
 ];
 
 pub fn fio(others: &[&str]) {
@@ -32,15 +56,24 @@ pub fn fio(others: &[&str]) {
         .container(json!({"image": "berth.test/postgres:1"}))
         .spec(json!({"securityContext": {"runAsUser": 0}}));
     yard.0.apply(classes.iter().map(|class| claim(class, class, "512Mi")));
-    yard.0.apply([classes.iter().fold(tester.mount_source(bare), |pod, class| pod.mount(class))]);
+    yard.0.apply([classes
+        .iter()
+        .fold(tester.mount_source(bare), |pod, class| pod.mount(class))]);
     yard.0.running("fio");
-    let dirs: Vec<String> =
-        (1..=classes.len() + 1).map(|n| if n == 1 { "/data".into() } else { format!("/data{n}") }).collect();
+    let dirs: Vec<String> = (1..=classes.len() + 1)
+        .map(|n| if n == 1 { "/data".into() } else { format!("/data{n}") })
+        .collect();
     dirs.iter().for_each(|dir| {
-        drop(yard.0.sh("fio", &format!("dd if=/dev/urandom of={dir}/file bs=1M count=256 conv=fsync")))
+        drop(yard.0.sh(
+            "fio",
+            &format!("dd if=/dev/urandom of={dir}/file bs=1M count=256 conv=fsync"),
+        ))
     });
     let run = |dirs: &[&String], arguments: &str, length: &str| {
-        let jobs: String = dirs.iter().map(|dir| format!(" --name=job --stonewall --filename={dir}/file")).collect();
+        let jobs: String = dirs
+            .iter()
+            .map(|dir| format!(" --name=job --stonewall --filename={dir}/file"))
+            .collect();
         let output = yard.0.sh(
             "fio",
             &format!("fio --size=256M --time_based --runtime={length} --output-format=json {arguments}{jobs}"),
@@ -51,10 +84,16 @@ pub fn fio(others: &[&str]) {
         let mut results = vec![Vec::new(); dirs.len()];
         for _ in 0..ROUNDS / dirs.len() {
             // Each goes first as often as the others, since a disk may be quicker after a rest.
-            let mut order: Vec<usize> =
-                (0..dirs.len()).flat_map(|round| round..round + dirs.len()).map(|turn| turn % dirs.len()).collect();
+            let mut order: Vec<usize> = (0..dirs.len())
+                .flat_map(|round| round..round + dirs.len())
+                .map(|turn| turn % dirs.len())
+                .collect();
             order.rotate_left(results[0].len() / dirs.len() % dirs.len() * dirs.len());
-            let outputs = run(&order.iter().map(|at| &dirs[*at]).collect::<Vec<_>>(), arguments, "400ms");
+            let outputs = run(
+                &order.iter().map(|at| &dirs[*at]).collect::<Vec<_>>(),
+                arguments,
+                "400ms",
+            );
             for (at, output) in order.into_iter().zip(outputs) {
                 results[at].push(output.pointer(pointer).unwrap().as_f64().unwrap() / scale);
             }
@@ -69,7 +108,12 @@ pub fn fio(others: &[&str]) {
         costs[at].push((busy_seconds() - before) * 1e6 / outputs[0]["read"]["total_ios"].as_f64().unwrap());
     }
     for (class, own) in classes.iter().zip(&costs[1..]) {
-        compare(&format!("The machine's CPU for each random read, `{class}`"), median(&costs[0]), median(own), "µs");
+        compare(
+            &format!("The machine's CPU for each random read, `{class}`"),
+            median(&costs[0]),
+            median(own),
+            "µs",
+        );
     }
 }
 
@@ -110,17 +154,29 @@ pub fn many_volumes(api: &Api) {
     t.reason("bpv/data", "Bound", "");
     let model = id_of(&t.reason("bpv/model", "Bound", ""));
     t.delete("bpv/model");
-    t.until(&format!("storedvolume/{model}"), "is recorded", |it| it["status"]["eraseAt"].is_string());
+    t.until(&format!("storedvolume/{model}"), "is recorded", |it| {
+        it["status"]["eraseAt"].is_string()
+    });
     let record = fs::read(cluster::volume_dir("node1", &model).join("record.json")).unwrap();
     let measure = |count: usize| {
         // Released data is what an agent has most work with, since it looks each piece up in the mount table.
-        for dir in
-            (2..count).map(|n| cluster::volume_dir("node1", &format!("vol-{n:020x}"))).filter(|dir| !dir.exists())
+        for dir in (2..count)
+            .map(|n| cluster::volume_dir("node1", &format!("vol-{n:020x}")))
+            .filter(|dir| !dir.exists())
         {
-            fs::create_dir_all(dir.join("data")).and_then(|()| fs::write(dir.join("record.json"), &record)).unwrap();
+            fs::create_dir_all(dir.join("data"))
+                .and_then(|()| fs::write(dir.join("record.json"), &record))
+                .unwrap();
         }
         eventually("the agent has found them", || {
-            require(t.stored().iter().filter(|it| it["status"]["eraseAt"].is_string()).count() == count - 1, "")
+            require(
+                t.stored()
+                    .iter()
+                    .filter(|it| it["status"]["eraseAt"].is_string())
+                    .count()
+                    == count - 1,
+                "",
+            )
         });
         let once = |_| {
             let (old, began) = (release::agent("node1"), Instant::now());
@@ -131,7 +187,10 @@ pub fn many_volumes(api: &Api) {
                 1,
                 started,
             ));
-            let times = (began.elapsed().as_secs_f64(), api.time_to_run(t, &[pod("user").mount("data")]));
+            let times = (
+                began.elapsed().as_secs_f64(),
+                api.time_to_run(t, &[pod("user").mount("data")]),
+            );
             t.delete("pod/user");
             times
         };

@@ -22,9 +22,18 @@ pub fn mean(samples: &[f64]) -> f64 {
 /// For samples taken in pairs. The ratio of their means has two standard errors beside it.
 pub fn compare_pairs(measure: &str, baseline: &[f64], samples: &[f64], unit: &str) {
     let (base, figure, count) = (mean(baseline), mean(samples), samples.len() as f64);
-    let squares: f64 = baseline.iter().zip(samples).map(|(a, b)| (b - a * figure / base).powi(2)).sum();
+    let squares: f64 = baseline
+        .iter()
+        .zip(samples)
+        .map(|(a, b)| (b - a * figure / base).powi(2))
+        .sum();
     let margin = 2.0 * (squares / (count - 1.0) / count).sqrt() / base;
-    println!("| {measure} | {} | {} | {:.2}x ± {margin:.2} |", show(base, unit), show(figure, unit), figure / base);
+    println!(
+        "| {measure} | {} | {} | {:.2}x ± {margin:.2} |",
+        show(base, unit),
+        show(figure, unit),
+        figure / base
+    );
 }
 
 fn show(figure: f64, unit: &str) -> String {
@@ -39,8 +48,16 @@ fn show(figure: f64, unit: &str) -> String {
 }
 
 pub fn compare(measure: &str, baseline: f64, figure: f64, unit: &str) {
-    let ratio = if baseline > 0.0 { format!("{:.2}x", figure / baseline) } else { String::new() };
-    println!("| {measure} | {} | {} | {ratio} |", show(baseline, unit), show(figure, unit));
+    let ratio = if baseline > 0.0 {
+        format!("{:.2}x", figure / baseline)
+    } else {
+        String::new()
+    };
+    println!(
+        "| {measure} | {} | {} | {ratio} |",
+        show(baseline, unit),
+        show(figure, unit)
+    );
 }
 
 pub fn state(measure: &str, figure: f64, unit: &str) {
@@ -56,7 +73,13 @@ impl Process {
         let is_it = |dir: &PathBuf| {
             fs::read(dir.join("environ")).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(&mark))
         };
-        Self(fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path()).find(is_it).unwrap())
+        Self(
+            fs::read_dir("/proc")
+                .unwrap()
+                .map(|entry| entry.unwrap().path())
+                .find(is_it)
+                .unwrap(),
+        )
     }
 
     /// `VmRSS`, or `VmHWM` for its peak.
@@ -77,7 +100,14 @@ impl Process {
 
     /// Of its first thread, which does all of a controller's work.
     pub fn cpu_seconds(&self) -> f64 {
-        fs::read_to_string(self.0.join("schedstat")).unwrap().split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+        fs::read_to_string(self.0.join("schedstat"))
+            .unwrap()
+            .split(' ')
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            / 1e9
     }
 
     /// Waits until it has been all but idle for three seconds.
@@ -91,13 +121,25 @@ impl Process {
 }
 
 /// As the kernel names them.
-const PROFILED: [&str; 6] = ["berth", "etcd", "kube-apiserver", "kube-controller", "kube-scheduler", "kubelet"];
+const PROFILED: [&str; 6] = [
+    "berth",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller",
+    "kube-scheduler",
+    "kubelet",
+];
 const TICKS_A_SECOND: f64 = 100.0;
 
 /// The CPU seconds that this machine has used so far.
 pub fn busy_seconds() -> f64 {
     let stat = fs::read_to_string("/proc/stat").unwrap();
-    let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(7).map(|ticks| ticks.parse().unwrap()).collect();
+    let ticks: Vec<f64> = stat
+        .split_whitespace()
+        .skip(1)
+        .take(7)
+        .map(|ticks| ticks.parse().unwrap())
+        .collect();
     // The fourth and fifth are idle time.
     (ticks.iter().sum::<f64>() - ticks[3] - ticks[4]) / TICKS_A_SECOND
 }
@@ -113,7 +155,11 @@ impl Profile {
             let stat = fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
             let named = stat.split_once('(').and_then(|(_, rest)| rest.rsplit_once(") "));
             if let Some((total, fields)) = named.and_then(|(name, fields)| Some((all.get_mut(name)?, fields))) {
-                let user_and_system = fields.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap());
+                let user_and_system = fields
+                    .split(' ')
+                    .skip(11)
+                    .take(2)
+                    .map(|ticks| ticks.parse::<f64>().unwrap());
                 *total += user_and_system.sum::<f64>() / TICKS_A_SECOND;
             }
         }
@@ -133,7 +179,12 @@ impl Profile {
     /// `scale` turns seconds into `unit`.
     pub fn compare(&self, other: &Self, when: &str, scale: f64, unit: &str) {
         for (program, seconds) in other.0.iter().filter(|(_, seconds)| **seconds > 0.0) {
-            compare(&format!("CPU of {program} {when}"), self.0[program] * scale, seconds * scale, unit);
+            compare(
+                &format!("CPU of {program} {when}"),
+                self.0[program] * scale,
+                seconds * scale,
+                unit,
+            );
         }
     }
 }
@@ -148,8 +199,20 @@ pub fn metric(page: &str, start: &str) -> f64 {
 
 pub fn sizes() {
     std::thread::sleep(std::time::Duration::from_secs(10));
-    state("Idle memory (RSS), controller", Process::of(&release::leader()).megabytes("VmRSS"), "MB");
-    state("Idle memory (RSS), agent", Process::of(&release::agent("node1")).megabytes("VmRSS"), "MB");
+    state(
+        "Idle memory (RSS), controller",
+        Process::of(&release::leader()).megabytes("VmRSS"),
+        "MB",
+    );
+    state(
+        "Idle memory (RSS), agent",
+        Process::of(&release::agent("node1")).megabytes("VmRSS"),
+        "MB",
+    );
     // The archive is not compressed.
-    state("Image, unpacked", repo("target/berth-image.tar").metadata().unwrap().len() as f64 / 1e6, "MB");
+    state(
+        "Image, unpacked",
+        repo("target/berth-image.tar").metadata().unwrap().len() as f64 / 1e6,
+        "MB",
+    );
 }

@@ -21,7 +21,16 @@ mod throughput;
 use support::*;
 
 /// The last two leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 8] = ["size", "start", "restart", "fio", "remount", "agent", "throughput", "scale"];
+const SECTIONS: [&str; 8] = [
+    "size",
+    "start",
+    "restart",
+    "fio",
+    "remount",
+    "agent",
+    "throughput",
+    "scale",
+];
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -33,18 +42,26 @@ fn main() {
             Some(("nodes", _, Ok(count @ 10..=500))) => nodes = count,
             None if SECTIONS.contains(&word.as_str()) => chosen.push(word.as_str()),
             _ => {
-                eprintln!("{word:?} is not class=NAME, nodes=N (10 to 500), or one of {}", SECTIONS.join(", "));
+                eprintln!(
+                    "{word:?} is not class=NAME, nodes=N (10 to 500), or one of {}",
+                    SECTIONS.join(", ")
+                );
                 std::process::exit(2);
             }
         }
     }
-    classes.iter().for_each(|class| drop(kubectl("get storageclass").arg(class).ok()));
+    classes
+        .iter()
+        .for_each(|class| drop(kubectl("get storageclass").arg(class).ok()));
     release::reset();
     // The tests' short interval would have the agents measure all the time.
     release::install(json!({"usageInterval": null}));
     let api = client::Api::new();
     println!("| Measure | Baseline | Berth | Ratio |\n|---|---|---|---|");
-    for section in SECTIONS.into_iter().filter(|section| chosen.is_empty() || chosen.contains(section)) {
+    for section in SECTIONS
+        .into_iter()
+        .filter(|section| chosen.is_empty() || chosen.contains(section))
+    {
         match section {
             "size" => figures::sizes(),
             "start" => pods::start(&api, &classes),
@@ -63,7 +80,9 @@ struct Yard(Namespace);
 
 impl Yard {
     fn new(topic: &str) -> Self {
-        let namespace = Namespace { name: format!("bench-{topic}-{:x}", fastrand::u16(..)) };
+        let namespace = Namespace {
+            name: format!("bench-{topic}-{:x}", fastrand::u16(..)),
+        };
         namespace.create();
         Self(namespace)
     }

@@ -12,15 +12,24 @@ pub fn growth(nodes: usize, ratios: &[(&str, f64)]) -> String {
             "<svg xmlns='http://www.w3.org/2000/svg' width='700' height='{height}' font-family='sans-serif' font-size='13'>"
         ),
         format!("<rect width='700' height='{height}' fill='white'/>"),
-        format!("<text x='10' y='20' font-weight='bold'>Growth from {nodes} to {} nodes</text>", nodes * 10),
+        format!(
+            "<text x='10' y='20' font-weight='bold'>Growth from {nodes} to {} nodes</text>",
+            nodes * 10
+        ),
         format!("<path d='M{linear} 28V{height}' stroke='#888' stroke-dasharray='4'/>"),
         format!("<text x='{linear}' y='20' text-anchor='middle'>linear (10x)</text>"),
     ];
     for (row, (measure, ratio)) in ratios.iter().enumerate() {
         let (y, width) = (55 + row * 30, ratio * STEP);
         lines.push(format!("<text x='10' y='{y}'>{measure}</text>"));
-        lines.push(format!("<rect x='{LEFT}' y='{}' width='{width:.0}' height='20' fill='#3b6ea5'/>", y - 15));
-        lines.push(format!("<text x='{:.0}' y='{y}'>{ratio:.1}x</text>", LEFT + width + 6.0));
+        lines.push(format!(
+            "<rect x='{LEFT}' y='{}' width='{width:.0}' height='20' fill='#3b6ea5'/>",
+            y - 15
+        ));
+        lines.push(format!(
+            "<text x='{:.0}' y='{y}'>{ratio:.1}x</text>",
+            LEFT + width + 6.0
+        ));
     }
     lines.join("\n") + "\n</svg>\n"
 }

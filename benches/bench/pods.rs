@@ -33,12 +33,18 @@ fn starts(api: &Api, ways: &[&str], count: usize, rounds: usize) -> Vec<Starts> 
     let (yard, mut all) = (Yard::new("start"), vec![Starts::default(); ways.len()]);
     for _ in 0..rounds {
         for (way, starts) in ways.iter().zip(&mut all) {
-            let objects: Vec<Value> = (0..count).flat_map(|n| with_volume(way, ["node1", "node2"][n % 2])).collect();
+            let objects: Vec<Value> = (0..count)
+                .flat_map(|n| with_volume(way, ["node1", "node2"][n % 2]))
+                .collect();
             let before = cluster::writes().len();
-            starts.times.push(starts.profile.record(|| api.time_to_run(&yard.0, &objects)));
+            starts
+                .times
+                .push(starts.profile.record(|| api.time_to_run(&yard.0, &objects)));
             // Some writes are put off, and count all the same.
             sleep(LULL);
-            starts.writes.push((cluster::writes().len() - before) as f64 / count as f64);
+            starts
+                .writes
+                .push((cluster::writes().len() - before) as f64 / count as f64);
             if count > 1 {
                 yard.0.delete("pods --all --grace-period=1");
                 sleep(LULL);
@@ -53,7 +59,11 @@ pub fn start(api: &Api, others: &[&str]) {
     for (count, rounds) in [(1, 15), (20, 8)] {
         let all = starts(api, &ways, count, rounds);
         for (at, (way, starts)) in ways.iter().zip(&all).enumerate().skip(1) {
-            let how = if at == 1 { "placed at once".into() } else { format!("by class `{way}`") };
+            let how = if at == 1 {
+                "placed at once".into()
+            } else {
+                format!("by class `{way}`")
+            };
             compare_pairs(
                 &format!("{count} with a volume {how}, applied → running"),
                 &all[0].times,
@@ -61,12 +71,19 @@ pub fn start(api: &Api, others: &[&str]) {
                 "s",
             );
             compare("The same, median", median(&all[0].times), median(&starts.times), "s");
-            compare("The same, slowest", quantile(&all[0].times, 1.0), quantile(&starts.times, 1.0), "s");
+            compare(
+                "The same, slowest",
+                quantile(&all[0].times, 1.0),
+                quantile(&starts.times, 1.0),
+                "s",
+            );
             if at < 3 {
                 state("Berth's API writes for each volume", mean(&starts.writes), "");
             }
             if count > 1 {
-                all[0].profile.compare(&starts.profile, "for each pod", 1e3 / (count * rounds) as f64, "ms");
+                all[0]
+                    .profile
+                    .compare(&starts.profile, "for each pod", 1e3 / (count * rounds) as f64, "ms");
             }
         }
     }
@@ -83,7 +100,12 @@ fn restarts(api: &Api, namespace: &Namespace, owner: &Value) -> Vec<f64> {
 
 pub fn restart(api: &Api) {
     // Berth's webhooks skip this namespace.
-    let (plain, owner) = (Namespace { name: "kube-system".into() }, pod("owner").on("node1").cpu(200));
+    let (plain, owner) = (
+        Namespace {
+            name: "kube-system".into(),
+        },
+        pod("owner").on("node1").cpu(200),
+    );
     plain.apply([owner.clone()]);
     let baseline = restarts(api, &plain, &owner);
     plain.delete("pod/owner");
@@ -94,11 +116,20 @@ pub fn restart(api: &Api) {
     t.all_ready("rsv", 1);
     t.apply([pod("filler").on("node1").cpu(cluster::free_cpu("node1"))]);
     t.running("filler");
-    t.send("create", (0..100).map(|n| pod(&format!("rival-{n}")).on("node1").cpu(200))).ok();
+    t.send(
+        "create",
+        (0..100).map(|n| pod(&format!("rival-{n}")).on("node1").cpu(200)),
+    )
+    .ok();
     t.unschedulable("rival-99");
     let before = cluster::writes().len();
     let contended = restarts(api, t, &owner);
-    compare("Owner's restart among 100 rivals, median", median(&baseline), median(&contended), "s");
+    compare(
+        "Owner's restart among 100 rivals, median",
+        median(&baseline),
+        median(&contended),
+        "s",
+    );
     compare(
         &format!("The same, p99 (the slowest of {RESTARTS})"),
         quantile(&baseline, 0.99),

@@ -17,7 +17,9 @@ pub fn clear() {
     // New processes, so that the peak of their memory is this run's.
     release::system().delete(&release::pods_query("controller"));
     release::wait_until_serving();
-    ["scheduler", "controller-manager"].into_iter().for_each(|part| drop(cluster::command("stop").arg(part).ok()));
+    ["scheduler", "controller-manager"]
+        .into_iter()
+        .for_each(|part| drop(cluster::command("stop").arg(part).ok()));
 }
 
 pub fn space(node: usize) -> String {
@@ -42,7 +44,9 @@ pub fn is_bound(pod: &Value) -> bool {
 
 /// For each node there are 10 volumes, 5 Reservations and 30 pods, 5 of them in Reservations.
 pub async fn populate(api: &Api, nodes: usize) {
-    stream::iter(0..nodes).for_each_concurrent(8, |n| simulated::add_node(api, n)).await;
+    stream::iter(0..nodes)
+        .for_each_concurrent(8, |n| simulated::add_node(api, n))
+        .await;
     for name in (0..nodes).step_by(10).map(space).chain(["busy".into(), "probe".into()]) {
         api.create("", &object("v1", "Namespace", &name)).await;
         api.create(&name, &object("v1", "ServiceAccount", "default")).await;

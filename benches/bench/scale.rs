@@ -26,8 +26,16 @@ pub fn run(api: &Api, nodes: usize) {
         compare(measure, *first, *second, unit);
     }
     small_profile.compare(&large_profile, "until it had converged", 1.0, "s");
-    let growth = small.iter().zip(&large).take(PLOTTED).map(|(first, second)| (first.0, second.1 / first.1));
-    std::fs::write(repo("target/growth.svg"), plot::growth(nodes, &growth.collect::<Vec<_>>())).unwrap();
+    let growth = small
+        .iter()
+        .zip(&large)
+        .take(PLOTTED)
+        .map(|(first, second)| (first.0, second.1 / first.1));
+    std::fs::write(
+        repo("target/growth.svg"),
+        plot::growth(nodes, &growth.collect::<Vec<_>>()),
+    )
+    .unwrap();
 }
 
 /// Later changes are spread over the first `probed` nodes at both sizes, so that each node has the same to count.
@@ -51,7 +59,11 @@ fn measure(api: &Api, nodes: usize, probed: usize) -> (Figures, Profile) {
         figures.push(("Writes in 10 s once settled", writes(&leader) - before, ""));
     });
     figures.push(("Writes until it had converged", written, ""));
-    assert_eq!(name_of(&release::leader()), name_of(&leader), "the leader lost its Lease under the load");
+    assert_eq!(
+        name_of(&release::leader()),
+        name_of(&leader),
+        "the leader lost its Lease under the load"
+    );
     fail_over(api, &leader, &mut figures);
     (figures, profile)
 }
@@ -62,10 +74,15 @@ fn writes(controller: &Value) -> f64 {
 
 /// A frozen leader is the slowest death: it neither resigns nor restarts.
 fn fail_over(api: &Api, leader: &Value, figures: &mut Figures) {
-    let heir = release::pods("controller").into_iter().find(|pod| name_of(pod) != name_of(leader)).unwrap();
+    let heir = release::pods("controller")
+        .into_iter()
+        .find(|pod| name_of(pod) != name_of(leader))
+        .unwrap();
     let (before, began) = (writes(&heir), Instant::now());
     release::signal(leader, "SIGSTOP");
-    eventually("the other replica leads", || require(metric(&release::metrics(&heir), "berth_leader") == 1.0, ""));
+    eventually("the other replica leads", || {
+        require(metric(&release::metrics(&heir), "berth_leader") == 1.0, "")
+    });
     figures.push(("Leader frozen → the next one leads", began.elapsed().as_secs_f64(), "s"));
     release::signal(leader, "SIGCONT");
     let process = Process::of(&heir);
@@ -80,19 +97,39 @@ async fn changes(api: &Api, controller: &Process, nodes: usize, figures: &mut Fi
         api.create("probe", &stranger(&format!("s-{n}"), n % nodes)).await;
     }
     sleep(Duration::from_secs(1)).await;
-    figures.push(("CPU for one more pod", (controller.cpu_seconds() - cpu) * 1e3 / CHANGES as f64, "ms"));
+    figures.push((
+        "CPU for one more pod",
+        (controller.cpu_seconds() - cpu) * 1e3 / CHANGES as f64,
+        "ms",
+    ));
     let cpu = controller.cpu_seconds();
-    api.create_all((0..CHANGES).map(|n| ("probe".into(), placed(&format!("v-{n}"), n % nodes)))).await;
-    api.until("/apis/berth.dev/v1/namespaces/probe/persistentvolumes", CHANGES, is_ready).await;
+    api.create_all((0..CHANGES).map(|n| ("probe".into(), placed(&format!("v-{n}"), n % nodes))))
+        .await;
+    api.until(
+        "/apis/berth.dev/v1/namespaces/probe/persistentvolumes",
+        CHANGES,
+        is_ready,
+    )
+    .await;
     controller.settle().await;
-    figures.push(("CPU for one more volume", (controller.cpu_seconds() - cpu) * 1e3 / CHANGES as f64, "ms"));
+    figures.push((
+        "CPU for one more volume",
+        (controller.cpu_seconds() - cpu) * 1e3 / CHANGES as f64,
+        "ms",
+    ));
 }
 
 /// The guard's own time, from its histogram, for strangers that are bound to nodes with Reservations.
 async fn guard(api: &Api, leader: &Value, nodes: usize, figures: &mut Figures) {
     let mut pods = Vec::new();
     for n in 0..nodes * 10 {
-        pods.push(api.create("probe", &pod(&format!("g-{n}")).cpu(10).spec(json!({"schedulerName": "none"}))).await);
+        pods.push(
+            api.create(
+                "probe",
+                &pod(&format!("g-{n}")).cpu(10).spec(json!({"schedulerName": "none"})),
+            )
+            .await,
+        );
     }
     let before = release::metrics(leader);
     for (n, pod) in pods.iter().enumerate() {
@@ -106,9 +143,16 @@ async fn guard(api: &Api, leader: &Value, nodes: usize, figures: &mut Figures) {
     let count = rise("count{result=\"allowed\"");
     assert!(count >= pods.len() as f64, "the guard saw only {count} bindings");
     let within = |bound: &&str| rise(&format!("bucket{{le=\"{bound}\",result=\"allowed\"")) >= count * 0.99;
-    let bound =
-        ["0.00005", "0.0001", "0.00025", "0.0005", "0.001", "0.005", "0.025", "0.1", "0.6"].into_iter().find(within);
-    figures.push(("Guard's time for an allowed binding, mean", rise("sum{result=\"allowed\"") * 1e3 / count, "ms"));
+    let bound = [
+        "0.00005", "0.0001", "0.00025", "0.0005", "0.001", "0.005", "0.025", "0.1", "0.6",
+    ]
+    .into_iter()
+    .find(within);
+    figures.push((
+        "Guard's time for an allowed binding, mean",
+        rise("sum{result=\"allowed\"") * 1e3 / count,
+        "ms",
+    ));
     figures.push((
         "Its p99 is at most",
         bound.map_or(f64::INFINITY, |bound| bound.parse::<f64>().unwrap() * 1e3),
@@ -121,13 +165,25 @@ async fn handovers(api: &Api, nodes: usize, figures: &mut Figures) {
         let mut times = Vec::new();
         for n in 0..10 {
             times.push(
-                api.time(&space(0), &[member(&format!("{prefix}-{n}"), &format!("r-{n}-0"))], is_bound).await * 1e3,
+                api.time(
+                    &space(0),
+                    &[member(&format!("{prefix}-{n}"), &format!("r-{n}-0"))],
+                    is_bound,
+                )
+                .await
+                    * 1e3,
             );
         }
         median(&times)
     };
     figures.push(("A handover, created → bound", times("calm").await, "ms"));
-    api.create_all((0..1000).map(|n| ("busy".into(), placed(&format!("v-{n}"), n % nodes)))).await;
-    figures.push(("The same, just after another namespace made 1,000 volumes", times("busy").await, "ms"));
-    api.until("/apis/berth.dev/v1/namespaces/busy/persistentvolumes", 1000, is_ready).await;
+    api.create_all((0..1000).map(|n| ("busy".into(), placed(&format!("v-{n}"), n % nodes))))
+        .await;
+    figures.push((
+        "The same, just after another namespace made 1,000 volumes",
+        times("busy").await,
+        "ms",
+    ));
+    api.until("/apis/berth.dev/v1/namespaces/busy/persistentvolumes", 1000, is_ready)
+        .await;
 }

@@ -5,14 +5,26 @@ use crate::support::*;
 use futures::StreamExt;
 
 pub async fn add_node(api: &Api, n: usize) {
-    let (name, room) = (format!("sim-{n}"), json!({"cpu": "64", "memory": "256Gi", "pods": "110"}));
+    let (name, room) = (
+        format!("sim-{n}"),
+        json!({"cpu": "64", "memory": "256Gi", "pods": "110"}),
+    );
     let status = json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
     api.create(
         "",
-        &object("v1", "Node", &name).label(HOSTNAME, &name).label("simulated", "yes").with(json!({"status": status})),
+        &object("v1", "Node", &name)
+            .label(HOSTNAME, &name)
+            .label("simulated", "yes")
+            .with(json!({"status": status})),
     )
     .await;
-    api.call("PATCH", &format!("/api/v1/nodes/{name}"), &json!({"spec": {"taints": null}})).await.unwrap();
+    api.call(
+        "PATCH",
+        &format!("/api/v1/nodes/{name}"),
+        &json!({"spec": {"taints": null}}),
+    )
+    .await
+    .unwrap();
     let id = format!("store-{n:016x}");
     let report = json!({"stores": [{"id": id, "path": "/simulated", "volumes": 0}]}).to_string();
     api.create(
@@ -24,7 +36,9 @@ pub async fn add_node(api: &Api, n: usize) {
     let status = json!({"node": name, "path": "/simulated", "capacity": "1Ti", "usable": "1Ti", "health": "Healthy", "epoch": 1});
     api.create(
         "",
-        &object("berth.dev/v1", "Store", &id).label("berth.dev/store", &id).with(json!({"spec": {}, "status": status})),
+        &object("berth.dev/v1", "Store", &id)
+            .label("berth.dev/store", &id)
+            .with(json!({"spec": {}, "status": status})),
     )
     .await;
 }
@@ -36,29 +50,44 @@ pub fn beside(api: &Api, work: impl Future<Output = ()>) {
 
 /// A write that fails has crossed another, whose event brings the next try.
 async fn run(api: &Api) {
-    let agents = api.watch("/apis/berth.dev/v1/storedvolumes").for_each_concurrent(8, async |data| {
-        if data["status"]["disk"].is_null() {
-            let made = json!({"status": {"disk": {"serial": 1, "size": data["spec"]["size"]}}});
-            let _ = api.call("PATCH", &format!("/apis/berth.dev/v1/storedvolumes/{}", name_of(&data)), &made).await;
-        }
-    });
+    let agents = api
+        .watch("/apis/berth.dev/v1/storedvolumes")
+        .for_each_concurrent(8, async |data| {
+            if data["status"]["disk"].is_null() {
+                let made = json!({"status": {"disk": {"serial": 1, "size": data["spec"]["size"]}}});
+                let _ = api
+                    .call(
+                        "PATCH",
+                        &format!("/apis/berth.dev/v1/storedvolumes/{}", name_of(&data)),
+                        &made,
+                    )
+                    .await;
+            }
+        });
     let bound = &api.bound;
-    let binder = api.watch("/api/v1/persistentvolumes").for_each_concurrent(8, async |pv| {
-        let claim = &pv["spec"]["claimRef"];
-        let path =
-            format!("/api/v1/namespaces/{}/persistentvolumeclaims/{}", text(&claim["namespace"]), text(&claim["name"]));
-        if !bound.borrow_mut().insert(uid_of(&pv)) {
-            return;
-        }
-        let _ = api.call("PATCH", &path, &json!({"spec": {"volumeName": name_of(&pv)}})).await;
-        let _ = api
-            .call(
-                "PATCH",
-                &format!("{path}/status"),
-                &json!({"status": {"phase": "Bound", "capacity": pv["spec"]["capacity"]}}),
-            )
-            .await;
-    });
+    let binder = api
+        .watch("/api/v1/persistentvolumes")
+        .for_each_concurrent(8, async |pv| {
+            let claim = &pv["spec"]["claimRef"];
+            let path = format!(
+                "/api/v1/namespaces/{}/persistentvolumeclaims/{}",
+                text(&claim["namespace"]),
+                text(&claim["name"])
+            );
+            if !bound.borrow_mut().insert(uid_of(&pv)) {
+                return;
+            }
+            let _ = api
+                .call("PATCH", &path, &json!({"spec": {"volumeName": name_of(&pv)}}))
+                .await;
+            let _ = api
+                .call(
+                    "PATCH",
+                    &format!("{path}/status"),
+                    &json!({"status": {"phase": "Bound", "capacity": pv["spec"]["capacity"]}}),
+                )
+                .await;
+        });
     let scheduler = api.watch("/api/v1/pods?fieldSelector=spec.nodeName%3D").for_each_concurrent(8, async |pod| {
         let offered = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
         let node = pod.pointer("/status/nominatedNodeName").or(pod.pointer(offered));
@@ -70,7 +99,11 @@ async fn run(api: &Api) {
 }
 
 pub async fn bind(api: &Api, pod: &Value, node: &str) {
-    let path = format!("/api/v1/namespaces/{}/pods/{}/binding", text(&pod["metadata"]["namespace"]), name_of(pod));
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/binding",
+        text(&pod["metadata"]["namespace"]),
+        name_of(pod)
+    );
     let binding = object("v1", "Binding", &name_of(pod))
         .with(json!({"metadata": {"uid": uid_of(pod)}, "target": {"name": node}}));
     while matches!(api.call("POST", &path, &binding).await, Err(kube::Error::Api(status)) if status.code == 403) {

@@ -10,8 +10,10 @@ use std::time::Instant;
 const NODES: usize = 100;
 /// Each limit on the scheduler's requests a second, with the pods in a round and the pairs of rounds. The nodes have
 /// room for 7,500 more pods.
-const LOADS: [(&str, &str, usize, usize); 2] =
-    [("its default limit of 50 requests a second", "50", 350, 2), ("no limit", "100000", 700, 4)];
+const LOADS: [(&str, &str, usize, usize); 2] = [
+    ("its default limit of 50 requests a second", "50", 350, 2),
+    ("no limit", "100000", 700, 4),
+];
 
 pub fn run(api: &Api) {
     population::clear();
@@ -32,8 +34,15 @@ pub fn run(api: &Api) {
                 signal("SIGCONT");
             }
         }
-        compare_pairs(&format!("Unrelated pods, the scheduler with {limit}"), &without.rates, &with.rates, "pods/s");
-        without.profile.compare(&with.profile, "for each pod", 1e3 / (pods * pairs) as f64, "ms");
+        compare_pairs(
+            &format!("Unrelated pods, the scheduler with {limit}"),
+            &without.rates,
+            &with.rates,
+            "pods/s",
+        );
+        without
+            .profile
+            .compare(&with.profile, "for each pod", 1e3 / (pods * pairs) as f64, "ms");
     }
     cluster::command("restart scheduler").ok();
 }
@@ -43,7 +52,10 @@ fn create(api: &Api, namespace: &str, count: usize) -> String {
     let round = format!("r{:x}", fastrand::u32(..));
     let waiting = |n: usize| {
         let pod = pod(&format!("{round}-{n}")).label("round", &round).cpu(10);
-        (namespace.to_owned(), pod.spec(json!({"nodeSelector": {"simulated": "yes"}})))
+        (
+            namespace.to_owned(),
+            pod.spec(json!({"nodeSelector": {"simulated": "yes"}})),
+        )
     };
     api.run(api.create_all((0..count).map(waiting)));
     format!("/api/v1/namespaces/{namespace}/pods?labelSelector=round%3D{round}")
@@ -58,7 +70,9 @@ struct Rounds {
 impl Rounds {
     /// The scheduler starts with all the pods waiting, so that making them is not what is timed.
     fn add(&mut self, api: &Api, qps: &str, waiting: &str, count: usize) {
-        let start = Run::new("env").arg(format!("BERTH_API_QPS={qps}")).arg(repo("tests/cluster/cluster"));
+        let start = Run::new("env")
+            .arg(format!("BERTH_API_QPS={qps}"))
+            .arg(repo("tests/cluster/cluster"));
         start.words("restart scheduler").ok();
         api.run(api.until(waiting, 1, is_bound));
         let began = Instant::now();

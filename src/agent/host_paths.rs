@@ -54,7 +54,10 @@ pub fn is_kubelets(dir: &Path, kubelet_dir: &str) -> io::Result<bool> {
 
 /// Opens a configured directory, and makes it a store if it has never been one.
 pub fn open(settings: &StoreSettings, node: &str) -> io::Result<(Disk<RealFs>, Stamp)> {
-    let disk = Disk { fs: RealFs, root: locate(Path::new(&settings.path))? };
+    let disk = Disk {
+        fs: RealFs,
+        root: locate(Path::new(&settings.path))?,
+    };
     if !settings.require_mount {
         std::fs::create_dir_all(&disk.root)?;
     } else if !mountinfo::table()?.iter().any(|mount| mount.point == disk.root) {
@@ -80,8 +83,16 @@ mod tests {
         symlink("/data/disk", root.join("var/absolute")).unwrap();
         symlink("../../../data", root.join("var/relative")).unwrap();
         symlink("loop", root.join("loop")).unwrap();
-        assert_eq!(resolve(root, Path::new("/var/absolute/berth")).unwrap(), root.join("data/disk/berth"));
+        assert_eq!(
+            resolve(root, Path::new("/var/absolute/berth")).unwrap(),
+            root.join("data/disk/berth")
+        );
         assert_eq!(resolve(root, Path::new("/var/relative/")).unwrap(), root.join("data"));
-        assert!(resolve(root, Path::new("/loop")).unwrap_err().to_string().contains("form a loop"));
+        assert!(
+            resolve(root, Path::new("/loop"))
+                .unwrap_err()
+                .to_string()
+                .contains("form a loop")
+        );
     }
 }

@@ -73,7 +73,9 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 
 /// The state of an agent that has just started. There is no election among agents, so it is active at once.
 pub fn initial_state(settings: Settings, required: &[Scope]) -> State {
-    let mut state = State::new(Cache::new(settings), required, &[], |_, key| key.0 == Kind::StoredVolume);
+    let mut state = State::new(Cache::new(settings), required, &[], |_, key| {
+        key.0 == Kind::StoredVolume
+    });
     state.set_active(true);
     state
 }
@@ -131,8 +133,11 @@ impl Agent {
         let mut seen = self.seen.subscribe();
         while seen.changed().await.is_ok() {
             let ids: Vec<String> = seen.borrow_and_update().iter().map(StoreId::to_string).collect();
-            let selector =
-                format!("{} in ({})", names::STORE, if ids.is_empty() { "none".into() } else { ids.join(",") });
+            let selector = format!(
+                "{} in ({})",
+                names::STORE,
+                if ids.is_empty() { "none".into() } else { ids.join(",") }
+            );
             let watches =
                 [Kind::Store, Kind::StoredVolume].map(|kind| self.runtime.watch(Scope::all(kind).labelled(&selector)));
             tokio::select! {

@@ -15,8 +15,10 @@ fn crds() -> Vec<Value> {
         Some(schema)
     };
     // Such data counts as having been on disk, so it is never made anew, and as older than any record, so that wins.
-    let no_data =
-        StoredVolumeStatus { disk: Some(DiskState::default()), ..StoredVolumeStatus::new(Phase::Orphaned, "") };
+    let no_data = StoredVolumeStatus {
+        disk: Some(DiskState::default()),
+        ..StoredVolumeStatus::new(Phase::Orphaned, "")
+    };
     let (no_store, no_data) = (json!(StoreStatus::default()), json!(no_data));
     let inline = || {
         let settings = schemars::generate::SchemaSettings::openapi3().with(|settings| {
@@ -31,8 +33,14 @@ fn crds() -> Vec<Value> {
     let kinds = [
         (Reservation::crd(), None),
         (PersistentVolume::crd(), None),
-        (Store::crd(), status(inline().into_root_schema_for::<StoreStatus>(), no_store)),
-        (StoredVolume::crd(), status(inline().into_root_schema_for::<StoredVolumeStatus>(), no_data)),
+        (
+            Store::crd(),
+            status(inline().into_root_schema_for::<StoreStatus>(), no_store),
+        ),
+        (
+            StoredVolume::crd(),
+            status(inline().into_root_schema_for::<StoredVolumeStatus>(), no_data),
+        ),
     ];
     let finish = |(crd, plain_status): (_, Option<Value>)| {
         let mut crd = serde_json::to_value(crd).unwrap();
@@ -68,9 +76,13 @@ fn tidy(value: &mut Value) {
 fn rows(out: &mut String, path: &str, schema: &Value) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let path = format!("{path}{name}");
-        let text = field["description"].as_str().unwrap_or_else(|| panic!("{path} has no description"));
+        let text = field["description"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{path} has no description"));
         let kind = field["type"].as_str().unwrap_or("quantity");
-        let required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        let required = schema["required"]
+            .as_array()
+            .is_some_and(|names| names.contains(&json!(name)));
         let default = match &field["default"] {
             Value::Null if required => "required".into(),
             Value::Null | Value::Object(_) => String::new(),
@@ -105,14 +117,21 @@ fn generated_files_match_the_types() {
             .to_owned();
     for mut crd in crds() {
         let name = crd["metadata"]["name"].as_str().unwrap().to_owned();
-        check(&format!("crds/{name}.yaml"), &format!("{header}{}", serde_yaml::to_string(&crd).unwrap()));
+        check(
+            &format!("crds/{name}.yaml"),
+            &format!("{header}{}", serde_yaml::to_string(&crd).unwrap()),
+        );
         crd["metadata"]["annotations"] =
             json!({"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Delete=false,Prune=false"});
         write!(chart, "---\n{}", serde_yaml::to_string(&crd).unwrap()).unwrap();
 
         let (schema, spec) = (crd.pointer(SCHEMA).unwrap(), &crd["spec"]);
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let (kind, about, scope) = (text(&spec["names"]["kind"]), text(&schema["description"]), text(&spec["scope"]));
+        let (kind, about, scope) = (
+            text(&spec["names"]["kind"]),
+            text(&schema["description"]),
+            text(&spec["scope"]),
+        );
         writeln!(reference, "\n## {kind}\n\n{about} Scope: {scope}.\n").unwrap();
         reference.push_str("| Field | Type | Default | Meaning |\n|---|---|---|---|\n");
         rows(&mut reference, "", schema);
@@ -125,7 +144,10 @@ fn generated_files_match_the_types() {
 fn every_reason_is_in_the_manual() {
     let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reasons.md")).unwrap();
     for reason in Reason::ALL {
-        assert!(page.contains(&format!("| `{}` |", reason.as_str())), "docs/reasons.md lacks {reason:?}");
+        assert!(
+            page.contains(&format!("| `{}` |", reason.as_str())),
+            "docs/reasons.md lacks {reason:?}"
+        );
     }
 }
 
@@ -133,7 +155,11 @@ fn every_reason_is_in_the_manual() {
 fn every_event_reason_is_in_the_manual_with_its_type() {
     let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reasons.md")).unwrap();
     for reason in EventReason::OWN {
-        let row = format!("| `{}` | {} |", reason.as_str(), if reason.is_warning() { "Warning" } else { "Normal" });
+        let row = format!(
+            "| `{}` | {} |",
+            reason.as_str(),
+            if reason.is_warning() { "Warning" } else { "Normal" }
+        );
         assert!(page.contains(&row), "docs/reasons.md lacks {row}");
     }
 }

@@ -34,7 +34,10 @@ impl Reason {
 
     pub fn is_ready(self) -> bool {
         use Reason::*;
-        matches!(self, Available | Bound | Cordoned | Held | Idle | WaitingForFirstConsumer)
+        matches!(
+            self,
+            Available | Bound | Cordoned | Held | Idle | WaitingForFirstConsumer
+        )
     }
 
     /// Most often over within a moment, so not worth a write at once or an Event at all.
@@ -45,6 +48,9 @@ impl Reason {
     /// Only a person can end it.
     pub fn is_stalled(self) -> bool {
         use Reason::*;
-        matches!(self, Ambiguous | InvalidSpec | Lost | RecordDamaged | RestoreAvailable | RestoreFailed)
+        matches!(
+            self,
+            Ambiguous | InvalidSpec | Lost | RecordDamaged | RestoreAvailable | RestoreFailed
+        )
     }
 }

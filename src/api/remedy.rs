@@ -16,7 +16,11 @@ impl Remedy {
     pub fn parse(written: &str) -> Option<Self> {
         let (action, name) = written.split_once('/').unwrap_or((written, ""));
         // Anyone can annotate their own pod, and the name ends up in a command that an admin may paste.
-        if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')) || name.starts_with('-') {
+        if !name
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+            || name.starts_with('-')
+        {
             return None;
         }
         Some(match action {
@@ -50,9 +54,18 @@ mod tests {
 
     #[test]
     fn a_remedy_is_read_back_as_written_and_cannot_smuggle_a_command() {
-        let named =
-            [Remedy::UncordonNode, Remedy::UncordonStore, Remedy::RaiseQuota, Remedy::GrowReservation, Remedy::StopPod];
-        for remedy in named.map(|remedy| remedy("db-0.a".into())).into_iter().chain([Remedy::PurgeReleased]) {
+        let named = [
+            Remedy::UncordonNode,
+            Remedy::UncordonStore,
+            Remedy::RaiseQuota,
+            Remedy::GrowReservation,
+            Remedy::StopPod,
+        ];
+        for remedy in named
+            .map(|remedy| remedy("db-0.a".into()))
+            .into_iter()
+            .chain([Remedy::PurgeReleased])
+        {
             assert_eq!(Remedy::parse(&remedy.to_string()), Some(remedy));
         }
         for written in ["StopPod/a; rm -r /", "StopPod/--all", "Later/a"] {

@@ -47,7 +47,10 @@ pub fn duration(_: &mut SchemaGenerator) -> Schema {
 
 pub fn positive_duration(generator: &mut SchemaGenerator) -> Schema {
     let mut schema = duration(generator);
-    if let Some(rules) = schema.get_mut("x-kubernetes-validations").and_then(|rules| rules.as_array_mut()) {
+    if let Some(rules) = schema
+        .get_mut("x-kubernetes-validations")
+        .and_then(|rules| rules.as_array_mut())
+    {
         rules.push(serde_json::json!({"rule": "!self.matches('^[0dhms]+$')", "message": "must be more than zero"}));
     }
     schema

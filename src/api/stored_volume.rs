@@ -148,10 +148,17 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(fault: Fault, message: impl ToString) -> Self {
-        Self { fault, message: message.to_string(), percent: None }
+        Self {
+            fault,
+            message: message.to_string(),
+            percent: None,
+        }
     }
 
     pub fn importing(percent: u8) -> Self {
-        Self { percent: Some(percent), ..Self::new(Fault::Importing, format!("{percent}% copied and verified")) }
+        Self {
+            percent: Some(percent),
+            ..Self::new(Fault::Importing, format!("{percent}% copied and verified"))
+        }
     }
 }

@@ -4,7 +4,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 fn main() -> ExitCode {
-    let beside = std::env::current_exe().map(|own| own.with_file_name("berth")).ok().filter(|path| path.is_file());
+    let beside = std::env::current_exe()
+        .map(|own| own.with_file_name("berth"))
+        .ok()
+        .filter(|path| path.is_file());
     let error = Command::new(beside.unwrap_or_else(|| "berth".into()))
         .arg0("kubectl berth")
         .args(std::env::args_os().skip(1))

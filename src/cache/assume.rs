@@ -34,7 +34,14 @@ pub struct Rejection {
 
 impl AssumeCache {
     pub fn assume(&mut self, node: &str, key: &Key, uid: &str, requests: Resources, until: Timestamp) {
-        self.room.entry(node.into()).or_default().insert(key.clone(), Assumption { uid: uid.into(), requests, until });
+        self.room.entry(node.into()).or_default().insert(
+            key.clone(),
+            Assumption {
+                uid: uid.into(),
+                requests,
+                until,
+            },
+        );
     }
 
     pub fn forget_room(&mut self, node: &str, key: &Key) {
@@ -46,7 +53,13 @@ impl AssumeCache {
         let old = self.rejections.remove(key);
         if let Some(message) = refusal {
             let since = old.as_ref().map_or(now, |old| old.since);
-            self.rejections.insert(key.clone(), Rejection { message: message.into(), since });
+            self.rejections.insert(
+                key.clone(),
+                Rejection {
+                    message: message.into(),
+                    since,
+                },
+            );
         }
         old.as_ref().map(|old| old.message.as_str()) != refusal
     }

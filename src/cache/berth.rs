@@ -25,14 +25,20 @@ pub struct ReservationBody {
 impl Body for ReservationBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         meta.keep_own_annotations();
-        Ok(Self { spec: typed(&json["spec"])?, status: typed(&json["status"]).unwrap_or_default() })
+        Ok(Self {
+            spec: typed(&json["spec"])?,
+            status: typed(&json["status"]).unwrap_or_default(),
+        })
     }
 
     fn keys(this: &Reservation) -> Vec<(By, Name)> {
         let (name, group) = (&this.meta.name, &this.spec.spread_group);
         let keys = [
             this.status.node.as_deref().map(|node| (By::Node, Name::of(node))),
-            this.status.store.as_ref().map(|store| (By::Store, Name::of(store.as_str()))),
+            this.status
+                .store
+                .as_ref()
+                .map(|store| (By::Store, Name::of(store.as_str()))),
             (!group.is_empty()).then(|| (By::Label, name.sibling(group))),
             this.instance().map(|instance| (By::Instance, name.sibling(instance))),
         ];
@@ -55,12 +61,18 @@ pub struct BerthVolumeBody {
 
 impl Body for BerthVolumeBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
-        Ok(Self { spec: VolumeSpec::deserialize(&json["spec"])?, status: typed(&json["status"]).unwrap_or_default() })
+        Ok(Self {
+            spec: VolumeSpec::deserialize(&json["spec"])?,
+            status: typed(&json["status"]).unwrap_or_default(),
+        })
     }
 
     fn keys(this: &BerthVolume) -> Vec<(By, Name)> {
         let source = &this.spec.restore_from;
-        (!source.is_empty()).then(|| (By::StoredVolume, Name::of(source))).into_iter().collect()
+        (!source.is_empty())
+            .then(|| (By::StoredVolume, Name::of(source)))
+            .into_iter()
+            .collect()
     }
 }
 
@@ -103,9 +115,16 @@ impl Body for StoredVolumeBody {
 
     fn keys(this: &StoredVolume) -> Vec<(By, Name)> {
         let owner = this.owner_name();
-        let mut keys =
-            vec![(By::Store, Name::of(this.attributes().store.as_str())), (By::Label, Name::of(owner.namespace()))];
-        keys.extend(this.attributes().reservation.as_ref().map(|name| (By::Reservation, owner.sibling(name))));
+        let mut keys = vec![
+            (By::Store, Name::of(this.attributes().store.as_str())),
+            (By::Label, Name::of(owner.namespace())),
+        ];
+        keys.extend(
+            this.attributes()
+                .reservation
+                .as_ref()
+                .map(|name| (By::Reservation, owner.sibling(name))),
+        );
         keys.push((By::Claim, owner));
         keys
     }
@@ -159,7 +178,11 @@ impl StoredVolumeBody {
     pub fn charge(&self) -> Bytes {
         match (self.status.phase, &self.status.disk) {
             (Phase::Lost, _) => Bytes::ZERO,
-            (_, Some(disk)) => self.attributes().size.max(disk.size).max(disk.over_size.unwrap_or_default()),
+            (_, Some(disk)) => self
+                .attributes()
+                .size
+                .max(disk.size)
+                .max(disk.over_size.unwrap_or_default()),
             (_, None) => self.attributes().size,
         }
     }

@@ -57,14 +57,19 @@ impl Body for NodeBody {
             cordoned: json["spec"]["unschedulable"] == true,
             taints: typed(&json["spec"]["taints"])?,
             allocatable: Resources::lenient(&json["status"]["allocatable"]),
-            machine: nonempty(&info["machineID"]).zip(nonempty(&info["systemUUID"])).map(|(id, uuid)| id + &uuid),
+            machine: nonempty(&info["machineID"])
+                .zip(nonempty(&info["systemUUID"]))
+                .map(|(id, uuid)| id + &uuid),
         })
     }
 
     fn keys(this: &Node) -> Vec<(By, Name)> {
         let pairs = this.meta.labels.iter().map(|(key, value)| format!("{key}={value}"));
         // The empty key lists every node.
-        pairs.chain([String::new()]).map(|pair| (By::Label, Name::of(&pair))).collect()
+        pairs
+            .chain([String::new()])
+            .map(|pair| (By::Label, Name::of(&pair)))
+            .collect()
     }
 }
 
@@ -109,7 +114,11 @@ impl Body for PvcBody {
     }
 
     fn keys(this: &Pvc) -> Vec<(By, Name)> {
-        this.meta.annotation(names::RESTORE_FROM).map(|id| (By::StoredVolume, Name::of(id))).into_iter().collect()
+        this.meta
+            .annotation(names::RESTORE_FROM)
+            .map(|id| (By::StoredVolume, Name::of(id)))
+            .into_iter()
+            .collect()
     }
 }
 
@@ -146,7 +155,11 @@ impl Body for CorePvBody {
         // Other drivers for local disks select a node by a key of their own, such as `topology.topolvm.io/node`.
         let one_node = terms
             .flat_map(|term| term.match_expressions.iter().flatten())
-            .any(|expression| ["node", "nodename", "hostname"].iter().any(|end| expression.key.ends_with(end)));
+            .any(|expression| {
+                ["node", "nodename", "hostname"]
+                    .iter()
+                    .any(|end| expression.key.ends_with(end))
+            });
         Ok(Self {
             data: text(&spec["csi"]["volumeHandle"]).parse().ok().filter(|_| ours),
             claim: nonempty(&claim["name"])
@@ -159,7 +172,10 @@ impl Body for CorePvBody {
     }
 
     fn keys(this: &CorePv) -> Vec<(By, Name)> {
-        this.data.iter().map(|id| (By::StoredVolume, Name::of(id.as_str()))).collect()
+        this.data
+            .iter()
+            .map(|id| (By::StoredVolume, Name::of(id.as_str())))
+            .collect()
     }
 }
 
@@ -193,11 +209,17 @@ pub struct CapacityBody {
 
 impl Body for CapacityBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
-        Ok(Self { room: typed(&json["capacity"])? })
+        Ok(Self {
+            room: typed(&json["capacity"])?,
+        })
     }
 
     fn keys(this: &Object<Self>) -> Vec<(By, Name)> {
-        this.meta.label(names::STORE).map(|store| (By::Store, Name::of(store))).into_iter().collect()
+        this.meta
+            .label(names::STORE)
+            .map(|store| (By::Store, Name::of(store)))
+            .into_iter()
+            .collect()
     }
 }
 
@@ -215,7 +237,9 @@ impl Body for QuotaBody {
         let spec = &json["spec"];
         let hard = spec["hard"].as_object().into_iter().flatten();
         Ok(Self {
-            hard: hard.map(|(key, value)| (key.clone(), Resources::amount(key, value).unwrap_or(i64::MAX))).collect(),
+            hard: hard
+                .map(|(key, value)| (key.clone(), Resources::amount(key, value).unwrap_or(i64::MAX)))
+                .collect(),
             has_plain_scopes: !items(&spec["scopes"]).is_empty(),
             scopes: typed(&spec["scopeSelector"]["matchExpressions"])?,
         })
@@ -231,7 +255,10 @@ pub struct PriorityClassBody {
 impl Body for PriorityClassBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         meta.annotations = Labels::new();
-        Ok(Self { value: json["value"].as_i64().unwrap_or(0), preempts: json["preemptionPolicy"] != "Never" })
+        Ok(Self {
+            value: json["value"].as_i64().unwrap_or(0),
+            preempts: json["preemptionPolicy"] != "Never",
+        })
     }
 }
 
@@ -244,7 +271,11 @@ impl Body for JobBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         meta.annotations = Labels::new();
         meta.labels = Labels::new();
-        Ok(Self { finished: ["Complete", "Failed"].iter().any(|end| condition(json, end)["status"] == "True") })
+        Ok(Self {
+            finished: ["Complete", "Failed"]
+                .iter()
+                .any(|end| condition(json, end)["status"] == "True"),
+        })
     }
 }
 
@@ -259,7 +290,9 @@ impl Body for DaemonSetBody {
         meta.annotations = Labels::new();
         let status = &json["status"];
         Ok(Self {
-            desired: status["desiredNumberScheduled"].as_u64().filter(|_| status["observedGeneration"].is_number()),
+            desired: status["desiredNumberScheduled"]
+                .as_u64()
+                .filter(|_| status["observedGeneration"].is_number()),
         })
     }
 }
@@ -272,10 +305,15 @@ pub struct LeaseBody {
 
 impl Body for LeaseBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
-        let report = meta.annotation(names::REPORT).filter(|_| reporter(&meta.name).is_some());
+        let report = meta
+            .annotation(names::REPORT)
+            .filter(|_| reporter(&meta.name).is_some());
         let report = report.and_then(|report| serde_json::from_str(report).ok());
         meta.annotations = meta.annotations.only(|key| key != names::REPORT);
-        Ok(Self { holder: nonempty(&json["spec"]["holderIdentity"]), report })
+        Ok(Self {
+            holder: nonempty(&json["spec"]["holderIdentity"]),
+            report,
+        })
     }
 
     fn keys(this: &Object<Self>) -> Vec<(By, Name)> {

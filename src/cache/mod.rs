@@ -107,8 +107,11 @@ impl Cache {
             self.table(*kind).take_unloaded_read();
         }
         let decision = reconcile(self);
-        let mut reads: Vec<Topic> =
-            Kind::ALL.iter().filter_map(|kind| self.table(*kind).track(None)).flatten().collect();
+        let mut reads: Vec<Topic> = Kind::ALL
+            .iter()
+            .filter_map(|kind| self.table(*kind).track(None))
+            .flatten()
+            .collect();
         reads.sort_unstable();
         reads.dedup();
         (decision, reads)
@@ -116,7 +119,11 @@ impl Cache {
 
     /// The kinds that were read while they were not loaded, since this was last asked or tracking began.
     pub fn take_unloaded_reads(&self) -> Vec<Kind> {
-        Kind::ALL.iter().copied().filter(|kind| self.table(*kind).take_unloaded_read()).collect()
+        Kind::ALL
+            .iter()
+            .copied()
+            .filter(|kind| self.table(*kind).take_unloaded_read())
+            .collect()
     }
 
     /// The name of an object in Berth's namespace.
@@ -126,13 +133,25 @@ impl Cache {
 
     /// Identifies this installation. There is none while a CRD that data depends on is missing or being deleted.
     pub fn installation(&self) -> Option<String> {
-        let uid = |name: &str| self.crds.get(name).filter(|crd| crd.meta.deleted.is_none()).map(|crd| &crd.meta.uid);
-        Some(format!("{}/{}", uid(names::VOLUME_CRD)?, uid(names::STORED_VOLUME_CRD)?))
+        let uid = |name: &str| {
+            self.crds
+                .get(name)
+                .filter(|crd| crd.meta.deleted.is_none())
+                .map(|crd| &crd.meta.uid)
+        };
+        Some(format!(
+            "{}/{}",
+            uid(names::VOLUME_CRD)?,
+            uid(names::STORED_VOLUME_CRD)?
+        ))
     }
 
     /// The owner of what must go when Berth is uninstalled. There is none once that has begun.
     pub fn controller(&self) -> Option<&Meta> {
-        self.deployments.get(self.own(names::CONTROLLER)).map(|it| &it.meta).filter(|meta| meta.deleted.is_none())
+        self.deployments
+            .get(self.own(names::CONTROLLER))
+            .map(|it| &it.meta)
+            .filter(|meta| meta.deleted.is_none())
     }
 
     pub fn report_of(&self, node: &str) -> Option<&AgentReport> {
@@ -141,12 +160,16 @@ impl Cache {
 
     /// The PVs that a pod's claims are bound to.
     pub fn pvs_of<'c>(&'c self, pod: &'c Pod) -> impl Iterator<Item = &'c CorePv> {
-        let claims = pod.claims.iter().filter_map(|claim| self.claims.get(pod.meta.name.sibling(claim)));
+        let claims = pod
+            .claims
+            .iter()
+            .filter_map(|claim| self.claims.get(pod.meta.name.sibling(claim)));
         claims.filter_map(|claim| self.pvs.get(claim.volume_name.as_ref()?))
     }
 
     /// The data behind those that are Berth's.
     pub fn data_of<'c>(&'c self, pod: &'c Pod) -> impl Iterator<Item = &'c StoredVolume> {
-        self.pvs_of(pod).filter_map(|pv| self.stored_volumes.get(pv.data.as_ref()?.as_str()))
+        self.pvs_of(pod)
+            .filter_map(|pv| self.stored_volumes.get(pv.data.as_ref()?.as_str()))
     }
 }

@@ -7,7 +7,11 @@ pub struct Name(Arc<str>);
 
 impl Name {
     pub fn new(namespace: &str, name: &str) -> Self {
-        if namespace.is_empty() { Self(name.into()) } else { Self([namespace, "/", name].concat().into()) }
+        if namespace.is_empty() {
+            Self(name.into())
+        } else {
+            Self([namespace, "/", name].concat().into())
+        }
     }
 
     /// The name of a cluster-scoped object, or a `namespace/name` pair.

@@ -69,7 +69,9 @@ pub struct ControllerRef {
 impl Meta {
     pub fn parse(kind: Kind, json: &Value) -> Self {
         let meta = &json["metadata"];
-        let controller = items(&meta["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+        let controller = items(&meta["ownerReferences"])
+            .iter()
+            .find(|owner| owner["controller"] == true);
         Self {
             kind,
             name: name_of(json),
@@ -120,11 +122,17 @@ impl Meta {
 
 pub fn name_of(json: &Value) -> Name {
     let meta = &json["metadata"];
-    Name::new(meta["namespace"].as_str().unwrap_or(""), meta["name"].as_str().unwrap_or(""))
+    Name::new(
+        meta["namespace"].as_str().unwrap_or(""),
+        meta["name"].as_str().unwrap_or(""),
+    )
 }
 
 pub fn version_of(json: &Value) -> u64 {
-    json["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()).unwrap_or(0)
+    json["metadata"]["resourceVersion"]
+        .as_str()
+        .and_then(|version| version.parse().ok())
+        .unwrap_or(0)
 }
 
 pub fn text(json: &Value) -> String {
@@ -144,7 +152,11 @@ pub fn texts(json: &Value) -> Vec<String> {
 }
 
 pub fn labels(json: &Value) -> Labels {
-    json.as_object().into_iter().flatten().map(|(key, value)| (key, text(value))).collect()
+    json.as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key, text(value)))
+        .collect()
 }
 
 pub fn time(json: &Value) -> Option<Timestamp> {
@@ -153,9 +165,16 @@ pub fn time(json: &Value) -> Option<Timestamp> {
 
 /// The entry of `status.conditions` with this type, or null.
 pub fn condition<'a>(json: &'a Value, kind: &str) -> &'a Value {
-    items(&json["status"]["conditions"]).iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+    items(&json["status"]["conditions"])
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
 }
 
 pub fn typed<T: DeserializeOwned + Default>(json: &Value) -> Parsed<T> {
-    if json.is_null() { Ok(T::default()) } else { T::deserialize(json) }
+    if json.is_null() {
+        Ok(T::default())
+    } else {
+        T::deserialize(json)
+    }
 }

@@ -78,7 +78,9 @@ impl Body for PodBody {
         if role == ReservationUse::Unreserved {
             let ours = matches!(meta.label(names::COMPONENT), Some("agent" | "controller"));
             let names_instance = |key: &str| node.is_none() && matches!(key, Pod::JOB_INDEX | Pod::TEMPLATE_HASH);
-            meta.labels = meta.labels.only(|key| ours && key == names::COMPONENT || names_instance(key));
+            meta.labels = meta
+                .labels
+                .only(|key| ours && key == names::COMPONENT || names_instance(key));
         }
         let mut requests = requests(json);
         if matches!(role, ReservationUse::Tier(_)) && requests.compute().is_empty() {
@@ -86,7 +88,9 @@ impl Body for PodBody {
             requests.set("cpu", 1);
         }
         let scheduled = condition(json, "PodScheduled");
-        let resizes = items(&json["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"] == "resize");
+        let resizes = items(&json["metadata"]["managedFields"])
+            .iter()
+            .filter(|entry| entry["subresource"] == "resize");
         let bound_at = time(&scheduled["lastTransitionTime"]).unwrap_or(meta.created);
         let volumes = items(&spec["volumes"]);
         let claim = |volume: &Value| claim_of(meta.name.name(), volume);
@@ -101,12 +105,21 @@ impl Body for PodBody {
             priority: spec["priority"].as_i64().unwrap_or(0),
             priority_class: nonempty(&spec["priorityClassName"]),
             claims: volumes.iter().filter_map(claim).collect(),
-            ephemeral_claims: volumes.iter().filter(|it| it["ephemeral"].is_object()).filter_map(claim).collect(),
+            ephemeral_claims: volumes
+                .iter()
+                .filter(|it| it["ephemeral"].is_object())
+                .filter_map(claim)
+                .collect(),
             is_ready_agent: meta.label(names::COMPONENT) == Some("agent")
                 && condition(json, "Ready")["status"] == "True",
             host_ports: host_ports(spec),
-            gates: items(&spec["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect(),
-            arrived: resizes.filter_map(|entry| time(&entry["time"])).fold(bound_at, Timestamp::max),
+            gates: items(&spec["schedulingGates"])
+                .iter()
+                .map(|gate| text(&gate["name"]))
+                .collect(),
+            arrived: resizes
+                .filter_map(|entry| time(&entry["time"]))
+                .fold(bound_at, Timestamp::max),
             unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
             constraints: if node.is_none() || role != ReservationUse::Unreserved {
                 Some(Box::new(constraints(spec)?))
@@ -120,7 +133,11 @@ impl Body for PodBody {
 
     fn keys(this: &Pod) -> Vec<(By, Name)> {
         let name = &this.meta.name;
-        let mut keys: Vec<(By, Name)> = this.claims.iter().map(|claim| (By::Claim, name.sibling(claim))).collect();
+        let mut keys: Vec<(By, Name)> = this
+            .claims
+            .iter()
+            .map(|claim| (By::Claim, name.sibling(claim)))
+            .collect();
         if this.phase != PodPhase::Finished {
             keys.extend(this.node.as_deref().map(|node| (By::Node, Name::of(node))));
             let nominated = this.nominated.as_deref().filter(|_| this.node.is_none());
@@ -132,7 +149,10 @@ impl Body for PodBody {
 }
 
 fn role(meta: &Meta) -> ReservationUse {
-    if let Some(reservation) = meta.annotation(names::HOLDER).filter(|_| meta.label(names::HOLDER).is_some()) {
+    if let Some(reservation) = meta
+        .annotation(names::HOLDER)
+        .filter(|_| meta.label(names::HOLDER).is_some())
+    {
         ReservationUse::Holder(Name::of(reservation))
     } else if let Some(reservation) = meta.label(names::RESERVATION).filter(|name| !name.is_empty()) {
         ReservationUse::Declared(reservation.to_owned())
@@ -146,12 +166,16 @@ fn role(meta: &Meta) -> ReservationUse {
 }
 
 fn claim_of(pod: &str, volume: &Value) -> Option<String> {
-    let ephemeral = volume["ephemeral"].is_object().then(|| format!("{pod}-{}", text(&volume["name"])));
+    let ephemeral = volume["ephemeral"]
+        .is_object()
+        .then(|| format!("{pod}-{}", text(&volume["name"])));
     ephemeral.or_else(|| nonempty(&volume["persistentVolumeClaim"]["claimName"]))
 }
 
 fn host_ports(spec: &Value) -> Vec<i64> {
-    let ports = items(&spec["containers"]).iter().flat_map(|container| items(&container["ports"]));
+    let ports = items(&spec["containers"])
+        .iter()
+        .flat_map(|container| items(&container["ports"]));
     ports.filter_map(|port| port["hostPort"].as_i64()).collect()
 }
 
@@ -182,7 +206,9 @@ fn requests(json: &Value) -> Resources {
     let infeasible = condition(json, "PodResizePending")["reason"] == "Infeasible";
     let of = |container: &Value| {
         let asked = Resources::lenient(&container["resources"]["requests"]);
-        let mut statuses = items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
+        let mut statuses = items(&status["containerStatuses"])
+            .iter()
+            .chain(items(&status["initContainerStatuses"]));
         match statuses.find(|status| status["name"] == container["name"] && status["resources"].is_object()) {
             None => asked,
             Some(status) => {
@@ -217,7 +243,9 @@ impl Pod {
     /// Whether its replacement will have another name, so that it is known by a slot and not by its own name.
     pub fn is_interchangeable(meta: &Meta) -> bool {
         let kinds = ["ReplicaSet", "ReplicationController", "Job", "DaemonSet"];
-        meta.controller.as_ref().is_some_and(|controller| kinds.contains(&controller.kind.as_str()))
+        meta.controller
+            .as_ref()
+            .is_some_and(|controller| kinds.contains(&controller.kind.as_str()))
     }
 
     /// The name of a Reservation of the reserved tier, for an instance such as `Deployment/web`.
@@ -275,7 +303,10 @@ mod tests {
     #[test]
     fn pod_level_requests_replace_those_of_containers() {
         assert_eq!(
-            cpu(json!({"resources": {"requests": {"cpu": "2"}}, "containers": [container("a", "1")]}), json!({})),
+            cpu(
+                json!({"resources": {"requests": {"cpu": "2"}}, "containers": [container("a", "1")]}),
+                json!({})
+            ),
             2000
         );
     }
@@ -283,7 +314,10 @@ mod tests {
     #[test]
     fn a_resize_counts_at_its_larger_size_unless_it_is_infeasible() {
         let status = json!({"containerStatuses": [container("a", "1")]});
-        assert_eq!(cpu(json!({"containers": [container("a", "500m")]}), status.clone()), 1000);
+        assert_eq!(
+            cpu(json!({"containers": [container("a", "500m")]}), status.clone()),
+            1000
+        );
         assert_eq!(cpu(json!({"containers": [container("a", "2")]}), status.clone()), 2000);
         let mut infeasible = status;
         infeasible["conditions"] = json!([{"type": "PodResizePending", "reason": "Infeasible"}]);

@@ -110,9 +110,17 @@ impl<B: Body> Table<B> {
     }
 
     fn topics(&self, name: &Name, keys: &[(By, Name)]) -> Vec<Topic> {
-        let fixed = [(By::Name, name.as_str()), (By::Namespace, name.namespace()), (By::All, "")];
+        let fixed = [
+            (By::Name, name.as_str()),
+            (By::Namespace, name.namespace()),
+            (By::All, ""),
+        ];
         let keys = keys.iter().map(|(by, key)| (*by, key.as_str()));
-        fixed.into_iter().chain(keys).map(|(by, key)| topic(self.kind, by, key)).collect()
+        fixed
+            .into_iter()
+            .chain(keys)
+            .map(|(by, key)| topic(self.kind, by, key))
+            .collect()
     }
 }
 
@@ -180,11 +188,15 @@ impl<B: Body> AnyTable for Table<B> {
     }
 
     fn remove(&mut self, name: &Name) -> Vec<Topic> {
-        let Some(object) = self.objects.remove(name) else { return Vec::new() };
+        let Some(object) = self.objects.remove(name) else {
+            return Vec::new();
+        };
         let keys = B::keys(&object);
         let topics = self.topics(name, &keys);
         for key in keys {
-            let Entry::Occupied(mut listed) = self.index.entry(key) else { continue };
+            let Entry::Occupied(mut listed) = self.index.entry(key) else {
+                continue;
+            };
             if let Ok(at) = listed.get().binary_search_by(|other| other.meta.name.cmp(name)) {
                 listed.get_mut().remove(at);
             }
@@ -229,7 +241,12 @@ mod tests {
     #[test]
     fn a_change_touches_only_the_keys_that_it_is_under_and_a_new_version_alone_touches_none() {
         let mut pods = Table::<PodBody>::new(Kind::Pod);
-        for object in [pod("c", "one", 1), pod("a", "one", 2), pod("b", "two", 3), pod("d", "three", 4)] {
+        for object in [
+            pod("c", "one", 1),
+            pod("a", "one", 2),
+            pod("b", "two", 3),
+            pod("d", "three", 4),
+        ] {
             pods.put(&object).unwrap();
         }
         let topics = pods.put(&pod("b", "one", 5)).unwrap();

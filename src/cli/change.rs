@@ -35,7 +35,9 @@ impl Consent {
         } else if !self.yes {
             let (mut answer, mut prompt) = (String::new(), std::io::stderr());
             write!(prompt, "Go ahead? [y/N] ")?;
-            std::io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+            std::io::stdin()
+                .read_line(&mut answer)
+                .context("cannot read the answer")?;
             if !matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes") {
                 remark("");
                 bail!("nothing was changed; answer y, or pass --yes");
@@ -64,7 +66,10 @@ pub async fn converge(
         // Objects are independent, so one that changed meanwhile holds up no other.
         let mut failure = None;
         for write in plan.steps {
-            let single = Plan { steps: vec![write.clone()], ..Plan::new(plan.now) };
+            let single = Plan {
+                steps: vec![write.clone()],
+                ..Plan::new(plan.now)
+            };
             match execute(single, async |write| connection.api.write(write).await).await {
                 Err(error) if !error.is_stale_view() => return Err(explain(error, write.target().0)),
                 other => failure = other.err().map(|error| error.to_string()).or(failure),
@@ -94,7 +99,11 @@ pub struct Selection {
 impl Selection {
     /// The namespace that names are looked up in. Empty for every namespace.
     pub fn within<'s>(&self, connection: &'s Connection) -> &'s str {
-        if self.all && connection.options.namespace.is_none() { "" } else { connection.within() }
+        if self.all && connection.options.namespace.is_none() {
+            ""
+        } else {
+            connection.within()
+        }
     }
 
     /// The data that was asked for, whatever its phase. A name that matches nothing is an error.
@@ -125,8 +134,11 @@ impl Selection {
                     .collect(),
             };
             if matches.is_empty() {
-                let place =
-                    if namespace.is_empty() { "any namespace".into() } else { format!("namespace {namespace}") };
+                let place = if namespace.is_empty() {
+                    "any namespace".into()
+                } else {
+                    format!("namespace {namespace}")
+                };
                 bail!("there is no data {name:?} in {place}; `berth volumes --released -A` lists what there is");
             }
             found.extend(matches);
@@ -154,5 +166,7 @@ pub fn waiting_for(what: &str, items: Vec<String>) -> Option<String> {
 }
 
 pub fn has_name(cache: &Cache, name: &Name) -> bool {
-    [Kind::BerthVolume, Kind::Pvc].into_iter().any(|kind| cache.table(kind).meta(name).is_some())
+    [Kind::BerthVolume, Kind::Pvc]
+        .into_iter()
+        .any(|kind| cache.table(kind).meta(name).is_some())
 }

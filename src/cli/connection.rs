@@ -33,8 +33,10 @@ pub struct Options {
 }
 
 fn namespace(text: &str) -> Result<String, String> {
-    let valid =
-        (1..=63).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let valid = (1..=63).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     if valid {
         Ok(text.into())
     } else {
@@ -77,13 +79,19 @@ pub fn explain(error: ApiError, kind: Kind) -> anyhow::Error {
 /// Fails if something was decided on a kind that the command never read, and that would so have seemed to be empty.
 pub fn ensure_loaded(cache: &Cache) -> anyhow::Result<()> {
     let unloaded = some_of(cache.take_unloaded_reads().into_iter().map(Kind::qualified));
-    ensure!(unloaded.is_empty(), "this command needs {unloaded} and did not read them, which is a bug in Berth");
+    ensure!(
+        unloaded.is_empty(),
+        "this command needs {unloaded} and did not read them, which is a bug in Berth"
+    );
     Ok(())
 }
 
 impl Connection {
     pub async fn connect(options: Options) -> anyhow::Result<Self> {
-        let choice = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+        let choice = KubeConfigOptions {
+            context: options.context.clone(),
+            ..KubeConfigOptions::default()
+        };
         let config = async {
             anyhow::Ok(match &options.kubeconfig {
                 Some(file) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &choice).await?,
@@ -95,19 +103,36 @@ impl Connection {
             })
         };
         // These errors repeat their causes in their own text.
-        let config = config.await.map_err(|error| anyhow!("{error}")).context("cannot use the kubeconfig")?;
-        let namespace = options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        Ok(Self { api: Api::new(config)?, options, namespace })
+        let config = config
+            .await
+            .map_err(|error| anyhow!("{error}"))
+            .context("cannot use the kubeconfig")?;
+        let namespace = options
+            .namespace
+            .clone()
+            .unwrap_or_else(|| config.default_namespace.clone());
+        Ok(Self {
+            api: Api::new(config)?,
+            options,
+            namespace,
+        })
     }
 
     /// The namespace that listings are limited to. Empty with `-A`.
     pub fn within(&self) -> &str {
-        if self.options.all_namespaces { "" } else { &self.namespace }
+        if self.options.all_namespaces {
+            ""
+        } else {
+            &self.namespace
+        }
     }
 
     pub async fn objects(&self, scope: &Scope) -> anyhow::Result<Vec<Value>> {
         let mut all = Vec::new();
-        self.api.list(scope, |page| all.extend_from_slice(page)).await.map_err(|error| explain(error, scope.kind))?;
+        self.api
+            .list(scope, |page| all.extend_from_slice(page))
+            .await
+            .map_err(|error| explain(error, scope.kind))?;
         Ok(all)
     }
 
@@ -116,8 +141,14 @@ impl Connection {
     }
 
     pub async fn load(&self, cache: &mut Cache, scope: &Scope) -> anyhow::Result<()> {
-        let take = |page: &[Value]| page.iter().for_each(|object| drop(cache.table_mut(scope.kind).put(object)));
-        self.api.list(scope, take).await.map_err(|error| explain(error, scope.kind))?;
+        let take = |page: &[Value]| {
+            page.iter()
+                .for_each(|object| drop(cache.table_mut(scope.kind).put(object)))
+        };
+        self.api
+            .list(scope, take)
+            .await
+            .map_err(|error| explain(error, scope.kind))?;
         cache.table_mut(scope.kind).set_loaded(true);
         Ok(())
     }
@@ -131,14 +162,28 @@ impl Connection {
             namespace: Some(namespace.into()),
             ..Default::default()
         };
-        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-        let review = json!(SelfSubjectAccessReview { spec, ..Default::default() });
+        let spec = SelfSubjectAccessReviewSpec {
+            resource_attributes: Some(attributes),
+            ..Default::default()
+        };
+        let review = json!(SelfSubjectAccessReview {
+            spec,
+            ..Default::default()
+        });
         let answer = self
             .api
-            .call(http::Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Some(&review))
+            .call(
+                http::Method::POST,
+                "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+                Some(&review),
+            )
             .await;
-        let answer = answer.ok().and_then(|answer| serde_json::from_value::<SelfSubjectAccessReview>(answer).ok());
-        answer.and_then(|review| review.status).is_none_or(|status| status.allowed)
+        let answer = answer
+            .ok()
+            .and_then(|answer| serde_json::from_value::<SelfSubjectAccessReview>(answer).ok());
+        answer
+            .and_then(|review| review.status)
+            .is_none_or(|status| status.allowed)
     }
 
     /// Loads a kind across the cluster if the user may list it. Someone whose rights end at a namespace gets an answer
@@ -161,22 +206,36 @@ impl Connection {
     pub async fn home(&self) -> anyhow::Result<Option<String>> {
         // Anyone can label an object in their own namespace, but only an admin can make this one.
         let binding = self.find(Kind::Validating, &Name::of(names::WEBHOOK)).await?;
-        if let Some(namespace) =
-            binding.as_ref().and_then(|it| it["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str())
+        if let Some(namespace) = binding
+            .as_ref()
+            .and_then(|it| it["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str())
         {
             return Ok(Some(namespace.into()));
         }
-        let agents = self.objects(&Scope::all(Kind::DaemonSet).labelled(names::APP_SELECTOR)).await?;
-        match agents.iter().map(name_of).filter(|name| name.name() == names::AGENT).collect::<Vec<_>>().as_slice() {
+        let agents = self
+            .objects(&Scope::all(Kind::DaemonSet).labelled(names::APP_SELECTOR))
+            .await?;
+        match agents
+            .iter()
+            .map(name_of)
+            .filter(|name| name.name() == names::AGENT)
+            .collect::<Vec<_>>()
+            .as_slice()
+        {
             [] => Ok(None),
             [only] => Ok(Some(only.namespace().into())),
-            _ => bail!("several namespaces have a DaemonSet {}, and Berth is one to a cluster", names::AGENT),
+            _ => bail!(
+                "several namespaces have a DaemonSet {}, and Berth is one to a cluster",
+                names::AGENT
+            ),
         }
     }
 
     /// A cache that can tell whether a store is present.
     pub async fn cache_with_stores(&self, scopes: &[Scope]) -> anyhow::Result<Cache> {
-        let mut cache = self.cache(&[scopes, &[Scope::all(Kind::Store), Scope::all(Kind::Node)]].concat()).await?;
+        let mut cache = self
+            .cache(&[scopes, &[Scope::all(Kind::Store), Scope::all(Kind::Node)]].concat())
+            .await?;
         if let Some(home) = self.home().await? {
             self.load(&mut cache, &Scope::within(Kind::Lease, &home)).await?;
             cache.settings.namespace = home;

@@ -46,14 +46,22 @@ impl Checks {
 }
 
 pub async fn run(connection: &Connection) -> anyhow::Result<()> {
-    let home = connection.home().await?.context("Berth is not installed in this cluster; install its chart")?;
+    let home = connection
+        .home()
+        .await?
+        .context("Berth is not installed in this cluster; install its chart")?;
     let cache = connection
-        .cache_with_stores(&[Scope::all(Kind::Crd).labelled(names::APP_SELECTOR), Scope::within(Kind::Pod, &home)])
+        .cache_with_stores(&[
+            Scope::all(Kind::Crd).labelled(names::APP_SELECTOR),
+            Scope::within(Kind::Pod, &home),
+        ])
         .await?;
     let own =
         async |kind: Kind, name: &str| anyhow::Ok(connection.find(kind, &cache.own(name)).await?.unwrap_or_default());
-    let (controller, agents) =
-        (own(Kind::Deployment, names::CONTROLLER).await?, own(Kind::DaemonSet, names::AGENT).await?);
+    let (controller, agents) = (
+        own(Kind::Deployment, names::CONTROLLER).await?,
+        own(Kind::DaemonSet, names::AGENT).await?,
+    );
     let mut checks = Checks::default();
 
     let crds = cache.crds.all().filter(|crd| crd.meta.deleted.is_none()).count();
@@ -67,14 +75,22 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     );
     checks.require(
         "controller",
-        readiness(&controller["status"]["readyReplicas"], &controller["spec"]["replicas"], &home),
+        readiness(
+            &controller["status"]["readyReplicas"],
+            &controller["spec"]["replicas"],
+            &home,
+        ),
     );
     checks.require("leader", leader(&own(Kind::Lease, names::LEADER_LEASE).await?));
     let (result, message) = webhooks(connection).await?;
     checks.add("webhooks", result, message);
     checks.require(
         "agents",
-        readiness(&agents["status"]["numberReady"], &agents["status"]["desiredNumberScheduled"], &home),
+        readiness(
+            &agents["status"]["numberReady"],
+            &agents["status"]["desiredNumberScheduled"],
+            &home,
+        ),
     );
     check_nodes(&cache, &mut checks);
     check_stores(&cache, &mut checks);
@@ -89,8 +105,12 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
             emit(&format!("{grade}  {check:<10}  {}", sentence(message)));
         }
     }
-    let failed: BTreeSet<&str> =
-        checks.0.iter().filter(|check| check.result == Grade::Failed).map(|check| check.check).collect();
+    let failed: BTreeSet<&str> = checks
+        .0
+        .iter()
+        .filter(|check| check.result == Grade::Failed)
+        .map(|check| check.check)
+        .collect();
     ensure!(failed.is_empty(), "these checks failed: {}", some_of(failed));
     Ok(())
 }
@@ -98,7 +118,11 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
 fn readiness(ready: &Value, wanted: &Value, home: &str) -> Result<String, String> {
     let (ready, wanted) = (ready.as_u64().unwrap_or(0), wanted.as_u64().unwrap_or(0));
     let count = format!("{ready} of {wanted} pods are Ready");
-    if ready > 0 && ready >= wanted { Ok(count) } else { Err(format!("{count}; see `kubectl get pods -n {home}`")) }
+    if ready > 0 && ready >= wanted {
+        Ok(count)
+    } else {
+        Err(format!("{count}; see `kubectl get pods -n {home}`"))
+    }
 }
 
 fn leader(lease: &Value) -> Result<String, String> {
@@ -114,35 +138,62 @@ fn leader(lease: &Value) -> Result<String, String> {
 /// The webhooks fail open, so only a refusal shows that the API server reaches them. The pod is never stored.
 async fn webhooks(connection: &Connection) -> anyhow::Result<(Grade, String)> {
     for kind in [Kind::Mutating, Kind::Validating] {
-        let found = connection.find(kind, &Name::of(names::WEBHOOK)).await?.unwrap_or_default();
+        let found = connection
+            .find(kind, &Name::of(names::WEBHOOK))
+            .await?
+            .unwrap_or_default();
         let hooks = items(&found["webhooks"]);
         if hooks.is_empty() || hooks.iter().any(|hook| hook["clientConfig"]["caBundle"].is_null()) {
             return Ok((
                 Grade::Failed,
-                format!("the {} {} is missing, or has no certificate yet", kind.name(), names::WEBHOOK),
+                format!(
+                    "the {} {} is missing, or has no certificate yet",
+                    kind.name(),
+                    names::WEBHOOK
+                ),
             ));
         }
     }
-    let container = v1::Container { name: "none".into(), image: Some("none".into()), ..Default::default() };
+    let container = v1::Container {
+        name: "none".into(),
+        image: Some("none".into()),
+        ..Default::default()
+    };
     let pod = json!(v1::Pod {
         metadata: ObjectMeta {
             generate_name: Some("berth-doctor-".into()),
             ..objects::labelled(names::TIER, "doctor")
         },
-        spec: Some(v1::PodSpec { containers: vec![container], ..Default::default() }),
+        spec: Some(v1::PodSpec {
+            containers: vec![container],
+            ..Default::default()
+        }),
         status: None
     });
-    Ok(match connection.api.call(http::Method::POST, "/api/v1/namespaces/default/pods?dryRun=All", Some(&pod)).await {
-        Err(ApiError::Refused { reason, .. }) if reason == names::UNKNOWN_TIER => {
-            (Grade::Ok, "the API server reaches them".into())
-        }
-        Err(error) => (Grade::Warning, format!("could not try them with a dry-run pod: {error}")),
-        Ok(_) => (
-            Grade::Failed,
-            "the API server does not reach them, so no room is guarded; it must reach the controller's port 8443"
-                .into(),
-        ),
-    })
+    Ok(
+        match connection
+            .api
+            .call(
+                http::Method::POST,
+                "/api/v1/namespaces/default/pods?dryRun=All",
+                Some(&pod),
+            )
+            .await
+        {
+            Err(ApiError::Refused { reason, .. }) if reason == names::UNKNOWN_TIER => {
+                (Grade::Ok, "the API server reaches them".into())
+            }
+            Err(error) => (
+                Grade::Warning,
+                format!("could not try them with a dry-run pod: {error}"),
+            ),
+            Ok(_) => (
+                Grade::Failed,
+                "the API server does not reach them, so no room is guarded; it must reach the controller's port 8443"
+                    .into(),
+            ),
+        },
+    )
 }
 
 fn check_nodes(cache: &Cache, checks: &mut Checks) {
@@ -169,7 +220,11 @@ fn check_nodes(cache: &Cache, checks: &mut Checks) {
             .for_each(|problem| checks.add("stores", Grade::Warning, format!("node {node}: {problem}")));
     }
     if versions.iter().all(|version| *version == own) {
-        checks.add("versions", Grade::Ok, format!("this command and every agent that has reported are {own}"));
+        checks.add(
+            "versions",
+            Grade::Ok,
+            format!("this command and every agent that has reported are {own}"),
+        );
     } else {
         checks.add(
             "versions",
@@ -196,5 +251,9 @@ fn check_stores(cache: &Cache, checks: &mut Checks) {
             .chain(copies)
             .for_each(|problem| checks.add("stores", Grade::Warning, format!("{}: {problem}", store.id)));
     }
-    checks.add("stores", if usable > 0 { Grade::Ok } else { Grade::Warning }, format!("{usable} can be used"));
+    checks.add(
+        "stores",
+        if usable > 0 { Grade::Ok } else { Grade::Warning },
+        format!("{usable} can be used"),
+    );
 }

@@ -64,8 +64,15 @@ struct Progress {
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
     let name = Name::new(&connection.namespace, subject::parse(&arguments.claim, &[Kind::Pvc])?.1);
-    let mut scopes =
-        [Kind::StoredVolume, Kind::Reservation, Kind::Namespace, Kind::Class, Kind::CorePv].map(Scope::all).to_vec();
+    let mut scopes = [
+        Kind::StoredVolume,
+        Kind::Reservation,
+        Kind::Namespace,
+        Kind::Class,
+        Kind::CorePv,
+    ]
+    .map(Scope::all)
+    .to_vec();
     scopes.extend([Kind::Pvc, Kind::BerthVolume, Kind::Pod].map(|kind| Scope::within(kind, &connection.namespace)));
     scopes.push(Scope::all(Kind::Crd).labelled(names::APP_SELECTOR));
     let read = async || connection.cache_with_stores(&scopes).await;
@@ -78,20 +85,36 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     };
     let earlier = cache.stored_volumes.by(By::Claim, name.as_str()).find(begun);
     let import = match earlier {
-        Some(data) => Import { id: data.id.clone(), spec: data.spec.clone(), node: data.status.node.clone() },
+        Some(data) => Import {
+            id: data.id.clone(),
+            spec: data.spec.clone(),
+            node: data.status.node.clone(),
+        },
         None => prepare(connection, &cache, &name, &arguments).await?,
     };
     let old = old_claim(&cache, &name)?;
     let old_pv = old.and_then(|claim| claim.volume_name.as_ref());
-    let mut progress = Progress { began: Timestamp::now(), unchecked: None, check_ordered: None, failure: None };
+    let mut progress = Progress {
+        began: Timestamp::now(),
+        unchecked: None,
+        check_ordered: None,
+        failure: None,
+    };
     if earlier.is_some() {
         let path = source_path(connection, &cache, &name, &arguments).await?;
         if let Some((first, now)) = import.spec.import_from.as_ref().zip(path.as_ref()) {
-            ensure!(first == now, "an import of {first} is half done; finish that, or run `berth purge {}`", import.id);
+            ensure!(
+                first == now,
+                "an import of {first} is half done; finish that, or run `berth purge {}`",
+                import.id
+            );
         }
         let (id, node) = (&import.id, &import.node);
         let can_check = cache.report_of(node).is_some_and(|report| report.pod.is_some());
-        ensure!(can_check, "the agent on {node} is too old to check what an earlier run imported; upgrade it first");
+        ensure!(
+            can_check,
+            "the agent on {node} is too old to check what an earlier run imported; upgrade it first"
+        );
         let lacks =
             || format!("pass --path to check {id} against its source, or take it as it is with `berth restore {id}`");
         progress.unchecked = Some(import.spec.import_from.clone().or(path).with_context(lacks)?);
@@ -142,7 +165,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     outcome?;
     say(format!("{name} has {}.", import.id));
     if let Some(pv) = old_pv {
-        say(format!("When you have checked the data, delete the old PV: kubectl delete pv {pv}"));
+        say(format!(
+            "When you have checked the data, delete the old PV: kubectl delete pv {pv}"
+        ));
     }
     Ok(())
 }
@@ -151,7 +176,11 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
 async fn withdraw(connection: &Connection, id: &VolumeId) -> anyhow::Result<()> {
     let scope = [Scope::one(Kind::StoredVolume, &Name::of(id.as_str()))];
     let step = |cache: &Cache, plan: &mut Plan| {
-        if let Some(data) = cache.stored_volumes.get(id.as_str()).filter(|data| data.spec.import_from.is_some()) {
+        if let Some(data) = cache
+            .stored_volumes
+            .get(id.as_str())
+            .filter(|data| data.spec.import_from.is_some())
+        {
             plan.edit(data, |_, status| status.import_until = Some(Timestamp::UNIX_EPOCH));
         }
         Ok(None)
@@ -170,18 +199,26 @@ async fn source_path(
         Some(claim) => claim.volume_name.as_ref().and_then(|name| cache.pvs.get(name)),
         // An earlier run may have deleted the claim. Its PV is retained.
         None => {
-            let had_it = cache.pvs.all().filter(|pv| pv.claim.as_ref().is_some_and(|(claim, _)| claim == name));
+            let had_it = cache
+                .pvs
+                .all()
+                .filter(|pv| pv.claim.as_ref().is_some_and(|(claim, _)| claim == name));
             had_it.filter(|pv| pv.data.is_none()).max_by_key(|pv| pv.meta.created)
         }
     };
-    let Some(pv) = pv.filter(|_| given.path.is_none()) else { return Ok(given.path.clone()) };
+    let Some(pv) = pv.filter(|_| given.path.is_none()) else {
+        return Ok(given.path.clone());
+    };
     let whole = connection.find(Kind::CorePv, &pv.meta.name).await?.unwrap_or_default();
     Ok(nonempty(&whole["spec"]["hostPath"]["path"]).or(nonempty(&whole["spec"]["local"]["path"])))
 }
 
 /// The claim that is to be replaced. No pod may use it.
 fn old_claim<'c>(cache: &'c Cache, name: &Name) -> anyhow::Result<Option<&'c Pvc>> {
-    let claim = cache.claims.get(name).filter(|claim| !request::is_class_claim(cache, claim));
+    let claim = cache
+        .claims
+        .get(name)
+        .filter(|claim| !request::is_class_claim(cache, claim));
     let users = some_of(
         cache
             .pods
@@ -189,18 +226,32 @@ fn old_claim<'c>(cache: &'c Cache, name: &Name) -> anyhow::Result<Option<&'c Pvc
             .filter(|pod| claim.is_some() && pod.phase != PodPhase::Finished)
             .map(|pod| pod.meta.name.name()),
     );
-    ensure!(users.is_empty(), "these pods use {name}; scale their workload to zero first: {users}");
+    ensure!(
+        users.is_empty(),
+        "these pods use {name}; scale their workload to zero first: {users}"
+    );
     Ok(claim)
 }
 
 async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Arguments) -> anyhow::Result<Import> {
     let claim = cache.claims.get(name);
-    ensure!(!claim.is_some_and(|claim| request::is_class_claim(cache, claim)), "{name} is a Berth claim already");
-    ensure!(!claim.is_some_and(|claim| claim.block), "{name} is a block device, and only directories can be imported");
+    ensure!(
+        !claim.is_some_and(|claim| request::is_class_claim(cache, claim)),
+        "{name} is a Berth claim already"
+    );
+    ensure!(
+        !claim.is_some_and(|claim| claim.block),
+        "{name} is a block device, and only directories can be imported"
+    );
     let pv = claim.and_then(|claim| cache.pvs.get(claim.volume_name.as_ref()?));
     let lacks = |flag: &str| format!("no hostPath or local PV of a claim {name} says what to use for {flag}; pass it");
-    let path = source_path(connection, cache, name, given).await?.with_context(|| lacks("--path"))?;
-    ensure!(path.starts_with('/') && path.len() <= 4096, "--path must be an absolute path on the node");
+    let path = source_path(connection, cache, name, given)
+        .await?
+        .with_context(|| lacks("--path"))?;
+    ensure!(
+        path.starts_with('/') && path.len() <= 4096,
+        "--path must be an absolute path on the node"
+    );
     let size = given
         .size
         .or(claim.map(|claim| claim.size))
@@ -213,7 +264,11 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         .filter(|node| affinity.is_some_and(|it| predicates::selects_node(it, node)))
         .map(|it| it.meta.name.to_string())
         .collect();
-    let node = given.node.as_ref().or(nodes.first().filter(|_| nodes.len() == 1)).with_context(|| lacks("--node"))?;
+    let node = given
+        .node
+        .as_ref()
+        .or(nodes.first().filter(|_| nodes.len() == 1))
+        .with_context(|| lacks("--node"))?;
 
     let class = cache
         .classes
@@ -246,8 +301,12 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         namespace_uid: namespace.meta.uid.clone(),
         name: name.name().into(),
         uid: String::new(),
-        labels: claim.map(|claim| request::lasting_labels(&claim.meta)).unwrap_or_default(),
-        annotations: claim.map(|claim| request::lasting_annotations(&claim.meta)).unwrap_or_default(),
+        labels: claim
+            .map(|claim| request::lasting_labels(&claim.meta))
+            .unwrap_or_default(),
+        annotations: claim
+            .map(|claim| request::lasting_annotations(&claim.meta))
+            .unwrap_or_default(),
         storage_class: Some(given.class.clone()),
         access_modes: claim.map_or_else(|| vec!["ReadWriteOnce".into()], |claim| claim.access_modes.clone()),
     };
@@ -270,7 +329,10 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
     };
     Ok(Import {
         id: VolumeId::random()?,
-        spec: StoredVolumeSpec { attributes, import_from: Some(path) },
+        spec: StoredVolumeSpec {
+            attributes,
+            import_from: Some(path),
+        },
         node: node.clone(),
     })
 }
@@ -284,7 +346,10 @@ fn advance(
 ) -> anyhow::Result<Option<String>> {
     let old = old_claim(cache, name)?;
     let agent = format!("the agent on {}", import.node);
-    if let Some(pv) = old.and_then(|claim| cache.pvs.get(claim.volume_name.as_ref()?)).filter(|pv| !pv.retain) {
+    if let Some(pv) = old
+        .and_then(|claim| cache.pvs.get(claim.volume_name.as_ref()?))
+        .filter(|pv| !pv.retain)
+    {
         plan.patch(&pv.meta, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
         return Ok(Some("the old PV to be retained".into()));
     }
@@ -293,8 +358,10 @@ fn advance(
         if progress.failure.is_some() {
             return Ok(None);
         }
-        let status =
-            StoredVolumeStatus { import_until: until, ..StoredVolumeStatus::new(Phase::Orphaned, &import.node) };
+        let status = StoredVolumeStatus {
+            import_until: until,
+            ..StoredVolumeStatus::new(Phase::Orphaned, &import.node)
+        };
         plan.create_stored_volume(&import.id, &import.spec, &status);
         return Ok(Some(agent));
     };
@@ -302,7 +369,10 @@ fn advance(
         return Ok(await_agent(data, &agent, progress, plan));
     }
     // The agent may answer a check before the next look, so the time that was written with the order shows that it landed.
-    if progress.check_ordered.is_some_and(|ordered| data.status.import_until >= Some(ordered)) {
+    if progress
+        .check_ordered
+        .is_some_and(|ordered| data.status.import_until >= Some(ordered))
+    {
         progress.unchecked = None;
     }
     if let Some(source) = progress.unchecked.clone() {
@@ -315,10 +385,17 @@ fn advance(
     }
     progress.failure = None;
     let Some(old) = old else {
-        return Restoration { id: import.id.clone(), name: name.clone(), displaces: None }.advance(cache, plan);
+        return Restoration {
+            id: import.id.clone(),
+            name: name.clone(),
+            displaces: None,
+        }
+        .advance(cache, plan);
     };
     plan.delete(&old.meta);
-    Ok(Some("the old claim to go (a finished pod that names it keeps it)".into()))
+    Ok(Some(
+        "the old claim to go (a finished pod that names it keeps it)".into(),
+    ))
 }
 
 /// Keeps the order alive while the agent works, and takes it back if the agent fails.
@@ -326,7 +403,9 @@ fn await_agent(data: &StoredVolume, agent: &str, progress: &mut Progress, plan: 
     let (now, until) = (plan.now, data.status.import_until.unwrap_or_default());
     if until < progress.began + ORDER {
         // The order is an earlier run's, and so is any problem that the agent has reported.
-        plan.edit(data, |_, status| (status.import_until, status.problem) = (Some(now + ORDER), None));
+        plan.edit(data, |_, status| {
+            (status.import_until, status.problem) = (Some(now + ORDER), None)
+        });
         return Some(agent.into());
     }
     match &data.status.problem {
@@ -344,10 +423,16 @@ fn await_agent(data: &StoredVolume, agent: &str, progress: &mut Progress, plan: 
             if until < now + ORDER - RENEWAL {
                 plan.edit(data, |_, status| status.import_until = Some(now + ORDER));
             }
-            let Some(problem) = problem else { return Some(agent.into()) };
+            let Some(problem) = problem else {
+                return Some(agent.into());
+            };
             // A large copy may take minutes for each percent, and must not pass for an agent that is stuck.
             let half_minutes = now.duration_since(progress.began).as_secs().unsigned_abs() / 30;
-            Some(format!("{agent}: {}, after {}", problem.message, Delay::Seconds(half_minutes * 30)))
+            Some(format!(
+                "{agent}: {}, after {}",
+                problem.message,
+                Delay::Seconds(half_minutes * 30)
+            ))
         }
     }
 }

@@ -30,7 +30,9 @@ pub fn run(root: PathBuf, format: Format) -> anyhow::Result<()> {
     };
     let volumes: Vec<_> = listing.volumes.union(&listing.trash).map(|id| (id, look(id))).collect();
     let path = |id: &VolumeId, record: &Option<Record>| {
-        record.as_ref().map(|it| disk.data_path(id, it.attributes.backend).display().to_string())
+        record
+            .as_ref()
+            .map(|it| disk.data_path(id, it.attributes.backend).display().to_string())
     };
     let whole = || {
         let each = volumes.iter().map(|(id, (phase, record, problem))| json!({"volumeID": id, "phase": phase, "path": path(id, record), "record": record, "problem": problem}));
@@ -39,7 +41,10 @@ pub fn run(root: PathBuf, format: Format) -> anyhow::Result<()> {
     if format.data(whole)? {
         return Ok(());
     }
-    say(format!("{}, epoch {}, last used on node {}", stamp.id, stamp.epoch, stamp.node));
+    say(format!(
+        "{}, epoch {}, last used on node {}",
+        stamp.id, stamp.epoch, stamp.node
+    ));
     let rows = volumes.iter().map(|(id, (phase, record, problem))| {
         let attributes = record.as_ref().map(|record| &record.attributes);
         vec![
@@ -54,8 +59,23 @@ pub fn run(root: PathBuf, format: Format) -> anyhow::Result<()> {
             or_blank(&path(id, record)),
         ]
     });
-    format
-        .table(&["VOLUME-ID", "NAMESPACE", "OWNER", "PHASE", "SIZE", "BACKEND", "KEEP-FOR", "PROBLEM", "PATH+"], rows);
-    listing.foreign.iter().for_each(|path| say(format!("Not Berth's: {path}")));
+    format.table(
+        &[
+            "VOLUME-ID",
+            "NAMESPACE",
+            "OWNER",
+            "PHASE",
+            "SIZE",
+            "BACKEND",
+            "KEEP-FOR",
+            "PROBLEM",
+            "PATH+",
+        ],
+        rows,
+    );
+    listing
+        .foreign
+        .iter()
+        .for_each(|path| say(format!("Not Berth's: {path}")));
     Ok(())
 }

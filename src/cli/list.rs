@@ -34,11 +34,17 @@ async fn show(
             let _ = cache.table_mut(scope.kind).put(&object);
             // A list of a built-in kind leaves these out of its items.
             (object["apiVersion"], object["kind"]) = (json!(scope.kind.api_version()), json!(scope.kind.name()));
-            object["metadata"].as_object_mut().map(|meta| meta.remove("managedFields"));
+            object["metadata"]
+                .as_object_mut()
+                .map(|meta| meta.remove("managedFields"));
             objects.insert(text(&object["metadata"]["uid"]), object);
         }
     }
-    let (mut rows, format, everywhere) = (rows(&cache), connection.options.output, connection.options.all_namespaces);
+    let (mut rows, format, everywhere) = (
+        rows(&cache),
+        connection.options.output,
+        connection.options.all_namespaces,
+    );
     ensure_loaded(&cache)?;
     rows.sort_by(|a, b| (a.1, &a.2).cmp(&(b.1, &b.2)));
     let list = || json!({"apiVersion": "v1", "kind": "List", "items": rows.iter().filter_map(|row| objects.get(&row.0.uid).cloned()).collect::<Value>()});
@@ -52,8 +58,11 @@ async fn show(
             format!("No {what} found in namespace {}.", connection.namespace)
         });
     } else {
-        let headings: Vec<&str> =
-            everywhere.then_some("NAMESPACE").into_iter().chain(headings.iter().copied()).collect();
+        let headings: Vec<&str> = everywhere
+            .then_some("NAMESPACE")
+            .into_iter()
+            .chain(headings.iter().copied())
+            .collect();
         format.table(
             &headings,
             rows.into_iter()
@@ -64,7 +73,9 @@ async fn show(
 }
 
 fn ready(conditions: &[Condition]) -> (String, String) {
-    Condition::ready(conditions).map(|it| (it.reason.clone(), it.message.clone())).unwrap_or_default()
+    Condition::ready(conditions)
+        .map(|it| (it.reason.clone(), it.message.clone()))
+        .unwrap_or_default()
 }
 
 fn age(meta: &Meta) -> String {
@@ -73,13 +84,37 @@ fn age(meta: &Meta) -> String {
 
 pub async fn volumes(connection: &Connection) -> anyhow::Result<()> {
     let scopes = [Kind::BerthVolume, Kind::Pvc].map(|kind| Scope::within(kind, connection.within()));
-    let headings = ["NAME", "KIND", "STATUS", "SIZE", "SHARED", "NODE", "RESERVATION", "AGE", "VOLUME-ID+", "MESSAGE+"];
-    show(connection, "volumes", &scopes, &[Kind::Class, Kind::StoredVolume, Kind::CorePv], &headings, volume_rows).await
+    let headings = [
+        "NAME",
+        "KIND",
+        "STATUS",
+        "SIZE",
+        "SHARED",
+        "NODE",
+        "RESERVATION",
+        "AGE",
+        "VOLUME-ID+",
+        "MESSAGE+",
+    ];
+    show(
+        connection,
+        "volumes",
+        &scopes,
+        &[Kind::Class, Kind::StoredVolume, Kind::CorePv],
+        &headings,
+        volume_rows,
+    )
+    .await
 }
 
 fn volume_rows(cache: &Cache) -> Vec<Row<'_>> {
     let claims = cache.claims.all().filter(|claim| request::is_class_claim(cache, claim));
-    cache.volumes.all().map(volume_row).chain(claims.map(|claim| claim_row(cache, claim))).collect()
+    cache
+        .volumes
+        .all()
+        .map(volume_row)
+        .chain(claims.map(|claim| claim_row(cache, claim)))
+        .collect()
 }
 
 fn volume_row(volume: &BerthVolume) -> Row<'_> {
@@ -102,8 +137,14 @@ fn volume_row(volume: &BerthVolume) -> Row<'_> {
 
 fn claim_row<'c>(cache: &Cache, claim: &'c Pvc) -> Row<'c> {
     let (meta, data) = (&claim.meta, resolution::owned(cache, &claim.meta).next());
-    let (reason, message) =
-        meta.waiting().unwrap_or((if claim.bound { "Bound" } else { "WaitingForFirstConsumer" }, ""));
+    let (reason, message) = meta.waiting().unwrap_or((
+        if claim.bound {
+            "Bound"
+        } else {
+            "WaitingForFirstConsumer"
+        },
+        "",
+    ));
     let cells = vec![
         meta.name.name().into(),
         "pvc".into(),
@@ -151,10 +192,23 @@ pub fn data_table(pieces: &[&StoredVolume]) -> String {
 
 pub async fn released(connection: &Connection) -> anyhow::Result<()> {
     let within = connection.within();
-    show(connection, "released data", &[Scope::all(Kind::StoredVolume)], &[], &DATA_HEADINGS, |cache| {
-        let unowned = cache.stored_volumes.all().filter(|data| data.status.phase != Phase::Live);
-        unowned.map(data_row).filter(|(_, namespace, _)| within.is_empty() || *namespace == within).collect()
-    })
+    show(
+        connection,
+        "released data",
+        &[Scope::all(Kind::StoredVolume)],
+        &[],
+        &DATA_HEADINGS,
+        |cache| {
+            let unowned = cache
+                .stored_volumes
+                .all()
+                .filter(|data| data.status.phase != Phase::Live);
+            unowned
+                .map(data_row)
+                .filter(|(_, namespace, _)| within.is_empty() || *namespace == within)
+                .collect()
+        },
+    )
     .await
 }
 
@@ -172,13 +226,30 @@ fn data_row(data: &StoredVolume) -> Row<'_> {
         or_blank(&status.disk.as_ref().and_then(|disk| disk.used).map(about)),
         attributes.keep_for.to_string(),
         attributes.store.to_string(),
-        or_blank(&status.problem.as_ref().map(|it| &it.message).or(status.kept_because.as_ref())),
+        or_blank(
+            &status
+                .problem
+                .as_ref()
+                .map(|it| &it.message)
+                .or(status.kept_because.as_ref()),
+        ),
     ];
     (&data.meta, &attributes.owner.namespace, cells)
 }
 
 pub async fn reservations(connection: &Connection) -> anyhow::Result<()> {
-    let headings = ["NAME", "STATUS", "NODE", "CPU", "MEMORY", "STORAGE", "FOR", "AGE", "CONSUMERS+", "MESSAGE+"];
+    let headings = [
+        "NAME",
+        "STATUS",
+        "NODE",
+        "CPU",
+        "MEMORY",
+        "STORAGE",
+        "FOR",
+        "AGE",
+        "CONSUMERS+",
+        "MESSAGE+",
+    ];
     let scopes = [Scope::within(Kind::Reservation, connection.within())];
     show(connection, "Reservations", &scopes, &[], &headings, |cache| {
         cache.reservations.all().map(reservation_row).collect()
@@ -191,7 +262,11 @@ fn reservation_row(reservation: &Reservation) -> Row<'_> {
     let (reason, message) = ready(&status.conditions);
     let share = |name: &str| {
         let [used, held] = [&status.used, &status.held].map(|amounts| Resources::format(name, amounts.get(name)));
-        if status.held.get(name) == 0 { String::new() } else { format!("{used}/{held}") }
+        if status.held.get(name) == 0 {
+            String::new()
+        } else {
+            format!("{used}/{held}")
+        }
     };
     let cells = vec![
         meta.name.name().into(),

@@ -22,7 +22,11 @@ struct Right {
 pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextStep {
     let step = |commands: Vec<String>, verb: &'static str, kind: Kind, namespace: &str| NextStep {
         commands,
-        needs: Some(Right { verb, kind, namespace: namespace.into() }),
+        needs: Some(Right {
+            verb,
+            kind,
+            namespace: namespace.into(),
+        }),
     };
     let here = |command: &str, verb: &'static str, kind: Kind| {
         step(vec![format!("{command} -n {namespace}")], verb, kind, namespace)
@@ -77,9 +81,10 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
         (Reason::RestoreAvailable, _) => on_data(&["restore"]),
         (Reason::AgentUnavailable | Reason::WaitingForAgents | Reason::Rejected, _) => doctor(),
         (Reason::NoRoom | Reason::Short, _) => status(),
-        (Reason::ReservationMissing | Reason::ClaimMissing, _) => {
-            NextStep { commands: vec![format!("kubectl apply -f FILE -n {namespace}")], needs: None }
-        }
+        (Reason::ReservationMissing | Reason::ClaimMissing, _) => NextStep {
+            commands: vec![format!("kubectl apply -f FILE -n {namespace}")],
+            needs: None,
+        },
         (Reason::ClaimTaken, _) => here(&format!("kubectl delete pvc/{name}"), "delete", Kind::Pvc),
         (Reason::Lost, _) => here(&format!("kubectl delete {object}"), "delete", kind),
         (Reason::NoMatchingNode | Reason::NodeUnavailable | Reason::WrongNode, _) => {

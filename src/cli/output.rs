@@ -35,7 +35,10 @@ impl Format {
         let shown = |at: &usize| self == Self::Wide || headings.get(*at).is_some_and(|heading| !heading.ends_with('+'));
         let mut table = comfy_table::Table::new();
         table.load_style(comfy_table::presets::NOTHING);
-        let first = headings.iter().map(|heading| heading.trim_end_matches('+').to_owned()).collect();
+        let first = headings
+            .iter()
+            .map(|heading| heading.trim_end_matches('+').to_owned())
+            .collect();
         for row in std::iter::once(first).chain(rows) {
             let cells = row.iter().enumerate().filter(|(at, _)| shown(at));
             table.add_row(cells.map(|(_, cell)| if cell.is_empty() { "-".into() } else { clean(cell) }));
@@ -49,12 +52,24 @@ impl Format {
 
 pub fn clean(text: &str) -> String {
     let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().flat_map(|c| if steers(c) { c.escape_default().collect() } else { vec![c] }).collect()
+    text.chars()
+        .flat_map(|c| {
+            if steers(c) {
+                c.escape_default().collect()
+            } else {
+                vec![c]
+            }
+        })
+        .collect()
 }
 
 /// How the user spelled this program.
 pub fn program() -> &'static str {
-    if std::env::args_os().next().is_some_and(|name| name == "kubectl berth") { "kubectl berth" } else { "berth" }
+    if std::env::args_os().next().is_some_and(|name| name == "kubectl berth") {
+        "kubectl berth"
+    } else {
+        "berth"
+    }
 }
 
 /// A message, fit for a terminal, with the commands in it spelled as this one was.
@@ -91,7 +106,11 @@ pub enum Colour {
 
 pub fn paint(colour: Colour, text: &str) -> String {
     let wanted = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-    if wanted { format!("\x1b[{}m{}\x1b[0m", colour as u8, clean(text)) } else { clean(text) }
+    if wanted {
+        format!("\x1b[{}m{}\x1b[0m", colour as u8, clean(text))
+    } else {
+        clean(text)
+    }
 }
 
 pub fn or_blank(value: &Option<impl ToString>) -> String {
@@ -100,8 +119,13 @@ pub fn or_blank(value: &Option<impl ToString>) -> String {
 
 /// A length of time in its two largest units.
 pub fn roughly(start: Timestamp, end: Timestamp) -> String {
-    let Delay::Seconds(seconds) = Delay::between(start, end) else { return String::new() };
-    let unit = [(86_400, 3600), (3600, 60)].into_iter().find(|(from, _)| seconds >= *from).map_or(1, |(_, unit)| unit);
+    let Delay::Seconds(seconds) = Delay::between(start, end) else {
+        return String::new();
+    };
+    let unit = [(86_400, 3600), (3600, 60)]
+        .into_iter()
+        .find(|(from, _)| seconds >= *from)
+        .map_or(1, |(_, unit)| unit);
     Delay::Seconds(seconds / unit * unit).to_string()
 }
 
@@ -112,7 +136,11 @@ pub fn about(bytes: Bytes) -> String {
         return bytes.get().to_string();
     };
     let tenths = (u128::from(bytes.get()) * 10) >> shift;
-    if tenths % 10 == 0 { format!("{}{unit}", tenths / 10) } else { format!("{}.{}{unit}", tenths / 10, tenths % 10) }
+    if tenths % 10 == 0 {
+        format!("{}{unit}", tenths / 10)
+    } else {
+        format!("{}.{}{unit}", tenths / 10, tenths % 10)
+    }
 }
 
 #[cfg(test)]
@@ -128,6 +156,9 @@ mod tests {
     fn figures_are_cut_to_what_people_read() {
         assert_eq!(about(Bytes::mebi(1536)), "1.5Gi");
         assert_eq!(about(Bytes::mebi(64)), "64Mi");
-        assert_eq!(roughly(Timestamp::UNIX_EPOCH, Timestamp::from_second(259_199).unwrap()), "2d23h");
+        assert_eq!(
+            roughly(Timestamp::UNIX_EPOCH, Timestamp::from_second(259_199).unwrap()),
+            "2d23h"
+        );
     }
 }

@@ -21,9 +21,16 @@ pub struct Arguments {
 
 fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
     if data.status.phase == Phase::Live || resolution::owner_of(cache, data).is_some() && !data.is_released() {
-        Some(format!("{} belongs to {}; delete that first", data.id, data.owner_name()))
+        Some(format!(
+            "{} belongs to {}; delete that first",
+            data.id,
+            data.owner_name()
+        ))
     } else if data.status.fault() == Some(Fault::RecordDamaged) {
-        Some(format!("the record of {} cannot be read, so nothing erases it; see RecordDamaged in the manual", data.id))
+        Some(format!(
+            "the record of {} cannot be read, so nothing erases it; see RecordDamaged in the manual",
+            data.id
+        ))
     } else {
         None
     }
@@ -38,11 +45,15 @@ pub fn order(data: &StoredVolume, plan: &mut Plan) {
 
 pub async fn run(connection: &Connection, Arguments { selection, consent }: Arguments) -> anyhow::Result<()> {
     let read = async || {
-        connection.cache_with_stores(&[Kind::StoredVolume, Kind::BerthVolume, Kind::Pvc].map(Scope::all)).await
+        connection
+            .cache_with_stores(&[Kind::StoredVolume, Kind::BerthVolume, Kind::Pvc].map(Scope::all))
+            .await
     };
     let cache = read().await?;
-    let (free, kept): (Vec<&StoredVolume>, Vec<&StoredVolume>) =
-        selection.matching(connection, &cache)?.into_iter().partition(|data| obstacle(&cache, data).is_none());
+    let (free, kept): (Vec<&StoredVolume>, Vec<&StoredVolume>) = selection
+        .matching(connection, &cache)?
+        .into_iter()
+        .partition(|data| obstacle(&cache, data).is_none());
     if free.is_empty() {
         if !selection.names.is_empty()
             && let Some(why) = kept.iter().find_map(|data| obstacle(&cache, data))
@@ -70,7 +81,11 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
         away.clear();
         // An agent hands back an order that crossed one of its own writes, so it is given until it holds.
         for data in ids.iter().filter_map(|id| cache.stored_volumes.get(id.as_str())) {
-            ensure!(data.status.phase != Phase::Live, "{} was restored meanwhile, and is kept", data.id);
+            ensure!(
+                data.status.phase != Phase::Live,
+                "{} was restored meanwhile, and is kept",
+                data.id
+            );
             order(data, plan);
             let reachable = store::present(cache, &data.attributes().store).is_ok();
             match &data.status.problem {
@@ -82,7 +97,11 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
         Ok(waiting_for("the agents to finish erasing (the order stands)", erasing))
     };
     converge(connection, read, step).await?;
-    away.iter().for_each(|id| remark(format!("{id} is on a disk that is away; it is erased when that returns")));
+    away.iter().for_each(|id| {
+        remark(format!(
+            "{id} is on a disk that is away; it is erased when that returns"
+        ))
+    });
     say(format!("Purged {} of {}.", ids.len() - away.len(), ids.len()));
     Ok(())
 }

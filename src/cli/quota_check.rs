@@ -14,18 +14,33 @@ pub async fn obstacle(
     data: &StoredVolume,
 ) -> anyhow::Result<Option<String>> {
     let present = cache.claims.get(name);
-    let growth = data.attributes().size.saturating_sub(present.map_or(Bytes::ZERO, |claim| claim.size));
+    let growth = data
+        .attributes()
+        .size
+        .saturating_sub(present.map_or(Bytes::ZERO, |claim| claim.size));
     if growth == Bytes::ZERO || !connection.may("list", Kind::Quota, name.namespace()).await {
         return Ok(None);
     }
     let class = present.map_or("", |claim| claim.class.as_str());
-    let keys = ["requests.storage".to_owned(), format!("{class}.storageclass.storage.k8s.io/requests.storage")];
-    for object in connection.objects(&Scope::within(Kind::Quota, name.namespace())).await? {
+    let keys = [
+        "requests.storage".to_owned(),
+        format!("{class}.storageclass.storage.k8s.io/requests.storage"),
+    ];
+    for object in connection
+        .objects(&Scope::within(Kind::Quota, name.namespace()))
+        .await?
+    {
         let quota: v1::ResourceQuota = serde_json::from_value(object)?;
         let status = quota.status.unwrap_or_default();
         for key in &keys {
-            let hard = status.hard.as_ref().and_then(|amounts| amounts.get(key)?.0.parse::<Bytes>().ok());
-            let used = status.used.as_ref().and_then(|amounts| amounts.get(key)?.0.parse::<Bytes>().ok());
+            let hard = status
+                .hard
+                .as_ref()
+                .and_then(|amounts| amounts.get(key)?.0.parse::<Bytes>().ok());
+            let used = status
+                .used
+                .as_ref()
+                .and_then(|amounts| amounts.get(key)?.0.parse::<Bytes>().ok());
             let Some(hard) = hard else { continue };
             let total = used.unwrap_or_default() + growth;
             if total > hard {

@@ -30,12 +30,17 @@ pub struct Restoration {
 /// The volume or the user's own claim that has a name.
 pub fn holder_of_name<'c>(cache: &'c Cache, name: &Name) -> Option<&'c Meta> {
     let claim = cache.claims.get(name).filter(|claim| claim.made_for.is_none());
-    claim.map(|claim| &claim.meta).or(cache.volumes.get(name).map(|volume| &volume.meta))
+    claim
+        .map(|claim| &claim.meta)
+        .or(cache.volumes.get(name).map(|volume| &volume.meta))
 }
 
 /// The pods that keep a claim from going.
 pub fn pods_using<'c>(cache: &'c Cache, claim: &Name) -> impl Iterator<Item = &'c Pod> + use<'c> {
-    cache.pods.by(By::Claim, claim.as_str()).filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished)
+    cache
+        .pods
+        .by(By::Claim, claim.as_str())
+        .filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished)
 }
 
 impl Restoration {
@@ -47,7 +52,11 @@ impl Restoration {
         };
         if data.status.phase == Phase::Live && resolution::owner_of(cache, data).is_some_and(|it| it.deleted.is_none())
         {
-            ensure!(data.owner_name() == *name, "{} has taken {id} meanwhile", data.owner_name());
+            ensure!(
+                data.owner_name() == *name,
+                "{} has taken {id} meanwhile",
+                data.owner_name()
+            );
             return Ok(None);
         }
         let Some(namespace) = cache.namespaces.get(name.namespace()) else {
@@ -67,8 +76,11 @@ impl Restoration {
         } else if let Some(claim) = holder.filter(|it| it.kind == Kind::Pvc && it.deleted.is_none()) {
             plan.annotate(claim, names::RESTORE_FROM, Some(id.as_str()));
         }
-        let told =
-            cache.volumes.get(name).and_then(|it| it.status.conditions.first()).map(|ready| ready.message.as_str());
+        let told = cache
+            .volumes
+            .get(name)
+            .and_then(|it| it.status.conditions.first())
+            .map(|ready| ready.message.as_str());
         let told = told.or(holder.and_then(|it| it.annotation(names::WAITING)));
         Ok(Some(told.map_or(name.to_string(), |why| format!("{name} ({why})"))))
     }
@@ -149,7 +161,10 @@ pub fn manifest(cache: &Cache, attributes: &VolumeAttributes, source: Option<&Vo
         }
         OwnerKind::PersistentVolumeClaim => {
             if let Some(id) = source {
-                metadata.annotations.get_or_insert_default().insert(names::RESTORE_FROM.into(), id.to_string());
+                metadata
+                    .annotations
+                    .get_or_insert_default()
+                    .insert(names::RESTORE_FROM.into(), id.to_string());
             }
             let spec = v1::PersistentVolumeClaimSpec {
                 storage_class_name: Some(class_for(cache, attributes).into()),
@@ -161,7 +176,14 @@ pub fn manifest(cache: &Cache, attributes: &VolumeAttributes, source: Option<&Vo
                 }),
                 ..Default::default()
             };
-            (Kind::Pvc, json!(v1::PersistentVolumeClaim { metadata, spec: Some(spec), status: None }))
+            (
+                Kind::Pvc,
+                json!(v1::PersistentVolumeClaim {
+                    metadata,
+                    spec: Some(spec),
+                    status: None
+                }),
+            )
         }
     }
 }

@@ -36,9 +36,9 @@ fn since(text: &str) -> Result<Timestamp, String> {
         Ok(Delay::Seconds(seconds)) => {
             Ok(Timestamp::from_second(Timestamp::now().as_second() - seconds as i64).unwrap_or(Timestamp::MIN))
         }
-        _ => {
-            text.parse().map_err(|_| "write a duration such as 2h or 3d, or a time such as 2026-03-01T12:00:00Z".into())
-        }
+        _ => text
+            .parse()
+            .map_err(|_| "write a duration such as 2h or 3d, or a time such as 2026-03-01T12:00:00Z".into()),
     }
 }
 
@@ -47,7 +47,12 @@ fn lost_owner_at(cache: &Cache, data: &StoredVolume) -> Option<Timestamp> {
     if data.status.phase == Phase::Live {
         return resolution::owner_of(cache, data)?.deleted;
     }
-    Some(data.attributes().released_at.or(data.status.not_before).unwrap_or(data.meta.created))
+    Some(
+        data.attributes()
+            .released_at
+            .or(data.status.not_before)
+            .unwrap_or(data.meta.created),
+    )
 }
 
 /// How exactly the user said which data they mean. The more exactly, the more it may displace.
@@ -66,27 +71,49 @@ enum Skip {
 }
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { selection, since, rename, consent } = arguments;
-    let mut scopes =
-        [Kind::StoredVolume, Kind::Namespace, Kind::BerthVolume, Kind::Pvc, Kind::Class].map(Scope::all).to_vec();
+    let Arguments {
+        selection,
+        since,
+        rename,
+        consent,
+    } = arguments;
+    let mut scopes = [
+        Kind::StoredVolume,
+        Kind::Namespace,
+        Kind::BerthVolume,
+        Kind::Pvc,
+        Kind::Class,
+    ]
+    .map(Scope::all)
+    .to_vec();
     let mut cache = connection.cache(&scopes).await?;
     connection.load_if_allowed(&mut cache, Kind::CorePv).await;
     if !selection.names.is_empty() {
         let pieces = selection.matching(connection, &cache)?;
-        let namespaces: BTreeSet<String> =
-            pieces.iter().map(|data| data.attributes().owner.namespace.clone()).collect();
+        let namespaces: BTreeSet<String> = pieces
+            .iter()
+            .map(|data| data.attributes().owner.namespace.clone())
+            .collect();
         for scope in namespaces.iter().map(|namespace| Scope::within(Kind::Pod, namespace)) {
             connection.load(&mut cache, &scope).await?;
             scopes.push(scope);
         }
     }
     let mut by_name: BTreeMap<Name, Vec<&StoredVolume>> = BTreeMap::new();
-    for data in selection.matching(connection, &cache)?.into_iter().filter(|data| data.exists()) {
+    for data in selection
+        .matching(connection, &cache)?
+        .into_iter()
+        .filter(|data| data.exists())
+    {
         if lost_owner_at(&cache, data).is_some_and(|time| since.is_none_or(|since| time >= since)) {
             by_name.entry(data.owner_name()).or_default().push(data);
         }
     }
-    ensure!(rename.is_none() || by_name.len() <= 1, "--as takes one volume, and {} match", by_name.len());
+    ensure!(
+        rename.is_none() || by_name.len() <= 1,
+        "--as takes one volume, and {} match",
+        by_name.len()
+    );
 
     let (mut chosen, mut lines, mut skipped, mut unclear) = (Vec::new(), Vec::new(), 0, 0);
     for (old_name, mut pieces) in by_name {
@@ -108,7 +135,11 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                     continue;
                 }
                 lines.extend(plan_lines(&cache, &name, data, displaced));
-                chosen.push(Restoration { id: data.id.clone(), name, displaces: displaced.map(|it| it.uid.clone()) });
+                chosen.push(Restoration {
+                    id: data.id.clone(),
+                    name,
+                    displaces: displaced.map(|it| it.uid.clone()),
+                });
             }
             Err(Skip::Blocked(why)) => {
                 remark(format!("skipping {old_name}: {why}"));
@@ -125,12 +156,18 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     if !chosen.is_empty() && consent.given(&lines)? {
         let step = |cache: &Cache, plan: &mut Plan| {
             let waits: Result<Vec<_>, _> = chosen.iter().map(|it| it.advance(cache, plan)).collect();
-            Ok(waiting_for("these to have their data", waits?.into_iter().flatten().collect()))
+            Ok(waiting_for(
+                "these to have their data",
+                waits?.into_iter().flatten().collect(),
+            ))
         };
         converge(connection, async || connection.cache(&scopes).await, step).await?;
         chosen.iter().for_each(|it| say(format!("{} has {}.", it.name, it.id)));
     }
-    ensure!(unclear == 0, "to say which data you mean, give its ID: berth restore VOLUME-ID");
+    ensure!(
+        unclear == 0,
+        "to say which data you mean, give its ID: berth restore VOLUME-ID"
+    );
     if chosen.is_empty() {
         ensure!(
             skipped == 0 && selection.names.is_empty(),
@@ -153,15 +190,23 @@ fn choose<'c>(
     pieces: &[&'c StoredVolume],
     asked: Asked,
 ) -> Result<(&'c StoredVolume, Option<&'c Meta>), Skip> {
-    if cache.namespaces.get(name.namespace()).is_some_and(|it| it.meta.deleted.is_some()) {
-        return Err(Skip::Blocked("its namespace is still being deleted; try again when that is gone".into()));
+    if cache
+        .namespaces
+        .get(name.namespace())
+        .is_some_and(|it| it.meta.deleted.is_some())
+    {
+        return Err(Skip::Blocked(
+            "its namespace is still being deleted; try again when that is gone".into(),
+        ));
     }
     let piece = only_candidate(pieces, asked);
     let owner = holder_of_name(cache, name);
     let in_the_way = owner.filter(|owner| is_in_the_way(cache, owner, piece));
     let is_own_name = pieces.iter().all(|data| data.owner_name() == *name);
-    let is_foreign_claim =
-        cache.claims.get(name).is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(cache, it));
+    let is_foreign_claim = cache
+        .claims
+        .get(name)
+        .is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(cache, it));
     if is_foreign_claim || in_the_way.is_some() && (asked == Asked::InBulk || !is_own_name) {
         let id = piece.map_or("VOLUME-ID", |data| data.id.as_str());
         let cure = match is_own_name && !is_foreign_claim {
@@ -172,12 +217,16 @@ fn choose<'c>(
     }
     let data = piece.ok_or_else(|| Skip::Unclear("several pieces of data have had this name".into()))?;
     if data.status.phase == Phase::Live && !is_own_name {
-        return Err(Skip::Blocked("its pods still run; stop them first, or restore it under its own name".into()));
+        return Err(Skip::Blocked(
+            "its pods still run; stop them first, or restore it under its own name".into(),
+        ));
     }
     // After a restore, the data that made way is what a second run would find.
     let mut present = in_the_way.into_iter().flat_map(|owner| resolution::owned(cache, owner));
     if asked != Asked::ById && present.any(|present| present.made_at() < data.made_at()) {
-        return Err(Skip::Unclear(format!("{name} has data that is older than the piece that it could get")));
+        return Err(Skip::Unclear(format!(
+            "{name} has data that is older than the piece that it could get"
+        )));
     }
     Ok((data, in_the_way))
 }
@@ -196,20 +245,29 @@ fn only_candidate<'c>(pieces: &[&'c StoredVolume], asked: Asked) -> Option<&'c S
         Asked::ById => None,
         Asked::ByName => begun,
         // When a whole cluster or namespace is brought back, data that nobody gave up is what was in use.
-        Asked::InBulk => begun.or(only(|data| !data.is_released() && lifecycle::ownership(data) == Ownership::Owned)),
+        Asked::InBulk => begun.or(only(|data| {
+            !data.is_released() && lifecycle::ownership(data) == Ownership::Owned
+        })),
     }
 }
 
 /// Whether a volume or claim cannot take a piece of data as it is.
 fn is_in_the_way(cache: &Cache, owner: &Meta, piece: Option<&StoredVolume>) -> bool {
     let has_other = resolution::owned(cache, owner).any(|own| piece.is_none_or(|piece| own.id != piece.id));
-    let is_bound = cache.claims.get(&owner.name).is_some_and(|claim| claim.volume_name.is_some());
+    let is_bound = cache
+        .claims
+        .get(&owner.name)
+        .is_some_and(|claim| claim.volume_name.is_some());
     let has_lost_its_own = is_bound && piece.is_some_and(|piece| piece.is_released());
-    let refuses = cache.volumes.get(&owner.name).zip(piece).is_some_and(|(volume, piece)| {
-        volume.spec.on_recreate == OnRecreate::Empty
-            && piece.is_released()
-            && volume.spec.restore_from != piece.id.as_str()
-    });
+    let refuses = cache
+        .volumes
+        .get(&owner.name)
+        .zip(piece)
+        .is_some_and(|(volume, piece)| {
+            volume.spec.on_recreate == OnRecreate::Empty
+                && piece.is_released()
+                && volume.spec.restore_from != piece.id.as_str()
+        });
     owner.deleted.is_some() || has_other || has_lost_its_own || refuses
 }
 
@@ -222,21 +280,36 @@ fn plan_lines(cache: &Cache, name: &Name, data: &StoredVolume, displaced: Option
     };
     let mut lines = vec![format!("restore {} as {name}{note}", describe(data))];
     let Some(owner) = displaced else { return lines };
-    lines.push(format!("delete the present {} {name}, and make it again", owner.kind.name()));
+    lines.push(format!(
+        "delete the present {} {name}, and make it again",
+        owner.kind.name()
+    ));
     for other in resolution::owned(cache, owner).filter(|other| other.id != data.id) {
-        lines.push(format!("release its data {}, and keep that for at least {DEFAULT_KEEP_FOR}", other.id));
+        lines.push(format!(
+            "release its data {}, and keep that for at least {DEFAULT_KEEP_FOR}",
+            other.id
+        ));
     }
     lines.extend(left_on_other_nodes(cache, name, data));
     lines.extend(pods_using(cache, name).map(|pod| match &pod.meta.controller {
-        Some(controller) => format!("delete pod {}, which its {} makes again", pod.meta.name.name(), controller.kind),
-        None => format!("wait for you to delete pod {}, which nothing would make again", pod.meta.name.name()),
+        Some(controller) => format!(
+            "delete pod {}, which its {} makes again",
+            pod.meta.name.name(),
+            controller.kind
+        ),
+        None => format!(
+            "wait for you to delete pod {}, which nothing would make again",
+            pod.meta.name.name()
+        ),
     }));
     lines
 }
 
 /// A pod can run only where all its volumes are.
 fn left_on_other_nodes(cache: &Cache, name: &Name, data: &StoredVolume) -> BTreeSet<String> {
-    let others = pods_using(cache, name).flat_map(|pod| &pod.claims).filter(|claim| *claim != name.name());
+    let others = pods_using(cache, name)
+        .flat_map(|pod| &pod.claims)
+        .filter(|claim| *claim != name.name());
     let others = others.flat_map(|claim| cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str()));
     let elsewhere = others.filter(|other| other.status.phase == Phase::Live && other.status.node != data.status.node);
     let warning = |other: &StoredVolume| {

@@ -30,15 +30,28 @@ struct Share {
 
 impl Share {
     fn new(name: &str, total: i64, [used, reserved, released]: [i64; 3], note: String) -> Self {
-        let free = [used, reserved, released].into_iter().fold(total, i64::saturating_sub).max(0);
-        Self { name: name.into(), total, used, reserved, released, free, note }
+        let free = [used, reserved, released]
+            .into_iter()
+            .fold(total, i64::saturating_sub)
+            .max(0);
+        Self {
+            name: name.into(),
+            total,
+            used,
+            reserved,
+            released,
+            free,
+            note,
+        }
     }
 
     fn bar(&self) -> String {
         let (mut bar, mut left) = (String::new(), WIDTH);
-        for (amount, mark, colour) in
-            [(self.used, "#", Colour::Green), (self.reserved, "=", Colour::Blue), (self.released, "~", Colour::Yellow)]
-        {
+        for (amount, mark, colour) in [
+            (self.used, "#", Colour::Green),
+            (self.reserved, "=", Colour::Blue),
+            (self.released, "~", Colour::Yellow),
+        ] {
             // Anything at all shows as one cell.
             let cells = ((amount as u128 * WIDTH as u128).div_ceil(self.total.max(1) as u128) as usize).min(left);
             bar += &paint(colour, &mark.repeat(cells));
@@ -48,11 +61,19 @@ impl Share {
     }
 
     fn line(&self) -> String {
-        let show =
-            |amount: i64| if self.name == "cpu" { Resources::format("cpu", amount) } else { about(Bytes::new(amount)) };
-        let figures =
-            [self.used, self.reserved, self.released, self.free].map(|amount| format!("{:>10}", show(amount))).concat();
-        format!("  {:<22} [{}]{figures}  {}", self.name, self.bar(), clean(&self.note)).trim_end().to_owned()
+        let show = |amount: i64| {
+            if self.name == "cpu" {
+                Resources::format("cpu", amount)
+            } else {
+                about(Bytes::new(amount))
+            }
+        };
+        let figures = [self.used, self.reserved, self.released, self.free]
+            .map(|amount| format!("{:>10}", show(amount)))
+            .concat();
+        format!("  {:<22} [{}]{figures}  {}", self.name, self.bar(), clean(&self.note))
+            .trim_end()
+            .to_owned()
     }
 }
 
@@ -73,8 +94,9 @@ fn shares(cache: &Cache, node: &str) -> Vec<Share> {
     }
     let share = |store: &Store| {
         let (ledger, status) = (StorageLedger::of(cache, store), &store.status);
-        let state =
-            Condition::ready(&status.conditions).filter(|it| it.reason != "Available").map_or("", |it| &it.reason);
+        let state = Condition::ready(&status.conditions)
+            .filter(|it| it.reason != "Available")
+            .map_or("", |it| &it.reason);
         let note = [status.path.as_str(), &status.class, state]
             .into_iter()
             .filter(|part| !part.is_empty())
@@ -99,7 +121,13 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
         .nodes
         .all()
         .map(|it| it.meta.name.as_str())
-        .chain(cache.stores.all().filter(|it| !it.spec.forgotten).map(|it| it.status.node.as_str()))
+        .chain(
+            cache
+                .stores
+                .all()
+                .filter(|it| !it.spec.forgotten)
+                .map(|it| it.status.node.as_str()),
+        )
         .collect();
     let state = |name: &str| match cache.nodes.get(name) {
         None => "Gone",
@@ -108,17 +136,30 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
         Some(_) => "Ready",
     };
     let each = |name: &&str| json!({"name": name, "state": state(name), "resources": shares(&cache, name)});
-    if !connection.options.output.data(|| json!({"nodes": names.iter().map(each).collect::<Vec<_>>()}))? {
+    if !connection
+        .options
+        .output
+        .data(|| json!({"nodes": names.iter().map(each).collect::<Vec<_>>()}))?
+    {
         say(format!(
             "{:<51}{}",
             "NODE",
-            ["#USED", "=RESERVED", "~RELEASED", ".FREE"].map(|heading| format!("{heading:>10}")).concat()
+            ["#USED", "=RESERVED", "~RELEASED", ".FREE"]
+                .map(|heading| format!("{heading:>10}"))
+                .concat()
         ));
         for name in names {
             emit(&format!(
                 "{} ({})",
                 clean(name),
-                paint(if state(name) == "Ready" { Colour::Green } else { Colour::Red }, state(name))
+                paint(
+                    if state(name) == "Ready" {
+                        Colour::Green
+                    } else {
+                        Colour::Red
+                    },
+                    state(name)
+                )
             ));
             shares(&cache, name).iter().for_each(|share| emit(&share.line()));
         }

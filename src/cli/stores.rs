@@ -52,8 +52,15 @@ impl Target {
 pub async fn cordon(connection: &Connection, target: Target, cordoned: bool) -> anyhow::Result<()> {
     let read = async || connection.cache(&[Scope::all(Kind::Store)]).await;
     let status = target.find(&read().await?)?.status.clone();
-    let what = if cordoned { "place nothing new" } else { "place new volumes and Reservations again" };
-    if target.consent.given(&[format!("{what} on {} ({}:{})", target.store, status.node, status.path)])? {
+    let what = if cordoned {
+        "place nothing new"
+    } else {
+        "place new volumes and Reservations again"
+    };
+    if target
+        .consent
+        .given(&[format!("{what} on {} ({}:{})", target.store, status.node, status.path)])?
+    {
         let step = |cache: &Cache, plan: &mut Plan| {
             let store = target.find(cache)?;
             if store.spec.cordoned != cordoned {
@@ -62,7 +69,11 @@ pub async fn cordon(connection: &Connection, target: Target, cordoned: bool) -> 
             Ok(None)
         };
         converge(connection, read, step).await?;
-        say(format!("{} is {}.", target.store, if cordoned { "cordoned" } else { "uncordoned" }));
+        say(format!(
+            "{} is {}.",
+            target.store,
+            if cordoned { "cordoned" } else { "uncordoned" }
+        ));
     }
     Ok(())
 }
@@ -84,13 +95,25 @@ fn users<'c>(cache: &'c Cache, data: &StoredVolume) -> impl Iterator<Item = &'c 
 }
 
 pub async fn forget(connection: &Connection, Forget { target, recreate_empty }: Forget) -> anyhow::Result<()> {
-    let scopes =
-        [Kind::StoredVolume, Kind::Reservation, Kind::BerthVolume, Kind::Pvc, Kind::Pod, Kind::Class].map(Scope::all);
+    let scopes = [
+        Kind::StoredVolume,
+        Kind::Reservation,
+        Kind::BerthVolume,
+        Kind::Pvc,
+        Kind::Pod,
+        Kind::Class,
+    ]
+    .map(Scope::all);
     let read = async || connection.cache_with_stores(&scopes).await;
     let cache = read().await?;
     let (id, node) = (target.store.as_str(), &target.find_absent(&cache)?.status.node);
     let mut lines = vec![format!("give up {id}, last seen on {node}")];
-    lines.extend(cache.stored_volumes.by(By::Store, id).map(|data| format!("mark {} as Lost", describe(data))));
+    lines.extend(
+        cache
+            .stored_volumes
+            .by(By::Store, id)
+            .map(|data| format!("mark {} as Lost", describe(data))),
+    );
     lines.extend(
         cache
             .reservations
@@ -103,12 +126,20 @@ pub async fn forget(connection: &Connection, Forget { target, recreate_empty }: 
         .filter(|data| recreate_empty && resolution::owner_of(&cache, data).is_some())
         .collect();
     let pods: Vec<&Pod> = owned.iter().flat_map(|data| users(&cache, data)).collect();
-    lines.extend(owned.iter().map(|data| format!("replace the claim {} with an EMPTY one", data.owner_name())));
+    lines.extend(
+        owned
+            .iter()
+            .map(|data| format!("replace the claim {} with an EMPTY one", data.owner_name())),
+    );
     lines.extend(pods.iter().map(|pod| {
         format!(
             "delete pod {}{}",
             pod.meta.name,
-            if pod.meta.controller.is_none() { ", which nothing makes again" } else { "" }
+            if pod.meta.controller.is_none() {
+                ", which nothing makes again"
+            } else {
+                ""
+            }
         )
     }));
     if !target.consent.given(&lines)? {
@@ -119,14 +150,24 @@ pub async fn forget(connection: &Connection, Forget { target, recreate_empty }: 
         if !store.spec.forgotten {
             plan.patch(&store.meta, json!({"spec": {"forgotten": true}}));
         }
-        let unmarked =
-            now.stored_volumes.by(By::Store, id).filter(|data| data.exists()).map(|data| data.id.to_string());
+        let unmarked = now
+            .stored_volumes
+            .by(By::Store, id)
+            .filter(|data| data.exists())
+            .map(|data| data.id.to_string());
         if let Some(wait) = waiting_for("the controller to mark these Lost", unmarked.collect()) {
             return Ok(Some(wait));
         }
-        let waits =
-            owned.iter().filter(|old| !replace(now, old, plan)).map(|old| old.owner_name().to_string()).collect();
-        let left = pods.iter().filter(|pod| now.pods.get(&pod.meta.name).is_some_and(|it| it.meta.uid == pod.meta.uid));
+        let waits = owned
+            .iter()
+            .filter(|old| !replace(now, old, plan))
+            .map(|old| old.owner_name().to_string())
+            .collect();
+        let left = pods.iter().filter(|pod| {
+            now.pods
+                .get(&pod.meta.name)
+                .is_some_and(|it| it.meta.uid == pod.meta.uid)
+        });
         plan.steps.extend(left.map(|pod| Write::delete_at_once(&pod.meta)));
         Ok(waiting_for("these claims to be replaced", waits))
     };
@@ -143,7 +184,10 @@ fn replace(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
     match (old.attributes().owner.kind, resolution::owner_of(cache, old)) {
         // The controller makes a volume's claim again once its data has let go of it.
         (OwnerKind::PersistentVolume, _) => {
-            let data = cache.stored_volumes.get(old.id.as_str()).filter(|data| data.status.phase == Phase::Lost);
+            let data = cache
+                .stored_volumes
+                .get(old.id.as_str())
+                .filter(|data| data.status.phase == Phase::Lost);
             return !data.is_some_and(|data| plan.edit(data, |spec, _| lifecycle::disown(&mut spec.attributes)));
         }
         (OwnerKind::PersistentVolumeClaim, Some(claim)) => plan.delete(claim),
@@ -168,14 +212,19 @@ pub struct Adopt {
 pub async fn adopt(connection: &Connection, Adopt { target, node }: Adopt) -> anyhow::Result<()> {
     let read = async || connection.cache_with_stores(&[]).await;
     let old = target.find_absent(&read().await?)?.status.clone();
-    let copy = old.copies.iter().filter(|copy| copy.node == node).max_by_key(|copy| copy.epoch).with_context(|| {
-        let nodes = some_of(old.copies.iter().map(|copy| &copy.node));
-        format!(
-            "node {node} reports no copy of {}; nodes that do: {}",
-            target.store,
-            if nodes.is_empty() { "none" } else { &nodes }
-        )
-    })?;
+    let copy = old
+        .copies
+        .iter()
+        .filter(|copy| copy.node == node)
+        .max_by_key(|copy| copy.epoch)
+        .with_context(|| {
+            let nodes = some_of(old.copies.iter().map(|copy| &copy.node));
+            format!(
+                "node {node} reports no copy of {}; nodes that do: {}",
+                target.store,
+                if nodes.is_empty() { "none" } else { &nodes }
+            )
+        })?;
     let lines = [
         format!(
             "use {node}:{} (epoch {}) as {}, which had reached epoch {}",
@@ -189,9 +238,14 @@ pub async fn adopt(connection: &Connection, Adopt { target, node }: Adopt) -> an
             if (&store.status.node, store.status.epoch) == (&old.node, old.epoch)
                 && store::present(cache, &store.id).is_err()
             {
-                plan.patch(&store.meta, json!({"status": {"node": node, "path": copy.path, "epoch": copy.epoch}}));
+                plan.patch(
+                    &store.meta,
+                    json!({"status": {"node": node, "path": copy.path, "epoch": copy.epoch}}),
+                );
             }
-            Ok(store::present(cache, &store.id).err().map(|_| format!("the agent on {node} to take the store up")))
+            Ok(store::present(cache, &store.id)
+                .err()
+                .map(|_| format!("the agent on {node} to take the store up")))
         };
         converge(connection, read, step).await?;
         say(format!("{} is on {node}.", target.store));

@@ -19,7 +19,14 @@ pub async fn run(connection: &Connection, consent: Consent) -> anyhow::Result<()
         let hooks = [Kind::Mutating, Kind::Validating].map(|kind| Scope::one(kind, &Name::of(names::WEBHOOK)));
         let everywhere = [Kind::Pod, Kind::Node, Kind::Pvc, Kind::CorePv].map(Scope::all);
         let mut cache = connection
-            .cache(&[&hooks[..], &everywhere, &[Scope::all(Kind::Crd).labelled(names::APP_SELECTOR)]].concat())
+            .cache(
+                &[
+                    &hooks[..],
+                    &everywhere,
+                    &[Scope::all(Kind::Crd).labelled(names::APP_SELECTOR)],
+                ]
+                .concat(),
+            )
             .await?;
         for kind in [Kind::Reservation, Kind::BerthVolume] {
             if cache.crds.get(kind.qualified()).is_some() {
@@ -30,7 +37,12 @@ pub async fn run(connection: &Connection, consent: Consent) -> anyhow::Result<()
         }
         cache.settings.namespace = home.clone().unwrap_or_default();
         if let Some(home) = &home {
-            connection.load(&mut cache, &Scope::one(Kind::Deployment, &Name::new(home, names::CONTROLLER))).await?;
+            connection
+                .load(
+                    &mut cache,
+                    &Scope::one(Kind::Deployment, &Name::new(home, names::CONTROLLER)),
+                )
+                .await?;
         } else {
             cache.table_mut(Kind::Deployment).set_loaded(true);
         }
@@ -54,7 +66,11 @@ pub async fn run(connection: &Connection, consent: Consent) -> anyhow::Result<()
         ),
         (
             some_of(
-                cache.pods.all().filter(|pod| pod.is_active() && pod.pinned_at().is_some()).map(|pod| &pod.meta.name),
+                cache
+                    .pods
+                    .all()
+                    .filter(|pod| pod.is_active() && pod.pinned_at().is_some())
+                    .map(|pod| &pod.meta.name),
             ),
             "are pinned by a label that goes, so restart them before their kubelet restarts",
         ),
@@ -69,11 +85,18 @@ pub async fn run(connection: &Connection, consent: Consent) -> anyhow::Result<()
                 .pods
                 .in_namespace(&cache.settings.namespace)
                 .filter(|pod| pod.meta.label(names::COMPONENT) == Some("controller"));
-            let reachable =
-                |pod: &&Pod| pod.node.as_ref().and_then(|node| cache.nodes.get(node)).is_some_and(|node| node.ready);
+            let reachable = |pod: &&Pod| {
+                pod.node
+                    .as_ref()
+                    .and_then(|node| cache.nodes.get(node))
+                    .is_some_and(|node| node.ready)
+            };
             let wait = waiting_for(
                 "the controller to stop",
-                controllers.filter(reachable).map(|pod| pod.meta.name.to_string()).collect(),
+                controllers
+                    .filter(reachable)
+                    .map(|pod| pod.meta.name.to_string())
+                    .collect(),
             );
             if wait.is_none() && plan.is_empty() {
                 clean_up(cache, plan);
@@ -111,19 +134,33 @@ fn clean_up(cache: &Cache, plan: &mut Plan) -> Vec<String> {
     let gated = waiting().filter(|pod| pod.is_gated());
     each(
         "lift the gate of these pods",
-        gated.inspect(|pod| gate::ungate_or_delete(pod, plan)).map(|pod| &pod.meta.name).collect(),
+        gated
+            .inspect(|pod| gate::ungate_or_delete(pod, plan))
+            .map(|pod| &pod.meta.name)
+            .collect(),
     );
     let pinned = waiting().filter(|pod| pod.pinned_at().is_some() && pod.meta.controller.is_some());
     each(
         "delete these pinned pods, which are made again",
-        pinned.inspect(|pod| gate::ungate_or_delete(pod, plan)).map(|pod| &pod.meta.name).collect(),
+        pinned
+            .inspect(|pod| gate::ungate_or_delete(pod, plan))
+            .map(|pod| &pod.meta.name)
+            .collect(),
     );
 
     let is_holder = |pod: &&Pod| {
         matches!(pod.role, ReservationUse::Holder(_))
-            && pod.meta.controller.as_ref().is_some_and(|it| it.name == names::CONTROLLER)
+            && pod
+                .meta
+                .controller
+                .as_ref()
+                .is_some_and(|it| it.name == names::CONTROLLER)
     };
-    let holders = cache.pods.all().filter(is_holder).inspect(|pod| plan.steps.push(Write::delete_at_once(&pod.meta)));
+    let holders = cache
+        .pods
+        .all()
+        .filter(is_holder)
+        .inspect(|pod| plan.steps.push(Write::delete_at_once(&pod.meta)));
     each("remove these holders", holders.map(|pod| &pod.meta.name).collect());
 
     let mut labelled = Vec::new();
@@ -139,10 +176,15 @@ fn clean_up(cache: &Cache, plan: &mut Plan) -> Vec<String> {
 
     for kind in PROTECTED {
         let table = cache.table(kind);
-        let protected =
-            table.names().into_iter().filter_map(|name| table.meta(&name)).filter(|meta| meta.has_finalizer());
-        let names =
-            protected.inspect(|meta| plan.drop_finalizer(meta, names::FINALIZER)).map(|meta| &meta.name).collect();
+        let protected = table
+            .names()
+            .into_iter()
+            .filter_map(|name| table.meta(&name))
+            .filter(|meta| meta.has_finalizer());
+        let names = protected
+            .inspect(|meta| plan.drop_finalizer(meta, names::FINALIZER))
+            .map(|meta| &meta.name)
+            .collect();
         each(&format!("remove the finalizer from these {}", kind.plural()), names);
     }
     lines

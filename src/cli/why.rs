@@ -45,7 +45,9 @@ impl Link {
 
     fn from_conditions(kind: &str, meta: &Meta, conditions: &[Condition]) -> Self {
         // Trouble that leaves it Ready has a condition of its own.
-        let warning = conditions.iter().find(|it| !matches!(it.r#type.as_str(), "Ready" | "Stalled"));
+        let warning = conditions
+            .iter()
+            .find(|it| !matches!(it.r#type.as_str(), "Ready" | "Stalled"));
         match Condition::ready(conditions) {
             Some(ready)
                 if ready.status == "True"
@@ -65,7 +67,10 @@ impl Link {
     }
 
     fn with_remedy(self, written: Option<&str>) -> Self {
-        Self { remedy: written.and_then(Remedy::parse), ..self }
+        Self {
+            remedy: written.and_then(Remedy::parse),
+            ..self
+        }
     }
 }
 
@@ -73,12 +78,18 @@ type Chain = Vec<Link>;
 
 /// A link, and then the first of its possible causes that waits. A pod that runs can be in trouble too.
 fn chain(link: Link, causes: impl IntoIterator<Item = Chain>) -> Chain {
-    let cause = causes.into_iter().find(|cause| cause.first().is_some_and(|it| it.waits));
+    let cause = causes
+        .into_iter()
+        .find(|cause| cause.first().is_some_and(|it| it.waits));
     std::iter::once(link).chain(cause.into_iter().flatten()).collect()
 }
 
 fn of_reservation(reservation: &Reservation) -> Chain {
-    vec![Link::from_conditions("rsv", &reservation.meta, &reservation.status.conditions)]
+    vec![Link::from_conditions(
+        "rsv",
+        &reservation.meta,
+        &reservation.status.conditions,
+    )]
 }
 
 /// The wait of a deletion is all that stands between the data and its release, so it is no wait to be ended.
@@ -95,12 +106,18 @@ fn of_volume(cache: &Cache, volume: &BerthVolume) -> Chain {
         return of_deletion("bpv", &volume.meta);
     }
     let link = Link::from_conditions("bpv", &volume.meta, &volume.status.conditions);
-    let reservation = cache.reservations.get(volume.meta.name.sibling(&volume.spec.reservation));
+    let reservation = cache
+        .reservations
+        .get(volume.meta.name.sibling(&volume.spec.reservation));
     let waits_for_it = matches!(
         Reason::parse(&link.reason),
         Some(Reason::ReservationFull | Reason::ReservationMissing | Reason::ReservationPending)
     );
-    let cause = if waits_for_it { reservation.map(of_reservation) } else { None };
+    let cause = if waits_for_it {
+        reservation.map(of_reservation)
+    } else {
+        None
+    };
     chain(link, cause)
 }
 
@@ -113,7 +130,10 @@ fn of_claim(cache: &Cache, claim: &Pvc) -> Chain {
     }
     let knows_classes = cache.classes.all().next().is_some();
     if !claim.bound && !claim.class.is_empty() && knows_classes && cache.classes.get(&claim.class).is_none() {
-        let message = format!("there is no StorageClass {}; `kubectl get storageclasses` lists them", claim.class);
+        let message = format!(
+            "there is no StorageClass {}; `kubectl get storageclasses` lists them",
+            claim.class
+        );
         return vec![Link::new("pvc", &claim.meta, true, "ClassMissing", &message)];
     }
     let (reason, message) = if claim.bound {
@@ -129,7 +149,10 @@ fn of_claim(cache: &Cache, claim: &Pvc) -> Chain {
 
 fn of_name(cache: &Cache, name: &Name) -> Chain {
     let missing = || {
-        let (object, message) = (format!("pvc/{}", name.name()), "there is no claim or volume of this name".into());
+        let (object, message) = (
+            format!("pvc/{}", name.name()),
+            "there is no claim or volume of this name".into(),
+        );
         vec![Link {
             object,
             waits: true,
@@ -150,9 +173,11 @@ fn of_name(cache: &Cache, name: &Name) -> Chain {
 async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Result<Chain> {
     let link = |waits: bool, reason: &str, message: &str| Link::new("pod", &pod.meta, waits, reason, message);
     let own = match (&pod.node, &pod.unschedulable) {
-        (Some(node), _) if pod.phase != PodPhase::Pending => {
-            link(false, &format!("{:?}", pod.phase), &format!("it has started on node {node}"))
-        }
+        (Some(node), _) if pod.phase != PodPhase::Pending => link(
+            false,
+            &format!("{:?}", pod.phase),
+            &format!("it has started on node {node}"),
+        ),
         (Some(node), _) => {
             let (reason, message) = last_warning(connection, pod)
                 .await?
@@ -161,7 +186,11 @@ async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Re
         }
         (None, Some(why)) => link(true, "Unschedulable", why),
         (None, None) if pod.gates.is_empty() => link(true, "Pending", "the scheduler has not looked at it yet"),
-        (None, None) => link(true, "SchedulingGated", &format!("it waits at the gate {}", pod.gates.join(", "))),
+        (None, None) => link(
+            true,
+            "SchedulingGated",
+            &format!("it waits at the gate {}", pod.gates.join(", ")),
+        ),
     };
     let reservation = pod
         .reservation()
@@ -170,7 +199,10 @@ async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Re
         .map(of_reservation);
     let claims = pod.claims.iter().filter(|_| pod.phase != PodPhase::Finished);
     let claims = claims.map(|claim| of_name(cache, &pod.meta.name.sibling(claim)));
-    Ok(chain(Link::from_annotation("pod", &pod.meta).unwrap_or(own), reservation.into_iter().chain(claims)))
+    Ok(chain(
+        Link::from_annotation("pod", &pod.meta).unwrap_or(own),
+        reservation.into_iter().chain(claims),
+    ))
 }
 
 /// Why the kubelet does not start a pod is only in its Events.
@@ -245,7 +277,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let kinds = [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
     let (kind, name) = subject::parse(&given, &kinds)?;
     let name = Name::new(namespace, name);
-    let mut cache = connection.cache(&kinds.map(|kind| Scope::within(kind, namespace))).await?;
+    let mut cache = connection
+        .cache(&kinds.map(|kind| Scope::within(kind, namespace)))
+        .await?;
     for detail in [Kind::Class, Kind::StoredVolume] {
         connection.load_if_allowed(&mut cache, detail).await;
     }
@@ -254,12 +288,18 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let restorable = claims_with_older_data(&cache, &name);
     let root = links.last().filter(|root| root.waits);
     let next = root.map(|root| next_step::suggest(root, namespace, restorable.first().copied()));
-    if connection.options.output.data(|| json!({"chain": links, "fix": next.as_ref().map(NextStep::plain)}))? {
+    if connection
+        .options
+        .output
+        .data(|| json!({"chain": links, "fix": next.as_ref().map(NextStep::plain)}))?
+    {
         return Ok(());
     }
     print_chain(&links);
     for claim in restorable {
-        say(format!("Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back."));
+        say(format!(
+            "Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back."
+        ));
     }
     match next {
         Some(next) => say(next.hint(connection).await),

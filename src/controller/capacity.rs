@@ -25,15 +25,26 @@ pub fn publish_room(cache: &Cache, store: &Store, plan: &mut Plan) {
     let Some(owner) = cache.controller() else {
         return;
     };
-    let room =
-        if store::open(cache, store).is_ok() { StorageLedger::of(cache, store).free(store) } else { Bytes::ZERO };
+    let room = if store::open(cache, store).is_ok() {
+        StorageLedger::of(cache, store).free(store)
+    } else {
+        Bytes::ZERO
+    };
     let mut stale: Vec<_> = cache.capacities.by(By::Store, store.id.as_str()).collect();
     for class in cache.classes.all().filter(|class| class.ours && !class.immediate) {
-        if class.parameters.get("storeClass").is_some_and(|wanted| !wanted.is_empty() && wanted != store.status.class) {
+        if class
+            .parameters
+            .get("storeClass")
+            .is_some_and(|wanted| !wanted.is_empty() && wanted != store.status.class)
+        {
             continue;
         }
         let name = cache.own(&format!("{}-{}", store.id, digest(&[class.meta.name.as_str()], 10)));
-        match stale.iter().position(|capacity| capacity.meta.name == name).map(|at| stale.swap_remove(at)) {
+        match stale
+            .iter()
+            .position(|capacity| capacity.meta.name == name)
+            .map(|at| stale.swap_remove(at))
+        {
             Some(capacity) if capacity.room == room => {}
             // A claim that is sent here for room that has just gone is only placed again.
             Some(capacity) if is_slightly_more(capacity.room, room) && plan.debounce(status::STATUS_DEBOUNCE) => {}
@@ -45,7 +56,11 @@ pub fn publish_room(cache: &Cache, store: &Store, plan: &mut Plan) {
 }
 
 pub fn reconcile(cache: &Cache, capacity: &Object<CapacityBody>, plan: &mut Plan) {
-    if capacity.meta.label(names::STORE).is_some_and(|store| cache.stores.get(store).is_none()) {
+    if capacity
+        .meta
+        .label(names::STORE)
+        .is_some_and(|store| cache.stores.get(store).is_none())
+    {
         plan.delete(&capacity.meta);
     }
 }

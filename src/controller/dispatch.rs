@@ -24,10 +24,17 @@ pub fn begin(state: &mut State, registry: &Registry, key: &Key, now: Timestamp) 
     state.cache.assumed.note_debounced(key, plan.debounced, now);
     // The room that the plan gives away is counted before the guard can look again.
     if let Some((node, requests)) = &plan.assumed {
-        state.cache.assumed.assume(node, key, "", requests.clone(), Timestamp::MAX);
+        state
+            .cache
+            .assumed
+            .assume(node, key, "", requests.clone(), Timestamp::MAX);
     }
     let assumed_on = plan.assumed.as_ref().map(|(node, _)| node.clone());
-    let in_flight = InFlight { key: key.clone(), pools: plan.pools.clone(), assumed_on };
+    let in_flight = InFlight {
+        key: key.clone(),
+        pools: plan.pools.clone(),
+        assumed_on,
+    };
     Some((plan, in_flight))
 }
 

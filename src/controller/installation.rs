@@ -28,7 +28,9 @@ pub fn ready(cache: &Cache) -> Result<(), ReadyCondition> {
 }
 
 pub fn reconcile(cache: &Cache, plan: &mut Plan) {
-    let Some(installation) = cache.installation() else { return };
+    let Some(installation) = cache.installation() else {
+        return;
+    };
     if ready(cache).is_ok() {
         return;
     }
@@ -52,7 +54,11 @@ pub fn reconcile(cache: &Cache, plan: &mut Plan) {
 }
 
 fn all_reported(cache: &Cache, installation: &str) -> bool {
-    let Some(desired) = cache.daemon_sets.get(cache.own(names::AGENT)).and_then(|set| set.desired) else {
+    let Some(desired) = cache
+        .daemon_sets
+        .get(cache.own(names::AGENT))
+        .and_then(|set| set.desired)
+    else {
         return false;
     };
     let is_heard = |node: &str, seen: &SeenStore| {
@@ -61,11 +67,16 @@ fn all_reported(cache: &Cache, installation: &str) -> bool {
             let is_elsewhere = store.status.node != node && store::present(cache, &store.id).is_ok();
             seen.copy_epoch.is_none() || is_elsewhere || seen.copy_epoch < Some(store.status.epoch)
         };
-        let known = cache.stored_volumes.by(By::Store, seen.id.as_str()).filter(|data| !data.is_from_backup());
+        let known = cache
+            .stored_volumes
+            .by(By::Store, seen.id.as_str())
+            .filter(|data| !data.is_from_backup());
         cache.stores.get(seen.id.as_str()).is_some_and(is_settled) && known.count() >= seen.volumes
     };
     let reported = |node: &&str| {
-        let report = cache.report_of(node).filter(|report| report.installation.as_deref() == Some(installation));
+        let report = cache
+            .report_of(node)
+            .filter(|report| report.installation.as_deref() == Some(installation));
         report.is_some_and(|report| report.stores.iter().all(|seen| is_heard(node, seen)))
     };
     let agents = cache

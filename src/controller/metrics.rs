@@ -16,8 +16,16 @@ impl Monitored for Controller {
 
     fn measure(&self, page: &mut MetricsPage) {
         let leads = self.election.leads();
-        page.register("api_writes", "Writes sent to the API server, but for the leader's Lease", self.writes.clone());
-        page.register("leader", "1 on the replica that leads", ConstGauge::new(i64::from(leads)));
+        page.register(
+            "api_writes",
+            "Writes sent to the API server, but for the leader's Lease",
+            self.writes.clone(),
+        );
+        page.register(
+            "leader",
+            "1 on the replica that leads",
+            ConstGauge::new(i64::from(leads)),
+        );
         if leads {
             let cache = &self.runtime.state().cache;
             measure_stores(cache, page);
@@ -32,13 +40,25 @@ fn measure_stores(cache: &Cache, page: &mut MetricsPage) {
     let mut each = |name: &str, help: &str, value: &dyn Fn(&Store) -> i64| {
         gauges(page, name, help, stores().map(|store| (tags(store), value(store))));
     };
-    each("store_available", "1 if the store is present and writable", &|it| store::writable(cache, it).is_ok().into());
-    each("store_capacity_bytes", "The store's capacity", &|it| it.status.capacity.signed());
-    each("store_usable_bytes", "The part of the capacity that other files leave", &|it| it.status.usable.signed());
+    each("store_available", "1 if the store is present and writable", &|it| {
+        store::writable(cache, it).is_ok().into()
+    });
+    each("store_capacity_bytes", "The store's capacity", &|it| {
+        it.status.capacity.signed()
+    });
+    each(
+        "store_usable_bytes",
+        "The part of the capacity that other files leave",
+        &|it| it.status.usable.signed(),
+    );
     let promised = stores().flat_map(|store| {
         let ledger = StorageLedger::of(cache, store);
-        [("live", ledger.live), ("released", ledger.released), ("reserved", ledger.reserved)]
-            .map(|(state, bytes)| ([tags(store), vec![("state", state.into())]].concat(), bytes.signed()))
+        [
+            ("live", ledger.live),
+            ("released", ledger.released),
+            ("reserved", ledger.reserved),
+        ]
+        .map(|(state, bytes)| ([tags(store), vec![("state", state.into())]].concat(), bytes.signed()))
     });
     gauges(page, "store_promised_bytes", "The room that is promised", promised);
 }
@@ -47,9 +67,24 @@ fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
     let reason = |all: &[Condition]| Condition::ready(all).map_or("Unknown".into(), |ready| ready.reason.clone());
     let count = |all: &[Condition]| (vec![("reason", reason(all))], 1);
     let reservations = || cache.reservations.all();
-    gauges(page, "reservations", "Reservations by reason", reservations().map(|it| count(&it.status.conditions)));
-    gauges(page, "volumes", "PersistentVolumes by reason", cache.volumes.all().map(|it| count(&it.status.conditions)));
-    let named = |name: &Name| vec![("namespace", name.namespace().to_owned()), ("name", name.name().to_owned())];
+    gauges(
+        page,
+        "reservations",
+        "Reservations by reason",
+        reservations().map(|it| count(&it.status.conditions)),
+    );
+    gauges(
+        page,
+        "volumes",
+        "PersistentVolumes by reason",
+        cache.volumes.all().map(|it| count(&it.status.conditions)),
+    );
+    let named = |name: &Name| {
+        vec![
+            ("namespace", name.namespace().to_owned()),
+            ("name", name.name().to_owned()),
+        ]
+    };
     let short = reservations().filter(|it| reason(&it.status.conditions) == Reason::Short.as_str());
     gauges(
         page,
@@ -64,12 +99,34 @@ fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
         "StoredVolumes by phase",
         cache.stored_volumes.all().map(|data| (vec![phase(data)], 1)),
     );
-    let full = cache.stored_volumes.all().filter(|data| data.status.disk.as_ref().is_some_and(|disk| disk.full));
-    let full = full.map(|data| ([vec![("volume_id", data.id.to_string())], named(&data.owner_name())].concat(), 1));
-    gauges(page, "volume_full", "1 for each Image volume that is out of blocks or inodes", full);
+    let full = cache
+        .stored_volumes
+        .all()
+        .filter(|data| data.status.disk.as_ref().is_some_and(|disk| disk.full));
+    let full = full.map(|data| {
+        (
+            [vec![("volume_id", data.id.to_string())], named(&data.owner_name())].concat(),
+            1,
+        )
+    });
+    gauges(
+        page,
+        "volume_full",
+        "1 for each Image volume that is out of blocks or inodes",
+        full,
+    );
     let deadlines = cache.stored_volumes.all().filter_map(|data| {
-        let tags = [vec![("volume_id", data.id.to_string()), phase(data)], named(&data.owner_name())].concat();
+        let tags = [
+            vec![("volume_id", data.id.to_string()), phase(data)],
+            named(&data.owner_name()),
+        ]
+        .concat();
         Some((tags, data.status.erase_at?.as_second()))
     });
-    gauges(page, "erase_timestamp_seconds", "When data with no owner will be erased", deadlines);
+    gauges(
+        page,
+        "erase_timestamp_seconds",
+        "When data with no owner will be erased",
+        deadlines,
+    );
 }

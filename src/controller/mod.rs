@@ -53,9 +53,12 @@ pub struct Controller {
 /// The state of a replica that has just started.
 pub fn initial_state(settings: Settings, registry: &Arc<Registry>) -> State {
     let shared = registry.clone();
-    State::new(Cache::new(settings), &registry.required, &registry.optional, move |cache, key| {
-        shared.concerns(cache, key)
-    })
+    State::new(
+        Cache::new(settings),
+        &registry.required,
+        &registry.optional,
+        move |cache, key| shared.concerns(cache, key),
+    )
 }
 
 impl Controller {
@@ -94,7 +97,9 @@ impl Controller {
 
     async fn reconcile(&self, key: &Key) -> Outcome {
         let begun = dispatch::begin(&mut self.runtime.state(), &self.registry, key, Timestamp::now());
-        let Some((plan, in_flight)) = begun else { return Outcome::Done };
+        let Some((plan, in_flight)) = begun else {
+            return Outcome::Done;
+        };
         let result = execute(plan, async |write| self.send(write).await).await;
         if in_flight.gives_room() && result.as_ref().is_err_and(ApiError::may_have_written) {
             tokio::time::sleep(UNANSWERED_WRITE_PAUSE).await;
@@ -115,8 +120,16 @@ impl Controller {
             self.writes.get_or_create(&vec![("kind", kind.qualified())]).inc();
         }
         let answer = self.runtime.send(write).await;
-        if matches!((write, &answer), (Write::Evict { .. }, Err(ApiError::DisruptionBudget(_)))) {
-            self.runtime.state().cache.assumed.protected.insert(name.clone(), Timestamp::now());
+        if matches!(
+            (write, &answer),
+            (Write::Evict { .. }, Err(ApiError::DisruptionBudget(_)))
+        ) {
+            self.runtime
+                .state()
+                .cache
+                .assumed
+                .protected
+                .insert(name.clone(), Timestamp::now());
         }
         answer
     }

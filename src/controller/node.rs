@@ -31,23 +31,42 @@ pub fn reconcile(cache: &Cache, name: &str, plan: &mut Plan) {
 
 fn label(cache: &Cache, node: &Node, plan: &mut Plan) {
     let old = node.meta.labels.only(|key| key.starts_with(names::STORE_LABEL_PREFIX));
-    let here = cache.stores.by(By::Node, node.meta.name.as_str()).filter(|it| !store::has_left(cache, it));
+    let here = cache
+        .stores
+        .by(By::Node, node.meta.name.as_str())
+        .filter(|it| !store::has_left(cache, it));
     // A Store object that was deleted comes back. Its label stays meanwhile, if the agent still sees the disk.
-    let seen = cache.report_of(node.meta.name.as_str()).into_iter().flat_map(|report| &report.stores);
-    let unknown =
-        seen.filter(|seen| cache.stores.get(seen.id.as_str()).is_none()).map(|seen| names::store_label(&seen.id));
+    let seen = cache
+        .report_of(node.meta.name.as_str())
+        .into_iter()
+        .flat_map(|report| &report.stores);
+    let unknown = seen
+        .filter(|seen| cache.stores.get(seen.id.as_str()).is_none())
+        .map(|seen| names::store_label(&seen.id));
     let kept = unknown.filter(|key| old.get(key).is_some());
-    let new: Labels = here.map(|store| names::store_label(&store.id)).chain(kept).map(|key| (key, "true")).collect();
+    let new: Labels = here
+        .map(|store| names::store_label(&store.id))
+        .chain(kept)
+        .map(|key| (key, "true"))
+        .collect();
     if old != new {
-        plan.patch(&node.meta, json!({"metadata": {"labels": difference(&json!(old), &json!(new))}}));
+        plan.patch(
+            &node.meta,
+            json!({"metadata": {"labels": difference(&json!(old), &json!(new))}}),
+        );
     }
 }
 
 /// Whether a pod's place is now on another node, and the pod is known not to run: its Node was deleted, or the same
 /// machine is up under a new name. A node that is merely cut off may still run it, on the original of a cloned disk.
 fn is_stranded(cache: &Cache, pod: &Pod, old: Option<&Node>) -> bool {
-    let reserved = pod.reservation().and_then(|name| cache.reservations.get(name)?.status.node.as_ref());
-    let mut homes =
-        cache.data_of(pod).map(|data| &data.status.node).chain(reserved).filter_map(|node| cache.nodes.get(node));
+    let reserved = pod
+        .reservation()
+        .and_then(|name| cache.reservations.get(name)?.status.node.as_ref());
+    let mut homes = cache
+        .data_of(pod)
+        .map(|data| &data.status.node)
+        .chain(reserved)
+        .filter_map(|node| cache.nodes.get(node));
     homes.any(|new| new.ready && old.is_none_or(|old| old.machine.is_some() && old.machine == new.machine))
 }

@@ -13,7 +13,15 @@ pub fn registry(settings: &Settings) -> Registry {
     let own = |kind: Kind| Scope::within(kind, &settings.namespace);
     let mut registry = Registry::default();
     let berths = [Kind::Reservation, Kind::BerthVolume, Kind::Store, Kind::StoredVolume];
-    let core = [Kind::Pod, Kind::Node, Kind::Pvc, Kind::CorePv, Kind::Namespace, Kind::Quota, Kind::Class];
+    let core = [
+        Kind::Pod,
+        Kind::Node,
+        Kind::Pvc,
+        Kind::CorePv,
+        Kind::Namespace,
+        Kind::Quota,
+        Kind::Class,
+    ];
     registry.required.extend(berths.into_iter().chain(core).map(Scope::all));
     registry.required.extend([
         // A Store's reconcile reads these, and it also fences copies off.
@@ -22,7 +30,11 @@ pub fn registry(settings: &Settings) -> Registry {
         own(Kind::Lease),
         Scope::all(Kind::Crd).labelled(names::APP_SELECTOR),
     ]);
-    registry.optional.extend([Scope::all(Kind::Job), Scope::all(Kind::PriorityClass), own(Kind::DaemonSet)]);
+    registry.optional.extend([
+        Scope::all(Kind::Job),
+        Scope::all(Kind::PriorityClass),
+        own(Kind::DaemonSet),
+    ]);
 
     registry.add_for_all(Kind::Reservation, |cache, name, plan| {
         if_present(cache, &cache.reservations, name, plan, reservation::reconcile)
@@ -30,16 +42,21 @@ pub fn registry(settings: &Settings) -> Registry {
     registry.add_for_all(Kind::BerthVolume, |cache, name, plan| {
         if_present(cache, &cache.volumes, name, plan, persistent_volume::reconcile)
     });
-    registry.add_for_all(Kind::Pvc, |cache, name, plan| if_present(cache, &cache.claims, name, plan, pvc::reconcile));
+    registry.add_for_all(Kind::Pvc, |cache, name, plan| {
+        if_present(cache, &cache.claims, name, plan, pvc::reconcile)
+    });
     registry.add_for_all(Kind::StoredVolume, |cache, name, plan| {
         if_present(cache, &cache.stored_volumes, name, plan, gc::reconcile)
     });
-    registry
-        .add_for_all(Kind::Store, |cache, name, plan| if_present(cache, &cache.stores, name, plan, store::reconcile));
+    registry.add_for_all(Kind::Store, |cache, name, plan| {
+        if_present(cache, &cache.stores, name, plan, store::reconcile)
+    });
     registry.add_for_all(Kind::Capacity, |cache, name, plan| {
         if_present(cache, &cache.capacities, name, plan, capacity::reconcile)
     });
-    registry.add_for_all(Kind::Node, |cache, name, plan| node::reconcile(cache, name.as_str(), plan));
+    registry.add_for_all(Kind::Node, |cache, name, plan| {
+        node::reconcile(cache, name.as_str(), plan)
+    });
     registry.add(Reconciler {
         kind: Kind::CorePv,
         concerns: |cache, name| cache.pvs.get(name).is_some_and(|pv| pv.data.is_some()),

@@ -43,7 +43,10 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
     capacity::publish_room(cache, store, plan);
 
     let mut new = store.status.clone();
-    new.copies = copies.into_iter().filter(|copy| absent || copy.node != new.node || copy.path != new.path).collect();
+    new.copies = copies
+        .into_iter()
+        .filter(|copy| absent || copy.node != new.node || copy.path != new.path)
+        .collect();
     // A copy looks just like a disk that has moved, until the original's agent answers it. This one cannot.
     if !absent && store::answers(store).is_err() {
         new.copy_epoch_seen = new.copy_epoch_seen.max(new.copies.iter().map(|copy| copy.epoch).max());
@@ -58,7 +61,11 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
         }
         Ok(()) => Reason::Available.because("it takes new volumes"),
     };
-    let copies = some_of(new.copies.iter().map(|copy| format!("{}:{} (epoch {})", copy.node, copy.path, copy.epoch)));
+    let copies = some_of(
+        new.copies
+            .iter()
+            .map(|copy| format!("{}:{} (epoch {})", copy.node, copy.path, copy.epoch)),
+    );
     if !copies.is_empty() {
         condition.message += &format!(". Copies are left untouched at {copies}");
         if absent {
@@ -67,7 +74,10 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
     }
     new.conditions = status::conditions(&new.conditions, &condition, None, plan.now);
     if new != store.status {
-        plan.patch(&store.meta, json!({"status": difference(&json!(store.status), &json!(new))}));
+        plan.patch(
+            &store.meta,
+            json!({"status": difference(&json!(store.status), &json!(new))}),
+        );
         plan.announce(&store.meta, &store.status.conditions, [Some(&condition), None]);
         if new.copies.len() > store.status.copies.len() {
             plan.event(
@@ -83,17 +93,28 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
 fn copies(cache: &Cache, store: &Store) -> Vec<StoreCopy> {
     let mut copies = Vec::new();
     for lease in cache.leases.by(By::Store, store.id.as_str()) {
-        let (Some(node), Some(report)) = (reporter(&lease.meta.name), &lease.report) else { continue };
+        let (Some(node), Some(report)) = (reporter(&lease.meta.name), &lease.report) else {
+            continue;
+        };
         for seen in report.stores.iter().filter(|seen| seen.id == store.id) {
             let Some(epoch) = seen.copy_epoch else { continue };
-            copies.push(StoreCopy { node: node.into(), path: seen.path.clone(), epoch });
+            copies.push(StoreCopy {
+                node: node.into(),
+                path: seen.path.clone(),
+                epoch,
+            });
         }
     }
     copies
 }
 
 fn lacks_agent(cache: &Cache, store: &Store) -> bool {
-    let Some(pod) = cache.report_of(&store.status.node).and_then(|report| report.pod.as_ref()) else { return false };
+    let Some(pod) = cache
+        .report_of(&store.status.node)
+        .and_then(|report| report.pod.as_ref())
+    else {
+        return false;
+    };
     !cache.pods.get(cache.own(pod)).is_some_and(|pod| pod.is_ready_agent)
 }
 

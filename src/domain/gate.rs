@@ -6,8 +6,12 @@ use crate::runtime::Plan;
 use serde_json::{Value, json};
 
 pub fn ungating(pod: &Pod) -> Value {
-    let others: Vec<Value> =
-        pod.gates.iter().filter(|gate| *gate != names::GATE).map(|gate| json!({"name": gate})).collect();
+    let others: Vec<Value> = pod
+        .gates
+        .iter()
+        .filter(|gate| *gate != names::GATE)
+        .map(|gate| json!({"name": gate}))
+        .collect();
     json!({"metadata": {"annotations": {names::WAITING: null, names::REMEDY: null}}, "spec": {"schedulingGates": others}})
 }
 

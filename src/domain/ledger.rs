@@ -19,14 +19,23 @@ pub struct Share<'c> {
 
 impl<'c> Share<'c> {
     fn new(reservation: &'c Reservation, held: Resources) -> Self {
-        Self { reservation, held, used: Resources::default(), covered: Resources::default() }
+        Self {
+            reservation,
+            held,
+            used: Resources::default(),
+            covered: Resources::default(),
+        }
     }
 }
 
 /// What a Reservation keeps from a node's other pods. Its pod needs one of the node's pod slots too.
 pub fn footprint(held: &Resources) -> Resources {
     let compute = held.compute();
-    if compute.is_empty() { compute } else { compute.with("pods", 1) }
+    if compute.is_empty() {
+        compute
+    } else {
+        compute.with("pods", 1)
+    }
 }
 
 #[derive(Clone)]
@@ -44,20 +53,39 @@ impl<'c> NodeLedger<'c> {
     pub fn empty(cache: &'c Cache, node: &Node) -> Self {
         let none = Resources::default;
         let share = |reservation: &'c Reservation| Share::new(reservation, footprint(&reservation.status.held));
-        let shares = cache.reservations.by(By::Node, node.meta.name.as_str()).map(share).collect();
-        Self { cache, allocatable: node.allocatable.clone(), unreserved: none(), shares, physical: none() }
+        let shares = cache
+            .reservations
+            .by(By::Node, node.meta.name.as_str())
+            .map(share)
+            .collect();
+        Self {
+            cache,
+            allocatable: node.allocatable.clone(),
+            unreserved: none(),
+            shares,
+            physical: none(),
+        }
     }
 
     /// The node as it is, with what was promised a moment ago, but without the pod `except`.
     pub fn of(cache: &'c Cache, node: &Node, except: Option<&Name>, now: Timestamp) -> Self {
         let mut ledger = Self::empty(cache, node);
         let counts = |pod: &&Pod| Some(&pod.meta.name) != except;
-        cache.pods.by(By::Node, node.meta.name.as_str()).filter(counts).for_each(|pod| ledger.add(pod));
+        cache
+            .pods
+            .by(By::Node, node.meta.name.as_str())
+            .filter(counts)
+            .for_each(|pod| ledger.add(pod));
         let assumptions = cache.assumed.room.get(node.meta.name.as_str()).into_iter().flatten();
         for ((kind, name), assumption) in assumptions.filter(|(_, assumption)| assumption.until > now) {
             if *kind != Kind::Pod {
                 ledger.unreserved += &assumption.requests;
-            } else if let Some(pod) = cache.pods.get(name).filter(counts).filter(|pod| pod.meta.uid == assumption.uid) {
+            } else if let Some(pod) = cache
+                .pods
+                .get(name)
+                .filter(counts)
+                .filter(|pod| pod.meta.uid == assumption.uid)
+            {
                 match pod.node {
                     None => ledger.add(pod),
                     // What is left of a resize that the cache does not show yet.
@@ -84,7 +112,11 @@ impl<'c> NodeLedger<'c> {
     fn account(&mut self, pod: &Pod) -> &mut Resources {
         let trusted = pod.meta.name.namespace() == self.cache.settings.namespace;
         let holds = |share: &Share| matches!(&pod.role, ReservationUse::Holder(name) if trusted && *name == share.reservation.meta.name);
-        match self.shares.iter_mut().find(|share| holds(share) || is_member(pod, share.reservation)) {
+        match self
+            .shares
+            .iter_mut()
+            .find(|share| holds(share) || is_member(pod, share.reservation))
+        {
             Some(share) if holds(share) => &mut share.covered,
             Some(share) => &mut share.used,
             None => &mut self.unreserved,
@@ -93,14 +125,21 @@ impl<'c> NodeLedger<'c> {
 
     /// Leaves out the room of Reservations that are not guarded now.
     pub fn guarded(mut self) -> Self {
-        for share in self.shares.iter_mut().filter(|share| share.reservation.status.guarded_since.is_none()) {
+        for share in self
+            .shares
+            .iter_mut()
+            .filter(|share| share.reservation.status.guarded_since.is_none())
+        {
             share.held = Resources::default();
         }
         self
     }
 
     pub fn share(&mut self, reservation: &'c Reservation) -> &mut Share<'c> {
-        let found = self.shares.iter().position(|share| share.reservation.meta.name == reservation.meta.name);
+        let found = self
+            .shares
+            .iter()
+            .position(|share| share.reservation.meta.name == reservation.meta.name);
         let at = found.unwrap_or_else(|| {
             self.shares.push(Share::new(reservation, Resources::default()));
             self.shares.len() - 1
@@ -119,7 +158,9 @@ impl<'c> NodeLedger<'c> {
 
     /// Held room that its owners do not use now.
     pub fn idle(&self) -> Resources {
-        self.shares.iter().fold(Resources::default(), |total, share| &total + &share.held.saturating_sub(&share.used))
+        self.shares.iter().fold(Resources::default(), |total, share| {
+            &total + &share.held.saturating_sub(&share.used)
+        })
     }
 
     /// Makes a change, and returns how far the node is then overcommitted in what the change added to.
@@ -127,7 +168,9 @@ impl<'c> NodeLedger<'c> {
         let before = self.committed();
         change(self);
         let after = self.committed();
-        after.saturating_sub(&self.allocatable).only(|name| after.get(name) > before.get(name))
+        after
+            .saturating_sub(&self.allocatable)
+            .only(|name| after.get(name) > before.get(name))
     }
 }
 
@@ -135,7 +178,11 @@ impl<'c> NodeLedger<'c> {
 /// Reservation of the present one.
 pub fn drawn_from<'d>(cache: &Cache, data: &'d StoredVolume) -> Option<&'d str> {
     let name = data.attributes().reservation.as_deref()?;
-    if resolution::is_foreign(cache, data) { None } else { Some(name) }
+    if resolution::is_foreign(cache, data) {
+        None
+    } else {
+        Some(name)
+    }
 }
 
 /// The data that uses a Reservation's storage on any store, released data included.
@@ -143,7 +190,10 @@ pub fn reserved_data_anywhere<'c>(
     cache: &'c Cache,
     reservation: &Name,
 ) -> impl Iterator<Item = &'c StoredVolume> + use<'c> {
-    cache.stored_volumes.by(By::Reservation, reservation.as_str()).filter(|data| drawn_from(cache, data).is_some())
+    cache
+        .stored_volumes
+        .by(By::Reservation, reservation.as_str())
+        .filter(|data| drawn_from(cache, data).is_some())
 }
 
 /// The same on one store.
@@ -174,18 +224,24 @@ impl StorageLedger {
         data: impl Iterator<Item = &'c StoredVolume>,
         held: impl Iterator<Item = (&'c Name, &'c StoreId, Bytes)>,
     ) -> Self {
-        let mut left: BTreeMap<(&str, &str), (&StoreId, Bytes)> =
-            held.map(|(name, store, held)| ((name.namespace(), name.name()), (store, held))).collect();
+        let mut left: BTreeMap<(&str, &str), (&StoreId, Bytes)> = held
+            .map(|(name, store, held)| ((name.namespace(), name.name()), (store, held)))
+            .collect();
         let mut ledger = Self::default();
         for data in data {
             let attributes = data.attributes();
-            *(if data.status.phase == Phase::Live { &mut ledger.live } else { &mut ledger.released }) += data.charge();
+            *(if data.status.phase == Phase::Live {
+                &mut ledger.live
+            } else {
+                &mut ledger.released
+            }) += data.charge();
             if data.status.phase == Phase::Erasing && data.status.problem.is_some() {
                 ledger.stuck = Some(data.id.clone());
             }
             let key = drawn_from(cache, data).map(|name| (attributes.owner.namespace.as_str(), name));
-            if let Some((_, left)) =
-                key.and_then(|key| left.get_mut(&key)).filter(|(store, _)| **store == attributes.store)
+            if let Some((_, left)) = key
+                .and_then(|key| left.get_mut(&key))
+                .filter(|(store, _)| **store == attributes.store)
             {
                 *left = (*left).saturating_sub(data.charge());
             }
@@ -220,6 +276,9 @@ impl StorageLedger {
         if self.released == Bytes::ZERO {
             return String::new();
         }
-        format!("; {} there is released data, which `berth purge` frees now", self.released)
+        format!(
+            "; {} there is released data, which `berth purge` frees now",
+            self.released
+        )
     }
 }

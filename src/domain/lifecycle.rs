@@ -55,7 +55,9 @@ pub fn transition(
     plan: &mut Plan,
     edit: impl FnOnce(&mut StoredVolumeSpec, &mut StoredVolumeStatus),
 ) {
-    let Some(phase) = next_phase(data.status.phase, transition) else { return };
+    let Some(phase) = next_phase(data.status.phase, transition) else {
+        return;
+    };
     let now = plan.now;
     plan.edit(data, |spec, status| {
         edit(spec, status);
@@ -126,11 +128,18 @@ mod tests {
             assert_eq!(next_phase(Phase::Live, order), None);
             assert_eq!(next_phase(Phase::Released, order), Some(Phase::Erasing));
         }
-        for other in
-            [Transition::Adopt, Transition::Release, Transition::Orphan, Transition::RecallRelease, Transition::Lose]
-        {
+        for other in [
+            Transition::Adopt,
+            Transition::Release,
+            Transition::Orphan,
+            Transition::RecallRelease,
+            Transition::Lose,
+        ] {
             assert_eq!(next_phase(Phase::Erasing, other), None);
         }
-        assert_eq!(next_phase(Phase::Erasing, Transition::CancelErase { released: false }), Some(Phase::Orphaned));
+        assert_eq!(
+            next_phase(Phase::Erasing, Transition::CancelErase { released: false }),
+            Some(Phase::Orphaned)
+        );
     }
 }

@@ -20,7 +20,11 @@ pub fn is_member(pod: &Pod, reservation: &Reservation) -> bool {
         (ReservationUse::Tier(Some(slot)), Some(_)) => asks(slot),
         (ReservationUse::Declared(wanted), None) => {
             asks(wanted)
-                && reservation.spec.pod_selector.as_ref().is_none_or(|it| predicates::selects(it, &pod.meta.labels))
+                && reservation
+                    .spec
+                    .pod_selector
+                    .as_ref()
+                    .is_none_or(|it| predicates::selects(it, &pod.meta.labels))
         }
         _ => false,
     }
@@ -28,5 +32,8 @@ pub fn is_member(pod: &Pod, reservation: &Reservation) -> bool {
 
 /// A Reservation's unfinished pods, on any node or none.
 pub fn members<'c>(cache: &'c Cache, reservation: &'c Reservation) -> impl Iterator<Item = &'c Pod> {
-    cache.pods.by(By::Reservation, reservation.meta.name.as_str()).filter(|pod| is_member(pod, reservation))
+    cache
+        .pods
+        .by(By::Reservation, reservation.meta.name.as_str())
+        .filter(|pod| is_member(pod, reservation))
 }

@@ -30,7 +30,11 @@ pub fn satisfies(value: Option<&str>, operator: &str, values: &Option<Vec<String
 
 pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
     let mut expressions = selector.match_expressions.iter().flatten();
-    selector.match_labels.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
+    selector
+        .match_labels
+        .iter()
+        .flatten()
+        .all(|(key, value)| labels.get(key) == Some(value))
         && expressions.all(|it| satisfies(labels.get(&it.key), &it.operator, &it.values))
 }
 
@@ -49,7 +53,11 @@ pub fn meets_term(term: &NodeSelectorTerm, node: &Node) -> bool {
 pub fn in_topologies(terms: &[TopologySelectorTerm], node: &Node) -> bool {
     let holds = |term: &TopologySelectorTerm| {
         let mut wanted = term.match_label_expressions.iter().flatten();
-        wanted.all(|it| node.meta.label(&it.key).is_some_and(|value| it.values.iter().any(|listed| listed == value)))
+        wanted.all(|it| {
+            node.meta
+                .label(&it.key)
+                .is_some_and(|value| it.values.iter().any(|listed| listed == value))
+        })
     };
     terms.is_empty() || terms.iter().any(holds)
 }
@@ -70,15 +78,22 @@ fn barring<'n>(node: &'n Node, tolerations: &[Toleration]) -> impl Iterator<Item
 
 /// Why a node takes no new pod for now, if so.
 pub fn outage(node: &Node, tolerations: &[Toleration]) -> Option<ReadyCondition> {
-    let cordon =
-        Taint { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Taint::default() };
+    let cordon = Taint {
+        key: "node.kubernetes.io/unschedulable".into(),
+        effect: "NoSchedule".into(),
+        ..Taint::default()
+    };
     let name = &node.meta.name;
     if !node.ready {
         return Some(Reason::NodeUnavailable.because(format!("node {name} is not Ready")));
     }
     if node.cordoned && !tolerations.iter().any(|toleration| tolerates(toleration, &cordon)) {
         let message = format!("node {name} is cordoned; `kubectl uncordon {name}` opens it");
-        return Some(Reason::NodeUnavailable.because(message).with_remedy(Remedy::UncordonNode(name.to_string())));
+        return Some(
+            Reason::NodeUnavailable
+                .because(message)
+                .with_remedy(Remedy::UncordonNode(name.to_string())),
+        );
     }
     let taint = barring(node, tolerations).find(|taint| taint.key.starts_with("node.kubernetes.io/"))?;
     Some(Reason::NodeUnavailable.because(format!("node {name} has the taint {}", taint.key)))
@@ -88,7 +103,10 @@ pub fn outage(node: &Node, tolerations: &[Toleration]) -> Option<ReadyCondition>
 pub fn closed_to(node: &Node, tolerations: &[Toleration]) -> Option<ReadyCondition> {
     outage(node, tolerations).or_else(|| {
         let taint = barring(node, tolerations).next()?;
-        let message = format!("node {} has the taint {}, which is not tolerated", node.meta.name, taint.key);
+        let message = format!(
+            "node {} has the taint {}, which is not tolerated",
+            node.meta.name, taint.key
+        );
         Some(Reason::NodeUnavailable.because(message))
     })
 }
@@ -102,7 +120,13 @@ impl Constraints {
 /// The nodes with these labels, from a starting point that depends on `seed`. A search that stops after a few fits
 /// then costs the same in any cluster, and different objects spread out.
 pub fn nodes_with<'c>(cache: &'c Cache, selector: &'c Labels, seed: &str) -> impl Iterator<Item = &'c Node> + use<'c> {
-    let key = selector.iter().next().map_or_else(String::new, |(key, value)| format!("{key}={value}"));
+    let key = selector
+        .iter()
+        .next()
+        .map_or_else(String::new, |(key, value)| format!("{key}={value}"));
     let start = usize::from_str_radix(&digest(&[seed], 6), 16).unwrap_or(0);
-    cache.nodes.around(By::Label, &key, start).filter(|node| has_labels(&node.meta.labels, selector))
+    cache
+        .nodes
+        .around(By::Label, &key, start)
+        .filter(|node| has_labels(&node.meta.labels, selector))
 }

@@ -33,12 +33,24 @@ pub struct Proposal<'a> {
 
 pub fn admit_reservation(cache: &Cache, proposal: &Proposal) -> Result<(), ReadyCondition> {
     let growth = proposal.held.saturating_sub(&proposal.reservation.status.held);
-    admit(cache, proposal.reservation.meta.name.namespace(), &growth, Some(proposal), Bytes::ZERO)
+    admit(
+        cache,
+        proposal.reservation.meta.name.namespace(),
+        &growth,
+        Some(proposal),
+        Bytes::ZERO,
+    )
 }
 
 /// For storage outside any Reservation.
 pub fn admit_storage(cache: &Cache, namespace: &str, more: Bytes) -> Result<(), ReadyCondition> {
-    admit(cache, namespace, &Resources::default().with(STORAGE, more.signed()), None, more)
+    admit(
+        cache,
+        namespace,
+        &Resources::default().with(STORAGE, more.signed()),
+        None,
+        more,
+    )
 }
 
 /// Whether the quotas that are scoped to a pod's own PriorityClass would have admitted it. Kubernetes never asks them,
@@ -48,12 +60,23 @@ pub fn admits_own_class(cache: &Cache, pod: &Pod, class: &str) -> bool {
     let is_bypassed = |quota: &&Quota| covers(quota, Some(class)) && !covers(quota, Some(names::PRIORITY_CLASS));
     cache.quotas.in_namespace(namespace).filter(is_bypassed).all(|quota| {
         let counts = |other: &&Pod| {
-            let class = other.meta.annotation(names::OWN_PRIORITY_CLASS).or(other.priority_class.as_deref());
+            let class = other
+                .meta
+                .annotation(names::OWN_PRIORITY_CLASS)
+                .or(other.priority_class.as_deref());
             let is_earlier = other.node.is_some() || other.meta.created <= pod.meta.created;
             other.phase != PodPhase::Finished && is_earlier && covers(quota, class)
         };
-        let total: Resources = cache.pods.in_namespace(namespace).filter(counts).map(|other| &other.requests).sum();
-        quota.hard.iter().all(|(key, hard)| total.get(limited(key).unwrap_or(key)) <= *hard)
+        let total: Resources = cache
+            .pods
+            .in_namespace(namespace)
+            .filter(counts)
+            .map(|other| &other.requests)
+            .sum();
+        quota
+            .hard
+            .iter()
+            .all(|(key, hard)| total.get(limited(key).unwrap_or(key)) <= *hard)
     })
 }
 
@@ -64,12 +87,22 @@ fn admit(
     proposal: Option<&Proposal>,
     more: Bytes,
 ) -> Result<(), ReadyCondition> {
-    for quota in cache.quotas.in_namespace(namespace).filter(|quota| covers(quota, Some(names::PRIORITY_CLASS))) {
+    for quota in cache
+        .quotas
+        .in_namespace(namespace)
+        .filter(|quota| covers(quota, Some(names::PRIORITY_CLASS)))
+    {
         for (key, hard) in &quota.hard {
-            let Some(resource) = limited(key).filter(|resource| growth.get(resource) > 0) else { continue };
+            let Some(resource) = limited(key).filter(|resource| growth.get(resource) > 0) else {
+                continue;
+            };
             let (total, hint, purge) = if resource == STORAGE {
                 let (ledger, others) = storage(cache, namespace, proposal);
-                ((ledger.promised() + others + more).signed(), ledger.purge_hint(), ledger.purge_remedy())
+                (
+                    (ledger.promised() + others + more).signed(),
+                    ledger.purge_hint(),
+                    ledger.purge_remedy(),
+                )
             } else {
                 (compute(cache, quota, resource, proposal), String::new(), None)
             };
@@ -92,7 +125,11 @@ fn reservations<'a>(
     cache.reservations.in_namespace(namespace).map(move |reservation| {
         match proposal.filter(|proposal| proposal.reservation.meta.name == reservation.meta.name) {
             Some(proposal) => Proposal { ..*proposal },
-            None => Proposal { reservation, store: reservation.status.store.as_ref(), held: &reservation.status.held },
+            None => Proposal {
+                reservation,
+                store: reservation.status.store.as_ref(),
+                held: &reservation.status.held,
+            },
         }
     })
 }
@@ -110,13 +147,16 @@ fn compute(cache: &Cache, quota: &Quota, resource: &str, proposal: Option<&Propo
     {
         let asked = pod.requests.get(resource);
         total = total.saturating_add(asked);
-        if let Some((_, idle)) =
-            pod.reservation().and_then(|name| idle.get_mut(&name)).filter(|(it, _)| is_member(pod, it))
+        if let Some((_, idle)) = pod
+            .reservation()
+            .and_then(|name| idle.get_mut(&name))
+            .filter(|(it, _)| is_member(pod, it))
         {
             *idle = (*idle - asked).max(0);
         }
     }
-    idle.values().fold(total, |total, (_, idle)| total.saturating_add(*idle))
+    idle.values()
+        .fold(total, |total, (_, idle)| total.saturating_add(*idle))
 }
 
 /// Berth's storage in a namespace, and what its claims on other classes ask for.
@@ -132,5 +172,8 @@ fn storage(cache: &Cache, namespace: &str, proposal: Option<&Proposal>) -> (Stor
         .claims
         .in_namespace(namespace)
         .filter(|claim| !cache.classes.get(&claim.class).is_some_and(|class| class.ours));
-    (StorageLedger::count(cache, data, held), others.map(|claim| claim.size).sum())
+    (
+        StorageLedger::count(cache, data, held),
+        others.map(|claim| claim.size).sum(),
+    )
 }

@@ -13,7 +13,14 @@ pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
 /// What a record takes of an owner's labels, and of its annotations, as JSON. Kubernetes allows 256Ki of annotations,
 /// but escapes can make that six times as much.
 const LARGEST_METADATA: usize = 300 << 10;
-const PARAMETERS: [&str; 6] = ["backend", "exclusive", "keepFor", "onRecreate", "reservation", "storeClass"];
+const PARAMETERS: [&str; 6] = [
+    "backend",
+    "exclusive",
+    "keepFor",
+    "onRecreate",
+    "reservation",
+    "storeClass",
+];
 
 #[derive(Clone)]
 pub struct Request<'c> {
@@ -55,13 +62,18 @@ fn filled(text: &str) -> Option<&str> {
 
 /// Reads an enum whatever the case of its first letter.
 fn variant<T: DeserializeOwned>(field: &str, text: &str) -> Result<T, ReadyCondition> {
-    let proper: String =
-        text.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c }).collect();
+    let proper: String = text
+        .chars()
+        .enumerate()
+        .map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c })
+        .collect();
     serde_json::from_value(proper.into()).map_err(|error| invalid(field, error))
 }
 
 fn flag(field: &str, text: &str) -> Result<bool, ReadyCondition> {
-    text.to_ascii_lowercase().parse().map_err(|_| invalid(field, "it must be \"true\" or \"false\""))
+    text.to_ascii_lowercase()
+        .parse()
+        .map_err(|_| invalid(field, "it must be \"true\" or \"false\""))
 }
 
 /// The backend of a class's new volumes.
@@ -76,26 +88,35 @@ pub fn backend_of(class: &Class) -> Result<Backend, ReadyCondition> {
 /// pod the owner of an ordinary claim. There is no answer while that pod is not known.
 fn is_ephemeral(cache: &Cache, claim: &Pvc) -> Option<bool> {
     let name = &claim.meta.name;
-    let Some(owner) = claim.meta.controller.as_ref().filter(|owner| owner.kind == "Pod") else { return Some(false) };
+    let Some(owner) = claim.meta.controller.as_ref().filter(|owner| owner.kind == "Pod") else {
+        return Some(false);
+    };
     if !name.name().starts_with(&format!("{}-", owner.name)) {
         return Some(false);
     }
-    let pod = cache.pods.get(name.sibling(&owner.name)).filter(|pod| pod.meta.uid == owner.uid)?;
+    let pod = cache
+        .pods
+        .get(name.sibling(&owner.name))
+        .filter(|pod| pod.meta.uid == owner.uid)?;
     Some(pod.ephemeral_claims.iter().any(|claim| claim == name.name()))
 }
 
 /// The class of the claim that Berth makes. The chart has one for each class of store, so that the scheduler sees its room.
 pub fn class_for<'c>(cache: &'c Cache, store_class: &str) -> Option<&'c Class> {
-    let name =
-        filled(store_class).map_or(names::STORAGE_CLASS.into(), |class| format!("{}-{class}", names::STORAGE_CLASS));
+    let name = filled(store_class).map_or(names::STORAGE_CLASS.into(), |class| {
+        format!("{}-{class}", names::STORAGE_CLASS)
+    });
     let serves = |class: &&Class| class.ours && class.parameters.get("storeClass").unwrap_or("") == store_class;
     cache.classes.get(name).filter(serves)
 }
 
 /// Whether a claim is a user's own that Berth serves.
 pub fn is_class_claim(cache: &Cache, claim: &Pvc) -> bool {
-    let foreign_pv =
-        claim.volume_name.as_ref().and_then(|name| cache.pvs.get(name)).is_some_and(|pv| pv.data.is_none());
+    let foreign_pv = claim
+        .volume_name
+        .as_ref()
+        .and_then(|name| cache.pvs.get(name))
+        .is_some_and(|pv| pv.data.is_none());
     let ours =
         claim.meta.has_finalizer() || !foreign_pv && cache.classes.get(&claim.class).is_some_and(|class| class.ours);
     ours && claim.made_for.is_none()
@@ -108,7 +129,12 @@ pub fn lasting_labels(owner: &Meta) -> Labels {
 
 /// The same for its annotations.
 pub fn lasting_annotations(owner: &Meta) -> Labels {
-    let bookkeeping = ["pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", names::PREFIX];
+    let bookkeeping = [
+        "pv.kubernetes.io/",
+        "volume.kubernetes.io/",
+        "volume.beta.kubernetes.io/",
+        names::PREFIX,
+    ];
     let lasts = |key: &str| key == names::EXCLUSIVE || !bookkeeping.iter().any(|prefix| key.starts_with(prefix));
     owner.annotations.only(lasts).within(LARGEST_METADATA)
 }
@@ -123,7 +149,10 @@ pub fn awaits_binder(cache: &Cache, claim: &Pvc) -> bool {
 }
 
 pub fn pv_of<'c>(cache: &'c Cache, claim: &Pvc) -> (Name, Option<&'c CorePv>) {
-    let name = claim.volume_name.clone().unwrap_or_else(|| format!("pvc-{}", claim.meta.uid));
+    let name = claim
+        .volume_name
+        .clone()
+        .unwrap_or_else(|| format!("pvc-{}", claim.meta.uid));
     (Name::of(&name), cache.pvs.get(&name))
 }
 
@@ -134,14 +163,20 @@ impl<'c> Request<'c> {
             Some(claim) => {
                 (claim.meta.deleted.is_none() && is_class_claim(cache, claim)).then(|| Self::of_claim(cache, claim))
             }
-            None => cache.volumes.get(name).filter(|it| it.meta.deleted.is_none()).map(|it| Self::of_volume(cache, it)),
+            None => cache
+                .volumes
+                .get(name)
+                .filter(|it| it.meta.deleted.is_none())
+                .map(|it| Self::of_volume(cache, it)),
         }
     }
 
     pub fn of_volume(cache: &'c Cache, volume: &'c BerthVolume) -> Result<Self, ReadyCondition> {
         let spec = &volume.spec;
-        let claim =
-            cache.claims.get(&volume.meta.name).filter(|claim| claim.made_for.as_ref() == Some(&volume.meta.uid));
+        let claim = cache
+            .claims
+            .get(&volume.meta.name)
+            .filter(|claim| claim.made_for.as_ref() == Some(&volume.meta.uid));
         let class = class_for(cache, &spec.store_class);
         let keep_for = spec.keep_for.parse().map_err(|error| invalid("spec.keepFor", error))?;
         let pv = claim.and_then(|claim| pv_of(cache, claim).1);
@@ -150,7 +185,11 @@ impl<'c> Request<'c> {
             owner: &volume.meta,
             claim,
             class,
-            size: spec.size.clone().try_into().map_err(|error| invalid("spec.size", error))?,
+            size: spec
+                .size
+                .clone()
+                .try_into()
+                .map_err(|error| invalid("spec.size", error))?,
             backend: spec.backend,
             block: false,
             shared: spec.shared,
@@ -168,12 +207,21 @@ impl<'c> Request<'c> {
                 .transpose()
                 .map_err(|error| invalid("spec.restoreFrom", error))?,
             // A pod can start before the status is written, but not before the PV is.
-            had: volume.status.volume_id.as_ref().or(pv.and_then(|pv| pv.data.as_ref())).map(VolumeId::to_string),
+            had: volume
+                .status
+                .volume_id
+                .as_ref()
+                .or(pv.and_then(|pv| pv.data.as_ref()))
+                .map(VolumeId::to_string),
             at_once: !spec.reservation.is_empty()
                 || !spec.node_selector.is_empty()
                 || class.is_none() && !spec.store_class.is_empty(),
         };
-        if request.size == Bytes::ZERO { Err(invalid("spec.size", "must be more than zero")) } else { Ok(request) }
+        if request.size == Bytes::ZERO {
+            Err(invalid("spec.size", "must be more than zero"))
+        } else {
+            Ok(request)
+        }
     }
 
     pub fn of_claim(cache: &'c Cache, claim: &'c Pvc) -> Result<Self, ReadyCondition> {
@@ -192,14 +240,20 @@ impl<'c> Request<'c> {
             || resolution::owned(cache, &claim.meta).any(|data| data.attributes().keep_for == Delay::ZERO);
         let ephemeral = is_ephemeral(cache, claim).unwrap_or_else(was_ephemeral);
         let backend = class.map_or(Ok(Backend::Directory), backend_of)?;
-        let own_choice = annotation(names::ON_RECREATE).map(|text| variant(names::ON_RECREATE, text)).transpose()?;
-        let class_choice = parameter("onRecreate").map(|text| variant(&field("onRecreate"), text)).transpose()?;
+        let own_choice = annotation(names::ON_RECREATE)
+            .map(|text| variant(names::ON_RECREATE, text))
+            .transpose()?;
+        let class_choice = parameter("onRecreate")
+            .map(|text| variant(&field("onRecreate"), text))
+            .transpose()?;
         let source = annotation(names::RESTORE_FROM)
             .map(str::parse)
             .transpose()
             .map_err(|error| invalid(names::RESTORE_FROM, error))?;
         // A claim that names a retained PV asks for that PV's data.
-        let adopted = pv.filter(|_| !claim.bound || !claim.meta.has_finalizer()).and_then(|pv| pv.data.clone());
+        let adopted = pv
+            .filter(|_| !claim.bound || !claim.meta.has_finalizer())
+            .and_then(|pv| pv.data.clone());
         Ok(Self {
             kind: OwnerKind::PersistentVolumeClaim,
             owner: &claim.meta,
@@ -209,17 +263,28 @@ impl<'c> Request<'c> {
             backend,
             block: claim.block,
             shared: claim.is_shared(),
-            exclusive: annotation(names::EXCLUSIVE).map(|text| flag(names::EXCLUSIVE, text)).transpose()?,
+            exclusive: annotation(names::EXCLUSIVE)
+                .map(|text| flag(names::EXCLUSIVE, text))
+                .transpose()?,
             class_is_exclusive: parameter("exclusive").map_or(Ok(false), |text| flag(&field("exclusive"), text))?,
-            keep_for: if ephemeral { Some(Delay::ZERO) } else { class.map(|_| delay) },
+            keep_for: if ephemeral {
+                Some(Delay::ZERO)
+            } else {
+                class.map(|_| delay)
+            },
             ephemeral,
             reservation: parameter("reservation"),
             node_selector: &ANYWHERE,
             store_class: parameter("storeClass").unwrap_or(""),
-            on_recreate: own_choice.or(class_choice.filter(|_| !ephemeral)).unwrap_or(OnRecreate::Empty),
+            on_recreate: own_choice
+                .or(class_choice.filter(|_| !ephemeral))
+                .unwrap_or(OnRecreate::Empty),
             insists_on_empty: own_choice == Some(OnRecreate::Empty),
             restore_from: source.or(adopted),
-            had: pv.and_then(|pv| pv.data.as_ref()).map(VolumeId::to_string).or_else(|| claim.volume_name.clone()),
+            had: pv
+                .and_then(|pv| pv.data.as_ref())
+                .map(VolumeId::to_string)
+                .or_else(|| claim.volume_name.clone()),
             at_once: parameter("reservation").is_some() || class.is_some_and(|class| class.immediate),
         })
     }
@@ -236,7 +301,10 @@ impl<'c> Request<'c> {
         }
         self.has_no_attributes()?;
         let class = self.class.ok_or_else(|| {
-            invalid("spec.storageClassName", format!("there is no Berth StorageClass {:?}", claim.class))
+            invalid(
+                "spec.storageClassName",
+                format!("there is no Berth StorageClass {:?}", claim.class),
+            )
         })?;
         let known =
             |pair: &(&str, &str)| PARAMETERS.contains(&pair.0) || *pair == ("csi.storage.k8s.io/fstype", "ext4");
@@ -257,7 +325,10 @@ impl<'c> Request<'c> {
                 "ReadOnlyMany alone cannot be served; use ReadWriteMany, and mount it with readOnly",
             ))
         } else if self.block && !self.backend.capabilities().raw_block {
-            Err(invalid("spec.volumeMode", "Block needs a StorageClass with backend: Image"))
+            Err(invalid(
+                "spec.volumeMode",
+                "Block needs a StorageClass with backend: Image",
+            ))
         } else if self.block && self.shared {
             Err(invalid("spec.volumeMode", "Block cannot be ReadWriteMany"))
         } else {
@@ -267,7 +338,10 @@ impl<'c> Request<'c> {
 
     pub fn has_no_attributes(&self) -> Result<(), ReadyCondition> {
         if self.claim.is_some_and(|claim| claim.wants_attributes) {
-            return Err(invalid("spec.volumeAttributesClassName", "Berth has no attributes to set; remove it"));
+            return Err(invalid(
+                "spec.volumeAttributesClassName",
+                "Berth has no attributes to set; remove it",
+            ));
         }
         Ok(())
     }
@@ -301,7 +375,8 @@ impl<'c> Request<'c> {
 
     /// Whether new data may go on this node.
     pub fn allows(&self, node: &Node) -> bool {
-        self.class.is_none_or(|class| predicates::in_topologies(&class.topologies, node))
+        self.class
+            .is_none_or(|class| predicates::in_topologies(&class.topologies, node))
             && predicates::has_labels(&node.meta.labels, self.node_selector)
     }
 
@@ -336,7 +411,11 @@ impl<'c> Request<'c> {
             shared: self.shared,
             reservation: self.reservation.map(str::to_owned),
             multi_pod: self.is_multi_pod(None),
-            keep_for: if retain { Delay::Forever } else { self.keep_for.unwrap_or(DEFAULT_KEEP_FOR) },
+            keep_for: if retain {
+                Delay::Forever
+            } else {
+                self.keep_for.unwrap_or(DEFAULT_KEEP_FOR)
+            },
             retain,
             set_aside: false,
             created_at: None,

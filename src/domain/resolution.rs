@@ -9,13 +9,22 @@ use crate::types::{OwnerKind, some_of};
 
 pub enum Resolution<'c> {
     /// It has its data. `conflicts` is other unreleased data that claims its name.
-    Bound { data: &'c StoredVolume, conflicts: Vec<&'c StoredVolume> },
+    Bound {
+        data: &'c StoredVolume,
+        conflicts: Vec<&'c StoredVolume>,
+    },
     /// It should take this data, and set `instead_of` aside.
-    Adopt { data: &'c StoredVolume, instead_of: Option<&'c StoredVolume> },
+    Adopt {
+        data: &'c StoredVolume,
+        instead_of: Option<&'c StoredVolume>,
+    },
     /// It should get new data, though `older` exists.
     Provision { older: Option<&'c StoredVolume> },
     /// It must wait, and `about` must be kept meanwhile.
-    Blocked { condition: ReadyCondition, about: Vec<&'c StoredVolume> },
+    Blocked {
+        condition: ReadyCondition,
+        about: Vec<&'c StoredVolume>,
+    },
 }
 
 impl<'c> Resolution<'c> {
@@ -31,14 +40,21 @@ impl<'c> Resolution<'c> {
             Self::Bound { conflicts: listed, .. } | Self::Blocked { about: listed, .. } => listed.as_slice(),
             Self::Adopt { .. } | Self::Provision { .. } => &[],
         };
-        listed.iter().copied().chain(self.data()).any(|data| data.id == other.id)
+        listed
+            .iter()
+            .copied()
+            .chain(self.data())
+            .any(|data| data.id == other.id)
     }
 }
 
 /// The object that owns the data now, if it is still there.
 pub fn owner_of<'c>(cache: &'c Cache, data: &StoredVolume) -> Option<&'c Meta> {
     let owner = &data.attributes().owner;
-    cache.table(owner_kind(owner.kind)).meta(&data.owner_name()).filter(|meta| meta.uid == owner.uid)
+    cache
+        .table(owner_kind(owner.kind))
+        .meta(&data.owner_name())
+        .filter(|meta| meta.uid == owner.uid)
 }
 
 pub fn owner_kind(kind: OwnerKind) -> Kind {
@@ -60,20 +76,27 @@ pub fn ambiguous(request: &Request, pieces: &[&StoredVolume]) -> ReadyCondition 
         OwnerKind::PersistentVolumeClaim => "the annotation berth.dev/restore-from",
     };
     let ids = some_of(pieces.iter().map(|data| format!("{} on {}", data.id, data.status.node)));
-    Reason::Ambiguous
-        .because(format!("several pieces of data claim this name: {ids}; none is collected until {field} names one"))
+    Reason::Ambiguous.because(format!(
+        "several pieces of data claim this name: {ids}; none is collected until {field} names one"
+    ))
 }
 
 /// Whether data is from an earlier namespace of the same name, whose tenant may have been somebody else.
 pub fn is_foreign(cache: &Cache, data: &StoredVolume) -> bool {
     let owner = &data.attributes().owner;
     !cache.settings.trust_namespace_names
-        && cache.namespaces.get(&owner.namespace).is_none_or(|it| it.meta.uid != owner.namespace_uid)
+        && cache
+            .namespaces
+            .get(&owner.namespace)
+            .is_none_or(|it| it.meta.uid != owner.namespace_uid)
 }
 
 /// The latest of the other pieces of data that have a request's name, whoever they were made for.
 fn older<'c>(cache: &'c Cache, request: &Request) -> Option<&'c StoredVolume> {
-    let named = cache.stored_volumes.by(By::Claim, request.name().as_str()).filter(|data| data.exists());
+    let named = cache
+        .stored_volumes
+        .by(By::Claim, request.name().as_str())
+        .filter(|data| data.exists());
     named.max_by_key(|data| (!is_foreign(cache, data), data.attributes().released_at))
 }
 
@@ -117,7 +140,13 @@ impl<'c, 'r> Candidates<'c, 'r> {
             .filter(|data| data.attributes().owner.uid != request.owner.uid)
             .filter(|data| data.exists() && !is_passed_over(data))
             .partition(|data| data.is_released());
-        Self { cache, request, own: owned(cache, request.owner).collect(), released, unreleased }
+        Self {
+            cache,
+            request,
+            own: owned(cache, request.owner).collect(),
+            released,
+            unreleased,
+        }
     }
 
     /// Whether the owner's status or PV shows that it has had this data.
@@ -135,7 +164,10 @@ impl<'c, 'r> Candidates<'c, 'r> {
 
     fn adopt(&self, data: &'c StoredVolume, instead_of: Option<&'c StoredVolume>) -> Resolution<'c> {
         match obstacle(self.cache, self.request, data) {
-            Some(condition) => Resolution::Blocked { condition, about: [data].into_iter().chain(instead_of).collect() },
+            Some(condition) => Resolution::Blocked {
+                condition,
+                about: [data].into_iter().chain(instead_of).collect(),
+            },
             None => Resolution::Adopt { data, instead_of },
         }
     }
@@ -148,7 +180,10 @@ impl<'c, 'r> Candidates<'c, 'r> {
             return Some(self.adopt(chosen, Some(data)));
         }
         if self.is_chosen(data) {
-            return Some(Resolution::Bound { data, conflicts: Vec::new() });
+            return Some(Resolution::Bound {
+                data,
+                conflicts: Vec::new(),
+            });
         }
         if self.own.len() > 1 && !self.had(data) {
             return Some(Resolution::Blocked {
@@ -173,7 +208,10 @@ impl<'c, 'r> Candidates<'c, 'r> {
             Some(data) if self.had(data) && is_given_up(data) => None,
             _ => {
                 let message = format!("this namespace has no data {id}; `berth volumes --released` lists what it has");
-                Some(Resolution::Blocked { condition: Reason::RestoreFailed.because(message), about: self.others() })
+                Some(Resolution::Blocked {
+                    condition: Reason::RestoreFailed.because(message),
+                    about: self.others(),
+                })
             }
         }
     }
@@ -190,11 +228,15 @@ impl<'c, 'r> Candidates<'c, 'r> {
                     "data of this name was set aside, or imported and never used. Choose with `berth restore ID` among {ids}; \
                      or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)"
                 ));
-                Some(Resolution::Blocked { condition, about: pieces })
+                Some(Resolution::Blocked {
+                    condition,
+                    about: pieces,
+                })
             }
-            several => {
-                Some(Resolution::Blocked { condition: ambiguous(self.request, several), about: several.to_vec() })
-            }
+            several => Some(Resolution::Blocked {
+                condition: ambiguous(self.request, several),
+                about: several.to_vec(),
+            }),
         }
     }
 
@@ -206,15 +248,22 @@ impl<'c, 'r> Candidates<'c, 'r> {
         let condition = Reason::StoreUnavailable.because(format!(
             "this volume had data ({had}) that no store reports now; it returns with its disk. To start empty, delete the volume and apply it again"
         ));
-        Some(Resolution::Blocked { condition, about: self.released.clone() })
+        Some(Resolution::Blocked {
+            condition,
+            about: self.released.clone(),
+        })
     }
 
     fn released_or_new(&self) -> Resolution<'c> {
-        let latest =
-            self.released.iter().max_by_key(|data| (!is_foreign(self.cache, data), data.attributes().released_at));
+        let latest = self
+            .released
+            .iter()
+            .max_by_key(|data| (!is_foreign(self.cache, data), data.attributes().released_at));
         match latest {
             Some(data) if self.request.on_recreate == OnRecreate::Restore => self.adopt(data, None),
-            _ => Resolution::Provision { older: older(self.cache, self.request) },
+            _ => Resolution::Provision {
+                older: older(self.cache, self.request),
+            },
         }
     }
 }
@@ -226,8 +275,12 @@ fn is_given_up(data: &StoredVolume) -> bool {
 fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<ReadyCondition> {
     let (attributes, id) = (data.attributes(), &data.id);
     let failed = |why: String| Some(Reason::RestoreFailed.because(format!("{why}. The data is kept")));
-    let reservation = request.reservation.and_then(|name| cache.reservations.get(request.name().sibling(name)));
-    let elsewhere = reservation.and_then(|it| it.status.store.as_ref()).filter(|store| **store != attributes.store);
+    let reservation = request
+        .reservation
+        .and_then(|name| cache.reservations.get(request.name().sibling(name)));
+    let elsewhere = reservation
+        .and_then(|it| it.status.store.as_ref())
+        .filter(|store| **store != attributes.store);
     // A claim's class may have come to mean something else. That is no reason to deny an admin's restore.
     let overrides_class = data.is_being_restored() && request.own_claim().is_some();
     if is_foreign(cache, data) {
@@ -239,16 +292,32 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
     } else if let Some(owner) =
         owner_of(cache, data).filter(|owner| !data.is_released() && owner.uid != request.owner.uid)
     {
-        failed(format!("{id} belongs to {} {}; delete that first", owner.kind.name(), owner.name.name()))
+        failed(format!(
+            "{id} belongs to {} {}; delete that first",
+            owner.kind.name(),
+            owner.name.name()
+        ))
     } else if data.spec.import_from.is_some() {
-        let state = data.status.problem.as_ref().map_or("its agent has not begun", |problem| &problem.message);
+        let state = data
+            .status
+            .problem
+            .as_ref()
+            .map_or("its agent has not begun", |problem| &problem.message);
         Some(Reason::Importing.because(format!("{id} is not imported yet: {state}")))
     } else if attributes.backend != request.backend && !overrides_class {
-        failed(format!("{id} has the backend {:?}; apply the volume again with that backend", attributes.backend))
+        failed(format!(
+            "{id} has the backend {:?}; apply the volume again with that backend",
+            attributes.backend
+        ))
     } else if attributes.block != request.block {
-        failed(format!("{id} has the other volumeMode; apply the claim again with that one"))
+        failed(format!(
+            "{id} has the other volumeMode; apply the claim again with that one"
+        ))
     } else if request.size < attributes.size && request.kind == OwnerKind::PersistentVolume {
-        failed(format!("{id} has the size {0}, and cannot shrink; set spec.size to at least {0}", attributes.size))
+        failed(format!(
+            "{id} has the size {0}, and cannot shrink; set spec.size to at least {0}",
+            attributes.size
+        ))
     } else if !overrides_class && let Some(store) = elsewhere {
         failed(format!(
             "{id} is on {}, but the Reservation is on {store}; use another Reservation, or none",

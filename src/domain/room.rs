@@ -14,12 +14,17 @@ pub fn fit_in_reservation(
     more: Bytes,
 ) -> Result<(), ReadyCondition> {
     let (name, held) = (reservation.meta.name.name(), reservation.status.held.storage());
-    let reserved_data =
-        StorageLedger::count(cache, ledger::reserved_data(cache, &reservation.meta.name, &store.id), [].into_iter());
+    let reserved_data = StorageLedger::count(
+        cache,
+        ledger::reserved_data(cache, &reservation.meta.name, &store.id),
+        [].into_iter(),
+    );
     let missing = (reserved_data.promised() + more).saturating_sub(held);
     if missing > Bytes::ZERO {
         let hint = reserved_data.purge_hint();
-        let remedy = reserved_data.purge_remedy().unwrap_or_else(|| Remedy::GrowReservation(name.into()));
+        let remedy = reserved_data
+            .purge_remedy()
+            .unwrap_or_else(|| Remedy::GrowReservation(name.into()));
         return Err(Reason::ReservationFull
             .because(format!(
                 "Reservation {name} holds {held} of storage, which is {missing} too little; raise it{hint}"
@@ -28,14 +33,22 @@ pub fn fit_in_reservation(
     }
     // Something outside Berth may have filled the disk since the Reservation was placed.
     let whole = StorageLedger::of(cache, store);
-    short_by(store, &whole, (whole.live + whole.released + more).saturating_sub(store.status.usable))
+    short_by(
+        store,
+        &whole,
+        (whole.live + whole.released + more).saturating_sub(store.status.usable),
+    )
 }
 
 /// Checks that `more` fits outside every Reservation. Returns the free room before it.
 pub fn fit_free(cache: &Cache, store: &Store, more: Bytes) -> Result<Bytes, ReadyCondition> {
     let ledger = StorageLedger::of(cache, store);
-    short_by(store, &ledger, (ledger.promised() + more).saturating_sub(store.status.usable))
-        .map(|()| ledger.free(store))
+    short_by(
+        store,
+        &ledger,
+        (ledger.promised() + more).saturating_sub(store.status.usable),
+    )
+    .map(|()| ledger.free(store))
 }
 
 fn short_by(store: &Store, ledger: &StorageLedger, missing: Bytes) -> Result<(), ReadyCondition> {
@@ -43,6 +56,11 @@ fn short_by(store: &Store, ledger: &StorageLedger, missing: Bytes) -> Result<(),
         return Ok(());
     }
     Err(Reason::NoRoom
-        .because(format!("{} on {} has {missing} too little room{}", store.id, store.status.node, ledger.purge_hint()))
+        .because(format!(
+            "{} on {} has {missing} too little room{}",
+            store.id,
+            store.status.node,
+            ledger.purge_hint()
+        ))
         .with_remedy(ledger.purge_remedy()))
 }

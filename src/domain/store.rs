@@ -15,7 +15,9 @@ fn is_current(seen: &SeenStore, store: &Store) -> bool {
 
 /// Whether the store's node has said that it no longer has it. Silence is not that.
 pub fn has_left(cache: &Cache, store: &Store) -> bool {
-    cache.report_of(&store.status.node).is_some_and(|report| !report.stores.iter().any(|seen| is_current(seen, store)))
+    cache
+        .report_of(&store.status.node)
+        .is_some_and(|report| !report.stores.iter().any(|seen| is_current(seen, store)))
 }
 
 /// The stores that a node has or had, but for those that were given up.
@@ -79,10 +81,13 @@ pub fn health(store: &Store) -> Result<(), ReadyCondition> {
     match store.status.health {
         Health::Healthy => Ok(()),
         Health::Full => Err(Reason::StoreFull
-            .because(format!("the disk of {id} on {node} is full; remove files, or run `berth purge`"))
+            .because(format!(
+                "the disk of {id} on {node} is full; remove files, or run `berth purge`"
+            ))
             .with_remedy(Remedy::PurgeReleased)),
-        Health::ReadOnly => Err(Reason::StoreReadOnly
-            .because(format!("the disk of {id} on {node} is read-only; check the node's kernel log"))),
+        Health::ReadOnly => Err(Reason::StoreReadOnly.because(format!(
+            "the disk of {id} on {node} is read-only; check the node's kernel log"
+        ))),
     }
 }
 
@@ -91,7 +96,10 @@ pub fn open(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
     writable(cache, store)?;
     if store.spec.cordoned {
         return Err(Reason::StoreUnavailable
-            .because(format!("{0} on {1} is cordoned; `berth uncordon {0}` opens it", store.id, store.status.node))
+            .because(format!(
+                "{0} on {1} is cordoned; `berth uncordon {0}` opens it",
+                store.id, store.status.node
+            ))
             .with_remedy(Remedy::UncordonStore(store.id.to_string())));
     }
     Ok(())

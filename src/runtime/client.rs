@@ -32,7 +32,11 @@ impl Scope {
     }
 
     pub fn within(kind: Kind, namespace: &str) -> Self {
-        Self { kind, namespace: namespace.into(), filter: String::new() }
+        Self {
+            kind,
+            namespace: namespace.into(),
+            filter: String::new(),
+        }
     }
 
     pub fn one(kind: Kind, name: &Name) -> Self {
@@ -40,11 +44,17 @@ impl Scope {
     }
 
     pub fn with_fields(self, selector: &str) -> Self {
-        Self { filter: format!("&fieldSelector={}", escape(selector)), ..self }
+        Self {
+            filter: format!("&fieldSelector={}", escape(selector)),
+            ..self
+        }
     }
 
     pub fn labelled(self, selector: &str) -> Self {
-        Self { filter: format!("&labelSelector={}", escape(selector)), ..self }
+        Self {
+            filter: format!("&labelSelector={}", escape(selector)),
+            ..self
+        }
     }
 }
 
@@ -54,7 +64,11 @@ fn escape(text: &str) -> String {
 
 fn collection(kind: Kind, namespace: &str) -> String {
     let root = if kind.api_version() == "v1" { "api" } else { "apis" };
-    let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+    let within = if namespace.is_empty() {
+        String::new()
+    } else {
+        format!("/namespaces/{}", escape(namespace))
+    };
     format!("/{root}/{}{within}/{}", kind.api_version(), kind.plural())
 }
 
@@ -63,9 +77,14 @@ fn path(kind: Kind, name: &Name) -> String {
 }
 
 fn only_if(uid: &str, version: Option<u64>) -> DeleteOptions {
-    let preconditions =
-        Preconditions { uid: Some(uid.into()), resource_version: version.map(|version| version.to_string()) };
-    DeleteOptions { preconditions: Some(preconditions), ..Default::default() }
+    let preconditions = Preconditions {
+        uid: Some(uid.into()),
+        resource_version: version.map(|version| version.to_string()),
+    };
+    DeleteOptions {
+        preconditions: Some(preconditions),
+        ..Default::default()
+    }
 }
 
 #[derive(Clone)]
@@ -80,7 +99,11 @@ impl Api {
     }
 
     pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
-        let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let media = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media);
         let request = request.body(body.map_or_else(Vec::new, |body| body.to_string().into_bytes()));
         let answer = self.0.request::<Value>(request?);
@@ -97,7 +120,11 @@ impl Api {
 
     /// Hands over the objects a page at a time, and returns the version of the whole list.
     pub async fn list(&self, scope: &Scope, mut take: impl FnMut(&[Value])) -> Result<String, ApiError> {
-        let first = format!("{}?limit={PAGE}{}", collection(scope.kind, &scope.namespace), scope.filter);
+        let first = format!(
+            "{}?limit={PAGE}{}",
+            collection(scope.kind, &scope.namespace),
+            scope.filter
+        );
         let mut next = first.clone();
         loop {
             let page = self.call(Method::GET, &next, None).await?;
@@ -119,7 +146,11 @@ impl Api {
         let place = collection(scope.kind, &scope.namespace);
         let uri = format!("{place}?{query}&resourceVersion={}{}", escape(version), scope.filter);
         let request = Request::get(uri).body(Vec::new())?;
-        Ok(self.0.request_events::<Value>(request).await?.map(|event| event.map_err(ApiError::from)))
+        Ok(self
+            .0
+            .request_events::<Value>(request)
+            .await?
+            .map(|event| event.map_err(ApiError::from)))
     }
 
     /// Returns the object as it is afterwards, or null if the answer is not that.
@@ -135,15 +166,22 @@ impl Api {
                 )
                 .await?
             }
-            Write::Patch { version, status, patch, .. } => {
+            Write::Patch {
+                version, status, patch, ..
+            } => {
                 let mut patch = patch.clone();
                 patch["metadata"]["resourceVersion"] = json!(version.to_string());
                 let part = if *status { "/status" } else { "" };
-                self.call(Method::PATCH, &format!("{path}{part}?fieldManager=berth"), Some(&patch)).await?
+                self.call(Method::PATCH, &format!("{path}{part}?fieldManager=berth"), Some(&patch))
+                    .await?
             }
-            Write::Delete { uid, version, at_once, .. } => {
-                let options =
-                    json!(DeleteOptions { grace_period_seconds: at_once.then_some(0), ..only_if(uid, *version) });
+            Write::Delete {
+                uid, version, at_once, ..
+            } => {
+                let options = json!(DeleteOptions {
+                    grace_period_seconds: at_once.then_some(0),
+                    ..only_if(uid, *version)
+                });
                 match self.call(Method::DELETE, &path, Some(&options)).await {
                     Err(ApiError::NotFound(_)) => Value::Null,
                     other => other?,
@@ -151,10 +189,14 @@ impl Api {
             }
             Write::Evict { uid, .. } => {
                 let eviction = json!(Eviction {
-                    metadata: ObjectMeta { name: Some(name.name().into()), ..Default::default() },
+                    metadata: ObjectMeta {
+                        name: Some(name.name().into()),
+                        ..Default::default()
+                    },
                     delete_options: Some(only_if(uid, None))
                 });
-                self.call(Method::POST, &format!("{path}/eviction"), Some(&eviction)).await?
+                self.call(Method::POST, &format!("{path}/eviction"), Some(&eviction))
+                    .await?
             }
             Write::Confirm { version, .. } => {
                 let found = self.get(kind, name).await?;
@@ -164,7 +206,11 @@ impl Api {
                 Value::Null
             }
         };
-        Ok(if answer["kind"] == kind.name() { answer } else { Value::Null })
+        Ok(if answer["kind"] == kind.name() {
+            answer
+        } else {
+            Value::Null
+        })
     }
 }
 
@@ -175,6 +221,9 @@ mod tests {
     #[test]
     fn a_name_cannot_reach_another_path_or_add_a_parameter() {
         let name = Name::new("a?b", "../secrets/x&y");
-        assert_eq!(path(Kind::Pod, &name), "/api/v1/namespaces/a%3Fb/pods/..%2Fsecrets%2Fx%26y");
+        assert_eq!(
+            path(Kind::Pod, &name),
+            "/api/v1/namespaces/a%3Fb/pods/..%2Fsecrets%2Fx%26y"
+        );
     }
 }

@@ -75,7 +75,10 @@ impl From<kube::Error> for ApiError {
 
 impl From<http::Error> for ApiError {
     fn from(error: http::Error) -> Self {
-        Self::Refused { reason: "BadRequest".into(), message: error.to_string() }
+        Self::Refused {
+            reason: "BadRequest".into(),
+            message: error.to_string(),
+        }
     }
 }
 
@@ -92,7 +95,11 @@ mod tests {
             (500, "failed calling webhook \"theirs\"", "Refused"),
             (409, "the object has been modified", "Conflict"),
             (429, "it would violate the pod's disruption budget", "DisruptionBudget"),
-            (429, "admission webhook \"theirs\" denied the request: over budget", "DisruptionBudget"),
+            (
+                429,
+                "admission webhook \"theirs\" denied the request: over budget",
+                "DisruptionBudget",
+            ),
             (429, "too many requests", "NotServed"),
             (504, "timeout", "ServerFailed"),
         ] {

@@ -29,7 +29,10 @@ fn holder(cache: &Cache) -> Option<&str> {
 }
 
 fn lease_version(cache: &Cache) -> Option<u64> {
-    cache.leases.get(cache.own(names::LEADER_LEASE)).map(|lease| lease.meta.version)
+    cache
+        .leases
+        .get(cache.own(names::LEADER_LEASE))
+        .map(|lease| lease.meta.version)
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +76,10 @@ impl Candidate {
 
 impl Election {
     pub fn new(pod: &str, address: IpAddr) -> Self {
-        Self { identity: format!("{pod}_{address}"), until: Mutex::new(None) }
+        Self {
+            identity: format!("{pod}_{address}"),
+            until: Mutex::new(None),
+        }
     }
 
     pub fn leads(&self) -> bool {
@@ -82,15 +88,26 @@ impl Election {
 
     /// The address of the leader, if that is another replica.
     pub fn other_leader(&self, cache: &Cache) -> Option<IpAddr> {
-        holder(cache).filter(|holder| *holder != self.identity)?.split_once('_')?.1.parse().ok()
+        holder(cache)
+            .filter(|holder| *holder != self.identity)?
+            .split_once('_')?
+            .1
+            .parse()
+            .ok()
     }
 
     pub async fn run(&self, runtime: &Runtime) {
-        let mut candidate = Candidate { seen: None, since: Instant::now() };
+        let mut candidate = Candidate {
+            seen: None,
+            since: Instant::now(),
+        };
         loop {
             let (step, bid) = {
                 let state = runtime.state();
-                (candidate.step(&self.observe(&state), Instant::now()), bid(&state.cache, Some(&self.identity)))
+                (
+                    candidate.step(&self.observe(&state), Instant::now()),
+                    bid(&state.cache, Some(&self.identity)),
+                )
             };
             let pause = match step {
                 Step::Bid if self.send_bid(runtime, &bid).await => RENEWAL,
@@ -161,7 +178,14 @@ fn bid(cache: &Cache, holder: Option<&str>) -> Write {
     };
     let Some(lease) = cache.leases.get(&name) else {
         let metadata = objects::labelled(names::APP, "berth");
-        return Write::create(Kind::Lease, &name, Lease { metadata, spec: Some(spec) });
+        return Write::create(
+            Kind::Lease,
+            &name,
+            Lease {
+                metadata,
+                spec: Some(spec),
+            },
+        );
     };
     let mut patch = json!({"spec": spec});
     if holder.is_none() {
@@ -174,22 +198,38 @@ fn bid(cache: &Cache, holder: Option<&str>) -> Write {
 mod tests {
     use super::*;
 
-    const ANOTHERS: ObservedLease =
-        ObservedLease { version: Some(1), is_anothers: true, is_watched: true, can_lead: true };
+    const ANOTHERS: ObservedLease = ObservedLease {
+        version: Some(1),
+        is_anothers: true,
+        is_watched: true,
+        can_lead: true,
+    };
 
     /// The last step, after seeing the Lease at each of these seconds.
     fn after(looks: &[(u64, ObservedLease)]) -> Step {
         let start = Instant::now();
-        let mut candidate = Candidate { seen: None, since: start };
-        let steps = looks.iter().map(|(at, lease)| candidate.step(lease, start + Duration::from_secs(*at)));
+        let mut candidate = Candidate {
+            seen: None,
+            since: start,
+        };
+        let steps = looks
+            .iter()
+            .map(|(at, lease)| candidate.step(lease, start + Duration::from_secs(*at)));
         steps.collect::<Vec<_>>().pop().unwrap()
     }
 
     #[test]
     fn anothers_lease_is_taken_only_after_a_whole_term_of_watched_silence() {
         let wait = |seconds| Step::Wait(Duration::from_secs(seconds));
-        let renewed = ObservedLease { version: Some(2), ..ANOTHERS };
-        let unwatched = ObservedLease { is_watched: false, can_lead: false, ..ANOTHERS };
+        let renewed = ObservedLease {
+            version: Some(2),
+            ..ANOTHERS
+        };
+        let unwatched = ObservedLease {
+            is_watched: false,
+            can_lead: false,
+            ..ANOTHERS
+        };
         assert_eq!(after(&[(0, ANOTHERS), (14, ANOTHERS)]), wait(1));
         assert_eq!(after(&[(0, ANOTHERS), (15, ANOTHERS)]), Step::Bid);
         assert_eq!(after(&[(0, ANOTHERS), (10, renewed), (15, renewed)]), wait(10));
@@ -198,8 +238,20 @@ mod tests {
 
     #[test]
     fn a_free_lease_is_taken_at_once_but_not_by_a_replica_with_a_broken_watch() {
-        let free = ObservedLease { is_anothers: false, ..ANOTHERS };
+        let free = ObservedLease {
+            is_anothers: false,
+            ..ANOTHERS
+        };
         assert_eq!(after(&[(0, free)]), Step::Bid);
-        assert_eq!(after(&[(0, ObservedLease { can_lead: false, ..free })]), Step::Wait(RETRY));
+        assert_eq!(
+            after(&[(
+                0,
+                ObservedLease {
+                    can_lead: false,
+                    ..free
+                }
+            )]),
+            Step::Wait(RETRY)
+        );
     }
 }

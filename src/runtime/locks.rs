@@ -30,7 +30,13 @@ impl KeyedLocks {
     /// Follows every reconcile, with the pools that it took. Returns the reconciles whose turn has come.
     pub fn end(&mut self, key: &Key, pools: &[Pool]) -> Vec<Key> {
         self.taken.retain(|pool| !pools.contains(pool));
-        let mut free: BTreeSet<Pool> = self.called.remove(key).into_iter().flatten().chain(pools.to_vec()).collect();
+        let mut free: BTreeSet<Pool> = self
+            .called
+            .remove(key)
+            .into_iter()
+            .flatten()
+            .chain(pools.to_vec())
+            .collect();
         free.retain(|pool| !self.taken.contains(pool));
         free.into_iter().filter_map(|pool| self.call_next(pool)).collect()
     }
@@ -69,9 +75,12 @@ mod tests {
                     continue;
                 }
                 let key = ready.swap_remove(random.usize(..ready.len()));
-                let pools: Vec<Pool> =
-                    (0..random.usize(..3)).map(|_| numbered(Kind::Store, random.usize(..4))).collect();
-                let shared = running.iter().any(|(_, theirs)| theirs.iter().any(|pool| pools.contains(pool)));
+                let pools: Vec<Pool> = (0..random.usize(..3))
+                    .map(|_| numbered(Kind::Store, random.usize(..4)))
+                    .collect();
+                let shared = running
+                    .iter()
+                    .any(|(_, theirs)| theirs.iter().any(|pool| pools.contains(pool)));
                 assert_eq!(turns.begin(&key, &pools), !shared, "seed {seed}");
                 if shared {
                     ready.extend(turns.end(&key, &[]));

@@ -36,7 +36,9 @@ impl ReconcileMetrics {
         let tags = tags(kind);
         self.reconciles.get_or_create(&tags).inc();
         // A rate needs a series that starts at zero.
-        self.errors.get_or_create(&tags).inc_by(u64::from(outcome == Outcome::Failed));
+        self.errors
+            .get_or_create(&tags)
+            .inc_by(u64::from(outcome == Outcome::Failed));
         self.durations.get_or_create(&tags).observe(took.as_secs_f64());
     }
 }
@@ -49,11 +51,30 @@ impl Monitored for Runtime {
     fn measure(&self, page: &mut MetricsPage) {
         let own = &self.metrics;
         page.register("reconciles", "Reconciles that have run", own.reconciles.clone());
-        page.register("reconcile_errors", "Reconciles that failed, but for conflicts", own.errors.clone());
-        page.register("reconcile_duration_seconds", "A reconcile's time, with its writes", own.durations.clone());
+        page.register(
+            "reconcile_errors",
+            "Reconciles that failed, but for conflicts",
+            own.errors.clone(),
+        );
+        page.register(
+            "reconcile_duration_seconds",
+            "A reconcile's time, with its writes",
+            own.durations.clone(),
+        );
         let state = self.state();
-        page.register("queue_depth", "Objects that wait for a reconcile", ConstGauge::new(state.queue.depth() as i64));
-        let unsynced = state.watched_kinds().map(|kind| (tags(kind), i64::from(!state.cache.table(kind).is_loaded())));
-        gauges(page, "watch_unsynced", "1 while the watch of a kind is broken or still listing", unsynced);
+        page.register(
+            "queue_depth",
+            "Objects that wait for a reconcile",
+            ConstGauge::new(state.queue.depth() as i64),
+        );
+        let unsynced = state
+            .watched_kinds()
+            .map(|kind| (tags(kind), i64::from(!state.cache.table(kind).is_loaded())));
+        gauges(
+            page,
+            "watch_unsynced",
+            "1 while the watch of a kind is broken or still listing",
+            unsynced,
+        );
     }
 }

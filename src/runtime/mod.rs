@@ -67,7 +67,12 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn new(api: Api, state: State) -> Self {
-        Self { api, state: Mutex::new(state), changed: Notify::new(), metrics: ReconcileMetrics::default() }
+        Self {
+            api,
+            state: Mutex::new(state),
+            changed: Notify::new(),
+            metrics: ReconcileMetrics::default(),
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

@@ -19,24 +19,44 @@ pub struct BerthObject<Spec, Status = ()> {
 
 impl<Spec> BerthObject<Spec> {
     pub fn new(metadata: ObjectMeta, spec: Spec) -> Self {
-        Self { metadata, spec, status: None }
+        Self {
+            metadata,
+            spec,
+            status: None,
+        }
     }
 }
 
 pub fn map<const N: usize>(entries: [(&str, &str); N]) -> Option<BTreeMap<String, String>> {
-    Some(entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+    Some(
+        entries
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+    )
 }
 
 pub fn labelled(key: &str, value: &str) -> ObjectMeta {
-    ObjectMeta { labels: map([(key, value)]), ..Default::default() }
+    ObjectMeta {
+        labels: map([(key, value)]),
+        ..Default::default()
+    }
 }
 
 pub fn selector(key: &str, value: &str) -> Option<LabelSelector> {
-    Some(LabelSelector { match_labels: map([(key, value)]), ..Default::default() })
+    Some(LabelSelector {
+        match_labels: map([(key, value)]),
+        ..Default::default()
+    })
 }
 
 pub fn quantities(amounts: Resources) -> Option<BTreeMap<String, Quantity>> {
-    Some(BTreeMap::<String, String>::from(amounts).into_iter().map(|(name, amount)| (name, Quantity(amount))).collect())
+    Some(
+        BTreeMap::<String, String>::from(amounts)
+            .into_iter()
+            .map(|(name, amount)| (name, Quantity(amount)))
+            .collect(),
+    )
 }
 
 pub fn storage(size: Bytes) -> Option<BTreeMap<String, Quantity>> {

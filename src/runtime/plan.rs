@@ -58,8 +58,12 @@ impl Write {
     pub fn continue_from(&mut self, latest: u64) {
         match self {
             Self::Patch { version, .. }
-            | Self::Delete { version: Some(version), .. }
-            | Self::Confirm { version: Some(version), .. } => *version = latest,
+            | Self::Delete {
+                version: Some(version), ..
+            }
+            | Self::Confirm {
+                version: Some(version), ..
+            } => *version = latest,
             _ => {}
         }
     }
@@ -72,16 +76,32 @@ impl Write {
         if !name.namespace().is_empty() {
             object["metadata"]["namespace"] = json!(name.namespace());
         }
-        Self::Create { kind, name: name.clone(), object }
+        Self::Create {
+            kind,
+            name: name.clone(),
+            object,
+        }
     }
 
     pub fn patch(meta: &Meta, patch: Value) -> Self {
-        Self::Patch { kind: meta.kind, name: meta.name.clone(), version: meta.version, status: false, patch }
+        Self::Patch {
+            kind: meta.kind,
+            name: meta.name.clone(),
+            version: meta.version,
+            status: false,
+            patch,
+        }
     }
 
     pub fn patch_status(meta: &Meta, status: Value) -> Self {
         let patch = json!({"status": status});
-        Self::Patch { kind: meta.kind, name: meta.name.clone(), version: meta.version, status: true, patch }
+        Self::Patch {
+            kind: meta.kind,
+            name: meta.name.clone(),
+            version: meta.version,
+            status: true,
+            patch,
+        }
     }
 
     pub fn delete(meta: &Meta) -> Self {
@@ -95,11 +115,20 @@ impl Write {
     }
 
     pub fn evict(pod: &Meta) -> Self {
-        Self::Evict { name: pod.name.clone(), uid: pod.uid.clone() }
+        Self::Evict {
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+        }
     }
 
     pub fn delete_at_once(meta: &Meta) -> Self {
-        Self::Delete { kind: meta.kind, name: meta.name.clone(), uid: meta.uid.clone(), version: None, at_once: true }
+        Self::Delete {
+            kind: meta.kind,
+            name: meta.name.clone(),
+            uid: meta.uid.clone(),
+            version: None,
+            at_once: true,
+        }
     }
 }
 
@@ -153,7 +182,8 @@ impl Plan {
     /// slots, spread groups, and the volumes of one pod.
     pub fn allocate(&mut self, owner: &Meta, store: Option<&StoreId>) {
         self.pools.push((Kind::Namespace, Name::of(owner.name.namespace())));
-        self.pools.extend(store.map(|store| (Kind::Store, Name::of(store.as_str()))));
+        self.pools
+            .extend(store.map(|store| (Kind::Store, Name::of(store.as_str()))));
     }
 
     pub fn assume(&mut self, node: &Name, requests: Resources) {
@@ -189,7 +219,11 @@ impl Plan {
 
     pub fn confirm(&mut self, cache: &Cache, kind: Kind, name: &Name) {
         let version = cache.table(kind).meta(name).map(|meta| meta.version);
-        self.steps.push(Write::Confirm { kind, name: name.clone(), version });
+        self.steps.push(Write::Confirm {
+            kind,
+            name: name.clone(),
+            version,
+        });
     }
 
     /// A CRD's deletion shows first as the deletion of its objects, which must not be taken for the users' wish.
@@ -200,7 +234,12 @@ impl Plan {
     }
 
     pub fn add_finalizer(&mut self, meta: &Meta) {
-        let finalizers: Vec<&str> = meta.finalizers.iter().map(String::as_str).chain([names::FINALIZER]).collect();
+        let finalizers: Vec<&str> = meta
+            .finalizers
+            .iter()
+            .map(String::as_str)
+            .chain([names::FINALIZER])
+            .collect();
         let write = Write::patch(meta, json!({"metadata": {"finalizers": finalizers}}));
         if !meta.has_finalizer() && !self.steps.contains(&write) {
             self.steps.push(write);
@@ -232,16 +271,25 @@ impl Plan {
 
     pub fn create_stored_volume(&mut self, id: &VolumeId, spec: &StoredVolumeSpec, status: &StoredVolumeStatus) {
         let metadata = objects::labelled(names::STORE, spec.attributes.store.as_str());
-        let object = BerthObject { metadata, spec, status: Some(status) };
+        let object = BerthObject {
+            metadata,
+            spec,
+            status: Some(status),
+        };
         self.create(Kind::StoredVolume, &Name::of(id.as_str()), object);
     }
 }
 
 /// The JSON merge patch that turns one value into another.
 pub fn difference(old: &Value, new: &Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
-    let mut patch: Map<String, Value> =
-        old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null)).collect();
+    let (Value::Object(old), Value::Object(new)) = (old, new) else {
+        return new.clone();
+    };
+    let mut patch: Map<String, Value> = old
+        .keys()
+        .filter(|key| !new.contains_key(*key))
+        .map(|key| (key.clone(), Value::Null))
+        .collect();
     for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
         patch.insert(key.clone(), difference(old.get(key).unwrap_or(&Value::Null), value));
     }

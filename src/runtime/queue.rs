@@ -43,8 +43,17 @@ pub struct Queue {
 
 impl Queue {
     fn entry(&mut self, key: &Key) -> (Number, &mut Entry) {
-        let new = || Entry { key: key.clone(), stage: Stage::Resting, reads: Box::new([]), timer: None, failures: 0 };
-        let number = *self.numbers.entry(key.clone()).or_insert_with(|| self.entries.insert(new()) as Number);
+        let new = || Entry {
+            key: key.clone(),
+            stage: Stage::Resting,
+            reads: Box::new([]),
+            timer: None,
+            failures: 0,
+        };
+        let number = *self
+            .numbers
+            .entry(key.clone())
+            .or_insert_with(|| self.entries.insert(new()) as Number);
         (number, &mut self.entries[number as usize])
     }
 
@@ -75,7 +84,10 @@ impl Queue {
 
     /// Whether a key will be reconciled again even if nothing changes.
     pub fn is_scheduled(&self, key: &Key) -> bool {
-        let entry = self.numbers.get(key).and_then(|number| self.entries.get(*number as usize));
+        let entry = self
+            .numbers
+            .get(key)
+            .and_then(|number| self.entries.get(*number as usize));
         entry.is_some_and(|entry| entry.stage != Stage::Resting || entry.timer.is_some())
     }
 
@@ -96,7 +108,9 @@ impl Queue {
     /// Takes the readers of a topic off it. Each is on it again after its next reconcile.
     fn take_readers(&mut self, topic: Topic) -> Vec<Key> {
         let readers = self.readers.extract_if((topic, 0)..=(topic, Number::MAX), |_| true);
-        readers.filter_map(|(_, number)| Some(self.entries.get(number as usize)?.key.clone())).collect()
+        readers
+            .filter_map(|(_, number)| Some(self.entries.get(number as usize)?.key.clone()))
+            .collect()
     }
 
     pub fn touch(&mut self, topics: &[Topic], now: Timestamp) {
@@ -104,7 +118,9 @@ impl Queue {
             self.take_readers(*topic).into_iter().for_each(|key| self.add(key));
         }
         if !topics.is_empty() {
-            self.take_readers(ANYTHING).iter().for_each(|key| self.add_at(key, now + SEARCH_PAUSE));
+            self.take_readers(ANYTHING)
+                .iter()
+                .for_each(|key| self.add_at(key, now + SEARCH_PAUSE));
         }
     }
 
@@ -112,7 +128,10 @@ impl Queue {
     pub fn follow(&mut self, key: &Key, reads: &[Topic]) {
         let reads = if reads.len() > MOST_READS { &[ANYTHING] } else { reads };
         let (number, entry) = self.entry(key);
-        for topic in std::mem::replace(&mut entry.reads, reads.into()).iter().filter(|topic| !reads.contains(topic)) {
+        for topic in std::mem::replace(&mut entry.reads, reads.into())
+            .iter()
+            .filter(|topic| !reads.contains(topic))
+        {
             self.readers.remove(&(*topic, number));
         }
         self.readers.extend(reads.iter().map(|topic| (*topic, number)));
@@ -176,7 +195,10 @@ mod tests {
         let mut queue = Queue::default();
         (0..1000).for_each(|n| queue.add(key(&format!("busy/{n}"))));
         queue.add(key("quiet/one"));
-        assert_eq!([queue.start(NOW), queue.start(NOW)], [Ok(key("busy/0")), Ok(key("quiet/one"))]);
+        assert_eq!(
+            [queue.start(NOW), queue.start(NOW)],
+            [Ok(key("busy/0")), Ok(key("quiet/one"))]
+        );
     }
 
     #[test]
@@ -184,7 +206,10 @@ mod tests {
         let mut queue = Queue::default();
         (0..1000).for_each(|n| queue.add((Kind::StoredVolume, Name::of(&n.to_string()))));
         queue.add((Kind::Node, Name::of("node")));
-        assert_eq!([queue.start(NOW), queue.start(NOW)].map(|key| key.unwrap().0), [Kind::StoredVolume, Kind::Node]);
+        assert_eq!(
+            [queue.start(NOW), queue.start(NOW)].map(|key| key.unwrap().0),
+            [Kind::StoredVolume, Kind::Node]
+        );
     }
 
     #[test]

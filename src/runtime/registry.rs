@@ -28,7 +28,11 @@ impl Registry {
 
     /// Adds a reconciler for every object of a kind.
     pub fn add_for_all(&mut self, kind: Kind, reconcile: fn(&Cache, &Name, &mut Plan)) {
-        self.add(Reconciler { kind, concerns: |_, _| true, reconcile });
+        self.add(Reconciler {
+            kind,
+            concerns: |_, _| true,
+            reconcile,
+        });
     }
 
     pub fn scopes(&self) -> impl Iterator<Item = &Scope> {
@@ -40,7 +44,9 @@ impl Registry {
     }
 
     pub fn concerns(&self, cache: &Cache, (kind, name): &Key) -> bool {
-        self.reconcilers.get(kind).is_some_and(|reconciler| (reconciler.concerns)(cache, name))
+        self.reconcilers
+            .get(kind)
+            .is_some_and(|reconciler| (reconciler.concerns)(cache, name))
     }
 
     pub fn reconcile(&self, cache: &Cache, key: &Key, plan: &mut Plan) {

@@ -87,7 +87,13 @@ impl State {
 
     /// Ends a list: drops what it did not have, and trusts the table again.
     pub fn end_list(&mut self, kind: Kind, listed: &BTreeSet<Name>, version: u64, now: Timestamp) {
-        for name in self.cache.table(kind).names().into_iter().filter(|name| !listed.contains(name)) {
+        for name in self
+            .cache
+            .table(kind)
+            .names()
+            .into_iter()
+            .filter(|name| !listed.contains(name))
+        {
             let topics = self.cache.table_mut(kind).remove(&name);
             self.enqueue_affected((kind, name), &topics, now);
         }
@@ -135,7 +141,11 @@ impl State {
 
     /// Takes the next key off the queue, or says when one is next due.
     pub fn start(&mut self, now: Timestamp) -> Result<Key, Option<Timestamp>> {
-        if self.active && self.is_synced() { self.queue.start(now) } else { Err(None) }
+        if self.active && self.is_synced() {
+            self.queue.start(now)
+        } else {
+            Err(None)
+        }
     }
 
     /// Runs a reconcile, and arranges for it to run again when its answer could differ.
@@ -198,7 +208,10 @@ mod tests {
             state.queue.finish(&key, false, NOW);
             (key.1.to_string(), plan.steps.len())
         };
-        assert_eq!([run(&mut state), run(&mut state)], [("reader".into(), 0), ("other".into(), 1)]);
+        assert_eq!(
+            [run(&mut state), run(&mut state)],
+            [("reader".into(), 0), ("other".into(), 1)]
+        );
         state.end_list(Kind::Job, &BTreeSet::new(), 1, NOW);
         assert_eq!(run(&mut state), ("reader".into(), 1));
     }

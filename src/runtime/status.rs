@@ -27,18 +27,28 @@ pub struct ReadyCondition {
 
 impl Reason {
     pub fn because(self, message: impl ToString) -> ReadyCondition {
-        ReadyCondition { reason: self, message: message.to_string(), remedy: None }
+        ReadyCondition {
+            reason: self,
+            message: message.to_string(),
+            remedy: None,
+        }
     }
 }
 
 impl ReadyCondition {
     pub fn with_remedy(self, remedy: impl Into<Option<Remedy>>) -> Self {
-        Self { remedy: remedy.into(), ..self }
+        Self {
+            remedy: remedy.into(),
+            ..self
+        }
     }
 
     /// The same cause, as it bears on something else. `context` goes before the message.
     pub fn after(self, context: impl std::fmt::Display) -> Self {
-        Self { message: format!("{context} {}", self.message), ..self }
+        Self {
+            message: format!("{context} {}", self.message),
+            ..self
+        }
     }
 
     /// A write that the API server refuses explains more than any wait that follows from it.
@@ -82,7 +92,12 @@ pub fn conditions(
         }
     };
     let mut all = vec![of_type("Ready", condition.reason.is_ready(), condition)];
-    all.extend(condition.reason.is_stalled().then(|| of_type("Stalled", true, condition)));
+    all.extend(
+        condition
+            .reason
+            .is_stalled()
+            .then(|| of_type("Stalled", true, condition)),
+    );
     all.extend(warning.map(|warning| of_type(warning.reason.as_str(), true, warning)));
     all
 }
@@ -90,7 +105,11 @@ pub fn conditions(
 /// Whether two sets of conditions differ in nothing but their messages.
 pub fn is_rewording(old: &[Condition], new: &[Condition]) -> bool {
     let same = |(old, new): (&Condition, &Condition)| {
-        *old == Condition { message: old.message.clone(), remedy: old.remedy.clone(), ..new.clone() }
+        *old == Condition {
+            message: old.message.clone(),
+            remedy: old.remedy.clone(),
+            ..new.clone()
+        }
     };
     old.len() == new.len() && old.iter().zip(new).all(same)
 }
@@ -106,7 +125,8 @@ impl Plan {
 
     pub fn set_status<S: Serialize + PartialEq>(&mut self, meta: &Meta, old: &S, new: &S) {
         if old != new {
-            self.reports.push(Write::patch_status(meta, difference(&json!(old), &json!(new))));
+            self.reports
+                .push(Write::patch_status(meta, difference(&json!(old), &json!(new))));
         }
     }
 
@@ -137,8 +157,14 @@ impl Plan {
         if !self.due(STATUS_DEBOUNCE.after(meta.created)) {
             return;
         }
-        let is_new_reason = meta.waiting().is_none_or(|(reason, _)| reason != condition.reason.as_str());
-        let delay = if is_new_reason { STATUS_DEBOUNCE } else { MESSAGE_DEBOUNCE };
+        let is_new_reason = meta
+            .waiting()
+            .is_none_or(|(reason, _)| reason != condition.reason.as_str());
+        let delay = if is_new_reason {
+            STATUS_DEBOUNCE
+        } else {
+            MESSAGE_DEBOUNCE
+        };
         if old.is_some() && self.debounce(delay) {
             return;
         }
@@ -159,14 +185,20 @@ impl Plan {
 
     pub fn new_event(&self, meta: &Meta, reason: EventReason, message: &str) -> Write {
         let namespace = Some(meta.name.namespace()).filter(|namespace| !namespace.is_empty());
-        let name = format!("berth.{}", digest(&[&meta.uid, reason.as_str(), &self.now.to_string()], 24));
+        let name = format!(
+            "berth.{}",
+            digest(&[&meta.uid, reason.as_str(), &self.now.to_string()], 24)
+        );
         let now = Time(whole_seconds(self.now));
         let event = v1::Event {
             involved_object: objects::reference(meta),
             type_: Some(if reason.is_warning() { "Warning" } else { "Normal" }.into()),
             reason: Some(reason.as_str().into()),
             message: Some(message.into()),
-            source: Some(v1::EventSource { component: Some("berth".into()), host: None }),
+            source: Some(v1::EventSource {
+                component: Some("berth".into()),
+                host: None,
+            }),
             first_timestamp: Some(now.clone()),
             last_timestamp: Some(now),
             count: Some(1),

@@ -54,8 +54,12 @@ impl Runtime {
         self.change(|state| state.end_list(kind, &listed, version.parse().unwrap_or(0), Timestamp::now()));
         drop(listed);
         loop {
-            let (began, silent) = (Instant::now(), |_| ApiError::NoAnswer("the API server fell silent".into()));
-            timeout(WATCH_LENGTH + GRACE, self.follow(scope, &mut version)).await.map_err(silent)??;
+            let (began, silent) = (Instant::now(), |_| {
+                ApiError::NoAnswer("the API server fell silent".into())
+            });
+            timeout(WATCH_LENGTH + GRACE, self.follow(scope, &mut version))
+                .await
+                .map_err(silent)??;
             if began.elapsed() + GRACE < WATCH_LENGTH {
                 return Err(ApiError::NoAnswer("the API server ended it early".into()));
             }

@@ -51,12 +51,16 @@ fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
 impl Fs for RealFs {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        open(path, OpenOptions::new().read(true))?.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+        open(path, OpenOptions::new().read(true))?
+            .take(LARGEST_FILE)
+            .read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        fs::read_dir(path)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
     }
 
     fn is_dir(&self, path: &Path) -> io::Result<Option<bool>> {
@@ -107,7 +111,12 @@ impl Fs for RealFs {
 
     fn allocate(&self, path: &Path, size: Bytes) -> io::Result<()> {
         let file = open(path, OpenOptions::new().write(true).create(true))?;
-        Ok(rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, size.get())?)
+        Ok(rustix::fs::fallocate(
+            &file,
+            rustix::fs::FallocateFlags::empty(),
+            0,
+            size.get(),
+        )?)
     }
 
     #[cfg(target_os = "linux")]

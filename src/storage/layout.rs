@@ -73,10 +73,16 @@ impl<F: Fs> Disk<F> {
             Err(error) => return Err(error),
         };
         let volumes = self.list()?.volumes;
-        let named: BTreeSet<StoreId> =
-            volumes.iter().filter_map(|id| self.record(id).ok()?.map(|it| it.attributes.store)).collect();
+        let named: BTreeSet<StoreId> = volumes
+            .iter()
+            .filter_map(|id| self.record(id).ok()?.map(|it| it.attributes.store))
+            .collect();
         if named.len() == 1 {
-            return Ok(named.into_iter().next().map(|id| Stamp { id, epoch: 0, node: String::new() }));
+            return Ok(named.into_iter().next().map(|id| Stamp {
+                id,
+                epoch: 0,
+                node: String::new(),
+            }));
         }
         match fault {
             Some(fault) => Err(io::Error::other(format!("{STAMP}: {fault}"))),
@@ -86,24 +92,40 @@ impl<F: Fs> Disk<F> {
     }
 
     pub fn initialize(&self, id: StoreId, node: &str) -> io::Result<Stamp> {
-        let stamp = Stamp { id, epoch: 1, node: node.into() };
+        let stamp = Stamp {
+            id,
+            epoch: 1,
+            node: node.into(),
+        };
         self.replace(&self.root, STAMP, &stamp).map(|()| stamp)
     }
 
     /// Puts this directory ahead of every copy made so far.
     pub fn raise_epoch(&self, old: &Stamp, node: &str) -> io::Result<Stamp> {
         let epoch = old.epoch.saturating_add(if old.node == node { 1 } else { MOVE });
-        let stamp = Stamp { id: old.id.clone(), epoch, node: node.into() };
+        let stamp = Stamp {
+            id: old.id.clone(),
+            epoch,
+            node: node.into(),
+        };
         self.replace(&self.root, STAMP, &stamp).map(|()| stamp)
     }
 
     pub fn list(&self) -> io::Result<Listing> {
         let known = [STAMP, "store.json.new", STAGING, VOLUMES, TRASH, SPARE, "lost+found"];
-        let mut foreign: Vec<String> =
-            self.fs.list(&self.root)?.into_iter().filter(|name| !known.contains(&name.as_str())).collect();
+        let mut foreign: Vec<String> = self
+            .fs
+            .list(&self.root)?
+            .into_iter()
+            .filter(|name| !known.contains(&name.as_str()))
+            .collect();
         let mut ids = |part: &str| -> io::Result<BTreeSet<VolumeId>> {
             let (dir, mut ids) = (self.root.join(part), BTreeSet::new());
-            for name in if self.fs.is_dir(&dir)? == Some(true) { self.fs.list(&dir)? } else { Vec::new() } {
+            for name in if self.fs.is_dir(&dir)? == Some(true) {
+                self.fs.list(&dir)?
+            } else {
+                Vec::new()
+            } {
                 match name.parse() {
                     Ok(id) => drop(ids.insert(id)),
                     Err(_) => foreign.push(format!("{part}/{name}")),
@@ -113,7 +135,12 @@ impl<F: Fs> Disk<F> {
         };
         let (volumes, trash, staging) = (ids(VOLUMES)?, ids(TRASH)?, ids(STAGING)?);
         foreign.sort();
-        Ok(Listing { volumes, trash, staging, foreign })
+        Ok(Listing {
+            volumes,
+            trash,
+            staging,
+            foreign,
+        })
     }
 
     fn place(&self, part: &str, id: &VolumeId) -> PathBuf {
@@ -151,15 +178,18 @@ impl<F: Fs> Disk<F> {
             Ok(match self.record(id)? {
                 None => {
                     let found: io::Result<Vec<bool>> = Backend::all().iter().map(|backend| has(*backend)).collect();
-                    Entry::Unrecorded { intact: found?.contains(&true) }
+                    Entry::Unrecorded {
+                        intact: found?.contains(&true),
+                    }
                 }
                 Some(record) if record.attributes.store != *store => {
                     Entry::Unreadable(format!("{RECORD}: it is from {}", record.attributes.store))
                 }
                 Some(record) if !has(record.attributes.backend)? => Entry::DataMissing(record),
-                Some(record) => {
-                    Entry::Whole { record, resize_due: self.fs.is_dir(&self.volume_dir(id).join(RESIZE))?.is_some() }
-                }
+                Some(record) => Entry::Whole {
+                    record,
+                    resize_due: self.fs.is_dir(&self.volume_dir(id).join(RESIZE))?.is_some(),
+                },
             })
         };
         look().unwrap_or_else(|error| Entry::Unreadable(format!("{RECORD}: {error}")))
@@ -182,7 +212,9 @@ impl<F: Fs> Disk<F> {
             }
             self.replace(&dir, RECORD, record)
         };
-        stage().and_then(|()| self.shift(id, STAGING, VOLUMES)).inspect_err(|_| drop(self.fs.remove(&dir)))
+        stage()
+            .and_then(|()| self.shift(id, STAGING, VOLUMES))
+            .inspect_err(|_| drop(self.fs.remove(&dir)))
     }
 
     pub fn rewrite(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
@@ -241,7 +273,11 @@ impl<F: Fs> Disk<F> {
     /// Sets an inode aside for the next write of a volume's record.
     pub fn keep_draft(&self, id: &VolumeId) -> io::Result<()> {
         let draft = draft_of(&self.volume_dir(id), RECORD);
-        if self.fs.is_dir(&draft)?.is_none() { self.fs.write(&draft, b"") } else { Ok(()) }
+        if self.fs.is_dir(&draft)?.is_none() {
+            self.fs.write(&draft, b"")
+        } else {
+            Ok(())
+        }
     }
 
     fn make_part(&self, part: &str) -> io::Result<()> {
@@ -262,7 +298,13 @@ impl<F: Fs> Disk<F> {
     /// Makes durable what a process that was killed had renamed but not synced, before anything is built on it.
     pub fn settle(&self, id: &VolumeId) -> io::Result<()> {
         let dirs = [self.volume_dir(id), self.root.join(VOLUMES)];
-        dirs.iter().try_for_each(|dir| if self.fs.is_dir(dir)? == Some(true) { self.fs.sync(dir) } else { Ok(()) })
+        dirs.iter().try_for_each(|dir| {
+            if self.fs.is_dir(dir)? == Some(true) {
+                self.fs.sync(dir)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     fn replace(&self, dir: &Path, name: &str, body: &impl VersionedFile) -> io::Result<()> {

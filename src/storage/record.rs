@@ -72,7 +72,10 @@ pub fn decode<T: VersionedFile>(bytes: &[u8]) -> Result<T, FormatError> {
     let damaged = |error: serde_json::Error| FormatError::Damaged(error.to_string());
     let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
     if version > T::VERSION {
-        return Err(FormatError::Newer { found: version, known: T::VERSION });
+        return Err(FormatError::Newer {
+            found: version,
+            known: T::VERSION,
+        });
     }
     let Envelope { sha256, body } = serde_json::from_slice(bytes).map_err(damaged)?;
     if version == 0 || sha256 != digest(&[body.get()], 64) {

@@ -62,14 +62,38 @@ struct OwnerV1 {
 }
 
 impl From<Record> for RecordV1 {
-    fn from(Record { serial, live, unused_since, attributes }: Record) -> Self {
-        Self { serial, live, unused_since, terms: attributes.into() }
+    fn from(
+        Record {
+            serial,
+            live,
+            unused_since,
+            attributes,
+        }: Record,
+    ) -> Self {
+        Self {
+            serial,
+            live,
+            unused_since,
+            terms: attributes.into(),
+        }
     }
 }
 
 impl From<RecordV1> for Record {
-    fn from(RecordV1 { serial, live, unused_since, terms }: RecordV1) -> Self {
-        Self { serial, live, unused_since, attributes: terms.into() }
+    fn from(
+        RecordV1 {
+            serial,
+            live,
+            unused_since,
+            terms,
+        }: RecordV1,
+    ) -> Self {
+        Self {
+            serial,
+            live,
+            unused_since,
+            attributes: terms.into(),
+        }
     }
 }
 

@@ -9,11 +9,27 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 fn fixture() -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
-    let (dir, source) =
-        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-v1/."));
-    assert!(std::process::Command::new("cp").arg("-R").arg(source).arg(dir.path()).status().unwrap().success());
-    let disk = Disk { fs: RealFs, root: dir.path().into() };
-    let (store, ids) = (disk.stamp().unwrap().unwrap().id, disk.list().unwrap().volumes.into_iter().collect());
+    let (dir, source) = (
+        tempfile::tempdir().unwrap(),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-v1/."),
+    );
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-R")
+            .arg(source)
+            .arg(dir.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    let disk = Disk {
+        fs: RealFs,
+        root: dir.path().into(),
+    };
+    let (store, ids) = (
+        disk.stamp().unwrap().unwrap().id,
+        disk.list().unwrap().volumes.into_iter().collect(),
+    );
     (dir, disk, store, ids)
 }
 
@@ -22,7 +38,9 @@ fn fixture() -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
 fn a_store_of_format_1_opens_whole() {
     let (_dir, disk, store, ids) = fixture();
     let read = |id: &VolumeId| {
-        let Entry::Whole { record, .. } = disk.entry(&store, id) else { panic!("{:?}", disk.entry(&store, id)) };
+        let Entry::Whole { record, .. } = disk.entry(&store, id) else {
+            panic!("{:?}", disk.entry(&store, id))
+        };
         let text = fs::read_to_string(disk.data_path(id, Backend::Directory).join("greeting")).unwrap();
         assert_eq!((text.as_str(), record.attributes.size), ("hello\n", Bytes::mebi(16)));
         (
@@ -47,7 +65,10 @@ fn a_store_of_format_1_opens_whole() {
 #[test]
 fn no_flipped_bit_or_cut_makes_a_record_read_as_another() {
     let (_dir, disk, store, ids) = fixture();
-    let (path, entry) = (disk.volume_dir(&ids[0]).join("record.json"), disk.entry(&store, &ids[0]));
+    let (path, entry) = (
+        disk.volume_dir(&ids[0]).join("record.json"),
+        disk.entry(&store, &ids[0]),
+    );
     let (good, mut random) = (fs::read(&path).unwrap(), fastrand::Rng::with_seed(5));
     for _ in 0..500 {
         let mut bad = good.clone();
@@ -69,9 +90,18 @@ fn a_store_that_lost_its_stamp_is_an_outdated_copy_of_itself_and_never_a_new_sto
     fs::write(&stamp, r#"{"version": 2, "anything": "else"}"#).unwrap();
     assert!(disk.stamp().unwrap_err().to_string().contains("format version 2"));
     fs::remove_file(stamp).unwrap();
-    assert_eq!(disk.stamp().unwrap().map(|stamp| (stamp.id, stamp.epoch)), Some((store, 0)));
-    ids.iter().for_each(|id| fs::remove_file(disk.volume_dir(id).join("record.json")).unwrap());
-    assert!(disk.stamp().unwrap_err().to_string().contains("it has volumes, but no store.json"));
+    assert_eq!(
+        disk.stamp().unwrap().map(|stamp| (stamp.id, stamp.epoch)),
+        Some((store, 0))
+    );
+    ids.iter()
+        .for_each(|id| fs::remove_file(disk.volume_dir(id).join("record.json")).unwrap());
+    assert!(
+        disk.stamp()
+            .unwrap_err()
+            .to_string()
+            .contains("it has volumes, but no store.json")
+    );
 }
 
 #[test]
@@ -111,7 +141,12 @@ fn verifying_a_copy_catches_a_source_that_has_changed() {
         let (source, copy) = (disk.data_path(&ids[0], Backend::Directory), dir.path().join("copy"));
         copy::copy(&source, &copy, &mut |_, _| Ok(())).unwrap();
         change(&source);
-        assert!(copy::verify(&source, &copy, &mut |_| Ok(())).unwrap_err().to_string().contains("the copy differs"));
+        assert!(
+            copy::verify(&source, &copy, &mut |_| Ok(()))
+                .unwrap_err()
+                .to_string()
+                .contains("the copy differs")
+        );
     }
 }
 
@@ -120,11 +155,21 @@ fn mount_options_are_checked_by_name_and_backend() {
     let parse = |options: &str, backend: Backend| MountOptions::parse(&[options.into()], backend);
     assert_eq!(
         parse("noatime, commit=30", Backend::Image),
-        Ok(MountOptions { flags: vec!["noatime"], ext4: vec!["commit=30".into()] })
+        Ok(MountOptions {
+            flags: vec!["noatime"],
+            ext4: vec!["commit=30".into()]
+        })
     );
-    assert_eq!(parse("commit=30", Backend::Directory), Err("\"commit=30\" needs backend: Image".into()));
+    assert_eq!(
+        parse("commit=30", Backend::Directory),
+        Err("\"commit=30\" needs backend: Image".into())
+    );
     for option in ["discard", "nobarrier", "commit", "commit=soon", "journal_dev=7"] {
-        assert!(parse(option, Backend::Image).unwrap_err().starts_with(&format!("unknown option {option:?}")));
+        assert!(
+            parse(option, Backend::Image)
+                .unwrap_err()
+                .starts_with(&format!("unknown option {option:?}"))
+        );
     }
 }
 

@@ -37,12 +37,22 @@ impl DirEntry<'_> {
     }
 
     pub fn open(&self) -> io::Result<OwnedFd> {
-        Ok(fs::openat(self.parent, self.name, OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?)
+        Ok(fs::openat(
+            self.parent,
+            self.name,
+            OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
     }
 }
 
 pub fn open_dir(parent: impl AsFd, name: impl rustix::path::Arg) -> Result<OwnedFd, Errno> {
-    fs::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+    fs::openat(
+        parent,
+        name,
+        OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
 }
 
 /// A bind mount of the same filesystem has the same device number, so the kernel is asked too.
@@ -64,10 +74,19 @@ pub fn walk(root: &Path, mut visit: impl FnMut(Visit, DirEntry) -> io::Result<()
     let mut stack: Vec<(Dir, CString, Stat)> = vec![(Dir::new(top)?, CString::default(), top_stat)];
     loop {
         let depth = stack.len();
-        let Some((dir, ..)) = stack.last_mut() else { return Ok(()) };
+        let Some((dir, ..)) = stack.last_mut() else {
+            return Ok(());
+        };
         let Some(entry) = dir.read().transpose()? else {
             if let (Some((_, name, stat)), Some((parent, ..))) = (stack.pop(), stack.last()) {
-                visit(Visit::Leave, DirEntry { parent: parent.fd()?, name: &name, stat: &stat })?;
+                visit(
+                    Visit::Leave,
+                    DirEntry {
+                        parent: parent.fd()?,
+                        name: &name,
+                        stat: &stat,
+                    },
+                )?;
             }
             continue;
         };
@@ -77,7 +96,11 @@ pub fn walk(root: &Path, mut visit: impl FnMut(Visit, DirEntry) -> io::Result<()
             Err(Errno::NOENT) => continue,
             other => other?,
         };
-        let entry = DirEntry { parent, name, stat: &stat };
+        let entry = DirEntry {
+            parent,
+            name,
+            stat: &stat,
+        };
         if entry.kind() != FileType::Directory {
             visit(Visit::Leaf, entry)?;
             continue;
@@ -109,10 +132,18 @@ pub fn remove(root: &Path) -> io::Result<()> {
             Visit::Enter => Ok(()),
             Visit::Leaf => Ok(fs::unlinkat(entry.parent, entry.name, AtFlags::empty())?),
             Visit::Leave => Ok(fs::unlinkat(entry.parent, entry.name, AtFlags::REMOVEDIR)?),
-            Visit::Mount => Err(io::Error::other(format!("something is mounted on {:?} inside it", entry.name))),
+            Visit::Mount => Err(io::Error::other(format!(
+                "something is mounted on {:?} inside it",
+                entry.name
+            ))),
             Visit::TooDeep => {
                 lifted = true;
-                Ok(fs::renameat(entry.parent, entry.name, &top, format!(".deep-{}", entry.stat.st_ino))?)
+                Ok(fs::renameat(
+                    entry.parent,
+                    entry.name,
+                    &top,
+                    format!(".deep-{}", entry.stat.st_ino),
+                )?)
             }
         })?;
         if !lifted {

@@ -29,7 +29,9 @@ impl Delay {
     /// When the delay ends, if it ever does.
     pub fn after(self, start: Timestamp) -> Option<Timestamp> {
         let Self::Seconds(seconds) = self else { return None };
-        start.checked_add(SignedDuration::from_secs(seconds.try_into().ok()?)).ok()
+        start
+            .checked_add(SignedDuration::from_secs(seconds.try_into().ok()?))
+            .ok()
     }
 
     pub fn between(start: Timestamp, end: Timestamp) -> Self {
@@ -46,14 +48,20 @@ impl FromStr for Delay {
         let error = || SpanError(text.chars().take(64).collect());
         let (mut rest, mut seconds) = (if text == "0" { "0s" } else { text }, 0);
         for (unit, length, digits) in UNITS {
-            let Some((count, after)) = rest.split_once(unit) else { continue };
+            let Some((count, after)) = rest.split_once(unit) else {
+                continue;
+            };
             if count.len() > digits || !count.bytes().all(|byte| byte.is_ascii_digit()) {
                 return Err(error());
             }
             seconds += count.parse::<u64>().map_err(|_| error())? * length;
             rest = after;
         }
-        if text.is_empty() || !rest.is_empty() { Err(error()) } else { Ok(Self::Seconds(seconds)) }
+        if text.is_empty() || !rest.is_empty() {
+            Err(error())
+        } else {
+            Ok(Self::Seconds(seconds))
+        }
     }
 }
 
@@ -110,8 +118,15 @@ mod tests {
 
     #[test]
     fn a_bad_duration_is_named() {
-        for text in ["", "3", "d", "-1h", "+1h", "1.5h", "3 days", "1w", "30m1h", "100000d", "5ms"] {
-            assert!(text.parse::<Delay>().unwrap_err().to_string().starts_with(&format!("{text:?} is not a duration")));
+        for text in [
+            "", "3", "d", "-1h", "+1h", "1.5h", "3 days", "1w", "30m1h", "100000d", "5ms",
+        ] {
+            assert!(
+                text.parse::<Delay>()
+                    .unwrap_err()
+                    .to_string()
+                    .starts_with(&format!("{text:?} is not a duration"))
+            );
         }
     }
 

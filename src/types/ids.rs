@@ -3,7 +3,10 @@ use std::fmt::{self, Write};
 
 /// The SHA-256 of some strings, in hexadecimal, cut to `length` digits.
 pub fn digest(parts: &[&str], length: usize) -> String {
-    hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, parts.join("\0").as_bytes()).as_ref(), length)
+    hex(
+        aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, parts.join("\0").as_bytes()).as_ref(),
+        length,
+    )
 }
 
 fn hex(bytes: &[u8], length: usize) -> String {
@@ -88,8 +91,19 @@ mod tests {
     fn no_text_but_an_id_can_become_a_path() {
         let id = VolumeId::random().unwrap();
         assert_eq!(id.as_str().parse::<VolumeId>().unwrap(), id);
-        for text in ["", "vol-", "vol-../../../../etc/pass", "vol-0123456789ABCDEF0123", "store-0123456789abcdef"] {
-            assert!(text.parse::<VolumeId>().unwrap_err().to_string().contains("is not an ID"));
+        for text in [
+            "",
+            "vol-",
+            "vol-../../../../etc/pass",
+            "vol-0123456789ABCDEF0123",
+            "store-0123456789abcdef",
+        ] {
+            assert!(
+                text.parse::<VolumeId>()
+                    .unwrap_err()
+                    .to_string()
+                    .contains("is not an ID")
+            );
         }
     }
 }

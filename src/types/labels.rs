@@ -50,7 +50,11 @@ impl Labels {
 /// Of two values for one key, the later stays.
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect::<Map>().into()
+        pairs
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect::<Map>()
+            .into()
     }
 }
 
@@ -75,8 +79,14 @@ mod tests {
     #[test]
     fn it_is_a_map_whatever_the_order_of_its_pairs() {
         let labels: Labels = [("b", "1"), ("c", "2"), ("a", "3"), ("b", "4")].into_iter().collect();
-        assert_eq!(["a", "b", "c", "d"].map(|key| labels.get(key)), [Some("3"), Some("4"), Some("2"), None]);
+        assert_eq!(
+            ["a", "b", "c", "d"].map(|key| labels.get(key)),
+            [Some("3"), Some("4"), Some("2"), None]
+        );
         assert_eq!(serde_json::to_string(&labels).unwrap(), r#"{"a":"3","b":"4","c":"2"}"#);
-        assert_eq!(serde_json::from_str::<Labels>(r#"{"c":"2","a":"3","b":"4"}"#).unwrap(), labels);
+        assert_eq!(
+            serde_json::from_str::<Labels>(r#"{"c":"2","a":"3","b":"4"}"#).unwrap(),
+            labels
+        );
     }
 }

@@ -3,8 +3,18 @@
 use super::Backend;
 
 /// Options of one mount, which any backend takes. `rw` and `defaults` change nothing.
-const FLAGS: [&str; 10] =
-    ["ro", "rw", "defaults", "noexec", "nosuid", "nodev", "noatime", "nodiratime", "relatime", "strictatime"];
+const FLAGS: [&str; 10] = [
+    "ro",
+    "rw",
+    "defaults",
+    "noexec",
+    "nosuid",
+    "nodev",
+    "noatime",
+    "nodiratime",
+    "relatime",
+    "strictatime",
+];
 /// Options of ext4 that cannot lose acknowledged writes or give an image's room away.
 const EXT4: [&str; 9] = [
     "commit",
@@ -28,7 +38,12 @@ pub struct MountOptions {
 impl MountOptions {
     pub fn parse(options: &[String], backend: Backend) -> Result<Self, String> {
         let mut parsed = Self::default();
-        for option in options.iter().flat_map(|option| option.split(',')).map(str::trim).filter(|it| !it.is_empty()) {
+        for option in options
+            .iter()
+            .flat_map(|option| option.split(','))
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+        {
             let name = option
                 .strip_prefix("commit=")
                 .filter(|seconds| seconds.parse::<u16>().is_ok())

@@ -30,7 +30,9 @@ pub fn parse(text: &str, decimals: i32) -> Result<i64, QuantityError> {
         return Err(malformed());
     }
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+    let end = unsigned
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(unsigned.len());
     let (number, suffix) = unsigned.split_at(end);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if fraction.contains('.') || whole.len() + fraction.len() == 0 {
@@ -49,7 +51,9 @@ pub fn parse(text: &str, decimals: i32) -> Result<i64, QuantityError> {
     let exponent = tens.saturating_add(decimals).saturating_sub(fraction.len() as i32);
     let power = 10u128.checked_pow(exponent.unsigned_abs());
     let amount = if exponent >= 0 {
-        power.and_then(|power| scaled.checked_mul(power)).ok_or_else(too_large)?
+        power
+            .and_then(|power| scaled.checked_mul(power))
+            .ok_or_else(too_large)?
     } else {
         power.map_or(1, |power| scaled.div_ceil(power))
     };
@@ -61,7 +65,10 @@ fn scale(suffix: &str) -> Option<(u32, i32)> {
     if let Some(step) = BINARY.iter().position(|known| *known == suffix) {
         return Some((10 * (step as u32 + 1), 0));
     }
-    match ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|known| *known == suffix) {
+    match ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]
+        .iter()
+        .position(|known| *known == suffix)
+    {
         Some(step) => Some((0, 3 * step as i32 - 9)),
         None => Some((0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?)),
     }
@@ -71,9 +78,17 @@ const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// The shortest exact spelling of a whole amount.
 pub fn format_whole(amount: i64) -> String {
-    let binary = BINARY.iter().zip(1..).map(|(suffix, step)| (*suffix, 1024i64.pow(step)));
-    let decimal = ["k", "M", "G", "T", "P", "E"].into_iter().zip(1..).map(|(suffix, step)| (suffix, 1000i64.pow(step)));
-    let exact = binary.chain(decimal).filter(|(_, unit)| amount != 0 && amount % unit == 0);
+    let binary = BINARY
+        .iter()
+        .zip(1..)
+        .map(|(suffix, step)| (*suffix, 1024i64.pow(step)));
+    let decimal = ["k", "M", "G", "T", "P", "E"]
+        .into_iter()
+        .zip(1..)
+        .map(|(suffix, step)| (suffix, 1000i64.pow(step)));
+    let exact = binary
+        .chain(decimal)
+        .filter(|(_, unit)| amount != 0 && amount % unit == 0);
     match exact.max_by_key(|(_, unit)| *unit) {
         Some((suffix, unit)) => format!("{}{suffix}", amount / unit),
         None => amount.to_string(),
@@ -88,7 +103,10 @@ pub fn format_readable(amount: i64) -> String {
         return exact;
     }
     let amount = u128::from(amount.unsigned_abs());
-    let mut units = BINARY.iter().zip(1..).map(|(suffix, step)| (*suffix, 1024u128.pow(step)));
+    let mut units = BINARY
+        .iter()
+        .zip(1..)
+        .map(|(suffix, step)| (*suffix, 1024u128.pow(step)));
     let (suffix, unit) = units.find(|(_, unit)| amount < unit * 1024).unwrap_or(("", 1));
     let tenths = (amount * 10).div_ceil(unit);
     match tenths % 10 {
@@ -98,7 +116,11 @@ pub fn format_readable(amount: i64) -> String {
 }
 
 pub fn format_milli(amount: i64) -> String {
-    if amount % 1000 == 0 { (amount / 1000).to_string() } else { format!("{amount}m") }
+    if amount % 1000 == 0 {
+        (amount / 1000).to_string()
+    } else {
+        format!("{amount}m")
+    }
 }
 
 #[cfg(test)]
@@ -131,7 +153,12 @@ mod tests {
         for text in ["", "1GB", "1gi", "1 Gi", "Gi", "1.2.3", "1e", "--1", "٣"] {
             assert_eq!(parse(text, 0), Err(QuantityError::Malformed(text.into())));
         }
-        for text in ["8Ei", "1e19", "1e2147483647", "99999999999999999999999999999999999999999"] {
+        for text in [
+            "8Ei",
+            "1e19",
+            "1e2147483647",
+            "99999999999999999999999999999999999999999",
+        ] {
             assert_eq!(parse(text, 0), Err(QuantityError::TooLarge(text.into())));
         }
         assert_eq!(parse("-1Gi", 0).unwrap_err().to_string(), "\"-1Gi\" is negative");

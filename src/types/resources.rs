@@ -18,7 +18,10 @@ super::written_as!(Resources, BTreeMap<String, String>);
 
 impl Resources {
     pub fn get(&self, name: &str) -> i64 {
-        self.0.iter().find(|(known, _)| known == name).map_or(0, |(_, amount)| *amount)
+        self.0
+            .iter()
+            .find(|(known, _)| known == name)
+            .map_or(0, |(_, amount)| *amount)
     }
 
     pub fn set(&mut self, name: &str, amount: i64) {
@@ -28,7 +31,10 @@ impl Resources {
             Err(at) if amount > 0 => {
                 // Every pod has these, so they are not allocated each time.
                 let common = ["cpu", "memory", "pods"].into_iter().find(|common| *common == name);
-                self.0.insert(at, (common.map_or_else(|| name.to_owned().into(), Cow::Borrowed), amount));
+                self.0.insert(
+                    at,
+                    (common.map_or_else(|| name.to_owned().into(), Cow::Borrowed), amount),
+                );
             }
             Err(_) => {}
         }
@@ -95,7 +101,11 @@ impl Resources {
     }
 
     fn format_exact(name: &str, amount: i64) -> String {
-        if is_cpu(name) { quantity::format_milli(amount) } else { quantity::format_whole(amount) }
+        if is_cpu(name) {
+            quantity::format_milli(amount)
+        } else {
+            quantity::format_whole(amount)
+        }
     }
 }
 
@@ -125,7 +135,10 @@ impl ops::Add for &Resources {
 impl Resources {
     /// The difference in each resource, or none where `other` has more.
     pub fn saturating_sub(&self, other: &Self) -> Resources {
-        let rest = self.0.iter().map(|(name, amount)| (name.clone(), amount - other.get(name)));
+        let rest = self
+            .0
+            .iter()
+            .map(|(name, amount)| (name.clone(), amount - other.get(name)));
         Resources(rest.filter(|(_, amount)| *amount > 0).collect())
     }
 }
@@ -140,23 +153,32 @@ impl<'a> Sum<&'a Resources> for Resources {
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.iter().map(|(name, amount)| format!("{name} {}", Self::format(name, amount)));
+        let parts = self
+            .iter()
+            .map(|(name, amount)| format!("{name} {}", Self::format(name, amount)));
         f.write_str(&super::some_of(parts))
     }
 }
 
 impl From<Resources> for BTreeMap<String, String> {
     fn from(all: Resources) -> Self {
-        all.iter().map(|(name, amount)| (name.to_owned(), Resources::format_exact(name, amount))).collect()
+        all.iter()
+            .map(|(name, amount)| (name.to_owned(), Resources::format_exact(name, amount)))
+            .collect()
     }
 }
 
 impl TryFrom<BTreeMap<String, Value>> for Resources {
     type Error = String;
     fn try_from(map: BTreeMap<String, Value>) -> Result<Self, String> {
-        map.iter().filter(|(_, value)| !value.is_null()).try_fold(Self::default(), |all, (name, value)| {
-            Ok(all.with(name, Self::amount(name, value).map_err(|error| format!("{name}: {error}"))?))
-        })
+        map.iter()
+            .filter(|(_, value)| !value.is_null())
+            .try_fold(Self::default(), |all, (name, value)| {
+                Ok(all.with(
+                    name,
+                    Self::amount(name, value).map_err(|error| format!("{name}: {error}"))?,
+                ))
+            })
     }
 }
 

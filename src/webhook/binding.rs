@@ -35,7 +35,11 @@ type Peer = (IpAddr, Option<u64>);
 pub struct LeaderClient(Mutex<Option<(Peer, Api)>>);
 
 enum Question {
-    Bind { pod: Name, uid: Option<String>, node: String },
+    Bind {
+        pod: Name,
+        uid: Option<String>,
+        node: String,
+    },
     Resize(Box<Pod>),
 }
 
@@ -47,11 +51,17 @@ impl Question {
             if let Some(status) = object.data.get_mut("status").and_then(Value::as_object_mut) {
                 status.remove("conditions");
             }
-            return Pod::parse(Kind::Pod, &json!(object)).ok().map(|pod| Self::Resize(Box::new(pod)));
+            return Pod::parse(Kind::Pod, &json!(object))
+                .ok()
+                .map(|pod| Self::Resize(Box::new(pod)));
         }
         let binding: v1::Binding = object.try_parse().ok()?;
         let pod = Name::new(request.namespace.as_ref()?, &binding.metadata.name?);
-        Some(Self::Bind { pod, uid: binding.metadata.uid, node: binding.target.name? })
+        Some(Self::Bind {
+            pod,
+            uid: binding.metadata.uid,
+            node: binding.target.name?,
+        })
     }
 
     fn pod(&self) -> &Name {
@@ -79,7 +89,9 @@ pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<Dynami
 
 pub async fn handle_here(State(webhooks): State<Arc<Webhooks>>, review: Review<DynamicObject>) -> Answer {
     let began = Instant::now();
-    let Some(question) = Question::of(&review.0) else { return review.answer(None) };
+    let Some(question) = Question::of(&review.0) else {
+        return review.answer(None);
+    };
     let mut refusal = None;
     let certain = webhooks.runtime.until(|state| {
         let decision = question.decide(&mut state.cache, review.0.dry_run);
@@ -101,16 +113,26 @@ pub async fn handle_here(State(webhooks): State<Arc<Webhooks>>, review: Review<D
 /// Returns the leader's answer, to be passed on as it is.
 async fn forward(webhooks: &Webhooks, request: &AdmissionRequest<DynamicObject>) -> Option<Value> {
     let leader = other_leader(webhooks)?;
-    let review =
-        json!(AdmissionReview { types: request.types.clone(), request: Some(request.clone()), response: None });
-    let answer = timeout(FORWARD_TIMEOUT, leader.call(http::Method::POST, FORWARDED, Some(&review))).await;
+    let review = json!(AdmissionReview {
+        types: request.types.clone(),
+        request: Some(request.clone()),
+        response: None
+    });
+    let answer = timeout(
+        FORWARD_TIMEOUT,
+        leader.call(http::Method::POST, FORWARDED, Some(&review)),
+    )
+    .await;
     answer.ok()?.ok()
 }
 
 fn other_leader(webhooks: &Webhooks) -> Option<Api> {
     let cache = &webhooks.runtime.state().cache;
     let secret = cache.secrets.get(cache.own(names::WEBHOOK));
-    let peer = (webhooks.election.other_leader(cache)?, secret.map(|secret| secret.meta.version));
+    let peer = (
+        webhooks.election.other_leader(cache)?,
+        secret.map(|secret| secret.meta.version),
+    );
     let mut client = webhooks.leader.0.lock();
     if client.as_ref().is_none_or(|(known, _)| *known != peer) {
         let mut config = kube::Config::new(format!("https://{}", SocketAddr::new(peer.0, PORT)).parse().ok()?);

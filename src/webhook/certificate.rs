@@ -58,7 +58,9 @@ impl Pair {
         let mut params = rcgen::CertificateParams::new([host(cache)])?;
         params.not_before = std::time::SystemTime::from(now - CLOCK_SKEW).into();
         params.not_after = std::time::SystemTime::from(expires).into();
-        params.distinguished_name.push(rcgen::DnType::CommonName, format!("berth {}", now.as_second()));
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, format!("berth {}", now.as_second()));
         let key = rcgen::KeyPair::generate()?;
         Ok(Self {
             certificate: params.self_signed(&key)?.pem(),
@@ -70,7 +72,9 @@ impl Pair {
     }
 
     fn renewal(&self, cache: &Cache) -> Timestamp {
-        let end = lifetime(cache).after(self.issued).map_or(self.expires, |end| end.min(self.expires));
+        let end = lifetime(cache)
+            .after(self.issued)
+            .map_or(self.expires, |end| end.min(self.expires));
         self.issued + end.duration_since(self.issued) / 3 * 2
     }
 
@@ -89,7 +93,9 @@ impl Pair {
 }
 
 fn pairs(cache: &Cache) -> impl Iterator<Item = Pair> {
-    [CURRENT, PREVIOUS].into_iter().filter_map(|entry| Pair::stored(cache, entry))
+    [CURRENT, PREVIOUS]
+        .into_iter()
+        .filter_map(|entry| Pair::stored(cache, entry))
 }
 
 /// The certificates that a replica may show, in DER.
@@ -103,7 +109,9 @@ pub fn outdated(cache: &Cache) -> impl Iterator<Item = (&Meta, Vec<Value>)> {
     let configurations = [cache.mutating.get(names::WEBHOOK), cache.validating.get(names::WEBHOOK)];
     configurations.into_iter().flatten().filter_map(move |configuration| {
         let mut webhooks = items(&configuration.0["webhooks"]).to_vec();
-        webhooks.iter_mut().for_each(|webhook| webhook["clientConfig"]["caBundle"] = json!(bundle));
+        webhooks
+            .iter_mut()
+            .for_each(|webhook| webhook["clientConfig"]["caBundle"] = json!(bundle));
         (webhooks != items(&configuration.0["webhooks"])).then_some((&configuration.meta, webhooks))
     })
 }
@@ -111,12 +119,17 @@ pub fn outdated(cache: &Cache) -> impl Iterator<Item = (&Meta, Vec<Value>)> {
 pub fn reconcile(cache: &Cache, name: &Name, plan: &mut Plan) {
     let Some(secret) = cache.secrets.get(name) else { return };
     let current = Pair::stored(cache, CURRENT).filter(|pair| pair.usable().is_some());
-    if current.as_ref().is_some_and(|pair| !plan.due(Some(pair.renewal(cache)))) {
+    if current
+        .as_ref()
+        .is_some_and(|pair| !plan.due(Some(pair.renewal(cache))))
+    {
         return outdated(cache).for_each(|(meta, webhooks)| plan.patch(meta, json!({"webhooks": webhooks})));
     }
     match Pair::issue(cache, plan.now) {
-        Ok(new) => plan
-            .patch(&secret.meta, json!({"data": {CURRENT: new.encoded(), PREVIOUS: current.map(|old| old.encoded())}})),
+        Ok(new) => plan.patch(
+            &secret.meta,
+            json!({"data": {CURRENT: new.encoded(), PREVIOUS: current.map(|old| old.encoded())}}),
+        ),
         Err(error) => tracing::error!(%error, "cannot make a certificate"),
     }
 }
@@ -133,7 +146,10 @@ impl Serving {
         let chosen =
             Pair::stored(cache, CURRENT).map(|pair| if known(&pair) { pair } else { previous().unwrap_or(pair) });
         if let Some(pair) = chosen.filter(|pair| last.as_ref().is_none_or(|(served, _)| *served != pair.certificate)) {
-            *last = pair.usable().map(|key| (pair.certificate, Arc::new(key))).or(last.take());
+            *last = pair
+                .usable()
+                .map(|key| (pair.certificate, Arc::new(key)))
+                .or(last.take());
         }
         last.as_ref().map(|(_, key)| key.clone())
     }

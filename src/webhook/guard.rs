@@ -53,7 +53,10 @@ pub fn admit_resize(cache: &mut Cache, resized: &Pod, dry_run: bool, now: Timest
             ledger.add(resized);
         });
         // A pod's own Reservation is no other's loss.
-        let others = ledger.shares.iter().filter(|share| !membership::is_member(old, share.reservation));
+        let others = ledger
+            .shares
+            .iter()
+            .filter(|share| !membership::is_member(old, share.reservation));
         let missing = missing.min(&others.map(|share| &share.held).sum());
         if !missing.is_empty() {
             return AdmissionDecision::Unsure(refusal(node, &missing));
@@ -61,7 +64,14 @@ pub fn admit_resize(cache: &mut Cache, resized: &Pod, dry_run: bool, now: Timest
     }
     if !dry_run {
         let node = node.meta.name.clone();
-        count(cache, name, resized.meta.uid.clone(), resized.requests.clone(), node.as_str(), now);
+        count(
+            cache,
+            name,
+            resized.meta.uid.clone(),
+            resized.requests.clone(),
+            node.as_str(),
+            now,
+        );
     }
     AdmissionDecision::Allow
 }
@@ -69,22 +79,38 @@ pub fn admit_resize(cache: &mut Cache, resized: &Pod, dry_run: bool, now: Timest
 fn count(cache: &mut Cache, pod: &Name, uid: String, requests: Resources, node: &str, now: Timestamp) {
     let until = ASSUMED_FOR.after(now).unwrap_or(now);
     if cache.reservations.count(By::Node, node) > 0 {
-        cache.assumed.admitted.insert(pod.clone(), (uid.clone(), requests.clone()));
+        cache
+            .assumed
+            .admitted
+            .insert(pod.clone(), (uid.clone(), requests.clone()));
     }
     if cache.nodes.get(node).is_some() {
-        cache.assumed.room.get_mut(node).into_iter().for_each(|all| all.retain(|_, assumption| assumption.until > now));
-        cache.assumed.assume(node, &(Kind::Pod, pod.clone()), &uid, requests, until);
+        cache
+            .assumed
+            .room
+            .get_mut(node)
+            .into_iter()
+            .for_each(|all| all.retain(|_, assumption| assumption.until > now));
+        cache
+            .assumed
+            .assume(node, &(Kind::Pod, pod.clone()), &uid, requests, until);
         cache.assumed.pods_assumed_until = until;
     }
 }
 
 fn refusal(node: &Node, missing: &Resources) -> String {
-    format!("node {} holds this room for a Berth Reservation: the pod lacks {missing}", node.meta.name)
+    format!(
+        "node {} holds this room for a Berth Reservation: the pod lacks {missing}",
+        node.meta.name
+    )
 }
 
 fn judge(cache: &Cache, name: &Name, uid: Option<&str>, node: &str, now: Timestamp) -> AdmissionDecision {
-    let is_assumed =
-        cache.assumed.room.get(node).is_some_and(|all| all.keys().any(|(kind, _)| *kind == Kind::Reservation));
+    let is_assumed = cache
+        .assumed
+        .room
+        .get(node)
+        .is_some_and(|all| all.keys().any(|(kind, _)| *kind == Kind::Reservation));
     let reserved = is_assumed || cache.reservations.count(By::Node, node) > 0;
     if !reserved || cache.settings.is_exempt(name.namespace()) {
         return AdmissionDecision::Allow;
@@ -92,7 +118,11 @@ fn judge(cache: &Cache, name: &Name, uid: Option<&str>, node: &str, now: Timesta
     let Some(node) = cache.nodes.get(node) else {
         return AdmissionDecision::Allow;
     };
-    let Some(pod) = cache.pods.get(name).filter(|pod| uid.is_none_or(|uid| uid == pod.meta.uid)) else {
+    let Some(pod) = cache
+        .pods
+        .get(name)
+        .filter(|pod| uid.is_none_or(|uid| uid == pod.meta.uid))
+    else {
         return AdmissionDecision::Unsure("Berth has not seen this pod yet; the scheduler tries again".into());
     };
     if pod.priority > cache.settings.priority {
@@ -102,11 +132,23 @@ fn judge(cache: &Cache, name: &Name, uid: Option<&str>, node: &str, now: Timesta
     let missing = ledger.missing_for(|ledger| ledger.add(pod));
     // Where no held room is at stake, the scheduler's own count is the better one. Room that an owner seems to use is at
     // stake too: the scheduler may have heard of the owner's exit first.
-    let missing = if is_assumed { missing } else { missing.min(&ledger.shares.iter().map(|share| &share.held).sum()) };
+    let missing = if is_assumed {
+        missing
+    } else {
+        missing.min(&ledger.shares.iter().map(|share| &share.held).sum())
+    };
     if missing.is_empty() {
         return AdmissionDecision::Allow;
     }
     let message = refusal(node, &missing);
-    let explained = ledger.physical.saturating_sub(&ledger.allocatable).min(&missing).is_empty();
-    if explained { AdmissionDecision::Refuse(message) } else { AdmissionDecision::Unsure(message) }
+    let explained = ledger
+        .physical
+        .saturating_sub(&ledger.allocatable)
+        .min(&missing)
+        .is_empty();
+    if explained {
+        AdmissionDecision::Refuse(message)
+    } else {
+        AdmissionDecision::Unsure(message)
+    }
 }

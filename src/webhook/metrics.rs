@@ -25,14 +25,19 @@ impl Default for GuardMetrics {
         for allowed in [true, false] {
             decisions.get_or_create(&result(allowed)).inc_by(0);
         }
-        Self { decisions, durations: Family::new_with_constructor(|| Histogram::new(DURATION_BUCKETS)) }
+        Self {
+            decisions,
+            durations: Family::new_with_constructor(|| Histogram::new(DURATION_BUCKETS)),
+        }
     }
 }
 
 impl GuardMetrics {
     pub fn count(&self, allowed: bool, took: Duration) {
         self.decisions.get_or_create(&result(allowed)).inc();
-        self.durations.get_or_create(&result(allowed)).observe(took.as_secs_f64());
+        self.durations
+            .get_or_create(&result(allowed))
+            .observe(took.as_secs_f64());
     }
 }
 
@@ -42,7 +47,15 @@ impl Monitored for Webhooks {
     }
 
     fn measure(&self, page: &mut MetricsPage) {
-        page.register("guard_decisions", "Bindings that the guard ruled on", self.metrics.decisions.clone());
-        page.register("guard_duration_seconds", "The guard's own time for a binding", self.metrics.durations.clone());
+        page.register(
+            "guard_decisions",
+            "Bindings that the guard ruled on",
+            self.metrics.decisions.clone(),
+        );
+        page.register(
+            "guard_duration_seconds",
+            "The guard's own time for a binding",
+            self.metrics.durations.clone(),
+        );
     }
 }

@@ -17,8 +17,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// What Berth noted on an earlier pod, of which this one is a copy or a backup.
-const OLD_MARKS: [&str; 6] =
-    [names::PINNED_AT, names::PIN, names::SLOT, names::WAITING, names::REMEDY, names::PREEMPTED_AT];
+const OLD_MARKS: [&str; 6] = [
+    names::PINNED_AT,
+    names::PIN,
+    names::SLOT,
+    names::WAITING,
+    names::REMEDY,
+    names::PREEMPTED_AT,
+];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -29,10 +35,15 @@ pub enum Refusal {
 }
 
 pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<v1::Pod>) -> Answer {
-    let Some(pod) = &review.0.object else { return review.answer(None) };
+    let Some(pod) = &review.0.object else {
+        return review.answer(None);
+    };
     let response = match mutate(pod, &webhooks.runtime.state().cache.settings) {
         Ok(patch) if patch.is_empty() => review.allowed(),
-        Ok(patch) => review.allowed().with_patch(Patch(patch)).unwrap_or_else(|error| review.refused(error)),
+        Ok(patch) => review
+            .allowed()
+            .with_patch(Patch(patch))
+            .unwrap_or_else(|error| review.refused(error)),
         Err(refusal) => {
             let mut response = review.refused(&refusal);
             if matches!(refusal, Refusal::UnknownTier(_)) {
@@ -46,7 +57,10 @@ pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<v1::Po
 
 /// Templates often leave a value empty, which stands for absent.
 fn given<'m>(map: &'m Option<BTreeMap<String, String>>, key: &str) -> Option<&'m str> {
-    map.as_ref()?.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    map.as_ref()?
+        .get(key)
+        .map(String::as_str)
+        .filter(|value| !value.is_empty())
 }
 
 fn validate(meta: &ObjectMeta) -> Result<(), Refusal> {
@@ -55,8 +69,18 @@ fn validate(meta: &ObjectMeta) -> Result<(), Refusal> {
     }
     for key in [names::RELEASE_AFTER_IDLE, names::FALLBACK_AFTER] {
         match given(&meta.annotations, key).map(str::parse) {
-            Some(Err(error)) => return Err(Refusal::BadDelay { key, why: format!("{error}") }),
-            Some(Ok(Delay::ZERO)) => return Err(Refusal::BadDelay { key, why: "must be more than zero".into() }),
+            Some(Err(error)) => {
+                return Err(Refusal::BadDelay {
+                    key,
+                    why: format!("{error}"),
+                });
+            }
+            Some(Ok(Delay::ZERO)) => {
+                return Err(Refusal::BadDelay {
+                    key,
+                    why: "must be more than zero".into(),
+                });
+            }
             _ => {}
         }
     }
@@ -76,7 +100,9 @@ pub fn mutate(pod: &v1::Pod, settings: &Settings) -> Result<Vec<PatchOperation>,
     }
     let mut gates = spec.scheduling_gates.clone().unwrap_or_default();
     if gates.iter().all(|gate| gate.name != names::GATE) {
-        gates.push(v1::PodSchedulingGate { name: names::GATE.into() });
+        gates.push(v1::PodSchedulingGate {
+            name: names::GATE.into(),
+        });
         patch.push(set(&["spec", "schedulingGates"], gates));
     }
     // The priority plugin has run by now, so all three fields must be set, and must agree with the class.
@@ -94,7 +120,9 @@ pub fn mutate(pod: &v1::Pod, settings: &Settings) -> Result<Vec<PatchOperation>,
 }
 
 fn drop_old_marks(meta: &ObjectMeta, spec: &v1::PodSpec) -> Vec<PatchOperation> {
-    let Some(annotations) = &meta.annotations else { return Vec::new() };
+    let Some(annotations) = &meta.annotations else {
+        return Vec::new();
+    };
     let marks = OLD_MARKS.into_iter().filter(|key| annotations.contains_key(*key));
     let mut patch: Vec<PatchOperation> = marks.map(|key| remove(&["metadata", "annotations", key])).collect();
     if annotations.contains_key(names::PINNED_AT) {
@@ -108,9 +136,14 @@ fn drop_old_marks(meta: &ObjectMeta, spec: &v1::PodSpec) -> Vec<PatchOperation> 
 }
 
 fn set(path: &[&str], value: impl Serialize) -> PatchOperation {
-    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value: json!(value) })
+    PatchOperation::Add(AddOperation {
+        path: PointerBuf::from_tokens(path.iter().copied()),
+        value: json!(value),
+    })
 }
 
 fn remove(path: &[&str]) -> PatchOperation {
-    PatchOperation::Remove(RemoveOperation { path: PointerBuf::from_tokens(path.iter().copied()) })
+    PatchOperation::Remove(RemoveOperation {
+        path: PointerBuf::from_tokens(path.iter().copied()),
+    })
 }

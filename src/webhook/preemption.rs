@@ -27,25 +27,41 @@ pub fn admit_preemption(cache: &Cache, victim: &Name, now: Timestamp) -> Result<
     let Some(pod) = cache.pods.get(victim) else {
         return Ok(());
     };
-    let waits_for_volume =
-        || pod.claims.iter().any(|claim| cache.claims.get(victim.sibling(claim)).is_some_and(|it| !it.bound));
+    let waits_for_volume = || {
+        pod.claims
+            .iter()
+            .any(|claim| cache.claims.get(victim.sibling(claim)).is_some_and(|it| !it.bound))
+    };
     if pod.node.is_none() && !waits_for_volume() && cache.reservations.all().next().is_some() {
         return Err("its binding is under way, and Berth's guard may yet refuse it".into());
     }
-    let Some(node) = pod.node.as_ref().and_then(|node| cache.nodes.get(node)) else { return Ok(()) };
+    let Some(node) = pod.node.as_ref().and_then(|node| cache.nodes.get(node)) else {
+        return Ok(());
+    };
     let recent = |time: Timestamp| HANDOVER.after(time).is_some_and(|end| now < end);
     let changing = |share: &Share| {
         let pods: Vec<&Pod> = membership::members(cache, share.reservation)
             .chain(membership::holder_of(cache, share.reservation))
             .collect();
-        let nominees =
-            pods.iter().filter(|pod| pod.node.is_none() && pod.nominated.as_deref() == Some(node.meta.name.as_str()));
+        let nominees = pods
+            .iter()
+            .filter(|pod| pod.node.is_none() && pod.nominated.as_deref() == Some(node.meta.name.as_str()));
         let covered = &(&share.used + &share.covered) + &nominees.map(|pod| &pod.requests).sum();
         !(share.held.saturating_sub(&covered)).is_empty()
-            || pods.iter().any(|pod| recent(if pod.node.is_some() { pod.arrived } else { pod.meta.created }))
+            || pods.iter().any(|pod| {
+                recent(if pod.node.is_some() {
+                    pod.arrived
+                } else {
+                    pod.meta.created
+                })
+            })
     };
     let ledger = NodeLedger::of(cache, node, None, now).guarded();
-    if ledger.shares.iter().any(|share| !share.held.is_empty() && changing(share)) {
+    if ledger
+        .shares
+        .iter()
+        .any(|share| !share.held.is_empty() && changing(share))
+    {
         return Err(format!(
             "a Berth Reservation on node {} is changing hands, so its room only looks free",
             node.meta.name

@@ -19,7 +19,10 @@ impl<T: Resource + DeserializeOwned, S: Send + Sync> FromRequest<S> for Review<T
     async fn from_request(request: Request, state: &S) -> Result<Self, Self::Rejection> {
         let review = Json::<AdmissionReview<T>>::from_request(request, state).await;
         let Json(review) = review.map_err(|error| (error.status(), error.body_text()))?;
-        review.try_into().map(Self).map_err(|_| (StatusCode::BAD_REQUEST, "the review has no request".into()))
+        review
+            .try_into()
+            .map(Self)
+            .map_err(|_| (StatusCode::BAD_REQUEST, "the review has no request".into()))
     }
 }
 
@@ -36,6 +39,10 @@ impl<T: Resource> Review<T> {
 
     /// Allows the request, unless there is a refusal.
     pub fn answer(&self, refusal: Option<String>) -> Answer {
-        Json(refusal.map_or_else(|| self.allowed(), |message| self.refused(message)).into_review())
+        Json(
+            refusal
+                .map_or_else(|| self.allowed(), |message| self.refused(message))
+                .into_review(),
+        )
     }
 }

@@ -62,9 +62,9 @@ pub fn warnings(object: &Value) -> Vec<String> {
         let warning = match USERS_KEYS.iter().find(|(known, _)| known == key) {
             Some((_, place)) if is_in_place(key, *place) || is_tier_reservation => None,
             Some((_, place)) => Some(format!("{key} has no effect here: it is {}", place.describe())),
-            None if ["berth.dev/keep-for", "berth.dev/keepFor"].contains(&key.as_str()) => {
-                Some(format!("{key} has no effect: keepFor is a parameter of a StorageClass, and a field of a bpv"))
-            }
+            None if ["berth.dev/keep-for", "berth.dev/keepFor"].contains(&key.as_str()) => Some(format!(
+                "{key} has no effect: keepFor is a parameter of a StorageClass, and a field of a bpv"
+            )),
             None => nearest(key).map(|known| format!("Berth does not know {key}; did you mean {known}?")),
         };
         warnings.extend(warning.filter(|warning| !warnings.contains(warning)));
@@ -76,20 +76,36 @@ pub fn warnings(object: &Value) -> Vec<String> {
 }
 
 fn keys(object: &Value) -> Vec<(String, KeyPosition)> {
-    let (pod, claim) =
-        ([KeyPosition::PodLabel, KeyPosition::PodAnnotation], [KeyPosition::Elsewhere, KeyPosition::ClaimAnnotation]);
+    let (pod, claim) = (
+        [KeyPosition::PodLabel, KeyPosition::PodAnnotation],
+        [KeyPosition::Elsewhere, KeyPosition::ClaimAnnotation],
+    );
     let own = match object["kind"].as_str() {
         Some("Pod") => pod,
         Some("PersistentVolumeClaim") => claim,
         _ => [KeyPosition::Elsewhere; 2],
     };
     let spec = &object["spec"];
-    let mut parts = vec![(object, own), (&spec["template"], pod), (&spec["jobTemplate"]["spec"]["template"], pod)];
-    parts.extend(spec["volumeClaimTemplates"].as_array().into_iter().flatten().map(|template| (template, claim)));
+    let mut parts = vec![
+        (object, own),
+        (&spec["template"], pod),
+        (&spec["jobTemplate"]["spec"]["template"], pod),
+    ];
+    parts.extend(
+        spec["volumeClaimTemplates"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|template| (template, claim)),
+    );
     let mut keys = Vec::new();
     for (part, shares) in parts {
         for (field, place) in ["labels", "annotations"].into_iter().zip(shares) {
-            keys.extend(labels(&part["metadata"][field]).iter().map(|(key, _)| (key.to_owned(), place)));
+            keys.extend(
+                labels(&part["metadata"][field])
+                    .iter()
+                    .map(|(key, _)| (key.to_owned(), place)),
+            );
         }
     }
     keys
@@ -103,7 +119,10 @@ fn nearest(key: &str) -> Option<&'static str> {
     }
     let name = name.to_ascii_lowercase();
     let distance = |known: &str| strsim::damerau_levenshtein(&name, known.trim_start_matches(names::PREFIX));
-    let known = USERS_KEYS.iter().map(|(known, _)| *known).min_by_key(|known| distance(known))?;
+    let known = USERS_KEYS
+        .iter()
+        .map(|(known, _)| *known)
+        .min_by_key(|known| distance(known))?;
     (key.starts_with(names::PREFIX) || distance(known) <= NEAR).then_some(known)
 }
 
@@ -126,13 +145,22 @@ mod tests {
             |template: Value| json!({"metadata": labelled(names::TIER)["metadata"], "spec": {"template": template}});
         let cron_job = json!({"spec": {"jobTemplate": {"spec": {"template": labelled("berth.dev/Tier")}}}});
         for (object, expected) in [
-            (pod("berth.dev/teir"), Some("Berth does not know berth.dev/teir; did you mean berth.dev/tier?")),
+            (
+                pod("berth.dev/teir"),
+                Some("Berth does not know berth.dev/teir; did you mean berth.dev/tier?"),
+            ),
             (
                 pod("berth/reservation"),
                 Some("Berth does not know berth/reservation; did you mean berth.dev/reservation?"),
             ),
-            (cron_job, Some("Berth does not know berth.dev/Tier; did you mean berth.dev/tier?")),
-            (workload(json!({})), Some("berth.dev/tier has no effect here: it is a label of a pod or its template")),
+            (
+                cron_job,
+                Some("Berth does not know berth.dev/Tier; did you mean berth.dev/tier?"),
+            ),
+            (
+                workload(json!({})),
+                Some("berth.dev/tier has no effect here: it is a label of a pod or its template"),
+            ),
             (workload(labelled(names::TIER)), None),
             (pod("berthing.example.com/ship"), None),
             (pod("app.kubernetes.io/tier"), None),

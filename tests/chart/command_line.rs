@@ -8,9 +8,14 @@ fn berth(words: &str) -> Run {
 
 #[test]
 fn it_runs_as_a_kubectl_plugin() {
-    let plugins = std::path::Path::new(env!("CARGO_BIN_EXE_kubectl-berth")).parent().unwrap();
+    let plugins = std::path::Path::new(env!("CARGO_BIN_EXE_kubectl-berth"))
+        .parent()
+        .unwrap();
     let path = format!("PATH={}:{}", plugins.display(), std::env::var("PATH").unwrap());
-    assert_says(&Run::offline("env").arg(path).words("kubectl berth --help").ok(), "Usage: kubectl berth");
+    assert_says(
+        &Run::offline("env").arg(path).words("kubectl berth --help").ok(),
+        "Usage: kubectl berth",
+    );
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use crate::support::*;
 
 fn rendering(helm: &str, values: &str) -> Run {
-    Run::offline(helm).words("template berth charts/berth -n berth-system -f -").input(values)
+    Run::offline(helm)
+        .words("template berth charts/berth -n berth-system -f -")
+        .input(values)
 }
 
 fn render(helm: &str, values: &str) -> Vec<Value> {
@@ -42,9 +44,16 @@ fn values_give_the_same_result_however_they_are_saved_and_a_null_is_the_default(
     let (saved, plain) = (read("charts/berth/values.yaml"), render("helm", ""));
     let defaults = documents(&saved).remove(0);
     let blank = |value: &Value| {
-        value.as_object().map_or(Value::Null, |map| map.keys().map(|key| (key.clone(), Value::Null)).collect())
+        value.as_object().map_or(Value::Null, |map| {
+            map.keys().map(|key| (key.clone(), Value::Null)).collect()
+        })
     };
-    let inner: Value = defaults.as_object().unwrap().iter().map(|(key, value)| (key.clone(), blank(value))).collect();
+    let inner: Value = defaults
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(key, value)| (key.clone(), blank(value)))
+        .collect();
     let windows = format!("\u{feff}{}", saved.replace('\n', "\r\n"));
     for helm in ["helm", "helm3"] {
         for values in [
@@ -53,7 +62,10 @@ fn values_give_the_same_result_however_they_are_saved_and_a_null_is_the_default(
             &windows,
             "controller: {}\nstores: [{path: /var/lib/berth/}]",
         ] {
-            assert!(render(helm, values) == plain, "{helm} renders something else for:\n{values}");
+            assert!(
+                render(helm, values) == plain,
+                "{helm} renders something else for:\n{values}"
+            );
         }
     }
 }
@@ -73,17 +85,31 @@ fn a_mistyped_value_is_refused_by_name() {
         ("storageClasses: [{name: berth}]", "already makes"),
         ("storageClasses: [{name: x, parameters: {backend: Zfs}}]", "backend"),
     ] {
-        ["helm", "helm3"].into_iter().for_each(|helm| rendering(helm, values).refused(cause));
+        ["helm", "helm3"]
+            .into_iter()
+            .for_each(|helm| rendering(helm, values).refused(cause));
     }
 }
 
 #[test]
 fn monitoring_objects_carry_the_rules_and_the_dashboard_whole() {
-    let all = render("helm", "metrics: {podMonitor: true, rules: true, dashboard: true, labels: {release: mine}}");
-    let find =
-        |kind: &str| all.iter().find(|it| it["kind"] == kind && it["metadata"]["labels"]["release"] == "mine").unwrap();
-    assert_eq!(find("PrometheusRule")["spec"], documents(&read("charts/berth/files/alerts.yaml"))[0]);
-    assert_eq!(find("ConfigMap")["data"]["berth.json"], read("charts/berth/files/dashboard.json"));
+    let all = render(
+        "helm",
+        "metrics: {podMonitor: true, rules: true, dashboard: true, labels: {release: mine}}",
+    );
+    let find = |kind: &str| {
+        all.iter()
+            .find(|it| it["kind"] == kind && it["metadata"]["labels"]["release"] == "mine")
+            .unwrap()
+    };
+    assert_eq!(
+        find("PrometheusRule")["spec"],
+        documents(&read("charts/berth/files/alerts.yaml"))[0]
+    );
+    assert_eq!(
+        find("ConfigMap")["data"]["berth.json"],
+        read("charts/berth/files/dashboard.json")
+    );
     assert_eq!(find("PodMonitor")["spec"]["podMetricsEndpoints"][0]["port"], "metrics");
 }
 
@@ -92,14 +118,22 @@ fn the_gitops_examples_give_the_chart_values_that_it_takes() {
     let argo = documents(&read("gitops/argocd/application.yaml")).remove(0);
     let flux = documents(&read("gitops/flux/berth.yaml")).remove(1);
     for values in [&argo["spec"]["source"]["helm"]["valuesObject"], &flux["spec"]["values"]] {
-        assert_says(&rendering("helm", &values.to_string()).ok(), "registry.example.com/berth:");
+        assert_says(
+            &rendering("helm", &values.to_string()).ok(),
+            "registry.example.com/berth:",
+        );
     }
 }
 
 #[test]
 fn all_values_in_the_manual_render() {
-    let blocks = manual::pages().into_iter().flat_map(|page| manual::blocks(&page, "yaml"));
+    let blocks = manual::pages()
+        .into_iter()
+        .flat_map(|page| manual::blocks(&page, "yaml"));
     for values in blocks.filter(|block| manual::is_values(block)) {
-        Run::offline("helm").words("template charts/berth -f -").input(&values).ok();
+        Run::offline("helm")
+            .words("template charts/berth -f -")
+            .input(&values)
+            .ok();
     }
 }

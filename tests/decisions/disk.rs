@@ -20,11 +20,19 @@ fn record(changes: Value) -> Record {
     let data = cluster.cache.stored_volumes.all().next().unwrap();
     let disk = data.status.disk.clone().unwrap();
     let live = data.status.phase == Phase::Live;
-    Record { serial: disk.serial, live, unused_since: disk.unused_since, attributes: data.attributes().clone() }
+    Record {
+        serial: disk.serial,
+        live,
+        unused_since: disk.unused_since,
+        attributes: data.attributes().clone(),
+    }
 }
 
 fn whole(changes: Value) -> Entry {
-    Entry::Whole { record: record(changes), resize_due: false }
+    Entry::Whole {
+        record: record(changes),
+        resize_due: false,
+    }
 }
 
 /// Decides once. Returns the action, and the object as it is afterwards.
@@ -58,7 +66,11 @@ fn outcome(object: Option<Value>, entry: &Entry, in_use: bool, seconds: i64) -> 
         (None, Value::Null) => "no object".into(),
         (None, object) => {
             let words = [&object["status"]["phase"], &object["status"]["problem"]["fault"]];
-            words.iter().filter_map(|word| word.as_str()).collect::<Vec<_>>().join(" ")
+            words
+                .iter()
+                .filter_map(|word| word.as_str())
+                .collect::<Vec<_>>()
+                .join(" ")
         }
     }
 }
@@ -71,20 +83,66 @@ fn an_order_to_erase_is_obeyed_only_if_the_record_bears_it_out() {
     let forever = whole(merged(released(0), json!({"spec": {"keepFor": "Forever"}})));
     for (case, object, entry, in_use, seconds, expected) in [
         ("all agree", &order, whole(released(0)), false, HOUR, "Erase"),
-        ("early by the agent's clock", &order, whole(released(0)), false, HOUR - 1, "Erasing"),
+        (
+            "early by the agent's clock",
+            &order,
+            whole(released(0)),
+            false,
+            HOUR - 1,
+            "Erasing",
+        ),
         ("mounted", &order, whole(released(0)), true, HOUR, "Erasing DiskError"),
         ("the record is live", &order, whole(json!({})), false, HOUR, "Released"),
-        ("the record says Forever", &order, forever.clone(), false, HOUR, "Released"),
-        ("the order is from a backup", &order, newer(released(0)), false, HOUR, "Released"),
+        (
+            "the record says Forever",
+            &order,
+            forever.clone(),
+            false,
+            HOUR,
+            "Released",
+        ),
+        (
+            "the order is from a backup",
+            &order,
+            newer(released(0)),
+            false,
+            HOUR,
+            "Released",
+        ),
         ("a purge skips the delay", &purge, forever, false, 0, "Erase"),
-        ("but not a mount", &purge, whole(released(0)), true, 0, "Erasing DiskError"),
+        (
+            "but not a mount",
+            &purge,
+            whole(released(0)),
+            true,
+            0,
+            "Erasing DiskError",
+        ),
         ("a purge from a backup", &purge, newer(json!({})), false, 0, "Orphaned"),
-        ("no record", &order, Entry::Unrecorded { intact: true }, false, HOUR, "Released"),
-        ("a damaged record", &purge, Entry::Unreadable("torn".into()), false, HOUR, "Erasing RecordDamaged"),
+        (
+            "no record",
+            &order,
+            Entry::Unrecorded { intact: true },
+            false,
+            HOUR,
+            "Released",
+        ),
+        (
+            "a damaged record",
+            &purge,
+            Entry::Unreadable("torn".into()),
+            false,
+            HOUR,
+            "Erasing RecordDamaged",
+        ),
         ("under way", &order, Entry::Trashed, false, HOUR, "Erasing"),
         ("done", &order, Entry::Absent, false, HOUR, "no object"),
     ] {
-        assert_eq!(outcome(Some(object.clone()), &entry, in_use, seconds), expected, "{case}");
+        assert_eq!(
+            outcome(Some(object.clone()), &entry, in_use, seconds),
+            expected,
+            "{case}"
+        );
     }
 }
 
@@ -94,12 +152,32 @@ fn empty_data_is_made_only_for_an_object_that_never_had_any_and_the_record_follo
     for (case, object, entry, expected) in [
         ("new", Some(new.clone()), Entry::Absent, "Create"),
         ("had data", Some(live.clone()), Entry::Absent, "Live Missing"),
-        ("has only a record", Some(new.clone()), Entry::DataMissing(record(live.clone())), "Live Missing"),
-        ("another node's", Some(merged(new, json!({"status": {"node": "two"}}))), Entry::Absent, "Live"),
+        (
+            "has only a record",
+            Some(new.clone()),
+            Entry::DataMissing(record(live.clone())),
+            "Live Missing",
+        ),
+        (
+            "another node's",
+            Some(merged(new, json!({"status": {"node": "two"}}))),
+            Entry::Absent,
+            "Live",
+        ),
         ("settled", Some(live.clone()), whole(live.clone()), "Live"),
-        ("larger", Some(json!({"spec": {"size": "32Mi"}})), whole(live.clone()), "Grow"),
+        (
+            "larger",
+            Some(json!({"spec": {"size": "32Mi"}})),
+            whole(live.clone()),
+            "Grow",
+        ),
         ("released", Some(released(0)), whole(live.clone()), "Rewrite"),
-        ("lost its record", Some(live.clone()), Entry::Unrecorded { intact: true }, "Rewrite"),
+        (
+            "lost its record",
+            Some(live.clone()),
+            Entry::Unrecorded { intact: true },
+            "Rewrite",
+        ),
         ("found with an owner", None, whole(live), "Orphaned"),
         ("found released", None, whole(released(0)), "Released"),
     ] {
@@ -109,7 +187,10 @@ fn empty_data_is_made_only_for_an_object_that_never_had_any_and_the_record_follo
 
 #[test]
 fn an_import_goes_on_only_while_its_command_does_and_a_second_run_is_checked() {
-    let again = merged(orphaned(), json!({"spec": {"importFrom": "/srv"}, "status": {"importUntil": after(60)}}));
+    let again = merged(
+        orphaned(),
+        json!({"spec": {"importFrom": "/srv"}, "status": {"importUntil": after(60)}}),
+    );
     let mut first = again.clone();
     first["status"]["disk"] = Value::Null;
     let prepared = Entry::DataMissing(record(orphaned()));
@@ -130,16 +211,38 @@ fn an_import_goes_on_only_while_its_command_does_and_a_second_run_is_checked() {
 fn the_figures_tell_what_pods_can_use_and_what_released_data_holds() {
     let disk = |object: Value, entry: Entry, measured: Measured| {
         let (_, object) = with_facts(&entry, false, |observed| {
-            reconcile(Some(object), &ObservedVolume { measured: Some(measured), ..observed }, 0)
+            reconcile(
+                Some(object),
+                &ObservedVolume {
+                    measured: Some(measured),
+                    ..observed
+                },
+                0,
+            )
         });
         object["status"]["disk"].clone()
     };
-    let measured =
-        |free: Option<i64>, is_final: bool| Measured { used: Bytes::mebi(5), free: free.map(Bytes::mebi), is_final };
-    assert_eq!(disk(json!({}), whole(json!({})), measured(Some(0), false))["full"], true);
-    assert_eq!(disk(json!({}), whole(json!({})), measured(Some(1), true)), json!({"serial": 3, "size": "16Mi"}));
-    assert_eq!(disk(released(0), whole(released(0)), measured(None, true))["used"], "5Mi");
-    assert_eq!(disk(released(0), whole(released(0)), measured(None, false))["used"], Value::Null);
+    let measured = |free: Option<i64>, is_final: bool| Measured {
+        used: Bytes::mebi(5),
+        free: free.map(Bytes::mebi),
+        is_final,
+    };
+    assert_eq!(
+        disk(json!({}), whole(json!({})), measured(Some(0), false))["full"],
+        true
+    );
+    assert_eq!(
+        disk(json!({}), whole(json!({})), measured(Some(1), true)),
+        json!({"serial": 3, "size": "16Mi"})
+    );
+    assert_eq!(
+        disk(released(0), whole(released(0)), measured(None, true))["used"],
+        "5Mi"
+    );
+    assert_eq!(
+        disk(released(0), whole(released(0)), measured(None, false))["used"],
+        Value::Null
+    );
 }
 
 #[test]
@@ -150,24 +253,93 @@ fn a_pod_mounts_only_live_data_of_its_namespace_and_beside_those_that_the_mode_a
     let other_owner = json!({"spec": {"owner": {"uid": "earlier"}}});
     for (case, object, recorded, pod, other, expected) in [
         ("alone", &exclusive, &exclusive, "ns/db", None, "mounts"),
-        ("exclusive", &exclusive, &exclusive, "ns/db", Some(Some("web")), "pod web has it mounted"),
-        ("ReadWriteOnce", &several, &several, "ns/db", Some(Some("web")), "mounts"),
-        ("its namesake", &several, &several, "ns/db", Some(Some("db")), "an earlier pod db"),
-        ("perhaps its namesake", &several, &several, "ns/db", Some(None), "the pod with UID 7"),
+        (
+            "exclusive",
+            &exclusive,
+            &exclusive,
+            "ns/db",
+            Some(Some("web")),
+            "pod web has it mounted",
+        ),
+        (
+            "ReadWriteOnce",
+            &several,
+            &several,
+            "ns/db",
+            Some(Some("web")),
+            "mounts",
+        ),
+        (
+            "its namesake",
+            &several,
+            &several,
+            "ns/db",
+            Some(Some("db")),
+            "an earlier pod db",
+        ),
+        (
+            "perhaps its namesake",
+            &several,
+            &several,
+            "ns/db",
+            Some(None),
+            "the pod with UID 7",
+        ),
         ("shared", &shared, &shared, "ns/db", Some(None), "mounts"),
-        ("mounted as exclusive", &shared, &exclusive, "ns/db", Some(Some("web")), "is exclusive"),
-        ("exclusive from now on", &exclusive, &several, "ns/db", Some(Some("web")), "is exclusive"),
+        (
+            "mounted as exclusive",
+            &shared,
+            &exclusive,
+            "ns/db",
+            Some(Some("web")),
+            "is exclusive",
+        ),
+        (
+            "exclusive from now on",
+            &exclusive,
+            &several,
+            "ns/db",
+            Some(Some("web")),
+            "is exclusive",
+        ),
         ("not recorded yet", &several, &exclusive, "ns/db", None, "not yet"),
-        ("recorded for another", &exclusive, &other_owner, "ns/db", None, "not yet"),
+        (
+            "recorded for another",
+            &exclusive,
+            &other_owner,
+            "ns/db",
+            None,
+            "not yet",
+        ),
         ("released", &released(0), &exclusive, "ns/db", None, "not yet"),
-        ("another namespace", &shared, &shared, "other/db", None, "another namespace"),
-        ("being deleted", &closing, &exclusive, "ns/db", None, "lets no new pod in"),
+        (
+            "another namespace",
+            &shared,
+            &shared,
+            "other/db",
+            None,
+            "another namespace",
+        ),
+        (
+            "being deleted",
+            &closing,
+            &exclusive,
+            "ns/db",
+            None,
+            "lets no new pod in",
+        ),
         ("its last consumer", &closing, &exclusive, "ns/old", None, "mounts"),
     ] {
         let mut cluster = Cluster::new();
         cluster.data("a", object.clone());
-        let others = Vec::from_iter(other.map(|name| Mounter { uid: "7".into(), name: name.map(str::to_owned) }));
-        let (data, entry) = (cluster.cache.stored_volumes.all().next().unwrap(), whole(recorded.clone()));
+        let others = Vec::from_iter(other.map(|name| Mounter {
+            uid: "7".into(),
+            name: name.map(str::to_owned),
+        }));
+        let (data, entry) = (
+            cluster.cache.stored_volumes.all().next().unwrap(),
+            whole(recorded.clone()),
+        );
         let answer = match access::may_mount(data, &entry, &Name::of(pod), &others) {
             Ok(_) => "mounts".into(),
             Err(NoMount::NotYet(_)) => "not yet".into(),

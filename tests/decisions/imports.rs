@@ -28,7 +28,10 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
 #[test]
 fn imports_go_only_towards_the_lower_layers() {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let declared = std::fs::read_to_string(src.join("lib.rs")).unwrap().matches("pub mod ").count();
+    let declared = std::fs::read_to_string(src.join("lib.rs"))
+        .unwrap()
+        .matches("pub mod ")
+        .count();
     assert_eq!(declared, LAYERS.len(), "a module has no place in the rule");
     for (layer, allowed) in LAYERS {
         for file in sources(src.join(layer)) {

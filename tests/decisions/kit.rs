@@ -37,7 +37,10 @@ pub fn orphaned() -> Value {
 /// The same, for an owner that gave it up at that time.
 pub fn released(seconds: i64) -> Value {
     let status = json!({"phase": "Released", "notBefore": after(seconds), "disk": {"unusedSince": after(seconds)}});
-    merged(orphaned(), json!({"spec": {"releasedAt": after(seconds)}, "status": status}))
+    merged(
+        orphaned(),
+        json!({"spec": {"releasedAt": after(seconds)}, "status": status}),
+    )
 }
 
 /// Each object's UID is its name, with its namespace.
@@ -48,7 +51,10 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new() -> Self {
-        let mut cluster = Self { cache: Cache::new(Settings::default()), objects: BTreeMap::new() };
+        let mut cluster = Self {
+            cache: Cache::new(Settings::default()),
+            objects: BTreeMap::new(),
+        };
         cluster.put(Kind::Crd, names::VOLUME_CRD, json!({}));
         cluster.put(Kind::Crd, names::STORED_VOLUME_CRD, json!({}));
         cluster.put(Kind::Namespace, "ns", json!({}));
@@ -64,7 +70,10 @@ impl Cluster {
     pub fn put(&mut self, kind: Kind, name: &str, changes: Value) {
         let name = Name::of(name);
         let identity = json!({"namespace": name.namespace(), "name": name.name(), "uid": name.as_str(), "resourceVersion": "1", "creationTimestamp": START});
-        let object = self.objects.entry((kind, name)).or_insert(json!({"metadata": identity}));
+        let object = self
+            .objects
+            .entry((kind, name))
+            .or_insert(json!({"metadata": identity}));
         json_patch::merge(object, &changes);
         self.cache.table_mut(kind).put(object).unwrap();
     }
@@ -85,15 +94,27 @@ impl Cluster {
         let labels = json!({names::HOSTNAME: name, names::store_label(&store): "true"});
         let status =
             json!({"allocatable": {"cpu": "1", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
-        self.put(Kind::Node, name, json!({"metadata": {"labels": labels}, "status": status}));
+        self.put(
+            Kind::Node,
+            name,
+            json!({"metadata": {"labels": labels}, "status": status}),
+        );
         let status =
             json!({"node": name, "path": "/disk", "capacity": room, "usable": room, "health": "Healthy", "epoch": 5});
-        self.put(Kind::Store, store.as_str(), json!({"metadata": {"labels": {names::STORE: store}}, "status": status}));
+        self.put(
+            Kind::Store,
+            store.as_str(),
+            json!({"metadata": {"labels": {names::STORE: store}}, "status": status}),
+        );
     }
 
     /// The Berth PersistentVolume `ns/data`, of 16Mi.
     pub fn volume(&mut self, changes: Value) {
-        self.put(Kind::BerthVolume, "ns/data", merged(json!({"spec": {"size": "16Mi", "keepFor": "1h"}}), changes));
+        self.put(
+            Kind::BerthVolume,
+            "ns/data",
+            merged(json!({"spec": {"size": "16Mi", "keepFor": "1h"}}), changes),
+        );
     }
 
     /// A ReadWriteOnce claim of 16Mi on the class `berth`.

@@ -7,10 +7,18 @@ use serde_json::{Value, json};
 
 /// Where each piece of data is; or if there is none, why the volume `ns/data` waits.
 fn outcome(cluster: &Cluster) -> String {
-    let made = cluster.cache.stored_volumes.all().filter(|data| data.status.disk.is_none());
+    let made = cluster
+        .cache
+        .stored_volumes
+        .all()
+        .filter(|data| data.status.disk.is_none());
     let nodes: Vec<&str> = made.map(|data| data.status.node.as_str()).collect();
     let reason = cluster.get(Kind::BerthVolume, "ns/data")["status"]["conditions"][0]["reason"].clone();
-    if nodes.is_empty() { reason.as_str().unwrap_or("nothing").into() } else { nodes.join(" ") }
+    if nodes.is_empty() {
+        reason.as_str().unwrap_or("nothing").into()
+    } else {
+        nodes.join(" ")
+    }
 }
 
 #[test]
@@ -20,13 +28,23 @@ fn a_volume_goes_to_the_roomiest_store_that_it_may_use_or_says_why_not() {
         cluster.put(Kind::Store, store_of("one").as_str(), changes);
     }
     fn neighbour(cluster: &mut Cluster, size: &str) {
-        cluster.data("a", merged(released(0), json!({"spec": {"size": size, "owner": {"name": "other"}}})));
+        cluster.data(
+            "a",
+            merged(released(0), json!({"spec": {"size": size, "owner": {"name": "other"}}})),
+        );
     }
     fn reservation(cluster: &mut Cluster, storage: &str) {
         let status = json!({"node": "one", "store": store_of("one"), "held": {"storage": storage}});
-        cluster.put(Kind::Reservation, "ns/db", json!({"spec": {"resources": {}}, "status": status}));
+        cluster.put(
+            Kind::Reservation,
+            "ns/db",
+            json!({"spec": {"resources": {}}, "status": status}),
+        );
     }
-    let (on_one, reserved_data) = (json!({"nodeSelector": {names::HOSTNAME: "one"}}), json!({"reservation": "db"}));
+    let (on_one, reserved_data) = (
+        json!({"nodeSelector": {names::HOSTNAME: "one"}}),
+        json!({"reservation": "db"}),
+    );
     let on_disks = json!({"nodeSelector": {"disk": "yes"}});
     let cases: [(&str, &Value, Change, &str); 14] = [
         ("no wishes", &json!({}), |_| (), "WaitingForFirstConsumer"),
@@ -35,16 +53,47 @@ fn a_volume_goes_to_the_roomiest_store_that_it_may_use_or_says_why_not() {
         ("the last room", &on_one, |it| neighbour(it, "84Mi"), "one"),
         ("released data counts", &on_one, |it| neighbour(it, "85Mi"), "NoRoom"),
         ("held room counts", &on_one, |it| reservation(it, "85Mi"), "NoRoom"),
-        ("in its Reservation", &reserved_data, |it| reservation(it, "100Mi"), "one"),
-        ("which is too small", &reserved_data, |it| reservation(it, "15Mi"), "ReservationFull"),
+        (
+            "in its Reservation",
+            &reserved_data,
+            |it| reservation(it, "100Mi"),
+            "one",
+        ),
+        (
+            "which is too small",
+            &reserved_data,
+            |it| reservation(it, "15Mi"),
+            "ReservationFull",
+        ),
         ("or missing", &reserved_data, |_| (), "ReservationMissing"),
-        ("cordoned", &on_one, |it| store(it, json!({"spec": {"cordoned": true}})), "StoreUnavailable"),
-        ("full", &on_one, |it| store(it, json!({"status": {"health": "Full"}})), "StoreFull"),
-        ("no agent", &on_one, |it| store(it, json!({"status": {"agentDown": true}})), "AgentUnavailable"),
+        (
+            "cordoned",
+            &on_one,
+            |it| store(it, json!({"spec": {"cordoned": true}})),
+            "StoreUnavailable",
+        ),
+        (
+            "full",
+            &on_one,
+            |it| store(it, json!({"status": {"health": "Full"}})),
+            "StoreFull",
+        ),
+        (
+            "no agent",
+            &on_one,
+            |it| store(it, json!({"status": {"agentDown": true}})),
+            "AgentUnavailable",
+        ),
         (
             "quota",
             &on_one,
-            |it| it.put(Kind::Quota, "ns/q", json!({"spec": {"hard": {"requests.storage": "15Mi"}}})),
+            |it| {
+                it.put(
+                    Kind::Quota,
+                    "ns/q",
+                    json!({"spec": {"hard": {"requests.storage": "15Mi"}}}),
+                )
+            },
             "QuotaExceeded",
         ),
         (
@@ -58,7 +107,9 @@ fn a_volume_goes_to_the_roomiest_store_that_it_may_use_or_says_why_not() {
         let mut cluster = Cluster::new();
         change(&mut cluster);
         cluster.volume(json!({"spec": spec}));
-        [0, 5].into_iter().for_each(|seconds| drop(cluster.reconcile(Kind::BerthVolume, "ns/data", seconds)));
+        [0, 5]
+            .into_iter()
+            .for_each(|seconds| drop(cluster.reconcile(Kind::BerthVolume, "ns/data", seconds)));
         assert_eq!(outcome(&cluster), expected, "{case}");
     }
 
@@ -104,11 +155,20 @@ fn a_pods_claims_are_placed_together_or_not_at_all_and_only_after_the_binder_has
 fn a_waiting_claim_whose_message_keeps_changing_is_patched_once_in_five_seconds() {
     let mut cluster = Cluster::new();
     cluster.put(Kind::Class, "berth", json!({"volumeBindingMode": "Immediate"}));
-    cluster
-        .claim("data", merged(chosen("1Gi", true), json!({"metadata": {"annotations": {names::SELECTED_NODE: null}}})));
+    cluster.claim(
+        "data",
+        merged(
+            chosen("1Gi", true),
+            json!({"metadata": {"annotations": {names::SELECTED_NODE: null}}}),
+        ),
+    );
     let mut patches = 0;
     for step in 0..120 {
-        cluster.put(Kind::Store, store_of("one").as_str(), json!({"status": {"usable": format!("{}Mi", 200 - step)}}));
+        cluster.put(
+            Kind::Store,
+            store_of("one").as_str(),
+            json!({"status": {"usable": format!("{}Mi", 200 - step)}}),
+        );
         let writes = cluster.reconcile(Kind::Pvc, "ns/data", 10 + step / 10);
         patches += writes.iter().filter(|write| write.target().0 == Kind::Pvc).count();
     }

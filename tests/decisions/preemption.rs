@@ -34,7 +34,12 @@ fn victims(cluster: &mut Cluster, seconds: i64) -> String {
         Write::Delete { name, .. } => Some(format!("{} by force", name.name())),
         _ => None,
     };
-    cluster.reconcile(Kind::Pod, "ns/urgent", seconds).iter().filter_map(describe).collect::<Vec<_>>().join(" ")
+    cluster
+        .reconcile(Kind::Pod, "ns/urgent", seconds)
+        .iter()
+        .filter_map(describe)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
@@ -51,7 +56,11 @@ fn the_fewest_and_least_pods_go_that_its_own_priority_could_displace() {
     fn hold(cluster: &mut Cluster) {
         cluster.remove(Kind::Pod, "ns/top");
         let status = json!({"node": "one", "held": {"cpu": "400m"}, "guardedSince": START});
-        cluster.put(Kind::Reservation, "ns/other", json!({"spec": {"resources": {}}, "status": status}));
+        cluster.put(
+            Kind::Reservation,
+            "ns/other",
+            json!({"spec": {"resources": {}}, "status": status}),
+        );
     }
     let plain = json!({});
     let class = |name: &str| json!({"metadata": {"annotations": {names::OWN_PRIORITY_CLASS: name}}});
@@ -67,8 +76,13 @@ fn the_fewest_and_least_pods_go_that_its_own_priority_could_displace() {
         json!({"spec": {"containers": [{"ports": [{"hostPort": 80}], "resources": {"requests": {"cpu": "400m"}}}]}})
     }
     let with_claim = json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "big"}}]}});
-    let sibling: Change =
-        |it| it.put(Kind::Pod, "ns/top", json!({"metadata": {"labels": {names::TIER: "reserved", "app": "db"}}}));
+    let sibling: Change = |it| {
+        it.put(
+            Kind::Pod,
+            "ns/top",
+            json!({"metadata": {"labels": {names::TIER: "reserved", "app": "db"}}}),
+        )
+    };
     let cases: [(&str, &str, Value, Change, &str); 18] = [
         ("one is enough", "300m", plain.clone(), |_| (), "low"),
         ("two are needed", "600m", plain.clone(), |_| (), "middle low"),
@@ -84,7 +98,13 @@ fn the_fewest_and_least_pods_go_that_its_own_priority_could_displace() {
             "",
         ),
         ("a class that its quota forbids", "300m", plain.clone(), forbid, ""),
-        ("another node has room", "300m", plain.clone(), |it| it.node("two", "1Gi"), ""),
+        (
+            "another node has room",
+            "300m",
+            plain.clone(),
+            |it| it.node("two", "1Gi"),
+            "",
+        ),
         ("room is not what it lacks", "300m", other_cause, |_| (), ""),
         (
             "a pod is leaving already",
@@ -94,10 +114,28 @@ fn the_fewest_and_least_pods_go_that_its_own_priority_could_displace() {
             "",
         ),
         ("held room is not free", "300m", plain.clone(), hold, "low"),
-        ("a budget steers", "300m", plain.clone(), |it| add_finalizer(it, "low"), "middle"),
-        ("but does not forbid", "600m", plain, |it| add_finalizer(it, "low"), "low by force middle"),
+        (
+            "a budget steers",
+            "300m",
+            plain.clone(),
+            |it| add_finalizer(it, "low"),
+            "middle",
+        ),
+        (
+            "but does not forbid",
+            "600m",
+            plain,
+            |it| add_finalizer(it, "low"),
+            "low by force middle",
+        ),
         ("its affinity is not known to be met", "300m", together, |_| (), ""),
-        ("its host port is taken", "300m", with_port(), |it| it.put(Kind::Pod, "ns/top", with_port()), ""),
+        (
+            "its host port is taken",
+            "300m",
+            with_port(),
+            |it| it.put(Kind::Pod, "ns/top", with_port()),
+            "",
+        ),
         (
             "its claim would not fit",
             "300m",
@@ -124,7 +162,10 @@ fn a_pod_that_never_takes_the_room_stops_costing_others_theirs() {
             cluster.pod(
                 "low",
                 "300m",
-                merged(running("one", -10), json!({"metadata": {"creationTimestamp": after(second + 1)}})),
+                merged(
+                    running("one", -10),
+                    json!({"metadata": {"creationTimestamp": after(second + 1)}}),
+                ),
             );
         }
     }

@@ -41,7 +41,12 @@ fn contended() -> Cache {
     put(&mut cache, Kind::Node, "node", json!({"status": status}));
     let status =
         json!({"node": "node", "held": {"cpu": "400m"}, "guardedSince": START, "nodeAllocatable": {"cpu": "1"}});
-    put(&mut cache, Kind::Reservation, "ns/db", json!({"spec": {"resources": {"cpu": "400m"}}, "status": status}));
+    put(
+        &mut cache,
+        Kind::Reservation,
+        "ns/db",
+        json!({"spec": {"resources": {"cpu": "400m"}}, "status": status}),
+    );
     pod(&mut cache, "ns/resident", "500m", arrived(1));
     cache
 }
@@ -66,7 +71,9 @@ fn a_rival_is_not_let_in_while_the_cache_still_shows_the_owner_that_has_left() {
 #[test]
 fn an_allowed_binding_counts_until_it_shows_up_or_expires() {
     let mut cache = contended();
-    ["ns/first", "ns/second"].into_iter().for_each(|name| pod(&mut cache, name, "100m", json!({})));
+    ["ns/first", "ns/second"]
+        .into_iter()
+        .for_each(|name| pod(&mut cache, name, "100m", json!({})));
     assert_eq!(bind(&mut cache, "ns/first", 0), AdmissionDecision::Allow);
     assert!(matches!(bind(&mut cache, "ns/second", 9), AdmissionDecision::Refuse(_)));
     assert_eq!(bind(&mut cache, "ns/second", 11), AdmissionDecision::Allow);
@@ -75,10 +82,18 @@ fn an_allowed_binding_counts_until_it_shows_up_or_expires() {
 #[test]
 fn pods_that_outrank_berth_and_those_of_kube_system_pass_the_guard() {
     let mut cache = contended();
-    pod(&mut cache, "ns/critical", "400m", json!({"spec": {"priority": 2_000_000_000}}));
+    pod(
+        &mut cache,
+        "ns/critical",
+        "400m",
+        json!({"spec": {"priority": 2_000_000_000}}),
+    );
     pod(&mut cache, "kube-system/dns", "400m", json!({}));
     assert_eq!(
-        [bind(&mut cache, "ns/critical", 0), bind(&mut cache, "kube-system/dns", 0)],
+        [
+            bind(&mut cache, "ns/critical", 0),
+            bind(&mut cache, "kube-system/dns", 0)
+        ],
         [AdmissionDecision::Allow, AdmissionDecision::Allow]
     );
 }
@@ -89,12 +104,20 @@ fn preemption_waits_until_held_room_has_been_covered_for_a_moment() {
     let preempt = |cache: &Cache, victim: &str, seconds: i64| {
         berth::webhook::preemption::admit_preemption(cache, &Name::of(victim), after(seconds))
     };
-    assert!(preempt(&cache, "ns/resident", 60).unwrap_err().contains("only looks free"));
+    assert!(
+        preempt(&cache, "ns/resident", 60)
+            .unwrap_err()
+            .contains("only looks free")
+    );
     owner(&mut cache, arrived(60));
     assert!(preempt(&cache, "ns/resident", 61).is_err());
     assert_eq!(preempt(&cache, "ns/resident", 64), Ok(()));
     pod(&mut cache, "ns/assumed", "400m", json!({}));
-    assert!(preempt(&cache, "ns/assumed", 64).unwrap_err().contains("its binding is under way"));
+    assert!(
+        preempt(&cache, "ns/assumed", 64)
+            .unwrap_err()
+            .contains("its binding is under way")
+    );
 }
 
 fn evicted(cache: &Cache) -> Vec<String> {
@@ -138,8 +161,13 @@ fn the_guard_stands_down_and_says_short_when_no_holder_covers_the_room_in_time()
     let status = |seconds: i64| {
         let mut plan = Plan::new(after(seconds));
         berth::controller::registry(&Settings::default()).reconcile(&cache, &key, &mut plan);
-        let Some(Write::Patch { patch, .. }) = plan.reports.first() else { panic!("{plan:?}") };
-        (patch["status"]["conditions"][0]["reason"].clone(), patch["status"].get("guardedSince").cloned())
+        let Some(Write::Patch { patch, .. }) = plan.reports.first() else {
+            panic!("{plan:?}")
+        };
+        (
+            patch["status"]["conditions"][0]["reason"].clone(),
+            patch["status"].get("guardedSince").cloned(),
+        )
     };
     assert_eq!(status(29), (json!("Held"), None));
     assert_eq!(status(30), (json!("Short"), Some(Value::Null)));
@@ -162,18 +190,38 @@ fn a_change_of_consumers_is_put_off_but_never_for_long_and_never_with_other_news
     let mut told = json!(cache.reservations.get("ns/db").unwrap().status);
     json_patch::merge(&mut told, &status(&mut cache, 5).unwrap());
     assert_eq!(told["consumers"], json!(["owner"]));
-    put(&mut cache, Kind::Reservation, "ns/db", json!({"spec": {"resources": {"cpu": "400m"}}, "status": told}));
+    put(
+        &mut cache,
+        Kind::Reservation,
+        "ns/db",
+        json!({"spec": {"resources": {"cpu": "400m"}}, "status": told}),
+    );
 
     cache.table_mut(Kind::Pod).remove(&Name::of("ns/owner"));
     assert_eq!(status(&mut cache, 10), Err(Some(after(12))));
     owner(&mut cache, arrived(11));
-    assert_eq!(status(&mut cache, 11), Err(None), "the owner is back, so there is nothing to tell");
+    assert_eq!(
+        status(&mut cache, 11),
+        Err(None),
+        "the owner is back, so there is nothing to tell"
+    );
 
     cache.table_mut(Kind::Pod).remove(&Name::of("ns/owner"));
-    assert_eq!([status(&mut cache, 20), status(&mut cache, 21)], [Err(Some(after(22))), Err(Some(after(22)))]);
+    assert_eq!(
+        [status(&mut cache, 20), status(&mut cache, 21)],
+        [Err(Some(after(22))), Err(Some(after(22)))]
+    );
     assert_eq!(status(&mut cache, 22).unwrap().get("consumers"), Some(&Value::Null));
-    put(&mut cache, Kind::Node, "node", json!({"status": {"allocatable": {"cpu": "1", "pods": "110"}}}));
-    assert_eq!(status(&mut cache, 30).unwrap()["conditions"][0]["reason"], "NodeUnavailable");
+    put(
+        &mut cache,
+        Kind::Node,
+        "node",
+        json!({"status": {"allocatable": {"cpu": "1", "pods": "110"}}}),
+    );
+    assert_eq!(
+        status(&mut cache, 30).unwrap()["conditions"][0]["reason"],
+        "NodeUnavailable"
+    );
 }
 
 #[test]
@@ -188,12 +236,19 @@ fn a_quota_scoped_to_berths_priority_class_rations_held_room_and_one_scoped_else
             json!({"spec": {"hard": {"cpu": "450m"}, "scopeSelector": {"matchExpressions": [scope]}}}),
         );
         let held = Resources::default().with("cpu", 500);
-        let proposal =
-            quota::Proposal { reservation: cache.reservations.get("ns/db").unwrap(), store: None, held: &held };
+        let proposal = quota::Proposal {
+            reservation: cache.reservations.get("ns/db").unwrap(),
+            store: None,
+            held: &held,
+        };
         quota::admit_reservation(&cache, &proposal).map_err(|condition| condition.message)
     };
     assert_eq!(grows("other"), Ok(()));
-    assert!(grows("berth-reserved").unwrap_err().contains("cpu to 500m, and ResourceQuota tier allows 450m"));
+    assert!(
+        grows("berth-reserved")
+            .unwrap_err()
+            .contains("cpu to 500m, and ResourceQuota tier allows 450m")
+    );
 }
 
 #[test]
@@ -202,7 +257,10 @@ fn the_webhook_keeps_other_gates_and_a_higher_priority_and_leaves_a_placed_pod_a
         |spec: Value| patch_for(&json!({"metadata": {"labels": {"berth.dev/tier": "reserved"}}, "spec": spec}));
     let gates = json!([{"name": "theirs"}, {"name": "berth.dev/reservation"}]);
     let patch = json!({"op": "add", "path": "/spec/schedulingGates", "value": gates});
-    assert_eq!(mutate(json!({"priority": 1_000_000_000, "schedulingGates": [{"name": "theirs"}]})), Ok(vec![patch]));
+    assert_eq!(
+        mutate(json!({"priority": 1_000_000_000, "schedulingGates": [{"name": "theirs"}]})),
+        Ok(vec![patch])
+    );
     assert_eq!(mutate(json!({"nodeName": "node"})), Ok(Vec::new()));
 }
 
@@ -244,14 +302,24 @@ fn a_resize_may_take_free_room_but_not_held_room_and_counts_at_once() {
 
 #[test]
 fn a_copy_of_a_pinned_pod_loses_berths_pin_and_keeps_its_own_selector() {
-    for (pin, left) in [(json!(null), json!({"disk": "ssd", "host": "a"})), (json!("host"), json!({"disk": "ssd"}))] {
+    for (pin, left) in [
+        (json!(null), json!({"disk": "ssd", "host": "a"})),
+        (json!("host"), json!({"disk": "ssd"})),
+    ] {
         let annotations = json!({"berth.dev/pinned-at": "then", "berth.dev/slot": "web-1", "team": "blue"});
         let selector = json!({"disk": "ssd", "host": "a", "store.berth.dev/store-0123456789abcdef": "true"});
         let mut pod = json!({"metadata": {"annotations": annotations}, "spec": {"nodeSelector": selector}});
         json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {"berth.dev/pin": pin}}}));
         let patch = patch_for(&pod).unwrap();
-        json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(patch.into()).unwrap()).unwrap();
-        assert_eq!(pod, json!({"metadata": {"annotations": {"team": "blue"}}, "spec": {"nodeSelector": left}}));
+        json_patch::patch(
+            &mut pod,
+            &serde_json::from_value::<json_patch::Patch>(patch.into()).unwrap(),
+        )
+        .unwrap();
+        assert_eq!(
+            pod,
+            json!({"metadata": {"annotations": {"team": "blue"}}, "spec": {"nodeSelector": left}})
+        );
     }
 }
 

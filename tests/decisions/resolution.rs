@@ -14,7 +14,10 @@ fn find(cluster: &Cluster) -> String {
         Resolution::Bound { data, conflicts } if conflicts.is_empty() => format!("has {}", word(data)),
         Resolution::Bound { data, conflicts } => format!("has {} against {}", word(data), word(conflicts[0])),
         Resolution::Adopt { data, instead_of: None } => format!("takes {}", word(data)),
-        Resolution::Adopt { data, instead_of: Some(old) } => format!("takes {} for {}", word(data), word(old)),
+        Resolution::Adopt {
+            data,
+            instead_of: Some(old),
+        } => format!("takes {} for {}", word(data), word(old)),
         Resolution::Provision { older: None } => "starts empty".into(),
         Resolution::Provision { older: Some(older) } => format!("starts empty beside {}", word(older)),
         Resolution::Blocked { condition, .. } => condition.reason.as_str().into(),
@@ -23,7 +26,10 @@ fn find(cluster: &Cluster) -> String {
 
 fn with_pieces(pieces: Vec<Value>) -> Cluster {
     let mut cluster = Cluster::new();
-    ["a", "b"].into_iter().zip(pieces).for_each(|(word, changes)| cluster.data(word, changes));
+    ["a", "b"]
+        .into_iter()
+        .zip(pieces)
+        .for_each(|(word, changes)| cluster.data(word, changes));
     cluster
 }
 
@@ -60,14 +66,39 @@ fn a_volume_gets_the_data_of_its_name_or_waits_but_is_never_silently_empty() {
         ("nobody gave it up", &empty, vec![orphaned()], "takes a"),
         ("two unreleased", &plain, vec![orphaned(), orphaned()], "Ambiguous"),
         ("names one of two", &from("b"), vec![orphaned(), orphaned()], "takes b"),
-        ("a rival turns up", &plain, vec![own.clone(), orphaned()], "has a against b"),
-        ("names the rival", &from("b"), vec![own.clone(), orphaned()], "takes b for a"),
+        (
+            "a rival turns up",
+            &plain,
+            vec![own.clone(), orphaned()],
+            "has a against b",
+        ),
+        (
+            "names the rival",
+            &from("b"),
+            vec![own.clone(), orphaned()],
+            "takes b for a",
+        ),
         ("names its own", &from("a"), vec![own.clone(), orphaned()], "has a"),
         ("its data is unheard of", &had, vec![], "StoreUnavailable"),
         ("being erased", &plain, vec![erasing], "starts empty"),
-        ("earlier namespace", &plain, vec![foreign(released(0))], "RestoreAvailable"),
-        ("passes that over", &empty, vec![foreign(orphaned())], "starts empty beside a"),
-        ("its own namespace first", &plain, vec![released(0), foreign(released(9))], "takes a"),
+        (
+            "earlier namespace",
+            &plain,
+            vec![foreign(released(0))],
+            "RestoreAvailable",
+        ),
+        (
+            "passes that over",
+            &empty,
+            vec![foreign(orphaned())],
+            "starts empty beside a",
+        ),
+        (
+            "its own namespace first",
+            &plain,
+            vec![released(0), foreign(released(9))],
+            "takes a",
+        ),
         ("another namespace", &from("a"), vec![elsewhere], "RestoreFailed"),
         ("other backend", &plain, vec![image(released(0))], "RestoreFailed"),
         ("would shrink", &plain, vec![larger], "RestoreFailed"),
@@ -75,7 +106,12 @@ fn a_volume_gets_the_data_of_its_name_or_waits_but_is_never_silently_empty() {
         ("and named after all", &from("a"), vec![aside.clone()], "takes a"),
         ("or passed over", &empty, vec![aside], "starts empty beside a"),
         ("half imported", &plain, vec![importing], "Importing"),
-        ("an admin's choice", &empty, vec![marked(released(0)), released(9)], "takes a"),
+        (
+            "an admin's choice",
+            &empty,
+            vec![marked(released(0)), released(9)],
+            "takes a",
+        ),
     ] {
         let mut cluster = with_pieces(pieces);
         cluster.volume(volume.clone());
@@ -90,15 +126,50 @@ fn a_claim_starts_empty_beside_released_data_unless_somebody_asks_for_that() {
     let from = annotated("berth.dev/restore-from", json!(id("b")));
     for (case, claim, pieces, answer) in [
         ("released", &plain, vec![released(0)], "starts empty beside a"),
-        ("earlier namespace", &plain, vec![foreign(released(0))], "starts empty beside a"),
+        (
+            "earlier namespace",
+            &plain,
+            vec![foreign(released(0))],
+            "starts empty beside a",
+        ),
         ("unreleased", &plain, vec![orphaned()], "takes a"),
-        ("asks to restore", &annotated("berth.dev/on-recreate", json!("restore")), vec![released(0)], "takes a"),
+        (
+            "asks to restore",
+            &annotated("berth.dev/on-recreate", json!("restore")),
+            vec![released(0)],
+            "takes a",
+        ),
         ("names the rival", &from, vec![json!({}), orphaned()], "takes b for a"),
-        ("names a missing PV", &json!({"spec": {"volumeName": "gone"}}), vec![], "StoreUnavailable"),
-        ("an admin's choice", &plain, vec![marked(released(0)), released(9)], "takes a"),
-        ("which outranks a template", &from, vec![marked(released(0)), released(9)], "takes a"),
-        ("and a changed class", &plain, vec![marked(image(released(0)))], "takes a"),
-        ("but displaces nothing", &plain, vec![json!({}), marked(released(0))], "has a"),
+        (
+            "names a missing PV",
+            &json!({"spec": {"volumeName": "gone"}}),
+            vec![],
+            "StoreUnavailable",
+        ),
+        (
+            "an admin's choice",
+            &plain,
+            vec![marked(released(0)), released(9)],
+            "takes a",
+        ),
+        (
+            "which outranks a template",
+            &from,
+            vec![marked(released(0)), released(9)],
+            "takes a",
+        ),
+        (
+            "and a changed class",
+            &plain,
+            vec![marked(image(released(0)))],
+            "takes a",
+        ),
+        (
+            "but displaces nothing",
+            &plain,
+            vec![json!({}), marked(released(0))],
+            "has a",
+        ),
     ] {
         let mut cluster = with_pieces(pieces);
         cluster.claim("data", claim.clone());
@@ -118,9 +189,27 @@ fn a_claim_admits_several_pods_as_its_mode_its_class_its_annotation_and_its_past
         ("exclusive class", "true", json!({}), None, false),
         ("which the claim overrides", "true", annotated("false"), None, true),
         ("exclusive claim", "false", annotated("True"), None, false),
-        ("ReadWriteOncePod", "false", merged(once_pod, annotated("false")), None, false),
-        ("from the first release", "false", json!({}), Some(first_release.clone()), false),
-        ("and restored", "false", json!({}), Some(merged(first_release.clone(), released(0))), false),
+        (
+            "ReadWriteOncePod",
+            "false",
+            merged(once_pod, annotated("false")),
+            None,
+            false,
+        ),
+        (
+            "from the first release",
+            "false",
+            json!({}),
+            Some(first_release.clone()),
+            false,
+        ),
+        (
+            "and restored",
+            "false",
+            json!({}),
+            Some(merged(first_release.clone(), released(0))),
+            false,
+        ),
         ("and annotated", "false", annotated("false"), Some(first_release), true),
         ("its class has changed", "true", json!({}), Some(several), true),
     ] {

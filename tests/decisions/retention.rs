@@ -28,18 +28,78 @@ fn erasure_is_ordered_only_when_the_whole_delay_is_over_and_nobody_wants_the_dat
     let cases: [(&str, Value, Change, i64, &str); 15] = [
         ("a second early", released(0), nothing, HOUR - 1, "Released"),
         ("on time", released(0), nothing, HOUR, "Erasing"),
-        ("for ever", with(json!({"spec": {"keepFor": "Forever"}})), nothing, WEEK, "Released"),
-        ("not recorded on disk", with(json!({"status": {"disk": {"unusedSince": null}}})), nothing, WEEK, "Released"),
-        ("unmounted later", with(json!({"status": {"disk": {"unusedSince": after(5)}}})), nothing, HOUR, "Released"),
-        ("an orphan's longer delay", orphan.clone(), nothing, WEEK - 1, "Orphaned"),
+        (
+            "for ever",
+            with(json!({"spec": {"keepFor": "Forever"}})),
+            nothing,
+            WEEK,
+            "Released",
+        ),
+        (
+            "not recorded on disk",
+            with(json!({"status": {"disk": {"unusedSince": null}}})),
+            nothing,
+            WEEK,
+            "Released",
+        ),
+        (
+            "unmounted later",
+            with(json!({"status": {"disk": {"unusedSince": after(5)}}})),
+            nothing,
+            HOUR,
+            "Released",
+        ),
+        (
+            "an orphan's longer delay",
+            orphan.clone(),
+            nothing,
+            WEEK - 1,
+            "Orphaned",
+        ),
         ("which ends too", orphan, nothing, WEEK, "Erasing"),
         ("another installation's", foreign, nothing, WEEK, "Orphaned"),
-        ("its volume is back", released(0), |it| it.volume(json!({})), HOUR, "Released"),
-        ("even an invalid one", released(0), |it| it.volume(json!({"spec": {"keepFor": "?"}})), HOUR, "Released"),
-        ("a claim that starts empty", released(0), |it| it.claim("data", json!({})), HOUR, "Erasing"),
-        ("its node is away", released(0), |it| it.remove(Kind::Node, "one"), HOUR, "Released"),
-        ("its PV is set to Retain late", released(0), |it| pv(it, "pv", "earlier", "Retain"), HOUR, "Released"),
-        ("being restored", with(json!({"status": {"restoreUntil": after(WEEK)}})), nothing, HOUR, "Released"),
+        (
+            "its volume is back",
+            released(0),
+            |it| it.volume(json!({})),
+            HOUR,
+            "Released",
+        ),
+        (
+            "even an invalid one",
+            released(0),
+            |it| it.volume(json!({"spec": {"keepFor": "?"}})),
+            HOUR,
+            "Released",
+        ),
+        (
+            "a claim that starts empty",
+            released(0),
+            |it| it.claim("data", json!({})),
+            HOUR,
+            "Erasing",
+        ),
+        (
+            "its node is away",
+            released(0),
+            |it| it.remove(Kind::Node, "one"),
+            HOUR,
+            "Released",
+        ),
+        (
+            "its PV is set to Retain late",
+            released(0),
+            |it| pv(it, "pv", "earlier", "Retain"),
+            HOUR,
+            "Released",
+        ),
+        (
+            "being restored",
+            with(json!({"status": {"restoreUntil": after(WEEK)}})),
+            nothing,
+            HOUR,
+            "Released",
+        ),
         ("its owner is there", json!({}), |it| it.volume(json!({})), WEEK, "Live"),
     ];
     for (case, data, change, seconds, phase) in cases {
@@ -54,12 +114,18 @@ fn erasure_is_ordered_only_when_the_whole_delay_is_over_and_nobody_wants_the_dat
 #[test]
 fn the_mark_of_an_interrupted_restore_lapses_and_the_whole_delay_starts_again() {
     let mut cluster = Cluster::new();
-    cluster.data("a", merged(released(0), json!({"status": {"restoreUntil": after(2 * HOUR)}})));
+    cluster.data(
+        "a",
+        merged(released(0), json!({"status": {"restoreUntil": after(2 * HOUR)}})),
+    );
     for seconds in [HOUR, 2 * HOUR, 2 * HOUR] {
         cluster.reconcile(Kind::StoredVolume, id("a").as_str(), seconds);
     }
     let status = &cluster.stored("a")["status"];
-    assert_eq!((&status["restoreUntil"], &status["eraseAt"]), (&Value::Null, &json!(after(3 * HOUR))));
+    assert_eq!(
+        (&status["restoreUntil"], &status["eraseAt"]),
+        (&Value::Null, &json!(after(3 * HOUR)))
+    );
 }
 
 #[test]
@@ -108,7 +174,11 @@ fn only_a_real_ephemeral_volume_skips_its_delay() {
         cluster.pod("db-0", "1m", json!({"spec": {"volumes": [volume]}}));
         let owner = json!({"kind": "Pod", "name": "db-0", "uid": "ns/db-0", "controller": true});
         cluster.claim(claim, json!({"metadata": {"ownerReferences": [owner]}}));
-        assert_eq!(delay_after_deletion(cluster, claim, recorded), delay, "{claim} {volume}");
+        assert_eq!(
+            delay_after_deletion(cluster, claim, recorded),
+            delay,
+            "{claim} {volume}"
+        );
     }
 }
 
@@ -124,7 +194,10 @@ fn a_class_that_is_replaced_lengthens_the_delay_of_its_claims_but_never_shortens
 #[test]
 fn data_that_makes_way_for_a_restore_is_kept_for_three_days_at_least() {
     let mut cluster = Cluster::new();
-    cluster.claim("data", json!({"metadata": {"annotations": {names::MAKES_WAY_FOR: id("b")}}}));
+    cluster.claim(
+        "data",
+        json!({"metadata": {"annotations": {names::MAKES_WAY_FOR: id("b")}}}),
+    );
     assert_eq!(delay_after_deletion(cluster, "data", "1h"), "3d");
 }
 
@@ -142,7 +215,11 @@ fn retain_passes_to_the_next_pv_even_if_it_is_seen_late_and_ends_only_when_that_
             cluster.reconcile(kind, name, 0);
         }
         let policy = cluster.get(Kind::CorePv, "new")["spec"]["persistentVolumeReclaimPolicy"].clone();
-        json!([cluster.get(Kind::CorePv, "old"), policy, cluster.stored("a")["spec"]["keepFor"]])
+        json!([
+            cluster.get(Kind::CorePv, "old"),
+            policy,
+            cluster.stored("a")["spec"]["keepFor"]
+        ])
     };
     assert_eq!(settle(&mut cluster), json!([null, "Retain", "Forever"]));
     pv(&mut cluster, "new", "ns/data", "Delete");
@@ -151,14 +228,28 @@ fn retain_passes_to_the_next_pv_even_if_it_is_seen_late_and_ends_only_when_that_
 
 #[test]
 fn a_claim_that_takes_data_over_keeps_its_longer_delay_unless_that_is_an_imports() {
-    let ownerless =
-        |set_aside: bool| merged(orphaned(), json!({"spec": {"owner": {"uid": ""}, "setAside": set_aside}}));
-    for (data, delay) in [(released(0), "Forever"), (ownerless(true), "Forever"), (ownerless(false), "1h")] {
+    let ownerless = |set_aside: bool| {
+        merged(
+            orphaned(),
+            json!({"spec": {"owner": {"uid": ""}, "setAside": set_aside}}),
+        )
+    };
+    for (data, delay) in [
+        (released(0), "Forever"),
+        (ownerless(true), "Forever"),
+        (ownerless(false), "1h"),
+    ] {
         let mut cluster = Cluster::new();
         cluster.data("a", merged(data, json!({"spec": {"keepFor": "Forever"}})));
-        cluster.claim("other", json!({"metadata": {"annotations": {names::RESTORE_FROM: id("a")}}}));
+        cluster.claim(
+            "other",
+            json!({"metadata": {"annotations": {names::RESTORE_FROM: id("a")}}}),
+        );
         cluster.reconcile(Kind::Pvc, "ns/other", 0);
         let stored = cluster.stored("a");
-        assert_eq!(json!([stored["status"]["phase"], stored["spec"]["keepFor"]]), json!(["Live", delay]));
+        assert_eq!(
+            json!([stored["status"]["phase"], stored["spec"]["keepFor"]]),
+            json!(["Live", delay])
+        );
     }
 }

@@ -12,7 +12,11 @@ use serde_json::{Value, json};
 
 fn report(cluster: &mut Cluster, node: &str, report: Value) {
     let lease = json!({"metadata": {"annotations": {names::REPORT: report.to_string()}}});
-    cluster.put(Kind::Lease, &format!("berth-system/{}", names::agent_lease(node)), lease);
+    cluster.put(
+        Kind::Lease,
+        &format!("berth-system/{}", names::agent_lease(node)),
+        lease,
+    );
 }
 
 fn status(cluster: &mut Cluster, seconds: i64) -> Value {
@@ -26,16 +30,29 @@ fn a_directory_takes_a_store_over_only_if_the_original_has_gone_without_answerin
         ("the disk has moved", json!({}), json!({}), "two"),
         ("the original raised its epoch", json!({}), json!({"epoch": 6}), "one"),
         ("it could only take note", json!({}), json!({"copyEpochSeen": 5}), "one"),
-        ("it was frozen", json!({"unresponsive": true}), json!({"unresponsive": false}), "one"),
+        (
+            "it was frozen",
+            json!({"unresponsive": true}),
+            json!({"unresponsive": false}),
+            "one",
+        ),
     ] {
         let (mut cluster, store) = (Cluster::new(), store_of("one"));
         cluster.node("two", "1Gi");
         cluster.put(Kind::Store, store.as_str(), json!({"status": beside}));
-        report(&mut cluster, "two", json!({"stores": [{"id": store, "path": "/copy", "copyEpoch": 5, "volumes": 0}]}));
+        report(
+            &mut cluster,
+            "two",
+            json!({"stores": [{"id": store, "path": "/copy", "copyEpoch": 5, "volumes": 0}]}),
+        );
         assert_eq!(status(&mut cluster, 0)["node"], "one", "{case}");
         cluster.put(Kind::Store, store.as_str(), json!({"status": afterwards}));
         cluster.remove(Kind::Node, "one");
-        assert_eq!([0, 1].map(|seconds| status(&mut cluster, seconds)["node"].clone()), [heir, heir], "{case}");
+        assert_eq!(
+            [0, 1].map(|seconds| status(&mut cluster, seconds)["node"].clone()),
+            [heir, heir],
+            "{case}"
+        );
     }
 }
 
@@ -61,10 +78,20 @@ fn an_agent_that_stays_unready_on_a_ready_node_is_told_and_one_that_restarts_is_
 
 #[test]
 fn a_store_on_the_kubelets_filesystem_keeps_back_what_the_kubelet_needs() {
-    let space = Space { size: Bytes::mebi(1000), ..Space::default() };
-    for (percent, is_shared, kept) in [(None, true, 150), (None, false, 0), (Some(0), true, 0), (Some(30), false, 300)]
-    {
-        let settings = StoreSettings { keep_free_percent: percent, ..StoreSettings::default() };
+    let space = Space {
+        size: Bytes::mebi(1000),
+        ..Space::default()
+    };
+    for (percent, is_shared, kept) in [
+        (None, true, 150),
+        (None, false, 0),
+        (Some(0), true, 0),
+        (Some(30), false, 300),
+    ] {
+        let settings = StoreSettings {
+            keep_free_percent: percent,
+            ..StoreSettings::default()
+        };
         assert_eq!(reconcile::keep_free(&settings, &space, is_shared), Bytes::mebi(kept));
     }
 }
@@ -82,5 +109,8 @@ fn a_new_installation_waits_for_a_silent_agent_from_when_the_first_reports_but_n
     // The CRDs are an hour older than any pod.
     assert_eq!([0, 3600].map(|seconds| is_ready(&mut cluster, seconds)), [false, false]);
     report(&mut cluster, "one", json!({"installation": INSTALLATION}));
-    assert_eq!([3600, 3899, 3900].map(|seconds| is_ready(&mut cluster, seconds)), [false, false, true]);
+    assert_eq!(
+        [3600, 3899, 3900].map(|seconds| is_ready(&mut cluster, seconds)),
+        [false, false, true]
+    );
 }

@@ -16,7 +16,11 @@ fn a_deployment_of_one_replica_rolls_out_on_a_read_write_once_claim_of_either_ba
     t.gone(&format!("pod/{first}"));
     let second = name_of(&t.all_ready("pods", 1)[0]);
     assert_eq!(t.checksum(&second), sum);
-    assert_eq!(t.sh(&second, "stat -c %a /data2/greeting"), "644", "it has a shared volume's open permissions");
+    assert_eq!(
+        t.sh(&second, "stat -c %a /data2/greeting"),
+        "644",
+        "it has a shared volume's open permissions"
+    );
 }
 
 #[test]
@@ -55,14 +59,22 @@ fn an_exclusive_class_keeps_a_second_pod_out_past_the_scheduler_and_the_refusal_
 fn a_successor_of_the_same_name_waits_for_a_force_deleted_pod() {
     let t = Scenario::shared("namesake");
     // This writer ignores SIGTERM. Two of them at once would leave a break in the log.
-    let stubborn = pod("db").on("node1").mount("data").container(json!({"command": ["sh", "-c", WRITER]}));
-    t.apply([claim("data", "berth", "16Mi"), stubborn.clone().spec(json!({"terminationGracePeriodSeconds": 15}))]);
+    let stubborn = pod("db")
+        .on("node1")
+        .mount("data")
+        .container(json!({"command": ["sh", "-c", WRITER]}));
+    t.apply([
+        claim("data", "berth", "16Mi"),
+        stubborn.clone().spec(json!({"terminationGracePeriodSeconds": 15})),
+    ]);
     let count = t.written_past("db", 0);
     t.delete("pod/db --force");
     t.apply([stubborn]);
     t.event("db", "FailedMount", "an earlier pod db");
     let count = t.written_past("db", count);
-    eventually("the log has grown by a second of writing", || require(t.written_past("db", count) > count + 5, ""));
+    eventually("the log has grown by a second of writing", || {
+        require(t.written_past("db", count) > count + 5, "")
+    });
 }
 
 fn as_user(pod: Value, user: u32, group: Option<u32>) -> Value {
@@ -83,9 +95,17 @@ fn fs_group_is_applied_at_every_mount_as_the_kubelet_would() {
     let t = Scenario::shared("group");
     t.apply([volume("data", "16Mi").on("node1")]);
     let user = |user: u32, group: Option<u32>| as_user(pod("user"), user, group);
-    run(&t, user(1000, None), "umask 077; mkdir /data/dir; echo x >/data/dir/file");
+    run(
+        &t,
+        user(1000, None),
+        "umask 077; mkdir /data/dir; echo x >/data/dir/file",
+    );
     assert_eq!(
-        run(&t, user(2000, Some(50)), "echo y >>/data/dir/file; stat -c '%g %a' /data/dir /data/dir/file"),
+        run(
+            &t,
+            user(2000, Some(50)),
+            "echo y >>/data/dir/file; stat -c '%g %a' /data/dir /data/dir/file"
+        ),
         "50 2770\n50 660"
     );
     run(&t, user(0, None), "umask 077; echo added >/data/by-root");
@@ -124,7 +144,10 @@ fn pods_with_different_users_work_on_each_others_files_in_a_shared_volume() {
             );
         }
         assert_eq!(
-            t.sh(&format!("{name}-2000"), "cat /data/dir/log; touch /data/dir/3000/x; rm -r /data/dir"),
+            t.sh(
+                &format!("{name}-2000"),
+                "cat /data/dir/log; touch /data/dir/3000/x; rm -r /data/dir"
+            ),
             "1000\n2000\n3000"
         );
     }

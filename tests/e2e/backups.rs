@@ -12,7 +12,10 @@ fn exported(object: &Value) -> Value {
 #[test]
 fn a_restored_pod_is_not_held_to_the_store_that_it_was_pinned_to() {
     let t = Scenario::shared("old-pin");
-    t.apply([reservation("db", json!({"cpu": "20m"})), pod("db").label(RESERVATION, "db")]);
+    t.apply([
+        reservation("db", json!({"cpu": "20m"})),
+        pod("db").label(RESERVATION, "db"),
+    ]);
     let pinned = t.running("db");
     let store = text(&t.get("rsv/db")["status"]["store"]);
     t.delete("pod/db");
@@ -30,11 +33,17 @@ fn stores_and_stored_volumes_without_their_status_can_be_restored_and_the_disks_
     let t = Scenario::alone("statusless");
     let disk = Disk::new(&t, "64M");
     let store = format!("store/{}", disk.start(1));
-    t.apply([volume("data", "16Mi").spec(json!({"storeClass": "bay"})), pod("user").mount("data")]);
+    t.apply([
+        volume("data", "16Mi").spec(json!({"storeClass": "bay"})),
+        pod("user").mount("data"),
+    ]);
     let sum = t.fill("user");
     let data = format!("storedvolume/{}", id_of(&t.reason("bpv/data", "Bound", "")));
     t.delete("pod/user");
-    let saved = [exported(&t.get(&store)).spec(json!({"cordoned": true})), exported(&t.get(&data))];
+    let saved = [
+        exported(&t.get(&store)).spec(json!({"cordoned": true})),
+        exported(&t.get(&data)),
+    ];
     eject(1);
     t.reason(&store, "StoreUnavailable", "");
     t.delete(&format!("{store} {data}"));

@@ -6,19 +6,29 @@ use crate::support::*;
 fn why_follows_a_pod_to_the_root_cause_and_names_the_cure() {
     let t = Scenario::shared("why");
     let data = volume("data", "16Mi").spec(json!({"reservation": "db"}));
-    t.apply([reservation("db", json!({"cpu": 5000, "storage": "8Mi"})), data, pod("user").mount("data")]);
+    t.apply([
+        reservation("db", json!({"cpu": 5000, "storage": "8Mi"})),
+        data,
+        pod("user").mount("data"),
+    ]);
     t.reason("bpv/data", "ReservationPending", "");
     t.reason("rsv/db", "NoRoom", "");
     let answer = t.berth("why pod user").json();
     assert_eq!(
-        items(&answer["chain"]).iter().map(|link| text(&link["object"])).collect::<Vec<_>>(),
+        items(&answer["chain"])
+            .iter()
+            .map(|link| text(&link["object"]))
+            .collect::<Vec<_>>(),
         ["pod/user", "bpv/data", "rsv/db"]
     );
     assert_says(&t.berth("why user").ok(), "because rsv/db: NoRoom");
 
     t.patch("rsv/db", json!({"spec": {"resources": {"cpu": "10m"}}}));
     t.reason("bpv/data", "ReservationFull", "");
-    assert_eq!(t.berth("why user").json()["fix"], format!("kubectl edit rsv db -n {}", t.name));
+    assert_eq!(
+        t.berth("why user").json()["fix"],
+        format!("kubectl edit rsv db -n {}", t.name)
+    );
     t.patch("rsv/db", json!({"spec": {"resources": {"storage": "16Mi"}}}));
     t.running("user");
     assert_says(&t.berth("why pod/user").ok(), "Nothing here waits");
@@ -80,8 +90,14 @@ fn the_lists_show_reservations_and_live_and_released_volumes() {
     t.has("rsv/db", "/status/used/storage", "48Mi");
     assert_says(&t.berth("reservations").ok(), "48Mi/128Mi");
     assert_says(&berth("volumes -A").ok(), &t.name);
-    assert_eq!(t.berth("volumes --released").json()["items"][0]["spec"]["owner"]["name"], "old");
-    assert_eq!(documents(&t.berth("volumes -o yaml").ok())[0]["items"][0]["metadata"]["name"], "data");
+    assert_eq!(
+        t.berth("volumes --released").json()["items"][0]["spec"]["owner"]["name"],
+        "old"
+    );
+    assert_eq!(
+        documents(&t.berth("volumes -o yaml").ok())[0]["items"][0]["metadata"]["name"],
+        "data"
+    );
 }
 
 #[test]

@@ -19,7 +19,11 @@ fn a_volume_and_its_reservation_wait_out_a_blank_disk_and_follow_their_own_to_an
 
     eject(1);
     t.reason("bpv/data", "StoreUnavailable", "is no longer at /mnt/bay");
-    assert_eq!(cluster::on(1, "ls -A /mnt/bay").ok(), "", "the empty mount point was taken for a store");
+    assert_eq!(
+        cluster::on(1, "ls -A /mnt/bay").ok(),
+        "",
+        "the empty mount point was taken for a store"
+    );
     assert_ne!(blank.start(1), store);
     t.apply([user]);
     t.stays_pending("user");
@@ -52,7 +56,10 @@ fn a_copy_of_a_store_is_left_untouched_until_an_admin_adopts_it() {
     copy.insert(2);
     let fingerprint = || cluster::on(2, "find /mnt/bay -type f | sort | xargs sha256sum").ok();
     let before = fingerprint();
-    assert_eq!(t.has(&object, "/status/copies/0/node", "node2")["status"]["node"], "node1");
+    assert_eq!(
+        t.has(&object, "/status/copies/0/node", "node2")["status"]["node"],
+        "node1"
+    );
     berth(&format!("adopt {store} --node node2 --yes")).refused("is in use on node node1");
     t.delete("pod/user");
     eject(1);
@@ -104,9 +111,12 @@ fn naming_the_other_piece_cures_an_ambiguous_claim() {
 
     disk.insert(1);
     t.waits("pvc/data", "Ambiguous", &first);
-    t.kubectl(&format!("annotate pvc/data berth.dev/restore-from={first}")).ok();
+    t.kubectl(&format!("annotate pvc/data berth.dev/restore-from={first}"))
+        .ok();
     t.phase(&newer, "Orphaned");
-    t.until("pvc/data", "waits no more", |it| it["metadata"]["annotations"]["berth.dev/waiting"].is_null());
+    t.until("pvc/data", "waits no more", |it| {
+        it["metadata"]["annotations"]["berth.dev/waiting"].is_null()
+    });
     t.apply([pod("user").mount("data")]);
     assert_eq!(t.checksum("user"), sum);
 }
@@ -130,10 +140,16 @@ fn two_pieces_of_data_under_one_name_are_both_kept_until_restore_from_decides() 
     let newer = id_of(&t.reason("bpv/data", "Bound", ""));
 
     disk.insert(1);
-    assert_says(&text(&condition(&t.reason("bpv/data", "Ambiguous", &first), "Ready")["message"]), &newer);
-    t.stays(release::ORPHANS_KEEP_FOR + 2, &format!("storedvolume/{first}"), "is kept", |it| {
-        it["status"]["phase"] == "Orphaned"
-    });
+    assert_says(
+        &text(&condition(&t.reason("bpv/data", "Ambiguous", &first), "Ready")["message"]),
+        &newer,
+    );
+    t.stays(
+        release::ORPHANS_KEEP_FOR + 2,
+        &format!("storedvolume/{first}"),
+        "is kept",
+        |it| it["status"]["phase"] == "Orphaned",
+    );
     t.apply([second.spec(json!({"restoreFrom": first}))]);
     t.reason("bpv/data", "Bound", &first);
     t.apply([pod("user").mount("data")]);
@@ -207,7 +223,9 @@ fn a_full_disk_is_reported_keeps_its_data_and_still_serves_it() {
 
     t.exec("user", "cat /dev/zero >/data2/flood").refused("No space left");
     t.reason(&store, "StoreFull", "is full");
-    t.until("bpv/doomed", "is OverSize", |it| condition(it, "OverSize")["status"] == "True");
+    t.until("bpv/doomed", "is OverSize", |it| {
+        condition(it, "OverSize")["status"] == "True"
+    });
     // The image's room is really there.
     t.sh("user", "dd if=/dev/urandom of=/data3/file bs=1M count=20 conv=fsync");
     t.apply([on_bay("late"), pod("late").mount("late")]);
@@ -225,13 +243,20 @@ fn a_read_only_disk_is_reported_keeps_its_data_and_still_serves_it() {
     let t = Scenario::alone("read-only");
     let disk = Disk::new(&t, "96M");
     let store = format!("store/{}", disk.start(1));
-    t.apply([on_bay("data"), on_bay("late"), pod("user").mount("data"), pod("late").mount("late")]);
+    t.apply([
+        on_bay("data"),
+        on_bay("late"),
+        pod("user").mount("data"),
+        pod("late").mount("late"),
+    ]);
     let sum = t.fill("user");
     t.running("late");
     t.reason("bpv/late", "Bound", "");
     t.delete("pod/user pod/late");
     let late = id_of(&t.get("bpv/late"));
-    eventually("the disk is read-only", || cluster::on(1, "mount -o remount,ro /mnt/bay").attempt());
+    eventually("the disk is read-only", || {
+        cluster::on(1, "mount -o remount,ro /mnt/bay").attempt()
+    });
     t.reason(&store, "StoreReadOnly", "is read-only");
     t.patch("bpv/late", json!({"spec": {"keepFor": "0s"}}));
     t.delete("bpv/late");

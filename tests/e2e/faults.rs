@@ -8,7 +8,12 @@ fn a_writer_and_its_place_survive_a_reboot_and_a_rename_and_a_deleted_volume_wai
     let machine = release::follower_machine();
     let node = cluster::node(machine);
     let image = volume("image", "32Mi").spec(json!({"backend": "Image", "reservation": "db"}));
-    let writer = pod("writer").label(RESERVATION, "db").cpu(50).mount("image").mount("plain").script(WRITER);
+    let writer = pod("writer")
+        .label(RESERVATION, "db")
+        .cpu(50)
+        .mount("image")
+        .mount("plain")
+        .script(WRITER);
     let plain = volume("plain", "16Mi").spec(json!({"reservation": "db"}));
     let idle = volume("idle", "16Mi").on(&node).spec(json!({"keepFor": "3s"}));
     t.apply([
@@ -52,14 +57,18 @@ fn a_writer_and_its_place_survive_a_reboot_and_a_rename_and_a_deleted_volume_wai
 fn a_partition_with_a_force_deleted_pod_and_a_deleted_volume_erases_nothing_under_the_writer() {
     let t = Scenario::alone("partition");
     let machine = release::follower_machine();
-    let data = volume("data", "16Mi").on(&cluster::node(machine)).spec(json!({"keepFor": "5s"}));
+    let data = volume("data", "16Mi")
+        .on(&cluster::node(machine))
+        .spec(json!({"keepFor": "5s"}));
     t.apply([data.clone(), pod("old").mount("data").script(WRITER)]);
     let (sum, count) = (t.fill("old"), t.written_past("old", 0));
     let id = id_of(&t.reason("bpv/data", "Bound", ""));
     cluster::command(&format!("cut {machine}")).ok();
     t.delete("pod/old --force");
     t.delete("bpv/data");
-    t.stays(8, &format!("storedvolume/{id}"), "has no deadline", |it| it["status"]["eraseAt"].is_null());
+    t.stays(8, &format!("storedvolume/{id}"), "has no deadline", |it| {
+        it["status"]["eraseAt"].is_null()
+    });
     t.apply([data, pod("new").mount("data").script(WRITER)]);
     t.phase(&id, "Live");
     cluster::command(&format!("heal {machine}")).ok();
@@ -75,7 +84,11 @@ fn killing_the_agent_and_the_controller_during_create_restore_and_erase_loses_an
     let volumes = |keep: &str| {
         let spec =
             |n: usize| json!({"keepFor": keep, "backend": if n.is_multiple_of(2) { "Image" } else { "Directory" }});
-        names.iter().enumerate().map(|(n, name)| volume(name, "16Mi").on("node1").spec(spec(n))).collect::<Vec<_>>()
+        names
+            .iter()
+            .enumerate()
+            .map(|(n, name)| volume(name, "16Mi").on("node1").spec(spec(n)))
+            .collect::<Vec<_>>()
     };
     let killing = |action: &(dyn Fn(&Namespace) + Sync)| {
         let (namespace, agent, leader) = (&*t, release::agent("node1"), release::leader());
@@ -98,7 +111,10 @@ fn killing_the_agent_and_the_controller_during_create_restore_and_erase_loses_an
     release::system().delete("pods -l app.kubernetes.io/name=berth");
     release::wait_until_serving();
     killing(&|t| t.apply(volumes("1h")));
-    let ids: Vec<String> = names.iter().map(|name| id_of(&t.reason(&format!("bpv/{name}"), "Bound", ""))).collect();
+    let ids: Vec<String> = names
+        .iter()
+        .map(|name| id_of(&t.reason(&format!("bpv/{name}"), "Bound", "")))
+        .collect();
     t.apply([pod("a").mount("v0"), pod("b").mount("v1")]);
     let sums = [t.fill("a"), t.fill("b")];
     t.delete("pods,bpv --all");
@@ -106,7 +122,13 @@ fn killing_the_agent_and_the_controller_during_create_restore_and_erase_loses_an
     killing(&|t| t.apply(volumes("0s")));
     t.apply([pod("a").mount("v0"), pod("b").mount("v1")]);
     assert_eq!([t.checksum("a"), t.checksum("b")], sums);
-    assert_eq!(names.iter().map(|name| id_of(&t.reason(&format!("bpv/{name}"), "Bound", ""))).collect::<Vec<_>>(), ids);
+    assert_eq!(
+        names
+            .iter()
+            .map(|name| id_of(&t.reason(&format!("bpv/{name}"), "Bound", "")))
+            .collect::<Vec<_>>(),
+        ids
+    );
     assert_eq!(t.stored().len(), names.len());
     t.delete("pods --all");
 
@@ -185,9 +207,17 @@ fn deleting_the_crds_orphans_data_with_no_deadline_and_a_new_installation_waits_
     release::system().delete("daemonset/berth-agent --cascade=foreground");
     let three_pods = json!({"spec": {"hard": {"pods": "3"}}});
     release::system().apply([object("v1", "ResourceQuota", "hold").with(three_pods)]);
-    t.afterwards(|| drop(release::system().kubectl("delete resourcequota hold --ignore-not-found").ok()));
+    t.afterwards(|| {
+        drop(
+            release::system()
+                .kubectl("delete resourcequota hold --ignore-not-found")
+                .ok(),
+        )
+    });
     release::installing("helm", json!({})).ok();
-    eventually("the CRDs are served", || t.send("apply", [volume("new", "16Mi").on("node1")]).attempt());
+    eventually("the CRDs are served", || {
+        t.send("apply", [volume("new", "16Mi").on("node1")]).attempt()
+    });
     t.reason("bpv/new", "WaitingForAgents", "every node's agent");
     t.apply([manifests[0].clone(), pod("user").mount("data")]);
     release::system().delete("resourcequota/hold");
@@ -197,7 +227,12 @@ fn deleting_the_crds_orphans_data_with_no_deadline_and_a_new_installation_waits_
         it["status"]["phase"] == "Orphaned" && text(&it["status"]["keptBecause"]).contains("another installation")
     };
     t.until(&format!("storedvolume/{unclaimed}"), "has no deadline", kept);
-    t.stays(release::ORPHANS_KEEP_FOR + 1, &format!("storedvolume/{unclaimed}"), "has no deadline", kept);
+    t.stays(
+        release::ORPHANS_KEEP_FOR + 1,
+        &format!("storedvolume/{unclaimed}"),
+        "has no deadline",
+        kept,
+    );
     berth("restore --all --yes").ok();
     assert_eq!(id_of(&t.reason("bpv/unclaimed", "Bound", "")), unclaimed);
 }

@@ -11,7 +11,10 @@ fn legacy(t: &Scenario, name: &str, path: &str) -> String {
         "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
     })));
     let bound = json!({"volumeName": format!("{}-{name}", t.name)});
-    t.apply([claim(name, "legacy", "1Gi").label("app", "old").spec(bound), pod("user").mount(name)]);
+    t.apply([
+        claim(name, "legacy", "1Gi").label("app", "old").spec(bound),
+        pod("user").mount(name),
+    ]);
     t.fill("user")
 }
 
@@ -25,13 +28,17 @@ fn a_directory_on_the_same_filesystem_is_renamed_in_under_its_claims_old_name() 
     t.delete("pod/user");
     t.berth("import other --node node1 --size 16Mi --yes --path /var/lib/no-such-directory")
         .refused("not a directory on this node");
-    t.berth("import other --node node1 --size 16Mi --yes --path /var/lib").refused("overlaps the store");
+    t.berth("import other --node node1 --size 16Mi --yes --path /var/lib")
+        .refused("overlaps the store");
     assert_says(&t.berth("import data --dry-run").ok(), &path);
     assert!(t.stored().is_empty());
 
     t.berth("import data --yes").ok();
     t.apply([pod("user").mount("data")]);
-    assert_eq!((t.checksum("user"), t.sh("user", "stat -c %i /data/payload/a")), (sum, inode));
+    assert_eq!(
+        (t.checksum("user"), t.sh("user", "stat -c %i /data/payload/a")),
+        (sum, inode)
+    );
     let claim = t.get("pvc/data");
     assert_eq!(
         (&claim["spec"]["storageClassName"], &claim["metadata"]["labels"]["app"]),
@@ -54,12 +61,21 @@ fn a_copy_from_another_filesystem_survives_a_killed_agent_and_leaves_the_origina
     let said = std::thread::scope(|scope| {
         let import = scope.spawn(|| namespace.berth("import data --yes").printed());
         eventually("the copy is under way", || {
-            require(namespace.stored().iter().any(|it| it["status"]["problem"]["fault"] == "Importing"), "")
+            require(
+                namespace
+                    .stored()
+                    .iter()
+                    .any(|it| it["status"]["problem"]["fault"] == "Importing"),
+                "",
+            )
         });
         release::kill(&agent);
         import.join().unwrap()
     });
-    assert!(said.contains("% copied and verified") && said.contains("data has vol-"), "{said}");
+    assert!(
+        said.contains("% copied and verified") && said.contains("data has vol-"),
+        "{said}"
+    );
     t.apply([pod("user").mount("data")]);
     assert_eq!((t.checksum("user"), t.sh("user", listing)), (sum, before));
     assert!(cluster::path(1, &path).join("payload/a").exists());
@@ -70,7 +86,8 @@ fn a_directory_that_a_container_has_mounted_is_not_moved() {
     let t = Scenario::shared("busy-source");
     let path = format!("/var/lib/{}", t.name);
     let sum = legacy(&t, "data", &path);
-    t.berth(&format!("import other --node node1 --size 16Mi --yes --path {path}")).refused("is in use");
+    t.berth(&format!("import other --node node1 --size 16Mi --yes --path {path}"))
+        .refused("is in use");
     assert!(cluster::path(1, &path).join("payload/a").exists());
     assert_eq!(t.checksum("user"), sum);
 }
@@ -92,7 +109,9 @@ fn an_import_that_is_interrupted_leaves_no_order_behind_and_can_be_run_again() {
         let container = |pod: &Value| text(&pod["status"]["containerStatuses"][0]["containerID"]);
         is_ready(it) && container(it) != container(&agent)
     });
-    throughout(5, "the directory stays", || require(cluster::path(1, &path).exists(), ""));
+    throughout(5, "the directory stays", || {
+        require(cluster::path(1, &path).exists(), "")
+    });
 
     t.berth("import data --yes").ok();
     t.apply([pod("user").mount("data")]);

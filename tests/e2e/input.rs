@@ -20,7 +20,10 @@ fn a_bad_quantity_duration_or_name_is_refused_at_apply_naming_the_field() {
         (reservation("db", json!({})), "spec.resources"),
         (reservation(&"r".repeat(64), json!({"cpu": 1})), "metadata.name"),
         (pod("p").label(TIER, "gold"), "label berth.dev/tier"),
-        (pod("p").reserved().annotation("berth.dev/fallback-after", "soon"), "annotation berth.dev/fallback-after"),
+        (
+            pod("p").reserved().annotation("berth.dev/fallback-after", "soon"),
+            "annotation berth.dev/fallback-after",
+        ),
     ];
     for bad in [json!(0), json!("-1Gi"), json!("5GB"), json!("1e30"), json!(true)] {
         cases.push((data(json!({"size": bad})), "spec.size"));
@@ -35,7 +38,10 @@ fn a_bad_quantity_duration_or_name_is_refused_at_apply_naming_the_field() {
 #[test]
 fn a_fixed_field_cannot_change_and_a_volume_cannot_shrink() {
     let t = Scenario::shared("fixed");
-    t.apply([volume("data", "32Mi").on("node1"), reservation("db", json!({"cpu": "10m"})).on("node1")]);
+    t.apply([
+        volume("data", "32Mi").on("node1"),
+        reservation("db", json!({"cpu": "10m"})).on("node1"),
+    ]);
     t.reason("bpv/data", "Bound", "");
     t.ready("rsv/db");
     for (object, spec, field) in [
@@ -61,18 +67,27 @@ fn manifests_give_the_same_result_however_they_are_typed_and_saved() {
                  nodeSelector: {}\n  tolerations: null\n  podSelector:\n  storeClass: ''";
     for (name, saved) in [
         ("plain", manifest("plain", plain)),
-        ("windows", format!("\u{feff}{}", manifest("windows", plain).replace('\n', "\r\n"))),
+        (
+            "windows",
+            format!("\u{feff}{}", manifest("windows", plain).replace('\n', "\r\n")),
+        ),
         ("loose", manifest("loose", loose)),
     ] {
         t.kubectl("apply -f -").input(&saved).ok();
-        assert_eq!(t.ready(&format!("rsv/{name}"))["status"]["held"], json!({"cpu": "50m", "memory": "1Mi"}));
+        assert_eq!(
+            t.ready(&format!("rsv/{name}"))["status"]["held"],
+            json!({"cpu": "50m", "memory": "1Mi"})
+        );
     }
 }
 
 #[test]
 fn a_volume_that_was_exported_with_its_status_can_be_created_again_on_its_data() {
     let t = Scenario::shared("exported");
-    t.apply([volume("data", "20M").on("node1").spec(json!({"keepFor": "forever"})), pod("before").mount("data")]);
+    t.apply([
+        volume("data", "20M").on("node1").spec(json!({"keepFor": "forever"})),
+        pod("before").mount("data"),
+    ]);
     let sum = t.fill("before");
     t.reason("bpv/data", "Bound", "");
     let exported = t.kubectl("get bpv/data -o yaml").ok();

@@ -13,9 +13,16 @@ fn a_frozen_store_holds_up_no_volume_on_the_nodes_other_stores() {
 
     t.afterwards(|| drop(cluster::on(1, "fsfreeze -u /mnt/bay").printed()));
     cluster::on(1, "mountpoint /mnt/bay; fsfreeze -f /mnt/bay").ok();
-    t.apply((0..10).map(|n| on_bay(&format!("new-{n}"))).chain([pod("stuck").mount("cold")]));
+    t.apply(
+        (0..10)
+            .map(|n| on_bay(&format!("new-{n}")))
+            .chain([pod("stuck").mount("cold")]),
+    );
     t.stays_pending("stuck");
-    t.apply([volume("warm", "16Mi").on("node1").spec(json!({"storeClass": "small"})), pod("other").mount("warm")]);
+    t.apply([
+        volume("warm", "16Mi").on("node1").spec(json!({"storeClass": "small"})),
+        pod("other").mount("warm"),
+    ]);
     t.fill("other");
     t.reason(&store, "StoreUnavailable", "does not answer");
     t.reason("bpv/cold", "StoreUnavailable", "does not answer");
@@ -41,7 +48,9 @@ fn a_reservation_whose_disk_is_unmounted_keeps_a_holder_so_that_other_pods_go_el
 
     let here = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["node1"]}]});
     let keen = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]});
-    t.apply([pod("stranger").needs(&widget, 1).spec(json!({"affinity": {"nodeAffinity": keen}}))]);
+    t.apply([pod("stranger")
+        .needs(&widget, 1)
+        .spec(json!({"affinity": {"nodeAffinity": keen}}))]);
     assert_eq!(node_of(&t.running("stranger")), "node2");
     assert_eq!(node_of(&release::holder_of(&t, &widget, "4")), "node1");
 }
@@ -52,13 +61,22 @@ fn the_driver_registers_again_with_a_kubelet_that_restarted_while_the_api_server
     t.apply([volume("data", "16Mi").on("node1")]);
     t.reason("bpv/data", "Bound", "");
     let log = cluster::dir().join("log/kubelet-1.log");
-    let failures = || std::fs::read_to_string(&log).unwrap().matches("RegisterPlugin error").count();
+    let failures = || {
+        std::fs::read_to_string(&log)
+            .unwrap()
+            .matches("RegisterPlugin error")
+            .count()
+    };
     let before = failures();
     cluster::command("api-stop").ok();
     cluster::on(1, "kill -9 $(cat /run/kubelet.pid)").ok();
-    eventually("the kubelet has failed to register the driver", || require(failures() > before, ""));
+    eventually("the kubelet has failed to register the driver", || {
+        require(failures() > before, "")
+    });
     cluster::command("api-start").ok();
-    eventually("the API server is back", || t.send("apply", [pod("user").mount("data")]).attempt());
+    eventually("the API server is back", || {
+        t.send("apply", [pod("user").mount("data")]).attempt()
+    });
     t.fill("user");
 }
 
@@ -93,7 +111,10 @@ fn a_store_with_no_free_inode_still_records_a_release_and_erases() {
     let on_bay = |name: &str| volume(name, "1Mi").spec(json!({"storeClass": "bay", "keepFor": "0s"}));
     t.apply([on_bay("doomed"), on_bay("greedy")]);
     let grab = "n=0; while :; do if true 2>/dev/null >/data/$n; then n=$((n+1)); else sleep 0.05; fi; done";
-    t.apply([pod("first").mount("doomed"), pod("grabber").mount("greedy").script(grab)]);
+    t.apply([
+        pod("first").mount("doomed"),
+        pod("grabber").mount("greedy").script(grab),
+    ]);
     t.all_ready("pods", 2);
     let id = id_of(&t.reason("bpv/doomed", "Bound", ""));
     let none_free = || cluster::on(1, "test $(stat -f -c %d /mnt/bay) = 0").attempt();
@@ -115,11 +136,19 @@ fn a_reservation_of_storage_alone_starts_no_holder() {
     let log = cluster::dir().join("run").join(&t.name);
     let _watch = Run::new("sh")
         .arg("-c")
-        .arg(format!("exec kubectl get pods -n berth-system --watch -o yaml >{}", log.display()))
+        .arg(format!(
+            "exec kubectl get pods -n berth-system --watch -o yaml >{}",
+            log.display()
+        ))
         .start();
-    eventually("the watch has begun", || require(std::fs::metadata(&log).is_ok_and(|it| it.len() > 0), ""));
+    eventually("the watch has begun", || {
+        require(std::fs::metadata(&log).is_ok_and(|it| it.len() > 0), "")
+    });
     let wanted = |n: u32| reservation(&format!("r{n}"), json!({"storage": "1Mi"})).spec(json!({"nodeAffinity": keen}));
     t.apply((0..5).map(wanted));
     assert!(t.all_ready("rsv", 5).iter().all(|it| it["status"]["node"] == "node2"));
-    assert!(!std::fs::read_to_string(&log).unwrap().contains(&t.name), "a holder was made");
+    assert!(
+        !std::fs::read_to_string(&log).unwrap().contains(&t.name),
+        "a holder was made"
+    );
 }

@@ -10,7 +10,10 @@ fn upgrade_rollback_uninstall_and_reinstall_lose_nothing_and_restart_no_workload
         stateful_set_with_claims(&writer, 1, "berth-image", "32Mi"),
         reservation("idle", json!({"cpu": "30m", "storage": "16Mi"})),
     ]);
-    t.apply([volume("data", "16Mi").on("node1").spec(json!({"keepFor": "0s"})), pod("once").mount("data")]);
+    t.apply([
+        volume("data", "16Mi").on("node1").spec(json!({"keepFor": "0s"})),
+        pod("once").mount("data"),
+    ]);
     let (sum, pod_before) = (t.fill("once"), t.running("writer-0"));
     t.delete("pod/once");
     let count = std::cell::Cell::new(0);
@@ -21,7 +24,10 @@ fn upgrade_rollback_uninstall_and_reinstall_lose_nothing_and_restart_no_workload
     release::installing("helm3", json!({"log": {"json": true}})).ok();
     release::wait_until_serving();
     let line = release::system().kubectl("logs").arg(name_of(&release::leader())).ok();
-    assert_eq!(serde_json::from_str::<Value>(line.lines().next().unwrap()).unwrap()["level"], "INFO");
+    assert_eq!(
+        serde_json::from_str::<Value>(line.lines().next().unwrap()).unwrap()["level"],
+        "INFO"
+    );
     release::helm("helm", "rollback berth").ok();
     release::wait_until_serving();
     goes_on();
@@ -38,7 +44,9 @@ fn upgrade_rollback_uninstall_and_reinstall_lose_nothing_and_restart_no_workload
     let other = |words: &str| Run::new("helm").words(words).arg("-n").arg(&elsewhere.name);
     let removal = other("uninstall other --ignore-not-found --wait");
     t.afterwards(move || drop(removal.ok()));
-    other("install other charts/berth --take-ownership --wait -f -").input(&release::values().to_string()).ok();
+    other("install other charts/berth --take-ownership --wait -f -")
+        .input(&release::values().to_string())
+        .ok();
     t.apply([pod("once").mount("data"), pod("gated").label(RESERVATION, "missing")]);
     assert_eq!(t.checksum("once"), sum);
     t.delete("pod/once");
@@ -48,8 +56,13 @@ fn upgrade_rollback_uninstall_and_reinstall_lose_nothing_and_restart_no_workload
     assert_says(&berth("uninstall --dry-run").ok(), &format!("{}/gated", t.name));
     berth("uninstall --yes").ok();
     t.running("gated");
-    let left = kubectl("get nodes,rsv,bpv,pvc -A -o").arg("jsonpath={..metadata.labels}{..metadata.finalizers}").ok();
-    assert!(!left.contains("store.berth.dev") && !left.contains("berth.dev/protection"), "{left}");
+    let left = kubectl("get nodes,rsv,bpv,pvc -A -o")
+        .arg("jsonpath={..metadata.labels}{..metadata.finalizers}")
+        .ok();
+    assert!(
+        !left.contains("store.berth.dev") && !left.contains("berth.dev/protection"),
+        "{left}"
+    );
     assert!(elsewhere.list(&release::pods_query("holder")).is_empty());
     t.delete("bpv/data");
     other("uninstall other --wait").ok();

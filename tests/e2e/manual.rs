@@ -10,7 +10,9 @@ fn all_work(t: &Namespace) {
         "PersistentVolumeClaim" if it["metadata"]["ownerReferences"][0]["kind"] == "PersistentVolume" => true,
         _ => is_ready(it) || it["status"]["phase"] == "Succeeded" || it["status"]["phase"] == "Bound",
     };
-    t.until("pods,statefulsets,pvc,bpv,rsv", "all work", |list| items(&list["items"]).iter().all(fine));
+    t.until("pods,statefulsets,pvc,bpv,rsv", "all work", |list| {
+        items(&list["items"]).iter().all(fine)
+    });
 }
 
 #[test]
@@ -18,10 +20,15 @@ fn every_manifest_in_the_manual_comes_up() {
     let t = Scenario::shared("manual");
     let mut applied = 0;
     for page in pages() {
-        let manifests: Vec<String> = blocks(&page, "yaml").into_iter().filter(|block| !is_values(block)).collect();
+        let manifests: Vec<String> = blocks(&page, "yaml")
+            .into_iter()
+            .filter(|block| !is_values(block))
+            .collect();
         if !manifests.is_empty() {
             let own = t.another_namespace("page");
-            manifests.iter().for_each(|manifest| drop(own.kubectl("apply -f -").input(manifest).ok()));
+            manifests
+                .iter()
+                .for_each(|manifest| drop(own.kubectl("apply -f -").input(manifest).ok()));
             all_work(&own);
             applied += manifests.len();
         }
@@ -41,13 +48,24 @@ fn the_example_files_come_up() {
 #[test]
 fn the_backup_recipe_gives_a_new_volume_the_same_files() {
     let t = Scenario::shared("backup");
-    t.apply([volume("data", "16Mi"), pod("app").mount("data"), volume("copy", "16Mi"), pod("restorer").mount("copy")]);
+    t.apply([
+        volume("data", "16Mi"),
+        pod("app").mount("data"),
+        volume("copy", "16Mi"),
+        pod("restorer").mount("copy"),
+    ]);
     let sum = t.fill("app");
     t.running("restorer");
-    let recipe = blocks("docs/migrating.md", "sh").into_iter().find(|block| block.contains("backup.tar.gz")).unwrap();
+    let recipe = blocks("docs/migrating.md", "sh")
+        .into_iter()
+        .find(|block| block.contains("backup.tar.gz"))
+        .unwrap();
     let dir = tempfile::tempdir().unwrap();
-    let script =
-        format!("cd {}; kubectl() {{ command kubectl -n {} \"$@\"; }}\n{recipe}", dir.path().display(), t.name);
+    let script = format!(
+        "cd {}; kubectl() {{ command kubectl -n {} \"$@\"; }}\n{recipe}",
+        dir.path().display(),
+        t.name
+    );
     Run::new("sh").arg("-ec").arg(script).ok();
     assert_eq!(t.checksum("restorer"), sum);
 }

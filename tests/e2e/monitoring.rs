@@ -19,13 +19,24 @@ fn every_query_of_the_dashboard_has_an_answer() {
     let t = Scenario::shared("metrics");
     give_the_metrics_values(&t);
 
-    let (dir, pods) = (tempfile::tempdir().unwrap(), [release::pods("controller"), release::pods("agent")].concat());
-    let free_address = || std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let (dir, pods) = (
+        tempfile::tempdir().unwrap(),
+        [release::pods("controller"), release::pods("agent")].concat(),
+    );
+    let free_address = || {
+        std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+    };
     // This machine has no route to the pods.
     let proxy = free_address();
     let _proxy = kubectl(&format!("proxy --port {}", proxy.port())).start();
     let target = |pod: &Value| {
-        let path = format!("/api/v1/namespaces/berth-system/pods/{}:8080/proxy/metrics", name_of(pod));
+        let path = format!(
+            "/api/v1/namespaces/berth-system/pods/{}:8080/proxy/metrics",
+            name_of(pod)
+        );
         json!({"targets": [proxy], "labels": {"__metrics_path__": path, "pod": name_of(pod)}})
     };
     let job = json!({"job_name": "berth", "static_configs": pods.iter().map(target).collect::<Value>()});
@@ -39,15 +50,23 @@ fn every_query_of_the_dashboard_has_an_answer() {
     let _prometheus = Run::new("prometheus").words(&flags).start();
     let answer = |query: &str| {
         eventually(&format!("{query} has an answer"), || {
-            let found = Run::new("promtool").words(&format!("query instant http://{address}")).arg(query).attempt()?;
+            let found = Run::new("promtool")
+                .words(&format!("query instant http://{address}"))
+                .arg(query)
+                .attempt()?;
             require(found.contains("=>") && !found.contains("NaN"), &found).map(|()| found)
         })
     };
     answer("sum(up) == 4 and sum(berth_leader) == 1");
     t.apply([pod("bound-while-watched")]);
     let dashboard: Value = serde_json::from_str(&read("charts/berth/files/dashboard.json")).unwrap();
-    items(&dashboard["panels"]).iter().for_each(|panel| drop(answer(&text(&panel["targets"][0]["expr"]))));
-    answer(&format!("berth_erase_timestamp_seconds{{namespace='{}',name='old'}} - time() > 86400 * 2", t.name));
+    items(&dashboard["panels"])
+        .iter()
+        .for_each(|panel| drop(answer(&text(&panel["targets"][0]["expr"]))));
+    answer(&format!(
+        "berth_erase_timestamp_seconds{{namespace='{}',name='old'}} - time() > 86400 * 2",
+        t.name
+    ));
 }
 
 #[test]
@@ -55,12 +74,22 @@ fn every_metric_is_in_the_manual() {
     let t = Scenario::shared("documented");
     give_the_metrics_values(&t);
     let pods = [release::pods("controller"), release::pods("agent")].concat();
-    let pages = eventually("the volumes have been measured and the deleted one has a deadline", || {
-        let pages: String = pods.iter().map(release::metrics).collect();
-        let ours = |metric: &str| pages.lines().any(|line| line.starts_with(metric) && line.contains(&t.name));
-        require(ours("berth_volume_used_bytes") && ours("berth_erase_timestamp_seconds"), &pages)?;
-        Ok(pages)
-    });
+    let pages = eventually(
+        "the volumes have been measured and the deleted one has a deadline",
+        || {
+            let pages: String = pods.iter().map(release::metrics).collect();
+            let ours = |metric: &str| {
+                pages
+                    .lines()
+                    .any(|line| line.starts_with(metric) && line.contains(&t.name))
+            };
+            require(
+                ours("berth_volume_used_bytes") && ours("berth_erase_timestamp_seconds"),
+                &pages,
+            )?;
+            Ok(pages)
+        },
+    );
     let manual = read("docs/monitoring.md");
     for line in pages.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         assert_says(&manual, &format!("`{}", line.split(' ').next().unwrap()));
@@ -76,8 +105,9 @@ fn the_leader_and_the_agents_measure_their_reconciles_queues_and_watches() {
     for pod in [release::leader(), release::agent("node1"), release::agent("node2")] {
         let page = eventually(&format!("{} has counted a reconcile", name_of(&pod)), || {
             let page = release::metrics(&pod);
-            let counted =
-                page.lines().any(|line| line.starts_with("berth_reconciles_total{kind=") && !line.ends_with(" 0"));
+            let counted = page
+                .lines()
+                .any(|line| line.starts_with("berth_reconciles_total{kind=") && !line.ends_with(" 0"));
             require(counted, &page)?;
             Ok(page)
         });

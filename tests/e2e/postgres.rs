@@ -17,7 +17,11 @@ fn database(class: &str) -> Value {
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
     let security = json!({"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"}});
-    let server = pod(class).reserved().cpu(150).container(container).spec(json!({"securityContext": security}));
+    let server = pod(class)
+        .reserved()
+        .cpu(150)
+        .container(container)
+        .spec(json!({"securityContext": security}));
     stateful_set_with_claims(&server, 1, class, "256Mi")
 }
 
@@ -29,10 +33,10 @@ fn load(t: &Namespace, pod: &str, acknowledged: &Mutex<BTreeSet<u64>>, stop: &At
             "pgbench -n -T 2 -R 50 >/dev/null & for n in $({rows}); do psql -qc \"insert into acks values ($n)\"; echo ack $n; done; wait"
         );
         let said = t.exec(pod, &script).limited(10).printed();
-        acknowledged
-            .lock()
-            .unwrap()
-            .extend(said.lines().filter_map(|line| line.strip_prefix("ack ")?.parse::<u64>().ok()));
+        acknowledged.lock().unwrap().extend(
+            said.lines()
+                .filter_map(|line| line.strip_prefix("ack ")?.parse::<u64>().ok()),
+        );
         std::thread::sleep(std::time::Duration::from_millis(300));
     }
 }
@@ -51,8 +55,12 @@ fn postgresql_keeps_every_acknowledged_transaction() {
     let t = Scenario::alone("postgres");
     let machine = release::follower_machine();
     let (node, other) = (cluster::node(machine), cluster::node(cluster::other(machine)));
-    let restrict =
-        || t.kubectl("label namespace").arg(&t.name).arg("pod-security.kubernetes.io/enforce=restricted").ok();
+    let restrict = || {
+        t.kubectl("label namespace")
+            .arg(&t.name)
+            .arg("pod-security.kubernetes.io/enforce=restricted")
+            .ok()
+    };
     restrict();
     kubectl("cordon").arg(&other).ok();
     t.apply(CLASSES.map(database));
@@ -77,13 +85,18 @@ fn postgresql_keeps_every_acknowledged_transaction() {
         let goes_on = || {
             for noted in &acknowledged {
                 let count = noted.lock().unwrap().len();
-                within(150, "more is committed", || require(noted.lock().unwrap().len() > count, count));
+                within(150, "more is committed", || {
+                    require(noted.lock().unwrap().len() > count, count)
+                });
             }
             pods.each_ref().map(|pod| t.running(pod))
         };
         let old = goes_on();
         for pod in &pods {
-            t.patch(&format!("pvc/data-{pod}"), json!({"spec": {"resources": {"requests": {"storage": "384Mi"}}}}));
+            t.patch(
+                &format!("pvc/data-{pod}"),
+                json!({"spec": {"resources": {"requests": {"storage": "384Mi"}}}}),
+            );
         }
         let has_grown = |pod: &str| t.has(&format!("pvc/data-{pod}"), "/status/capacity/storage", "384Mi");
         has_grown(&pods[0]);
@@ -98,12 +111,19 @@ fn postgresql_keeps_every_acknowledged_transaction() {
         let old = goes_on();
         has_grown(&pods[1]);
         assert!(
-            t.sh(&pods[1], "df -m /data | tail -1").split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() > 300
+            t.sh(&pods[1], "df -m /data | tail -1")
+                .split_whitespace()
+                .nth(1)
+                .unwrap()
+                .parse::<u64>()
+                .unwrap()
+                > 300
         );
 
         cluster::power_off(machine);
         cluster::boot(machine, &format!("renamed{machine}"));
-        old.iter().for_each(|pod| assert_eq!(node_of(&t.successor(pod)), format!("renamed{machine}")));
+        old.iter()
+            .for_each(|pod| assert_eq!(node_of(&t.successor(pod)), format!("renamed{machine}")));
         goes_on();
     });
 
@@ -113,8 +133,11 @@ fn postgresql_keeps_every_acknowledged_transaction() {
     t.apply(CLASSES.map(database));
     for (pod, noted) in pods.iter().zip(acknowledged) {
         t.running(pod);
-        let found: BTreeSet<u64> =
-            t.sh(pod, "psql -Atc 'select n from acks'").lines().map(|n| n.parse().unwrap()).collect();
+        let found: BTreeSet<u64> = t
+            .sh(pod, "psql -Atc 'select n from acks'")
+            .lines()
+            .map(|n| n.parse().unwrap())
+            .collect();
         let noted = noted.into_inner().unwrap();
         assert!(noted.is_subset(&found), "{pod} lost {:?}", noted.difference(&found));
         let balance =

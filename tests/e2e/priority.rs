@@ -25,7 +25,10 @@ fn a_new_pod_of_the_tier_displaces_what_its_own_priority_could_and_no_more() {
     t.event("low", "Preempted", "urgent");
 
     // Evicting `middle` would not be enough for the one, and the other does not outrank it.
-    t.apply([one("large", &high).reserved().needs(&widget, 2), one("modest", &middle).reserved()]);
+    t.apply([
+        one("large", &high).reserved().needs(&widget, 2),
+        one("modest", &middle).reserved(),
+    ]);
     t.unschedulable("large");
     t.unschedulable("modest");
     t.stays_pending("large");
@@ -38,20 +41,29 @@ fn a_pod_of_the_tier_whose_requests_grow_displaces_a_lower_one_even_past_its_bud
     let widget = t.widgets("node1", 2);
     let (low, high) = (priority(&t, "low", -10), priority(&t, "high", 1_000_000));
     let set = |count: u32| stateful_set(&pod("db").reserved().needs(&widget, count).spec(high.clone()), 1);
-    t.apply([set(1), deployment(&pod("filler").needs(&widget, 1).spec(low), 1), budget("filler")]);
+    t.apply([
+        set(1),
+        deployment(&pod("filler").needs(&widget, 1).spec(low), 1),
+        budget("filler"),
+    ]);
     t.all_ready("pods", 2);
     t.all_ready("rsv", 1);
     let old = t.running("db-0");
     t.apply([set(2)]);
     t.successor(&old);
-    t.until("rsv", "holds both", |list| list["items"][0]["status"]["held"][&widget] == "2");
+    t.until("rsv", "holds both", |list| {
+        list["items"][0]["status"]["held"][&widget] == "2"
+    });
 }
 
 #[test]
 fn the_reservation_of_a_pod_that_lost_its_label_does_not_lock_it_out() {
     let t = Scenario::shared("unlabel");
     let widget = t.widgets("node1", 2);
-    t.apply([stateful_set(&pod("db").reserved().needs(&widget, 1), 1), pod("filler").needs(&widget, 1)]);
+    t.apply([
+        stateful_set(&pod("db").reserved().needs(&widget, 1), 1),
+        pod("filler").needs(&widget, 1),
+    ]);
     t.all_ready("pods", 2);
     t.all_ready("rsv", 1);
     t.apply([stateful_set(&pod("db").reserved().needs(&widget, 2), 1)]);
@@ -85,14 +97,18 @@ fn a_pod_restarts_while_its_deleted_reservation_waits_for_the_volumes() {
 #[test]
 fn a_resize_into_held_room_is_refused_so_that_no_handover_costs_the_pod_its_life() {
     let t = Scenario::alone("deferred");
-    t.apply([reservation("db", json!({"cpu": "800m"})).on("node1"), pod("small").on("node1").cpu(400)]);
+    t.apply([
+        reservation("db", json!({"cpu": "800m"})).on("node1"),
+        pod("small").on("node1").cpu(400),
+    ]);
     release::holder_of(&t, "cpu", "800m");
     t.running("small");
     t.apply([pod("rest").on("node1").cpu(cluster::free_cpu("node1") - 100)]);
     let residents = t.all_ready("pods", 2);
     let resize = |cpu: &str| {
         let patch = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]}});
-        t.kubectl("patch pod/small --subresource resize -p").arg(patch.to_string())
+        t.kubectl("patch pod/small --subresource resize -p")
+            .arg(patch.to_string())
     };
     resize("900m").refused("holds this room for a Berth Reservation");
     resize("500m").ok();
@@ -105,11 +121,20 @@ fn a_resize_into_held_room_is_refused_so_that_no_handover_costs_the_pod_its_life
 fn an_intruder_under_a_budget_does_not_shield_a_later_one() {
     let t = Scenario::alone("shield");
     let widget = t.widgets("node1", 2);
-    t.apply([reservation("db", json!({&widget: 2})), pod("owner").label(RESERVATION, "db").needs(&widget, 2)]);
+    t.apply([
+        reservation("db", json!({&widget: 2})),
+        pod("owner").label(RESERVATION, "db").needs(&widget, 2),
+    ]);
     t.running("owner");
     // With no holder in their way, pods that name their node get into the room.
     release::system().apply([object("v1", "ResourceQuota", "hold").spec(json!({"hard": {"pods": "0"}}))]);
-    t.afterwards(|| drop(release::system().kubectl("delete resourcequota hold --ignore-not-found").ok()));
+    t.afterwards(|| {
+        drop(
+            release::system()
+                .kubectl("delete resourcequota hold --ignore-not-found")
+                .ok(),
+        )
+    });
     release::system().has("resourcequota/hold", "/status/hard/pods", "0");
     let intruder = |name: &str| pod(name).needs(&widget, 1).spec(json!({"nodeName": "node1"}));
 

@@ -29,7 +29,9 @@ fn a_holder_covers_what_the_pods_leave_unused_and_the_reservation_outlives_them(
 
     t.delete("pods --all");
     assert_eq!(node_of(&release::holder_of(&t, "cpu", "100m")), "node2");
-    t.until("rsv/db", "is Ready with no consumer", |it| is_ready(it) && it["status"]["consumers"].is_null());
+    t.until("rsv/db", "is Ready with no consumer", |it| {
+        is_ready(it) && it["status"]["consumers"].is_null()
+    });
 }
 
 #[test]
@@ -41,7 +43,8 @@ fn the_guard_refuses_to_bind_a_stranger_into_held_room() {
     let unscheduled = |name: &str| pod(name).needs(&widget, 1).spec(json!({"schedulerName": "by-hand"}));
     t.apply([unscheduled("fits"), unscheduled("too-many")]);
     t.bind("fits", "node1").ok();
-    t.bind("too-many", "node1").refused("holds this room for a Berth Reservation");
+    t.bind("too-many", "node1")
+        .refused("holds this room for a Berth Reservation");
     t.running("fits");
     t.apply([member("owner").needs(&widget, 2)]);
     t.running("owner");
@@ -53,9 +56,15 @@ fn a_reservation_that_fits_nowhere_waits_whole_and_evicts_nobody() {
     let widget = t.widgets("node1", 2);
     t.apply([pod("earlier").needs(&widget, 1)]);
     let earlier = t.running("earlier");
-    t.apply([reservation("db", json!({"cpu": "50m", "storage": "16Mi", &widget: 2})), member("owner")]);
+    t.apply([
+        reservation("db", json!({"cpu": "50m", "storage": "16Mi", &widget: 2})),
+        member("owner"),
+    ]);
     let waiting = t.reason("rsv/db", "NoRoom", &format!("node node1 lacks {widget} 1"));
-    assert!(waiting["status"]["held"].is_null() && release::holders(&t).is_empty(), "{waiting}");
+    assert!(
+        waiting["status"]["held"].is_null() && release::holders(&t).is_empty(),
+        "{waiting}"
+    );
     t.waits("pod/owner", "NoRoom", "Reservation db is not Ready");
     t.assert_undisturbed(&earlier);
     t.delete("pod/earlier");
@@ -76,7 +85,9 @@ fn an_owner_that_cannot_bind_keeps_its_room_and_strangers_run_elsewhere() {
 
     let here = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["node1"]}]});
     let keen = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]});
-    t.apply([pod("stranger").needs(&widget, 1).spec(json!({"affinity": {"nodeAffinity": keen}}))]);
+    t.apply([pod("stranger")
+        .needs(&widget, 1)
+        .spec(json!({"affinity": {"nodeAffinity": keen}}))]);
     assert_eq!(node_of(&t.running("stranger")), "node2");
     t.apply([pod("hopeful").needs(&widget, 1)]);
     t.stays_pending("hopeful");
@@ -107,7 +118,11 @@ fn a_reservation_grows_and_shrinks_and_keeps_what_it_holds_when_growth_does_not_
 fn only_the_pods_that_a_reservation_selects_may_use_it() {
     let t = Scenario::shared("selector");
     let picky = json!({"podSelector": {"matchLabels": {"app": "chosen"}}});
-    t.apply([reservation("db", json!({"cpu": "20m"})).spec(picky), member("chosen"), member("other")]);
+    t.apply([
+        reservation("db", json!({"cpu": "20m"})).spec(picky),
+        member("chosen"),
+        member("other"),
+    ]);
     t.running("chosen");
     t.waits("pod/other", "NotSelected", "podSelector");
     t.has("rsv/db", "/status/consumers", json!(["chosen"]));
@@ -134,7 +149,11 @@ fn a_reservation_obeys_its_affinity_and_needs_a_toleration_for_a_tainted_node() 
     let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
     let db = reservation("db", json!({"cpu": "20m"})).spec(json!({"nodeAffinity": affinity}));
     t.apply([db.clone()]);
-    t.reason("rsv/db", "NodeUnavailable", "the taint dedicated, which is not tolerated");
+    t.reason(
+        "rsv/db",
+        "NodeUnavailable",
+        "the taint dedicated, which is not tolerated",
+    );
     let tolerant = json!({"tolerations": [{"key": "dedicated", "operator": "Exists"}]});
     t.apply([db.spec(tolerant.clone()), member("owner").spec(tolerant)]);
     assert_eq!(node_of(&t.running("owner")), "node2");
@@ -166,7 +185,11 @@ fn quota_rations_held_room_and_counts_a_pod_and_its_reservation_once() {
     t.apply([reservation("rest", json!({"cpu": "40m"}))]);
     t.ready("rsv/rest");
     t.apply([reservation("extra", json!({"cpu": "10m"}))]);
-    t.reason("rsv/extra", "QuotaExceeded", "requests.cpu to 110m, and ResourceQuota limit allows 100m");
+    t.reason(
+        "rsv/extra",
+        "QuotaExceeded",
+        "requests.cpu to 110m, and ResourceQuota limit allows 100m",
+    );
     t.apply([quota("110m")]);
     t.ready("rsv/extra");
 }

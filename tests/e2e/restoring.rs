@@ -34,18 +34,27 @@ fn applying_a_name_again_brings_its_data_back_even_larger_and_shared() {
     let t = Scenario::shared("undelete");
     let (id, sum) = filled(&t, volume("data", "32Mi"));
     t.delete("bpv/data");
-    t.until(&format!("storedvolume/{id}"), "has a deadline", |it| it["status"]["eraseAt"].is_string());
+    t.until(&format!("storedvolume/{id}"), "has a deadline", |it| {
+        it["status"]["eraseAt"].is_string()
+    });
     assert_says(&t.berth("volumes --released").ok(), "2d23h");
 
-    for (wrong, why) in
-        [(json!({"size": "16Mi"}), "cannot shrink"), (json!({"backend": "Image"}), "has the backend Directory")]
-    {
+    for (wrong, why) in [
+        (json!({"size": "16Mi"}), "cannot shrink"),
+        (json!({"backend": "Image"}), "has the backend Directory"),
+    ] {
         t.apply([volume("data", "32Mi").spec(wrong)]);
         t.reason("bpv/data", "RestoreFailed", why);
-        t.until(&format!("storedvolume/{id}"), "is kept", |it| it["status"]["eraseAt"].is_null());
+        t.until(&format!("storedvolume/{id}"), "is kept", |it| {
+            it["status"]["eraseAt"].is_null()
+        });
         t.delete("bpv/data");
     }
-    t.apply([volume("data", "48Mi").spec(json!({"shared": true})), pod("a").mount("data"), pod("b").mount("data")]);
+    t.apply([
+        volume("data", "48Mi").spec(json!({"shared": true})),
+        pod("a").mount("data"),
+        pod("b").mount("data"),
+    ]);
     assert_eq!([t.checksum("a"), t.checksum("b")], [sum.clone(), sum]);
     assert_eq!(id_of(&t.has("bpv/data", "/status/size", "48Mi")), id);
     assert!(t.phase(&id, "Live")["status"]["eraseAt"].is_null());
@@ -56,7 +65,10 @@ fn on_recreate_empty_starts_afresh_and_restore_from_picks_the_older_data() {
     let t = Scenario::shared("afresh");
     let (id, sum) = filled(&t, volume("data", "16Mi").spec(json!({"keepFor": "Forever"})));
     t.delete("bpv/data");
-    t.apply([volume("data", "16Mi").spec(json!({"onRecreate": "Empty", "keepFor": "0s"})), pod("fresh").mount("data")]);
+    t.apply([
+        volume("data", "16Mi").spec(json!({"onRecreate": "Empty", "keepFor": "0s"})),
+        pod("fresh").mount("data"),
+    ]);
     t.assert_empty("fresh");
     t.event("data", "OlderDataExists", &id);
     let fresh = id_of(&t.reason("bpv/data", "Bound", ""));
@@ -94,19 +106,26 @@ fn data_whose_finalizer_was_stripped_is_an_orphan_that_is_relinked_or_collected(
 
     strip_and_delete(&t, "data");
     t.phase(&id, "Orphaned");
-    throughout(release::ORPHANS_KEEP_FOR / 2, "it outlasts its own keepFor", || require(cluster::has_on_disk(&id), ""));
+    throughout(release::ORPHANS_KEEP_FOR / 2, "it outlasts its own keepFor", || {
+        require(cluster::has_on_disk(&id), "")
+    });
     cluster::wait_until_erased(&id);
 }
 
 #[test]
 fn a_deleted_stored_volume_is_made_again_from_the_disk_under_a_running_pod() {
     let t = Scenario::shared("found");
-    t.apply([volume("data", "16Mi").spec(json!({"keepFor": "0s"})), pod("user").mount("data")]);
+    t.apply([
+        volume("data", "16Mi").spec(json!({"keepFor": "0s"})),
+        pod("user").mount("data"),
+    ]);
     let (sum, user) = (t.fill("user"), t.running("user"));
     let id = id_of(&t.reason("bpv/data", "Bound", ""));
     let old = uid_of(&t.phase(&id, "Live"));
     t.start_deleting(&format!("storedvolume/{id}"));
-    t.until(&format!("storedvolume/{id}"), "is Live again", |it| uid_of(it) != old && it["status"]["phase"] == "Live");
+    t.until(&format!("storedvolume/{id}"), "is Live again", |it| {
+        uid_of(it) != old && it["status"]["phase"] == "Live"
+    });
     t.assert_undisturbed(&user);
     t.delete("pod/user");
     assert_eq!(read(&t, "data"), sum);
@@ -119,14 +138,23 @@ fn data_from_an_earlier_namespace_of_the_same_name_waits_for_an_admin() {
     filled(&t, volume("cache", "16Mi"));
     let (_, unlisted) = filled(&t, volume("unlisted", "16Mi").label("team", "blue"));
     t.recreate();
-    t.apply([volume("data", "16Mi"), volume("cache", "16Mi").spec(json!({"onRecreate": "Empty"}))]);
+    t.apply([
+        volume("data", "16Mi"),
+        volume("cache", "16Mi").spec(json!({"onRecreate": "Empty"})),
+    ]);
     t.apply([pod("waiter").mount("data"), pod("fresh").mount("cache")]);
     t.reason("bpv/data", "RestoreAvailable", "berth restore -n");
     t.assert_empty("fresh");
-    assert_says(&t.berth("why pod/waiter").ok(), &format!("Next: berth restore -n {}", t.name));
+    assert_says(
+        &t.berth("why pod/waiter").ok(),
+        &format!("Next: berth restore -n {}", t.name),
+    );
 
     assert_says(&t.berth("restore --dry-run").ok(), "nothing was changed");
-    assert_says(&t.berth("restore --yes --since 2100-01-01T00:00:00Z").ok(), "nothing to restore");
+    assert_says(
+        &t.berth("restore --yes --since 2100-01-01T00:00:00Z").ok(),
+        "nothing to restore",
+    );
     t.berth("restore").input("n\n").refused("nothing was changed");
     t.stays_pending("waiter");
     assert_says(&t.berth("restore --since 1h").input("y\n").printed(), "skipping");
@@ -143,8 +171,10 @@ fn records_that_cannot_be_read_and_files_that_berth_did_not_make_are_reported_an
     let t = Scenario::shared("damage");
     let (id, sum) = filled(&t, volume("data", "16Mi").spec(json!({"keepFor": "0s"})));
     let store = format!("store/{}", text(&t.get("bpv/data")["status"]["store"]));
-    let (record, stray) =
-        (cluster::volume_dir("node1", &id).join("record.json"), cluster::volume_dir("node1", "somebody's\x1b[2J"));
+    let (record, stray) = (
+        cluster::volume_dir("node1", &id).join("record.json"),
+        cluster::volume_dir("node1", "somebody's\x1b[2J"),
+    );
     let good = fs::read_to_string(&record).unwrap();
     fs::write(&stray, "mine").unwrap();
     fs::write(&record, good.replace("\"version\": 1", "\"version\": 99")).unwrap();
@@ -152,7 +182,9 @@ fn records_that_cannot_be_read_and_files_that_berth_did_not_make_are_reported_an
     fs::write(&record, good.replace("16Mi", "17Mi")).unwrap();
     t.reason("bpv/data", "RecordDamaged", "checksum");
     t.until(&store, "lists both", |it| {
-        ["somebody's", &id].iter().all(|name| it["status"]["problems"].to_string().contains(name))
+        ["somebody's", &id]
+            .iter()
+            .all(|name| it["status"]["problems"].to_string().contains(name))
     });
     let listing = berth("inspect").arg(cluster::path(1, "/var/lib/berth")).ok();
     assert!(
@@ -165,7 +197,9 @@ fn records_that_cannot_be_read_and_files_that_berth_did_not_make_are_reported_an
 
     t.delete("bpv/data");
     t.berth(&format!("purge {id} --yes")).refused("cannot be read");
-    t.stays(3, &format!("storedvolume/{id}"), "is kept past its delay", |it| it["status"]["phase"] == "Released");
+    t.stays(3, &format!("storedvolume/{id}"), "is kept past its delay", |it| {
+        it["status"]["phase"] == "Released"
+    });
     t.apply([volume("data", "16Mi")]);
     t.phase(&id, "Live");
     fs::remove_file(&record).unwrap();
@@ -184,7 +218,9 @@ fn erasing_very_many_files_holds_up_no_mount_and_follows_no_link() {
     std::os::unix::fs::symlink(format!("../../{other}"), data.join("link")).unwrap();
     for n in 0..if soak() { 1_000_000 } else { 50_000 } {
         let dir = data.join((n / 1000).to_string());
-        fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(n.to_string()), "")).unwrap();
+        fs::create_dir_all(&dir)
+            .and_then(|()| fs::write(dir.join(n.to_string()), ""))
+            .unwrap();
     }
     // A mount inside stops the erasing half way, which makes sure that it is unfinished while the other volume mounts.
     cluster::on(
@@ -196,7 +232,11 @@ fn erasing_very_many_files_holds_up_no_mount_and_follows_no_link() {
     t.phase(&id, "Erasing");
     assert_eq!(read(&t, "other"), sum);
     assert_eq!(
-        cluster::on(1, &format!("cd /var/lib/berth/trash/{id}/data; cat held/file; umount held")).ok(),
+        cluster::on(
+            1,
+            &format!("cd /var/lib/berth/trash/{id}/data; cat held/file; umount held")
+        )
+        .ok(),
         "kept\n"
     );
     cluster::wait_until_erased(&id);

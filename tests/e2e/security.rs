@@ -7,12 +7,22 @@ fn an_agent_cannot_write_the_objects_of_another_node() {
     let t = Scenario::shared("fence");
     t.apply([volume("mine", "16Mi").on("node1"), volume("theirs", "16Mi").on("node2")]);
     let [mine, theirs] = ["mine", "theirs"].map(|name| t.reason(&format!("bpv/{name}"), "Bound", "")["status"].clone());
-    let bound = format!("--bound-object-kind Pod --bound-object-name {}", name_of(&release::agent("node1")));
+    let bound = format!(
+        "--bound-object-kind Pod --bound-object-name {}",
+        name_of(&release::agent("node1"))
+    );
     let config = kubeconfig(&release::system().kubectl("create token berth-agent").words(&bound).ok());
-    let agent =
-        |words: &str| kubectl(words).words("--dry-run=server -n berth-system").arg("--kubeconfig").arg(config.path());
-    let patch =
-        |object: String, patch: Value| agent(&format!("patch {object} --type merge")).arg("-p").arg(patch.to_string());
+    let agent = |words: &str| {
+        kubectl(words)
+            .words("--dry-run=server -n berth-system")
+            .arg("--kubeconfig")
+            .arg(config.path())
+    };
+    let patch = |object: String, patch: Value| {
+        agent(&format!("patch {object} --type merge"))
+            .arg("-p")
+            .arg(patch.to_string())
+    };
     let (data, store) = (
         |it: &Value| format!("storedvolume/{}", text(&it["volumeID"])),
         |it: &Value| format!("store/{}", text(&it["store"])),
@@ -34,8 +44,10 @@ fn an_agent_cannot_write_the_objects_of_another_node() {
 }
 
 fn kubeconfig(token: &str) -> tempfile::NamedTempFile {
-    let (mut config, file) =
-        (kubectl("config view --flatten --minify").json(), tempfile::NamedTempFile::new().unwrap());
+    let (mut config, file) = (
+        kubectl("config view --flatten --minify").json(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
     config["users"][0]["user"] = json!({"token": token.trim()});
     std::fs::write(file.path(), config.to_string()).unwrap();
     file
@@ -58,13 +70,17 @@ fn an_editor_cannot_reach_the_data_or_the_room_of_another_namespace() {
     own.kubectl("create rolebinding edit --clusterrole edit --serviceaccount")
         .arg(format!("{}:default", own.name))
         .ok();
-    own.kubectl("create role all --verb * --resource persistentvolumes.berth.dev/status").ok();
-    own.kubectl("create rolebinding all --role all --serviceaccount").arg(format!("{}:default", own.name)).ok();
+    own.kubectl("create role all --verb * --resource persistentvolumes.berth.dev/status")
+        .ok();
+    own.kubectl("create rolebinding all --role all --serviceaccount")
+        .arg(format!("{}:default", own.name))
+        .ok();
     let config = kubeconfig(&own.kubectl("create token default").ok());
     let editor = |run: Run| run.arg("--kubeconfig").arg(config.path());
     let status = json!({"status": {"volumeID": id}});
-    let holder =
-        pod("holder").label("berth.dev/holder", &uid).annotation("berth.dev/holder", &format!("{}/db", t.name));
+    let holder = pod("holder")
+        .label("berth.dev/holder", &uid)
+        .annotation("berth.dev/holder", &format!("{}/db", t.name));
     let objects = [
         volume("by-id", "16Mi").spec(json!({"restoreFrom": released})),
         volume("data", "16Mi").on("node1").with(status.clone()),
@@ -77,7 +93,9 @@ fn an_editor_cannot_reach_the_data_or_the_room_of_another_namespace() {
         pod("inline").mount_source(json!({"csi": {"driver": "csi.berth.dev"}})),
         holder.needs(&widget, 1).spec(json!({"schedulerName": "by-hand"})),
     ];
-    eventually("the role is in force", || editor(own.send("apply", objects.clone())).attempt());
+    eventually("the role is in force", || {
+        editor(own.send("apply", objects.clone())).attempt()
+    });
     own.reason("bpv/by-id", "RestoreFailed", "this namespace has no data");
     own.waits("pvc/by-annotation", "RestoreFailed", "this namespace has no data");
     own.waits("pvc/by-pv", "RestoreFailed", "this namespace has no data");
@@ -97,12 +115,16 @@ fn an_editor_cannot_reach_the_data_or_the_room_of_another_namespace() {
 #[test]
 fn the_controller_meets_the_restricted_pod_security_level_with_a_read_only_root() {
     let t = Scenario::shared("restricted");
-    t.kubectl("label namespace").arg(&t.name).arg("pod-security.kubernetes.io/enforce=restricted").ok();
+    t.kubectl("label namespace")
+        .arg(&t.name)
+        .arg("pod-security.kubernetes.io/enforce=restricted")
+        .ok();
     let spec = release::system().get("deployment/berth-controller")["spec"]["template"]["spec"].clone();
     assert_eq!(spec["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
     let copy = object("v1", "Pod", "copy")
         .spec(spec)
         .spec(json!({"serviceAccountName": "default", "serviceAccount": "default"}));
     t.send("create --dry-run=server", [copy]).ok();
-    t.send("create --dry-run=server", [pod("plain")]).refused("violates PodSecurity");
+    t.send("create --dry-run=server", [pod("plain")])
+        .refused("violates PodSecurity");
 }

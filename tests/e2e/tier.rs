@@ -7,7 +7,9 @@ use crate::support::*;
 fn slots(t: &Namespace, count: usize, cpu: &str) -> Vec<Value> {
     let right = |list: &Value| {
         items(&list["items"]).len() == count
-            && items(&list["items"]).iter().all(|it| is_ready(it) && it["status"]["held"]["cpu"] == cpu)
+            && items(&list["items"])
+                .iter()
+                .all(|it| is_ready(it) && it["status"]["held"]["cpu"] == cpu)
     };
     items(&t.until("rsv", &format!("finds {count} that hold {cpu}"), right)["items"]).to_vec()
 }
@@ -17,7 +19,9 @@ fn uids(objects: &[Value]) -> Vec<String> {
 }
 
 fn job(name: &str, pod: &Value, spec: Value) -> Value {
-    object("batch/v1", "Job", name).spec(json!({"template": template(pod)})).spec(spec)
+    object("batch/v1", "Job", name)
+        .spec(json!({"template": template(pod)}))
+        .spec(spec)
 }
 
 #[test]
@@ -25,7 +29,10 @@ fn each_replica_of_a_stateful_set_keeps_its_own_place_through_scaling_and_change
     let t = Scenario::shared("sts");
     let set = |replicas: u32, cpu: u64| stateful_set(&pod("db").reserved().cpu(cpu), replicas);
     t.apply([set(2, 20)]);
-    let (first, nodes) = (slots(&t, 2, "20m"), t.all_ready("pods", 2).iter().map(node_of).collect::<Vec<_>>());
+    let (first, nodes) = (
+        slots(&t, 2, "20m"),
+        t.all_ready("pods", 2).iter().map(node_of).collect::<Vec<_>>(),
+    );
     t.apply([set(1, 20)]);
     release::holder_of(&t, "cpu", "20m");
     t.gone("pod/db-1");
@@ -52,8 +59,15 @@ fn a_pod_that_names_the_reservation_of_a_replica_gets_none_of_it() {
 #[test]
 fn a_deployment_reuses_its_slots_and_the_slot_of_a_surge_idles_out() {
     let t = Scenario::shared("deploy");
-    let web =
-        |cpu: u64| deployment(&pod("web").reserved().cpu(cpu).annotation("berth.dev/release-after-idle", "6s"), 2);
+    let web = |cpu: u64| {
+        deployment(
+            &pod("web")
+                .reserved()
+                .cpu(cpu)
+                .annotation("berth.dev/release-after-idle", "6s"),
+            2,
+        )
+    };
     t.apply([web(20)]);
     let first = slots(&t, 2, "20m");
     t.delete("pods --all");
@@ -66,30 +80,42 @@ fn a_deployment_reuses_its_slots_and_the_slot_of_a_surge_idles_out() {
     t.apply([web(30)]);
     t.kubectl("rollout status deployment/web --timeout=90s").ok();
     for slot in slots(&t, 2, "30m") {
-        t.until(&format!("rsv/{}", name_of(&slot)), "has one pod", |it| items(&it["status"]["consumers"]).len() == 1);
+        t.until(&format!("rsv/{}", name_of(&slot)), "has one pod", |it| {
+            items(&it["status"]["consumers"]).len() == 1
+        });
     }
     t.delete("deployment/web");
     t.gone("rsv");
 }
 
 fn worker() -> Value {
-    pod("work").reserved().cpu(20).once("until [ -e /tmp/done ]; do sleep 0.2; done")
+    pod("work")
+        .reserved()
+        .cpu(20)
+        .once("until [ -e /tmp/done ]; do sleep 0.2; done")
 }
 
 /// Waits until this many workers run, tells them to end, and returns them.
 #[track_caller]
 fn finish(t: &Namespace, count: usize) -> Vec<Value> {
     let pods = t.all_ready("pods --field-selector status.phase!=Succeeded", count);
-    pods.iter().for_each(|pod| drop(t.exec(&name_of(pod), "mkdir -p /tmp; touch /tmp/done").printed()));
+    pods.iter()
+        .for_each(|pod| drop(t.exec(&name_of(pod), "mkdir -p /tmp; touch /tmp/done").printed()));
     pods
 }
 
 #[test]
 fn a_jobs_place_goes_when_the_job_ends() {
     let t = Scenario::shared("jobs");
-    t.apply([job("etl", &worker(), json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2}))]);
-    let mut instances: Vec<String> =
-        slots(&t, 2, "20m").iter().map(|it| text(&it["metadata"]["annotations"]["berth.dev/instance"])).collect();
+    t.apply([job(
+        "etl",
+        &worker(),
+        json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2}),
+    )]);
+    let mut instances: Vec<String> = slots(&t, 2, "20m")
+        .iter()
+        .map(|it| text(&it["metadata"]["annotations"]["berth.dev/instance"]))
+        .collect();
     instances.sort();
     assert_eq!(instances, ["Job/etl/0", "Job/etl/1"]);
     finish(&t, 2);
@@ -121,7 +147,10 @@ fn a_bare_pod_and_the_pod_of_an_unknown_operator_are_known_by_their_names() {
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "operator", "uid": uid_of(&t.get("configmap/operator")), "controller": true});
     let pods = [
         pod("bare").reserved().cpu(20),
-        pod("managed").reserved().cpu(20).with(json!({"metadata": {"ownerReferences": [owner]}})),
+        pod("managed")
+            .reserved()
+            .cpu(20)
+            .with(json!({"metadata": {"ownerReferences": [owner]}})),
     ];
     t.apply(pods.clone());
     let first = slots(&t, 2, "20m");
@@ -142,8 +171,16 @@ fn a_drain_needs_no_flags_a_pod_with_no_data_falls_back_and_the_place_is_there_a
     let machine = release::follower_machine();
     let (node, other) = (cluster::node(machine), cluster::node(cluster::other(machine)));
     kubectl("cordon").arg(&other).ok();
-    let hasty = |name: &str| pod(name).reserved().cpu(50).annotation("berth.dev/fallback-after", "3s");
-    t.apply([stateful_set(&hasty("cache"), 1), stateful_set_with_claims(&hasty("db"), 1, "berth", "16Mi")]);
+    let hasty = |name: &str| {
+        pod(name)
+            .reserved()
+            .cpu(50)
+            .annotation("berth.dev/fallback-after", "3s")
+    };
+    t.apply([
+        stateful_set(&hasty("cache"), 1),
+        stateful_set_with_claims(&hasty("db"), 1, "berth", "16Mi"),
+    ]);
     t.apply([reservation("idle", json!({"cpu": "70m"}))]);
     t.apply([reservation("mobile", json!({"cpu": "20m"})).spec(json!({"fallbackAfter": "3s"}))]);
     t.apply([stateful_set(&pod("guest").label(RESERVATION, "mobile").cpu(20), 1)]);

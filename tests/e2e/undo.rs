@@ -53,15 +53,31 @@ fn a_name_with_several_pieces_of_data_lists_them_and_asks_for_an_id() {
     t.gone("pod/db-0");
     t.delete(&format!("pvc/{CLAIM}"));
     for piece in [&id, &empty] {
-        t.until(&format!("storedvolume/{piece}"), "is measured", |it| it["status"]["disk"]["used"].is_string());
+        t.until(&format!("storedvolume/{piece}"), "is measured", |it| {
+            it["status"]["disk"]["used"].is_string()
+        });
     }
 
     t.berth(&format!("restore {CLAIM} --yes")).refused("give its ID");
     t.berth("restore --yes").refused("give its ID");
-    for listing in [t.berth(&format!("restore {CLAIM} --yes")).printed(), t.berth("volumes --released").ok()] {
-        let row = |part: &str| listing.lines().find(|line| line.contains(part)).unwrap_or_default().to_owned();
+    for listing in [
+        t.berth(&format!("restore {CLAIM} --yes")).printed(),
+        t.berth("volumes --released").ok(),
+    ] {
+        let row = |part: &str| {
+            listing
+                .lines()
+                .find(|line| line.contains(part))
+                .unwrap_or_default()
+                .to_owned()
+        };
         let used = |id: &str| row(id).split_whitespace().last().unwrap_or_default().to_owned();
-        assert!(["MADE", "RELEASED", "USED"].iter().all(|heading| row("VOLUME-ID").contains(heading)), "{listing}");
+        assert!(
+            ["MADE", "RELEASED", "USED"]
+                .iter()
+                .all(|heading| row("VOLUME-ID").contains(heading)),
+            "{listing}"
+        );
         assert!(used(&id).ends_with("Ki") && used(&empty) == "0", "{listing}");
     }
     assert!(t.list("pvc").is_empty());
@@ -81,7 +97,10 @@ fn why_warns_of_a_claim_that_is_being_deleted_and_its_advice_keeps_the_data() {
     t.waits(&format!("pvc/{CLAIM}"), "InUse", "db-0");
     for subject in [CLAIM, "db-0"] {
         let answer = t.berth("why").arg(subject).ok();
-        assert!(answer.contains("is being deleted") && !answer.contains("kubectl delete"), "{answer}");
+        assert!(
+            answer.contains("is being deleted") && !answer.contains("kubectl delete"),
+            "{answer}"
+        );
         assert_says(&answer, &format!("Next: berth restore {CLAIM} -n {}", t.name));
     }
     t.berth(&format!("restore {CLAIM} --yes")).ok();
@@ -114,7 +133,9 @@ fn a_claim_that_starts_empty_in_a_namespace_that_was_made_again_gets_a_warning()
 
 fn storage_quota(t: &Namespace, limit: &str) {
     t.apply([object("v1", "ResourceQuota", "small").spec(json!({"hard": {"requests.storage": limit}}))]);
-    t.until("resourcequota/small", "is counted", |it| it["status"]["used"].is_object());
+    t.until("resourcequota/small", "is counted", |it| {
+        it["status"]["used"].is_object()
+    });
 }
 
 #[test]
@@ -126,7 +147,8 @@ fn a_restore_that_a_quota_would_stop_halfway_deletes_nothing() {
     t.apply([claim("data", "berth-immediate", "8Mi")]);
     let present = t.claim_id("data");
     storage_quota(&t, "16Mi");
-    t.berth(&format!("restore {id} --yes")).refused("ResourceQuota small allows 16Mi");
+    t.berth(&format!("restore {id} --yes"))
+        .refused("ResourceQuota small allows 16Mi");
     assert_eq!(t.claim_id("data"), present);
 }
 
@@ -140,5 +162,8 @@ fn why_advises_a_restore_and_no_purge_when_a_claims_own_old_data_fills_its_quota
     t.has("resourcequota/small", "/status/used/requests.storage", "0");
     t.apply([claim("data", "berth-immediate", "16Mi")]);
     t.waits("pvc/data", "QuotaExceeded", "released data");
-    assert_eq!(t.berth("why data").json()["fix"], format!("berth restore data -n {}", t.name));
+    assert_eq!(
+        t.berth("why data").json()["fix"],
+        format!("berth restore data -n {}", t.name)
+    );
 }

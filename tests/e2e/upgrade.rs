@@ -26,7 +26,10 @@ fn what_the_first_release_stored_works_after_an_upgrade_under_running_pods() {
     let writer = pod("db").reserved().cpu(20).script(WRITER);
     t.apply([stateful_set_with_claims(&writer, 1, "berth-image", "32Mi")]);
     t.apply([claim("web", "berth", "16Mi"), pod("web").mount("web")]);
-    t.apply([volume("shared", "16Mi").spec(json!({"shared": true})), pod("sharer").mount("shared")]);
+    t.apply([
+        volume("shared", "16Mi").spec(json!({"shared": true})),
+        pod("sharer").mount("shared"),
+    ]);
     t.apply([volume("deleted", "16Mi"), pod("once").mount("deleted")]);
     let [web_sum, shared_sum, deleted_sum] = ["web", "sharer", "once"].map(|name| t.fill(name));
     t.delete("pod/once bpv/deleted");
@@ -36,8 +39,15 @@ fn what_the_first_release_stored_works_after_an_upgrade_under_running_pods() {
     release::reset();
     let count = t.written_past("db-0", count);
     pods.iter().for_each(|pod| t.assert_undisturbed(pod));
-    t.apply([volume("deleted", "16Mi"), pod("once").mount("deleted"), pod("second-sharer").mount("shared")]);
-    assert_eq!([t.checksum("once"), t.checksum("second-sharer")], [deleted_sum, shared_sum]);
+    t.apply([
+        volume("deleted", "16Mi"),
+        pod("once").mount("deleted"),
+        pod("second-sharer").mount("shared"),
+    ]);
+    assert_eq!(
+        [t.checksum("once"), t.checksum("second-sharer")],
+        [deleted_sum, shared_sum]
+    );
 
     // Its ReadWriteOnce claims keep their rule of one pod, until they are told otherwise.
     t.apply([pod("backup").mount("web")]);

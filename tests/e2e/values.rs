@@ -39,18 +39,29 @@ fn an_intruder_is_spared_when_eviction_is_turned_off() {
     let t = Scenario::alone("sparing");
     release::install(json!({"reservations": {"evictIntruders": false}}));
     let widget = t.widgets("node1", 2);
-    t.apply([reservation("db", json!({&widget: 2})), pod("owner").label(RESERVATION, "db").needs(&widget, 2)]);
+    t.apply([
+        reservation("db", json!({&widget: 2})),
+        pod("owner").label(RESERVATION, "db").needs(&widget, 2),
+    ]);
     t.running("owner");
     // With no holder in its way, a pod that names its node gets into the room.
     let no_holders = object("v1", "ResourceQuota", "hold").spec(json!({"hard": {"pods": "0"}}));
     release::system().apply([no_holders]);
-    t.afterwards(|| drop(release::system().kubectl("delete resourcequota hold --ignore-not-found").ok()));
+    t.afterwards(|| {
+        drop(
+            release::system()
+                .kubectl("delete resourcequota hold --ignore-not-found")
+                .ok(),
+        )
+    });
     release::system().has("resourcequota/hold", "/status/hard/pods", "0");
     t.delete("pod/owner");
     t.apply([pod("intruder").needs(&widget, 2).spec(json!({"nodeName": "node1"}))]);
     let intruder = t.running("intruder");
     release::system().delete("resourcequota/hold");
     t.reason("rsv/db", "Short", "");
-    t.stays(3, "pod/intruder", "is not evicted", |it| it["metadata"]["deletionTimestamp"].is_null());
+    t.stays(3, "pod/intruder", "is not evicted", |it| {
+        it["metadata"]["deletionTimestamp"].is_null()
+    });
     t.assert_undisturbed(&intruder);
 }

@@ -20,7 +20,8 @@ fn pods_of_different_workloads_share_a_volume_that_counts_once_in_its_reservatio
     assert_eq!(t.checksum("reader"), sum);
     t.sh("b-0", "echo hello >/data/from-b");
     assert_eq!(t.sh("a", "cat /data/from-b"), "hello");
-    t.exec("reader", "touch /data/from-reader").refused("Read-only file system");
+    t.exec("reader", "touch /data/from-reader")
+        .refused("Read-only file system");
 
     t.has("bpv/notes", "/status/consumers", json!(["a", "b-0", "reader"]));
     let team = t.has("rsv/team", "/status/used", json!({"cpu": "40m", "storage": "64Mi"}));
@@ -35,7 +36,10 @@ fn the_scheduler_keeps_a_second_pod_off_an_exclusive_volume() {
     t.apply([volume("data", "16Mi").on("node1"), pod("first").mount("data")]);
     let sum = t.fill("first");
     t.apply([pod("second").mount("data")]);
-    assert_says(&text(&condition(&t.unschedulable("second"), "PodScheduled")["message"]), "ReadWriteOncePod");
+    assert_says(
+        &text(&condition(&t.unschedulable("second"), "PodScheduled")["message"]),
+        "ReadWriteOncePod",
+    );
     t.delete("pod/first");
     assert_eq!(t.checksum("second"), sum);
 }
@@ -53,7 +57,11 @@ fn an_exclusive_volume_admits_one_pod_even_when_the_scheduler_and_the_kubelet_ar
     t.apply([claim("back-door", "", "16Mi").spec(json!({"volumeName": t.name, "accessModes": ["ReadWriteMany"]}))]);
     t.has("pvc/back-door", "/status/phase", "Bound");
     t.apply([pod("bypasser").mount("back-door").spec(json!({"nodeName": "node1"}))]);
-    t.event("bypasser", "FailedMount", &format!("{id} is exclusive, and pod first has it mounted"));
+    t.event(
+        "bypasser",
+        "FailedMount",
+        &format!("{id} is exclusive, and pod first has it mounted"),
+    );
     t.stays_pending("bypasser");
 
     t.delete("pod/first");
@@ -66,16 +74,24 @@ fn a_force_deleted_pod_stops_writing_before_the_next_one_starts() {
     // An exclusive ReadWriteOnce claim leaves exclusivity to the agent alone, and this writer ignores SIGTERM.
     let stubborn = |name: &str| {
         let command = json!({"command": ["sh", "-c", WRITER]});
-        pod(name).mount("data").container(command).spec(json!({"terminationGracePeriodSeconds": 4}))
+        pod(name)
+            .mount("data")
+            .container(command)
+            .spec(json!({"terminationGracePeriodSeconds": 4}))
     };
-    t.apply([claim("data", "berth", "16Mi").annotation("berth.dev/exclusive", "true"), stubborn("old")]);
+    t.apply([
+        claim("data", "berth", "16Mi").annotation("berth.dev/exclusive", "true"),
+        stubborn("old"),
+    ]);
     let node = node_of(&t.running("old"));
     t.apply([stubborn("new").spec(json!({"nodeName": node, "terminationGracePeriodSeconds": 1}))]);
     t.event("new", "FailedMount", "");
     let count = t.written_past("old", 0);
     t.delete("pod/old --force");
     let count = t.written_past("new", count);
-    eventually("the log has grown by a second of writing", || require(t.written_past("new", count) > count + 5, ""));
+    eventually("the log has grown by a second of writing", || {
+        require(t.written_past("new", count) > count + 5, "")
+    });
 }
 
 #[test]
@@ -91,7 +107,10 @@ fn deletion_waits_for_running_consumers_and_lets_no_new_one_in() {
     t.start_deleting("bpv/data");
     let id = id_of(&t.reason("bpv/data", "InUse", "when these pods stop: user"));
     t.event("data", "InUse", "user");
-    t.apply([pod("late").mount("data"), pod("bypasser").mount("data").spec(json!({"nodeName": "node2"}))]);
+    t.apply([
+        pod("late").mount("data"),
+        pod("bypasser").mount("data").spec(json!({"nodeName": "node2"})),
+    ]);
     t.unschedulable("late");
     t.stays_pending("bypasser");
     assert_eq!(t.checksum("user"), sum);
@@ -106,7 +125,11 @@ fn deletion_waits_for_running_consumers_and_lets_no_new_one_in() {
 fn released_data_is_erased_after_its_whole_delay_and_its_room_comes_back() {
     let t = Scenario::shared("collect");
     let carved = |name: &str| volume(name, "48Mi").spec(json!({"reservation": "disk", "keepFor": "8s"}));
-    t.apply([reservation("disk", json!({"storage": "64Mi"})), carved("old"), pod("writer").mount("old")]);
+    t.apply([
+        reservation("disk", json!({"storage": "64Mi"})),
+        carved("old"),
+        pod("writer").mount("old"),
+    ]);
     t.fill("writer");
     let id = id_of(&t.ready("bpv/old"));
     t.apply([carved("new")]);
@@ -118,7 +141,11 @@ fn released_data_is_erased_after_its_whole_delay_and_its_room_comes_back() {
     t.delete("bpv/old");
     t.reason("bpv/new", "ReservationFull", "berth purge");
     cluster::wait_until_erased(&id);
-    assert!(deleted.elapsed().as_secs() >= 8, "it was erased after only {:?}", deleted.elapsed());
+    assert!(
+        deleted.elapsed().as_secs() >= 8,
+        "it was erased after only {:?}",
+        deleted.elapsed()
+    );
     t.reason("bpv/new", "Bound", "");
 }
 
@@ -148,10 +175,16 @@ fn a_deleted_claim_is_made_again_on_the_same_data() {
 #[test]
 fn a_claim_name_that_is_taken_is_left_alone_until_it_is_free() {
     let t = Scenario::shared("taken");
-    t.apply([claim("data", "somebody-elses", "1Gi"), volume("data", "16Mi").on("node1")]);
+    t.apply([
+        claim("data", "somebody-elses", "1Gi"),
+        volume("data", "16Mi").on("node1"),
+    ]);
     t.reason("bpv/data", "ClaimTaken", "the claim data exists");
     let theirs = t.get("pvc/data");
-    assert!(theirs["metadata"]["ownerReferences"].is_null() && theirs["spec"]["volumeName"].is_null(), "{theirs}");
+    assert!(
+        theirs["metadata"]["ownerReferences"].is_null() && theirs["spec"]["volumeName"].is_null(),
+        "{theirs}"
+    );
     // kubectl's own wait can miss a deletion when the name is used again at once.
     t.start_deleting("pvc/data");
     t.reason("bpv/data", "Bound", "node1");
@@ -171,7 +204,9 @@ fn objects_work_in_any_order_of_apply_and_delete() {
     t.start_deleting("rsv/db");
     let leaving = t.reason("rsv/db", "InUse", "when these volumes are: data");
     assert_eq!(leaving["status"]["held"], json!({"storage": "32Mi"}));
-    eventually("its holder is gone", || require(release::holders(&t).is_empty(), "it is still there"));
+    eventually("its holder is gone", || {
+        require(release::holders(&t).is_empty(), "it is still there")
+    });
     t.start_deleting("bpv/data");
     t.reason("bpv/data", "InUse", "user");
     t.assert_undisturbed(&user);

@@ -43,7 +43,10 @@ impl Accounts {
         let found = excesses(truth);
         for (pool, excess) in &found {
             let tolerated = self.tolerated.get(pool).copied().unwrap_or(0);
-            promise!(*excess <= tolerated, "{pool} is overcommitted by {excess}, and was by {tolerated}");
+            promise!(
+                *excess <= tolerated,
+                "{pool} is overcommitted by {excess}, and was by {tolerated}"
+            );
         }
         self.tolerated = found;
         Ok(())
@@ -53,19 +56,27 @@ impl Accounts {
 fn excesses(truth: &Cache) -> BTreeMap<String, i64> {
     let mut all = BTreeMap::new();
     for store in truth.stores.all() {
-        all.insert(store.id.to_string(), storage_promised(truth, &store.id).signed() - CAPACITY.signed());
+        all.insert(
+            store.id.to_string(),
+            storage_promised(truth, &store.id).signed() - CAPACITY.signed(),
+        );
     }
     for node in truth.nodes.all().map(|node| node.meta.name.as_str()) {
         all.insert(node.into(), cpu_promised(truth, node) - NODE_CPU);
     }
-    let limited = truth.stored_volumes.all().filter(|data| data.attributes().owner.namespace == LIMITED);
+    let limited = truth
+        .stored_volumes
+        .all()
+        .filter(|data| data.attributes().owner.namespace == LIMITED);
     all.insert("the quota".into(), size(limited).signed() - STORAGE_QUOTA.signed());
     all.retain(|_, excess| *excess > 0);
     all
 }
 
 fn size<'c>(data: impl Iterator<Item = &'c StoredVolume>) -> Bytes {
-    data.filter(|data| data.status.phase != Phase::Lost).map(|data| data.attributes().size).sum()
+    data.filter(|data| data.status.phase != Phase::Lost)
+        .map(|data| data.attributes().size)
+        .sum()
 }
 
 fn storage_promised(truth: &Cache, store: &StoreId) -> Bytes {
@@ -83,10 +94,19 @@ fn storage_promised(truth: &Cache, store: &StoreId) -> Bytes {
 
 fn cpu_promised(truth: &Cache, node: &str) -> i64 {
     let cpu = |counts: &dyn Fn(&Pod) -> bool| -> i64 {
-        truth.pods.by(By::Node, node).filter(|pod| counts(pod)).map(|pod| pod.requests.get("cpu")).sum()
+        truth
+            .pods
+            .by(By::Node, node)
+            .filter(|pod| counts(pod))
+            .map(|pod| pod.requests.get("cpu"))
+            .sum()
     };
     let mut promised = cpu(&|pod| !matches!(pod.role, ReservationUse::Holder(_)));
-    for reservation in truth.reservations.by(By::Node, node).filter(|it| it.status.guarded_since.is_some()) {
+    for reservation in truth
+        .reservations
+        .by(By::Node, node)
+        .filter(|it| it.status.guarded_since.is_some())
+    {
         let used = cpu(&|pod| pod.reservation().as_ref() == Some(&reservation.meta.name));
         promised += (reservation.status.held.get("cpu") - used).max(0);
     }

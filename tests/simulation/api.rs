@@ -82,9 +82,12 @@ impl Server {
                 Ok(self.commit(kind, object))
             }
             (Write::Delete { .. } | Write::Evict { .. }, None) => Ok(Value::Null),
-            (Write::Delete { version: Some(version), .. }, _) if !at(Some(*version)) => {
-                Err(ApiError::Conflict("conflict".into()))
-            }
+            (
+                Write::Delete {
+                    version: Some(version), ..
+                },
+                _,
+            ) if !at(Some(*version)) => Err(ApiError::Conflict("conflict".into())),
             (Write::Delete { uid, .. } | Write::Evict { uid, .. }, Some(mut object))
                 if object["metadata"]["uid"] == *uid =>
             {

@@ -11,7 +11,10 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
     let truth = &cluster.server.truth;
     for machine in &cluster.machines {
         let listing = machine.disk.list().unwrap();
-        promise!(listing.trash.is_empty() && listing.staging.is_empty(), "files were left behind: {listing:?}");
+        promise!(
+            listing.trash.is_empty() && listing.staging.is_empty(),
+            "files were left behind: {listing:?}"
+        );
         let known = truth
             .stored_volumes
             .by(By::Store, machine.store.as_str())
@@ -30,12 +33,20 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
             pod.meta.name
         );
         if let ReservationUse::Holder(name) = &pod.role {
-            promise!(truth.reservations.get(name).is_some(), "the holder of {name} outlives it");
+            promise!(
+                truth.reservations.get(name).is_some(),
+                "the holder of {name} outlives it"
+            );
         }
     }
     for volume in truth.volumes.all() {
         let reason = volume.status.conditions.first().map(|ready| ready.reason.as_str());
-        promise!(!matches!(reason, None | Some("Provisioning")), "{} is stuck: {:?}", volume.meta.name, volume.status);
+        promise!(
+            !matches!(reason, None | Some("Provisioning")),
+            "{} is stuck: {:?}",
+            volume.meta.name,
+            volume.status
+        );
     }
     Ok(())
 }
@@ -50,12 +61,20 @@ pub fn check_empty(cluster: &Cluster) -> Result<(), Failure> {
         truth.pvs.all().count(),
         truth.reservations.all().count(),
     ];
-    promise!(left == [0; 5], "pods, volumes, claims, PVs or Reservations leaked: {left:?}");
+    promise!(
+        left == [0; 5],
+        "pods, volumes, claims, PVs or Reservations leaked: {left:?}"
+    );
     for data in truth.stored_volumes.all() {
         let kept = oracle::keep_for(data.owner_name().as_str()).is_none()
             || data.status.kept_because.is_some()
             || data.status.phase == Phase::Lost;
-        promise!(kept && data.status.phase != Phase::Live, "{} leaked: {:?}", data.id, data.status);
+        promise!(
+            kept && data.status.phase != Phase::Live,
+            "{} leaked: {:?}",
+            data.id,
+            data.status
+        );
     }
     Ok(())
 }

@@ -43,7 +43,11 @@ pub struct Trouble {
 
 impl Trouble {
     pub fn lag(self, random: &mut Rng) -> usize {
-        if self.stale && random.bool() { random.usize(1..8) } else { 0 }
+        if self.stale && random.bool() {
+            random.usize(1..8)
+        } else {
+            0
+        }
     }
 }
 
@@ -64,24 +68,41 @@ impl Cluster {
             server.create(kind, name, json!({}));
         }
         let hard = json!({"hard": {"requests.storage": STORAGE_QUOTA, "requests.cpu": "700m"}});
-        server.create(Kind::Quota, &format!("{LIMITED}/quota"), json!({"spec": hard, "status": hard}));
+        server.create(
+            Kind::Quota,
+            &format!("{LIMITED}/quota"),
+            json!({"spec": hard, "status": hard}),
+        );
         let parameters = json!({"keepFor": format!("{CLASS_KEEP_FOR}s")});
         let class = json!({"provisioner": names::DRIVER, "volumeBindingMode": "WaitForFirstConsumer", "parameters": parameters});
         server.create(Kind::Class, "berth", class);
         let machines = [0, 1].map(|at: usize| {
             let node = format!("node{at}");
             let store = StoreId::derive(&[&at.to_string()]);
-            let disk = Disk { fs: MemoryFs::new(), root: "".into() };
+            let disk = Disk {
+                fs: MemoryFs::new(),
+                root: "".into(),
+            };
             disk.initialize(store.clone(), &node).unwrap();
             register(&mut server, &node, at);
             Machine::new(&node, disk, store, &server)
         });
-        Self { controller: Replica::start(&server), deposed: None, server, machines, copy: None }
+        Self {
+            controller: Replica::start(&server),
+            deposed: None,
+            server,
+            machines,
+            copy: None,
+        }
     }
 
     pub fn run_controllers(&mut self, trouble: Trouble, random: &mut Rng) {
         if let Some(deposed) = &mut self.deposed {
-            let halting = Trouble { stale: true, dies_after: None, pauses_after: Some(random.u32(..20)) };
+            let halting = Trouble {
+                stale: true,
+                dies_after: None,
+                pauses_after: Some(random.u32(..20)),
+            };
             deposed.turn(&mut self.server, halting, random);
         }
         self.controller.turn(&mut self.server, trouble, random);

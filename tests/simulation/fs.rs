@@ -33,24 +33,43 @@ impl MemoryFs {
     pub fn new() -> Self {
         let root = Content::Dir(BTreeMap::new());
         Self {
-            inodes: RefCell::new(vec![Inode { cached: root.clone(), synced: root }]),
+            inodes: RefCell::new(vec![Inode {
+                cached: root.clone(),
+                synced: root,
+            }]),
             fuel: Cell::default(),
             is_full: Cell::default(),
         }
     }
 
     pub fn copy(&self) -> Self {
-        Self { inodes: self.inodes.clone(), ..Self::new() }
+        Self {
+            inodes: self.inodes.clone(),
+            ..Self::new()
+        }
     }
 
     fn take_block(&self) -> io::Result<()> {
-        if self.is_full.get() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if self.is_full.get() {
+            Err(ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Each file and directory keeps or loses its unsynced changes by itself.
     pub fn lose_power(&self, random: &mut fastrand::Rng) {
-        for inode in self.inodes.borrow_mut().iter_mut().filter(|inode| inode.cached != inode.synced) {
-            if random.bool() { inode.cached = inode.synced.clone() } else { inode.synced = inode.cached.clone() }
+        for inode in self
+            .inodes
+            .borrow_mut()
+            .iter_mut()
+            .filter(|inode| inode.cached != inode.synced)
+        {
+            if random.bool() {
+                inode.cached = inode.synced.clone()
+            } else {
+                inode.synced = inode.cached.clone()
+            }
         }
     }
 
@@ -64,14 +83,21 @@ impl MemoryFs {
     }
 
     fn find(&self, path: &Path) -> io::Result<usize> {
-        path.iter().try_fold(0, |at, name| match &self.inodes.borrow()[at].cached {
-            Content::Dir(entries) => entries.get(name.to_str().unwrap()).copied().ok_or(ErrorKind::NotFound.into()),
-            Content::File(_) => Err(ErrorKind::NotADirectory.into()),
-        })
+        path.iter()
+            .try_fold(0, |at, name| match &self.inodes.borrow()[at].cached {
+                Content::Dir(entries) => entries
+                    .get(name.to_str().unwrap())
+                    .copied()
+                    .ok_or(ErrorKind::NotFound.into()),
+                Content::File(_) => Err(ErrorKind::NotADirectory.into()),
+            })
     }
 
     fn link(&self, path: &Path, inode: Option<usize>) -> io::Result<()> {
-        let (parent, name) = (self.find(path.parent().unwrap())?, path.file_name().unwrap().to_str().unwrap());
+        let (parent, name) = (
+            self.find(path.parent().unwrap())?,
+            path.file_name().unwrap().to_str().unwrap(),
+        );
         let Content::Dir(entries) = &mut self.inodes.borrow_mut()[parent].cached else {
             return Err(ErrorKind::NotADirectory.into());
         };
@@ -84,7 +110,10 @@ impl MemoryFs {
 
     fn make(&self, path: &Path, empty: Content) -> io::Result<usize> {
         let at = self.inodes.borrow().len();
-        self.inodes.borrow_mut().push(Inode { cached: empty.clone(), synced: empty });
+        self.inodes.borrow_mut().push(Inode {
+            cached: empty.clone(),
+            synced: empty,
+        });
         self.link(path, Some(at)).map(|()| at)
     }
 }
@@ -105,7 +134,10 @@ impl Fs for MemoryFs {
     }
 
     fn is_dir(&self, path: &Path) -> io::Result<Option<bool>> {
-        Ok(self.find(path).ok().map(|at| matches!(self.inodes.borrow()[at].cached, Content::Dir(_))))
+        Ok(self
+            .find(path)
+            .ok()
+            .map(|at| matches!(self.inodes.borrow()[at].cached, Content::Dir(_))))
     }
 
     fn space(&self, _: &Path) -> io::Result<Space> {
@@ -128,7 +160,9 @@ impl Fs for MemoryFs {
 
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         self.spend()?;
-        let at = self.find(path).or_else(|_| self.make(path, Content::File(Vec::new())))?;
+        let at = self
+            .find(path)
+            .or_else(|_| self.make(path, Content::File(Vec::new())))?;
         self.inodes.borrow_mut()[at].cached = Content::File(Vec::new());
         if !bytes.is_empty() {
             self.take_block()?;
@@ -155,12 +189,20 @@ impl Fs for MemoryFs {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        if self.find(path).is_ok() { self.spend().and_then(|()| self.link(path, None)) } else { Ok(()) }
+        if self.find(path).is_ok() {
+            self.spend().and_then(|()| self.link(path, None))
+        } else {
+            Ok(())
+        }
     }
 
     fn allocate(&self, path: &Path, _: Bytes) -> io::Result<()> {
         self.take_block()?;
-        if self.find(path).is_ok() { self.spend() } else { self.write(path, b"") }
+        if self.find(path).is_ok() {
+            self.spend()
+        } else {
+            self.write(path, b"")
+        }
     }
 
     fn format(&self, path: &Path) -> io::Result<()> {

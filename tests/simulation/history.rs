@@ -3,8 +3,15 @@
 use crate::cluster::{LIMITED, Trouble};
 use fastrand::Rng;
 
-pub const NAMES: [&str; 7] =
-    ["open/brief", "open/usual", "open/forever", "open/claim", "limited/brief", "limited/usual", "limited/claim"];
+pub const NAMES: [&str; 7] = [
+    "open/brief",
+    "open/usual",
+    "open/forever",
+    "open/claim",
+    "limited/brief",
+    "limited/usual",
+    "limited/claim",
+];
 pub const RESERVATIONS: [&str; 3] = ["red", "green", "blue"];
 pub const NAMESPACES: [&str; 2] = ["open", LIMITED];
 pub const SLOTS: u8 = 4;
@@ -92,13 +99,21 @@ const KINDS_OF_FAULT: u32 = 10;
 pub fn generate(seed: u64) -> Vec<Step> {
     let mut random = Rng::with_seed(seed);
     let theme = Theme {
-        names: (0..random.usize(1..5)).map(|_| NAMES[random.usize(..NAMES.len())]).collect(),
+        names: (0..random.usize(1..5))
+            .map(|_| NAMES[random.usize(..NAMES.len())])
+            .collect(),
         reserving: random.bool(),
         faults: random.u32(..) & random.u32(..) | 1 << random.u32(..KINDS_OF_FAULT),
     };
-    let mut actions = if random.u8(..8) == 0 { stale_order(theme.names[0], &mut random) } else { Vec::new() };
+    let mut actions = if random.u8(..8) == 0 {
+        stale_order(theme.names[0], &mut random)
+    } else {
+        Vec::new()
+    };
     while actions.len() < 60 {
-        let Some(action) = theme.action(&mut random) else { continue };
+        let Some(action) = theme.action(&mut random) else {
+            continue;
+        };
         actions.push(action);
         if disturbs_accounts(action) && random.u8(..4) > 0 {
             actions.extend((0..random.usize(..4)).filter_map(|_| theme.action(&mut random)));
@@ -121,7 +136,13 @@ pub fn disturbs_accounts(action: Action) -> bool {
 /// Chance alone would almost never line these up.
 fn stale_order(name: &'static str, random: &mut Rng) -> Vec<Action> {
     let namespace = name.split_once('/').unwrap().0;
-    let apply = UserAction::Apply { name, mebibytes: 40, reservation: None, at_once: true, shared: false };
+    let apply = UserAction::Apply {
+        name,
+        mebibytes: 40,
+        reservation: None,
+        at_once: true,
+        shared: false,
+    };
     let pod = UserAction::StartPod {
         namespace,
         slot: 0,
@@ -131,17 +152,32 @@ fn stale_order(name: &'static str, random: &mut Rng) -> Vec<Action> {
         cpu: 100,
     };
     let use_it = [Action::User(apply), Action::User(pod), Action::Settle];
-    let give_up =
-        [Action::User(UserAction::ForceDeletePod(0)), Action::User(UserAction::Delete(name)), Action::Rounds(4)];
+    let give_up = [
+        Action::User(UserAction::ForceDeletePod(0)),
+        Action::User(UserAction::Delete(name)),
+        Action::Rounds(4),
+    ];
     let order = if random.bool() {
         vec![Action::User(UserAction::Purge(name))]
     } else {
         vec![Action::Wait(61), Action::Controller(Trouble::default())]
     };
-    let lose_it =
-        [Action::Mishap(Mishap::Snapshot), Action::User(UserAction::DeleteStoredVolume(name)), Action::Rounds(3)];
+    let lose_it = [
+        Action::Mishap(Mishap::Snapshot),
+        Action::User(UserAction::DeleteStoredVolume(name)),
+        Action::Rounds(3),
+    ];
     let rewind = [Action::Mishap(Mishap::Rewind), Action::Rounds(4)];
-    [&use_it[..], &give_up, &order, &lose_it, &use_it, &give_up[..random.usize(..4)], &rewind].concat()
+    [
+        &use_it[..],
+        &give_up,
+        &order,
+        &lose_it,
+        &use_it,
+        &give_up[..random.usize(..4)],
+        &rewind,
+    ]
+    .concat()
 }
 
 impl Theme {
@@ -196,9 +232,12 @@ impl Theme {
                 }
             }
             27..34 => UserAction::ForceDeletePod(random.u8(..SLOTS)),
-            34..39 if self.reserving => {
-                UserAction::Reserve { namespace, name: held, cpu, mebibytes: random.u32(..8) * 20 }
-            }
+            34..39 if self.reserving => UserAction::Reserve {
+                namespace,
+                name: held,
+                cpu,
+                mebibytes: random.u32(..8) * 20,
+            },
             39 if self.reserving => UserAction::Unreserve(namespace, held),
             40.. => UserAction::Purge(name),
             _ => return None,

@@ -14,8 +14,14 @@ use serde_json::json;
 impl Cluster {
     pub fn run_kubernetes(&mut self, oracle: &mut Oracle) -> Result<(), Failure> {
         self.bind_and_collect();
-        let mut waiting: Vec<Pod> =
-            self.server.truth.pods.all().filter(|pod| pod.node.is_none() && pod.gates.is_empty()).cloned().collect();
+        let mut waiting: Vec<Pod> = self
+            .server
+            .truth
+            .pods
+            .all()
+            .filter(|pod| pod.node.is_none() && pod.gates.is_empty())
+            .cloned()
+            .collect();
         waiting.sort_by_key(|pod| std::cmp::Reverse(pod.priority));
         waiting.iter().for_each(|pod| self.schedule(pod));
         (0..self.machines.len()).try_for_each(|at| self.run_kubelet(at, oracle))
@@ -24,7 +30,10 @@ impl Cluster {
     fn bind_and_collect(&mut self) {
         let (truth, mut patches, mut orphans) = (&self.server.truth, Vec::new(), Vec::new());
         for claim in truth.claims.all() {
-            let pv = truth.pvs.all().find(|pv| pv.claim.as_ref().is_some_and(|(_, uid)| *uid == claim.meta.uid));
+            let pv = truth
+                .pvs
+                .all()
+                .find(|pv| pv.claim.as_ref().is_some_and(|(_, uid)| *uid == claim.meta.uid));
             if let Some(pv) = pv.filter(|_| !claim.bound) {
                 let bound = json!({"spec": {"volumeName": pv.meta.name.as_str()}, "status": {"phase": "Bound", "capacity": {"storage": pv.capacity}}});
                 patches.push((claim.meta.name.clone(), bound));
@@ -41,13 +50,18 @@ impl Cluster {
                 orphans.push((Kind::Pvc, claim.meta.name.clone()));
             }
         }
-        let stranded = truth
-            .pods
-            .all()
-            .filter(|pod| pod.node.as_ref().is_some_and(|node| self.machines.iter().all(|it| it.node != *node)));
+        let stranded = truth.pods.all().filter(|pod| {
+            pod.node
+                .as_ref()
+                .is_some_and(|node| self.machines.iter().all(|it| it.node != *node))
+        });
         orphans.extend(stranded.map(|pod| (Kind::Pod, pod.meta.name.clone())));
-        patches.into_iter().for_each(|(name, patch)| self.server.patch(Kind::Pvc, name.as_str(), patch));
-        orphans.into_iter().for_each(|(kind, name)| self.server.delete(kind, name.as_str()));
+        patches
+            .into_iter()
+            .for_each(|(name, patch)| self.server.patch(Kind::Pvc, name.as_str(), patch));
+        orphans
+            .into_iter()
+            .for_each(|(kind, name)| self.server.delete(kind, name.as_str()));
     }
 
     fn schedule(&mut self, pod: &Pod) {
@@ -55,12 +69,23 @@ impl Cluster {
         let claims: Option<Vec<_>> = pod
             .claims
             .iter()
-            .map(|claim| truth.claims.get(name.sibling(claim)).filter(|it| it.meta.deleted.is_none()))
+            .map(|claim| {
+                truth
+                    .claims
+                    .get(name.sibling(claim))
+                    .filter(|it| it.meta.deleted.is_none())
+            })
             .collect();
-        let unbound: Vec<Name> =
-            claims.iter().flatten().filter(|claim| !claim.bound).map(|claim| claim.meta.name.clone()).collect();
-        let is_provisioning =
-            claims.iter().flatten().any(|claim| !claim.bound && claim.meta.annotation(names::SELECTED_NODE).is_some());
+        let unbound: Vec<Name> = claims
+            .iter()
+            .flatten()
+            .filter(|claim| !claim.bound)
+            .map(|claim| claim.meta.name.clone())
+            .collect();
+        let is_provisioning = claims
+            .iter()
+            .flatten()
+            .any(|claim| !claim.bound && claim.meta.annotation(names::SELECTED_NODE).is_some());
         let node = truth
             .nodes
             .all()
@@ -68,7 +93,11 @@ impl Cluster {
             .map(|node| node.meta.name.to_string());
         let scheduled = |status: &str, reason: &str| json!({"conditions": [{"type": "PodScheduled", "status": status, "reason": reason, "message": "no node"}]});
         match node {
-            None => self.server.patch(Kind::Pod, name.as_str(), json!({"status": scheduled("False", "Unschedulable")})),
+            None => self.server.patch(
+                Kind::Pod,
+                name.as_str(),
+                json!({"status": scheduled("False", "Unschedulable")}),
+            ),
             Some(_) if is_provisioning => {}
             Some(node) if !unbound.is_empty() => {
                 for claim in unbound {
@@ -90,7 +119,11 @@ impl Cluster {
                 if decision == AdmissionDecision::Allow {
                     let mut status = scheduled("True", "");
                     status["conditions"][0]["lastTransitionTime"] = json!(self.server.now);
-                    self.server.patch(Kind::Pod, name.as_str(), json!({"spec": {"nodeName": node}, "status": status}));
+                    self.server.patch(
+                        Kind::Pod,
+                        name.as_str(),
+                        json!({"spec": {"nodeName": node}, "status": status}),
+                    );
                 }
             }
         }
@@ -103,22 +136,41 @@ impl Cluster {
             return Ok(());
         }
         let truth = &self.server.truth;
-        let has_stopped =
-            |mount: &mut Mount| truth.pods.get(&mount.pod).is_none_or(|pod| pod.meta.uid != mount.pod_uid);
+        let has_stopped = |mount: &mut Mount| {
+            truth
+                .pods
+                .get(&mount.pod)
+                .is_none_or(|pod| pod.meta.uid != mount.pod_uid)
+        };
         for mount in machine.mounts.extract_if(.., has_stopped).collect::<Vec<_>>() {
             machine.enqueue(&mount.id);
         }
         let mut started = Vec::new();
-        for pod in truth.pods.by(By::Node, &machine.node).filter(|pod| !pod.claims.is_empty()) {
-            for claim in pod.claims.iter().filter_map(|claim| truth.claims.get(pod.meta.name.sibling(claim))) {
+        for pod in truth
+            .pods
+            .by(By::Node, &machine.node)
+            .filter(|pod| !pod.claims.is_empty())
+        {
+            for claim in pod
+                .claims
+                .iter()
+                .filter_map(|claim| truth.claims.get(pod.meta.name.sibling(claim)))
+            {
                 mount(machine, &self.server, pod, claim, oracle)?;
             }
-            if machine.mounts.iter().filter(|mount| mount.pod_uid == pod.meta.uid).count() == pod.claims.len() {
+            if machine
+                .mounts
+                .iter()
+                .filter(|mount| mount.pod_uid == pod.meta.uid)
+                .count()
+                == pod.claims.len()
+            {
                 started.push(pod.meta.name.clone());
             }
         }
         for pod in started {
-            self.server.patch(Kind::Pod, pod.as_str(), json!({"status": {"phase": "Running"}}));
+            self.server
+                .patch(Kind::Pod, pod.as_str(), json!({"status": {"phase": "Running"}}));
         }
         Ok(())
     }
@@ -154,23 +206,42 @@ fn suits(truth: &Cache, pod: &Pod, node: &Node) -> bool {
         && unbound.all(|claim| claim.class != names::IMMEDIATE_CLASS && Some(claim.size) <= shown)
         && taken + pod.requests.get("cpu") <= NODE_CPU
         && pod.constraints.as_ref().is_some_and(|wants| wants.select(node))
-        && truth.pvs_of(pod).all(|pv| pv.affinity.as_ref().is_some_and(|it| predicates::selects_node(it, node)))
+        && truth.pvs_of(pod).all(|pv| {
+            pv.affinity
+                .as_ref()
+                .is_some_and(|it| predicates::selects_node(it, node))
+        })
 }
 
 fn mount(machine: &mut Machine, server: &Server, pod: &Pod, claim: &Pvc, oracle: &mut Oracle) -> Result<(), Failure> {
     let pv = claim.volume_name.as_ref().and_then(|name| server.truth.pvs.get(name));
-    let Some(id) = pv.and_then(|pv| pv.data.clone()) else { return Ok(()) };
+    let Some(id) = pv.and_then(|pv| pv.data.clone()) else {
+        return Ok(());
+    };
     let mounts = || machine.mounts.iter().filter(|mount| mount.id == id);
     if !machine.is_active || mounts().any(|mount| mount.pod_uid == pod.meta.uid) {
         return Ok(());
     }
-    let Some(data) = machine.watches.state.cache.stored_volumes.get(id.as_str()) else { return Ok(()) };
+    let Some(data) = machine.watches.state.cache.stored_volumes.get(id.as_str()) else {
+        return Ok(());
+    };
     let entry = machine.disk.entry(&machine.store, &id);
-    let others: Vec<Mounter> =
-        mounts().map(|mount| Mounter { uid: mount.pod_uid.clone(), name: Some(mount.pod.name().into()) }).collect();
-    let Ok(record) = access::may_mount(data, &entry, &pod.meta.name, &others) else { return Ok(()) };
+    let others: Vec<Mounter> = mounts()
+        .map(|mount| Mounter {
+            uid: mount.pod_uid.clone(),
+            name: Some(mount.pod.name().into()),
+        })
+        .collect();
+    let Ok(record) = access::may_mount(data, &entry, &pod.meta.name, &others) else {
+        return Ok(());
+    };
     oracle.mounted(server, claim, &machine.disk, &id, record.attributes.backend)?;
     let shared = claim.access_modes != ["ReadWriteOncePod"];
-    machine.mounts.push(Mount { pod: pod.meta.name.clone(), pod_uid: pod.meta.uid.clone(), id, shared });
+    machine.mounts.push(Mount {
+        pod: pod.meta.name.clone(),
+        pod_uid: pod.meta.uid.clone(),
+        id,
+        shared,
+    });
     Ok(())
 }

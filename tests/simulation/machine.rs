@@ -44,7 +44,10 @@ pub struct Machine {
 }
 
 fn new_watches(server: &Server) -> Watches {
-    Watches::new(berth::agent::initial_state(server.truth.settings.clone(), &WATCHED.map(Scope::all)))
+    Watches::new(berth::agent::initial_state(
+        server.truth.settings.clone(),
+        &WATCHED.map(Scope::all),
+    ))
 }
 
 impl Machine {
@@ -68,7 +71,10 @@ impl Machine {
     }
 
     pub fn enqueue(&mut self, id: &VolumeId) {
-        self.watches.state.queue.add((Kind::StoredVolume, Name::of(id.as_str())));
+        self.watches
+            .state
+            .queue
+            .add((Kind::StoredVolume, Name::of(id.as_str())));
     }
 
     /// Scans the store, and works the queue off. An agent that is cut off still works on its stale cache.
@@ -82,7 +88,9 @@ impl Machine {
         self.disk.fs.fuel.set(trouble.dies_after);
         self.scan(server);
         for _ in 0..100 {
-            let Ok(key) = self.watches.state.start(server.now) else { break };
+            let Ok(key) = self.watches.state.start(server.now) else {
+                break;
+            };
             let succeeded = !self.is_active || self.reconcile_volume(server, &key);
             self.watches.state.queue.finish(&key, !succeeded, server.now);
         }
@@ -95,7 +103,10 @@ impl Machine {
         let Ok(Some(stamp)) = self.disk.stamp() else { return };
         let listing = self.disk.list().unwrap();
         let store = ObservedStore {
-            settings: StoreSettings { path: "/disk".into(), ..StoreSettings::default() },
+            settings: StoreSettings {
+                path: "/disk".into(),
+                ..StoreSettings::default()
+            },
             stamp,
             space: self.disk.space().unwrap(),
             volumes: listing.volumes.len(),
@@ -105,7 +116,10 @@ impl Machine {
             unresponsive: false,
             rival: None,
         };
-        let mut found = ObservedNode { stores: vec![store], ..ObservedNode::default() };
+        let mut found = ObservedNode {
+            stores: vec![store],
+            ..ObservedNode::default()
+        };
         let cache = &self.watches.state.cache;
         let is_usable = store_reconcile::may_use(cache, &self.node, &found, &found.stores[0]);
         let mut changed: Vec<VolumeId> = Vec::new();
@@ -113,11 +127,19 @@ impl Machine {
             let store = &mut found.stores[0];
             store.rival = store_reconcile::rival_epoch(cache, &self.node, store);
             if !self.is_active || store.rival.is_some() {
-                let ahead = Stamp { epoch: store.stamp.epoch.max(store.rival.unwrap_or(0)), ..store.stamp.clone() };
+                let ahead = Stamp {
+                    epoch: store.stamp.epoch.max(store.rival.unwrap_or(0)),
+                    ..store.stamp.clone()
+                };
                 store.stamp = self.disk.raise_epoch(&ahead, &self.node).unwrap_or(store.stamp.clone());
             }
             if !self.is_active {
-                changed.extend(cache.stored_volumes.by(By::Store, self.store.as_str()).map(|data| data.id.clone()));
+                changed.extend(
+                    cache
+                        .stored_volumes
+                        .by(By::Store, self.store.as_str())
+                        .map(|data| data.id.clone()),
+                );
             }
             changed.extend(self.listed.symmetric_difference(&listing.volumes).cloned());
             changed.extend(listing.trash.into_iter().chain(listing.staging));
@@ -172,7 +194,11 @@ impl Machine {
         }
         // The chart's admission policy.
         let (kind, name) = write.target();
-        if kind != Kind::Lease && server.get(kind, name).is_some_and(|old| old["status"]["node"] != self.node) {
+        if kind != Kind::Lease
+            && server
+                .get(kind, name)
+                .is_some_and(|old| old["status"]["node"] != self.node)
+        {
             return Err(ApiError::Forbidden("another node's".into()));
         }
         self.watches.send(server, write)
@@ -188,9 +214,9 @@ struct SimulatedHost<'a> {
 
 impl VolumeHost for SimulatedHost<'_> {
     fn reconcile(&self, observed: &ObservedVolume) -> (Plan, Option<DiskAction>) {
-        self.state
-            .borrow_mut()
-            .reconcile(self.key, self.now, |cache, plan| volume_reconcile::reconcile(cache, observed, plan))
+        self.state.borrow_mut().reconcile(self.key, self.now, |cache, plan| {
+            volume_reconcile::reconcile(cache, observed, plan)
+        })
     }
 
     fn is_in_use(&self, _: &VolumeAttributes) -> bool {

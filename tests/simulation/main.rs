@@ -64,7 +64,11 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
                 next.store(first + count, Ordering::Relaxed);
                 let steps = shrink(steps);
                 let story: Vec<String> = steps.iter().map(|(action, _)| format!("  {action:?}")).collect();
-                panic!("BERTH_SEED={seed}: {}\n{}", Run::play(&steps).err().unwrap(), story.join("\n"));
+                panic!(
+                    "BERTH_SEED={seed}: {}\n{}",
+                    Run::play(&steps).err().unwrap(),
+                    story.join("\n")
+                );
             };
             steps_played.fetch_add(oracle.accounts.steps as u64, Ordering::Relaxed);
             steps_accounted.fetch_add(oracle.accounts.steps_checked as u64, Ordering::Relaxed);
@@ -80,5 +84,8 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
     let accounted = 100 * steps_accounted.into_inner() / steps_played.into_inner();
     println!("overcommit was checked after {accounted}% of the steps");
     assert!(count < 100 || accounted >= 75);
-    assert!(erasures >= count / 10 && remounts >= count / 10, "the histories reach too little to prove anything");
+    assert!(
+        erasures >= count / 10 && remounts >= count / 10,
+        "the histories reach too little to prove anything"
+    );
 }

@@ -48,7 +48,11 @@ pub struct Oracle {
 
 fn token_path(disk: &Disk<MemoryFs>, id: &VolumeId, backend: Backend) -> std::path::PathBuf {
     let data = disk.data_path(id, backend);
-    if backend == Backend::Image { data } else { data.join("token") }
+    if backend == Backend::Image {
+        data
+    } else {
+        data.join("token")
+    }
 }
 
 impl Oracle {
@@ -77,7 +81,10 @@ impl Oracle {
         backend: Backend,
     ) -> Result<(), Failure> {
         let name = claim.meta.name.as_str();
-        let (kind, uid) = claim.made_for.as_ref().map_or((Kind::Pvc, &claim.meta.uid), |uid| (Kind::BerthVolume, uid));
+        let (kind, uid) = claim
+            .made_for
+            .as_ref()
+            .map_or((Kind::Pvc, &claim.meta.uid), |uid| (Kind::BerthVolume, uid));
         let expected = self.had.get(uid).or(self.due.get(uid)).unwrap_or(id);
         promise!(expected == id, "{name} mounted {id} in place of its data {expected}");
         self.had.insert(uid.clone(), id.clone());
@@ -93,20 +100,28 @@ impl Oracle {
         } else {
             // The pod syncs its own file. All above that is Berth's to have synced.
             let was_full = disk.fs.is_full.replace(false);
-            disk.fs.write(&path, id.as_str().as_bytes()).and_then(|()| disk.fs.sync(&path)).unwrap();
+            disk.fs
+                .write(&path, id.as_str().as_bytes())
+                .and_then(|()| disk.fs.sync(&path))
+                .unwrap();
             disk.fs.sync(&disk.data_path(id, backend)).unwrap();
             disk.fs.is_full.set(was_full);
         }
         self.written.insert(
             id.clone(),
-            Written { name: name.into(), owner: Some((kind, uid.clone())), last_wanted: server.now },
+            Written {
+                name: name.into(),
+                owner: Some((kind, uid.clone())),
+                last_wanted: server.now,
+            },
         );
         Ok(())
     }
 
     pub fn check(&mut self, cluster: &Cluster) -> Result<(), Failure> {
         let truth = &cluster.server.truth;
-        self.due.retain(|_, id| truth.stored_volumes.get(id.as_str()).is_some_and(|data| data.exists()));
+        self.due
+            .retain(|_, id| truth.stored_volumes.get(id.as_str()).is_some_and(|data| data.exists()));
         self.check_data(cluster)?;
         for machine in &cluster.machines {
             for mount in machine.mounts.iter().filter(|mount| !mount.shared) {
@@ -118,7 +133,11 @@ impl Oracle {
             }
         }
         if let Some(copy) = &cluster.copy {
-            promise!(!copy.is_active, "the copy of {} took the place of its original", copy.store);
+            promise!(
+                !copy.is_active,
+                "the copy of {} took the place of its original",
+                copy.store
+            );
         }
         self.accounts.check(truth)
     }
@@ -127,7 +146,10 @@ impl Oracle {
         let Server { now, truth, .. } = &cluster.server;
         let mut erased = Vec::new();
         for (id, written) in &mut self.written {
-            let is_mounted = cluster.machines.iter().any(|machine| machine.mounts.iter().any(|mount| mount.id == *id));
+            let is_mounted = cluster
+                .machines
+                .iter()
+                .any(|machine| machine.mounts.iter().any(|mount| mount.id == *id));
             written.owner.take_if(|(kind, uid)| {
                 let owner = truth.table(*kind).meta(&Name::of(&written.name));
                 !owner.is_some_and(|owner| owner.uid == *uid && owner.deleted.is_none())
@@ -136,7 +158,10 @@ impl Oracle {
             if is_wanted {
                 written.last_wanted = *now;
             }
-            let mut entries = cluster.machines.iter().map(|machine| machine.disk.entry(&machine.store, id));
+            let mut entries = cluster
+                .machines
+                .iter()
+                .map(|machine| machine.disk.entry(&machine.store, id));
             match entries.find(|entry| !matches!(entry, Entry::Absent | Entry::Trashed)) {
                 Some(Entry::Whole { .. }) => continue,
                 Some(entry) => return Err(format!("{id} is damaged: {entry:?}")),
@@ -146,7 +171,11 @@ impl Oracle {
             if !self.purged.contains(id) {
                 let name = &written.name;
                 promise!(!is_wanted, "{id} was erased while {name} had it");
-                let least = if self.released.contains(name) { 0 } else { ORPHANS_KEEP_FOR };
+                let least = if self.released.contains(name) {
+                    0
+                } else {
+                    ORPHANS_KEEP_FOR
+                };
                 let waited = now.duration_since(written.last_wanted).as_secs() as u64;
                 promise!(
                     keep_for(name).is_some_and(|delay| waited >= delay.max(least)),

@@ -34,7 +34,11 @@ impl Replica {
         let mut watches = Watches::new(berth::controller::initial_state(settings, &registry));
         watches.list(server);
         watches.state.set_active(true);
-        Self { watches, registry, running: Vec::new() }
+        Self {
+            watches,
+            registry,
+            running: Vec::new(),
+        }
     }
 
     /// Works until the queue is empty, with the writes of its plans in any order. A turn that pauses leaves plans half
@@ -69,7 +73,11 @@ impl Replica {
                 in_flight.end(state, &Ok(()), server.now);
                 state.queue.finish(&key, false, server.now);
             }
-            Some((plan, in_flight)) => self.running.push(Running { key, execution: Execution::new(plan), in_flight }),
+            Some((plan, in_flight)) => self.running.push(Running {
+                key,
+                execution: Execution::new(plan),
+                in_flight,
+            }),
             None => state.queue.finish(&key, false, server.now),
         }
         true
@@ -80,7 +88,11 @@ impl Replica {
             let answer = self.watches.send(server, &write);
             return self.running[at].execution.answer(&write, answer);
         }
-        let Running { key, execution, in_flight } = self.running.swap_remove(at);
+        let Running {
+            key,
+            execution,
+            in_flight,
+        } = self.running.swap_remove(at);
         let result = execution.outcome();
         in_flight.end(&mut self.watches.state, &result, server.now);
         self.watches.state.queue.finish(&key, result.is_err(), server.now);

@@ -24,15 +24,22 @@ pub struct Run {
 impl Run {
     /// Plays the steps, lets all come to rest, and deletes everything.
     pub fn play(steps: &[Step]) -> Result<Oracle, Failure> {
-        let mut run = Self { cluster: Cluster::new(), oracle: Oracle::default(), snapshot: None, renames: 0 };
+        let mut run = Self {
+            cluster: Cluster::new(),
+            oracle: Oracle::default(),
+            snapshot: None,
+            renames: 0,
+        };
         run.step((Action::Rounds(2), 0))?;
         steps.iter().try_for_each(|step| run.step(*step))?;
         run.settle(3)?;
         let reservations = NAMESPACES
             .into_iter()
             .flat_map(|namespace| RESERVATIONS.map(|name| UserAction::Unreserve(namespace, name)));
-        for action in
-            (0..SLOTS).map(UserAction::ForceDeletePod).chain(NAMES.map(UserAction::Delete)).chain(reservations)
+        for action in (0..SLOTS)
+            .map(UserAction::ForceDeletePod)
+            .chain(NAMES.map(UserAction::Delete))
+            .chain(reservations)
         {
             run.step((Action::User(action), 0))?;
         }
@@ -47,7 +54,11 @@ impl Run {
         for round in 0..200 {
             let before = self.cluster.server.state.revision;
             self.step((Action::Rounds(1), round))?;
-            quiet = if self.cluster.server.state.revision == before { quiet + 1 } else { 0 };
+            quiet = if self.cluster.server.state.revision == before {
+                quiet + 1
+            } else {
+                0
+            };
             match quiet {
                 // An agent can work on its disk for a round without a write to the API.
                 0 | 1 => {}
@@ -56,12 +67,17 @@ impl Run {
                 4 => self.step((Action::Wait(6), 0))?,
                 _ => {
                     self.oracle.accounts.settled(&self.cluster.server.truth);
-                    self.cluster.controller.check_no_wake_up_was_lost(self.cluster.server.now)?;
+                    self.cluster
+                        .controller
+                        .check_no_wake_up_was_lost(self.cluster.server.now)?;
                     return at_rest::check_settled(&self.cluster);
                 }
             }
         }
-        Err(format!("it never comes to rest; it last wrote to {:?}", self.cluster.server.latest))
+        Err(format!(
+            "it never comes to rest; it last wrote to {:?}",
+            self.cluster.server.latest
+        ))
     }
 
     fn step(&mut self, (action, seed): Step) -> Result<(), Failure> {
@@ -79,9 +95,15 @@ impl Run {
             Action::Kubernetes => cluster.run_kubernetes(&mut self.oracle)?,
             Action::Rounds(count) => {
                 let calm = Trouble::default();
-                let round =
-                    [Action::Controller(calm), Action::Agent(0, calm), Action::Agent(1, calm), Action::Kubernetes];
-                return (0..count).flat_map(|_| round).try_for_each(|action| self.step((action, random.u64(..))));
+                let round = [
+                    Action::Controller(calm),
+                    Action::Agent(0, calm),
+                    Action::Agent(1, calm),
+                    Action::Kubernetes,
+                ];
+                return (0..count)
+                    .flat_map(|_| round)
+                    .try_for_each(|action| self.step((action, random.u64(..))));
             }
             Action::Wait(seconds) => {
                 // The guard assumes a binding for 10 s, and Berth counts on its watch of pods being no further behind.
@@ -102,8 +124,13 @@ impl Run {
             return Ok(());
         }
         self.settle(3)?;
-        let Cluster { server, machines, copy, .. } = &mut self.cluster;
-        let disk = Disk { fs: machines[at].disk.fs.copy(), root: "".into() };
+        let Cluster {
+            server, machines, copy, ..
+        } = &mut self.cluster;
+        let disk = Disk {
+            fs: machines[at].disk.fs.copy(),
+            root: "".into(),
+        };
         *copy = Some(Machine::new(SPARE, disk, machines[at].store.clone(), server));
         let is_ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
         server.create(Kind::Node, SPARE, json!({"status": is_ready}));
@@ -111,11 +138,20 @@ impl Run {
     }
 
     fn go_wrong(&mut self, mishap: Mishap, random: &mut Rng) {
-        let Cluster { server, controller, deposed, machines, copy } = &mut self.cluster;
+        let Cluster {
+            server,
+            controller,
+            deposed,
+            machines,
+            copy,
+        } = &mut self.cluster;
         match mishap {
             Mishap::Relist => {
                 controller.watches.list(server);
-                machines.iter_mut().filter(|machine| !machine.cut_off).for_each(|machine| machine.watches.list(server));
+                machines
+                    .iter_mut()
+                    .filter(|machine| !machine.cut_off)
+                    .for_each(|machine| machine.watches.list(server));
             }
             Mishap::Partition(at) => {
                 machines[at].cut_off = true;
@@ -124,7 +160,14 @@ impl Run {
                 }
             }
             Mishap::PowerOff(at, writes) => {
-                machines[at].turn(server, Trouble { dies_after: Some(writes), ..Trouble::default() }, random);
+                machines[at].turn(
+                    server,
+                    Trouble {
+                        dies_after: Some(writes),
+                        ..Trouble::default()
+                    },
+                    random,
+                );
                 machines[at].disk.fs.lose_power(random);
                 reboot(&mut machines[at], server);
             }

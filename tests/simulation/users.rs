@@ -9,7 +9,11 @@ use berth::webhook::new_pod;
 use serde_json::{Value, json};
 
 fn kind_of(name: &str) -> Kind {
-    if name.ends_with("/claim") { Kind::Pvc } else { Kind::BerthVolume }
+    if name.ends_with("/claim") {
+        Kind::Pvc
+    } else {
+        Kind::BerthVolume
+    }
 }
 
 fn data_of(server: &Server, name: &str) -> Vec<StoredVolume> {
@@ -24,9 +28,19 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
             server.create(Kind::Pvc, name, json!({"spec": spec}));
         }
         UserAction::Apply { name, mebibytes, .. } if server.truth.volumes.get(name).is_some() => {
-            server.patch(Kind::BerthVolume, name, json!({"spec": {"size": format!("{mebibytes}Mi")}}));
+            server.patch(
+                Kind::BerthVolume,
+                name,
+                json!({"spec": {"size": format!("{mebibytes}Mi")}}),
+            );
         }
-        UserAction::Apply { name, mebibytes, reservation, at_once, shared } => {
+        UserAction::Apply {
+            name,
+            mebibytes,
+            reservation,
+            at_once,
+            shared,
+        } => {
             let spec = json!({
                 "size": format!("{mebibytes}Mi"), "shared": shared, "reservation": reservation,
                 "nodeSelector": at_once.then(|| json!({"disk": "yes"})),
@@ -46,7 +60,10 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
             server.delete(kind_of(name), name);
         }
         UserAction::Purge(name) => {
-            for data in data_of(server, name).iter().filter(|data| data.status.phase != Phase::Live) {
+            for data in data_of(server, name)
+                .iter()
+                .filter(|data| data.status.phase != Phase::Live)
+            {
                 oracle.purged.insert(data.id.clone());
                 server.patch(
                     Kind::StoredVolume,
@@ -60,14 +77,26 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
                 server.delete(Kind::StoredVolume, data.id.as_str());
             }
         }
-        UserAction::Reserve { namespace, name, cpu, mebibytes } => {
+        UserAction::Reserve {
+            namespace,
+            name,
+            cpu,
+            mebibytes,
+        } => {
             let object =
                 json!({"spec": {"resources": {"cpu": format!("{cpu}m"), "storage": format!("{mebibytes}Mi")}}});
             server.create(Kind::Reservation, &format!("{namespace}/{name}"), object.clone());
             server.patch(Kind::Reservation, &format!("{namespace}/{name}"), object);
         }
         UserAction::Unreserve(namespace, name) => server.delete(Kind::Reservation, &format!("{namespace}/{name}")),
-        UserAction::StartPod { namespace, slot, claims, reservation, tier, cpu } => {
+        UserAction::StartPod {
+            namespace,
+            slot,
+            claims,
+            reservation,
+            tier,
+            cpu,
+        } => {
             let volume = |claim: &&str| json!({"persistentVolumeClaim": {"claimName": Name::of(claim).name()}});
             let volumes: Vec<Value> = claims.iter().flatten().map(volume).collect();
             let labels = json!({names::RESERVATION: reservation.unwrap_or(""), names::TIER: if tier { names::RESERVED } else { "" }});

@@ -15,7 +15,11 @@ pub struct Watches {
 
 impl Watches {
     pub fn new(state: State) -> Self {
-        Self { state, seen: BTreeMap::new(), listed_at: None }
+        Self {
+            state,
+            seen: BTreeMap::new(),
+            listed_at: None,
+        }
     }
 
     /// Lists everything, as after a start or a broken watch.

@@ -14,7 +14,11 @@ impl Disk {
     /// A blank ext4 disk. When the test ends, the bays are emptied and their stores forgotten.
     pub fn new(t: &Scenario, size: &str) -> Self {
         let disk = Self::file(t);
-        cluster::on(1, &format!("truncate -s {size} {0}; mkfs.ext4 -q -m 0 {0}", disk.0.display())).ok();
+        cluster::on(
+            1,
+            &format!("truncate -s {size} {0}; mkfs.ext4 -q -m 0 {0}", disk.0.display()),
+        )
+        .ok();
         disk
     }
 
@@ -24,7 +28,9 @@ impl Disk {
         t.afterwards(move || {
             MACHINES.into_iter().for_each(eject);
             for store in bay_stores().iter().filter(|store| store["spec"]["forgotten"] != true) {
-                eventually("the store is forgotten", || berth("forget --yes").arg(name_of(store)).attempt());
+                eventually("the store is forgotten", || {
+                    berth("forget --yes").arg(name_of(store)).attempt()
+                });
             }
             fs::remove_file(remove).unwrap();
         });
@@ -39,7 +45,11 @@ impl Disk {
     }
 
     pub fn insert(&self, machine: u8) {
-        cluster::on(machine, &format!("mkdir -p /mnt/bay; mount -o loop {} /mnt/bay", self.0.display())).ok();
+        cluster::on(
+            machine,
+            &format!("mkdir -p /mnt/bay; mount -o loop {} /mnt/bay", self.0.display()),
+        )
+        .ok();
     }
 
     /// Inserts it, waits until it is in use, and returns its store's ID.
@@ -48,7 +58,12 @@ impl Disk {
         let here = |store: &&serde_json::Value| is_ready(store) && store["status"]["node"] == cluster::node(machine);
         eventually("the disk is a Ready store", || {
             let (stamp, stores) = (cluster::on(machine, "cat /mnt/bay/store.json").attempt()?, bay_stores());
-            stores.iter().filter(here).map(name_of).find(|id| stamp.contains(id)).ok_or(stamp)
+            stores
+                .iter()
+                .filter(here)
+                .map(name_of)
+                .find(|id| stamp.contains(id))
+                .ok_or(stamp)
         })
     }
 }

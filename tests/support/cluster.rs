@@ -85,7 +85,12 @@ pub fn writes() -> Vec<String> {
         .filter(|line| line.contains("system:serviceaccount:berth-system:berth-") && !line.contains("/berth-leader"));
     let entries = ours.filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
     entries
-        .map(|entry| format!("{} {} {}", entry["verb"], entry["requestURI"], entry["responseStatus"]["code"]))
+        .map(|entry| {
+            format!(
+                "{} {} {}",
+                entry["verb"], entry["requestURI"], entry["responseStatus"]["code"]
+            )
+        })
         .collect()
 }
 
@@ -94,8 +99,13 @@ pub fn has_on_disk(volume_id: &str) -> bool {
     MACHINES.into_iter().any(|machine| {
         ["/var/lib/berth", "/mnt/small"].into_iter().any(|store| {
             ["volumes", "staging", "trash"].into_iter().any(|part| {
-                let entries = fs::read_dir(path(machine, store).join(part)).into_iter().flatten().flatten();
-                entries.map(|entry| entry.file_name()).any(|name| name.to_string_lossy().contains(volume_id))
+                let entries = fs::read_dir(path(machine, store).join(part))
+                    .into_iter()
+                    .flatten()
+                    .flatten();
+                entries
+                    .map(|entry| entry.file_name())
+                    .any(|name| name.to_string_lossy().contains(volume_id))
             })
         })
     })
@@ -105,7 +115,9 @@ pub fn has_on_disk(volume_id: &str) -> bool {
 pub fn wait_until_erased(volume_id: &str) {
     eventually(&format!("{volume_id} is erased"), || {
         require(!has_on_disk(volume_id), "it is still on disk")?;
-        let left = kubectl("get storedvolume --ignore-not-found").arg(volume_id).attempt()?;
+        let left = kubectl("get storedvolume --ignore-not-found")
+            .arg(volume_id)
+            .attempt()?;
         require(left.is_empty(), &left)
     });
 }
@@ -114,8 +126,12 @@ pub fn wait_until_erased(volume_id: &str) {
 pub fn free_cpu(node: &str) -> u64 {
     let selector = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
     let pods = kubectl("get pods -A --field-selector").arg(selector).json();
-    let containers = items(&pods["items"]).iter().flat_map(|pod| items(&pod["spec"]["containers"]));
-    let requested: u64 = containers.map(|container| millis(&container["resources"]["requests"]["cpu"])).sum();
+    let containers = items(&pods["items"])
+        .iter()
+        .flat_map(|pod| items(&pod["spec"]["containers"]));
+    let requested: u64 = containers
+        .map(|container| millis(&container["resources"]["requests"]["cpu"]))
+        .sum();
     millis(&kubectl("get node").arg(node).json()["status"]["allocatable"]["cpu"]) - requested
 }
 
@@ -123,7 +139,9 @@ pub fn free_cpu(node: &str) -> u64 {
 pub fn mend() {
     command("api-start").ok();
     for machine in MACHINES {
-        let name = on(machine, "cat /proc/sys/kernel/hostname").attempt().unwrap_or_default();
+        let name = on(machine, "cat /proc/sys/kernel/hostname")
+            .attempt()
+            .unwrap_or_default();
         if name.trim() == node(machine) {
             command(&format!("heal {machine}")).ok();
         } else {
@@ -147,7 +165,10 @@ pub fn mend() {
         items(&nodes["items"]).iter().try_for_each(|node| {
             let ready = condition(node, "Ready");
             let taints = &node["spec"]["taints"];
-            require(ready["status"] == "True" && items(taints).is_empty(), format!("{ready} {taints}"))
+            require(
+                ready["status"] == "True" && items(taints).is_empty(),
+                format!("{ready} {taints}"),
+            )
         })
     });
 }

@@ -38,7 +38,11 @@ pub fn documents(yaml: &str) -> Vec<Value> {
 
 /// Null if the object has no such condition.
 pub fn condition(object: &Value, kind: &str) -> Value {
-    items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).cloned().unwrap_or_default()
+    items(&object["status"]["conditions"])
+        .iter()
+        .find(|it| it["type"] == kind)
+        .cloned()
+        .unwrap_or_default()
 }
 
 /// Ready, for its current spec, and not on its way out.

@@ -46,7 +46,10 @@ impl Namespace {
     }
 
     pub fn patching(&self, object: &str, patch: Value) -> Run {
-        self.kubectl("patch --type merge").words(object).arg("-p").arg(patch.to_string())
+        self.kubectl("patch --type merge")
+            .words(object)
+            .arg("-p")
+            .arg(patch.to_string())
     }
 
     #[track_caller]
@@ -73,7 +76,11 @@ impl Namespace {
 
     /// Binds a pod as a scheduler would.
     pub fn bind(&self, pod: &str, node: &str) -> Run {
-        self.post(pod, "binding", &object("v1", "Binding", pod).with(json!({"target": {"kind": "Node", "name": node}})))
+        self.post(
+            pod,
+            "binding",
+            &object("v1", "Binding", pod).with(json!({"target": {"kind": "Node", "name": node}})),
+        )
     }
 
     pub fn find(&self, object: &str) -> Check<Value> {
@@ -94,7 +101,11 @@ impl Namespace {
 
     pub fn check(&self, object: &str, holds: impl Fn(&Value) -> bool) -> Check<Value> {
         let found = self.find(object)?;
-        if holds(&found) { Ok(found) } else { Err(serde_yaml::to_string(&found).unwrap()) }
+        if holds(&found) {
+            Ok(found)
+        } else {
+            Err(serde_yaml::to_string(&found).unwrap())
+        }
     }
 
     #[track_caller]
@@ -106,17 +117,23 @@ impl Namespace {
     #[track_caller]
     pub fn has(&self, object: &str, pointer: &str, value: impl Into<Value>) -> Value {
         let value: Value = value.into();
-        self.until(object, &format!("has {value} at {pointer}"), |it| it.pointer(pointer) == Some(&value))
+        self.until(object, &format!("has {value} at {pointer}"), |it| {
+            it.pointer(pointer) == Some(&value)
+        })
     }
 
     #[track_caller]
     pub fn stays(&self, seconds: u64, object: &str, what: &str, holds: impl Fn(&Value) -> bool) {
-        throughout(seconds, &format!("{object} {what}"), || self.check(object, &holds).map(drop));
+        throughout(seconds, &format!("{object} {what}"), || {
+            self.check(object, &holds).map(drop)
+        });
     }
 
     #[track_caller]
     pub fn stays_pending(&self, pod: &str) {
-        self.stays(3, &format!("pod/{pod}"), "is Pending", |it| it["status"]["phase"] == "Pending");
+        self.stays(3, &format!("pod/{pod}"), "is Pending", |it| {
+            it["status"]["phase"] == "Pending"
+        });
     }
 
     #[track_caller]
@@ -149,7 +166,10 @@ impl Namespace {
     pub fn assert_undisturbed(&self, old: &Value) {
         let new = self.get(&format!("pod/{}", text(&old["metadata"]["name"])));
         let container = |pod: &Value| text(&pod["status"]["containerStatuses"][0]["containerID"]);
-        assert!(is_ready(&new) && container(&new) == container(old), "the pod was disturbed: {new:#}");
+        assert!(
+            is_ready(&new) && container(&new) == container(old),
+            "the pod was disturbed: {new:#}"
+        );
     }
 
     /// Waits until the Ready condition gives a reason, with a message that says something.
@@ -183,13 +203,20 @@ impl Namespace {
 
     #[track_caller]
     pub fn warning(&self, name: &str, reason: &str, says: &str) {
-        self.event_with(&format!("involvedObject.name={name},reason={reason},type=Warning"), says);
+        self.event_with(
+            &format!("involvedObject.name={name},reason={reason},type=Warning"),
+            says,
+        );
     }
 
     #[track_caller]
     fn event_with(&self, fields: &str, says: &str) {
         let query = format!("events --field-selector {fields}");
-        let told = |list: &Value| items(&list["items"]).iter().any(|event| text(&event["message"]).contains(says));
+        let told = |list: &Value| {
+            items(&list["items"])
+                .iter()
+                .any(|event| text(&event["message"]).contains(says))
+        };
         self.until(&query, &format!("finds one that says {says:?}"), told);
     }
 
@@ -243,7 +270,9 @@ impl Namespace {
     #[track_caller]
     pub fn checksum(&self, pod: &str) -> String {
         let script = "find /data/payload -type f | sort | xargs -r sha256sum";
-        let sums = eventually(&format!("pod {pod} can be entered"), || self.exec(pod, script).attempt());
+        let sums = eventually(&format!("pod {pod} can be entered"), || {
+            self.exec(pod, script).attempt()
+        });
         assert!(!sums.is_empty(), "pod {pod} has no files in /data/payload");
         sums
     }
@@ -260,8 +289,15 @@ impl Namespace {
         eventually(&format!("pod {pod} has written more than {count} lines"), || {
             let log = self.exec(pod, "cat /data/log").attempt()?;
             let lines: Vec<usize> = log.lines().map(|line| line.parse().unwrap()).collect();
-            assert!(lines.iter().copied().eq(1..=lines.len()), "the log of {pod} has a break:\n{log}");
-            assert!(lines.len() >= count, "the log of {pod} had {count} lines, and now has {}", lines.len());
+            assert!(
+                lines.iter().copied().eq(1..=lines.len()),
+                "the log of {pod} has a break:\n{log}"
+            );
+            assert!(
+                lines.len() >= count,
+                "the log of {pod} had {count} lines, and now has {}",
+                lines.len()
+            );
             require(lines.len() > count, lines.len()).map(|()| lines.len())
         })
     }

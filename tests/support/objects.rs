@@ -53,7 +53,10 @@ pub fn pod(name: &str) -> Value {
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": false,
     });
-    object("v1", "Pod", name).label("app", name).spec(spec).script("sleep inf")
+    object("v1", "Pod", name)
+        .label("app", name)
+        .spec(spec)
+        .script("sleep inf")
 }
 
 pub fn template(pod: &Value) -> Value {
@@ -77,7 +80,9 @@ pub fn stateful_set(pod: &Value, replicas: u32) -> Value {
 
 /// A StatefulSet whose pods each have a claim of their own at /data.
 pub fn stateful_set_with_claims(pod: &Value, replicas: u32, class: &str, size: &str) -> Value {
-    let pod = pod.clone().container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
+    let pod = pod
+        .clone()
+        .container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
     stateful_set(&pod, replicas).spec(json!({"volumeClaimTemplates": [claim("data", class, size)]}))
 }
 
@@ -149,10 +154,15 @@ impl PodManifest for Value {
     fn mount_source(self, source: Value) -> Value {
         let mut volumes = items(&self["spec"]["volumes"]).to_vec();
         let mut mounts = items(&self["spec"]["containers"][0]["volumeMounts"]).to_vec();
-        let name = if volumes.is_empty() { "data".to_owned() } else { format!("data{}", volumes.len() + 1) };
+        let name = if volumes.is_empty() {
+            "data".to_owned()
+        } else {
+            format!("data{}", volumes.len() + 1)
+        };
         volumes.push(source.with(json!({"name": name})));
         mounts.push(json!({"name": name, "mountPath": format!("/{name}")}));
-        self.spec(json!({"volumes": volumes})).container(json!({"volumeMounts": mounts}))
+        self.spec(json!({"volumes": volumes}))
+            .container(json!({"volumeMounts": mounts}))
     }
 
     fn reserved(self) -> Value {

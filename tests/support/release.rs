@@ -17,7 +17,9 @@ pub const ORPHANS_KEEP_FOR: u64 = 8;
 static ALTERED: AtomicBool = AtomicBool::new(true);
 
 pub fn system() -> Namespace {
-    Namespace { name: NAMESPACE.to_owned() }
+    Namespace {
+        name: NAMESPACE.to_owned(),
+    }
 }
 
 pub fn values() -> Value {
@@ -41,8 +43,11 @@ pub fn helm(program: &str, words: &str) -> Run {
 }
 
 pub fn installing(program: &str, overrides: Value) -> Run {
-    helm(program, "upgrade --install berth charts/berth --create-namespace --take-ownership -f -")
-        .input(&values().with(overrides).to_string())
+    helm(
+        program,
+        "upgrade --install berth charts/berth --create-namespace --take-ownership -f -",
+    )
+    .input(&values().with(overrides).to_string())
 }
 
 pub fn install(overrides: Value) {
@@ -66,9 +71,10 @@ pub fn reset() {
 pub fn wait_until_serving() {
     let system = system();
     within(180, "Berth serves", || {
-        for (workload, updated) in
-            [("deployment/berth-controller", "updatedReplicas"), ("daemonset/berth-agent", "updatedNumberScheduled")]
-        {
+        for (workload, updated) in [
+            ("deployment/berth-controller", "updatedReplicas"),
+            ("daemonset/berth-agent", "updatedNumberScheduled"),
+        ] {
             system.check(workload, |it| {
                 it["status"]["observedGeneration"] == it["metadata"]["generation"] && it["status"][updated] == 2
             })?;
@@ -90,8 +96,12 @@ pub fn wait_until_serving() {
 
 /// The webhook fails open, so only a refusal shows that it was asked.
 pub fn webhook_answers() -> Check {
-    let default = Namespace { name: "default".to_owned() };
-    let answer = default.send("create --dry-run=server", [pod("probe").label(TIER, "gold")]).printed();
+    let default = Namespace {
+        name: "default".to_owned(),
+    };
+    let answer = default
+        .send("create --dry-run=server", [pod("probe").label(TIER, "gold")])
+        .printed();
     require(answer.contains("is not a tier"), &answer)
 }
 
@@ -118,7 +128,10 @@ pub fn holder_of(namespace: &Namespace, resource: &str, amount: &str) -> Value {
     eventually(&format!("one holder requests {resource} {amount}"), || {
         let mut all = holders(namespace);
         let fits = |it: &Value| it["spec"]["containers"][0]["resources"]["requests"][resource] == amount;
-        require(all.len() == 1 && fits(&all[0]) && !node_of(&all[0]).is_empty(), json!(all))?;
+        require(
+            all.len() == 1 && fits(&all[0]) && !node_of(&all[0]).is_empty(),
+            json!(all),
+        )?;
         Ok(all.remove(0))
     })
 }
@@ -126,15 +139,21 @@ pub fn holder_of(namespace: &Namespace, resource: &str, amount: &str) -> Value {
 #[track_caller]
 pub fn agent(node: &str) -> Value {
     eventually(&format!("the agent on {node} is Ready"), || {
-        let found = pods("agent").into_iter().find(|agent| node_of(agent) == node && is_ready(agent));
+        let found = pods("agent")
+            .into_iter()
+            .find(|agent| node_of(agent) == node && is_ready(agent));
         found.ok_or_else(|| "no such pod".to_owned())
     })
 }
 
 fn find_leader() -> Check<Value> {
     let identity = text(&system().find("lease/berth-leader")?["spec"]["holderIdentity"]);
-    let (name, address) = identity.split_once('_').ok_or_else(|| format!("the Lease is held by {identity:?}"))?;
-    system().check(&format!("pod/{name}"), |pod| is_ready(pod) && pod["status"]["podIP"] == address)
+    let (name, address) = identity
+        .split_once('_')
+        .ok_or_else(|| format!("the Lease is held by {identity:?}"))?;
+    system().check(&format!("pod/{name}"), |pod| {
+        is_ready(pod) && pod["status"]["podIP"] == address
+    })
 }
 
 #[track_caller]
@@ -150,7 +169,11 @@ pub fn follower_machine() -> u8 {
 /// Sends a signal to a pod's process through its node's containerd.
 pub fn signal(pod: &Value, signal: &str) {
     let container = text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
-    cluster::on(cluster::machine(&node_of(pod)), &format!("ctr -n k8s.io tasks kill -s {signal} {container}")).ok();
+    cluster::on(
+        cluster::machine(&node_of(pod)),
+        &format!("ctr -n k8s.io tasks kill -s {signal} {container}"),
+    )
+    .ok();
 }
 
 /// The kubelet starts it again.
@@ -159,6 +182,11 @@ pub fn kill(pod: &Value) {
 }
 
 pub fn metrics(pod: &Value) -> String {
-    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}:8080/proxy/metrics", name_of(pod));
-    eventually("its metrics can be read", || super::run::kubectl("get --raw").arg(&path).attempt())
+    let path = format!(
+        "/api/v1/namespaces/{NAMESPACE}/pods/{}:8080/proxy/metrics",
+        name_of(pod)
+    );
+    eventually("its metrics can be read", || {
+        super::run::kubectl("get --raw").arg(&path).attempt()
+    })
 }

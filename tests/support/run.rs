@@ -37,14 +37,20 @@ impl Run {
     /// For a program that needs no cluster. It is told of none.
     pub fn offline(program: impl AsRef<OsStr>) -> Self {
         let mut run = Self::timed(program);
-        run.0.env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
+        run.0
+            .env("KUBECONFIG", "/dev/null")
+            .env_remove("KUBERNETES_SERVICE_HOST");
         run
     }
 
     fn timed(program: impl AsRef<OsStr>) -> Self {
         // A program that hangs would otherwise hold the cluster's lock for ever.
         let mut command = Command::new("timeout");
-        command.args(["--foreground", "300"]).arg(program).current_dir(repo("")).stdin(Stdio::null());
+        command
+            .args(["--foreground", "300"])
+            .arg(program)
+            .current_dir(repo(""))
+            .stdin(Stdio::null());
         Self(command)
     }
 
@@ -61,7 +67,9 @@ impl Run {
 
     /// Gives up sooner than usual, for a command that is expected to hang at times.
     pub fn limited(self, seconds: u64) -> Self {
-        Self::new("timeout").arg(seconds.to_string()).arguments(self.0.get_args().skip(2))
+        Self::new("timeout")
+            .arg(seconds.to_string())
+            .arguments(self.0.get_args().skip(2))
     }
 
     fn arguments<'a>(mut self, arguments: impl Iterator<Item = &'a OsStr>) -> Self {
@@ -113,7 +121,11 @@ impl Run {
     #[track_caller]
     pub fn refused(mut self, message: &str) {
         let (succeeded, output, errors) = self.finish();
-        assert!(!succeeded, "{:?} should be refused with {message:?}, but gave:\n{output}{errors}", self.0);
+        assert!(
+            !succeeded,
+            "{:?} should be refused with {message:?}, but gave:\n{output}{errors}",
+            self.0
+        );
         assert_says(&format!("{output}{errors}"), message);
     }
 

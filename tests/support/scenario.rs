@@ -30,12 +30,18 @@ pub struct Scenario {
 impl Scenario {
     /// For a test that can run beside others.
     pub fn shared(topic: &str) -> Self {
-        Self::start(topic, Access::Shared(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)))
+        Self::start(
+            topic,
+            Access::Shared(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)),
+        )
     }
 
     /// For a test that breaks things, or that fills a node or a store. The machines and the release are put back.
     pub fn alone(topic: &str) -> Self {
-        Self::start(topic, Access::Alone(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)))
+        Self::start(
+            topic,
+            Access::Alone(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)),
+        )
     }
 
     fn start(topic: &str, access: Access) -> Self {
@@ -45,7 +51,12 @@ impl Scenario {
             release::reset();
         });
         let first = new_namespace(topic);
-        Self { namespaces: RefCell::new(vec![first.clone()]), first, undo: RefCell::default(), access }
+        Self {
+            namespaces: RefCell::new(vec![first.clone()]),
+            first,
+            undo: RefCell::default(),
+            access,
+        }
     }
 
     pub fn another_namespace(&self, topic: &str) -> Namespace {
@@ -63,7 +74,9 @@ impl Scenario {
     pub fn apply_global(&self, object: Value) {
         let manifest = object.to_string();
         self.afterwards(move || {
-            kubectl("delete --ignore-not-found --wait=false -f -").input(&manifest).ok();
+            kubectl("delete --ignore-not-found --wait=false -f -")
+                .input(&manifest)
+                .ok();
         });
         self.apply([object]);
     }
@@ -85,21 +98,33 @@ impl Scenario {
     }
 
     fn report(&self) {
-        let show = |words: &str| eprintln!("--- {words}\n{}", kubectl("--request-timeout=5s").words(words).printed());
+        let show = |words: &str| {
+            eprintln!(
+                "--- {words}\n{}",
+                kubectl("--request-timeout=5s").words(words).printed()
+            )
+        };
         for namespace in self.namespaces.borrow().iter() {
             show(&format!("get pods,pvc,bpv,rsv -o wide -n {}", namespace.name));
-            show(&format!("get events --sort-by=.metadata.creationTimestamp -n {}", namespace.name));
+            show(&format!(
+                "get events --sort-by=.metadata.creationTimestamp -n {}",
+                namespace.name
+            ));
         }
         show("get nodes,stores,storedvolumes -o wide");
         show("get pods -o wide -n berth-system");
         for component in ["controller", "agent"] {
-            show(&format!("logs -n berth-system -l app.kubernetes.io/component={component} --prefix --tail=40"));
+            show(&format!(
+                "logs -n berth-system -l app.kubernetes.io/component={component} --prefix --tail=40"
+            ));
         }
     }
 }
 
 fn new_namespace(topic: &str) -> Namespace {
-    let namespace = Namespace { name: format!("e2e-{topic}-{:05x}", fastrand::u32(..1 << 20)) };
+    let namespace = Namespace {
+        name: format!("e2e-{topic}-{:05x}", fastrand::u32(..1 << 20)),
+    };
     namespace.create();
     namespace
 }
@@ -110,7 +135,9 @@ pub fn remove(namespace: &Namespace) {
     namespace.start_deleting("cronjobs,jobs,deployments,replicasets,statefulsets --all");
     // A namespace that is being deleted lets no controller make its pods again.
     namespace.start_deleting(&format!("namespace/{name} --ignore-not-found"));
-    kubectl("delete --raw").arg(format!("/api/v1/namespaces/{name}/pods")).ok();
+    kubectl("delete --raw")
+        .arg(format!("/api/v1/namespaces/{name}/pods"))
+        .ok();
     namespace.start_deleting("bpv,rsv,pvc --all");
     namespace.gone("pods,bpv,rsv,pvc");
     within(60, &format!("nothing is left of {name}"), || {

@@ -45,7 +45,10 @@ pub fn throughout(seconds: u64, what: &str, mut check: impl FnMut() -> Check) {
     let start = Instant::now();
     while start.elapsed().as_secs() < seconds {
         if let Err(seen) = check() {
-            panic!("after {:.1?} it was no longer true that {what}:\n{seen}", start.elapsed());
+            panic!(
+                "after {:.1?} it was no longer true that {what}:\n{seen}",
+                start.elapsed()
+            );
         }
         sleep(POLL);
     }

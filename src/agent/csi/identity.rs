@@ -8,7 +8,10 @@ use tonic::{Request, Response};
 #[tonic::async_trait]
 impl Identity for Plugin {
     async fn get_plugin_info(&self, _: Request<Empty>) -> Reply<DriverInfo> {
-        Ok(Response::new(DriverInfo { name: names::DRIVER.into(), version: env!("CARGO_PKG_VERSION").into() }))
+        Ok(Response::new(DriverInfo {
+            name: names::DRIVER.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        }))
     }
 
     /// Berth has no Controller service.

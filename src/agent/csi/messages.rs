@@ -10,20 +10,29 @@ pub mod kubelet {
 }
 
 fn require(field: &str, is_given: bool) -> Result<(), Status> {
-    if is_given { Ok(()) } else { Err(Status::invalid_argument(format!("{field} is missing"))) }
+    if is_given {
+        Ok(())
+    } else {
+        Err(Status::invalid_argument(format!("{field} is missing")))
+    }
 }
 
 impl PublishRequest {
     pub fn check(&self) -> Result<(), Status> {
         require("volume_id", !self.volume_id.is_empty())?;
         require("target_path", !self.target_path.is_empty())?;
-        let has_access_type = self.capability.as_ref().is_some_and(|it| it.block.is_some() || it.mount.is_some());
+        let has_access_type = self
+            .capability
+            .as_ref()
+            .is_some_and(|it| it.block.is_some() || it.mount.is_some());
         require("volume_capability", has_access_type)
     }
 
     /// The pod's `name`, `namespace` or `uid`. The kubelet sets these, over anything that the PV says.
     pub fn pod(&self, field: &str) -> &str {
-        self.context.get(&format!("csi.storage.k8s.io/pod.{field}")).map_or("", String::as_str)
+        self.context
+            .get(&format!("csi.storage.k8s.io/pod.{field}"))
+            .map_or("", String::as_str)
     }
 }
 
@@ -36,11 +45,21 @@ impl VolumeAtPath {
 
 impl VolumeUsage {
     pub fn bytes(total: Bytes, used: Bytes, available: Bytes) -> Self {
-        Self { available: available.get(), total: total.get(), used: used.get(), unit: Unit::Bytes.into() }
+        Self {
+            available: available.get(),
+            total: total.get(),
+            used: used.get(),
+            unit: Unit::Bytes.into(),
+        }
     }
 
     pub fn inodes(used: u64, available: u64) -> Self {
-        Self { available, total: used.saturating_add(available), used, unit: Unit::Inodes.into() }
+        Self {
+            available,
+            total: used.saturating_add(available),
+            used,
+            unit: Unit::Inodes.into(),
+        }
     }
 }
 
@@ -50,17 +69,66 @@ mod tests {
 
     #[test]
     fn a_call_with_a_missing_argument_is_invalid_and_names_it() {
-        let capability = Some(VolumeCapability { block: Some(Empty {}), mount: None });
-        let whole =
-            PublishRequest { volume_id: "any".into(), target_path: "/any".into(), capability, ..Default::default() };
+        let capability = Some(VolumeCapability {
+            block: Some(Empty {}),
+            mount: None,
+        });
+        let whole = PublishRequest {
+            volume_id: "any".into(),
+            target_path: "/any".into(),
+            capability,
+            ..Default::default()
+        };
         assert!(whole.check().is_ok());
         for (checked, missing) in [
-            (PublishRequest { volume_id: String::new(), ..whole.clone() }.check(), "volume_id"),
-            (PublishRequest { target_path: String::new(), ..whole.clone() }.check(), "target_path"),
-            (PublishRequest { capability: None, ..whole.clone() }.check(), "volume_capability"),
-            (PublishRequest { capability: Some(Default::default()), ..whole.clone() }.check(), "volume_capability"),
-            (VolumeAtPath { volume_id: String::new(), path: "/any".into() }.check(), "volume_id"),
-            (VolumeAtPath { volume_id: "any".into(), path: String::new() }.check(), "the path"),
+            (
+                PublishRequest {
+                    volume_id: String::new(),
+                    ..whole.clone()
+                }
+                .check(),
+                "volume_id",
+            ),
+            (
+                PublishRequest {
+                    target_path: String::new(),
+                    ..whole.clone()
+                }
+                .check(),
+                "target_path",
+            ),
+            (
+                PublishRequest {
+                    capability: None,
+                    ..whole.clone()
+                }
+                .check(),
+                "volume_capability",
+            ),
+            (
+                PublishRequest {
+                    capability: Some(Default::default()),
+                    ..whole.clone()
+                }
+                .check(),
+                "volume_capability",
+            ),
+            (
+                VolumeAtPath {
+                    volume_id: String::new(),
+                    path: "/any".into(),
+                }
+                .check(),
+                "volume_id",
+            ),
+            (
+                VolumeAtPath {
+                    volume_id: "any".into(),
+                    path: String::new(),
+                }
+                .check(),
+                "the path",
+            ),
         ] {
             let status = checked.unwrap_err();
             assert_eq!(

@@ -24,7 +24,9 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The kubelet sends this path, percent-encoded, as the HTTP/2 authority, and a host with `%` in it is refused. The `@`
 /// turns all before it into a user name, where that is allowed.
 fn socket(agent: &Agent) -> PathBuf {
-    Path::new(&agent.settings.kubelet_dir).join("plugins_registry").join(format!("{}@node.sock", names::DRIVER))
+    Path::new(&agent.settings.kubelet_dir)
+        .join("plugins_registry")
+        .join(format!("{}@node.sock", names::DRIVER))
 }
 
 fn listen(path: &Path) -> io::Result<UnixListener> {
@@ -35,8 +37,12 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
 pub async fn serve(agent: Arc<Agent>) -> anyhow::Result<()> {
     let path = socket(&agent);
     let routes = routes(&agent);
-    let mut listener = listen(&path)
-        .with_context(|| format!("cannot listen at {}; is the chart's value kubeletDir right?", path.display()))?;
+    let mut listener = listen(&path).with_context(|| {
+        format!(
+            "cannot listen at {}; is the chart's value kubeletDir right?",
+            path.display()
+        )
+    })?;
     loop {
         agent.registration.began();
         // Calls that are under way go on, since each connection has a task of its own.
@@ -47,7 +53,9 @@ pub async fn serve(agent: Arc<Agent>) -> anyhow::Result<()> {
         listener = loop {
             match listen(&path) {
                 Ok(listener) => break listener,
-                Err(error) => agent.registration.failed(format!("cannot listen at {}: {error}", path.display())),
+                Err(error) => agent
+                    .registration
+                    .failed(format!("cannot listen at {}: {error}", path.display())),
             }
             sleep(CHECK_INTERVAL).await;
         };
@@ -72,7 +80,10 @@ fn routes(agent: &Arc<Agent>) -> axum::Router {
     use messages::{identity_server::IdentityServer, node_server::NodeServer};
     let plugin = Plugin(agent.clone());
     axum::Router::new()
-        .route_service("/pluginregistration.Registration/{call}", RegistrationServer::new(plugin.clone()))
+        .route_service(
+            "/pluginregistration.Registration/{call}",
+            RegistrationServer::new(plugin.clone()),
+        )
         .route_service("/csi.v1.Identity/{call}", IdentityServer::new(plugin.clone()))
         .route_service("/csi.v1.Node/{call}", NodeServer::new(plugin))
 }

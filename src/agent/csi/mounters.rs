@@ -34,7 +34,9 @@ impl Mounters<'_> {
 
     /// It need not be synced: no mount outlives a loss of power.
     pub fn note(&self, target: &Path, pod: &str) -> io::Result<()> {
-        let Some(uid) = pod_uid(self.kubelet_dir, target) else { return Ok(()) };
+        let Some(uid) = pod_uid(self.kubelet_dir, target) else {
+            return Ok(());
+        };
         fs::create_dir_all(self.dir())?;
         fs::write(self.note_of(&uid), pod)
     }
@@ -49,11 +51,18 @@ impl Mounters<'_> {
     pub fn others(&self, points: &[PathBuf], target: &Path) -> Vec<Mounter> {
         let own = pod_uid(self.kubelet_dir, target);
         let uids = points.iter().filter_map(|point| pod_uid(self.kubelet_dir, point));
-        uids.filter(|uid| Some(uid) != own.as_ref()).map(|uid| Mounter { name: self.name_of(&uid), uid }).collect()
+        uids.filter(|uid| Some(uid) != own.as_ref())
+            .map(|uid| Mounter {
+                name: self.name_of(&uid),
+                uid,
+            })
+            .collect()
     }
 
     fn name_of(&self, uid: &str) -> Option<String> {
-        let noted = fs::read_to_string(self.note_of(uid)).ok().filter(|name| !name.is_empty());
+        let noted = fs::read_to_string(self.note_of(uid))
+            .ok()
+            .filter(|name| !name.is_empty());
         noted.or_else(|| name_from_logs(uid))
     }
 }

@@ -11,13 +11,23 @@ use tonic::{Request, Response};
 #[tonic::async_trait]
 impl Node for Plugin {
     async fn node_get_info(&self, _: Request<Empty>) -> Reply<NodeInfo> {
-        Ok(Response::new(NodeInfo { node_id: self.0.node.clone() }))
+        Ok(Response::new(NodeInfo {
+            node_id: self.0.node.clone(),
+        }))
     }
 
     async fn node_get_capabilities(&self, _: Request<Empty>) -> Reply<NodeCapabilities> {
-        let kinds = [RpcKind::GetVolumeStats, RpcKind::SingleNodeMultiWriter, RpcKind::VolumeMountGroup];
-        let capabilities = kinds.map(|kind| NodeCapability { rpc: Some(Rpc { kind: kind.into() }) });
-        Ok(Response::new(NodeCapabilities { capabilities: capabilities.into() }))
+        let kinds = [
+            RpcKind::GetVolumeStats,
+            RpcKind::SingleNodeMultiWriter,
+            RpcKind::VolumeMountGroup,
+        ];
+        let capabilities = kinds.map(|kind| NodeCapability {
+            rpc: Some(Rpc { kind: kind.into() }),
+        });
+        Ok(Response::new(NodeCapabilities {
+            capabilities: capabilities.into(),
+        }))
     }
 
     async fn node_publish_volume(&self, request: Request<PublishRequest>) -> Reply<Empty> {

@@ -47,7 +47,10 @@ impl Agent {
     }
 
     fn mounters<'a>(&'a self, id: &'a VolumeId) -> Mounters<'a> {
-        Mounters { kubelet_dir: Path::new(&self.settings.kubelet_dir), id }
+        Mounters {
+            kubelet_dir: Path::new(&self.settings.kubelet_dir),
+            id,
+        }
     }
 
     pub async fn publish(self: Arc<Self>, request: PublishRequest) -> Result<(), Status> {
@@ -70,35 +73,66 @@ impl Agent {
             }
             pause = (pause * 2).min(PAUSE * 10);
         };
-        self.mounts.get_or_create(&vec![("result", if outcome.is_ok() { "mounted" } else { "refused" }.into())]).inc();
+        self.mounts
+            .get_or_create(&vec![(
+                "result",
+                if outcome.is_ok() { "mounted" } else { "refused" }.into(),
+            )])
+            .inc();
         outcome.inspect_err(|status| tracing::warn!(%id, why = status.message(), "refused a mount"))
     }
 
     /// The pod's `fsGroup`. CSI does not pass its change policy on, so that is read from the pod.
     async fn fs_group(&self, id: &VolumeId, request: &PublishRequest) -> Result<Option<FsGroup>, NoMount> {
-        let mount = request.capability.as_ref().and_then(|capability| capability.mount.as_ref());
-        let Some(group) = mount.and_then(|mount| mount.group.parse().ok()).filter(|_| !request.read_only) else {
+        let mount = request
+            .capability
+            .as_ref()
+            .and_then(|capability| capability.mount.as_ref());
+        let Some(group) = mount
+            .and_then(|mount| mount.group.parse().ok())
+            .filter(|_| !request.read_only)
+        else {
             return Ok(None);
         };
         let (is_shared, is_synced) = {
             let state = self.runtime.state();
-            (state.cache.stored_volumes.get(id.as_str()).map(|data| data.attributes().shared), state.is_synced())
+            (
+                state
+                    .cache
+                    .stored_volumes
+                    .get(id.as_str())
+                    .map(|data| data.attributes().shared),
+                state.is_synced(),
+            )
         };
         match is_shared.filter(|_| is_synced) {
             None => return Err(self.lacks(id)),
-            Some(true) => return Ok(Some(FsGroup { id: group, only_on_root_mismatch: false })),
+            Some(true) => {
+                return Ok(Some(FsGroup {
+                    id: group,
+                    only_on_root_mismatch: false,
+                }));
+            }
             Some(false) => {}
         }
         let unknown = |why: String| NoMount::NotYet(format!("cannot read the pod's fsGroupChangePolicy: {why}"));
         let name = Name::new(request.pod("namespace"), request.pod("name"));
-        let pod = self.runtime.api.get(Kind::Pod, &name).await.map_err(|error| unknown(error.to_string()))?;
+        let pod = self
+            .runtime
+            .api
+            .get(Kind::Pod, &name)
+            .await
+            .map_err(|error| unknown(error.to_string()))?;
         let pod: v1::Pod = serde_json::from_value(pod.ok_or_else(|| unknown("it is gone".into()))?)
             .map_err(|error| unknown(error.to_string()))?;
         if pod.metadata.uid.as_deref() != Some(request.pod("uid")) {
             return Err(unknown("it is gone".into()));
         }
         let policy = pod.spec.and_then(|spec| spec.security_context?.fs_group_change_policy);
-        Ok(Some(FsGroup { id: group, only_on_root_mismatch: policy.as_deref() == Some("OnRootMismatch") }))
+        Ok(Some(FsGroup {
+            id: group,
+            only_on_root_mismatch: policy.as_deref() == Some("OnRootMismatch"),
+        }))
     }
 
     fn lacks(&self, id: &VolumeId) -> NoMount {
@@ -119,17 +153,34 @@ impl Agent {
         store.verify().map_err(|error| NoMount::NotYet(error.to_string()))?;
         let (data, synced) = {
             let state = self.runtime.state();
-            (state.cache.stored_volumes.get(id.as_str()).cloned().ok_or_else(|| self.lacks(id))?, state.is_synced())
+            (
+                state
+                    .cache
+                    .stored_volumes
+                    .get(id.as_str())
+                    .cloned()
+                    .ok_or_else(|| self.lacks(id))?,
+                state.is_synced(),
+            )
         };
         let (entry, pod) = (store.disk.entry(&store.id, id), |key: &str| request.pod(key));
-        let volume = VolumeData { disk: &store.disk, id, attributes: data.attributes() };
-        let points =
-            if matches!(entry, Entry::Whole { .. }) { volume.mount_points().map_err(failed)? } else { Vec::new() };
+        let volume = VolumeData {
+            disk: &store.disk,
+            id,
+            attributes: data.attributes(),
+        };
+        let points = if matches!(entry, Entry::Whole { .. }) {
+            volume.mount_points().map_err(failed)?
+        } else {
+            Vec::new()
+        };
         if points.iter().any(|point| point == target) {
             return Ok(());
         }
         if !synced {
-            return Err(NoMount::NotYet("the agent cannot reach the API server to check the volume's owner".into()));
+            return Err(NoMount::NotYet(
+                "the agent cannot reach the API server to check the volume's owner".into(),
+            ));
         }
         let others = self.mounters(id).others(&points, target);
         let record = access::may_mount(&data, &entry, &Name::new(pod("namespace"), pod("name")), &others)?;
@@ -142,18 +193,28 @@ impl Agent {
         let wishes = capability.mount.unwrap_or_default();
         let mut options = MountOptions::parse(&wishes.flags, record.attributes.backend).map_err(NoMount::Refused)?;
         options.flags.extend(request.read_only.then_some("ro"));
-        let volume = VolumeData { attributes: &record.attributes, ..volume };
+        let volume = VolumeData {
+            attributes: &record.attributes,
+            ..volume
+        };
         if matches!(entry, Entry::Whole { resize_due: true, .. }) && points.is_empty() {
             // The pod gets its data whether or not that works, and the next look at the volume reports it.
             let _ = volume.resize().and_then(|()| store.disk.note_resized(id));
             self.enqueue(data_key(id));
         }
         store.raise_epoch(&self.node, None);
-        self.runtime.change(|state| state.queue.add_at(&scan_key(), Timestamp::now() + EPOCH_DELAY));
+        self.runtime
+            .change(|state| state.queue.add_at(&scan_key(), Timestamp::now() + EPOCH_DELAY));
         self.notes.lock().entry(id.clone()).or_default().note_mount();
         // A full root disk must not keep a pod from its data.
         let _ = self.mounters(id).note(target, pod("name"));
-        volume.publish(&Publication { target, options: &options, group }).map_err(failed)
+        volume
+            .publish(&Publication {
+                target,
+                options: &options,
+                group,
+            })
+            .map_err(failed)
     }
 
     /// It needs neither the API server nor the disk, so that a pod can always stop.
@@ -161,7 +222,8 @@ impl Agent {
         request.check()?;
         let (id, target) = (parse_id(&request.volume_id)?, self.target(&request.path)?);
         let (agent, lock, key) = (self.clone(), self.locks.lock(&id).await, data_key(&id));
-        lock.run(move || mount::unmount(&target).map(|()| agent.mounters(&id).forget(&target))).await??;
+        lock.run(move || mount::unmount(&target).map(|()| agent.mounters(&id).forget(&target)))
+            .await??;
         self.enqueue(key);
         Ok(())
     }
@@ -169,22 +231,42 @@ impl Agent {
     pub async fn stats(self: Arc<Self>, request: VolumeAtPath) -> Result<VolumeStats, Status> {
         request.check()?;
         let id = parse_id(&request.volume_id)?;
-        let path = self.target(&request.path).map_err(|status| Status::not_found(status.message()))?;
-        let attributes =
-            self.runtime.state().cache.stored_volumes.get(id.as_str()).map(|data| data.attributes().clone());
+        let path = self
+            .target(&request.path)
+            .map_err(|status| Status::not_found(status.message()))?;
+        let attributes = self
+            .runtime
+            .state()
+            .cache
+            .stored_volumes
+            .get(id.as_str())
+            .map(|data| data.attributes().clone());
         let attributes = attributes.ok_or_else(|| Status::not_found(format!("{id} is not on this node")))?;
         if attributes.block {
             return Ok(VolumeStats {
-                usage: vec![VolumeUsage::bytes(attributes.size, Default::default(), Default::default())],
+                usage: vec![VolumeUsage::bytes(
+                    attributes.size,
+                    Default::default(),
+                    Default::default(),
+                )],
             });
         }
         let space = blocking(move || RealFs.space(&path)).await??;
         let (total, used) = if attributes.backend.capabilities().own_filesystem {
             (space.total, usage::used(&space))
         } else {
-            (attributes.size, self.notes.lock().get(&id).and_then(|notes| notes.usage).unwrap_or_default())
+            (
+                attributes.size,
+                self.notes
+                    .lock()
+                    .get(&id)
+                    .and_then(|notes| notes.usage)
+                    .unwrap_or_default(),
+            )
         };
         let bytes = VolumeUsage::bytes(total, used.bytes, space.available.min(total.saturating_sub(used.bytes)));
-        Ok(VolumeStats { usage: vec![bytes, VolumeUsage::inodes(used.inodes, space.free_inodes)] })
+        Ok(VolumeStats {
+            usage: vec![bytes, VolumeUsage::inodes(used.inodes, space.free_inodes)],
+        })
     }
 }

@@ -44,8 +44,14 @@ impl Registration {
     fn note(&self, why: Option<String>, retry_after: Duration) {
         let (mut state, now) = (self.0.lock(), Instant::now());
         let since = state.as_ref().map_or(now, |old| old.since);
-        let why = why.or(state.take().map(|old| old.why)).unwrap_or_else(|| "the kubelet has not answered".into());
-        *state = Some(Unregistered { why, since, retry_at: now + retry_after });
+        let why = why
+            .or(state.take().map(|old| old.why))
+            .unwrap_or_else(|| "the kubelet has not answered".into());
+        *state = Some(Unregistered {
+            why,
+            since,
+            retry_at: now + retry_after,
+        });
     }
 
     pub fn is_done(&self) -> bool {
@@ -53,7 +59,10 @@ impl Registration {
     }
 
     pub fn is_retry_due(&self) -> bool {
-        self.0.lock().as_ref().is_some_and(|state| Instant::now() >= state.retry_at)
+        self.0
+            .lock()
+            .as_ref()
+            .is_some_and(|state| Instant::now() >= state.retry_at)
     }
 
     /// Why the driver is not registered, if that has lasted longer than a restart does.
@@ -80,7 +89,11 @@ impl registration_server::Registration for Plugin {
 
     async fn notify_registration_status(&self, request: Request<RegistrationStatus>) -> Reply<Empty> {
         let status = request.into_inner();
-        tracing::info!(registered = status.registered, error = status.error, "the kubelet answered");
+        tracing::info!(
+            registered = status.registered,
+            error = status.error,
+            "the kubelet answered"
+        );
         if status.registered {
             self.0.registration.succeeded();
         } else {

@@ -20,7 +20,9 @@ impl Worker {
         let path = host_paths::locate(Path::new(source))?;
         for store in &self.agent.settings.stores {
             let root = host_paths::locate(Path::new(&store.path))?;
-            let is_inside = ["volumes", "staging", "trash"].iter().any(|part| path.starts_with(root.join(part)));
+            let is_inside = ["volumes", "staging", "trash"]
+                .iter()
+                .any(|part| path.starts_with(root.join(part)));
             if is_inside || root.starts_with(&path) {
                 return Err(io::Error::other(format!("it overlaps the store at {}", store.path)));
             }
@@ -39,7 +41,14 @@ impl Worker {
         if mountinfo::is_mounted_anywhere(source, &host_paths::processes())? {
             return Err(io::Error::other("it is in use: a container has it mounted"));
         }
-        let data = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()).cloned();
+        let data = self
+            .agent
+            .runtime
+            .state()
+            .cache
+            .stored_volumes
+            .get(self.id.as_str())
+            .cloned();
         if !data.is_some_and(|data| reconcile::import_is_wanted(&data, Timestamp::now())) {
             return Err(io::Error::other("`berth import` has stopped; run it again"));
         }
@@ -48,7 +57,11 @@ impl Worker {
 
     pub(super) fn verify_import(&self, source: &str) -> io::Result<()> {
         let id = &self.id;
-        match copy::compare(&host_paths::locate(Path::new(source))?, &self.data_path(), self.progress())? {
+        match copy::compare(
+            &host_paths::locate(Path::new(source))?,
+            &self.data_path(),
+            self.progress(),
+        )? {
             Comparison::Current => Ok(()),
             Comparison::Outdated(how) => Err(io::Error::other(format!(
                 "{source} has changed since an earlier run copied it ({how}). To copy it anew, run `berth purge {id}`, \

@@ -59,7 +59,12 @@ impl Operations {
         }
         all.insert(
             id.clone(),
-            Tracked { operation: operation.clone(), percent: None, result: None, is_cancelled: false },
+            Tracked {
+                operation: operation.clone(),
+                percent: None,
+                result: None,
+                is_cancelled: false,
+            },
         );
         None
     }
@@ -113,7 +118,9 @@ impl Worker {
                 Operation::Import(source) => self.import(source),
                 Operation::VerifyImport(source) => self.verify_import(source),
             });
-            self.agent.operations.update(&self.id, |tracked| tracked.result = Some(result));
+            self.agent
+                .operations
+                .update(&self.id, |tracked| tracked.result = Some(result));
             self.agent.enqueue(data_key(&self.id));
         });
         Progress::Started
@@ -126,7 +133,9 @@ impl Worker {
             if told.elapsed() > PROGRESS_INTERVAL {
                 told = Instant::now();
                 let percent = (done.get() / (total.get() / 100).max(1)).min(99) as u8;
-                self.agent.operations.update(&self.id, |tracked| tracked.percent = Some(percent));
+                self.agent
+                    .operations
+                    .update(&self.id, |tracked| tracked.percent = Some(percent));
                 self.agent.enqueue(data_key(&self.id));
             }
             self.agent.operations.ensure_not_cancelled(&self.id)
@@ -141,7 +150,10 @@ mod tests {
     #[test]
     fn an_operation_starts_once_and_a_cancelled_one_ends_before_the_next_and_gives_it_no_result() {
         let (operations, id) = (Operations::default(), VolumeId::derive(&["a"]));
-        let (first, second) = (Operation::VerifyImport("/one".into()), Operation::VerifyImport("/two".into()));
+        let (first, second) = (
+            Operation::VerifyImport("/one".into()),
+            Operation::VerifyImport("/two".into()),
+        );
         let finish = || operations.update(&id, |tracked| tracked.result = Some(Ok(())));
         assert!(operations.poll(&id, &first).is_none());
         assert!(matches!(operations.poll(&id, &first), Some(Progress::Started)));

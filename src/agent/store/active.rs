@@ -53,7 +53,10 @@ impl ActiveStore {
 
     fn stamp(&self) -> io::Result<Stamp> {
         let epoch = self.epoch.load(Ordering::SeqCst);
-        let stamp = self.disk.stamp()?.filter(|stamp| stamp.id == self.id && stamp.epoch >= epoch);
+        let stamp = self
+            .disk
+            .stamp()?
+            .filter(|stamp| stamp.id == self.id && stamp.epoch >= epoch);
         stamp.ok_or_else(|| io::Error::other(format!("{} is no longer at its path", self.id)))
     }
 

@@ -53,12 +53,17 @@ pub struct ObservedNode {
 pub fn rival_epoch(cache: &Cache, node: &str, this: &ObservedStore) -> Option<i64> {
     let copies = cache.stores.get(this.stamp.id.as_str())?.status.copies.iter();
     let others = copies.filter(|copy| copy.node != node || copy.path != this.settings.path);
-    others.map(|copy| copy.epoch).max().filter(|epoch| *epoch >= this.stamp.epoch)
+    others
+        .map(|copy| copy.epoch)
+        .max()
+        .filter(|epoch| *epoch >= this.stamp.epoch)
 }
 
 /// The kubelet evicts pods when 10% of its own filesystem is free, or 15% of the one with the images.
 pub fn keep_free(settings: &StoreSettings, space: &Space, shared_with_kubelet: bool) -> Bytes {
-    let percent = settings.keep_free_percent.unwrap_or(if shared_with_kubelet { 15 } else { 0 });
+    let percent = settings
+        .keep_free_percent
+        .unwrap_or(if shared_with_kubelet { 15 } else { 0 });
     Bytes::new((space.size.get() / 100).saturating_mul(percent.into()))
 }
 
@@ -88,10 +93,16 @@ pub fn reconcile(cache: &Cache, node: &str, observed: &ObservedNode, plan: &mut 
     let seen = |it: &ObservedStore| {
         let is_original = holds(cache, node, observed, it);
         // The count matters once for each installation. Following it would cost a write for each volume.
-        let counted = old
-            .filter(|old| old.installation == installation)
-            .and_then(|old| old.stores.iter().find(|old| old.id == it.stamp.id && old.copy_epoch.is_none()));
-        let volumes = if is_original { counted.map_or(it.volumes, |old| old.volumes.min(it.volumes)) } else { 0 };
+        let counted = old.filter(|old| old.installation == installation).and_then(|old| {
+            old.stores
+                .iter()
+                .find(|old| old.id == it.stamp.id && old.copy_epoch.is_none())
+        });
+        let volumes = if is_original {
+            counted.map_or(it.volumes, |old| old.volumes.min(it.volumes))
+        } else {
+            0
+        };
         SeenStore {
             id: it.stamp.id.clone(),
             path: it.settings.path.clone(),
@@ -100,7 +111,10 @@ pub fn reconcile(cache: &Cache, node: &str, observed: &ObservedNode, plan: &mut 
         }
     };
     // A store that is only slow to answer has not left.
-    let slow = old.iter().flat_map(|old| &old.stores).filter(|store| observed.unknown.contains(&store.path));
+    let slow = old
+        .iter()
+        .flat_map(|old| &old.stores)
+        .filter(|store| observed.unknown.contains(&store.path));
     let report = AgentReport {
         version: env!("CARGO_PKG_VERSION").into(),
         pod: observed.pod.clone(),
@@ -118,14 +132,20 @@ pub fn reconcile(cache: &Cache, node: &str, observed: &ObservedNode, plan: &mut 
     if old != Some(&report) {
         publish_report(cache, &owner.meta, &report, plan);
     }
-    stores.iter().filter(|it| holds(cache, node, observed, it)).for_each(|it| describe(cache, node, it, plan));
+    stores
+        .iter()
+        .filter(|it| holds(cache, node, observed, it))
+        .for_each(|it| describe(cache, node, it, plan));
 }
 
 fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
     let (id, space) = (&seen.stamp.id, &seen.space);
     let store = cache.stores.get(id.as_str());
     let old = store.map(|store| &store.status);
-    let capacity = seen.settings.capacity.map_or(space.total.floor(), |cap| cap.min(space.total.floor()));
+    let capacity = seen
+        .settings
+        .capacity
+        .map_or(space.total.floor(), |cap| cap.min(space.total.floor()));
     // Some filesystems report a size that wavers.
     let wavers = |old: &Bytes| {
         seen.settings.capacity.is_none()
@@ -137,7 +157,10 @@ fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
         space.available < Bytes::mebi(if was_full { 4 } else { 1 }) || space.inodes > 0 && space.free_inodes == 0;
     let mut problems = seen.problems.clone();
     if problems.len() > MOST_PROBLEMS {
-        problems.splice(MOST_PROBLEMS.., [format!("and {} more", seen.problems.len() - MOST_PROBLEMS)]);
+        problems.splice(
+            MOST_PROBLEMS..,
+            [format!("and {} more", seen.problems.len() - MOST_PROBLEMS)],
+        );
     }
     let new = StoreStatus {
         node: node.into(),
@@ -167,7 +190,10 @@ fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
     };
     match store {
         Some(store) if store.status == new => {}
-        Some(store) => plan.patch(&store.meta, json!({"status": difference(&json!(store.status), &json!(new))})),
+        Some(store) => plan.patch(
+            &store.meta,
+            json!({"status": difference(&json!(store.status), &json!(new))}),
+        ),
         None if cache.installation().is_none() => {}
         None => plan.create(
             Kind::Store,

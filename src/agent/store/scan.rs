@@ -34,9 +34,17 @@ pub struct Scan {
 
 impl Agent {
     pub async fn scan_stores(self: &Arc<Self>) -> Outcome {
-        self.runtime.change(|state| state.queue.add_at(&scan_key(), Timestamp::now() + INTERVAL));
+        self.runtime
+            .change(|state| state.queue.add_at(&scan_key(), Timestamp::now() + INTERVAL));
         // Without its Node, the agent cannot tell which stores it should have.
-        let Some(labels) = self.runtime.state().cache.nodes.get(&self.node).map(|node| node.meta.labels.clone()) else {
+        let Some(labels) = self
+            .runtime
+            .state()
+            .cache
+            .nodes
+            .get(&self.node)
+            .map(|node| node.meta.labels.clone())
+        else {
             return Outcome::Done;
         };
         self.look_at_all(&labels).await;
@@ -52,17 +60,32 @@ impl Agent {
             self.enqueue(scan_key());
             return Outcome::Done;
         }
-        let (plan, usable) = self.runtime.state().reconcile(&scan_key(), Timestamp::now(), |cache, plan| {
-            reconcile::reconcile(cache, &self.node, &found, plan);
-            let usable = found.stores.iter().filter(|it| reconcile::may_use(cache, &self.node, &found, it));
-            usable.map(|it| (it.stamp.id.clone(), it.settings.path.clone())).collect::<BTreeSet<(StoreId, String)>>()
-        });
-        self.stores.lock().retain(|id, store| usable.contains(&(id.clone(), store.path.clone())));
+        let (plan, usable) = self
+            .runtime
+            .state()
+            .reconcile(&scan_key(), Timestamp::now(), |cache, plan| {
+                reconcile::reconcile(cache, &self.node, &found, plan);
+                let usable = found
+                    .stores
+                    .iter()
+                    .filter(|it| reconcile::may_use(cache, &self.node, &found, it));
+                usable
+                    .map(|it| (it.stamp.id.clone(), it.settings.path.clone()))
+                    .collect::<BTreeSet<(StoreId, String)>>()
+            });
+        self.stores
+            .lock()
+            .retain(|id, store| usable.contains(&(id.clone(), store.path.clone())));
         self.execute(plan).await
     }
 
     async fn look_at_all(self: &Arc<Self>, labels: &Labels) {
-        let mine = || self.settings.stores.iter().filter(|store| has_labels(labels, &store.node_selector));
+        let mine = || {
+            self.settings
+                .stores
+                .iter()
+                .filter(|store| has_labels(labels, &store.node_selector))
+        };
         let mut tasks = Vec::new();
         {
             let mut scans = self.scans.lock();
@@ -81,14 +104,23 @@ impl Agent {
 
     fn found(&self) -> ObservedNode {
         let unregistered = self.registration.lasting_problem();
-        let mut scan_stores = ObservedNode { pod: Some(self.pod.clone()), unregistered, ..ObservedNode::default() };
+        let mut scan_stores = ObservedNode {
+            pod: Some(self.pod.clone()),
+            unregistered,
+            ..ObservedNode::default()
+        };
         for (path, look) in self.scans.lock().iter() {
             let unresponsive = look.began.is_some_and(|began| began.elapsed() > UNRESPONSIVE_AFTER);
             match &look.result {
-                Some(Ok(observed)) => scan_stores.stores.push(ObservedStore { unresponsive, ..observed.clone() }),
+                Some(Ok(observed)) => scan_stores.stores.push(ObservedStore {
+                    unresponsive,
+                    ..observed.clone()
+                }),
                 Some(Err(why)) => scan_stores.problems.push(format!("{path}: {why}")),
                 None if unresponsive => {
-                    scan_stores.problems.push(format!("{path}: its filesystem does not answer"));
+                    scan_stores
+                        .problems
+                        .push(format!("{path}: its filesystem does not answer"));
                     scan_stores.unknown.push(path.clone());
                 }
                 None => scan_stores.unknown.push(path.clone()),
@@ -100,7 +132,10 @@ impl Agent {
     fn look_and_note(self: &Arc<Self>, settings: &StoreSettings) {
         let result = self.look(settings).map_err(|error| error.to_string());
         if let Some(look) = self.scans.lock().get_mut(&settings.path) {
-            *look = Scan { began: None, result: Some(result) };
+            *look = Scan {
+                began: None,
+                result: Some(result),
+            };
         }
     }
 
@@ -108,7 +143,10 @@ impl Agent {
         let (disk, stamp) = host_paths::open(settings, &self.node)?;
         let (space, listing) = (disk.space()?, disk.list()?);
         let flaws = self.flaws(&listing.volumes);
-        let foreign = listing.foreign.iter().map(|path| format!("{path:?}: Berth did not make it"));
+        let foreign = listing
+            .foreign
+            .iter()
+            .map(|path| format!("{path:?}: Berth did not make it"));
         let mut observed = ObservedStore {
             settings: settings.clone(),
             stamp,
@@ -143,7 +181,10 @@ impl Agent {
 
     fn flaws(&self, volumes: &BTreeSet<VolumeId>) -> Vec<String> {
         let notes = self.notes.lock();
-        volumes.iter().filter_map(|id| Some(format!("{id}: {}", notes.get(id)?.flaw.as_ref()?))).collect()
+        volumes
+            .iter()
+            .filter_map(|id| Some(format!("{id}: {}", notes.get(id)?.flaw.as_ref()?)))
+            .collect()
     }
 
     fn take_up(
@@ -175,7 +216,12 @@ impl Agent {
         if is_new {
             tracing::info!(store = %id, path, "taking up a store");
             changed.extend(
-                self.runtime.state().cache.stored_volumes.by(By::Store, id.as_str()).map(|data| data.id.clone()),
+                self.runtime
+                    .state()
+                    .cache
+                    .stored_volumes
+                    .by(By::Store, id.as_str())
+                    .map(|data| data.id.clone()),
             );
             self.stores.lock().insert(id, store.clone());
             store.remeasure.notify_one();

@@ -30,7 +30,10 @@ const STINT: Duration = Duration::from_millis(20);
 const SHORT_WALK: u64 = 10_000;
 
 pub fn used(space: &Space) -> Usage {
-    Usage { bytes: space.total.saturating_sub(space.available), inodes: space.inodes.saturating_sub(space.free_inodes) }
+    Usage {
+        bytes: space.total.saturating_sub(space.available),
+        inodes: space.inodes.saturating_sub(space.free_inodes),
+    }
 }
 
 /// When a walk last rested.
@@ -48,12 +51,19 @@ impl Pace {
 
 impl Agent {
     pub async fn measure_while_active(self: Arc<Self>, store: Arc<ActiveStore>) {
-        let Delay::Seconds(interval) = self.settings.usage_interval else { return };
+        let Delay::Seconds(interval) = self.settings.usage_interval else {
+            return;
+        };
         loop {
             let _ = tokio::time::timeout(Duration::from_secs(interval), store.remeasure.notified()).await;
             // Requests come in bursts.
             tokio::time::sleep(Duration::from_millis(500)).await;
-            if !self.stores.lock().get(&store.id).is_some_and(|stores| Arc::ptr_eq(stores, &store)) {
+            if !self
+                .stores
+                .lock()
+                .get(&store.id)
+                .is_some_and(|stores| Arc::ptr_eq(stores, &store))
+            {
                 return;
             }
             let (agent, store) = (self.clone(), store.clone());
@@ -65,8 +75,10 @@ impl Agent {
     }
 
     fn measure_store(self: &Arc<Self>, store: &Arc<ActiveStore>) -> io::Result<()> {
-        let mounted: BTreeSet<VolumeId> =
-            mountinfo::table()?.iter().filter_map(mountinfo::Mount::directory_volume).collect();
+        let mounted: BTreeSet<VolumeId> = mountinfo::table()?
+            .iter()
+            .filter_map(mountinfo::Mount::directory_volume)
+            .collect();
         let mut pace = Pace(Instant::now());
         for id in &store.disk.list()?.volumes {
             match store.disk.entry(&store.id, id) {
@@ -97,7 +109,11 @@ impl Agent {
     fn measure_filesystem(&self, store: &ActiveStore, id: &VolumeId, attributes: &VolumeAttributes) -> io::Result<()> {
         // Looking into a mount would make its unmounting fail.
         let _lock = self.locks.try_lock(id).ok_or(ErrorKind::WouldBlock)?;
-        let volume = VolumeData { disk: &store.disk, id, attributes };
+        let volume = VolumeData {
+            disk: &store.disk,
+            id,
+            attributes,
+        };
         let points = volume.mount_points()?;
         let space = match points.first() {
             Some(point) => RealFs.space(point)?,
@@ -106,7 +122,11 @@ impl Agent {
         let mut all = self.notes.lock();
         let notes = all.entry(id.clone()).or_default();
         notes.usage = Some(used(&space));
-        notes.free = Some(if space.free_inodes == 0 { Bytes::ZERO } else { space.available });
+        notes.free = Some(if space.free_inodes == 0 {
+            Bytes::ZERO
+        } else {
+            space.available
+        });
         notes.is_final = points.is_empty();
         Ok(())
     }
@@ -132,7 +152,11 @@ impl Agent {
         let short = walk::usage(&path, || {
             pace.step(1);
             visits += 1;
-            if is_large || visits > SHORT_WALK { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
+            if is_large || visits > SHORT_WALK {
+                Err(ErrorKind::TimedOut.into())
+            } else {
+                Ok(())
+            }
         });
         if !short.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
             return self.note_walk(id, short.ok());
@@ -166,7 +190,9 @@ impl Agent {
         let (space, volumes) = (store.disk.space()?, store.disk.list()?.volumes);
         let mut room = space.available;
         for id in &volumes {
-            let mut preallocating = Backend::all().iter().filter(|backend| backend.capabilities().preallocates);
+            let mut preallocating = Backend::all()
+                .iter()
+                .filter(|backend| backend.capabilities().preallocates);
             if let Some(file) =
                 preallocating.find_map(|backend| std::fs::metadata(store.disk.data_path(id, *backend)).ok())
             {
@@ -191,7 +217,11 @@ impl Monitored for Agent {
     }
 
     fn measure(&self, page: &mut MetricsPage) {
-        page.register("mounts", "Requests of the kubelet to mount a volume", self.mounts.clone());
+        page.register(
+            "mounts",
+            "Requests of the kubelet to mount a volume",
+            self.mounts.clone(),
+        );
         let free = self
             .stores
             .lock()
@@ -210,7 +240,12 @@ impl Monitored for Agent {
                 ];
                 Some((id.clone(), tags, data.status.disk.as_ref()?.size))
             };
-            cache.stored_volumes.all().filter(|data| data.status.node == self.node).filter_map(describe).collect()
+            cache
+                .stored_volumes
+                .all()
+                .filter(|data| data.status.node == self.node)
+                .filter_map(describe)
+                .collect()
         };
         gauges(
             page,
@@ -219,7 +254,11 @@ impl Monitored for Agent {
             volumes.iter().map(|(_, tags, size)| (tags.clone(), size.signed())),
         );
         let notes = self.notes.lock();
-        let measured = || volumes.iter().filter_map(|(id, tags, _)| Some((tags.clone(), notes.get(id)?.usage?)));
+        let measured = || {
+            volumes
+                .iter()
+                .filter_map(|(id, tags, _)| Some((tags.clone(), notes.get(id)?.usage?)))
+        };
         gauges(
             page,
             "volume_used_bytes",

@@ -34,20 +34,34 @@ pub fn may_mount<'a>(
     };
     let (owner, recorded) = (&data.attributes().owner, &record.attributes.owner);
     if phase != Phase::Live {
-        Err(NoMount::NotYet(format!("{id} is {phase:?}, and only Live data is mounted")))
+        Err(NoMount::NotYet(format!(
+            "{id} is {phase:?}, and only Live data is mounted"
+        )))
     } else if !record.live || recorded.uid != owner.uid || data.status.disk.is_none() {
         let why = data.status.problem.as_ref().map_or("", |problem| &problem.message);
-        Err(NoMount::NotYet(format!("the owner of {id} is not recorded on disk yet. {why}")))
+        Err(NoMount::NotYet(format!(
+            "the owner of {id} is not recorded on disk yet. {why}"
+        )))
     } else if owner.namespace != pod.namespace() {
         Err(NoMount::Refused(format!("{id} belongs to another namespace")))
-    } else if data.status.last_consumers.as_ref().is_some_and(|last| !last.iter().any(|name| name == pod.name())) {
-        Err(NoMount::Refused(format!("{} is being deleted, and lets no new pod in", owner.name)))
+    } else if data
+        .status
+        .last_consumers
+        .as_ref()
+        .is_some_and(|last| !last.iter().any(|name| name == pod.name()))
+    {
+        Err(NoMount::Refused(format!(
+            "{} is being deleted, and lets no new pod in",
+            owner.name
+        )))
     } else if let Some(why) = others.iter().find_map(|other| conflict(data, record, pod, other)) {
         Err(NoMount::Refused(why))
     } else if (record.attributes.shared, record.attributes.multi_pod)
         != (data.attributes().shared, data.attributes().multi_pod)
     {
-        Err(NoMount::NotYet(format!("how many pods {id} admits is not recorded on disk yet")))
+        Err(NoMount::NotYet(format!(
+            "how many pods {id} admits is not recorded on disk yet"
+        )))
     } else {
         Ok(record)
     }
@@ -60,7 +74,10 @@ fn conflict(data: &StoredVolume, record: &Record, pod: &Name, other: &Mounter) -
         return None;
     }
     let Some(name) = &other.name else {
-        return Some(format!("{id} is still mounted for the pod with UID {}; stop that pod first", other.uid));
+        return Some(format!(
+            "{id} is still mounted for the pod with UID {}; stop that pod first",
+            other.uid
+        ));
     };
     // Kubernetes promises one pod of a name at a time, and databases count on it.
     if name == pod.name() {
@@ -73,9 +90,15 @@ fn conflict(data: &StoredVolume, record: &Record, pod: &Name, other: &Mounter) -
     }
     let is_read_write_once = attributes.owner.access_modes.iter().any(|mode| mode == "ReadWriteOnce");
     let cure = if is_read_write_once {
-        format!("run `kubectl annotate --overwrite pvc {} {}=false`", attributes.owner.name, names::EXCLUSIVE)
+        format!(
+            "run `kubectl annotate --overwrite pvc {} {}=false`",
+            attributes.owner.name,
+            names::EXCLUSIVE
+        )
     } else {
         "use a shared volume or a ReadWriteOnce claim".to_owned()
     };
-    Some(format!("{id} is exclusive, and pod {name} has it mounted; stop that pod, or to admit both, {cure}"))
+    Some(format!(
+        "{id} is exclusive, and pod {name} has it mounted; stop that pod, or to admit both, {cure}"
+    ))
 }

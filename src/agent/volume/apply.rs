@@ -42,7 +42,14 @@ pub struct Applied {
 impl<F: Fs> VolumeReconciler<'_, F> {
     /// The caller holds the volume's lock.
     pub fn run(&self, host: &impl VolumeHost) -> Applied {
-        let Self { disk, node, store, id, measured, sweep_failure } = *self;
+        let Self {
+            disk,
+            node,
+            store,
+            id,
+            measured,
+            sweep_failure,
+        } = *self;
         let mut failure = None;
         let mut verified = false;
         let mut actions = 0;
@@ -63,11 +70,19 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             let (plan, action) = host.reconcile(&observed);
             let action = if actions < MOST_ACTIONS { action } else { None };
             let is_operation = matches!(action, Some(DiskAction::Import(_) | DiskAction::Verify(_)));
-            let is_telling_progress = failure.as_ref().is_some_and(|problem: &Problem| problem.percent.is_some());
+            let is_telling_progress = failure
+                .as_ref()
+                .is_some_and(|problem: &Problem| problem.percent.is_some());
             if !is_operation && !is_telling_progress && host.cancel_operation() {
-                return Applied { plan: Plan::new(plan.now), entry, failure };
+                return Applied {
+                    plan: Plan::new(plan.now),
+                    entry,
+                    failure,
+                };
             }
-            let Some(action) = action else { return self.finish(Applied { plan, entry, failure }) };
+            let Some(action) = action else {
+                return self.finish(Applied { plan, entry, failure });
+            };
             actions += 1;
             failure = match self.perform(&action, &entry, host) {
                 Progress::Started => return Applied { plan, entry, failure },
@@ -87,7 +102,11 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             return applied;
         }
         let failure = Some(Problem::new(Fault::DiskError, "its record cannot be synced"));
-        Applied { plan: Plan::new(applied.plan.now), failure, ..applied }
+        Applied {
+            plan: Plan::new(applied.plan.now),
+            failure,
+            ..applied
+        }
     }
 
     fn perform(&self, action: &DiskAction, entry: &Entry, host: &impl VolumeHost) -> Progress {
@@ -95,9 +114,9 @@ impl<F: Fs> VolumeReconciler<'_, F> {
         let result = match (action, entry) {
             (DiskAction::Import(source), _) => return host.operate(Operation::Import(source.clone())),
             (DiskAction::Verify(source), _) => return host.operate(Operation::VerifyImport(source.clone())),
-            (DiskAction::Create(record), _) => {
-                disk.create(id, record, true).inspect(|()| tracing::info!(%id, "made the data"))
-            }
+            (DiskAction::Create(record), _) => disk
+                .create(id, record, true)
+                .inspect(|()| tracing::info!(%id, "made the data")),
             (DiskAction::Prepare(record), _) => disk.create(id, record, false),
             (DiskAction::Rewrite(record), _) => disk.rewrite(id, record),
             (DiskAction::Grow(record), _) => disk.grow(id, record),
@@ -116,7 +135,10 @@ fn explain(action: &DiskAction, error: &io::Error) -> Problem {
     match action {
         DiskAction::Create(record) | DiskAction::Grow(record) if full => Problem::new(
             Fault::NoRoom,
-            format!("the disk has too little free space for a size of {}", record.attributes.size),
+            format!(
+                "the disk has too little free space for a size of {}",
+                record.attributes.size
+            ),
         ),
         DiskAction::Resize if error.kind() == ErrorKind::Unsupported => Problem::new(Fault::GrowthPending, error),
         DiskAction::Verify(_) => Problem::new(Fault::ImportFailed, error),
@@ -126,9 +148,10 @@ fn explain(action: &DiskAction, error: &io::Error) -> Problem {
                 "its image has grown, and its filesystem follows once its pods have stopped; growing it in use failed: {error}"
             ),
         ),
-        DiskAction::Import(source) => {
-            Problem::new(Fault::ImportFailed, format!("{source} is untouched, and cannot be imported: {error}"))
-        }
+        DiskAction::Import(source) => Problem::new(
+            Fault::ImportFailed,
+            format!("{source} is untouched, and cannot be imported: {error}"),
+        ),
         _ => Problem::new(Fault::DiskError, format!("cannot write to the disk: {error}")),
     }
 }

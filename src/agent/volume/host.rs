@@ -41,21 +41,34 @@ impl Notes {
     }
 
     fn measured(&self) -> Option<Measured> {
-        Some(Measured { used: self.usage?.bytes, free: self.free, is_final: self.is_final })
+        Some(Measured {
+            used: self.usage?.bytes,
+            free: self.free,
+            is_final: self.is_final,
+        })
     }
 }
 
 impl Agent {
     /// The store that has a volume, or is meant to.
     pub fn store_of(&self, id: &VolumeId) -> Option<Arc<ActiveStore>> {
-        let named =
-            self.runtime.state().cache.stored_volumes.get(id.as_str()).map(|data| data.attributes().store.clone());
+        let named = self
+            .runtime
+            .state()
+            .cache
+            .stored_volumes
+            .get(id.as_str())
+            .map(|data| data.attributes().store.clone());
         let lists = |store: &&Arc<ActiveStore>| {
             let listing = store.listing.lock();
-            [&listing.volumes, &listing.trash, &listing.staging].iter().any(|ids| ids.contains(id))
+            [&listing.volumes, &listing.trash, &listing.staging]
+                .iter()
+                .any(|ids| ids.contains(id))
         };
         let stores = self.stores.lock();
-        named.map_or_else(|| stores.values().find(lists), |store| stores.get(&store)).cloned()
+        named
+            .map_or_else(|| stores.values().find(lists), |store| stores.get(&store))
+            .cloned()
     }
 
     pub async fn reconcile_volume(self: &Arc<Self>, id: VolumeId) -> Outcome {
@@ -72,7 +85,15 @@ impl Agent {
             let store = store.clone();
             let tasks = tokio::runtime::Handle::current();
             lock.run(move || {
-                store.work(|| RealHost { agent: &agent, store: &store, id: &id, tasks }.reconcile_volume())
+                store.work(|| {
+                    RealHost {
+                        agent: &agent,
+                        store: &store,
+                        id: &id,
+                        tasks,
+                    }
+                    .reconcile_volume()
+                })
             })
             .await
         };
@@ -95,7 +116,11 @@ struct RealHost<'a> {
 
 impl RealHost<'_> {
     fn volume<'a>(&'a self, attributes: &'a VolumeAttributes) -> VolumeData<'a> {
-        VolumeData { disk: &self.store.disk, id: self.id, attributes }
+        VolumeData {
+            disk: &self.store.disk,
+            id: self.id,
+            attributes,
+        }
     }
 
     fn reconcile_volume(&self) -> io::Result<Plan> {
@@ -107,14 +132,22 @@ impl RealHost<'_> {
             None => (None, None),
         };
         let sweep_failure = sweep_failure.as_deref();
-        let Applied { plan, entry, failure } =
-            VolumeReconciler { disk: &store.disk, node: &agent.node, store: &store.id, id, measured, sweep_failure }
-                .run(self);
+        let Applied { plan, entry, failure } = VolumeReconciler {
+            disk: &store.disk,
+            node: &agent.node,
+            store: &store.id,
+            id,
+            measured,
+            sweep_failure,
+        }
+        .run(self);
         // A disk that went away meanwhile must not be reported as having lost its data.
         store.verify()?;
         if let Some(failure) = failure.filter(|problem| problem.percent.is_none()) {
             tracing::warn!(%id, why = failure.message, "a change to the disk failed");
-            agent.runtime.change(|state| state.queue.add_at(&data_key(id), Timestamp::now() + RETRY));
+            agent
+                .runtime
+                .change(|state| state.queue.add_at(&data_key(id), Timestamp::now() + RETRY));
             if failure.fault == Fault::NoRoom {
                 store.remeasure.notify_one();
             }
@@ -177,10 +210,18 @@ impl VolumeHost for RealHost<'_> {
     fn is_in_use(&self, attributes: &VolumeAttributes) -> bool {
         // Reading the mount table for each of many Live volumes would be slow, and no reconcile needs it. Should the
         // phase change before the decision, "in use" is the safe answer, and that change leads to another look.
-        let live = self.agent.runtime.state().cache.stored_volumes.get(self.id.as_str()).is_some_and(|data| {
-            data.status.phase == Phase::Live
-                && (data.attributes().shared, data.attributes().multi_pod) == (attributes.shared, attributes.multi_pod)
-        });
+        let live = self
+            .agent
+            .runtime
+            .state()
+            .cache
+            .stored_volumes
+            .get(self.id.as_str())
+            .is_some_and(|data| {
+                data.status.phase == Phase::Live
+                    && (data.attributes().shared, data.attributes().multi_pod)
+                        == (attributes.shared, attributes.multi_pod)
+            });
         live && !attributes.block || self.volume(attributes).is_in_use().unwrap_or(true)
     }
 

@@ -22,7 +22,10 @@ pub struct Lock {
 impl Locks {
     pub fn try_lock(self: &Arc<Self>, id: &VolumeId) -> Option<Lock> {
         let is_free = self.taken.lock().insert(id.clone());
-        is_free.then(|| Lock { locks: self.clone(), id: id.clone() })
+        is_free.then(|| Lock {
+            locks: self.clone(),
+            id: id.clone(),
+        })
     }
 
     pub async fn lock(self: &Arc<Self>, id: &VolumeId) -> Lock {

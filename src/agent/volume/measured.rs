@@ -35,7 +35,12 @@ pub fn disk_state(
         ..reconcile::recorded_state(record)
     };
     let is_live = data.status.phase == Phase::Live;
-    let Some(measured) = observed.measured else { return DiskState { full: old.full && is_live, ..state } };
+    let Some(measured) = observed.measured else {
+        return DiskState {
+            full: old.full && is_live,
+            ..state
+        };
+    };
     match measured.free {
         Some(free) => state.full = is_live && is_full(free, size, old.full),
         None => state.over_size = over_size(measured.used, size, old.over_size),

@@ -64,11 +64,17 @@ pub fn reconcile(cache: &Cache, observed: &ObservedVolume, plan: &mut Plan) -> O
         }
         Entry::Absent | Entry::DataMissing(_) => without_data(observed, data, plan),
         Entry::Trashed if is_erasing => match observed.sweep_failure {
-            Some(why) => Err(Problem::new(Fault::DiskError, format!("its erasure cannot finish: {why}"))),
+            Some(why) => Err(Problem::new(
+                Fault::DiskError,
+                format!("its erasure cannot finish: {why}"),
+            )),
             None => Ok(None),
         },
         Entry::Trashed => Err(Problem::new(Fault::Missing, "it is being erased")),
-        Entry::Unreadable(why) => Err(Problem::new(Fault::RecordDamaged, format!("{why}. The data is untouched"))),
+        Entry::Unreadable(why) => Err(Problem::new(
+            Fault::RecordDamaged,
+            format!("{why}. The data is untouched"),
+        )),
         Entry::Unrecorded { intact: false } => {
             Err(Problem::new(Fault::Missing, "its directory on the disk has no data"))
         }
@@ -157,13 +163,19 @@ pub fn import_is_wanted(data: &StoredVolume, now: Timestamp) -> bool {
 }
 
 fn import_stopped() -> Problem {
-    Problem::new(Fault::ImportFailed, "`berth import` has stopped, so the source is left alone; run it again")
+    Problem::new(
+        Fault::ImportFailed,
+        "`berth import` has stopped, so the source is left alone; run it again",
+    )
 }
 
 /// Makes the object for data that has none. The disks are the truth about what exists.
 fn discover(cache: &Cache, observed: &ObservedVolume, record: &Record, plan: &mut Plan) {
     if cache.installation().is_some() {
-        let spec = StoredVolumeSpec { attributes: record.attributes.clone(), import_from: None };
+        let spec = StoredVolumeSpec {
+            attributes: record.attributes.clone(),
+            import_from: None,
+        };
         let status = lifecycle::discovered(&record.attributes, recorded_state(record), observed.node, plan.now);
         plan.create_stored_volume(observed.id, &spec, &status);
     }
@@ -239,7 +251,11 @@ fn with_data(
         Next::Act(_) => observed.failure.clone(),
         Next::Report(problem) => problem,
         Next::CancelErase => {
-            let trusted = if agreement == Agreement::ObjectBehind { &record.attributes } else { data.attributes() };
+            let trusted = if agreement == Agreement::ObjectBehind {
+                &record.attributes
+            } else {
+                data.attributes()
+            };
             cancel_erase(data, trusted, Some(record), plan);
             return None;
         }
@@ -289,9 +305,16 @@ fn next_action(
 ) -> Next {
     let agreement = Agreement::of(data, record);
     if agreement == Agreement::ObjectBehind {
-        return if is_overruled(data, record, wanted) { Next::CancelErase } else { Next::Report(None) };
+        return if is_overruled(data, record, wanted) {
+            Next::CancelErase
+        } else {
+            Next::Report(None)
+        };
     }
-    let mut next_record = Record { serial: known_serial(data).saturating_add(1), ..wanted.clone() };
+    let mut next_record = Record {
+        serial: known_serial(data).saturating_add(1),
+        ..wanted.clone()
+    };
     if wanted != record || agreement == Agreement::RecordBehind {
         return Next::Act(DiskAction::Rewrite(next_record));
     }
@@ -339,7 +362,11 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         ..data.attributes().clone()
     };
     // Each release starts the delay anew.
-    let running = if attributes.released_at == had.released_at { record.unused_since } else { None };
+    let running = if attributes.released_at == had.released_at {
+        record.unused_since
+    } else {
+        None
+    };
     Record {
         serial: record.serial,
         live,

@@ -23,37 +23,55 @@ struct Instance {
 }
 
 fn instance(cache: &Cache, pod: &Pod) -> Option<Instance> {
-    let Some(controller) = pod.meta.controller.as_ref().filter(|_| Pod::is_interchangeable(&pod.meta)) else {
-        return Some(Instance { name: format!("Pod/{}", pod.meta.name.name()), owner: None });
+    let Some(controller) = pod
+        .meta
+        .controller
+        .as_ref()
+        .filter(|_| Pod::is_interchangeable(&pod.meta))
+    else {
+        return Some(Instance {
+            name: format!("Pod/{}", pod.meta.name.name()),
+            owner: None,
+        });
     };
     if controller.kind != "Job" {
-        let deployment =
-            pod.meta.label(Pod::TEMPLATE_HASH).and_then(|hash| controller.name.strip_suffix(hash)?.strip_suffix('-'));
-        let name = deployment
-            .map_or_else(|| format!("{}/{}", controller.kind, controller.name), |name| format!("Deployment/{name}"));
+        let deployment = pod
+            .meta
+            .label(Pod::TEMPLATE_HASH)
+            .and_then(|hash| controller.name.strip_suffix(hash)?.strip_suffix('-'));
+        let name = deployment.map_or_else(
+            || format!("{}/{}", controller.kind, controller.name),
+            |name| format!("Deployment/{name}"),
+        );
         return Some(Instance { name, owner: None });
     }
     let job = cache
         .jobs
         .get(pod.meta.name.sibling(&controller.name))
         .filter(|job| !job.finished && job.meta.uid == controller.uid)?;
-    let index = pod.meta.label(Pod::JOB_INDEX).map_or_else(String::new, |index| format!("/{index}"));
-    Some(match job.meta.controller.as_ref().filter(|owner| owner.kind == "CronJob") {
-        Some(cron) => Instance {
-            name: format!("CronJob/{}{index}", cron.name),
-            owner: Some(OwnerReference {
-                api_version: "batch/v1".into(),
-                kind: "CronJob".into(),
-                name: cron.name.clone(),
-                uid: cron.uid.clone(),
-                controller: Some(true),
-                block_owner_deletion: None,
-            }),
+    let index = pod
+        .meta
+        .label(Pod::JOB_INDEX)
+        .map_or_else(String::new, |index| format!("/{index}"));
+    Some(
+        match job.meta.controller.as_ref().filter(|owner| owner.kind == "CronJob") {
+            Some(cron) => Instance {
+                name: format!("CronJob/{}{index}", cron.name),
+                owner: Some(OwnerReference {
+                    api_version: "batch/v1".into(),
+                    kind: "CronJob".into(),
+                    name: cron.name.clone(),
+                    uid: cron.uid.clone(),
+                    controller: Some(true),
+                    block_owner_deletion: None,
+                }),
+            },
+            None => Instance {
+                name: format!("Job/{}{index}", controller.name),
+                owner: Some(objects::controlled_by(&job.meta)),
+            },
         },
-        None => {
-            Instance { name: format!("Job/{}{index}", controller.name), owner: Some(objects::controlled_by(&job.meta)) }
-        }
-    })
+    )
 }
 
 pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
@@ -68,7 +86,11 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
         return;
     };
     let is_ours = |it: &&Reservation| it.instance() == Some(&instance.name);
-    if let Some(slot) = pod.reservation().and_then(|name| cache.reservations.get(name)).filter(is_ours) {
+    if let Some(slot) = pod
+        .reservation()
+        .and_then(|name| cache.reservations.get(name))
+        .filter(is_ours)
+    {
         return follow(cache, pod, &instance, slot, plan);
     }
     let slotted = Pod::is_interchangeable(&pod.meta);
@@ -102,14 +124,23 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
         owner_references: instance.owner.clone().map(|owner| vec![owner]),
         ..objects::labelled(names::TIER, names::RESERVED)
     };
-    plan.create(Kind::Reservation, &name, BerthObject::new(metadata, spec(cache, pod, &instance)));
+    plan.create(
+        Kind::Reservation,
+        &name,
+        BerthObject::new(metadata, spec(cache, pod, &instance)),
+    );
 }
 
 /// A pod that waits without the tier's label may be waiting for the very room that was held for it when it had one.
 pub fn drop_former_slots(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     let waits = pod.is_active() && pod.node.is_none() && (pod.unschedulable.is_some() || pod.is_gated());
-    let Some(instance) = waits.then(|| instance(cache, pod)).flatten() else { return };
-    for slot in cache.reservations.by(By::Instance, pod.meta.name.sibling(&instance.name).as_str()) {
+    let Some(instance) = waits.then(|| instance(cache, pod)).flatten() else {
+        return;
+    };
+    for slot in cache
+        .reservations
+        .by(By::Instance, pod.meta.name.sibling(&instance.name).as_str())
+    {
         // A pod that is older than the slot may be the last of a rollout that is adding the label.
         let is_former = slot.meta.created <= pod.meta.created || !Pod::is_interchangeable(&pod.meta);
         if is_former && membership::members(cache, slot).all(|member| !member.is_active()) {
@@ -120,17 +151,26 @@ pub fn drop_former_slots(cache: &Cache, pod: &Pod, plan: &mut Plan) {
 
 /// A slot whose pod is gone or going. One that is open and empty now comes first.
 fn free_slot<'c>(cache: &'c Cache, pod: &Pod, instance: &Instance) -> Option<&'c Reservation> {
-    let slots = cache.reservations.by(By::Instance, pod.meta.name.sibling(&instance.name).as_str());
+    let slots = cache
+        .reservations
+        .by(By::Instance, pod.meta.name.sibling(&instance.name).as_str());
     let free = slots
         .filter(|slot| slot.meta.deleted.is_none() && membership::members(cache, slot).all(|other| !other.is_active()));
     let rank = |slot: &Reservation| {
-        let Some(name) = &slot.status.node else { return Some((true, true, true)) };
+        let Some(name) = &slot.status.node else {
+            return Some((true, true, true));
+        };
         let (node, wants) = (cache.nodes.get(name), pod.constraints.as_ref()?);
-        let suits = pod.node.as_ref().map_or(node.is_none_or(|node| wants.select(node)), |bound| bound == name);
+        let suits = pod
+            .node
+            .as_ref()
+            .map_or(node.is_none_or(|node| wants.select(node)), |bound| bound == name);
         let closed = node.is_none_or(|node| predicates::closed_to(node, &wants.tolerations).is_some());
         suits.then(|| (false, closed, membership::members(cache, slot).next().is_some()))
     };
-    free.filter_map(|slot| Some((rank(slot)?, slot))).min_by_key(|(rank, _)| *rank).map(|(_, slot)| slot)
+    free.filter_map(|slot| Some((rank(slot)?, slot)))
+        .min_by_key(|(rank, _)| *rank)
+        .map(|(_, slot)| slot)
 }
 
 fn spec(cache: &Cache, pod: &Pod, instance: &Instance) -> ReservationSpec {
@@ -143,12 +183,22 @@ fn spec(cache: &Cache, pod: &Pod, instance: &Instance) -> ReservationSpec {
             .unwrap_or(default);
         (span != Delay::Forever).then(|| span.to_string())
     };
-    let idle = if instance.owner.is_some() { Delay::Forever } else { cache.settings.release_after_idle };
+    let idle = if instance.owner.is_some() {
+        Delay::Forever
+    } else {
+        cache.settings.release_after_idle
+    };
     let requests: BTreeMap<String, String> = pod.requests.compute().into();
-    let tolerations =
-        pod.constraints.iter().flat_map(|wants| &wants.tolerations).filter(|it| it.toleration_seconds.is_none());
+    let tolerations = pod
+        .constraints
+        .iter()
+        .flat_map(|wants| &wants.tolerations)
+        .filter(|it| it.toleration_seconds.is_none());
     ReservationSpec {
-        resources: requests.into_iter().map(|(name, amount)| (name, amount.into())).collect(),
+        resources: requests
+            .into_iter()
+            .map(|(name, amount)| (name, amount.into()))
+            .collect(),
         tolerations: tolerations.cloned().collect(),
         release_after_idle: chosen(names::RELEASE_AFTER_IDLE, idle),
         fallback_after: chosen(names::FALLBACK_AFTER, cache.settings.fallback_after),

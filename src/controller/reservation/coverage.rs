@@ -55,8 +55,9 @@ impl<'c> ReservationReconciler<'c, '_> {
             let refusal = self.unbound_holder().and_then(|holder| holder.unschedulable.as_deref());
             let why = refusal.unwrap_or("other pods have the room");
             let uncovered = &coverage.uncovered;
-            return Err(Reason::Short
-                .because(format!("no holder covers {uncovered} on node {node}, so other pods may take it: {why}")));
+            return Err(Reason::Short.because(format!(
+                "no holder covers {uncovered} on node {node}, so other pods may take it: {why}"
+            )));
         }
         let exposed = share.held.saturating_sub(&share.used).saturating_sub(&share.covered);
         let lost = eviction::shortfall(ledger).min(&exposed);
@@ -97,12 +98,15 @@ impl<'c> ReservationReconciler<'c, '_> {
             return Ok(());
         }
         // Its holder may sit in room that another Reservation holds, and has yet to cover.
-        let taken =
-            ledger.clone().guarded().missing_for(|ledger| ledger.share(share.reservation).held = share.held.clone());
+        let taken = ledger
+            .clone()
+            .guarded()
+            .missing_for(|ledger| ledger.share(share.reservation).held = share.held.clone());
         if !taken.is_empty() {
             let node = &placement.node.meta.name;
-            return Err(Reason::Short
-                .because(format!("other pods took {taken} of its room on node {node} while no holder covered it")));
+            return Err(Reason::Short.because(format!(
+                "other pods took {taken} of its room on node {node} while no holder covered it"
+            )));
         }
         self.settle_on(placement);
         Ok(())
@@ -111,9 +115,14 @@ impl<'c> ReservationReconciler<'c, '_> {
     /// The scheduler would send pods to uncovered room again and again, and they would starve on the guard's refusals.
     fn stop_guarding_if_overdue(&mut self) {
         let rejection = self.cache.assumed.rejections.get(&self.reservation.meta.key());
-        let since =
-            self.unbound_holder().map(|holder| holder.meta.created).or(rejection.map(|rejection| rejection.since));
-        if self.plan.due(since.and_then(|since| self.cache.settings.stand_down_after.after(since))) {
+        let since = self
+            .unbound_holder()
+            .map(|holder| holder.meta.created)
+            .or(rejection.map(|rejection| rejection.since));
+        if self
+            .plan
+            .due(since.and_then(|since| self.cache.settings.stand_down_after.after(since)))
+        {
             self.status.guarded_since = None;
         }
     }
@@ -132,6 +141,11 @@ impl<'c> ReservationReconciler<'c, '_> {
         ledger.share(reservation).held = ledger::footprint(&self.status.held);
         let outage = predicates::outage(node, &reservation.spec.tolerations).is_some();
         // The caller has a more pressing cause to report.
-        let _ = self.sync_holder(Placement { node, store: None }, &mut ledger, &Resources::default(), outage);
+        let _ = self.sync_holder(
+            Placement { node, store: None },
+            &mut ledger,
+            &Resources::default(),
+            outage,
+        );
     }
 }

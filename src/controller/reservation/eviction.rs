@@ -8,7 +8,9 @@ use crate::types::Resources;
 
 /// What a node lacks of the room that no holder covers.
 pub fn shortfall(ledger: &NodeLedger) -> Resources {
-    let uncovered = ledger.idle().saturating_sub(&ledger.shares.iter().map(|share| &share.covered).sum());
+    let uncovered = ledger
+        .idle()
+        .saturating_sub(&ledger.shares.iter().map(|share| &share.covered).sum());
     ledger.committed().saturating_sub(&ledger.allocatable).min(&uncovered)
 }
 
@@ -74,7 +76,10 @@ fn was_admitted(cache: &Cache, pod: &Pod) -> bool {
 fn taken_on_arrival(mut ledger: NodeLedger, pod: &Pod) -> Resources {
     for share in &mut ledger.shares {
         let status = &share.reservation.status;
-        if status.guarded_since.is_some_and(|since| since.as_second() <= pod.arrived.as_second()) {
+        if status
+            .guarded_since
+            .is_some_and(|since| since.as_second() <= pod.arrived.as_second())
+        {
             ledger.allocatable = ledger.allocatable.max(&status.node_allocatable);
         } else {
             share.held = Resources::default();
@@ -84,7 +89,11 @@ fn taken_on_arrival(mut ledger: NodeLedger, pod: &Pod) -> Resources {
 }
 
 fn may_evict(cache: &Cache, pod: &Pod) -> bool {
-    let comes_right_back = pod.meta.controller.as_ref().is_some_and(|it| it.kind == "DaemonSet" || it.kind == "Node");
+    let comes_right_back = pod
+        .meta
+        .controller
+        .as_ref()
+        .is_some_and(|it| it.kind == "DaemonSet" || it.kind == "Node");
     let holder = matches!(pod.role, ReservationUse::Holder(_)) && pod.meta.name.namespace() == cache.settings.namespace;
     !comes_right_back
         && !holder

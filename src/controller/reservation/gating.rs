@@ -23,30 +23,43 @@ pub fn has_local_data(cache: &Cache, pod: &Pod) -> bool {
 pub fn obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<(), ReadyCondition> {
     let (node, name) = (placement.node, &placement.node.meta.name);
     let Some(wants) = &pod.constraints else { return Ok(()) };
-    if placement.store.is_some_and(|store| node.meta.label(&names::store_label(&store.id)).is_none()) {
+    if placement
+        .store
+        .is_some_and(|store| node.meta.label(&names::store_label(&store.id)).is_none())
+    {
         return Err(Reason::NodeUnavailable.because(format!("node {name} does not have its store's label yet")));
     }
     if let Some(closed) = predicates::closed_to(node, &wants.tolerations) {
         return Err(closed);
     }
     if !wants.select(node) {
-        return Err(Reason::WrongNode
-            .because(format!("its Reservation is on node {name}, which its nodeSelector or affinity rules out")));
+        return Err(Reason::WrongNode.because(format!(
+            "its Reservation is on node {name}, which its nodeSelector or affinity rules out"
+        )));
     }
-    if let Some(pv) =
-        cache.pvs_of(pod).find(|pv| pv.affinity.as_ref().is_some_and(|it| !predicates::selects_node(it, node)))
-    {
-        return Err(Reason::WrongNode
-            .because(format!("its Reservation is on node {name}, but its volume {} is not", pv.meta.name)));
+    if let Some(pv) = cache.pvs_of(pod).find(|pv| {
+        pv.affinity
+            .as_ref()
+            .is_some_and(|it| !predicates::selects_node(it, node))
+    }) {
+        return Err(Reason::WrongNode.because(format!(
+            "its Reservation is on node {name}, but its volume {} is not",
+            pv.meta.name
+        )));
     }
-    if let Some(claim) = pod
-        .claims
-        .iter()
-        .find(|claim| cache.claims.get(pod.meta.name.sibling(claim)).is_none_or(|it| it.meta.deleted.is_some()))
-    {
+    if let Some(claim) = pod.claims.iter().find(|claim| {
+        cache
+            .claims
+            .get(pod.meta.name.sibling(claim))
+            .is_none_or(|it| it.meta.deleted.is_some())
+    }) {
         return Err(Reason::ClaimMissing.because(format!("its claim {claim} does not exist yet, or is being deleted")));
     }
-    for request in pod.claims.iter().filter_map(|claim| Request::named(cache, &pod.meta.name.sibling(claim))?.ok()) {
+    for request in pod
+        .claims
+        .iter()
+        .filter_map(|claim| Request::named(cache, &pod.meta.name.sibling(claim))?.ok())
+    {
         let mut stores = store::on_node(cache, name.as_str());
         let possible = match resolution::resolve(cache, &request) {
             Resolution::Provision { .. } => request.allows(node) && stores.any(|store| request.takes(store)),
@@ -57,8 +70,9 @@ pub fn obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<(), Re
         };
         if !possible {
             let claim = request.name().name();
-            return Err(Reason::WrongNode
-                .because(format!("its Reservation is on node {name}, where its volume {claim} cannot be")));
+            return Err(Reason::WrongNode.because(format!(
+                "its Reservation is on node {name}, where its volume {claim} cannot be"
+            )));
         }
     }
     match pod.gates.iter().find(|gate| *gate != names::GATE) {
@@ -76,17 +90,23 @@ pub struct PendingPods<'c> {
 
 impl<'c> PendingPods<'c> {
     fn pending(cache: &'c Cache, reservation: &'c Reservation) -> Vec<&'c Pod> {
-        let mut pods: Vec<&Pod> =
-            membership::members(cache, reservation).filter(|pod| pod.is_active() && pod.node.is_none()).collect();
+        let mut pods: Vec<&Pod> = membership::members(cache, reservation)
+            .filter(|pod| pod.is_active() && pod.node.is_none())
+            .collect();
         pods.sort_by_key(|pod| (pod.is_gated(), pod.meta.created));
         pods
     }
 
     pub fn blocked(cache: &'c Cache, reservation: &'c Reservation, condition: &ReadyCondition) -> Self {
-        let condition = condition.clone().after(format!("Reservation {} is not Ready:", reservation.meta.name.name()));
+        let condition = condition
+            .clone()
+            .after(format!("Reservation {} is not Ready:", reservation.meta.name.name()));
         Self {
             admitted: Vec::new(),
-            waiting: Self::pending(cache, reservation).into_iter().map(|pod| (pod, condition.clone())).collect(),
+            waiting: Self::pending(cache, reservation)
+                .into_iter()
+                .map(|pod| (pod, condition.clone()))
+                .collect(),
         }
     }
 
@@ -127,13 +147,21 @@ impl<'c> PendingPods<'c> {
     /// A nominee covers its room in the scheduler's eyes from before the holder goes until it is bound. A nomination
     /// that the scheduler has cleared is made again.
     pub fn nominate(&self, node: &str, plan: &mut Plan) {
-        let unnamed = self.admitted.iter().filter(|pod| pod.nominated.as_deref() != Some(node));
-        plan.steps.extend(unnamed.map(|pod| Write::patch_status(&pod.meta, json!({"nominatedNodeName": node}))));
+        let unnamed = self
+            .admitted
+            .iter()
+            .filter(|pod| pod.nominated.as_deref() != Some(node));
+        plan.steps
+            .extend(unnamed.map(|pod| Write::patch_status(&pod.meta, json!({"nominatedNodeName": node}))));
     }
 
     /// Pins by the store's label where there is one, so that a pod that still waits follows a rename.
     pub fn pin_and_ungate(&self, placement: Placement, plan: &mut Plan) {
-        let hostname = placement.node.meta.label(names::HOSTNAME).unwrap_or(placement.node.meta.name.as_str());
+        let hostname = placement
+            .node
+            .meta
+            .label(names::HOSTNAME)
+            .unwrap_or(placement.node.meta.name.as_str());
         let (key, value) = match placement.store {
             Some(store) => (names::store_label(&store.id), "true"),
             None => (names::HOSTNAME.to_owned(), hostname),
@@ -143,7 +171,11 @@ impl<'c> PendingPods<'c> {
                 let mut patch = gate::ungating(pod);
                 patch["spec"]["nodeSelector"] = json!({&key: value});
                 patch["metadata"]["annotations"][names::PINNED_AT] = json!(plan.now);
-                if pod.constraints.as_ref().is_none_or(|wants| wants.selector.get(&key).is_none()) {
+                if pod
+                    .constraints
+                    .as_ref()
+                    .is_none_or(|wants| wants.selector.get(&key).is_none())
+                {
                     patch["metadata"]["annotations"][names::PIN] = json!(key);
                 }
                 plan.patch(&pod.meta, patch);
@@ -156,9 +188,16 @@ impl<'c> PendingPods<'c> {
     /// The pods that have waited out the fallback time, and could run elsewhere.
     pub fn overdue(&self, cache: &Cache, after: Delay, plan: &mut Plan) -> Vec<&'c Pod> {
         let held_up = |condition: &ReadyCondition| {
-            !matches!(condition.reason, Reason::OtherGates | Reason::ClaimMissing | Reason::Placing)
+            !matches!(
+                condition.reason,
+                Reason::OtherGates | Reason::ClaimMissing | Reason::Placing
+            )
         };
-        let waiting = self.waiting.iter().filter(|(_, condition)| held_up(condition)).map(|(pod, _)| *pod);
+        let waiting = self
+            .waiting
+            .iter()
+            .filter(|(_, condition)| held_up(condition))
+            .map(|(pod, _)| *pod);
         let since = |pod: &Pod| {
             if pod.is_gated() {
                 Some(pod.meta.created)
@@ -173,8 +212,10 @@ impl<'c> PendingPods<'c> {
     }
 
     pub fn tell(&self, leaving: &[&Pod], plan: &mut Plan) {
-        for (pod, condition) in
-            self.waiting.iter().filter(|(pod, _)| !leaving.iter().any(|other| other.meta.name == pod.meta.name))
+        for (pod, condition) in self
+            .waiting
+            .iter()
+            .filter(|(pod, _)| !leaving.iter().any(|other| other.meta.name == pod.meta.name))
         {
             if pod.pinned_at().is_some() && condition.reason == Reason::WrongNode {
                 gate::ungate_or_delete(pod, plan);
@@ -191,11 +232,14 @@ pub fn reconcile_unselected(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     if !pod.is_gated() || !pod.is_active() {
         return;
     }
-    let Some(name) = pod.reservation() else { return gate::ungate_or_delete(pod, plan) };
+    let Some(name) = pod.reservation() else {
+        return gate::ungate_or_delete(pod, plan);
+    };
     let short = name.name();
     let condition = match cache.reservations.get(&name) {
-        None => Reason::ReservationMissing
-            .because(format!("there is no Reservation {short} in this namespace; apply it, or remove the pod's label")),
+        None => Reason::ReservationMissing.because(format!(
+            "there is no Reservation {short} in this namespace; apply it, or remove the pod's label"
+        )),
         Some(reservation) if membership::is_member(pod, reservation) => return,
         Some(reservation) => Reason::NotSelected.because(match reservation.instance() {
             Some(instance) => format!("Reservation {short} is for {instance} alone"),

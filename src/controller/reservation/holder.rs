@@ -15,7 +15,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
 pub fn remove(holder: Option<&Pod>, plan: &mut Plan) {
-    plan.steps.extend(holder.map(|holder| Write::delete_at_once(&holder.meta)));
+    plan.steps
+        .extend(holder.map(|holder| Write::delete_at_once(&holder.meta)));
 }
 
 /// Makes sure that the holder asks for `requests` on one of `nodes`. Replacing it is much quicker than resizing it.
@@ -44,7 +45,11 @@ pub fn ensure(cache: &Cache, reservation: &Reservation, requests: &Resources, no
     plan.create(
         Kind::Pod,
         &membership::holder_name(cache, reservation),
-        v1::Pod { metadata, spec: Some(spec), status: None },
+        v1::Pod {
+            metadata,
+            spec: Some(spec),
+            status: None,
+        },
     );
 }
 
@@ -61,7 +66,10 @@ fn spec(cache: &Cache, reservation: &Reservation, requests: &Resources, nodes: &
         security_context: Some(v1::PodSecurityContext {
             run_as_non_root: Some(true),
             run_as_user: Some(65532),
-            seccomp_profile: Some(v1::SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            seccomp_profile: Some(v1::SeccompProfile {
+                type_: "RuntimeDefault".into(),
+                localhost_profile: None,
+            }),
             ..Default::default()
         }),
         automount_service_account_token: Some(false),
@@ -69,7 +77,10 @@ fn spec(cache: &Cache, reservation: &Reservation, requests: &Resources, nodes: &
         termination_grace_period_seconds: Some(0),
         priority_class_name: Some(names::PRIORITY_CLASS.into()),
         tolerations: Some(reservation.spec.tolerations.iter().cloned().chain(outages).collect()),
-        affinity: Some(v1::Affinity { node_affinity: Some(node_affinity(reservation, nodes)), ..Default::default() }),
+        affinity: Some(v1::Affinity {
+            node_affinity: Some(node_affinity(reservation, nodes)),
+            ..Default::default()
+        }),
         ..Default::default()
     }
 }
@@ -90,7 +101,10 @@ fn container(settings: &Settings, requests: &Resources) -> v1::Container {
         security_context: Some(v1::SecurityContext {
             allow_privilege_escalation: Some(false),
             read_only_root_filesystem: Some(true),
-            capabilities: Some(v1::Capabilities { add: None, drop: Some(vec!["ALL".into()]) }),
+            capabilities: Some(v1::Capabilities {
+                add: None,
+                drop: Some(vec!["ALL".into()]),
+            }),
             ..Default::default()
         }),
         ..Default::default()
@@ -104,7 +118,10 @@ fn node_affinity(reservation: &Reservation, nodes: &[&str]) -> v1::NodeAffinity 
             operator: "In".into(),
             values: Some(vec![node.to_string()]),
         };
-        v1::NodeSelectorTerm { match_fields: Some(vec![is_named]), match_expressions: None }
+        v1::NodeSelectorTerm {
+            match_fields: Some(vec![is_named]),
+            match_expressions: None,
+        }
     };
     v1::NodeAffinity {
         required_during_scheduling_ignored_during_execution: Some(v1::NodeSelector {
@@ -116,8 +133,10 @@ fn node_affinity(reservation: &Reservation, nodes: &[&str]) -> v1::NodeAffinity 
 
 /// Removes a holder whose Reservation is gone.
 pub fn reconcile(cache: &Cache, holder: &Pod, reservation: &Name, plan: &mut Plan) {
-    let wanted =
-        cache.reservations.get(reservation).is_some_and(|it| membership::holder_name(cache, it) == holder.meta.name);
+    let wanted = cache
+        .reservations
+        .get(reservation)
+        .is_some_and(|it| membership::holder_name(cache, it) == holder.meta.name);
     if !wanted && holder.meta.name.namespace() == cache.settings.namespace {
         remove(Some(holder), plan);
     }

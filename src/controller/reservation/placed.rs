@@ -46,13 +46,19 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     fn store_is_forgotten(&self) -> bool {
-        let store = self.status.store.as_ref().and_then(|id| self.cache.stores.get(id.as_str()));
+        let store = self
+            .status
+            .store
+            .as_ref()
+            .and_then(|id| self.cache.stores.get(id.as_str()));
         store.is_some_and(|store| store.spec.forgotten)
     }
 
     fn pod_runs_elsewhere(&self) -> bool {
         let runs_here = self.running().any(|pod| pod.node == self.status.node);
-        let mut nodes = self.running().filter_map(|pod| self.cache.nodes.get(pod.node.as_ref()?));
+        let mut nodes = self
+            .running()
+            .filter_map(|pod| self.cache.nodes.get(pod.node.as_ref()?));
         !runs_here && nodes.any(|node| node.ready)
     }
 
@@ -98,8 +104,16 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     fn whereabouts(&self) -> Result<Placement<'c>, ReadyCondition> {
-        let store = self.status.store.as_ref().map(|id| store::present(self.cache, id)).transpose()?;
-        let name = store.map(|store| &store.status.node).or(self.status.node.as_ref()).map_or("", String::as_str);
+        let store = self
+            .status
+            .store
+            .as_ref()
+            .map(|id| store::present(self.cache, id))
+            .transpose()?;
+        let name = store
+            .map(|store| &store.status.node)
+            .or(self.status.node.as_ref())
+            .map_or("", String::as_str);
         let node = self
             .cache
             .nodes
@@ -141,7 +155,10 @@ impl<'c> ReservationReconciler<'c, '_> {
         let (cache, reservation) = (self.cache, self.reservation);
         let overdue = pending.overdue(cache, after, self.plan);
         if self.is_tier()
-            && pending.waiting.iter().any(|(pod, condition)| condition.reason == Reason::WrongNode && pod.is_gated())
+            && pending
+                .waiting
+                .iter()
+                .any(|(pod, condition)| condition.reason == Reason::WrongNode && pod.is_gated())
         {
             return Some(self.unplace("its pod must now run on another node"));
         }
@@ -161,7 +178,10 @@ impl<'c> ReservationReconciler<'c, '_> {
 
     fn unplace(&mut self, why: &str) -> ReadyCondition {
         holder::remove(membership::holder_of(self.cache, self.reservation), self.plan);
-        self.status = ReservationStatus { idle_since: self.status.idle_since, ..ReservationStatus::default() };
+        self.status = ReservationStatus {
+            idle_since: self.status.idle_since,
+            ..ReservationStatus::default()
+        };
         self.plan.event(
             &self.reservation.meta,
             EventReason::FellBack,

@@ -32,7 +32,14 @@ pub fn fits<'c>(
     }
     fits_node(cache, reservation, placement.node, wanted, now)?;
     let store = placement.store.map(|store| &store.id);
-    quota::admit_reservation(cache, &quota::Proposal { reservation, store, held: wanted })
+    quota::admit_reservation(
+        cache,
+        &quota::Proposal {
+            reservation,
+            store,
+            held: wanted,
+        },
+    )
 }
 
 fn fits_store(cache: &Cache, reservation: &Reservation, store: &Store, wanted: Bytes) -> Result<(), ReadyCondition> {
@@ -40,8 +47,9 @@ fn fits_store(cache: &Cache, reservation: &Reservation, store: &Store, wanted: B
     if wanted <= held {
         return Ok(());
     }
-    let in_volumes: Bytes =
-        ledger::reserved_data(cache, &reservation.meta.name, &store.id).map(|data| data.charge()).sum();
+    let in_volumes: Bytes = ledger::reserved_data(cache, &reservation.meta.name, &store.id)
+        .map(|data| data.charge())
+        .sum();
     let more = wanted.saturating_sub(in_volumes.max(held));
     if more > Bytes::ZERO {
         room::fit_free(cache, store, more)?;
@@ -64,8 +72,13 @@ fn fits_node<'c>(
     }
     let mut ledger = NodeLedger::of(cache, node, Some(&membership::holder_name(cache, reservation)), now);
     // Such a holder holds nothing yet. If it counted, two Reservations could turn each other away for ever.
-    let first_holders = cache.pods.by(By::Node, name).filter(|pod| is_first_holder_of_another(cache, pod, reservation));
-    ledger.unreserved = ledger.unreserved.saturating_sub(&first_holders.map(|pod| &pod.requests).sum());
+    let first_holders = cache
+        .pods
+        .by(By::Node, name)
+        .filter(|pod| is_first_holder_of_another(cache, pod, reservation));
+    ledger.unreserved = ledger
+        .unreserved
+        .saturating_sub(&first_holders.map(|pod| &pod.requests).sum());
     if reservation.status.node.is_none() {
         // Its pods that already run there count as unreserved so far.
         let running = membership::members(cache, reservation).filter(|pod| pod.node.as_deref() == Some(name));
@@ -75,7 +88,10 @@ fn fits_node<'c>(
     }
     ledger.share(reservation).held = ledger::footprint(wanted);
     let growth = ledger::footprint(wanted).saturating_sub(&ledger::footprint(&reservation.status.held));
-    let missing = ledger.committed().saturating_sub(&ledger.allocatable).only(|name| growth.get(name) > 0);
+    let missing = ledger
+        .committed()
+        .saturating_sub(&ledger.allocatable)
+        .only(|name| growth.get(name) > 0);
     if !missing.is_empty() {
         return Err(Reason::NoRoom.because(format!("node {name} lacks {missing}")));
     }
@@ -83,8 +99,12 @@ fn fits_node<'c>(
 }
 
 fn is_first_holder_of_another(cache: &Cache, pod: &Pod, reservation: &Reservation) -> bool {
-    let ReservationUse::Holder(name) = &pod.role else { return false };
-    let Some(other) = cache.reservations.get(name) else { return false };
+    let ReservationUse::Holder(name) = &pod.role else {
+        return false;
+    };
+    let Some(other) = cache.reservations.get(name) else {
+        return false;
+    };
     let is_another_unplaced = other.status.node.is_none() && other.meta.name != reservation.meta.name;
     is_another_unplaced && membership::holder_name(cache, other) == pod.meta.name
 }
@@ -93,8 +113,13 @@ fn is_first_holder_of_another(cache: &Cache, pod: &Pod, reservation: &Reservatio
 pub fn beside<'c>(cache: &'c Cache, pod: &Pod) -> Option<Placement<'c>> {
     let node = cache.nodes.get(pod.node.as_ref()?)?;
     let stores = || store::on_node(cache, node.meta.name.as_str()).filter(|it| !store::has_left(cache, it));
-    let own = cache.data_of(pod).find_map(|data| stores().find(|store| store.id == data.attributes().store));
-    Some(Placement { node, store: own.or_else(|| stores().next()) })
+    let own = cache
+        .data_of(pod)
+        .find_map(|data| stores().find(|store| store.id == data.attributes().store));
+    Some(Placement {
+        node,
+        store: own.or_else(|| stores().next()),
+    })
 }
 
 /// The store that a declared Reservation must go to: that of its own data, or else of its pods' data.
@@ -108,16 +133,25 @@ fn home<'c>(cache: &'c Cache, reservation: &'c Reservation) -> Result<Option<&'c
     let reserved_data =
         named.filter(|data| data.exists() && (!resolution::is_foreign(cache, data) || is_awaited(data)));
     let latest = reserved_data.max_by_key(|data| (!data.is_released(), data.attributes().released_at));
-    let of_pods =
-        || membership::members(cache, reservation).flat_map(|pod| cache.data_of(pod)).find(|data| data.exists());
+    let of_pods = || {
+        membership::members(cache, reservation)
+            .flat_map(|pod| cache.data_of(pod))
+            .find(|data| data.exists())
+    };
     let away = |it: ReadyCondition| it.after("it goes where its data is, but");
-    latest.or_else(of_pods).map(|data| store::present(cache, &data.attributes().store).map_err(away)).transpose()
+    latest
+        .or_else(of_pods)
+        .map(|data| store::present(cache, &data.attributes().store).map_err(away))
+        .transpose()
 }
 
 /// The store with the data of a namesake in an earlier namespace. If the tenant is the same, that data may yet be
 /// restored, so a Reservation goes there if it can.
 fn former_home<'c>(cache: &'c Cache, reservation: &Reservation) -> Option<&'c Store> {
-    let named = cache.stored_volumes.by(By::Reservation, reservation.meta.name.as_str()).filter(|data| data.exists());
+    let named = cache
+        .stored_volumes
+        .by(By::Reservation, reservation.meta.name.as_str())
+        .filter(|data| data.exists());
     let latest = named.max_by_key(|data| data.attributes().released_at)?;
     cache.stores.get(latest.attributes().store.as_str())
 }
@@ -135,14 +169,21 @@ fn on_node<'c>(
         return Err(closed);
     }
     let group = reservation.meta.name.sibling(&spec.spread_group);
-    let mut peers =
-        cache.reservations.by(By::Label, group.as_str()).filter(|peer| peer.meta.name != reservation.meta.name);
+    let mut peers = cache
+        .reservations
+        .by(By::Label, group.as_str())
+        .filter(|peer| peer.meta.name != reservation.meta.name);
     if let Some(peer) = peers.find(|peer| home.is_none() && peer.status.node.as_deref() == Some(name)) {
-        return Err(Reason::NoMatchingNode
-            .because(format!("node {name} has {} of the same spreadGroup", peer.meta.name.name())));
+        return Err(Reason::NoMatchingNode.because(format!(
+            "node {name} has {} of the same spreadGroup",
+            peer.meta.name.name()
+        )));
     }
     let suits = |store: &&Store| {
-        home.map_or(spec.store_class.is_empty() || store.status.class == spec.store_class, |home| home.id == store.id)
+        home.map_or(
+            spec.store_class.is_empty() || store.status.class == spec.store_class,
+            |home| home.id == store.id,
+        )
     };
     let mut stores: Vec<&Store> = store::on_node(cache, name).filter(suits).collect();
     let former = former_home(cache, reservation).map(|store| &store.id);
@@ -151,13 +192,18 @@ fn on_node<'c>(
         return Err(search::no_store(name, &spec.store_class));
     }
     let tries = stores.into_iter().map(|store| {
-        let placement = Placement { node, store: Some(store) };
+        let placement = Placement {
+            node,
+            store: Some(store),
+        };
         if home.is_none() {
             store::open(cache, store)?;
         }
         fits(cache, reservation, placement, wanted, now).map(|()| placement)
     });
-    search::few(tries, 1)?.pop().ok_or_else(|| search::no_store(name, &spec.store_class))
+    search::few(tries, 1)?
+        .pop()
+        .ok_or_else(|| search::no_store(name, &spec.store_class))
 }
 
 fn free(cache: &Cache, store: &Store) -> Bytes {
@@ -180,7 +226,11 @@ fn constraints(reservation: &Reservation) -> Constraints {
         .node_affinity
         .as_ref()
         .and_then(|it| it.required_during_scheduling_ignored_during_execution.clone());
-    Constraints { selector: reservation.spec.node_selector.clone(), required, ..Constraints::default() }
+    Constraints {
+        selector: reservation.spec.node_selector.clone(),
+        required,
+        ..Constraints::default()
+    }
 }
 
 /// Some nodes where a declared Reservation would fit whole.
@@ -190,7 +240,14 @@ pub fn candidates<'c>(
     wanted: &Resources,
     now: Timestamp,
 ) -> Result<Vec<Placement<'c>>, ReadyCondition> {
-    quota::admit_reservation(cache, &quota::Proposal { reservation, store: None, held: &wanted.compute() })?;
+    quota::admit_reservation(
+        cache,
+        &quota::Proposal {
+            reservation,
+            store: None,
+            held: &wanted.compute(),
+        },
+    )?;
     // Data outranks selectors, which may name a node that has since been renamed.
     if let Some((store, node)) =
         home(cache, reservation)?.and_then(|store| Some((store, cache.nodes.get(&store.status.node)?)))
@@ -211,7 +268,10 @@ pub fn candidates<'c>(
     }
     let nodes = predicates::nodes_with(cache, &reservation.spec.node_selector, &reservation.meta.uid)
         .filter(|node| wants.select(node));
-    search::few(nodes.map(|node| on_node(cache, reservation, node, None, wanted, now)), if prefers { 200 } else { 8 })
+    search::few(
+        nodes.map(|node| on_node(cache, reservation, node, None, wanted, now)),
+        if prefers { 200 } else { 8 },
+    )
 }
 
 /// Places a declared Reservation. Its first holder goes through the scheduler, and the ledger then checks the choice.
@@ -226,10 +286,13 @@ pub fn place<'c>(
     let placing = || Reason::Placing.because("the scheduler is choosing its node");
     if let Some(node) = asking.and_then(|holder| holder.node.as_ref()) {
         let home = home(cache, reservation).ok();
-        let node =
-            cache.nodes.get(node).filter(|node| home.flatten().is_some() || constraints(reservation).select(node));
-        let placement =
-            node.zip(home).and_then(|(node, home)| on_node(cache, reservation, node, home, wanted, plan.now).ok());
+        let node = cache
+            .nodes
+            .get(node)
+            .filter(|node| home.flatten().is_some() || constraints(reservation).select(node));
+        let placement = node
+            .zip(home)
+            .and_then(|(node, home)| on_node(cache, reservation, node, home, wanted, plan.now).ok());
         if placement.is_none() {
             holder::remove(holder, plan);
         }
@@ -238,7 +301,11 @@ pub fn place<'c>(
     if asking.is_some_and(|holder| holder.unschedulable.is_none()) {
         return Err(placing());
     }
-    let ready = if wanted.storage() > Bytes::ZERO { installation::ready(cache) } else { Ok(()) };
+    let ready = if wanted.storage() > Bytes::ZERO {
+        installation::ready(cache)
+    } else {
+        Ok(())
+    };
     let found = ready
         .and_then(|()| candidates(cache, reservation, wanted, plan.now))
         .inspect_err(|_| holder::remove(holder, plan))?;
@@ -246,11 +313,17 @@ pub fn place<'c>(
         // A scheduler has nothing to weigh in storage alone.
         holder::remove(holder, plan);
         let rank = |placement: &Placement| {
-            (preference(reservation, placement.node), placement.store.map(|it| free(cache, it)))
+            (
+                preference(reservation, placement.node),
+                placement.store.map(|it| free(cache, it)),
+            )
         };
         return found.into_iter().max_by_key(rank).ok_or_else(placing);
     }
-    let nodes: Vec<&str> = found.iter().map(|placement| placement.node.meta.name.as_str()).collect();
+    let nodes: Vec<&str> = found
+        .iter()
+        .map(|placement| placement.node.meta.name.as_str())
+        .collect();
     holder::ensure(cache, reservation, &wanted.compute(), &nodes, plan);
     let refusal = asking.and_then(|holder| holder.unschedulable.as_ref());
     Err(refusal.map_or_else(placing, |why| {

@@ -41,11 +41,16 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     if !pod.is_active() || pod.node.is_some() {
         return;
     }
-    let Some(priority) = own_priority(cache, pod) else { return };
-    let choices = nodes(cache, pod).filter_map(|node| choose(cache, pod, priority, node, plan.now)).take(SAMPLE);
+    let Some(priority) = own_priority(cache, pod) else {
+        return;
+    };
+    let choices = nodes(cache, pod)
+        .filter_map(|node| choose(cache, pod, priority, node, plan.now))
+        .take(SAMPLE);
     let Some(choice) = choices.min_by_key(|choice| cost(cache, pod, choice)) else {
         if pod.is_gated() && pod.nominated.is_some() {
-            plan.steps.push(Write::patch_status(&pod.meta, json!({"nominatedNodeName": null})));
+            plan.steps
+                .push(Write::patch_status(&pod.meta, json!({"nominatedNodeName": null})));
         }
         return;
     };
@@ -55,15 +60,25 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     // The nomination keeps the scheduler from giving the room to the victims' replacements.
     let node = &choice.node.meta.name;
     if pod.nominated.as_deref() != Some(node.as_str()) {
-        plan.steps.push(Write::patch_status(&pod.meta, json!({"nominatedNodeName": node.as_str()})));
+        plan.steps.push(Write::patch_status(
+            &pod.meta,
+            json!({"nominatedNodeName": node.as_str()}),
+        ));
     }
     if !plan.is_empty() || !choice.victims.is_empty() {
         plan.pools.push((Kind::Node, node.clone()));
     }
-    let message = format!("it makes room on node {node} for pod {}, which has a higher priority", pod.meta.name);
+    let message = format!(
+        "it makes room on node {node} for pod {}, which has a higher priority",
+        pod.meta.name
+    );
     for victim in choice.victims {
         // As in the scheduler, a budget steers the choice of victims but does not forbid it.
-        let write = if has_finalizer(cache, victim) { Write::delete(&victim.meta) } else { Write::evict(&victim.meta) };
+        let write = if has_finalizer(cache, victim) {
+            Write::delete(&victim.meta)
+        } else {
+            Write::evict(&victim.meta)
+        };
         plan.evict(write, &victim.meta, EventReason::Preempted, &message);
     }
 }
@@ -92,35 +107,62 @@ fn nodes<'c>(cache: &'c Cache, pod: &'c Pod) -> impl Iterator<Item = &'c Node> {
     if pod.is_gated() {
         let reservation = pod.reservation().and_then(|name| cache.reservations.get(name));
         let home = reservation.filter(|it| membership::is_member(pod, it) && it.meta.deleted.is_none());
-        let has_its_store =
-            |it: &&Reservation| it.status.store.as_ref().is_none_or(|store| store::present(cache, store).is_ok());
-        found.extend(home.filter(has_its_store).and_then(|it| cache.nodes.get(it.status.node.as_ref()?)));
-    } else if let Some(wants) = pod.constraints.as_ref().filter(|_| pod.unschedulable.as_ref().is_some_and(lacks_room))
+        let has_its_store = |it: &&Reservation| {
+            it.status
+                .store
+                .as_ref()
+                .is_none_or(|store| store::present(cache, store).is_ok())
+        };
+        found.extend(
+            home.filter(has_its_store)
+                .and_then(|it| cache.nodes.get(it.status.node.as_ref()?)),
+        );
+    } else if let Some(wants) = pod
+        .constraints
+        .as_ref()
+        .filter(|_| pod.unschedulable.as_ref().is_some_and(lacks_room))
     {
         found.extend(pod.nominated.as_ref().and_then(|name| cache.nodes.get(name)));
         found.extend(predicates::nodes_with(cache, &wants.selector, &pod.meta.uid));
     }
     found.into_iter().filter(move |node| {
         gating::obstacle(cache, pod, Placement { node, store: None }).is_ok()
-            && pod.constraints.as_ref().is_none_or(|wants| suits_neighbours(cache, pod, wants, node))
+            && pod
+                .constraints
+                .as_ref()
+                .is_none_or(|wants| suits_neighbours(cache, pod, wants, node))
             && has_free_ports(cache, pod, node)
             && has_storage(cache, pod, node)
     })
 }
 
 fn has_free_ports(cache: &Cache, pod: &Pod, node: &Node) -> bool {
-    let others = || cache.pods.by(By::Node, node.meta.name.as_str()).filter(|other| other.is_active());
-    pod.host_ports.iter().all(|port| others().all(|other| !other.host_ports.contains(port)))
+    let others = || {
+        cache
+            .pods
+            .by(By::Node, node.meta.name.as_str())
+            .filter(|other| other.is_active())
+    };
+    pod.host_ports
+        .iter()
+        .all(|port| others().all(|other| !other.host_ports.contains(port)))
 }
 
 /// Whether each of the pod's new volumes would fit on the node. Those of a gated pod may fit in its Reservation.
 fn has_storage(cache: &Cache, pod: &Pod, node: &Node) -> bool {
-    let requests = pod.claims.iter().filter_map(|claim| Request::named(cache, &pod.meta.name.sibling(claim))?.ok());
+    let requests = pod
+        .claims
+        .iter()
+        .filter_map(|claim| Request::named(cache, &pod.meta.name.sibling(claim))?.ok());
     let is_new =
         |request: &Request| request.reservation.is_none() && resolution::resolve(cache, request).data().is_none();
     let fits = |request: Request| {
         let mut stores = store::on_node(cache, node.meta.name.as_str()).filter(|store| request.takes(store));
-        stores.any(|store| store::open(cache, store).and_then(|()| room::fit_free(cache, store, request.size)).is_ok())
+        stores.any(|store| {
+            store::open(cache, store)
+                .and_then(|()| room::fit_free(cache, store, request.size))
+                .is_ok()
+        })
     };
     pod.is_gated() || requests.filter(is_new).all(fits)
 }
@@ -130,9 +172,19 @@ fn has_storage(cache: &Cache, pod: &Pod, node: &Node) -> bool {
 fn suits_neighbours(cache: &Cache, pod: &Pod, wants: &Constraints, node: &Node) -> bool {
     let count_by_domain = |key: &str, selector: &Option<LabelSelector>| {
         let mut counts: BTreeMap<&str, i32> = BTreeMap::new();
-        for other in cache.pods.in_namespace(pod.meta.name.namespace()).filter(|other| other.is_active()) {
-            let is_selected = selector.as_ref().is_some_and(|it| predicates::selects(it, &other.meta.labels));
-            let host = other.node.as_ref().filter(|_| is_selected).and_then(|name| cache.nodes.get(name));
+        for other in cache
+            .pods
+            .in_namespace(pod.meta.name.namespace())
+            .filter(|other| other.is_active())
+        {
+            let is_selected = selector
+                .as_ref()
+                .is_some_and(|it| predicates::selects(it, &other.meta.labels));
+            let host = other
+                .node
+                .as_ref()
+                .filter(|_| is_selected)
+                .and_then(|name| cache.nodes.get(name));
             if let Some(domain) = host.and_then(|host| host.meta.label(key)) {
                 *counts.entry(domain).or_default() += 1;
             }
@@ -141,20 +193,35 @@ fn suits_neighbours(cache: &Cache, pod: &Pod, wants: &Constraints, node: &Node) 
     };
     let avoids = wants.anti_affinity.iter().all(|term| {
         let counts = count_by_domain(&term.topology_key, &term.label_selector);
-        node.meta.label(&term.topology_key).is_none_or(|domain| !counts.contains_key(domain))
+        node.meta
+            .label(&term.topology_key)
+            .is_none_or(|domain| !counts.contains_key(domain))
     });
     let joins = wants.affinity.iter().all(|term| {
         let counts = count_by_domain(&term.topology_key, &term.label_selector);
         let is_first = counts.is_empty()
-            && term.label_selector.as_ref().is_some_and(|it| predicates::selects(it, &pod.meta.labels));
-        is_first || node.meta.label(&term.topology_key).is_some_and(|domain| counts.contains_key(domain))
+            && term
+                .label_selector
+                .as_ref()
+                .is_some_and(|it| predicates::selects(it, &pod.meta.labels));
+        is_first
+            || node
+                .meta
+                .label(&term.topology_key)
+                .is_some_and(|domain| counts.contains_key(domain))
     });
     avoids
         && (joins || pod.is_gated())
         && wants.spread.iter().all(|rule| {
             let counts = count_by_domain(&rule.topology_key, &rule.label_selector);
             let count = |node: &Node| Some(counts.get(node.meta.label(&rule.topology_key)?).copied().unwrap_or(0));
-            let least = cache.nodes.all().filter(|node| wants.select(node)).filter_map(count).min().unwrap_or(0);
+            let least = cache
+                .nodes
+                .all()
+                .filter(|node| wants.select(node))
+                .filter_map(count)
+                .min()
+                .unwrap_or(0);
             count(node).is_some_and(|here| here + 1 - least <= rule.max_skew)
         })
 }
@@ -194,7 +261,11 @@ fn choose<'c>(cache: &'c Cache, pod: &Pod, priority: i64, node: &'c Node, now: T
             victims.push(other);
         }
     }
-    Some(Choice { node, victims, fits_now })
+    Some(Choice {
+        node,
+        victims,
+        fits_now,
+    })
 }
 
 fn has_finalizer(cache: &Cache, pod: &Pod) -> bool {
@@ -203,7 +274,11 @@ fn has_finalizer(cache: &Cache, pod: &Pod) -> bool {
 
 /// Orders nodes as the scheduler does, but holds to the node where room is being made already.
 fn cost(cache: &Cache, pod: &Pod, choice: &Choice) -> impl Ord + use<> {
-    let protected = choice.victims.iter().filter(|victim| has_finalizer(cache, victim)).count();
+    let protected = choice
+        .victims
+        .iter()
+        .filter(|victim| has_finalizer(cache, victim))
+        .count();
     let highest = choice.victims.iter().map(|victim| victim.priority).max();
     let is_elsewhere = pod.nominated.as_deref() != Some(choice.node.meta.name.as_str());
     (!choice.fits_now, protected, highest, is_elsewhere, choice.victims.len())

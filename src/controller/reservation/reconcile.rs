@@ -30,8 +30,13 @@ pub struct ReservationReconciler<'c, 'p> {
 
 pub fn reconcile(cache: &Cache, reservation: &Reservation, plan: &mut Plan) {
     let members = membership::members(cache, reservation).collect();
-    let mut reconciler =
-        ReservationReconciler { cache, reservation, members, status: reservation.status.clone(), plan };
+    let mut reconciler = ReservationReconciler {
+        cache,
+        reservation,
+        members,
+        status: reservation.status.clone(),
+        plan,
+    };
     let condition = match parse_spec(reservation) {
         _ if reservation.meta.deleted.is_some() => reconciler.finalize(),
         Ok(spec) => reconciler.hold(&spec),
@@ -69,7 +74,10 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     pub fn running(&self) -> impl Iterator<Item = &'c Pod> {
-        self.members.iter().copied().filter(|pod| pod.is_active() && pod.node.is_some())
+        self.members
+            .iter()
+            .copied()
+            .filter(|pod| pod.is_active() && pod.node.is_some())
     }
 
     /// Returns no condition if the Reservation is going away.
@@ -77,9 +85,15 @@ impl<'c> ReservationReconciler<'c, '_> {
         let (cache, meta) = (self.cache, &self.reservation.meta);
         holder::remove(membership::holder_of(cache, self.reservation), self.plan);
         self.status.held = self.status.held.only(|name| name == STORAGE);
-        let reserved_data = self.status.store.iter().flat_map(|store| ledger::reserved_data(cache, &meta.name, store));
+        let reserved_data = self
+            .status
+            .store
+            .iter()
+            .flat_map(|store| ledger::reserved_data(cache, &meta.name, store));
         let volumes = some_of(
-            reserved_data.filter(|data| data.status.phase == Phase::Live).map(|data| &data.attributes().owner.name),
+            reserved_data
+                .filter(|data| data.status.phase == Phase::Live)
+                .map(|data| &data.attributes().owner.name),
         );
         if volumes.is_empty() {
             self.plan.drop_finalizer(meta, names::FINALIZER);
@@ -96,7 +110,11 @@ impl<'c> ReservationReconciler<'c, '_> {
         let (cache, meta) = (self.cache, &self.reservation.meta);
         let can_idle = self.members.is_empty() && spec.release_after_idle != Delay::Forever;
         self.status.idle_since = can_idle.then(|| self.status.idle_since.unwrap_or(self.plan.now));
-        let idle = self.plan.due(self.status.idle_since.and_then(|since| spec.release_after_idle.after(since)));
+        let idle = self.plan.due(
+            self.status
+                .idle_since
+                .and_then(|since| spec.release_after_idle.after(since)),
+        );
         let job = meta
             .controller
             .as_ref()
@@ -123,17 +141,27 @@ impl<'c> ReservationReconciler<'c, '_> {
             "no pod has used it for {}, so it gave up its CPU and memory; it takes them again when one arrives",
             spec.release_after_idle
         );
-        Some(if idle && condition.reason == Reason::Held { Reason::Idle.because(rests) } else { condition })
+        Some(if idle && condition.reason == Reason::Held {
+            Reason::Idle.because(rests)
+        } else {
+            condition
+        })
     }
 
     fn place(&mut self, wanted: &Resources, fallback_after: Delay) -> ReadyCondition {
         let (cache, reservation) = (self.cache, self.reservation);
         let found = if self.is_tier() {
             holder::remove(membership::holder_of(cache, reservation), self.plan);
-            self.members.iter().filter(|pod| pod.is_active()).for_each(|pod| gate::ungate_or_delete(pod, self.plan));
-            let landed = self
-                .running()
-                .find_map(|pod| Some((pod, placement::beside(cache, pod).filter(|placement| placement.node.ready)?)));
+            self.members
+                .iter()
+                .filter(|pod| pod.is_active())
+                .for_each(|pod| gate::ungate_or_delete(pod, self.plan));
+            let landed = self.running().find_map(|pod| {
+                Some((
+                    pod,
+                    placement::beside(cache, pod).filter(|placement| placement.node.ready)?,
+                ))
+            });
             let landed = landed
                 .ok_or_else(|| Reason::WaitingForFirstConsumer.because("it is placed where its pod is next scheduled"));
             landed.and_then(|(pod, placement)| {
@@ -170,8 +198,12 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     pub fn grant(&mut self, placement: Placement, wanted: &Resources) -> ReadyCondition {
-        self.plan.allocate(&self.reservation.meta, placement.store.map(|store| &store.id));
-        self.plan.assume(&placement.node.meta.name, wanted.saturating_sub(&self.status.held).compute());
+        self.plan
+            .allocate(&self.reservation.meta, placement.store.map(|store| &store.id));
+        self.plan.assume(
+            &placement.node.meta.name,
+            wanted.saturating_sub(&self.status.held).compute(),
+        );
         self.status.store = placement.store.map(|store| store.id.clone());
         self.status.held = wanted.clone();
         self.settle_on(placement)
@@ -191,8 +223,12 @@ impl<'c> ReservationReconciler<'c, '_> {
             // Room may be missing only because of a binding that was allowed and never happened.
             self.plan.due(Some(cache.assumed.pods_assumed_until));
         }
-        let here: Vec<&Pod> =
-            self.members.iter().copied().filter(|pod| pod.node.is_some() && pod.node == self.status.node).collect();
+        let here: Vec<&Pod> = self
+            .members
+            .iter()
+            .copied()
+            .filter(|pod| pod.node.is_some() && pod.node == self.status.node)
+            .collect();
         let reserved_data: Bytes = self
             .status
             .store
@@ -200,8 +236,12 @@ impl<'c> ReservationReconciler<'c, '_> {
             .flat_map(|store| ledger::reserved_data(cache, &meta.name, store))
             .map(|data| data.charge())
             .sum();
-        self.status.used =
-            here.iter().map(|pod| &pod.requests).sum::<Resources>().compute().with(STORAGE, reserved_data.signed());
+        self.status.used = here
+            .iter()
+            .map(|pod| &pod.requests)
+            .sum::<Resources>()
+            .compute()
+            .with(STORAGE, reserved_data.signed());
         self.status.consumers = here.iter().map(|pod| pod.meta.name.name().to_owned()).collect();
         self.status.observed_generation = meta.generation;
         self.status.conditions = status::conditions(&old.conditions, &condition, None, self.plan.now);
@@ -210,10 +250,18 @@ impl<'c> ReservationReconciler<'c, '_> {
             let (used, consumers) = (old.used.clone(), old.consumers.clone());
             // The idle time may start late, but must not go on past a pod's visit.
             let idle_since = old.idle_since.and(self.status.idle_since);
-            *old == ReservationStatus { used, consumers, idle_since, ..self.status.clone() }
+            *old == ReservationStatus {
+                used,
+                consumers,
+                idle_since,
+                ..self.status.clone()
+            }
         };
         let reworded = || {
-            let rest = ReservationStatus { conditions: old.conditions.clone(), ..self.status.clone() };
+            let rest = ReservationStatus {
+                conditions: old.conditions.clone(),
+                ..self.status.clone()
+            };
             *old == rest && status::is_rewording(&old.conditions, &self.status.conditions)
         };
         if *old != self.status {

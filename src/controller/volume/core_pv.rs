@@ -35,7 +35,8 @@ pub fn bind(cache: &Cache, request: &Request, claim: &Pvc, data: &StoredVolume, 
     // The claim first: the kubelet takes a PV that is larger than its claim for a growth that it must finish.
     let size = data.capacity();
     if claim.bound && claim.capacity < size {
-        plan.steps.push(Write::patch_status(&claim.meta, json!({"capacity": {"storage": size}})));
+        plan.steps
+            .push(Write::patch_status(&claim.meta, json!({"capacity": {"storage": size}})));
     }
     if pv.capacity < size {
         plan.patch(&pv.meta, json!({"spec": {"capacity": {"storage": size}}}));
@@ -67,12 +68,18 @@ fn new_pv(request: &Request, claim: &Pvc, data: &StoredVolume, retain: bool) -> 
         operator: "Exists".into(),
         values: None,
     };
-    let on_its_node = v1::NodeSelectorTerm { match_expressions: Some(vec![has_store]), match_fields: None };
+    let on_its_node = v1::NodeSelectorTerm {
+        match_expressions: Some(vec![has_store]),
+        match_fields: None,
+    };
     // Restored data keeps its backend, whatever its class has come to mean.
     let options = request.class.map(|class| class.mount_options.clone());
     let options = options.filter(|options| MountOptions::parse(options, data.attributes().backend).is_ok());
     let metadata = ObjectMeta {
-        labels: claim.made_for.as_ref().and_then(|uid| objects::map([(names::OWNER, uid)])),
+        labels: claim
+            .made_for
+            .as_ref()
+            .and_then(|uid| objects::map([(names::OWNER, uid)])),
         annotations: objects::map([("pv.kubernetes.io/provisioned-by", names::DRIVER)]),
         ..Default::default()
     };
@@ -90,16 +97,24 @@ fn new_pv(request: &Request, claim: &Pvc, data: &StoredVolume, retain: bool) -> 
         persistent_volume_reclaim_policy: Some(if retain { "Retain" } else { "Delete" }.into()),
         claim_ref: Some(objects::reference(&claim.meta)),
         node_affinity: Some(v1::VolumeNodeAffinity {
-            required: Some(v1::NodeSelector { node_selector_terms: vec![on_its_node] }),
+            required: Some(v1::NodeSelector {
+                node_selector_terms: vec![on_its_node],
+            }),
         }),
         ..Default::default()
     };
-    v1::PersistentVolume { metadata, spec: Some(spec), status: None }
+    v1::PersistentVolume {
+        metadata,
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 /// Removes a PV whose claim is gone.
 pub fn reconcile(cache: &Cache, pv: &CorePv, plan: &mut Plan) {
-    let (Some(id), Some((claim_name, claim_uid))) = (&pv.data, &pv.claim) else { return };
+    let (Some(id), Some((claim_name, claim_uid))) = (&pv.data, &pv.claim) else {
+        return;
+    };
     let is_its_claim =
         |claim: &Pvc| claim.meta.uid == *claim_uid || claim.volume_name.as_deref() == Some(pv.meta.name.as_str());
     if cache.claims.get(claim_name).is_some_and(is_its_claim) || pv.meta.deleted.is_some() {
@@ -114,7 +129,9 @@ pub fn reconcile(cache: &Cache, pv: &CorePv, plan: &mut Plan) {
 
 /// A retained PV stands for its data for as long as that waits to be claimed, and until its policy is passed on.
 fn is_still_needed(cache: &Cache, id: &VolumeId) -> bool {
-    let Some(data) = cache.stored_volumes.get(id.as_str()).filter(|data| data.exists()) else { return false };
+    let Some(data) = cache.stored_volumes.get(id.as_str()).filter(|data| data.exists()) else {
+        return false;
+    };
     let has_new_owner = data.status.phase == Phase::Live;
     let is_passed_on = data.attributes().retain && cache.pvs.by(By::StoredVolume, id.as_str()).all(|pv| pv.retain);
     !(has_new_owner && is_passed_on)

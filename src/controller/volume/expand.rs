@@ -35,7 +35,9 @@ pub fn renewed(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<
 
 /// The Reservation whose room the data takes.
 fn backing_reservation<'c>(cache: &'c Cache, data: &StoredVolume) -> Option<&'c Reservation> {
-    let reservation = cache.reservations.get(data.owner_name().sibling(ledger::drawn_from(cache, data)?))?;
+    let reservation = cache
+        .reservations
+        .get(data.owner_name().sibling(ledger::drawn_from(cache, data)?))?;
     (reservation.status.store.as_ref() == Some(&data.attributes().store)).then_some(reservation)
 }
 
@@ -66,8 +68,11 @@ pub fn keep_current(
     }
     let on_disk = data.status.disk.as_ref().map_or(attributes.size, |disk| disk.size);
     let wanted = request.size.max(on_disk);
-    let room =
-        if wanted > attributes.size { room_to_grow(cache, data, wanted.saturating_sub(data.charge())) } else { Ok(()) };
+    let room = if wanted > attributes.size {
+        room_to_grow(cache, data, wanted.saturating_sub(data.charge()))
+    } else {
+        Ok(())
+    };
     // Growth can be withdrawn once the agent has given up on it, and not while it may be under way.
     if room.is_ok() && (wanted > attributes.size || data.status.problem.is_some()) {
         if wanted > attributes.size {
@@ -78,7 +83,11 @@ pub fn keep_current(
     plan.edit(data, |spec, _| spec.attributes = attributes);
     let growing = |it: ReadyCondition| it.after(format!("it stays at {on_disk} and cannot grow to {wanted}:"));
     room.map_err(growing)?;
-    if on_disk < wanted { Err(Reason::Provisioning.because(format!("it is growing to {wanted}"))) } else { Ok(()) }
+    if on_disk < wanted {
+        Err(Reason::Provisioning.because(format!("it is growing to {wanted}")))
+    } else {
+        Ok(())
+    }
 }
 
 fn room_to_grow(cache: &Cache, data: &StoredVolume, more: Bytes) -> Result<(), ReadyCondition> {

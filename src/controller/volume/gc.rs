@@ -23,7 +23,10 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     let store = cache.stores.get(attributes.store.as_str());
     // Agents watch by this label.
     if data.meta.label(names::STORE) != Some(attributes.store.as_str()) {
-        return plan.patch(&data.meta, json!({"metadata": {"labels": {names::STORE: attributes.store}}}));
+        return plan.patch(
+            &data.meta,
+            json!({"metadata": {"labels": {names::STORE: attributes.store}}}),
+        );
     }
     if let Some(store) = store.filter(|store| store.status.node != data.status.node) {
         plan.edit(data, |_, status| status.node = store.status.node.clone());
@@ -52,7 +55,11 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
             plan.confirm(cache, resolution::owner_kind(attributes.owner.kind), &data.owner_name());
         }
         lifecycle::transition(data, transition, plan, |_, _| ());
-        plan.event(&data.meta, reason, &format!("the data of {} is {}", data.owner_name(), reason.as_str()));
+        plan.event(
+            &data.meta,
+            reason,
+            &format!("the data of {} is {}", data.owner_name(), reason.as_str()),
+        );
     } else if !attributes.retain && retention::has_retained_pv(cache, data) {
         plan.edit(data, |spec, _| {
             spec.attributes.retain = true;
@@ -74,8 +81,10 @@ fn expire_lost(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     if has_owner && !data.is_released() {
         return;
     }
-    let end =
-        data.status.not_before.and_then(|since| retention::delay(data.attributes(), &cache.settings).after(since));
+    let end = data
+        .status
+        .not_before
+        .and_then(|since| retention::delay(data.attributes(), &cache.settings).after(since));
     if plan.due(end) {
         plan.delete(&data.meta);
     }
@@ -90,8 +99,16 @@ fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
     };
     // Whoever was waiting for the data gets a whole delay to try again.
     let wait_has_ended = kept_because.is_none() && data.status.kept_because.is_some();
-    let not_before = if wait_has_ended { Some(plan.now) } else { data.status.not_before };
-    let erase_at = if kept_because.is_none() { deadline(cache, data, not_before) } else { None };
+    let not_before = if wait_has_ended {
+        Some(plan.now)
+    } else {
+        data.status.not_before
+    };
+    let erase_at = if kept_because.is_none() {
+        deadline(cache, data, not_before)
+    } else {
+        None
+    };
     let record_delay = |_: &mut StoredVolumeSpec, status: &mut StoredVolumeStatus| {
         status.kept_because = kept_because;
         status.not_before = not_before;
@@ -133,8 +150,16 @@ fn why_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
         return Some("`berth restore` is giving it back".into());
     }
     let name = data.owner_name();
-    let volumes = cache.volumes.by(By::StoredVolume, data.id.as_str()).map(|volume| &volume.meta.name);
-    let asking = volumes.chain(cache.claims.by(By::StoredVolume, data.id.as_str()).map(|claim| &claim.meta.name));
+    let volumes = cache
+        .volumes
+        .by(By::StoredVolume, data.id.as_str())
+        .map(|volume| &volume.meta.name);
+    let asking = volumes.chain(
+        cache
+            .claims
+            .by(By::StoredVolume, data.id.as_str())
+            .map(|claim| &claim.meta.name),
+    );
     let wants = |request: Result<Request, _>| {
         request.map_or(true, |request| resolution::resolve(cache, &request).involves(data))
     };
@@ -143,7 +168,11 @@ fn why_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
         Request::named(cache, name).is_some_and(wants)
             || volume.is_some_and(|volume| wants(Request::of_volume(cache, volume)))
     };
-    if let Some(name) = asking.filter(|other| other.namespace() == name.namespace()).chain([&name]).find(waits) {
+    if let Some(name) = asking
+        .filter(|other| other.namespace() == name.namespace())
+        .chain([&name])
+        .find(waits)
+    {
         return Some(format!("{name} waits for it, or has yet to choose"));
     }
     let conflict =

@@ -19,7 +19,11 @@ use serde_json::json;
 pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
     let claim = cache.claims.get(&volume.meta.name);
     let taken = claim.is_some_and(|claim| claim.made_for.is_none());
-    let consumers = if taken { Vec::new() } else { release::consumers(cache, &volume.meta) };
+    let consumers = if taken {
+        Vec::new()
+    } else {
+        release::consumers(cache, &volume.meta)
+    };
     let request = Request::of_volume(cache, volume);
     let Provisioned { data, condition } = if volume.meta.deleted.is_some() {
         // A claim that is being deleted lets no new pod in.
@@ -30,7 +34,10 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
             return release::release(cache, &volume.meta, request.ok().as_ref(), plan);
         }
         let condition = release::close(cache, &volume.meta, &consumers, plan);
-        Provisioned { data: resolution::owned(cache, &volume.meta).next(), condition }
+        Provisioned {
+            data: resolution::owned(cache, &volume.meta).next(),
+            condition,
+        }
     } else if taken {
         let name = volume.meta.name.name();
         let condition = Reason::ClaimTaken.because(format!(
@@ -59,7 +66,10 @@ fn serve<'c>(
         None => create_claim(request, &provisioned, plan),
     };
     match wait {
-        Some(condition) if provisioned.condition.reason.is_ready() => Provisioned { condition, ..provisioned },
+        Some(condition) if provisioned.condition.reason.is_ready() => Provisioned {
+            condition,
+            ..provisioned
+        },
         _ => provisioned,
     }
 }
@@ -76,7 +86,10 @@ fn create_claim(request: &Request, provisioned: &Provisioned, plan: &mut Plan) -
         return None;
     }
     // It goes first. A claim that arrives after the scheduler has looked for it can cost its pod a back-off.
-    plan.steps.insert(0, Write::create(Kind::Pvc, request.name(), new_claim(request, provisioned.data)));
+    plan.steps.insert(
+        0,
+        Write::create(Kind::Pvc, request.name(), new_claim(request, provisioned.data)),
+    );
     plan.add_finalizer(request.owner);
     Some(binding())
 }
@@ -100,7 +113,8 @@ fn sync_claim(
             && let Some(why) = why_replace
         {
             let message = format!("its claim is made again, because {why}");
-            plan.steps.push(plan.new_event(request.owner, EventReason::ClaimReplaced, &message));
+            plan.steps
+                .push(plan.new_event(request.owner, EventReason::ClaimReplaced, &message));
         }
         return Some(if consumers.is_empty() {
             binding()
@@ -112,7 +126,10 @@ fn sync_claim(
         return Some(binding());
     }
     if claim.size < claim.capacity {
-        plan.patch(&claim.meta, json!({"spec": {"resources": {"requests": {"storage": claim.capacity}}}}));
+        plan.patch(
+            &claim.meta,
+            json!({"spec": {"resources": {"requests": {"storage": claim.capacity}}}}),
+        );
     }
     None
 }
@@ -149,9 +166,13 @@ fn discard(claim: &Pvc, consumers: &[String], plan: &mut Plan) {
 }
 
 fn new_claim(request: &Request, data: Option<&StoredVolume>) -> v1::PersistentVolumeClaim {
-    let mut metadata =
-        ObjectMeta { owner_references: Some(vec![objects::controlled_by(request.owner)]), ..Default::default() };
-    let mut class = request.class.map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str());
+    let mut metadata = ObjectMeta {
+        owner_references: Some(vec![objects::controlled_by(request.owner)]),
+        ..Default::default()
+    };
+    let mut class = request
+        .class
+        .map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str());
     if request.at_once || data.is_some() {
         // The scheduler leaves a pod alone until a claim of this class is bound, and then takes it up at once.
         class = names::IMMEDIATE_CLASS;
@@ -161,14 +182,28 @@ fn new_claim(request: &Request, data: Option<&StoredVolume>) -> v1::PersistentVo
     // A claim binds only to a PV that is at least as large.
     let size = data.map_or(request.size, |data| data.capacity());
     let spec = v1::PersistentVolumeClaimSpec {
-        access_modes: Some(vec![if request.shared { "ReadWriteMany" } else { "ReadWriteOncePod" }.into()]),
+        access_modes: Some(vec![
+            if request.shared {
+                "ReadWriteMany"
+            } else {
+                "ReadWriteOncePod"
+            }
+            .into(),
+        ]),
         storage_class_name: Some(class.into()),
-        resources: Some(v1::VolumeResourceRequirements { requests: objects::storage(size), limits: None }),
+        resources: Some(v1::VolumeResourceRequirements {
+            requests: objects::storage(size),
+            limits: None,
+        }),
         // It can match no PV but its own. Naming the PV instead would wait for the binder's next resync.
         selector: objects::selector(names::OWNER, &request.owner.uid),
         ..Default::default()
     };
-    v1::PersistentVolumeClaim { metadata, spec: Some(spec), status: None }
+    v1::PersistentVolumeClaim {
+        metadata,
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 fn report(
@@ -196,9 +231,17 @@ fn report(
         new.size = data.status.disk.is_some().then(|| data.capacity());
     }
     let on_its_way = condition.reason.is_brief() && old.volume_id.is_none();
-    let changed_hands = || *old == VolumeStatus { consumers: old.consumers.clone(), ..new.clone() };
+    let changed_hands = || {
+        *old == VolumeStatus {
+            consumers: old.consumers.clone(),
+            ..new.clone()
+        }
+    };
     let reworded = || {
-        let rest = VolumeStatus { conditions: old.conditions.clone(), ..new.clone() };
+        let rest = VolumeStatus {
+            conditions: old.conditions.clone(),
+            ..new.clone()
+        };
         *old == rest && status::is_rewording(&old.conditions, &new.conditions)
     };
     if *old != new {

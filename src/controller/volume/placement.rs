@@ -68,7 +68,9 @@ fn wait_for_consumer<'c>(
         return None;
     }
     // The scheduler does not pick a node without room, and cannot say what takes the room.
-    let was_tried = request.claim.is_some_and(|claim| claim.meta.annotation(names::PROVISIONER).is_some());
+    let was_tried = request
+        .claim
+        .is_some_and(|claim| claim.meta.annotation(names::PROVISIONER).is_some());
     let was_turned_down = bundle.pod.is_some_and(|pod| was_tried || pod.unschedulable.is_some());
     if was_turned_down && let Err(condition) = search(cache, bundle, plan) {
         return Some(condition);
@@ -89,8 +91,16 @@ fn choose<'c>(
         (None, Some(node)) => fit_selected(cache, request, bundle, node, plan)?,
         (None, None) => search(cache, bundle, plan)?,
     };
-    let unreserved = bundle.requests.iter().zip(&spots).filter(|(_, spot)| spot.reservation.is_none());
-    quota::admit_storage(cache, request.name().namespace(), unreserved.map(|(request, _)| request.size).sum())?;
+    let unreserved = bundle
+        .requests
+        .iter()
+        .zip(&spots)
+        .filter(|(_, spot)| spot.reservation.is_none());
+    quota::admit_storage(
+        cache,
+        request.name().namespace(),
+        unreserved.map(|(request, _)| request.size).sum(),
+    )?;
     Ok(spots)
 }
 
@@ -119,8 +129,15 @@ fn fit_selected<'c>(
         if let Ok(elsewhere) = search(cache, bundle, plan) {
             return Ok(elsewhere);
         }
-        let alone = |request: &Request<'c>| Bundle { requests: vec![request.clone()], ..*bundle };
-        if bundle.requests.iter().all(|request| fit_named(cache, &alone(request), node).is_ok()) {
+        let alone = |request: &Request<'c>| Bundle {
+            requests: vec![request.clone()],
+            ..*bundle
+        };
+        if bundle
+            .requests
+            .iter()
+            .all(|request| fit_named(cache, &alone(request), node).is_ok())
+        {
             // While the choice stands the scheduler waits, and the search runs again when room is freed.
             return Err(no_fit);
         }
@@ -140,24 +157,38 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         let Some(mut attributes) = request.attributes(cache, &spot.store.id) else {
             return Placed::NotYet(Reason::Provisioning.because("waiting for the namespace"));
         };
-        attributes.reservation = spot.reservation.map(|reservation| reservation.meta.name.name().to_owned());
+        attributes.reservation = spot
+            .reservation
+            .map(|reservation| reservation.meta.name.name().to_owned());
         attributes.created_at = Some(plan.now);
         // The owner's UID is random, so the ID is too; and a write that is tried twice makes one volume.
         let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
         let status = StoredVolumeStatus::new(Phase::Live, &spot.store.status.node);
-        plan.create_stored_volume(&id, &StoredVolumeSpec { attributes, import_from: None }, &status);
+        plan.create_stored_volume(
+            &id,
+            &StoredVolumeSpec {
+                attributes,
+                import_from: None,
+            },
+            &status,
+        );
         if let Resolution::Provision { older: Some(older) } = resolution::resolve(cache, request)
             && !request.ephemeral
         {
             // It follows the write at once, so that no failure of a sibling's can lose it.
-            plan.steps.push(plan.new_event(request.owner, EventReason::OlderDataExists, &older_data(cache, older)));
+            plan.steps
+                .push(plan.new_event(request.owner, EventReason::OlderDataExists, &older_data(cache, older)));
         }
     }
     Placed::Yes
 }
 
 fn older_data(cache: &Cache, older: &StoredVolume) -> String {
-    let origin = if resolution::is_foreign(cache, older) { ", from an earlier namespace of this name" } else { "" };
+    let origin = if resolution::is_foreign(cache, older) {
+        ", from an earlier namespace of this name"
+    } else {
+        ""
+    };
     format!(
         "this volume starts empty, but older data of its name exists: {0}{origin}. `berth restore {0}` brings it back",
         older.id
@@ -165,10 +196,17 @@ fn older_data(cache: &Cache, older: &StoredVolume) -> String {
 }
 
 fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, ReadyCondition> {
-    let pods = cache.pods.by(By::Claim, request.name().as_str()).filter(|pod| pod.is_active());
+    let pods = cache
+        .pods
+        .by(By::Claim, request.name().as_str())
+        .filter(|pod| pod.is_active());
     let pod = pods.min_by_key(|pod| (pod.node.is_none(), pod.is_gated(), pod.meta.created));
-    let wanted =
-        pod.and_then(|pod| cache.reservations.get(pod.reservation()?).filter(|it| membership::is_member(pod, it)));
+    let wanted = pod.and_then(|pod| {
+        cache
+            .reservations
+            .get(pod.reservation()?)
+            .filter(|it| membership::is_member(pod, it))
+    });
     let is_pinned_to = |it: &&Reservation| {
         it.status.node.is_some()
             && it.meta.deleted.is_none()
@@ -176,14 +214,26 @@ fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, Rea
                 pod.pinned_at().is_some() || pod.node == it.status.node || request.at_once && pod.is_gated()
             })
     };
-    let mut bundle = Bundle { requests: vec![request.clone()], pod, home: wanted.filter(is_pinned_to), node: None };
+    let mut bundle = Bundle {
+        requests: vec![request.clone()],
+        pod,
+        home: wanted.filter(is_pinned_to),
+        node: None,
+    };
     let mut settled = None;
-    for name in pod.iter().flat_map(|pod| &pod.claims).map(|claim| request.name().sibling(claim)) {
+    for name in pod
+        .iter()
+        .flat_map(|pod| &pod.claims)
+        .map(|claim| request.name().sibling(claim))
+    {
         if bundle.requests.iter().any(|known| *known.name() == name) {
             continue;
         }
         let waits = |why: &str| {
-            Reason::ClaimMissing.because(format!("its pod's volumes are placed together, and {} {why}", name.name()))
+            Reason::ClaimMissing.because(format!(
+                "its pod's volumes are placed together, and {} {why}",
+                name.name()
+            ))
         };
         match Request::named(cache, &name) {
             None if cache.claims.get(&name).is_none() && !request.at_once => return Err(waits("does not exist")),
@@ -205,20 +255,26 @@ fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, Rea
         reserved = reserved.or(reservation_of(cache, request)?.and_then(|it| it.status.node.as_deref()));
     }
     let bound = pod.and_then(|pod| pod.node.as_deref());
-    bundle.node = reserved.or(settled).or(bound).or(bundle.home.and_then(|it| it.status.node.as_deref()));
+    bundle.node = reserved
+        .or(settled)
+        .or(bound)
+        .or(bundle.home.and_then(|it| it.status.node.as_deref()));
     Ok(bundle)
 }
 
 /// The Reservation that a request names, once it holds something.
 pub fn reservation_of<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c Reservation>, ReadyCondition> {
-    let Some(name) = request.reservation else { return Ok(None) };
+    let Some(name) = request.reservation else {
+        return Ok(None);
+    };
     match cache.reservations.get(request.name().sibling(name)) {
         None => {
             Err(Reason::ReservationMissing
                 .because(format!("there is no Reservation {name} in this namespace; apply it")))
         }
-        Some(it) if it.status.store.is_none() => Err(Reason::ReservationPending
-            .because(format!("Reservation {name} is not placed yet; `kubectl describe rsv {name}` says why"))),
+        Some(it) if it.status.store.is_none() => Err(Reason::ReservationPending.because(format!(
+            "Reservation {name} is not placed yet; `kubectl describe rsv {name}` says why"
+        ))),
         found => Ok(found),
     }
 }
@@ -264,7 +320,11 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
                 Some(reservation) => fit_new_in_reservation(cache, reservation, store, more).map(|()| Bytes::ZERO),
                 None => store::open(cache, store).and_then(|()| room::fit_free(cache, store, more)),
             };
-            free.map(|free| Spot { store, reservation, free: free.saturating_sub(before) })
+            free.map(|free| Spot {
+                store,
+                reservation,
+                free: free.saturating_sub(before),
+            })
         };
         let tried = stores()
             .filter(|store| reservation.is_none_or(|it| it.status.store.as_ref() == Some(&store.id)))
@@ -283,26 +343,41 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
 
 /// The node with the most free storage, among the first few that can take the bundle and its pod.
 fn search<'c>(cache: &'c Cache, bundle: &Bundle<'c>, plan: &Plan) -> Result<Vec<Spot<'c>>, ReadyCondition> {
-    let Some(first) = bundle.requests.iter().max_by_key(|request| request.node_selector.iter().count()) else {
+    let Some(first) = bundle
+        .requests
+        .iter()
+        .max_by_key(|request| request.node_selector.iter().count())
+    else {
         return Ok(Vec::new());
     };
     let suits_pod = |node: &&Node| {
-        let Some((pod, wants)) = bundle.pod.and_then(|pod| Some((pod, pod.constraints.as_ref()?))) else { return true };
+        let Some((pod, wants)) = bundle.pod.and_then(|pod| Some((pod, pod.constraints.as_ref()?))) else {
+            return true;
+        };
         wants.select(node)
             && predicates::closed_to(node, &wants.tolerations).is_none()
             && cache
                 .pvs_of(pod)
                 .filter_map(|pv| pv.affinity.as_ref())
                 .all(|affinity| predicates::selects_node(affinity, node))
-            && NodeLedger::of(cache, node, None, plan.now).missing_for(|ledger| ledger.add(pod)).is_empty()
+            && NodeLedger::of(cache, node, None, plan.now)
+                .missing_for(|ledger| ledger.add(pod))
+                .is_empty()
     };
     let nodes = || predicates::nodes_with(cache, first.node_selector, &first.owner.uid);
     let best = |nodes: &mut dyn Iterator<Item = &'c Node>| {
         let found = search::few(nodes.map(|node| fit(cache, bundle, node)), SAMPLE)?;
-        Ok(found.into_iter().max_by_key(|spots| spots.first().map(|spot| spot.free)).unwrap_or_default())
+        Ok(found
+            .into_iter()
+            .max_by_key(|spots| spots.first().map(|spot| spot.free))
+            .unwrap_or_default())
     };
     let usual = |node: &&Node| bundle.pod.is_some() || predicates::closed_to(node, &[]).is_none();
     let suited = best(&mut nodes().filter(usual).filter(suits_pod));
     // A volume that says where it goes is placed whether or not a pod can follow yet.
-    if suited.is_err() && (first.at_once || nodes().find(suits_pod).is_none()) { best(&mut nodes()) } else { suited }
+    if suited.is_err() && (first.at_once || nodes().find(suits_pod).is_none()) {
+        best(&mut nodes())
+    } else {
+        suited
+    }
 }

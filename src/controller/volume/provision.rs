@@ -52,7 +52,10 @@ pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -
         Resolution::Bound { data, .. } if data.status.disk.is_none() => await_agent(cache, data, plan),
         Resolution::Bound { data, conflicts } => {
             let condition = maintain(cache, request, data, &conflicts, plan);
-            return Provisioned { data: Some(data), condition };
+            return Provisioned {
+                data: Some(data),
+                condition,
+            };
         }
     };
     Provisioned::without_data(wait)
@@ -118,7 +121,9 @@ fn settle_conflicts(
     if !conflicts.is_empty() {
         return Err(resolution::ambiguous(request, &[&[data], conflicts].concat()));
     }
-    let Some(chosen) = &request.restore_from else { return Ok(()) };
+    let Some(chosen) = &request.restore_from else {
+        return Ok(());
+    };
     if *chosen == data.id {
         for other in resolution::owned(cache, request.owner).filter(|other| other.id != data.id) {
             orphan(other, plan);
@@ -127,8 +132,10 @@ fn settle_conflicts(
     }
     let other = cache.stored_volumes.get(chosen.as_str());
     if other.is_some_and(|other| other.exists() && other.owner_name() == *request.name()) {
-        let message =
-            format!("it already has the data {}; to change to {chosen}, run `berth restore {chosen}`", data.id);
+        let message = format!(
+            "it already has the data {}; to change to {chosen}, run `berth restore {chosen}`",
+            data.id
+        );
         return Err(Reason::RestoreFailed.because(message));
     }
     Ok(())
@@ -136,12 +143,20 @@ fn settle_conflicts(
 
 fn health(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
     if data.status.phase == Phase::Lost {
-        let cause = data.status.problem.as_ref().map_or("its store was forgotten", |problem| &problem.message);
-        return Err(Reason::Lost
-            .because(format!("{} is lost: {cause}. To start empty, delete the volume and apply it again", data.id)));
+        let cause = data
+            .status
+            .problem
+            .as_ref()
+            .map_or("its store was forgotten", |problem| &problem.message);
+        return Err(Reason::Lost.because(format!(
+            "{} is lost: {cause}. To start empty, delete the volume and apply it again",
+            data.id
+        )));
     }
     store::answers(store::present(cache, &data.attributes().store)?)?;
-    let Some(problem) = &data.status.problem else { return Ok(()) };
+    let Some(problem) = &data.status.problem else {
+        return Ok(());
+    };
     let reason = match problem.fault {
         Fault::NoRoom => Reason::NoRoom,
         Fault::Missing => Reason::Lost,
@@ -172,23 +187,35 @@ pub fn warning(cache: &Cache, data: &StoredVolume) -> Option<ReadyCondition> {
             attributes.size
         )));
     }
-    if attributes.backend.capabilities().preallocates { None } else { trouble }
+    if attributes.backend.capabilities().preallocates {
+        None
+    } else {
+        trouble
+    }
 }
 
 fn orphan(data: &StoredVolume, plan: &mut Plan) {
-    lifecycle::transition(data, Transition::Orphan, plan, |spec, _| lifecycle::disown(&mut spec.attributes));
+    lifecycle::transition(data, Transition::Orphan, plan, |spec, _| {
+        lifecycle::disown(&mut spec.attributes)
+    });
 }
 
 /// Gives existing data to an owner. An order to erase it competes for the same compare-and-swap.
 fn adopt(cache: &Cache, request: &Request, data: &StoredVolume, instead_of: Option<&StoredVolume>, plan: &mut Plan) {
-    let Some(attributes) = expand::renewed(cache, request, data) else { return };
+    let Some(attributes) = expand::renewed(cache, request, data) else {
+        return;
+    };
 
     if attributes.reservation != data.attributes().reservation {
         plan.allocate(request.owner, Some(&attributes.store));
     }
     plan.confirm(cache, request.owner.kind, request.name());
     if data.status.phase == Phase::Live && data.attributes().owner.uid != request.owner.uid {
-        plan.confirm(cache, resolution::owner_kind(data.attributes().owner.kind), &data.owner_name());
+        plan.confirm(
+            cache,
+            resolution::owner_kind(data.attributes().owner.kind),
+            &data.owner_name(),
+        );
     }
     plan.add_finalizer(request.owner);
     if let Some(loser) = instead_of {

@@ -39,7 +39,9 @@ pub fn in_use(what: &str, consumers: &[String]) -> ReadyCondition {
 /// Releases a deleted owner's data and lets the owner go. The node need not be there.
 pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mut Plan) {
     let now = plan.now;
-    let owned: Vec<&StoredVolume> = resolution::owned(cache, owner).filter(|data| !data.is_released()).collect();
+    let owned: Vec<&StoredVolume> = resolution::owned(cache, owner)
+        .filter(|data| !data.is_released())
+        .collect();
     if cache.installation().is_some() && !owned.is_empty() {
         plan.confirm_installation(cache);
         for data in owned {

@@ -50,7 +50,9 @@ impl StorageBackend for Image {
     #[cfg(target_os = "linux")]
     fn mount_points(&self, volume: &VolumeData) -> io::Result<Vec<PathBuf>> {
         let mounts = mountinfo::table()?.into_iter();
-        let Some(device) = Loop::find(&volume.path())? else { return Ok(Vec::new()) };
+        let Some(device) = Loop::find(&volume.path())? else {
+            return Ok(Vec::new());
+        };
         let number = device.number()?;
         let device_node = Path::new("/").join(&device.name);
         Ok(mounts
@@ -99,7 +101,9 @@ fn publish_device(volume: &VolumeData, publication: &Publication) -> io::Result<
         None => Loop::attach(&volume.path(), false, read_only)?,
         Some(device) if device.is_read_only()? == read_only => device,
         Some(_) if !volume.mount_points()?.is_empty() => {
-            return Err(io::Error::other("another pod has its device attached read-only; restart that pod"));
+            return Err(io::Error::other(
+                "another pod has its device attached read-only; restart that pod",
+            ));
         }
         Some(device) => {
             device.detach()?;

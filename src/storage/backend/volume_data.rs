@@ -60,7 +60,12 @@ impl VolumeData<'_> {
     /// Gives a pod the directory that has the volume's files, with the ownership that it asked for.
     pub fn bind_files(&self, files: &Path, publication: &Publication) -> io::Result<()> {
         if !publication.is_read_only() && !RealFs.space(files)?.read_only {
-            ownership::apply(files, &self.disk.volume_dir(self.id), self.attributes.shared, publication.group)?;
+            ownership::apply(
+                files,
+                &self.disk.volume_dir(self.id),
+                self.attributes.shared,
+                publication.group,
+            )?;
         }
         mount::bind(files, publication.target, publication.options)
     }

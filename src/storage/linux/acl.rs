@@ -26,8 +26,18 @@ impl Acl {
     /// The ACL that gives just what a mode gives.
     pub fn from_mode(mode: u32) -> Self {
         let rights = |shift: u32| (mode >> shift & 7) as u16;
-        let entries = [(OWNER, rights(6)), (OWNING_GROUP, rights(3)), (MASK, rights(3)), (OTHERS, rights(0))];
-        Self(entries.into_iter().map(|(tag, rights)| ((tag, UNNAMED), rights)).collect())
+        let entries = [
+            (OWNER, rights(6)),
+            (OWNING_GROUP, rights(3)),
+            (MASK, rights(3)),
+            (OTHERS, rights(0)),
+        ];
+        Self(
+            entries
+                .into_iter()
+                .map(|(tag, rights)| ((tag, UNNAMED), rights))
+                .collect(),
+        )
     }
 
     pub fn read(file: &OwnedFd, name: &str) -> Result<Option<Self>, Errno> {
@@ -38,7 +48,10 @@ impl Acl {
         };
         let (entries, _) = bytes.get(size_of_val(&VERSION)..).unwrap_or_default().as_chunks::<8>();
         let entry = |&[t0, t1, r0, r1, i0, i1, i2, i3]: &[u8; 8]| {
-            ((u16::from_le_bytes([t0, t1]), u32::from_le_bytes([i0, i1, i2, i3])), u16::from_le_bytes([r0, r1]))
+            (
+                (u16::from_le_bytes([t0, t1]), u32::from_le_bytes([i0, i1, i2, i3])),
+                u16::from_le_bytes([r0, r1]),
+            )
         };
         Ok(Some(Self(entries.iter().map(entry).collect())))
     }

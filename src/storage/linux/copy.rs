@@ -67,7 +67,11 @@ pub fn compare(
 ) -> io::Result<Comparison> {
     let is_copy = RealFs.is_dir(&data.with_file_name(COPIED))?.is_some();
     if RealFs.is_dir(source)?.is_none() || RealFs.list(source)?.is_empty() {
-        return Ok(if is_copy { Comparison::Diverged } else { Comparison::Current });
+        return Ok(if is_copy {
+            Comparison::Diverged
+        } else {
+            Comparison::Current
+        });
     }
     let (total, mut done) = (walk::usage(source, || Ok(()))?.bytes, Bytes::ZERO);
     let mut advance = |count: usize| {
@@ -112,7 +116,10 @@ pub fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes) 
     let size = walk::usage(source, || Ok(()))?.bytes;
     RealFs.make_dir(copy, 0o700)?;
     if RealFs.space(copy)?.available < size {
-        return Err(io::Error::other(format!("it takes {}, which is more than the store has free", size.ceil())));
+        return Err(io::Error::other(format!(
+            "it takes {}, which is more than the store has free",
+            size.ceil()
+        )));
     }
     let mut done = Bytes::ZERO;
     let mut advance = |count: usize| {
@@ -132,8 +139,9 @@ pub fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes) 
         if step == Visit::Leaf && entry.stat.st_nlink > 1 {
             linked.insert(entry.stat.st_ino, path.to_owned());
         }
-        let original =
-            matches!(entry.kind(), FileType::Directory | FileType::RegularFile).then(|| entry.open()).transpose()?;
+        let original = matches!(entry.kind(), FileType::Directory | FileType::RegularFile)
+            .then(|| entry.open())
+            .transpose()?;
         copy_attributes(entry.stat, original, path)
     })?;
     let top = walk::open_dir(fs::CWD, source)?;
@@ -169,18 +177,25 @@ fn copy_attributes(stat: &Stat, original: Option<rustix::fd::OwnedFd>, path: &Pa
         let (mut names, mut value) = (vec![0u8; 1 << 16], vec![0u8; 1 << 16]);
         let length = fs::flistxattr(&original, &mut names[..]).unwrap_or(0);
         // The container runtime sets security labels anew.
-        for name in
-            names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty() && *name != b"security.selinux")
+        for name in names[..length]
+            .split(|byte| *byte == 0)
+            .filter(|name| !name.is_empty() && *name != b"security.selinux")
         {
             let length = fs::fgetxattr(&original, name, &mut value[..])?;
             fs::lsetxattr(path, name, &value[..length], XattrFlags::empty())?;
         }
     }
-    let time = Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ };
+    let time = Timespec {
+        tv_sec: stat.st_mtime,
+        tv_nsec: stat.st_mtime_nsec as _,
+    };
     Ok(fs::utimensat(
         fs::CWD,
         path,
-        &Timestamps { last_access: time, last_modification: time },
+        &Timestamps {
+            last_access: time,
+            last_modification: time,
+        },
         AtFlags::SYMLINK_NOFOLLOW,
     )?)
 }

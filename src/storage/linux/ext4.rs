@@ -24,8 +24,16 @@ fn run(program: &str, arguments: &[&str], target: &Path, worst_status: i32) -> i
         return Ok(());
     }
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    let last: Vec<&str> = said.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
-    Err(io::Error::other(format!("{program} failed: {}", last.into_iter().rev().collect::<Vec<_>>().join(" "))))
+    let last: Vec<&str> = said
+        .lines()
+        .rev()
+        .filter(|line| !line.trim().is_empty())
+        .take(3)
+        .collect();
+    Err(io::Error::other(format!(
+        "{program} failed: {}",
+        last.into_iter().rev().collect::<Vec<_>>().join(" ")
+    )))
 }
 
 /// e2fsprogs zeroes parts of a file by punching holes in it.
@@ -37,7 +45,9 @@ pub fn format(image: &Path) -> io::Result<()> {
     let extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1";
     run(
         "mke2fs",
-        &["-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", FEATURES, "-E", extended],
+        &[
+            "-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", FEATURES, "-E", extended,
+        ],
         image,
         0,
     )?;
@@ -76,10 +86,16 @@ fn grow_unmounted(image: &Path) -> io::Result<()> {
     RealFs.sync(image)?;
     let superblock = Superblock::of(image)?;
     if Bytes::new(std::fs::metadata(image)?.len()) > superblock.largest_in_place() {
-        let why = format!("past {} its filesystem can safely grow only while mounted", superblock.largest_in_place());
+        let why = format!(
+            "past {} its filesystem can safely grow only while mounted",
+            superblock.largest_in_place()
+        );
         return Err(io::Error::new(ErrorKind::Unsupported, why));
     }
-    let (saved, draft) = (image.with_file_name(SAVED_SUPERBLOCK), image.with_file_name("superblock.new"));
+    let (saved, draft) = (
+        image.with_file_name(SAVED_SUPERBLOCK),
+        image.with_file_name("superblock.new"),
+    );
     RealFs.write(&draft, superblock.bytes())?;
     RealFs.sync(&draft)?;
     RealFs.rename(&draft, &saved)?;
@@ -119,7 +135,11 @@ mod tests {
     use std::path::PathBuf;
 
     fn debugfs(image: &Path, request: &str) -> String {
-        let output = Command::new("/usr/sbin/debugfs").args(["-w", "-R", request]).arg(image).output().unwrap();
+        let output = Command::new("/usr/sbin/debugfs")
+            .args(["-w", "-R", request])
+            .arg(image)
+            .output()
+            .unwrap();
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -127,10 +147,18 @@ mod tests {
     fn outgrown(size: Bytes) -> (tempfile::TempDir, PathBuf) {
         let dir = tempfile::tempdir().unwrap();
         let (image, file) = (dir.path().join("image"), dir.path().join("file"));
-        RealFs.allocate(&image, Bytes::mebi(16)).and_then(|()| format(&image)).unwrap();
+        RealFs
+            .allocate(&image, Bytes::mebi(16))
+            .and_then(|()| format(&image))
+            .unwrap();
         std::fs::write(&file, "hello").unwrap();
         debugfs(&image, &format!("write {} greeting", file.display()));
-        std::fs::File::options().write(true).open(&image).unwrap().set_len(size.get()).unwrap();
+        std::fs::File::options()
+            .write(true)
+            .open(&image)
+            .unwrap()
+            .set_len(size.get())
+            .unwrap();
         (dir, image)
     }
 
@@ -138,7 +166,11 @@ mod tests {
     fn an_image_whose_growth_was_cut_short_is_mended_before_it_is_mounted_or_grown() {
         for next in [check, grow_unmounted] {
             let (_dir, image) = outgrown(Bytes::mebi(32));
-            std::fs::write(image.with_file_name(SAVED_SUPERBLOCK), Superblock::of(&image).unwrap().bytes()).unwrap();
+            std::fs::write(
+                image.with_file_name(SAVED_SUPERBLOCK),
+                Superblock::of(&image).unwrap().bytes(),
+            )
+            .unwrap();
             // What a killed resize2fs leaves: a bad resize inode, and a superblock that fails its checksum.
             debugfs(&image, "clri <7>");
             debugfs(&image, "zap_block -o 1082 -l 1 -p 3 0");

@@ -44,7 +44,11 @@ struct Config {
 const _: () = assert!(size_of::<Info>() == 232 && size_of::<Config>() == 304);
 
 fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 fn order(file: &File, request: libc::Ioctl) -> io::Result<libc::c_int> {
@@ -60,15 +64,23 @@ pub struct Loop {
 
 impl Loop {
     fn open(name: String) -> io::Result<Self> {
-        let (path, numbers) = (Path::new("/dev").join(&name), fs::read_to_string(format!("/sys/block/{name}/dev"))?);
-        if let Some((Ok(major), Ok(minor))) =
-            numbers.trim().split_once(':').map(|(major, minor)| (major.parse(), minor.parse()))
+        let (path, numbers) = (
+            Path::new("/dev").join(&name),
+            fs::read_to_string(format!("/sys/block/{name}/dev"))?,
+        );
+        if let Some((Ok(major), Ok(minor))) = numbers
+            .trim()
+            .split_once(':')
+            .map(|(major, minor)| (major.parse(), minor.parse()))
         {
             // Not every /dev learns of new devices by itself.
             let (kind, number) = (rustix::fs::FileType::BlockDevice, rustix::fs::makedev(major, minor));
             let _ = rustix::fs::mknodat(rustix::fs::CWD, &path, kind, 0o660.into(), number);
         }
-        Ok(Self { file: OpenOptions::new().read(true).write(true).open(path)?, name })
+        Ok(Self {
+            file: OpenOptions::new().read(true).write(true).open(path)?,
+            name,
+        })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -84,7 +96,14 @@ impl Loop {
     /// The device that has this very file. Its path would not tell: it depends on who attached it.
     pub fn find(image: &Path) -> io::Result<Option<Self>> {
         let file = fs::metadata(image)?;
-        let tail: PathBuf = image.iter().rev().take(2).collect::<Vec<_>>().into_iter().rev().collect();
+        let tail: PathBuf = image
+            .iter()
+            .rev()
+            .take(2)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+            .collect();
         for entry in fs::read_dir("/sys/block")? {
             let entry = entry?;
             let backing = fs::read_to_string(entry.path().join("loop/backing_file")).unwrap_or_default();
@@ -110,7 +129,10 @@ impl Loop {
         let config = Config {
             fd: backing.as_raw_fd().unsigned_abs(),
             block_size: 512,
-            info: Info { flags, ..Info::default() },
+            info: Info {
+                flags,
+                ..Info::default()
+            },
             ..Config::default()
         };
         let control = File::open("/dev/loop-control")?;

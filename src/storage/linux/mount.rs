@@ -34,7 +34,10 @@ pub fn with_image<T>(device: &Loop, options: &str, work: impl FnOnce(&Path) -> i
         device.switch_off("fs/ext4", "extent_max_zeroout_kb");
         work(place)
     };
-    with_scratch(|place| mount::mount(device.path(), place, "ext4", MountFlags::empty(), options.as_c_str()), work)
+    with_scratch(
+        |place| mount::mount(device.path(), place, "ext4", MountFlags::empty(), options.as_c_str()),
+        work,
+    )
 }
 
 /// A mount's flags do not travel to the host after the mount has, so they are set on a private mount first.
@@ -77,7 +80,11 @@ pub fn unmount(target: &Path) -> io::Result<()> {
         }
     }
     // Never a whole tree: if anything is inside, it may be somebody's data.
-    match if target.is_dir() { std::fs::remove_dir(target) } else { std::fs::remove_file(target) } {
+    match if target.is_dir() {
+        std::fs::remove_dir(target)
+    } else {
+        std::fs::remove_file(target)
+    } {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other,
     }

@@ -31,7 +31,11 @@ struct Note {
 
 pub fn apply(data: &Path, volume_dir: &Path, shared: bool, group: Option<FsGroup>) -> io::Result<()> {
     let path = volume_dir.join(NOTE);
-    let old: Note = RealFs.read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+    let old: Note = RealFs
+        .read(&path)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default();
     if !shared {
         if old.shared {
             change_all(data, |_| true, stop_sharing)?;
@@ -39,7 +43,14 @@ pub fn apply(data: &Path, volume_dir: &Path, shared: bool, group: Option<FsGroup
         RealFs.remove(&path)?;
         return group.map_or(Ok(()), |group| give_to_group(data, group));
     }
-    let mut new = if old.shared { old.clone() } else { Note { shared, groups: BTreeSet::new() } };
+    let mut new = if old.shared {
+        old.clone()
+    } else {
+        Note {
+            shared,
+            groups: BTreeSet::new(),
+        }
+    };
     if new.groups.len() < MOST_GROUPS {
         new.groups.extend(group.map(|group| group.id));
     }
@@ -141,7 +152,10 @@ fn admit(file: &OwnedFd, is_dir: bool, is_first_time: bool, groups: &BTreeSet<u3
         acl.write(file, name)
     };
     let mode = fs::fstat(file)?.st_mode;
-    write(acl::ACCESS, Acl::read(file, acl::ACCESS)?.unwrap_or_else(|| Acl::from_mode(mode)))?;
+    write(
+        acl::ACCESS,
+        Acl::read(file, acl::ACCESS)?.unwrap_or_else(|| Acl::from_mode(mode)),
+    )?;
     if is_dir {
         let old = Acl::read(file, acl::DEFAULT)?.filter(|_| !is_first_time);
         write(acl::DEFAULT, old.unwrap_or_else(|| Acl::from_mode(0o777)))?;
@@ -164,10 +178,23 @@ mod tests {
             std::fs::set_permissions(data.join(name), PermissionsExt::from_mode(mode)).unwrap();
         };
         let modes = |names: &[&str]| -> Vec<u32> {
-            names.iter().map(|name| data.join(name).metadata().unwrap().mode() & 0o777).collect()
+            names
+                .iter()
+                .map(|name| data.join(name).metadata().unwrap().mode() & 0o777)
+                .collect()
         };
-        let mount =
-            |id: u32| apply(&data, dir.path(), true, Some(FsGroup { id, only_on_root_mismatch: false })).unwrap();
+        let mount = |id: u32| {
+            apply(
+                &data,
+                dir.path(),
+                true,
+                Some(FsGroup {
+                    id,
+                    only_on_root_mismatch: false,
+                }),
+            )
+            .unwrap()
+        };
         make("key", 0o600);
         make("plain", 0o644);
         mount(50);

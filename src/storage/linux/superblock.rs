@@ -37,7 +37,12 @@ impl Superblock {
 
     /// A little-endian number.
     fn field(&self, offset: usize, length: usize) -> u64 {
-        self.0.iter().skip(offset).take(length).rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
+        self.0
+            .iter()
+            .skip(offset)
+            .take(length)
+            .rev()
+            .fold(0, |number, byte| number << 8 | u64::from(*byte))
     }
 
     /// A count of blocks whose halves are stored apart.
@@ -87,7 +92,10 @@ impl Superblock {
         }
         let (blocks_per_group, descriptor_size) = (self.field(0x20, 4).max(1), self.field(0xFE, 2).max(32));
         let groups_per_block = (self.block_size() / descriptor_size).max(1);
-        let in_use = self.count(0x04, 0x150).div_ceil(blocks_per_group).div_ceil(groups_per_block);
+        let in_use = self
+            .count(0x04, 0x150)
+            .div_ceil(blocks_per_group)
+            .div_ceil(groups_per_block);
         let groups = (in_use + self.field(0xCE, 2)).saturating_mul(groups_per_block);
         self.blocks(groups.saturating_mul(blocks_per_group))
     }
