@@ -8,6 +8,7 @@ use berth::agent::operations::{Operation, Progress};
 use berth::agent::store::reconcile::{ObservedNode, ObservedStore};
 use berth::agent::volume::apply::{VolumeHost, VolumeReconciler};
 use berth::agent::volume::reconcile::{DiskAction, ObservedVolume};
+use berth::agent::{store::reconcile as store_reconcile, volume::reconcile as volume_reconcile};
 use berth::cache::{By, Key, Kind, Name};
 use berth::config::StoreSettings;
 use berth::runtime::{ApiError, Execution, Plan, Scope, State, Write};
@@ -235,6 +236,3 @@ impl VolumeHost for SimulatedHost<'_> {
         false
     }
 }
-
-#[cfg(all())]
-use berth::agent::{store::reconcile as store_reconcile, volume::reconcile as volume_reconcile};

@@ -224,11 +224,17 @@ impl Agreement {
 
 /// What to do about data that is whole.
 enum Next {
-    Act(DiskAction),
+    Act(Box<DiskAction>),
     /// Leave the disk as it is, and report it, with this problem if any.
     Report(Option<Problem>),
     /// The object is not to be believed.
     CancelErase,
+}
+
+impl Next {
+    fn act(action: DiskAction) -> Self {
+        Self::Act(Box::new(action))
+    }
 }
 
 fn with_data(
@@ -247,7 +253,7 @@ fn with_data(
         next_action(observed, data, record, &wanted, resize_due, plan.now)
     };
     let problem = match next {
-        Next::Act(action) if observed.failure.is_none() => return Some(action),
+        Next::Act(action) if observed.failure.is_none() => return Some(*action),
         Next::Act(_) => observed.failure.clone(),
         Next::Report(problem) => problem,
         Next::CancelErase => {
@@ -282,7 +288,7 @@ fn next_for_order(
     plan: &mut Plan,
 ) -> Next {
     match erase::may_erase(data, record, observed.in_use, &cache.settings, plan.now) {
-        Erasure::Allowed => Next::Act(DiskAction::Erase),
+        Erasure::Allowed => Next::act(DiskAction::Erase),
         Erasure::NotBorneOut => Next::CancelErase,
         Erasure::NotBefore(deadline) => {
             plan.due(Some(deadline));
@@ -316,16 +322,16 @@ fn next_action(
         ..wanted.clone()
     };
     if wanted != record || agreement == Agreement::RecordBehind {
-        return Next::Act(DiskAction::Rewrite(next_record));
+        return Next::act(DiskAction::Rewrite(next_record));
     }
     if data.status.phase == Phase::Live && data.attributes().size > record.attributes.size {
         next_record.attributes.size = data.attributes().size;
-        return Next::Act(DiskAction::Grow(next_record));
+        return Next::act(DiskAction::Grow(next_record));
     }
     match unverified_source(observed, data) {
-        Some(source) if import_is_wanted(data, now) => Next::Act(DiskAction::Verify(source.clone())),
+        Some(source) if import_is_wanted(data, now) => Next::act(DiskAction::Verify(source.clone())),
         Some(_) => Next::Report(Some(import_stopped())),
-        None if resize_due => Next::Act(DiskAction::Resize),
+        None if resize_due => Next::act(DiskAction::Resize),
         None => Next::Report(None),
     }
 }
