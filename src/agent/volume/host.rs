@@ -153,6 +153,8 @@ impl RealHost<'_> {
             }
         }
         if let Entry::Whole { record, .. } = &entry {
+            // A scan notices only what differs from the last listing. Data that came and went between two would be missed.
+            store.listing.lock().volumes.insert(id.clone());
             let _ = store.disk.keep_draft(id);
             // What data took when it was given up helps to choose what to restore.
             if record.unused_since.is_some() && !record.attributes.block && !plan.is_empty() {
