@@ -452,7 +452,7 @@ spec:
                 - Empty
                 type: string
               reservation:
-                description: The Reservation whose storage it is carved out of. Fixed once placed.
+                description: The Reservation whose storage it uses. Fixed once placed.
                 maxLength: 63
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
                 type: string
