@@ -46,11 +46,7 @@ fn a_reservation_whose_disk_is_unmounted_keeps_a_holder_so_that_other_pods_go_el
     t.reason("rsv/db", "StoreUnavailable", "");
     t.delete("pod/owner");
 
-    let here = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["node1"]}]});
-    let keen = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]});
-    t.apply([pod("stranger")
-        .needs(&widget, 1)
-        .spec(json!({"affinity": {"nodeAffinity": keen}}))]);
+    t.apply([pod("stranger").needs(&widget, 1).spec(preferring("node1"))]);
     assert_eq!(node_of(&t.running("stranger")), "node2");
     assert_eq!(node_of(&release::holder_of(&t, &widget, "4")), "node1");
 }

@@ -127,15 +127,7 @@ fn an_intruder_under_a_budget_does_not_shield_a_later_one() {
     ]);
     t.running("owner");
     // With no holder in their way, pods that name their node get into the room.
-    release::system().apply([object("v1", "ResourceQuota", "hold").spec(json!({"hard": {"pods": "0"}}))]);
-    t.afterwards(|| {
-        drop(
-            release::system()
-                .kubectl("delete resourcequota hold --ignore-not-found")
-                .ok(),
-        )
-    });
-    release::system().has("resourcequota/hold", "/status/hard/pods", "0");
+    release::forbid_holders(&t);
     let intruder = |name: &str| pod(name).needs(&widget, 1).spec(json!({"nodeName": "node1"}));
 
     t.apply([budget("a-protected")]);

@@ -83,11 +83,7 @@ fn an_owner_that_cannot_bind_keeps_its_room_and_strangers_run_elsewhere() {
     t.apply([member("owner").needs(&widget, 4).spec(lonely)]);
     t.unschedulable("owner");
 
-    let here = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["node1"]}]});
-    let keen = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]});
-    t.apply([pod("stranger")
-        .needs(&widget, 1)
-        .spec(json!({"affinity": {"nodeAffinity": keen}}))]);
+    t.apply([pod("stranger").needs(&widget, 1).spec(preferring("node1"))]);
     assert_eq!(node_of(&t.running("stranger")), "node2");
     t.apply([pod("hopeful").needs(&widget, 1)]);
     t.stays_pending("hopeful");

@@ -45,16 +45,7 @@ fn an_intruder_is_spared_when_eviction_is_turned_off() {
     ]);
     t.running("owner");
     // With no holder in its way, a pod that names its node gets into the room.
-    let no_holders = object("v1", "ResourceQuota", "hold").spec(json!({"hard": {"pods": "0"}}));
-    release::system().apply([no_holders]);
-    t.afterwards(|| {
-        drop(
-            release::system()
-                .kubectl("delete resourcequota hold --ignore-not-found")
-                .ok(),
-        )
-    });
-    release::system().has("resourcequota/hold", "/status/hard/pods", "0");
+    release::forbid_holders(&t);
     t.delete("pod/owner");
     t.apply([pod("intruder").needs(&widget, 2).spec(json!({"nodeName": "node1"}))]);
     let intruder = t.running("intruder");

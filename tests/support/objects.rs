@@ -169,3 +169,10 @@ impl PodManifest for Value {
         self.label(TIER, "reserved")
     }
 }
+
+/// The part of a pod's spec that makes the scheduler try one node first.
+pub fn preferring(node: &str) -> Value {
+    let here = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [node]}]});
+    let keen = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]});
+    json!({"affinity": {"nodeAffinity": keen}})
+}

@@ -6,6 +6,7 @@ use super::namespace::Namespace;
 use super::objects::{Manifest, TIER, pod};
 use super::run::Run;
 use super::wait::{Check, eventually, require, within};
+use super::{Scenario, object};
 use serde_json::{Value, json};
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -189,4 +190,11 @@ pub fn metrics(pod: &Value) -> String {
     eventually("its metrics can be read", || {
         super::run::kubectl("get --raw").arg(&path).attempt()
     })
+}
+
+/// Keeps Berth from making holders until the scenario ends.
+pub fn forbid_holders(t: &Scenario) {
+    system().apply([object("v1", "ResourceQuota", "hold").spec(json!({"hard": {"pods": "0"}}))]);
+    t.afterwards(|| drop(system().kubectl("delete resourcequota hold --ignore-not-found").ok()));
+    system().has("resourcequota/hold", "/status/hard/pods", "0");
 }
