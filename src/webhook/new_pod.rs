@@ -11,7 +11,8 @@ use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Serialize;
+use kube::core::{NotUsed, Object};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,6 +27,19 @@ const OLD_MARKS: [&str; 6] = [
     names::PREEMPTED_AT,
 ];
 
+pub type NewPod = Object<Scheduling, NotUsed>;
+
+/// The part of a pod's spec that is read here. A parser for all of it would be a large part of the binary.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Scheduling {
+    node_name: Option<String>,
+    node_selector: Option<BTreeMap<String, String>>,
+    scheduling_gates: Option<Vec<v1::PodSchedulingGate>>,
+    priority: Option<i32>,
+    priority_class_name: Option<String>,
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("label {label}: {0:?} is not a tier; the only one is {only:?}", label = names::TIER, only = names::RESERVED)]
@@ -34,7 +48,7 @@ pub enum Refusal {
     BadDelay { key: &'static str, why: String },
 }
 
-pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<v1::Pod>) -> Answer {
+pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<NewPod>) -> Answer {
     let Some(pod) = &review.0.object else {
         return review.answer(None);
     };
@@ -88,10 +102,10 @@ fn validate(meta: &ObjectMeta) -> Result<(), Refusal> {
 }
 
 /// The JSON patch for a new pod, or why the pod is refused.
-pub fn mutate(pod: &v1::Pod, settings: &Settings) -> Result<Vec<PatchOperation>, Refusal> {
+pub fn mutate(pod: &NewPod, settings: &Settings) -> Result<Vec<PatchOperation>, Refusal> {
     let meta = &pod.metadata;
     validate(meta)?;
-    let Some(spec) = &pod.spec else { return Ok(Vec::new()) };
+    let spec = &pod.spec;
     let mut patch = drop_old_marks(meta, spec);
     let is_labelled = given(&meta.labels, names::TIER).is_some() || given(&meta.labels, names::RESERVATION).is_some();
     let names_its_node = spec.node_name.as_ref().is_some_and(|node| !node.is_empty());
@@ -119,7 +133,7 @@ pub fn mutate(pod: &v1::Pod, settings: &Settings) -> Result<Vec<PatchOperation>,
     Ok(patch)
 }
 
-fn drop_old_marks(meta: &ObjectMeta, spec: &v1::PodSpec) -> Vec<PatchOperation> {
+fn drop_old_marks(meta: &ObjectMeta, spec: &Scheduling) -> Vec<PatchOperation> {
     let Some(annotations) = &meta.annotations else {
         return Vec::new();
     };

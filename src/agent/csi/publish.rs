@@ -13,7 +13,8 @@ use crate::storage::linux::ownership::FsGroup;
 use crate::storage::{Entry, Fs, RealFs};
 use crate::types::{MountOptions, VolumeId};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1;
+use kube::core::{NotUsed, Object};
+use serde::Deserialize;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -26,6 +27,20 @@ const PUBLISH_TIMEOUT: Duration = Duration::from_secs(8);
 const PAUSE: Duration = Duration::from_millis(25);
 /// The epochs of a burst of mounts are reported in one write.
 const EPOCH_DELAY: SignedDuration = SignedDuration::from_secs(1);
+
+type MountingPod = Object<PodSpec, NotUsed>;
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodSpec {
+    security_context: Option<SecurityContext>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SecurityContext {
+    fs_group_change_policy: Option<String>,
+}
 
 fn parse_id(text: &str) -> Result<VolumeId, Status> {
     text.parse().map_err(|error| Status::not_found(format!("{error}")))
@@ -123,12 +138,12 @@ impl Agent {
             .get(Kind::Pod, &name)
             .await
             .map_err(|error| unknown(error.to_string()))?;
-        let pod: v1::Pod = serde_json::from_value(pod.ok_or_else(|| unknown("it is gone".into()))?)
+        let pod: MountingPod = serde_json::from_value(pod.ok_or_else(|| unknown("it is gone".into()))?)
             .map_err(|error| unknown(error.to_string()))?;
         if pod.metadata.uid.as_deref() != Some(request.pod("uid")) {
             return Err(unknown("it is gone".into()));
         }
-        let policy = pod.spec.and_then(|spec| spec.security_context?.fs_group_change_policy);
+        let policy = pod.spec.security_context.and_then(|context| context.fs_group_change_policy);
         Ok(Some(FsGroup {
             id: group,
             only_on_root_mismatch: policy.as_deref() == Some("OnRootMismatch"),
