@@ -13,14 +13,15 @@ OPTIMIZED = --config profile.dev.package.berth.opt-level=2
 BENCH = cargo bench --locked --profile dev $(OPTIMIZED) --bench bench
 # The tests mostly wait, so more run at once than there are cores.
 E2E = env RUST_TEST_THREADS=5 cargo test --locked --test e2e
+KERNEL = env RUST_TEST_THREADS=3 cargo test --locked --test kernel
 
 .DEFAULT_GOAL := help
-.PHONY: help compiler build image generate lint test-unit test-chart test-e2e test soak bench demo demo-down
+.PHONY: help compiler build image generate lint test-unit test-chart test-e2e test-kernel test soak bench demo demo-down
 # Only one test cluster can run at a time.
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 compiler:
 	@if command -v apt-get >/dev/null; then scripts/need cc:gcc libc6-dev; fi
@@ -56,12 +57,18 @@ test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks 
 	$(E2E) --no-run
 	scripts/with-cluster $(E2E) -- $(ARGS)
 
-test: test-unit test-chart test-e2e ## Run every test
+test-kernel: image ## Run the tests that need a node with a kernel of its own (ARGS=FILTER picks some)
+	tests/cluster/cluster tools vm
+	$(KERNEL) --no-run
+	BERTH_MACHINES=1 scripts/with-cluster $(KERNEL) -- $(ARGS)
 
-soak: image ## Run the long simulation, then the contention and erasing tests at length
+test: test-unit test-chart test-e2e test-kernel ## Run every test
+
+soak: image ## Run the long simulation, the contention and erasing tests at length, and PostgreSQL through losses of power
 	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
 	$(E2E) --no-run
 	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files
+	$(MAKE) test-kernel ARGS=--ignored
 
 bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS and SETUP)
 	$(MAKE) image PROFILE=release

@@ -48,11 +48,19 @@ const JOBS: [(&str, &str, &str, f64, &str); 5] = [
     ),
 ];
 
-pub fn fio(others: &[&str]) {
-    let (yard, classes) = (Yard::new("fio"), [&["berth", "berth-image"], others].concat());
-    let bare = json!({"hostPath": {"path": "/var/lib/bench-bare", "type": "DirectoryOrCreate"}});
+#[derive(Clone, Copy, PartialEq)]
+pub enum Jobs {
+    All,
+    /// Those with blocks of 4k.
+    Small,
+}
+
+/// Compares volumes of some classes with a directory on the same node.
+pub fn fio(node: &str, bare: &str, classes: &[&str], what: Jobs) {
+    let yard = Yard::new("fio");
+    let bare = json!({"hostPath": {"path": bare, "type": "DirectoryOrCreate"}});
     let tester = pod("fio")
-        .on("node1")
+        .on(node)
         .container(json!({"image": "berth.test/postgres:1"}))
         .spec(json!({"securityContext": {"runAsUser": 0}}));
     yard.0.apply(classes.iter().map(|class| claim(class, class, "512Mi")));
@@ -80,7 +88,8 @@ pub fn fio(others: &[&str]) {
         );
         items(&serde_json::from_str::<Value>(&output[output.find('{').unwrap()..]).unwrap()["jobs"]).to_vec()
     };
-    for (job, arguments, pointer, scale, unit) in JOBS {
+    let is_chosen = |arguments: &str| what == Jobs::All || arguments.contains("--bs=4k");
+    for (job, arguments, pointer, scale, unit) in JOBS.into_iter().filter(|job| is_chosen(job.1)) {
         let mut results = vec![Vec::new(); dirs.len()];
         for _ in 0..ROUNDS / dirs.len() {
             // Each goes first as often as the others, since a disk may be quicker after a rest.
@@ -101,6 +110,9 @@ pub fn fio(others: &[&str]) {
         for (class, own) in classes.iter().zip(&results[1..]) {
             compare_pairs(&format!("fio {job}, `{class}`"), &results[0], own, unit);
         }
+    }
+    if what == Jobs::Small {
+        return;
     }
     let mut costs = vec![Vec::new(); dirs.len()];
     for (at, dir) in (0..5).flat_map(|_| dirs.iter().enumerate()) {

@@ -14,6 +14,7 @@ mod figures;
 mod plot;
 mod pods;
 mod population;
+mod quota;
 mod scale;
 mod simulated;
 mod throughput;
@@ -21,13 +22,15 @@ mod throughput;
 use support::*;
 
 /// The last two leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 8] = [
+const SECTIONS: [&str; 10] = [
     "size",
     "start",
     "restart",
     "fio",
     "remount",
     "agent",
+    "quota",
+    "emulated",
     "throughput",
     "scale",
 ];
@@ -53,9 +56,7 @@ fn main() {
     classes
         .iter()
         .for_each(|class| drop(kubectl("get storageclass").arg(class).ok()));
-    release::reset();
-    // The tests' short interval would have the agents measure all the time.
-    release::install(json!({"usageInterval": null}));
+    install();
     let api = client::Api::new();
     println!("| Measure | Baseline | Berth | Ratio |\n|---|---|---|---|");
     for section in SECTIONS
@@ -66,13 +67,26 @@ fn main() {
             "size" => figures::sizes(),
             "start" => pods::start(&api, &classes),
             "restart" => pods::restart(&api),
-            "fio" => disk::fio(&classes),
+            "fio" => disk::fio(
+                "node1",
+                "/var/lib/bench-bare",
+                &[&["berth", "berth-image"], &classes[..]].concat(),
+                disk::Jobs::All,
+            ),
+            "quota" => quota::native(&api),
+            "emulated" => quota::emulated(&api),
             "remount" => disk::remount(&api),
             "agent" => disk::many_volumes(&api),
             "throughput" => throughput::run(&api),
             _ => scale::run(&api, nodes),
         }
     }
+}
+
+fn install() {
+    release::reset();
+    // The tests' short interval would have the agents measure all the time.
+    release::install(json!({"usageInterval": null}));
 }
 
 /// A namespace that is removed with all its data when it is dropped.

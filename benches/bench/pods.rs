@@ -29,12 +29,12 @@ struct Starts {
 }
 
 /// Starts `count` pods at once in each way, by turns.
-fn starts(api: &Api, ways: &[&str], count: usize, rounds: usize) -> Vec<Starts> {
+fn starts(api: &Api, nodes: &[&str], ways: &[&str], count: usize, rounds: usize) -> Vec<Starts> {
     let (yard, mut all) = (Yard::new("start"), vec![Starts::default(); ways.len()]);
     for _ in 0..rounds {
         for (way, starts) in ways.iter().zip(&mut all) {
             let objects: Vec<Value> = (0..count)
-                .flat_map(|n| with_volume(way, ["node1", "node2"][n % 2]))
+                .flat_map(|n| with_volume(way, nodes[n % nodes.len()]))
                 .collect();
             let before = cluster::writes().len();
             starts
@@ -54,10 +54,21 @@ fn starts(api: &Api, ways: &[&str], count: usize, rounds: usize) -> Vec<Starts> 
     all
 }
 
+/// One pod's start with a claim on a class, against the same on another class.
+pub fn start_by_class(api: &Api, node: &str, [baseline, class]: [&str; 2], rounds: usize) {
+    let all = starts(api, &[node], &[baseline, class], 1, rounds);
+    compare_pairs(
+        &format!("A claim and its pod: `{baseline}`, and `{class}`"),
+        &all[0].times,
+        &all[1].times,
+        "s",
+    );
+}
+
 pub fn start(api: &Api, others: &[&str]) {
     let ways = [&["emptyDir", "at once", "berth"], others].concat();
     for (count, rounds) in [(1, 15), (20, 8)] {
-        let all = starts(api, &ways, count, rounds);
+        let all = starts(api, &["node1", "node2"], &ways, count, rounds);
         for (at, (way, starts)) in ways.iter().zip(&all).enumerate().skip(1) {
             let how = if at == 1 {
                 "placed at once".into()

@@ -13,6 +13,7 @@ image:
 # The directories that hold volumes. The default one shares the node's root disk. An empty list gives no volumes.
 #   path:          an absolute path on the node. One store may not lie inside another.
 #   class:         what `storeClass` selects. Each class gets the StorageClass berth-<class>.
+#   backend:       the backend of that StorageClass: Directory (the default), Quota or Image.
 #   capacity:      a cap, such as 500Gi. Without it, the size of the filesystem.
 #   keepFree:      the share of the filesystem that is never promised, such as 10%. Without it, 15% of one that the
 #                  kubelet or the container images use too, which is where the kubelet starts to evict; else none.
@@ -59,8 +60,8 @@ webhook:
 # Make `berth` the cluster's default StorageClass.
 defaultStorageClass: false
 
-# StorageClasses beside berth, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields of one change,
-# so use a new name for a change.
+# StorageClasses beside berth, berth-quota, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields
+# of one change, so use a new name for a change.
 #   name:               required.
 #   parameters:         any of backend, exclusive, keepFor, onRecreate, reservation and storeClass.
 #   reclaimPolicy:      Delete (the default: the data stays for keepFor) or Retain.

@@ -1,7 +1,7 @@
 //! Finds the node's directories from inside the agent's container.
 
 use crate::config::StoreSettings;
-use crate::storage::linux::mountinfo;
+use crate::storage::linux::mountinfo::{self, Mount};
 use crate::storage::{Disk, RealFs, Stamp};
 use crate::types::StoreId;
 use std::io;
@@ -13,6 +13,11 @@ const MOST_LINKS: usize = 40;
 /// Where a path on the node is here. Its symbolic links point within the node's root, and not the container's.
 pub fn locate(path: &Path) -> io::Result<PathBuf> {
     resolve(Path::new(HOST), path)
+}
+
+/// The other way: what the node calls a path here.
+pub fn on_node(path: &Path) -> PathBuf {
+    Path::new("/").join(path.strip_prefix(HOST).unwrap_or(path))
 }
 
 fn resolve(root: &Path, path: &Path) -> io::Result<PathBuf> {
@@ -44,12 +49,11 @@ pub fn processes() -> PathBuf {
 }
 
 /// Whether a directory is on a filesystem that the kubelet watches: its own, or that of the container images.
-pub fn is_kubelets(dir: &Path, kubelet_dir: &str) -> io::Result<bool> {
-    let mounts = mountinfo::table()?;
-    let device = |path: &Path| mountinfo::containing(&mounts, path).map(|mount| mount.device);
+pub fn is_kubelets(dir: &Path, kubelet_dir: &str, mounts: &[Mount]) -> bool {
+    let device = |path: &Path| mountinfo::containing(mounts, path).map(|mount| mount.device);
     let watched = [kubelet_dir, "/var/lib/containerd", "/var/lib/containers"];
     let mut found = watched.iter().filter_map(|path| locate(Path::new(path)).ok());
-    Ok(found.any(|path| device(&path) == device(dir)))
+    found.any(|path| device(&path) == device(dir))
 }
 
 /// Opens a configured directory, and makes it a store if it has never been one.

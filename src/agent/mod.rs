@@ -7,7 +7,7 @@ pub mod store;
 pub mod volume;
 
 use crate::api::names;
-use crate::cache::{Cache, Key, Kind, Name};
+use crate::cache::{Cache, Key, Kind, Name, StoredVolume};
 use crate::config::{Options, Settings};
 use crate::runtime::{Api, Outcome, Plan, Runtime, Scope, State, execute};
 use crate::telemetry;
@@ -123,6 +123,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 impl Agent {
     fn enqueue(&self, key: Key) {
         self.runtime.change(|state| state.queue.add(key));
+    }
+
+    /// What the cluster says of a volume.
+    fn stored_volume(&self, id: &VolumeId) -> Option<StoredVolume> {
+        self.runtime.state().cache.stored_volumes.get(id.as_str()).cloned()
     }
 
     async fn execute(&self, plan: Plan) -> Outcome {

@@ -19,6 +19,6 @@ pub use remedy::Remedy;
 pub use report::{AgentReport, SeenStore};
 pub use reservation::{ReservationSpec, ReservationStatus};
 pub use schema::Condition;
-pub use store::{Health, StoreCopy, StoreSpec, StoreStatus};
-pub use stored_volume::{DiskState, Fault, Phase, Problem, StoredVolumeSpec, StoredVolumeStatus};
+pub use store::{Health, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
+pub use stored_volume::{DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, StoredVolumeStatus};
 pub use volume::{OnRecreate, VolumeSpec, VolumeStatus};

@@ -7,6 +7,7 @@ pub const PREFIX: &str = "berth.dev/";
 pub const DRIVER: &str = "csi.berth.dev";
 pub const STORAGE_CLASS: &str = "berth";
 pub const IMAGE_CLASS: &str = "berth-image";
+pub const QUOTA_CLASS: &str = "berth-quota";
 /// The class of the claims that Berth makes for volumes that do not wait for a pod.
 pub const IMMEDIATE_CLASS: &str = "berth-immediate";
 pub const PRIORITY_CLASS: &str = "berth-reserved";
@@ -22,6 +23,8 @@ pub const FALLBACK_AFTER: &str = "berth.dev/fallback-after";
 pub const RESTORE_FROM: &str = "berth.dev/restore-from";
 pub const ON_RECREATE: &str = "berth.dev/on-recreate";
 pub const EXCLUSIVE: &str = "berth.dev/exclusive";
+/// On a claim: the backend that its data is to be converted to.
+pub const CONVERT_TO: &str = "berth.dev/convert-to";
 
 // Berth writes these.
 /// On Stores, StoredVolumes and capacities: the store's ID.

@@ -21,9 +21,10 @@ reasons! {
     // Berth is at work.
     Placing, Provisioning,
     // Something else must happen first.
-    AgentUnavailable, Ambiguous, ClaimMissing, ClaimTaken, DiskError, Forgotten, GrowthPending, Importing, InUse,
-    InvalidSpec, Lost, NoMatchingNode, NoRoom, NodeUnavailable, NotSelected, OtherGates, OverSize, QuotaExceeded,
-    RecordDamaged, Rejected, ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed,
+    AgentUnavailable, Ambiguous, BackendUnavailable, ClaimMissing, ClaimTaken, ConversionPending, DiskError, DoesNotFit,
+    Forgotten, GrowthPending, Importing, InUse, InvalidSpec, Lost, NoMatchingNode, NoRoom, NodeUnavailable, NotEnforced,
+    NotSelected, OtherGates, OverSize, QuotaExceeded, RecordDamaged,
+    Rejected, ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed,
     Short, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode,
 }
 

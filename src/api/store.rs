@@ -1,5 +1,5 @@
 use super::Condition;
-use crate::types::Bytes;
+use crate::types::{Backend, Bytes};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,8 @@ pub enum Health {
     printcolumn = r#"{"name":"Class","type":"string","jsonPath":".status.class"}"#,
     printcolumn = r#"{"name":"Capacity","type":"string","jsonPath":".status.capacity"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Filesystem","type":"string","priority":1,"jsonPath":".status.filesystem"}"#,
+    printcolumn = r#"{"name":"Backends","type":"string","priority":1,"jsonPath":".status.backends"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
@@ -48,6 +50,15 @@ pub struct StoreStatus {
     /// The class given to that directory in the chart's values.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub class: String,
+    /// The type of its filesystem, such as xfs.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub filesystem: String,
+    /// The backends that it can serve.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub backends: Vec<Backend>,
+    /// The others, each with its cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unavailable_backends: Vec<UnavailableBackend>,
     /// The size of its filesystem, or the cap in the chart's values.
     pub capacity: Bytes,
     /// The part of the capacity that files outside Berth's volumes leave. It follows the disk in coarse steps.
@@ -87,4 +98,12 @@ pub struct StoreCopy {
     pub path: String,
     /// The copy's epoch.
     pub epoch: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UnavailableBackend {
+    /// The backend.
+    pub backend: Backend,
+    /// Why the store cannot serve it, and any command that would change that.
+    pub message: String,
 }

@@ -70,6 +70,12 @@ pub struct StoredVolumeStatus {
     /// An admin ordered the erasure with `berth purge`, so no delay applies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub purge: bool,
+    /// Its owner has lowered its size. Without this, a size that is below the disk's is taken to be from a backup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shrink: bool,
+    /// The size that its owner asked for when the data was found to be larger. It shrinks only if that changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outdated_size: Option<Bytes>,
     /// What the agent last read from disk. Absent until the data exists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<DiskState>,
@@ -90,6 +96,8 @@ impl StoredVolumeStatus {
             restore_until: None,
             import_until: None,
             purge: false,
+            shrink: false,
+            outdated_size: None,
             disk: None,
             problem: None,
         }
@@ -110,18 +118,30 @@ pub struct DiskState {
     /// Since when the record says that the data has no owner and no mount.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unused_since: Option<Timestamp>,
-    /// What a Directory volume really takes, while that is more than its size.
+    /// What it really takes, while that is more than its size.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_size: Option<Bytes>,
     /// The size that pods still see, while an image's filesystem has yet to grow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filesystem_size: Option<Bytes>,
-    /// Whether an image's filesystem is out of blocks or inodes.
+    /// Whether a volume with a hard limit is out of blocks or inodes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub full: bool,
+    /// How its limit stands, if the data on disk is a Quota.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota: Option<QuotaState>,
     /// What its files take. It is given only for data with no owner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct QuotaState {
+    /// Whether the store's filesystem holds it to its size. Only data with an owner is checked.
+    pub enforced: bool,
+    /// Why not.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -133,6 +153,8 @@ pub enum Fault {
     GrowthPending,
     Importing,
     ImportFailed,
+    DoesNotFit,
+    ConversionPending,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -36,7 +36,7 @@ pub enum OnRecreate {
 )]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeSpec {
-    /// The room to set aside, such as 5Gi. Can grow, but not shrink.
+    /// The room to set aside, such as 5Gi. It can grow, and with the backend Quota also shrink.
     #[schemars(schema_with = "schema::quantity")]
     pub size: Value,
     /// Whether several pods may mount it at once. Their access is not isolated. Fixed.
@@ -54,9 +54,9 @@ pub struct VolumeSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(schema_with = "schema::short_name")]
     pub store_class: String,
-    /// Directory has no hard limit. Image is a preallocated ext4 image that cannot pass its size. Fixed.
+    /// Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Fixed, but that a Directory can become a Quota.
     #[serde(default)]
-    #[schemars(extend("x-kubernetes-validations" = fixed()))]
+    #[schemars(extend("x-kubernetes-validations" = fixed_unless_converted()))]
     pub backend: Backend,
     /// How long the data stays after deletion: a duration such as 3d or 0s, or Forever.
     #[serde(default = "default_keep_for")]
@@ -76,6 +76,13 @@ fn fixed() -> Value {
         "rule": "self == oldSelf",
         "message": "cannot change on a live volume; delete the volume and apply it again",
     }])
+}
+
+/// The way back withdraws a conversion. The chart's admission policy closes it once that is done.
+fn fixed_unless_converted() -> Value {
+    let mut rules = fixed();
+    rules[0]["rule"] = "self == oldSelf || self != 'Image' && oldSelf != 'Image'".into();
+    rules
 }
 
 fn default_keep_for() -> String {
@@ -101,6 +108,9 @@ pub struct VolumeStatus {
     /// The size that its pods can use. It is below spec.size while the volume grows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<Bytes>,
+    /// Quota, once the data on disk is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Backend>,
     /// The unfinished pods that use it on a node. It can lag by 2 s.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub consumers: Vec<String>,

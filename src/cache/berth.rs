@@ -68,11 +68,12 @@ impl Body for BerthVolumeBody {
     }
 
     fn keys(this: &BerthVolume) -> Vec<(By, Name)> {
-        let source = &this.spec.restore_from;
-        (!source.is_empty())
-            .then(|| (By::StoredVolume, Name::of(source)))
-            .into_iter()
-            .collect()
+        let (source, reservation) = (&this.spec.restore_from, &this.spec.reservation);
+        let keys = [
+            (!source.is_empty()).then(|| (By::StoredVolume, Name::of(source))),
+            (!reservation.is_empty()).then(|| (By::Reservation, this.meta.name.sibling(reservation))),
+        ];
+        keys.into_iter().flatten().collect()
     }
 }
 
@@ -162,6 +163,11 @@ impl StoredVolumeBody {
             Some(disk) if !self.is_from_backup() => disk.filesystem_size.unwrap_or(disk.size),
             _ => self.attributes().size,
         }
+    }
+
+    /// Whether the data on disk is a Quota, and was not just asked to become one.
+    pub fn has_quota(&self) -> bool {
+        self.status.disk.as_ref().is_some_and(|disk| disk.quota.is_some())
     }
 
     /// Whether `berth restore` is waiting to give it to the next owner of its name.

@@ -2,9 +2,9 @@
 
 use super::connection::Connection;
 use super::output::{Colour, emit, paint, sentence};
-use crate::api::{Condition, names};
+use crate::api::{Condition, Phase, names};
 use crate::cache::object::{items, text, time};
-use crate::cache::{Cache, Kind, Name};
+use crate::cache::{By, Cache, Kind, Name};
 use crate::domain::store;
 use crate::runtime::{ApiError, Scope, objects};
 use crate::types::some_of;
@@ -54,6 +54,7 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
         .cache_with_stores(&[
             Scope::all(Kind::Crd).labelled(names::APP_SELECTOR),
             Scope::within(Kind::Pod, &home),
+            Scope::all(Kind::StoredVolume),
         ])
         .await?;
     let own =
@@ -94,6 +95,7 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     );
     check_nodes(&cache, &mut checks);
     check_stores(&cache, &mut checks);
+    check_backends(&cache, &mut checks);
 
     if !connection.options.output.data(|| json!({"checks": checks.0}))? {
         for Check { check, result, message } in &checks.0 {
@@ -256,4 +258,39 @@ fn check_stores(cache: &Cache, checks: &mut Checks) {
         if usable > 0 { Grade::Ok } else { Grade::Warning },
         format!("{usable} can be used"),
     );
+}
+
+/// A store that cannot serve a backend is at fault only if it has such volumes.
+fn check_backends(cache: &Cache, checks: &mut Checks) {
+    for store in cache
+        .stores
+        .all()
+        .filter(|store| store::present(cache, &store.id).is_ok())
+    {
+        let live = || {
+            let all = cache.stored_volumes.by(By::Store, store.id.as_str());
+            all.filter(|data| data.status.phase == Phase::Live)
+        };
+        for lack in &store.status.unavailable_backends {
+            let Err(condition) = store::serves(store, lack.backend) else {
+                continue;
+            };
+            let affected = live().filter(|data| data.attributes().backend == lack.backend);
+            match some_of(affected.map(|data| data.owner_name())) {
+                none if none.is_empty() => checks.add("backends", Grade::Ok, condition.message),
+                volumes => checks.add(
+                    "backends",
+                    Grade::Failed,
+                    format!("{}. It has {volumes}", condition.message),
+                ),
+            }
+        }
+        for data in live().filter(|data| store::serves(store, data.attributes().backend).is_ok()) {
+            let quota = data.status.disk.as_ref().and_then(|disk| disk.quota.as_ref());
+            if let Some(quota) = quota.filter(|quota| !quota.enforced) {
+                let message = format!("{} can grow past its size: {}", data.owner_name(), quota.message);
+                checks.add("backends", Grade::Warning, message);
+            }
+        }
+    }
 }

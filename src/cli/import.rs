@@ -13,7 +13,7 @@ use crate::domain::lifecycle::{self, Ownership};
 use crate::domain::{predicates, request, store};
 use crate::runtime::{Plan, Scope};
 use crate::telemetry;
-use crate::types::{Backend, Bytes, Delay, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId, some_of};
+use crate::types::{Bytes, Delay, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId, some_of};
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -37,7 +37,7 @@ pub struct Arguments {
     /// The volume's size
     #[arg(long)]
     size: Option<Bytes>,
-    /// The StorageClass of the new claim. Its backend must be Directory
+    /// The StorageClass of the new claim. Its backend must be Directory or Quota
     #[arg(long, default_value = names::STORAGE_CLASS)]
     class: String,
     /// The store to import into [default: the node's store with the most room]
@@ -276,9 +276,10 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         .filter(|class| class.ours)
         .with_context(|| format!("there is no Berth StorageClass {:?}", given.class))?;
     let parameter = |key: &str| class.parameters.get(key).unwrap_or("");
+    let backend = request::backend_of(class).map_err(|condition| anyhow!(condition.message))?;
     ensure!(
-        request::backend_of(class) == Ok(Backend::Directory),
-        "StorageClass {} makes images, and an import is a Directory",
+        !backend.capabilities().own_filesystem,
+        "StorageClass {} makes images, and an import is a Directory or a Quota",
         given.class
     );
     let stores = cache
@@ -286,9 +287,17 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         .by(By::Node, node)
         .filter(|it| store::open(cache, it).is_ok() && given.store.as_ref().is_none_or(|id| *id == it.id));
     let stores = stores.filter(|it| parameter("storeClass").is_empty() || it.status.class == parameter("storeClass"));
-    let roomiest = stores.map(|it| (StorageLedger::of(cache, it).free(it), &it.id)).max();
-    let (free, store) =
-        roomiest.with_context(|| format!("node {node} has no open store for this; `kubectl get stores` lists them"))?;
+    let best = stores.max_by_key(|it| {
+        (
+            store::serves(it, backend).is_ok(),
+            StorageLedger::of(cache, it).free(it),
+            &it.id,
+        )
+    });
+    let best =
+        best.with_context(|| format!("node {node} has no open store for this; `kubectl get stores` lists them"))?;
+    store::serves(best, backend).map_err(|condition| anyhow!(condition.message))?;
+    let (free, store) = (StorageLedger::of(cache, best).free(best), &best.id);
     ensure!(size <= free, "{store} has {free} free, and the volume needs {size}");
 
     let namespace = cache
@@ -316,7 +325,7 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         multi_pod: false,
         owner,
         size,
-        backend: Backend::Directory,
+        backend,
         block: false,
         reservation: None,
         // However long the import is left half done, nothing collects it.

@@ -2,6 +2,7 @@
 
 mod change;
 mod connection;
+mod convert;
 mod doctor;
 mod import;
 mod inspect;
@@ -47,6 +48,8 @@ pub enum Command {
     Purge(purge::Arguments),
     /// Turn a directory on a node into a Berth volume, under its claim's old name
     Import(import::Arguments),
+    /// Turn a Directory volume into a Quota, where it lies
+    Convert(convert::Arguments),
     /// Place nothing new on a store
     Cordon(stores::Target),
     /// Open a cordoned store again
@@ -78,6 +81,7 @@ pub async fn run(command: Command, options: Options, mut program: clap::Command)
         Command::Restore(arguments) => restore::run(&connection().await?, arguments).await,
         Command::Purge(arguments) => purge::run(&connection().await?, arguments).await,
         Command::Import(arguments) => import::run(&connection().await?, arguments).await,
+        Command::Convert(arguments) => convert::run(&connection().await?, arguments).await,
         Command::Cordon(target) => stores::cordon(&connection().await?, target, true).await,
         Command::Uncordon(target) => stores::cordon(&connection().await?, target, false).await,
         Command::Forget(arguments) => stores::forget(&connection().await?, arguments).await,

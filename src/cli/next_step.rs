@@ -79,7 +79,14 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
     match (reason, restorable) {
         (Reason::ClaimMissing, Some(claim)) => on_data(&[&format!("restore {claim}")]),
         (Reason::RestoreAvailable, _) => on_data(&["restore"]),
-        (Reason::AgentUnavailable | Reason::WaitingForAgents | Reason::Rejected, _) => doctor(),
+        (
+            Reason::AgentUnavailable
+            | Reason::WaitingForAgents
+            | Reason::Rejected
+            | Reason::BackendUnavailable
+            | Reason::NotEnforced,
+            _,
+        ) => doctor(),
         (Reason::NoRoom | Reason::Short, _) => status(),
         (Reason::ReservationMissing | Reason::ClaimMissing, _) => NextStep {
             commands: vec![format!("kubectl apply -f FILE -n {namespace}")],
@@ -99,7 +106,12 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
             _,
         ) => anywhere("kubectl get stores -o wide", "list", Kind::Store),
         (
-            Reason::Ambiguous | Reason::RestoreFailed | Reason::InvalidSpec | Reason::OverSize | Reason::VolumeFull,
+            Reason::Ambiguous
+            | Reason::RestoreFailed
+            | Reason::InvalidSpec
+            | Reason::OverSize
+            | Reason::VolumeFull
+            | Reason::DoesNotFit,
             _,
         ) => here(&format!("kubectl edit {object}"), "patch", kind),
         _ => describe(),

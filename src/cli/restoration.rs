@@ -131,10 +131,15 @@ fn make_way(cache: &Cache, data: &StoredVolume, owner: &Meta, plan: &mut Plan) -
 
 /// The class that a claim had, or if that is gone or means another backend now, the chart's class for its backend.
 fn class_for<'t>(cache: &Cache, attributes: &'t VolumeAttributes) -> &'t str {
-    let serves = |class: &Class| class.ours && request::backend_of(class) == Ok(attributes.backend);
+    let serves = |class: &Class| {
+        // A claim keeps its class when its data is converted.
+        let suits = |backend: Backend| backend == attributes.backend || backend.converts_to(attributes.backend);
+        class.ours && request::backend_of(class).is_ok_and(suits)
+    };
     match (attributes.owner.storage_class.as_deref(), attributes.backend) {
         (Some(name), _) if cache.classes.get(name).is_some_and(serves) => name,
         (_, Backend::Image) => names::IMAGE_CLASS,
+        (_, Backend::Quota) => names::QUOTA_CLASS,
         (_, Backend::Directory) => names::STORAGE_CLASS,
     }
 }

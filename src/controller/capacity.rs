@@ -1,14 +1,14 @@
 //! Reconciles the CSIStorageCapacities that show the scheduler each store's room.
 //!
 //! Reads: the Store, what is promised on it, and Berth's StorageClasses.
-//! Writes: one CSIStorageCapacity for each store and class.
+//! Writes: one CSIStorageCapacity for each store and each class that it serves.
 //! Keeps true: none outlives its store or class, and a store that takes nothing new shows no room.
 
 use crate::api::names;
 use crate::cache::object::Object;
 use crate::cache::{By, Cache, CapacityBody, Class, Kind, Meta, Store};
 use crate::domain::ledger::StorageLedger;
-use crate::domain::store;
+use crate::domain::{request, store};
 use crate::runtime::{Plan, objects, status};
 use crate::types::{Bytes, digest};
 use k8s_openapi::api::storage::v1::CSIStorageCapacity;
@@ -37,6 +37,9 @@ pub fn publish_room(cache: &Cache, store: &Store, plan: &mut Plan) {
             .get("storeClass")
             .is_some_and(|wanted| !wanted.is_empty() && wanted != store.status.class)
         {
+            continue;
+        }
+        if request::backend_of(class).is_ok_and(|backend| store::serves(store, backend).is_err()) {
             continue;
         }
         let name = cache.own(&format!("{}-{}", store.id, digest(&[class.meta.name.as_str()], 10)));

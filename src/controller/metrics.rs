@@ -1,7 +1,8 @@
 //! The controller's metrics. Only the leader reports the cluster's state, so that sums do not count it twice.
 
 use super::Controller;
-use crate::api::{Condition, Reason};
+use super::volume::provision;
+use crate::api::{Condition, Phase, Reason};
 use crate::cache::{Cache, Name, Store, StoredVolume};
 use crate::domain::ledger::StorageLedger;
 use crate::domain::store;
@@ -99,20 +100,32 @@ fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
         "StoredVolumes by phase",
         cache.stored_volumes.all().map(|data| (vec![phase(data)], 1)),
     );
-    let full = cache
-        .stored_volumes
-        .all()
-        .filter(|data| data.status.disk.as_ref().is_some_and(|disk| disk.full));
-    let full = full.map(|data| {
+    let flag = |data: &StoredVolume| {
         (
             [vec![("volume_id", data.id.to_string())], named(&data.owner_name())].concat(),
             1,
         )
-    });
+    };
+    let live = cache
+        .stored_volumes
+        .all()
+        .filter(|data| data.status.phase == Phase::Live);
+    let not_enforced = live.filter(|data| provision::why_not_enforced(cache, data).is_some());
+    gauges(
+        page,
+        "volume_not_enforced",
+        "1 for each Quota volume that is not held to its size",
+        not_enforced.map(flag),
+    );
+    let full = cache
+        .stored_volumes
+        .all()
+        .filter(|data| data.status.disk.as_ref().is_some_and(|disk| disk.full))
+        .map(flag);
     gauges(
         page,
         "volume_full",
-        "1 for each Image volume that is out of blocks or inodes",
+        "1 for each volume with a hard limit that is out of blocks or inodes",
         full,
     );
     let deadlines = cache.stored_volumes.all().filter_map(|data| {

@@ -1,6 +1,6 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
-use super::{predicates, resolution};
+use super::{predicates, resolution, store};
 use crate::api::{OnRecreate, Reason, names};
 use crate::cache::{BerthVolume, Cache, Class, CorePv, Meta, Name, Node, Pvc, Store};
 use crate::runtime::ReadyCondition;
@@ -30,6 +30,8 @@ pub struct Request<'c> {
     pub class: Option<&'c Class>,
     pub size: Bytes,
     pub backend: Backend,
+    /// The backend that its data is to be converted to, if that can be done.
+    pub convert_to: Option<Backend>,
     pub block: bool,
     pub shared: bool,
     /// What a claim's own annotation says of admitting only one pod.
@@ -101,13 +103,24 @@ fn is_ephemeral(cache: &Cache, claim: &Pvc) -> Option<bool> {
     Some(pod.ephemeral_claims.iter().any(|claim| claim == name.name()))
 }
 
-/// The class of the claim that Berth makes. The chart has one for each class of store, so that the scheduler sees its room.
-pub fn class_for<'c>(cache: &'c Cache, store_class: &str) -> Option<&'c Class> {
-    let name = filled(store_class).map_or(names::STORAGE_CLASS.into(), |class| {
-        format!("{}-{class}", names::STORAGE_CLASS)
-    });
-    let serves = |class: &&Class| class.ours && class.parameters.get("storeClass").unwrap_or("") == store_class;
-    cache.classes.get(name).filter(serves)
+/// The class of the claim that Berth makes. The chart has one for each class of store, so that the scheduler sees its
+/// room, and one that shows room only where quotas work.
+pub fn class_for<'c>(cache: &'c Cache, store_class: &str, backend: Backend) -> Option<&'c Class> {
+    let find = |name: &str, store_class: &str| {
+        let serves = |class: &&Class| class.ours && class.parameters.get("storeClass").unwrap_or("") == store_class;
+        cache.classes.get(name).filter(serves)
+    };
+    let needs_quota = backend.capabilities().has_quota;
+    let has_quota = |class: &&Class| backend_of(class).is_ok_and(|backend| backend.capabilities().has_quota);
+    if store_class.is_empty() {
+        let special = needs_quota.then(|| find(names::QUOTA_CLASS, "")).flatten();
+        return special.filter(has_quota).or_else(|| find(names::STORAGE_CLASS, ""));
+    }
+    match find(&format!("{}-{store_class}", names::STORAGE_CLASS), store_class) {
+        // It would hide the stores with no quotas, where this volume could go.
+        Some(class) if has_quota(&class) && !needs_quota => find(names::STORAGE_CLASS, ""),
+        other => other,
+    }
 }
 
 /// Whether a claim is a user's own that Berth serves.
@@ -135,7 +148,10 @@ pub fn lasting_annotations(owner: &Meta) -> Labels {
         "volume.beta.kubernetes.io/",
         names::PREFIX,
     ];
-    let lasts = |key: &str| key == names::EXCLUSIVE || !bookkeeping.iter().any(|prefix| key.starts_with(prefix));
+    let lasts = |key: &str| {
+        [names::EXCLUSIVE, names::CONVERT_TO].contains(&key)
+            || !bookkeeping.iter().any(|prefix| key.starts_with(prefix))
+    };
     owner.annotations.only(lasts).within(LARGEST_METADATA)
 }
 
@@ -177,7 +193,7 @@ impl<'c> Request<'c> {
             .claims
             .get(&volume.meta.name)
             .filter(|claim| claim.made_for.as_ref() == Some(&volume.meta.uid));
-        let class = class_for(cache, &spec.store_class);
+        let class = class_for(cache, &spec.store_class, spec.backend);
         let keep_for = spec.keep_for.parse().map_err(|error| invalid("spec.keepFor", error))?;
         let pv = claim.and_then(|claim| pv_of(cache, claim).1);
         let request = Self {
@@ -191,6 +207,7 @@ impl<'c> Request<'c> {
                 .try_into()
                 .map_err(|error| invalid("spec.size", error))?,
             backend: spec.backend,
+            convert_to: Some(spec.backend),
             block: false,
             shared: spec.shared,
             exclusive: None,
@@ -261,6 +278,9 @@ impl<'c> Request<'c> {
             class,
             size: claim.size.max(backend.capabilities().smallest_size),
             backend,
+            convert_to: annotation(names::CONVERT_TO)
+                .map(|text| variant(names::CONVERT_TO, text))
+                .transpose()?,
             block: claim.block,
             shared: claim.is_shared(),
             exclusive: annotation(names::EXCLUSIVE)
@@ -380,9 +400,13 @@ impl<'c> Request<'c> {
             && predicates::has_labels(&node.meta.labels, self.node_selector)
     }
 
+    pub fn is_for_class_of(&self, store: &Store) -> bool {
+        self.store_class.is_empty() || store.status.class == self.store_class
+    }
+
     /// Whether new data may go on this store.
     pub fn takes(&self, store: &Store) -> bool {
-        self.store_class.is_empty() || store.status.class == self.store_class
+        self.is_for_class_of(store) && store::serves(store, self.backend).is_ok()
     }
 
     pub fn name(&self) -> &'c Name {

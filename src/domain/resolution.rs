@@ -283,6 +283,8 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
         .filter(|store| **store != attributes.store);
     // A claim's class may have come to mean something else. That is no reason to deny an admin's restore.
     let overrides_class = data.is_being_restored() && request.own_claim().is_some();
+    // A claim keeps its class when its data is converted.
+    let was_converted = request.own_claim().is_some() && request.backend.converts_to(attributes.backend);
     if is_foreign(cache, data) {
         let namespace = &attributes.owner.namespace;
         Some(Reason::RestoreAvailable.because(format!(
@@ -304,7 +306,7 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
             .as_ref()
             .map_or("its agent has not begun", |problem| &problem.message);
         Some(Reason::Importing.because(format!("{id} is not imported yet: {state}")))
-    } else if attributes.backend != request.backend && !overrides_class {
+    } else if attributes.backend != request.backend && !overrides_class && !was_converted {
         failed(format!(
             "{id} has the backend {:?}; apply the volume again with that backend",
             attributes.backend
@@ -315,7 +317,7 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
         ))
     } else if request.size < attributes.size && request.kind == OwnerKind::PersistentVolume {
         failed(format!(
-            "{id} has the size {0}, and cannot shrink; set spec.size to at least {0}",
+            "{id} has the size {0}, and cannot shrink in a restore; set spec.size to at least {0}",
             attributes.size
         ))
     } else if !overrides_class && let Some(store) = elsewhere {

@@ -3,7 +3,7 @@
 use crate::api::{Health, Reason, Remedy, SeenStore};
 use crate::cache::{By, Cache, Store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Bytes, StoreId};
+use crate::types::{Backend, Bytes, StoreId};
 
 /// Whether a directory is the store itself, and not an older copy of it.
 fn is_current(seen: &SeenStore, store: &Store) -> bool {
@@ -89,6 +89,20 @@ pub fn health(store: &Store) -> Result<(), ReadyCondition> {
             "the disk of {id} on {node} is read-only; check the node's kernel log"
         ))),
     }
+}
+
+/// Whether volumes of a backend work on it.
+pub fn serves(store: &Store, backend: Backend) -> Result<(), ReadyCondition> {
+    let status = &store.status;
+    let why = match status.unavailable_backends.iter().find(|lack| lack.backend == backend) {
+        Some(lack) => &lack.message,
+        None if status.backends.is_empty() && backend.capabilities().has_quota => "its agent is too old; upgrade it",
+        None => return Ok(()),
+    };
+    Err(Reason::BackendUnavailable.because(format!(
+        "{} at {} on {} cannot serve the backend {backend:?}: {why}",
+        store.id, status.path, status.node
+    )))
 }
 
 /// Whether it takes new promises.

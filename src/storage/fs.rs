@@ -4,11 +4,13 @@ use super::walk;
 use crate::types::Bytes;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 /// No stamp or record comes near this: the API server takes no object of more than 3Mi.
 const LARGEST_FILE: u64 = 16 << 20;
+/// The inode number of the root of every btrfs subvolume.
+pub const SUBVOLUME_INODE: u64 = 256;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Space {
@@ -27,6 +29,9 @@ pub trait Fs {
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
     /// Whether it is a directory, if it exists. A symbolic link is not followed.
     fn is_dir(&self, path: &Path) -> io::Result<Option<bool>>;
+    fn is_empty(&self, dir: &Path) -> io::Result<bool>;
+    /// Whether it is the root of a btrfs subvolume.
+    fn is_subvolume(&self, dir: &Path) -> io::Result<bool>;
     fn space(&self, path: &Path) -> io::Result<Space>;
     fn make_dir(&self, path: &Path, mode: u32) -> io::Result<()>;
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
@@ -36,6 +41,8 @@ pub trait Fs {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes a file at least this long, with all its blocks set aside.
     fn allocate(&self, path: &Path, size: Bytes) -> io::Result<()>;
+    /// The smallest direct I/O that the disk under a path takes, if it can be told.
+    fn sector_size(&self, path: &Path) -> Option<u32>;
     /// Puts an empty filesystem in an allocated file.
     fn format(&self, path: &Path) -> io::Result<()>;
 }
@@ -68,6 +75,16 @@ impl Fs for RealFs {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             other => other.map(|found| Some(found.is_dir())),
         }
+    }
+
+    fn is_empty(&self, dir: &Path) -> io::Result<bool> {
+        Ok(fs::read_dir(dir)?.next().is_none())
+    }
+
+    fn is_subvolume(&self, dir: &Path) -> io::Result<bool> {
+        let parent = dir.parent().unwrap_or(dir);
+        let found = fs::symlink_metadata(dir)?;
+        Ok(found.ino() == SUBVOLUME_INODE && found.dev() != fs::metadata(parent)?.dev())
     }
 
     fn space(&self, path: &Path) -> io::Result<Space> {
@@ -117,6 +134,16 @@ impl Fs for RealFs {
             0,
             size.get(),
         )?)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn sector_size(&self, path: &Path) -> Option<u32> {
+        super::linux::filesystem::sector_size(path)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn sector_size(&self, _: &Path) -> Option<u32> {
+        None
     }
 
     #[cfg(target_os = "linux")]

@@ -17,6 +17,9 @@ const SPARE: &str = "spare";
 const SPARE_SIZE: Bytes = Bytes::mebi(1);
 /// In a volume's directory while its image is larger than the filesystem in it.
 const RESIZE: &str = "resize";
+/// In a volume's directory while its data is a btrfs subvolume. A snapshot of the store, `btrfs send` and `rsync -x`
+/// all leave an empty directory in place of one, which must not pass for the data.
+const IS_SUBVOLUME: &str = "is-subvolume";
 /// A store that moves jumps this far ahead of a copy that its old node may still be mounting from.
 const MOVE: i64 = 1000;
 
@@ -185,7 +188,9 @@ impl<F: Fs> Disk<F> {
                 Some(record) if record.attributes.store != *store => {
                     Entry::Unreadable(format!("{RECORD}: it is from {}", record.attributes.store))
                 }
-                Some(record) if !has(record.attributes.backend)? => Entry::DataMissing(record),
+                Some(record) if !has(record.attributes.backend)? || self.lacks_subvolume(id, &record)? => {
+                    Entry::DataMissing(record)
+                }
                 Some(record) => Entry::Whole {
                     record,
                     resize_due: self.fs.is_dir(&self.volume_dir(id).join(RESIZE))?.is_some(),
@@ -193,6 +198,28 @@ impl<F: Fs> Disk<F> {
             })
         };
         look().unwrap_or_else(|error| Entry::Unreadable(format!("{RECORD}: {error}")))
+    }
+
+    fn lacks_subvolume(&self, id: &VolumeId, record: &Record) -> io::Result<bool> {
+        let backend = record.attributes.backend;
+        if !backend.capabilities().has_quota || self.fs.is_dir(&self.volume_dir(id).join(IS_SUBVOLUME))?.is_none() {
+            return Ok(false);
+        }
+        let data = self.data_path(id, backend);
+        Ok(!self.fs.is_subvolume(&data)? && self.fs.is_empty(&data)?)
+    }
+
+    pub fn note_subvolume(&self, id: &VolumeId, is_subvolume: bool) -> io::Result<()> {
+        let note = self.volume_dir(id).join(IS_SUBVOLUME);
+        match (self.fs.is_dir(&note)?.is_some(), is_subvolume) {
+            (true, false) => self.fs.remove(&note),
+            // In this order, or a loss of power could leave the note with the empty directory of a new volume.
+            (false, true) => self
+                .fs
+                .sync(&self.volume_dir(id))
+                .and_then(|()| self.fs.write(&note, b"")),
+            _ => Ok(()),
+        }
     }
 
     /// Makes a volume aside and then moves it in, so that nothing that was ever in use is formatted.
@@ -250,8 +277,29 @@ impl<F: Fs> Disk<F> {
         self.with_spare(|| self.shift(id, VOLUMES, TRASH))
     }
 
+    pub fn trash_dir(&self, id: &VolumeId) -> PathBuf {
+        self.place(TRASH, id)
+    }
+
+    pub fn trashed_record(&self, id: &VolumeId) -> Option<Record> {
+        record::decode(&self.fs.read(&self.trash_dir(id).join(RECORD)).ok()?).ok()
+    }
+
     pub fn sweep(&self, id: &VolumeId) -> io::Result<()> {
-        self.fs.remove(&self.place(TRASH, id))
+        let dir = self.trash_dir(id);
+        if self.fs.is_dir(&dir)? == Some(true) {
+            // By itself, since removing a deep tree renames within it, and nothing is renamed out of a quota.
+            self.fs.remove(&dir.join(backend::of(Backend::Quota).data_name()))?;
+        }
+        self.fs.remove(&dir)
+    }
+
+    /// Whether a path lies among the store's volumes, or has the whole store in it.
+    pub fn overlaps(&self, path: &Path) -> bool {
+        let is_inside = [VOLUMES, STAGING, TRASH]
+            .iter()
+            .any(|part| path.starts_with(self.root.join(part)));
+        is_inside || self.root.starts_with(path)
     }
 
     pub fn unstage(&self, id: &VolumeId) -> io::Result<()> {

@@ -5,6 +5,8 @@ mod fs;
 mod layout;
 #[cfg(target_os = "linux")]
 pub mod linux;
+#[cfg(target_os = "linux")]
+pub mod quota;
 mod record;
 mod record_v1;
 #[cfg(test)]

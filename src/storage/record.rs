@@ -24,7 +24,8 @@ pub struct Record {
     pub live: bool,
     /// Since when it has had no owner and no mount. The delay counts from here.
     pub unused_since: Option<Timestamp>,
-
+    /// The project ID of a Quota volume's files on XFS or ext4.
+    pub project: Option<u32>,
     pub attributes: VolumeAttributes,
 }
 

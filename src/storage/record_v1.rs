@@ -12,6 +12,8 @@ pub struct RecordV1 {
     serial: i64,
     live: bool,
     unused_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    project: Option<u32>,
     terms: TermsV1,
 }
 
@@ -67,6 +69,7 @@ impl From<Record> for RecordV1 {
             serial,
             live,
             unused_since,
+            project,
             attributes,
         }: Record,
     ) -> Self {
@@ -74,6 +77,7 @@ impl From<Record> for RecordV1 {
             serial,
             live,
             unused_since,
+            project,
             terms: attributes.into(),
         }
     }
@@ -85,6 +89,7 @@ impl From<RecordV1> for Record {
             serial,
             live,
             unused_since,
+            project,
             terms,
         }: RecordV1,
     ) -> Self {
@@ -92,6 +97,7 @@ impl From<RecordV1> for Record {
             serial,
             live,
             unused_since,
+            project,
             attributes: terms.into(),
         }
     }

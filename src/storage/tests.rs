@@ -185,3 +185,19 @@ fn a_record_of_format_1_is_written_back_byte_for_byte() {
         assert_eq!(fs::read_to_string(path).unwrap(), before);
     }
 }
+
+#[test]
+fn the_empty_directory_that_a_backup_leaves_of_a_subvolume_is_not_taken_for_the_data() {
+    let (_dir, disk, store, ids) = fixture();
+    let Entry::Whole { mut record, .. } = disk.entry(&store, &ids[0]) else {
+        panic!()
+    };
+    record.attributes.backend = Backend::Quota;
+    disk.rewrite(&ids[0], &record).unwrap();
+    disk.note_subvolume(&ids[0], true).unwrap();
+    assert!(matches!(disk.entry(&store, &ids[0]), Entry::Whole { .. }));
+    fs::remove_file(disk.data_path(&ids[0], Backend::Quota).join("greeting")).unwrap();
+    assert!(matches!(disk.entry(&store, &ids[0]), Entry::DataMissing(_)));
+    disk.note_subvolume(&ids[0], false).unwrap();
+    assert!(matches!(disk.entry(&store, &ids[0]), Entry::Whole { .. }));
+}

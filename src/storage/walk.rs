@@ -36,6 +36,11 @@ impl DirEntry<'_> {
         FileType::from_raw_mode(self.stat.st_mode)
     }
 
+    /// What all the names of one file share.
+    pub fn identity(&self) -> (fs::Dev, u64) {
+        (self.stat.st_dev, self.stat.st_ino)
+    }
+
     pub fn open(&self) -> io::Result<OwnedFd> {
         Ok(fs::openat(
             self.parent,
@@ -55,16 +60,18 @@ pub fn open_dir(parent: impl AsFd, name: impl rustix::path::Arg) -> Result<Owned
     )
 }
 
-/// A bind mount of the same filesystem has the same device number, so the kernel is asked too.
+/// Device numbers do not tell: a bind mount of the same filesystem keeps its number, and a btrfs subvolume has another.
+/// Linux says so itself from 5.8.
 #[cfg(target_os = "linux")]
-fn is_mount_root(dir: &OwnedFd) -> bool {
-    let found = fs::statx(dir, "", AtFlags::EMPTY_PATH, fs::StatxFlags::empty());
-    found.is_ok_and(|found| found.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT))
+fn is_mount_root(dir: &OwnedFd) -> Option<bool> {
+    let found = fs::statx(dir, "", AtFlags::EMPTY_PATH, fs::StatxFlags::empty()).ok()?;
+    let is_known = found.stx_attributes_mask.contains(fs::StatxAttributes::MOUNT_ROOT);
+    is_known.then(|| found.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT))
 }
 
 #[cfg(not(target_os = "linux"))]
-fn is_mount_root(_: &OwnedFd) -> bool {
-    false
+fn is_mount_root(_: &OwnedFd) -> Option<bool> {
+    None
 }
 
 /// Visits all that is below `root`. What vanishes meanwhile is passed over.
@@ -109,7 +116,7 @@ pub fn walk(root: &Path, mut visit: impl FnMut(Visit, DirEntry) -> io::Result<()
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => continue,
             other => other?,
         };
-        if stat.st_dev != top_stat.st_dev || is_mount_root(&child) {
+        if is_mount_root(&child).unwrap_or(stat.st_dev != top_stat.st_dev) {
             visit(Visit::Mount, entry)?;
         } else if depth > DEEPEST {
             visit(Visit::TooDeep, entry)?;
@@ -123,7 +130,7 @@ pub fn walk(root: &Path, mut visit: impl FnMut(Visit, DirEntry) -> io::Result<()
 /// Removes a tree of any depth. It fails at another mount, having removed nothing of that.
 pub fn remove(root: &Path) -> io::Result<()> {
     let top = open_dir(fs::CWD, root)?;
-    if is_mount_root(&top) {
+    if is_mount_root(&top) == Some(true) {
         return Err(io::Error::other("something is mounted on it"));
     }
     loop {
@@ -163,7 +170,7 @@ pub fn usage(root: &Path, mut pace: impl FnMut() -> io::Result<()>) -> io::Resul
     let (mut usage, mut linked) = (Usage::default(), HashSet::new());
     walk(root, |visit, entry| {
         pace()?;
-        let counted = visit == Visit::Leaf && entry.stat.st_nlink > 1 && !linked.insert(entry.stat.st_ino);
+        let counted = visit == Visit::Leaf && entry.stat.st_nlink > 1 && !linked.insert(entry.identity());
         if !counted && !matches!(visit, Visit::Leave | Visit::Mount) {
             usage.bytes += Bytes::new(entry.stat.st_blocks.saturating_mul(512));
             usage.inodes += 1;

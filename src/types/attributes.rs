@@ -48,7 +48,7 @@ pub struct VolumeAttributes {
     pub owner: Owner,
     /// The room promised to the data.
     pub size: Bytes,
-    /// How the data is kept: Directory or Image.
+    /// How the data is kept: Directory, Quota or Image.
     pub backend: Backend,
     /// Whether pods get a raw block device instead of a filesystem.
     #[serde(default)]

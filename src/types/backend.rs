@@ -5,10 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[value(rename_all = "PascalCase")]
 pub enum Backend {
     #[default]
     Directory,
     Image,
+    Quota,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +18,9 @@ pub struct Capabilities {
     /// A volume is a filesystem of its own. Its size is a hard limit, it takes that filesystem's mount options, and
     /// its use is read off and not found by a walk.
     pub own_filesystem: bool,
+    /// The store's own filesystem holds a volume to its size and counts what it takes. Not every store can. The size
+    /// is only a figure there, so it can be lowered too.
+    pub has_quota: bool,
     /// A volume takes all its blocks when it is made, so a store that fills up does not hurt it.
     pub preallocates: bool,
     /// A pod can have a volume as a raw block device.
@@ -32,16 +37,30 @@ impl Backend {
         match self {
             Self::Directory => Capabilities {
                 own_filesystem: false,
+                has_quota: false,
                 preallocates: false,
                 raw_block: false,
                 smallest_size: Bytes::ZERO,
             },
             Self::Image => Capabilities {
                 own_filesystem: true,
+                has_quota: false,
                 preallocates: true,
                 raw_block: true,
                 smallest_size: Bytes::mebi(16),
             },
+            Self::Quota => Capabilities {
+                own_filesystem: false,
+                has_quota: true,
+                preallocates: false,
+                raw_block: false,
+                smallest_size: Bytes::ZERO,
+            },
         }
+    }
+
+    /// Whether data of this backend can change to another where it lies.
+    pub fn converts_to(self, other: Self) -> bool {
+        (self, other) == (Self::Directory, Self::Quota)
     }
 }

@@ -46,3 +46,13 @@ pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
         _ => items.join(", "),
     }
 }
+
+/// Text as one word of a command that a user may paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:@".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}

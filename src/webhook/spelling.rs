@@ -15,7 +15,7 @@ enum KeyPosition {
     Elsewhere,
 }
 
-const USERS_KEYS: [(&str, KeyPosition); 7] = [
+const USERS_KEYS: [(&str, KeyPosition); 8] = [
     (names::RESERVATION, KeyPosition::PodLabel),
     (names::TIER, KeyPosition::PodLabel),
     (names::RELEASE_AFTER_IDLE, KeyPosition::PodAnnotation),
@@ -23,6 +23,7 @@ const USERS_KEYS: [(&str, KeyPosition); 7] = [
     (names::RESTORE_FROM, KeyPosition::ClaimAnnotation),
     (names::ON_RECREATE, KeyPosition::ClaimAnnotation),
     (names::EXCLUSIVE, KeyPosition::ClaimAnnotation),
+    (names::CONVERT_TO, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
 const BERTHS_KEYS: [&str; 9] = [

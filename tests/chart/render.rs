@@ -82,12 +82,52 @@ fn a_mistyped_value_is_refused_by_name() {
         ("stores: [{path: data}]", "path"),
         ("stores: [{path: /mnt/a, capacity: 5GB}]", "capacity"),
         ("stores: [{path: /mnt/a}, {path: /mnt/a/b}]", "overlaps"),
+        ("stores: [{path: /mnt/a, backend: Quota}]", "needs a class"),
+        ("stores: [{path: /mnt/a, class: a, backend: Zfs}]", "backend"),
+        (
+            "stores: [{path: /mnt/a, class: a, backend: Quota}, {path: /mnt/b, class: a, backend: Image}]",
+            "another store",
+        ),
         ("storageClasses: [{name: berth}]", "already makes"),
         ("storageClasses: [{name: x, parameters: {backend: Zfs}}]", "backend"),
     ] {
         ["helm", "helm3"]
             .into_iter()
             .for_each(|helm| rendering(helm, values).refused(cause));
+    }
+}
+
+#[test]
+fn a_store_sets_the_backend_of_its_class_and_values_that_had_the_name_berth_quota_keep_it() {
+    for (values, class, expected) in [
+        ("", "berth-quota", json!({"backend": "Quota"})),
+        (
+            "stores: [{path: /a, class: quota}]",
+            "berth-quota",
+            json!({"storeClass": "quota"}),
+        ),
+        (
+            "storageClasses: [{name: berth-quota, parameters: {keepFor: 1d}}]",
+            "berth-quota",
+            json!({"keepFor": "1d"}),
+        ),
+        (
+            "stores: [{path: /a, class: a, backend: Directory}]",
+            "berth-a",
+            json!({"storeClass": "a"}),
+        ),
+        (
+            "stores: [{path: /a, class: a, backend: quota}, {path: /b, class: a}]",
+            "berth-a",
+            json!({"storeClass": "a", "backend": "Quota"}),
+        ),
+    ] {
+        let all = render("helm", values);
+        assert_eq!(
+            all.iter().find(|it| name_of(it) == class).unwrap()["parameters"],
+            expected,
+            "{values}"
+        );
     }
 }
 

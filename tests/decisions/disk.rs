@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 const HOUR: i64 = 3600;
 
 /// The record that an object with these changes stands for.
-fn record(changes: Value) -> Record {
+pub fn record(changes: Value) -> Record {
     let mut cluster = Cluster::new();
     cluster.data("a", changes);
     let data = cluster.cache.stored_volumes.all().next().unwrap();
@@ -24,6 +24,7 @@ fn record(changes: Value) -> Record {
         serial: disk.serial,
         live,
         unused_since: disk.unused_since,
+        project: None,
         attributes: data.attributes().clone(),
     }
 }
@@ -36,7 +37,7 @@ fn whole(changes: Value) -> Entry {
 }
 
 /// Decides once. Returns the action, and the object as it is afterwards.
-fn reconcile(object: Option<Value>, observed: &ObservedVolume, seconds: i64) -> (Option<DiskAction>, Value) {
+pub fn reconcile(object: Option<Value>, observed: &ObservedVolume, seconds: i64) -> (Option<DiskAction>, Value) {
     let (mut cluster, mut plan) = (Cluster::new(), Plan::new(after(seconds)));
     object.into_iter().for_each(|changes| cluster.data("a", changes));
     let action = berth::agent::volume::reconcile::reconcile(&cluster.cache, observed, &mut plan);
@@ -44,7 +45,7 @@ fn reconcile(object: Option<Value>, observed: &ObservedVolume, seconds: i64) -> 
     (action, cluster.stored("a"))
 }
 
-fn with_facts<T>(entry: &Entry, in_use: bool, work: impl FnOnce(ObservedVolume) -> T) -> T {
+pub fn with_facts<T>(entry: &Entry, in_use: bool, work: impl FnOnce(ObservedVolume) -> T) -> T {
     let (store, id) = (&store_of("one"), &id("a"));
     work(ObservedVolume {
         node: "one",
@@ -55,6 +56,7 @@ fn with_facts<T>(entry: &Entry, in_use: bool, work: impl FnOnce(ObservedVolume) 
         measured: None,
         sweep_failure: None,
         verified: false,
+        not_enforced: None,
         failure: None,
     })
 }

@@ -9,6 +9,7 @@ mod imports;
 mod kit;
 mod placement;
 mod preemption;
+mod quota;
 mod reservations;
 mod resolution;
 mod retention;

@@ -3,15 +3,6 @@
 use crate::support::*;
 use std::os::unix::fs::MetadataExt;
 
-fn mebibytes(t: &Namespace, pod: &str) -> u64 {
-    t.sh(pod, "df -m /data | tail -1")
-        .split_whitespace()
-        .nth(1)
-        .unwrap()
-        .parse()
-        .unwrap()
-}
-
 /// The mebibytes that an image on node1 takes on its disk.
 fn allocated(id: &str) -> u64 {
     cluster::volume_dir("node1", id)
@@ -43,7 +34,7 @@ fn an_image_is_a_hard_limit_and_keeps_its_blocks() {
     )
     .ok();
     assert!(allocated(&id) >= 32, "only {}Mi of it is allocated", allocated(&id));
-    assert!(mebibytes(&t, "user") < 32);
+    assert!(t.df("user", "-m", "/data") < 32);
 }
 
 #[test]
@@ -66,7 +57,7 @@ fn an_image_grows_with_its_files_and_leaves_nothing_attached() {
         t.reason("bpv/data", "Bound", "");
     }
     assert_eq!(t.checksum("user"), sum);
-    assert!(allocated(&id) >= 96 && mebibytes(&t, "user") > 64);
+    assert!(allocated(&id) >= 96 && t.df("user", "-m", "/data") > 64);
     t.delete("pod/user");
     eventually("nothing is attached", || {
         require(cluster::attachments(1, &id).is_empty(), cluster::attachments(1, &id))
@@ -133,4 +124,31 @@ fn a_block_claim_is_a_raw_device_that_keeps_its_bytes_grows_in_use_and_leaks_no_
     t.apply([user]);
     t.running("user");
     assert_eq!(checksum(), sum);
+}
+
+#[test]
+fn blocks_that_are_punched_out_of_an_image_are_taken_back() {
+    let t = Scenario::shared("punch");
+    let device = json!({"volumeMounts": [], "volumeDevices": [{"name": "data", "devicePath": "/dev/raw"}]});
+    t.apply([
+        claim("data", "berth-image", "16Mi").spec(json!({"volumeMode": "Block"})),
+        pod("user").on("node1").mount("data").container(device),
+    ]);
+    t.running("user");
+    t.sh("user", "echo kept | dd of=/dev/raw conv=fsync");
+    let id = t.claim_id("data");
+    let image = cluster::volume_dir("node1", &id).join("image");
+    // What the loop device does with a pod's write-zeroes.
+    let punch = format!(
+        "fallocate --punch-hole -o 1M -l 12M {0}; stat -c %b {0}",
+        image.display()
+    );
+    eventually("it has a hole", || {
+        let blocks: u64 = cluster::on(1, &punch).ok().trim().parse().unwrap();
+        require(blocks >> 11 < 16, blocks)
+    });
+    eventually("it has all its blocks again", || {
+        require(allocated(&id) >= 16, allocated(&id))
+    });
+    assert_eq!(t.sh("user", "head -c 4 /dev/raw"), "kept");
 }

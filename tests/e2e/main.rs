@@ -22,6 +22,7 @@ mod manual;
 mod monitoring;
 mod postgres;
 mod priority;
+mod quota;
 mod reservations;
 mod restoring;
 mod retention;

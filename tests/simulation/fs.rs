@@ -205,6 +205,18 @@ impl Fs for MemoryFs {
         }
     }
 
+    fn is_empty(&self, dir: &Path) -> io::Result<bool> {
+        Ok(self.list(dir)?.is_empty())
+    }
+
+    fn is_subvolume(&self, _: &Path) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn sector_size(&self, _: &Path) -> Option<u32> {
+        None
+    }
+
     fn format(&self, path: &Path) -> io::Result<()> {
         self.write(path, b"")
     }

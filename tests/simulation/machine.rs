@@ -5,6 +5,7 @@ use crate::cluster::Trouble;
 use crate::fs::{CAPACITY, MemoryFs};
 use crate::watches::Watches;
 use berth::agent::operations::{Operation, Progress};
+use berth::agent::store::backends::Support;
 use berth::agent::store::reconcile::{ObservedNode, ObservedStore};
 use berth::agent::volume::apply::{VolumeHost, VolumeReconciler};
 use berth::agent::volume::reconcile::{DiskAction, ObservedVolume};
@@ -12,7 +13,7 @@ use berth::agent::{store::reconcile as store_reconcile, volume::reconcile as vol
 use berth::cache::{By, Key, Kind, Name};
 use berth::config::StoreSettings;
 use berth::runtime::{ApiError, Execution, Plan, Scope, State, Write};
-use berth::storage::{Disk, Stamp};
+use berth::storage::{Disk, Record, Stamp};
 use berth::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
@@ -110,6 +111,7 @@ impl Machine {
             },
             stamp,
             space: self.disk.space().unwrap(),
+            support: Support::default(),
             volumes: listing.volumes.len(),
             problems: Vec::new(),
             room: Some(CAPACITY + CAPACITY),
@@ -225,6 +227,14 @@ impl VolumeHost for SimulatedHost<'_> {
     }
 
     fn resize(&self, _: &VolumeAttributes) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn enforce_quota(&self, _: &Record) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn check_fit(&self, _: &Record, _: Bytes) -> io::Result<()> {
         Ok(())
     }
 

@@ -13,12 +13,12 @@ pub struct Disk(PathBuf);
 impl Disk {
     /// A blank ext4 disk. When the test ends, the bays are emptied and their stores forgotten.
     pub fn new(t: &Scenario, size: &str) -> Self {
+        Self::made_by(t, size, "mkfs.ext4 -q -m 0")
+    }
+
+    pub fn made_by(t: &Scenario, size: &str, mkfs: &str) -> Self {
         let disk = Self::file(t);
-        cluster::on(
-            1,
-            &format!("truncate -s {size} {0}; mkfs.ext4 -q -m 0 {0}", disk.0.display()),
-        )
-        .ok();
+        cluster::on(1, &format!("truncate -s {size} {0}; {mkfs} {0}", disk.0.display())).ok();
         disk
     }
 

@@ -9,9 +9,11 @@ mod json;
 pub mod manual;
 mod namespace;
 mod objects;
+pub mod postgres;
 pub mod release;
 mod run;
 mod scenario;
+pub mod vm;
 mod wait;
 
 pub use bay::*;

@@ -181,6 +181,23 @@ impl Namespace {
         })
     }
 
+    /// Waits until a volume has one of the conditions that stand beside Ready.
+    #[track_caller]
+    pub fn raises(&self, object: &str, kind: &str, says: &str) -> Value {
+        self.until(object, &format!("raises {kind} and says {says:?}"), |it| {
+            let raised = condition(it, kind);
+            raised["status"] == "True" && text(&raised["message"]).contains(says)
+        })
+    }
+
+    /// Waits until a volume is Ready at a size, with no other condition.
+    #[track_caller]
+    pub fn well(&self, object: &str, size: &str) -> Value {
+        self.until(object, &format!("is well at {size}"), |it| {
+            is_ready(it) && it["status"]["size"] == size && items(&it["status"]["conditions"]).len() == 1
+        })
+    }
+
     /// The same for a pod or a claim, whose reason is in an annotation.
     #[track_caller]
     pub fn waits(&self, object: &str, reason: &str, says: &str) -> Value {
@@ -275,6 +292,24 @@ impl Namespace {
         });
         assert!(!sums.is_empty(), "pod {pod} has no files in /data/payload");
         sums
+    }
+
+    /// Writes random bytes until the volume at `dir` refuses more, and removes them. Returns how many mebibytes it took.
+    #[track_caller]
+    pub fn flood(&self, pod: &str, dir: &str) -> u64 {
+        let script = format!(
+            "cd {dir}; head -c 1048576 /dev/urandom >/tmp/chunk; n=0
+             while [ $n -lt 200 ] && dd if=/tmp/chunk of=flood bs=1M seek=$n conv=notrunc 2>/tmp/said; do n=$((n+1)); done
+             grep -qE 'No space left|quota exceeded' /tmp/said || n=999; rm flood; sync -f .; echo $n"
+        );
+        self.sh(pod, &script).parse().unwrap()
+    }
+
+    /// The first figure that `df` gives for a directory: its size with `-m`, its inodes with `-i`.
+    #[track_caller]
+    pub fn df(&self, pod: &str, flag: &str, dir: &str) -> u64 {
+        let line = self.sh(pod, &format!("df -P {flag} {dir} | tail -1"));
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
     #[track_caller]

@@ -87,7 +87,8 @@ pub fn wait_until_serving() {
         }
         find_leader()?;
         system.check("stores", |list| {
-            let usual = |store: &&Value| store["status"]["path"] != "/mnt/bay";
+            let usual =
+                |store: &&Value| store["status"]["path"] != "/mnt/bay" && store["status"]["node"] != super::vm::NODE;
             let stores: Vec<&Value> = items(&list["items"]).iter().filter(usual).collect();
             stores.len() == 4 && stores.into_iter().all(is_ready)
         })?;
@@ -169,12 +170,23 @@ pub fn follower_machine() -> u8 {
 
 /// Sends a signal to a pod's process through its node's containerd.
 pub fn signal(pod: &Value, signal: &str) {
-    let container = text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+    let container = container_of(pod);
     cluster::on(
         cluster::machine(&node_of(pod)),
         &format!("ctr -n k8s.io tasks kill -s {signal} {container}"),
     )
     .ok();
+}
+
+fn container_of(pod: &Value) -> String {
+    text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "")
+}
+
+/// The ID of a pod's process on its machine, for a script that must signal it at just the right moment.
+pub fn pid(pod: &Value) -> String {
+    let tasks = cluster::on(cluster::machine(&node_of(pod)), "ctr -n k8s.io tasks list").ok();
+    let line = tasks.lines().find(|line| line.starts_with(&container_of(pod))).unwrap();
+    line.split_whitespace().nth(1).unwrap().to_owned()
 }
 
 /// The kubelet starts it again.

@@ -4,7 +4,7 @@ use super::json::name_of;
 use super::namespace::Namespace;
 use super::run::kubectl;
 use super::wait::{require, within};
-use super::{cluster, release};
+use super::{cluster, release, vm};
 use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::ops::Deref;
@@ -13,10 +13,13 @@ use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::thread;
 
 static CLUSTER: RwLock<()> = RwLock::new(());
+static INSTALL: Once = Once::new();
 
 enum Access {
     Shared(RwLockReadGuard<'static, ()>),
     Alone(RwLockWriteGuard<'static, ()>),
+    /// Alone, with nothing put back afterwards.
+    Reserved(RwLockWriteGuard<'static, ()>),
 }
 
 /// Stands for the test's first namespace.
@@ -36,6 +39,17 @@ impl Scenario {
         )
     }
 
+    /// For a test on the virtual machine. One that is `alone` puts right what it breaks.
+    pub fn emulated(topic: &str, alone: bool) -> Self {
+        let access = if alone {
+            Access::Reserved(CLUSTER.write().unwrap_or_else(PoisonError::into_inner))
+        } else {
+            Access::Shared(CLUSTER.read().unwrap_or_else(PoisonError::into_inner))
+        };
+        INSTALL.call_once(vm::start);
+        Self::start(topic, access)
+    }
+
     /// For a test that breaks things, or that fills a node or a store. The machines and the release are put back.
     pub fn alone(topic: &str) -> Self {
         Self::start(
@@ -45,7 +59,6 @@ impl Scenario {
     }
 
     fn start(topic: &str, access: Access) -> Self {
-        static INSTALL: Once = Once::new();
         INSTALL.call_once(|| {
             cluster::mend();
             release::reset();

@@ -1,13 +1,14 @@
 //! Waits. A check gives `Err` with what it saw, which is printed if the time runs out.
 
 use std::fmt::Display;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(250);
 
 /// Long enough for a failover and a kubelet's back-off on a busy machine. It is no claim about speed.
-const PATIENCE: u64 = 90;
+pub static PATIENCE: AtomicU64 = AtomicU64::new(90);
 
 /// Whether `make soak` asks for the long form of a test.
 pub fn soak() -> bool {
@@ -22,7 +23,7 @@ pub fn require(holds: bool, seen: impl Display) -> Check {
 
 #[track_caller]
 pub fn eventually<T>(what: &str, check: impl FnMut() -> Check<T>) -> T {
-    within(PATIENCE, what, check)
+    within(PATIENCE.load(Ordering::Relaxed), what, check)
 }
 
 #[track_caller]

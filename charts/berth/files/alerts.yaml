@@ -22,6 +22,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The volume {{ $labels.namespace }}/{{ $labels.name }} is full. Grow it, or remove files."
+      - alert: BerthQuotaNotEnforced
+        expr: max by (volume_id, namespace, name) (berth_volume_not_enforced) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The volume {{ $labels.namespace }}/{{ $labels.name }} can grow past its size. See `kubectl berth doctor`."
       - alert: BerthReservationShort
         expr: max by (namespace, name) (berth_reservation_short) == 1
         for: 5m

@@ -42,11 +42,15 @@ its finalizers and be deleted. Objects are read through dyn(), because the type 
       message: "spec.size: an Image volume needs at least 16Mi"
     # Compared with the size on disk, so that growth that does not fit can be withdrawn.
     - expression: >-
-        !variables.measure || !has(variables.status.size) ||
+        !variables.measure || !has(variables.status.size) || variables.status.?backend.orValue('') == 'Quota' ||
         !quantity(variables.size).isLessThan(quantity(string(variables.status.size)))
       messageExpression: >-
         'spec.size: cannot shrink below the ' + string(variables.status.size) +
-        ' that it has; make a smaller volume and copy the data to it'
+        ' that it has; make a smaller volume and copy the data to it. Only the backend Quota can shrink'
+    - expression: >-
+        variables.status.?backend.orValue('') != 'Quota' || variables.spec.?backend == variables.was.?backend ||
+        variables.spec.?backend.orValue('') == 'Quota'
+      message: "spec.backend: its data is a Quota, and cannot change back; put `backend: Quota` in its manifest"
     {{- $advice := "make another volume and copy the data to it" }}
     {{- include "berth.cel.fixed" (list "reservation" "''" $advice) | nindent 4 }}
     {{- include "berth.cel.fixed" (list "nodeSelector" "{}" $advice) | nindent 4 }}

@@ -5,8 +5,30 @@
 {{- end }}
 {{- $classes := dict "berth" $plain "berth-image" (dict "parameters" (dict "backend" "Image")) }}
 {{- $_ := set $classes "berth-immediate" (dict "volumeBindingMode" "Immediate") }}
-{{- range $v.stores }}
-  {{- with .class }}{{ $_ := set $classes (printf "berth-%s" .) (dict "parameters" (dict "storeClass" .)) }}{{ end }}
+{{- range $at, $store := $v.stores }}
+  {{- if and .backend (not .class) }}
+    {{- fail (printf "stores[%d].backend: it is the backend of the StorageClass berth-CLASS, so the store needs a class" $at) }}
+  {{- end }}
+  {{- if .class }}
+    {{- $name := printf "berth-%s" .class }}
+    {{- $parameters := dig $name "parameters" (dict "storeClass" .class) $classes }}
+    {{- with .backend }}
+      {{- if ne (title .) (dig "backend" (title .) $parameters) }}
+        {{- fail (printf "stores[%d].backend: another store of the class %s has the backend %s" $at $store.class $parameters.backend) }}
+      {{- end }}
+      {{- $_ := set $parameters "backend" (title .) }}
+    {{- end }}
+    {{- $_ := set $classes $name (dict "parameters" $parameters) }}
+  {{- end }}
+{{- end }}
+{{- range $name, $class := $classes }}
+  {{- $backend := dig "parameters" "backend" "Directory" $class }}
+  {{- if eq $backend "Directory" }}{{ $_ := unset (default dict $class.parameters) "backend" }}{{ end }}
+  {{- $old := dict }}
+  {{- if dig "parameters" "storeClass" "" $class }}{{ $old = lookup "storage.k8s.io/v1" "StorageClass" "" $name }}{{ end }}
+  {{- if and $old (ne $backend (dig "parameters" "backend" "Directory" $old)) }}
+    {{- fail (printf "stores[].backend: Kubernetes lets no StorageClass change, so first run `kubectl delete storageclass %s`. That touches no volume" $name) }}
+  {{- end }}
 {{- end }}
 {{- range $at, $class := $v.storageClasses }}
   {{- if hasKey $classes .name }}
@@ -21,6 +43,10 @@
     {{- with $value }}{{ $_ := set $parameters $key . }}{{ end }}
   {{- end }}
   {{- $_ := set $classes .name (set $class "parameters" $parameters) }}
+{{- end }}
+{{- /* Values that gave a class this name keep it. */}}
+{{- if not (hasKey $classes "berth-quota") }}
+  {{- $_ := set $classes "berth-quota" (dict "parameters" (dict "backend" "Quota")) }}
 {{- end -}}
 
 apiVersion: storage.k8s.io/v1

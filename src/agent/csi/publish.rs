@@ -7,7 +7,7 @@ use crate::agent::store::usage;
 use crate::agent::volume::access::{self, NoMount};
 use crate::agent::{Agent, blocking, data_key, scan_key};
 use crate::cache::{Kind, Name};
-use crate::storage::backend::{Publication, VolumeData};
+use crate::storage::backend::Publication;
 use crate::storage::linux::mount;
 use crate::storage::linux::ownership::FsGroup;
 use crate::storage::{Entry, Fs, RealFs};
@@ -109,17 +109,8 @@ impl Agent {
         else {
             return Ok(None);
         };
-        let (is_shared, is_synced) = {
-            let state = self.runtime.state();
-            (
-                state
-                    .cache
-                    .stored_volumes
-                    .get(id.as_str())
-                    .map(|data| data.attributes().shared),
-                state.is_synced(),
-            )
-        };
+        let is_shared = self.stored_volume(id).map(|data| data.attributes().shared);
+        let is_synced = self.runtime.state().is_synced();
         match is_shared.filter(|_| is_synced) {
             None => return Err(self.lacks(id)),
             Some(true) => {
@@ -143,7 +134,10 @@ impl Agent {
         if pod.metadata.uid.as_deref() != Some(request.pod("uid")) {
             return Err(unknown("it is gone".into()));
         }
-        let policy = pod.spec.security_context.and_then(|context| context.fs_group_change_policy);
+        let policy = pod
+            .spec
+            .security_context
+            .and_then(|context| context.fs_group_change_policy);
         Ok(Some(FsGroup {
             id: group,
             only_on_root_mismatch: policy.as_deref() == Some("OnRootMismatch"),
@@ -166,24 +160,11 @@ impl Agent {
         group: Result<Option<FsGroup>, NoMount>,
     ) -> Result<(), NoMount> {
         store.verify().map_err(|error| NoMount::NotYet(error.to_string()))?;
-        let (data, synced) = {
-            let state = self.runtime.state();
-            (
-                state
-                    .cache
-                    .stored_volumes
-                    .get(id.as_str())
-                    .cloned()
-                    .ok_or_else(|| self.lacks(id))?,
-                state.is_synced(),
-            )
-        };
+        // In this order, so that no object from before a new list passes for a synced one.
+        let synced = self.runtime.state().is_synced();
+        let data = self.stored_volume(id).ok_or_else(|| self.lacks(id))?;
         let (entry, pod) = (store.disk.entry(&store.id, id), |key: &str| request.pod(key));
-        let volume = VolumeData {
-            disk: &store.disk,
-            id,
-            attributes: data.attributes(),
-        };
+        let volume = store.volume(id, data.attributes());
         let points = if matches!(entry, Entry::Whole { .. }) {
             volume.mount_points().map_err(failed)?
         } else {
@@ -200,6 +181,10 @@ impl Agent {
         let others = self.mounters(id).others(&points, target);
         let record = access::may_mount(&data, &entry, &Name::new(pod("namespace"), pod("name")), &others)?;
         let group = group?;
+        if points.is_empty() && access::awaits_conversion(&data, record) {
+            self.enqueue(data_key(id));
+            return Err(NoMount::NotYet(format!("{id} is being converted")));
+        }
 
         let capability = request.capability.clone().unwrap_or_default();
         if capability.mount.is_none() != record.attributes.block {
@@ -208,10 +193,11 @@ impl Agent {
         let wishes = capability.mount.unwrap_or_default();
         let mut options = MountOptions::parse(&wishes.flags, record.attributes.backend).map_err(NoMount::Refused)?;
         options.flags.extend(request.read_only.then_some("ro"));
-        let volume = VolumeData {
-            attributes: &record.attributes,
-            ..volume
-        };
+        let volume = store.volume(id, &record.attributes);
+        if record.attributes.backend.capabilities().has_quota && points.is_empty() {
+            // As for a resize: the pod gets its data either way.
+            let _ = store.enforce_quota(id, record);
+        }
         if matches!(entry, Entry::Whole { resize_due: true, .. }) && points.is_empty() {
             // The pod gets its data whether or not that works, and the next look at the volume reports it.
             let _ = volume.resize().and_then(|()| store.disk.note_resized(id));
@@ -249,13 +235,7 @@ impl Agent {
         let path = self
             .target(&request.path)
             .map_err(|status| Status::not_found(status.message()))?;
-        let attributes = self
-            .runtime
-            .state()
-            .cache
-            .stored_volumes
-            .get(id.as_str())
-            .map(|data| data.attributes().clone());
+        let attributes = self.stored_volume(&id).map(|data| data.attributes().clone());
         let attributes = attributes.ok_or_else(|| Status::not_found(format!("{id} is not on this node")))?;
         if attributes.block {
             return Ok(VolumeStats {

@@ -6,6 +6,8 @@ use crate::agent::volume::locks::Lock;
 use crate::agent::volume::reconcile;
 use crate::storage::linux::copy::{self, Comparison};
 use crate::storage::linux::mountinfo;
+use crate::storage::quota::Quotas;
+use crate::storage::{Disk, RealFs, walk};
 use crate::types::Backend;
 use jiff::Timestamp;
 use std::io;
@@ -20,17 +22,25 @@ impl Worker {
         let path = host_paths::locate(Path::new(source))?;
         for store in &self.agent.settings.stores {
             let root = host_paths::locate(Path::new(&store.path))?;
-            let is_inside = ["volumes", "staging", "trash"]
-                .iter()
-                .any(|part| path.starts_with(root.join(part)));
-            if is_inside || root.starts_with(&path) {
+            if (Disk { fs: RealFs, root }).overlaps(&path) {
                 return Err(io::Error::other(format!("it overlaps the store at {}", store.path)));
             }
         }
+        self.check_fit(&path)?;
         copy::take(&path, &self.data_path(), self.progress(), || self.permit(&path))?;
         tracing::info!(id = %self.id, source, "imported the data");
         self.store.remeasure.notify_one();
         Ok(())
+    }
+
+    /// Under a quota that it has already passed, a workload could not write at all.
+    fn check_fit(&self, source: &Path) -> io::Result<()> {
+        match self.agent.stored_volume(&self.id) {
+            Some(data) if data.attributes().backend.capabilities().has_quota && source.is_dir() => {
+                Quotas::of(&self.store.disk.root)?.check_fit(walk::usage(source, || Ok(()))?, data.attributes().size)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Data is put in place under the volume's lock, so that no reconcile can take the directory for empty and erase it.
@@ -41,14 +51,7 @@ impl Worker {
         if mountinfo::is_mounted_anywhere(source, &host_paths::processes())? {
             return Err(io::Error::other("it is in use: a container has it mounted"));
         }
-        let data = self
-            .agent
-            .runtime
-            .state()
-            .cache
-            .stored_volumes
-            .get(self.id.as_str())
-            .cloned();
+        let data = self.agent.stored_volume(&self.id);
         if !data.is_some_and(|data| reconcile::import_is_wanted(&data, Timestamp::now())) {
             return Err(io::Error::other("`berth import` has stopped; run it again"));
         }

@@ -1,7 +1,11 @@
 //! A store that the cluster agrees is this node's. It has workers of its own, so that one that hangs holds up no other.
 
-use crate::storage::{Disk, Listing, RealFs, Stamp};
-use crate::types::{Bytes, StoreId};
+use super::backends;
+use crate::agent::host_paths;
+use crate::storage::backend::VolumeData;
+use crate::storage::quota::Quotas;
+use crate::storage::{Disk, Fs, Listing, RealFs, Record, Stamp};
+use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
 use parking_lot::Mutex;
 use std::io;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
@@ -16,6 +20,7 @@ pub struct ActiveStore {
     /// Its configured path on the node.
     pub path: String,
     pub disk: Disk<RealFs>,
+    pub can_preallocate: bool,
     epoch: AtomicI64,
     /// Held while the stamp is written, which may never end. Nothing that only reads takes it.
     stamping: Mutex<()>,
@@ -37,6 +42,7 @@ impl ActiveStore {
         Self {
             id: stamp.id.clone(),
             path: path.into(),
+            can_preallocate: backends::can_preallocate(&disk.root),
             disk,
             epoch: AtomicI64::new(stamp.epoch),
             stamping: Mutex::default(),
@@ -48,6 +54,30 @@ impl ActiveStore {
             sweepers: Semaphore::new(SWEEPERS),
             operations: Semaphore::new(OPERATIONS),
             working: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn volume<'a>(&'a self, id: &'a VolumeId, attributes: &'a VolumeAttributes) -> VolumeData<'a> {
+        VolumeData {
+            disk: &self.disk,
+            id,
+            attributes,
+        }
+    }
+
+    /// Holds a Quota volume to the size in its record, or says why that is not in force. The caller has its lock.
+    pub fn enforce_quota(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
+        let volume = self.volume(id, &record.attributes);
+        if !RealFs.is_subvolume(&volume.path())? {
+            self.disk.note_subvolume(id, false)?;
+        }
+        Quotas::of(&self.disk.root)?.enforce(&volume, record, &host_paths::processes())
+    }
+
+    pub fn sweep(&self, id: &VolumeId) -> io::Result<()> {
+        match Quotas::of(&self.disk.root) {
+            Ok(quotas) => quotas.sweep(&self.disk, id),
+            Err(_) => self.disk.sweep(id),
         }
     }
 

@@ -4,6 +4,7 @@
 //! Writes: the agent's report in its Lease, and the status of each Store that this node has.
 //! Keeps true: a directory is used only if the Store names this node and no copy is ahead of it.
 
+use super::backends::Support;
 use crate::api::{AgentReport, Health, SeenStore, StoreSpec, StoreStatus, names};
 use crate::cache::{Cache, Kind, Meta, Name};
 use crate::config::StoreSettings;
@@ -24,6 +25,7 @@ pub struct ObservedStore {
     pub settings: StoreSettings,
     pub stamp: Stamp,
     pub space: Space,
+    pub support: Support,
     /// The volumes that have a readable record.
     pub volumes: usize,
     pub problems: Vec<String>,
@@ -166,6 +168,9 @@ fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
         node: node.into(),
         path: seen.settings.path.clone(),
         class: seen.settings.class.clone(),
+        filesystem: seen.support.filesystem.clone(),
+        backends: seen.support.backends(),
+        unavailable_backends: seen.support.unavailable.clone(),
         capacity,
         usable: match (seen.room, old) {
             (None, Some(old)) => old.usable.min(capacity),

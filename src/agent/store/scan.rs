@@ -4,12 +4,14 @@
 //! Each directory is looked at by a thread of its own. While one hangs, the report goes on with what it last saw there.
 
 use super::active::ActiveStore;
+use super::backends::Support;
 use super::reconcile::{self, ObservedNode, ObservedStore};
 use crate::agent::{Agent, data_key, host_paths, scan_key};
 use crate::cache::{By, Kind};
 use crate::config::StoreSettings;
 use crate::domain::predicates::has_labels;
 use crate::runtime::Outcome;
+use crate::storage::linux::mountinfo;
 use crate::storage::{Disk, Listing, RealFs};
 use crate::types::{Labels, StoreId, VolumeId};
 use jiff::{SignedDuration, Timestamp};
@@ -147,7 +149,14 @@ impl Agent {
             .foreign
             .iter()
             .map(|path| format!("{path:?}: Berth did not make it"));
+        let mounts = mountinfo::table()?;
+        let can_preallocate = self
+            .stores
+            .lock()
+            .get(&stamp.id)
+            .is_none_or(|store| store.can_preallocate);
         let mut observed = ObservedStore {
+            support: Support::of(&disk.root, &mounts, can_preallocate),
             settings: settings.clone(),
             stamp,
             space,
@@ -157,7 +166,7 @@ impl Agent {
             keep_free: reconcile::keep_free(
                 settings,
                 &space,
-                host_paths::is_kubelets(&disk.root, &self.settings.kubelet_dir)?,
+                host_paths::is_kubelets(&disk.root, &self.settings.kubelet_dir, &mounts),
             ),
             unresponsive: false,
             rival: None,

@@ -5,10 +5,10 @@
 use super::active::ActiveStore;
 use crate::agent::{Agent, blocking, data_key, scan_key};
 use crate::cache::StoredVolume;
-use crate::storage::backend::VolumeData;
 use crate::storage::linux::mountinfo;
+use crate::storage::quota::{self, Quotas};
 use crate::storage::walk::{self, Usage};
-use crate::storage::{Entry, Fs, RealFs, Space};
+use crate::storage::{Entry, Fs, RealFs, Record, Space};
 use crate::telemetry::{MetricsPage, Monitored, Tags, gauges};
 use crate::types::{Backend, Bytes, Delay, VolumeAttributes, VolumeId};
 use prometheus_client::metrics::counter::Counter;
@@ -82,11 +82,11 @@ impl Agent {
         let mut pace = Pace(Instant::now());
         for id in &store.disk.list()?.volumes {
             match store.disk.entry(&store.id, id) {
-                Entry::Whole { record, .. } if record.attributes.block => {}
                 Entry::Whole { record, .. } if record.attributes.backend.capabilities().own_filesystem => {
                     // The last figures stand until the next round.
-                    let _ = self.measure_filesystem(store, id, &record.attributes);
+                    let _ = self.measure_image(store, id, &record.attributes);
                 }
+                Entry::Whole { record, .. } if self.read_quota(store, id, &record, mounted.contains(id)) => {}
                 Entry::Whole { record, .. } => {
                     let path = store.disk.data_path(id, record.attributes.backend);
                     self.measure_directory(store, id, path, mounted.contains(id), &mut pace);
@@ -106,14 +106,16 @@ impl Agent {
         self.measure_room(store)
     }
 
-    fn measure_filesystem(&self, store: &ActiveStore, id: &VolumeId, attributes: &VolumeAttributes) -> io::Result<()> {
+    fn measure_image(&self, store: &ActiveStore, id: &VolumeId, attributes: &VolumeAttributes) -> io::Result<()> {
         // Looking into a mount would make its unmounting fail.
         let _lock = self.locks.try_lock(id).ok_or(ErrorKind::WouldBlock)?;
-        let volume = VolumeData {
-            disk: &store.disk,
-            id,
-            attributes,
-        };
+        let volume = store.volume(id, attributes);
+        if let Err(error) = store.verify().and_then(|()| store.work(|| volume.refill())) {
+            tracing::warn!(%id, %error, "cannot take back the blocks that were punched out of an image");
+        }
+        if attributes.block {
+            return Ok(());
+        }
         let points = volume.mount_points()?;
         let space = match points.first() {
             Some(point) => RealFs.space(point)?,
@@ -129,6 +131,33 @@ impl Agent {
         });
         notes.is_final = points.is_empty();
         Ok(())
+    }
+
+    /// Returns whether the store's filesystem has a count of the volume, so that it needs no walk.
+    fn read_quota(&self, store: &ActiveStore, id: &VolumeId, record: &Record, is_mounted: bool) -> bool {
+        if !record.attributes.backend.capabilities().has_quota {
+            return false;
+        }
+        let volume = store.volume(id, &record.attributes);
+        let usage = Quotas::of(&store.disk.root)
+            .ok()
+            .and_then(|quotas| quotas.used(&volume, record).ok());
+        let mut all = self.notes.lock();
+        let notes = all.entry(id.clone()).or_default();
+        let Some(usage) = usage else {
+            notes.free = None;
+            return false;
+        };
+        let limit = quota::limit_for(record.attributes.size);
+        let has_inodes = usage.inodes < limit.inodes;
+        notes.usage = Some(usage);
+        notes.free = Some(if has_inodes {
+            limit.bytes.saturating_sub(usage.bytes)
+        } else {
+            Bytes::ZERO
+        });
+        notes.is_final = !is_mounted;
+        true
     }
 
     fn measure_directory(

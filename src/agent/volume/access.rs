@@ -1,6 +1,6 @@
 //! Which pods may mount a volume.
 
-use crate::api::{Phase, names};
+use crate::api::{Fault, Phase, names};
 use crate::cache::{Name, StoredVolume};
 use crate::storage::{Entry, Record};
 
@@ -65,6 +65,13 @@ pub fn may_mount<'a>(
     } else {
         Ok(record)
     }
+}
+
+/// Whether the data is about to be converted, which needs it unmounted. A pod that came first would put that off again.
+/// Once a try has failed, pods get the data as it is.
+pub fn awaits_conversion(data: &StoredVolume, record: &Record) -> bool {
+    let has_not_failed = matches!(data.status.fault(), None | Some(Fault::ConversionPending));
+    record.attributes.backend.converts_to(data.attributes().backend) && has_not_failed
 }
 
 /// Why a pod cannot mount the data beside another, if so.

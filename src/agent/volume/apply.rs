@@ -5,8 +5,8 @@ use super::reconcile::{DiskAction, ObservedVolume};
 use crate::agent::operations::{Operation, Progress};
 use crate::api::{Fault, Problem};
 use crate::runtime::Plan;
-use crate::storage::{Disk, Entry, Fs};
-use crate::types::{StoreId, VolumeAttributes, VolumeId};
+use crate::storage::{Disk, Entry, Fs, Record};
+use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
 use std::io::{self, ErrorKind};
 
 /// No volume needs more actions in a row than this. What is left is found at its next change.
@@ -17,6 +17,10 @@ pub trait VolumeHost {
     fn reconcile(&self, observed: &ObservedVolume) -> (Plan, Option<DiskAction>);
     fn is_in_use(&self, attributes: &VolumeAttributes) -> bool;
     fn resize(&self, attributes: &VolumeAttributes) -> io::Result<()>;
+    /// Holds a Quota volume to the size in its record, or says why that is not in force. It may rewrite the record.
+    fn enforce_quota(&self, record: &Record) -> io::Result<()>;
+    /// Fails unless the store could hold the data to this size.
+    fn check_fit(&self, record: &Record, size: Bytes) -> io::Result<()>;
     /// Starts long work if it is not under way, and says how it stands.
     fn operate(&self, operation: Operation) -> Progress;
     /// Tells any long work to stop. Returns whether some is still running. Its end leads to another reconcile.
@@ -43,18 +47,18 @@ impl<F: Fs> VolumeReconciler<'_, F> {
     /// The caller holds the volume's lock.
     pub fn run(&self, host: &impl VolumeHost) -> Applied {
         let Self {
-            disk,
             node,
             store,
             id,
             measured,
             sweep_failure,
+            ..
         } = *self;
         let mut failure = None;
         let mut verified = false;
         let mut actions = 0;
         loop {
-            let entry = disk.entry(store, id);
+            let (entry, not_enforced) = self.look(host);
             let in_use = matches!(&entry, Entry::Whole { record, .. } if host.is_in_use(&record.attributes));
             let observed = ObservedVolume {
                 node,
@@ -65,6 +69,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                 measured,
                 sweep_failure,
                 verified,
+                not_enforced,
                 failure: failure.clone(),
             };
             let (plan, action) = host.reconcile(&observed);
@@ -90,6 +95,21 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                 Progress::Done(result) => result.err().map(|error| explain(&action, &error)),
             };
             verified |= matches!(action, DiskAction::Verify(_)) && failure.is_none();
+        }
+    }
+
+    /// What the disk has, and why its limit is not in force, if so. The limit follows from the record alone, and
+    /// trouble with it must hold up no other change, so it is no action of the reconcile.
+    fn look(&self, host: &impl VolumeHost) -> (Entry, Option<String>) {
+        match self.disk.entry(self.store, self.id) {
+            Entry::Whole { record, .. } if record.live && record.attributes.backend.capabilities().has_quota => {
+                let failure = host.enforce_quota(&record).err();
+                (
+                    self.disk.entry(self.store, self.id),
+                    failure.map(|error| error.to_string()),
+                )
+            }
+            other => (other, None),
         }
     }
 
@@ -123,7 +143,10 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             (DiskAction::Resize, Entry::Whole { record, .. }) => {
                 host.resize(&record.attributes).and_then(|()| disk.note_resized(id))
             }
-            (DiskAction::Resize, _) => Ok(()),
+            (DiskAction::Shrink(new) | DiskAction::Convert(new), Entry::Whole { record, .. }) => host
+                .check_fit(record, new.attributes.size)
+                .and_then(|()| disk.rewrite(id, new)),
+            (DiskAction::Resize | DiskAction::Shrink(_) | DiskAction::Convert(_), _) => Ok(()),
             (DiskAction::Erase, _) => disk.discard(id).inspect(|()| tracing::info!(%id, "erasing the data")),
         };
         Progress::Done(result)
@@ -140,6 +163,8 @@ fn explain(action: &DiskAction, error: &io::Error) -> Problem {
                 record.attributes.size
             ),
         ),
+        DiskAction::Shrink(_) => cannot("shrink", error),
+        DiskAction::Convert(_) => cannot("become a Quota", error),
         DiskAction::Resize if error.kind() == ErrorKind::Unsupported => Problem::new(Fault::GrowthPending, error),
         DiskAction::Verify(_) => Problem::new(Fault::ImportFailed, error),
         DiskAction::Resize => Problem::new(
@@ -153,5 +178,16 @@ fn explain(action: &DiskAction, error: &io::Error) -> Problem {
             format!("{source} is untouched, and cannot be imported: {error}"),
         ),
         _ => Problem::new(Fault::DiskError, format!("cannot write to the disk: {error}")),
+    }
+}
+
+fn cannot(change: &str, error: &io::Error) -> Problem {
+    if error.kind() == ErrorKind::FileTooLarge {
+        Problem::new(
+            Fault::DoesNotFit,
+            format!("it cannot {change}, because {error}; remove files, or raise its size"),
+        )
+    } else {
+        Problem::new(Fault::DiskError, format!("it cannot {change}: {error}"))
     }
 }

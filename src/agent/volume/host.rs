@@ -8,9 +8,10 @@ use crate::agent::store::active::ActiveStore;
 use crate::agent::{Agent, blocking, data_key, scan_key};
 use crate::api::{Fault, Phase};
 use crate::runtime::{Outcome, Plan};
-use crate::storage::Entry;
 use crate::storage::backend::VolumeData;
+use crate::storage::quota::{self, Quotas};
 use crate::storage::walk::Usage;
+use crate::storage::{Entry, Record};
 use crate::types::{Bytes, VolumeAttributes, VolumeId};
 use jiff::{SignedDuration, Timestamp};
 use std::io;
@@ -21,7 +22,7 @@ const RETRY: SignedDuration = SignedDuration::from_secs(10);
 #[derive(Default)]
 pub struct Notes {
     pub usage: Option<Usage>,
-    /// What an image's filesystem has left.
+    /// What a volume with a hard limit has left.
     pub free: Option<Bytes>,
     /// It has been mounted since its last walk began.
     pub touched: bool,
@@ -52,13 +53,7 @@ impl Notes {
 impl Agent {
     /// The store that has a volume, or is meant to.
     pub fn store_of(&self, id: &VolumeId) -> Option<Arc<ActiveStore>> {
-        let named = self
-            .runtime
-            .state()
-            .cache
-            .stored_volumes
-            .get(id.as_str())
-            .map(|data| data.attributes().store.clone());
+        let named = self.stored_volume(id).map(|data| data.attributes().store.clone());
         let lists = |store: &&Arc<ActiveStore>| {
             let listing = store.listing.lock();
             [&listing.volumes, &listing.trash, &listing.staging]
@@ -116,11 +111,7 @@ struct RealHost<'a> {
 
 impl RealHost<'_> {
     fn volume<'a>(&'a self, attributes: &'a VolumeAttributes) -> VolumeData<'a> {
-        VolumeData {
-            disk: &self.store.disk,
-            id: self.id,
-            attributes,
-        }
+        self.store.volume(self.id, attributes)
     }
 
     fn reconcile_volume(&self) -> io::Result<Plan> {
@@ -182,8 +173,8 @@ impl RealHost<'_> {
     fn sweep(&self) {
         let (agent, store, id) = (self.agent.clone(), self.store.clone(), self.id.clone());
         self.tasks.spawn(async move {
-            let (turn, disk, target) = (store.sweepers.acquire().await, store.disk.clone(), id.clone());
-            let swept = blocking(move || disk.sweep(&target)).await.flatten();
+            let (turn, home, target) = (store.sweepers.acquire().await, store.clone(), id.clone());
+            let swept = blocking(move || home.sweep(&target)).await.flatten();
             drop(turn);
             if let Err(error) = swept {
                 tracing::warn!(%id, %error, "cannot finish erasing");
@@ -212,23 +203,30 @@ impl VolumeHost for RealHost<'_> {
     fn is_in_use(&self, attributes: &VolumeAttributes) -> bool {
         // Reading the mount table for each of many Live volumes would be slow, and no reconcile needs it. Should the
         // phase change before the decision, "in use" is the safe answer, and that change leads to another look.
-        let live = self
-            .agent
-            .runtime
-            .state()
-            .cache
-            .stored_volumes
-            .get(self.id.as_str())
-            .is_some_and(|data| {
-                data.status.phase == Phase::Live
-                    && (data.attributes().shared, data.attributes().multi_pod)
-                        == (attributes.shared, attributes.multi_pod)
-            });
+        let live = self.agent.stored_volume(self.id).is_some_and(|data| {
+            let asked = data.attributes();
+            let is_unchanged = asked.shared == attributes.shared && asked.multi_pod == attributes.multi_pod;
+            data.status.phase == Phase::Live && is_unchanged && asked.backend == attributes.backend
+        });
         live && !attributes.block || self.volume(attributes).is_in_use().unwrap_or(true)
     }
 
     fn resize(&self, attributes: &VolumeAttributes) -> io::Result<()> {
         self.volume(attributes).resize()
+    }
+
+    fn enforce_quota(&self, record: &Record) -> io::Result<()> {
+        self.store.enforce_quota(self.id, record)
+    }
+
+    fn check_fit(&self, record: &Record, size: Bytes) -> io::Result<()> {
+        let quotas = Quotas::of(&self.store.disk.root)?;
+        quotas.check_fit(quotas.used_now(&self.volume(&record.attributes), record)?, size)?;
+        if !record.attributes.backend.capabilities().has_quota {
+            quota::check_tree(&self.volume(&record.attributes).path())?;
+        }
+        self.store.remeasure.notify_one();
+        Ok(())
     }
 
     fn operate(&self, operation: Operation) -> Progress {

@@ -1,7 +1,7 @@
 //! Turns what a volume's files take into the figures of its StoredVolume.
 
 use super::reconcile::{self, ObservedVolume};
-use crate::api::{DiskState, Phase};
+use crate::api::{DiskState, Phase, QuotaState};
 use crate::cache::{Cache, StoredVolume};
 use crate::domain::retention;
 use crate::storage::Record;
@@ -11,7 +11,7 @@ use crate::types::{Bytes, Delay};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Measured {
     pub used: Bytes,
-    /// What an image's filesystem has left. Nothing is left once its inodes are used up.
+    /// What a volume with a hard limit has left. Nothing is left once its inodes are used up.
     pub free: Option<Bytes>,
     /// Nothing has had it mounted since.
     pub is_final: bool,
@@ -34,6 +34,12 @@ pub fn disk_state(
         used: old.used,
         ..reconcile::recorded_state(record)
     };
+    if let Some(why) = &observed.not_enforced {
+        state.quota = Some(QuotaState {
+            enforced: false,
+            message: why.clone(),
+        });
+    }
     let is_live = data.status.phase == Phase::Live;
     let Some(measured) = observed.measured else {
         return DiskState {
@@ -41,10 +47,10 @@ pub fn disk_state(
             ..state
         };
     };
-    match measured.free {
-        Some(free) => state.full = is_live && is_full(free, size, old.full),
-        None => state.over_size = over_size(measured.used, size, old.over_size),
-    }
+    state.full = is_live && measured.free.is_some_and(|free| is_full(free, size, old.full));
+    // A limit is rounded up to whole blocks.
+    let allowed = if measured.free.is_some() { size.ceil() } else { size };
+    state.over_size = over_size(measured.used, allowed, old.over_size);
     // The figure helps to choose what to restore. For data that goes at once it would only cost a write.
     let is_restorable = matches!(data.status.phase, Phase::Released | Phase::Orphaned)
         && retention::delay(data.attributes(), &cache.settings) != Delay::ZERO;

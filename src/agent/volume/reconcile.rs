@@ -7,12 +7,12 @@
 
 use super::erase::{self, Erasure};
 use super::measured::{self, Measured};
-use crate::api::{DiskState, Fault, Phase, Problem, StoredVolumeSpec, names};
+use crate::api::{DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, names};
 use crate::cache::{Cache, StoredVolume};
 use crate::domain::lifecycle::{self, Transition};
 use crate::runtime::Plan;
 use crate::storage::{Entry, Record};
-use crate::types::{StoreId, VolumeAttributes, VolumeId};
+use crate::types::{Backend, StoreId, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 
 pub struct ObservedVolume<'a> {
@@ -20,13 +20,15 @@ pub struct ObservedVolume<'a> {
     pub store: &'a StoreId,
     pub id: &'a VolumeId,
     pub entry: &'a Entry,
-    /// Whether anything has it mounted. It need not be exact for Live data whose sharing stays as it is.
+    /// Whether anything has it mounted. It need not be exact for Live data whose sharing and backend stay as they are.
     pub in_use: bool,
     pub measured: Option<Measured>,
     /// Why the last try to delete its files failed.
     pub sweep_failure: Option<&'a str>,
     /// It has just been compared with the source of its import.
     pub verified: bool,
+    /// Why the limit of a Quota volume is not in force.
+    pub not_enforced: Option<String>,
     /// The action that was asked for has just failed, so it is to be reported and not asked for again.
     pub failure: Option<Problem>,
 }
@@ -38,6 +40,9 @@ pub enum DiskAction {
     Rewrite(Record),
     Grow(Record),
     Resize,
+    /// Each writes this record if what the volume holds fits it.
+    Shrink(Record),
+    Convert(Record),
     /// Makes a record with no data, for an import to fill.
     Prepare(Record),
     Import(String),
@@ -100,6 +105,10 @@ fn replacement_record(data: &StoredVolume) -> Record {
         && !data.is_from_backup()
     {
         record.attributes.size = disk.size;
+        // A conversion that was only asked for has yet to be checked.
+        if record.attributes.backend.capabilities().has_quota && disk.quota.is_none() {
+            record.attributes.backend = Backend::Directory;
+        }
     }
     record
 }
@@ -114,6 +123,7 @@ fn first_record(data: &StoredVolume) -> Record {
         serial: known_serial(data).saturating_add(1),
         live,
         unused_since: None,
+        project: None,
         attributes: data.attributes().clone(),
     }
 }
@@ -182,10 +192,15 @@ fn discover(cache: &Cache, observed: &ObservedVolume, record: &Record, plan: &mu
 }
 
 pub fn recorded_state(record: &Record) -> DiskState {
+    let has_quota = record.attributes.backend.capabilities().has_quota;
     DiskState {
         serial: record.serial,
         size: record.attributes.size,
         unused_since: record.unused_since,
+        quota: has_quota.then(|| QuotaState {
+            enforced: true,
+            message: String::new(),
+        }),
         ..DiskState::default()
     }
 }
@@ -274,6 +289,12 @@ fn with_data(
     }
     plan.edit(data, |spec, status| {
         spec.import_from = unverified_source(observed, data).cloned();
+        // The object is from before a conversion.
+        if spec.attributes.backend.converts_to(record.attributes.backend) {
+            spec.attributes.backend = record.attributes.backend;
+        }
+        // An order to shrink that is older than a growth has come back with a backup.
+        status.shrink &= disk.size <= data.capacity();
         status.disk = Some(disk);
         status.problem = problem;
     });
@@ -317,22 +338,46 @@ fn next_action(
             Next::Report(None)
         };
     }
-    let mut next_record = Record {
+    let next_record = Record {
         serial: known_serial(data).saturating_add(1),
         ..wanted.clone()
     };
     if wanted != record || agreement == Agreement::RecordBehind {
         return Next::act(DiskAction::Rewrite(next_record));
     }
-    if data.status.phase == Phase::Live && data.attributes().size > record.attributes.size {
-        next_record.attributes.size = data.attributes().size;
-        return Next::act(DiskAction::Grow(next_record));
+    if data.status.phase == Phase::Live
+        && let Some(change) = change_asked_for(data, next_record, observed.in_use)
+    {
+        return change;
     }
     match unverified_source(observed, data) {
         Some(source) if import_is_wanted(data, now) => Next::act(DiskAction::Verify(source.clone())),
         Some(_) => Next::Report(Some(import_stopped())),
         None if resize_due => Next::act(DiskAction::Resize),
         None => Next::Report(None),
+    }
+}
+
+/// The change of size or backend that an owner has asked for, if any.
+fn change_asked_for(data: &StoredVolume, mut next: Record, in_use: bool) -> Option<Next> {
+    let asked = data.attributes();
+    let (size, backend) = (next.attributes.size, next.attributes.backend);
+    let can_shrink = backend.capabilities().has_quota && data.status.shrink;
+    if asked.size > size {
+        next.attributes.size = asked.size;
+        Some(Next::act(DiskAction::Grow(next)))
+    } else if asked.size < size && can_shrink {
+        next.attributes.size = asked.size;
+        Some(Next::act(DiskAction::Shrink(next)))
+    } else if !backend.converts_to(asked.backend) {
+        None
+    } else if in_use {
+        // While only some of its files are under the quota, renames among them fail.
+        let message = format!("it becomes a {:?} when its pods next stop; restart them", asked.backend);
+        Some(Next::Report(Some(Problem::new(Fault::ConversionPending, message))))
+    } else {
+        next.attributes.backend = asked.backend;
+        Some(Next::act(DiskAction::Convert(next)))
     }
 }
 
@@ -376,6 +421,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
     Record {
         serial: record.serial,
         live,
+        project: record.project,
         unused_since: (!live && !observed.in_use).then(|| running.unwrap_or(plan.now)),
         attributes,
     }

@@ -198,6 +198,9 @@ fn on_node<'c>(
         };
         if home.is_none() {
             store::open(cache, store)?;
+            for volume in cache.volumes.by(By::Reservation, reservation.meta.name.as_str()) {
+                store::serves(store, volume.spec.backend)?;
+            }
         }
         fits(cache, reservation, placement, wanted, now).map(|()| placement)
     });

@@ -9,7 +9,7 @@ use crate::cache::{By, Cache, CorePv, Kind, Pvc, StoredVolume};
 use crate::domain::request::{self, Request};
 use crate::domain::retention;
 use crate::runtime::{Plan, Write, objects};
-use crate::types::{MountOptions, VolumeId};
+use crate::types::{Bytes, MountOptions, VolumeId};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
@@ -42,6 +42,34 @@ pub fn bind(cache: &Cache, request: &Request, claim: &Pvc, data: &StoredVolume, 
         plan.patch(&pv.meta, json!({"spec": {"capacity": {"storage": size}}}));
     }
     claim.bound
+}
+
+/// Lowers a claim that Berth made, and its PV, once their data has shrunk. Returns whether it does.
+///
+/// Kubernetes lowers a request only to more than the claim's capacity. So the capacities go one byte lower than the
+/// data's size, and `bind` then raises them as after any growth.
+pub fn shrink(cache: &Cache, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) -> bool {
+    let size = data.capacity();
+    let Some(pv) = request::pv_of(cache, claim)
+        .1
+        .filter(|pv| pv.data.as_ref() == Some(&data.id))
+    else {
+        return false;
+    };
+    if !data.has_quota() || !claim.bound || claim.size <= size {
+        return false;
+    }
+    let below = size.saturating_sub(Bytes::new(1));
+    plan.patch(&pv.meta, json!({"spec": {"capacity": {"storage": below}}}));
+    plan.steps.push(Write::patch_status(
+        &claim.meta,
+        json!({"capacity": {"storage": below}}),
+    ));
+    plan.patch(
+        &claim.meta,
+        json!({"spec": {"resources": {"requests": {"storage": size}}}}),
+    );
+    true
 }
 
 fn is_reserved_for(pv: &CorePv, claim: &Pvc) -> bool {

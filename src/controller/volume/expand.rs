@@ -1,11 +1,12 @@
-//! Keeps data's attributes in step with its owner's, and grows it.
+//! Keeps data's attributes in step with its owner's, and grows, shrinks or converts it.
 
-use crate::api::{Phase, Reason};
+use crate::api::{Phase, Reason, names};
 use crate::cache::{Cache, Reservation, StoredVolume};
 use crate::domain::request::Request;
 use crate::domain::{ledger, quota, retention, room, store};
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Bytes, OwnerKind, VolumeAttributes};
+use crate::types::{Backend, Bytes, OwnerKind, VolumeAttributes};
+use std::cmp::Ordering;
 
 /// The data's attributes under this request. What was fixed when the data was made stays.
 pub fn renewed(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<VolumeAttributes> {
@@ -67,26 +68,81 @@ pub fn keep_current(
         return Ok(());
     }
     let on_disk = data.status.disk.as_ref().map_or(attributes.size, |disk| disk.size);
-    let wanted = request.size.max(on_disk);
+    let can_shrink = data.has_quota() && request.kind == OwnerKind::PersistentVolume;
+    // A size that is lower only because etcd was put back from a backup is no wish to shrink.
+    let is_new_size = request.size != data.status.outdated_size.unwrap_or(attributes.size);
+    let shrinks = can_shrink && request.size < on_disk && (is_new_size || data.status.shrink);
+    let wanted = if shrinks {
+        request.size
+    } else {
+        request.size.max(on_disk)
+    };
+    let conversion = convert(cache, request, data, &mut attributes);
     let room = if wanted > attributes.size {
         room_to_grow(cache, data, wanted.saturating_sub(data.charge()))
     } else {
         Ok(())
     };
     // Growth can be withdrawn once the agent has given up on it, and not while it may be under way.
-    if room.is_ok() && (wanted > attributes.size || data.status.problem.is_some()) {
+    let is_growing = attributes.size > on_disk && data.status.problem.is_none();
+    if room.is_ok() && (wanted > attributes.size || !is_growing) {
         if wanted > attributes.size {
             plan.allocate(request.owner, Some(&attributes.store));
         }
         attributes.size = wanted;
     }
-    plan.edit(data, |spec, _| spec.attributes = attributes);
+    plan.edit(data, |spec, status| {
+        if attributes.size == wanted {
+            status.shrink = shrinks;
+            status.outdated_size = (can_shrink && request.size < wanted).then_some(request.size);
+        }
+        spec.attributes = attributes;
+    });
     let growing = |it: ReadyCondition| it.after(format!("it stays at {on_disk} and cannot grow to {wanted}:"));
     room.map_err(growing)?;
-    if on_disk < wanted {
-        Err(Reason::Provisioning.because(format!("it is growing to {wanted}")))
+    match on_disk.cmp(&wanted) {
+        Ordering::Less => Err(Reason::Provisioning.because(format!("it is growing to {wanted}"))),
+        Ordering::Greater => Err(Reason::Provisioning.because(format!("it is shrinking to {wanted}"))),
+        Ordering::Equal => conversion,
+    }
+}
+
+/// Passes a wish for another backend on to the agent, or takes it back. Returns what that waits for.
+fn convert(
+    cache: &Cache,
+    request: &Request,
+    data: &StoredVolume,
+    attributes: &mut VolumeAttributes,
+) -> Result<(), ReadyCondition> {
+    let is_ordered = attributes.backend.capabilities().has_quota && !data.has_quota() && !data.is_from_backup();
+    let on_disk = if is_ordered {
+        Backend::Directory
     } else {
-        Ok(())
+        attributes.backend
+    };
+    let converting = |target: Backend| Reason::Provisioning.because(format!("it is becoming a {target:?}"));
+    match request.convert_to {
+        Some(target) if on_disk.converts_to(target) => {
+            if !is_ordered {
+                let refused = |why: ReadyCondition| why.after(format!("it stays a {on_disk:?}, because"));
+                store::serves(store::present(cache, &attributes.store)?, target).map_err(refused)?;
+                attributes.backend = target;
+            }
+            Err(converting(target))
+        }
+        // As with growth, an order is not withdrawn while it may be under way.
+        _ if is_ordered && data.status.problem.is_none() => Err(converting(attributes.backend)),
+        Some(target) if target != on_disk && request.own_claim().is_some() => {
+            attributes.backend = on_disk;
+            Err(Reason::InvalidSpec.because(format!(
+                "{}: its backend is {on_disk:?}, and only a Directory can be converted, to Quota; remove the annotation",
+                names::CONVERT_TO
+            )))
+        }
+        _ => {
+            attributes.backend = on_disk;
+            Ok(())
+        }
     }
 }
 

@@ -122,7 +122,11 @@ fn sync_claim(
             release::in_use("its claim is made again", consumers)
         });
     }
-    if !core_pv::bind(cache, request, claim, data?, plan) {
+    let data = data?;
+    if core_pv::shrink(cache, claim, data, plan) {
+        return Some(Reason::Provisioning.because("its claim is shrinking"));
+    }
+    if !core_pv::bind(cache, request, claim, data, plan) {
         return Some(binding());
     }
     if claim.size < claim.capacity {
@@ -229,6 +233,7 @@ fn report(
         new.node = Some(data.status.node.clone());
         new.store = Some(data.attributes().store.clone());
         new.size = data.status.disk.is_some().then(|| data.capacity());
+        new.backend = data.has_quota().then_some(data.attributes().backend);
     }
     let on_its_way = condition.reason.is_brief() && old.volume_id.is_none();
     let changed_hands = || {

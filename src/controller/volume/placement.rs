@@ -307,13 +307,15 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
                 request.name().name()
             )));
         }
-        let stores = || store::on_node(cache, name).filter(|store| request.takes(store));
+        let stores = || store::on_node(cache, name).filter(|store| request.is_for_class_of(store));
         let lends = |it: &&Reservation| {
-            it.status.held.storage() > Bytes::ZERO && stores().any(|store| it.status.store.as_ref() == Some(&store.id))
+            let is_its_own = |store: &Store| it.status.store.as_ref() == Some(&store.id) && request.takes(store);
+            it.status.held.storage() > Bytes::ZERO && stores().any(is_its_own)
         };
         let reservation = reservation_of(cache, request)?.or(bundle.home.filter(lends));
         let key = |store: &'c Store| (&store.id, reservation.map(|it| it.meta.name.name()));
         let try_store = |store: &'c Store| {
+            store::serves(store, request.backend)?;
             let before = taken.get(&key(store)).copied().unwrap_or_default();
             let more = before + request.size;
             let free = match reservation {

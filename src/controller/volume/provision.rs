@@ -163,6 +163,8 @@ fn health(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
         Fault::RecordDamaged => Reason::RecordDamaged,
         Fault::DiskError => Reason::DiskError,
         Fault::GrowthPending => Reason::GrowthPending,
+        Fault::DoesNotFit => Reason::DoesNotFit,
+        Fault::ConversionPending => Reason::ConversionPending,
         Fault::Importing | Fault::ImportFailed => Reason::Importing,
     };
     Err(reason.because(format!("{} on {}: {}", data.id, data.status.node, problem.message)))
@@ -175,6 +177,9 @@ pub fn warning(cache: &Cache, data: &StoredVolume) -> Option<ReadyCondition> {
     let trouble = store::health(store).err();
     if store.status.health == Health::ReadOnly {
         return trouble;
+    }
+    if let Some(why) = why_not_enforced(cache, data) {
+        return Some(Reason::NotEnforced.because(format!("it can grow past its size of {}: {why}", attributes.size)));
     }
     if disk.full {
         return Some(
@@ -191,6 +196,15 @@ pub fn warning(cache: &Cache, data: &StoredVolume) -> Option<ReadyCondition> {
         None
     } else {
         trouble
+    }
+}
+
+/// Why a Quota volume is not held to its size, if so.
+pub fn why_not_enforced(cache: &Cache, data: &StoredVolume) -> Option<String> {
+    let (attributes, quota) = (data.attributes(), data.status.disk.as_ref()?.quota.as_ref()?);
+    match store::serves(cache.stores.get(attributes.store.as_str())?, attributes.backend) {
+        Err(condition) => Some(condition.message),
+        Ok(()) => (!quota.enforced).then(|| quota.message.clone()),
     }
 }
 

@@ -27,7 +27,7 @@ impl StorageBackend for Directory {
         fs.make_dir(data, 0o777)
     }
 
-    /// Its size is only a figure in its record.
+    /// Its size is only a figure in its record, which `storage::quota` may enforce.
     fn grow(&self, _: &dyn Fs, _: &Path, _: Bytes) -> io::Result<()> {
         Ok(())
     }

@@ -12,6 +12,10 @@ use {
     crate::storage::linux::{ext4, loop_device::Loop, mount, mountinfo, superblock::Superblock},
 };
 
+/// Beside an image that was made on a disk with sectors of 4096 bytes. A loop device with smaller ones would do no
+/// direct I/O there. The size is never changed afterwards, because what a pod has stored may depend on it.
+const LARGE_SECTORS: &str = "sectors-4096";
+
 pub struct Image;
 
 impl StorageBackend for Image {
@@ -25,6 +29,9 @@ impl StorageBackend for Image {
 
     fn create(&self, fs: &dyn Fs, data: &Path, attributes: &VolumeAttributes) -> io::Result<()> {
         fs.allocate(data, length(attributes.size))?;
+        if fs.sector_size(data) == Some(4096) {
+            fs.write(&data.with_file_name(LARGE_SECTORS), b"")?;
+        }
         if attributes.block { Ok(()) } else { fs.format(data) }
     }
 
@@ -94,11 +101,17 @@ fn length(size: Bytes) -> Bytes {
 }
 
 #[cfg(target_os = "linux")]
+fn sector_size(volume: &VolumeData) -> io::Result<u32> {
+    let are_large = RealFs.is_dir(&volume.dir().join(LARGE_SECTORS))?.is_some();
+    Ok(if are_large { 4096 } else { 512 })
+}
+
+#[cfg(target_os = "linux")]
 fn publish_device(volume: &VolumeData, publication: &Publication) -> io::Result<()> {
     // Pods that mount a device together share it. The kubelet keeps those that may only read from writing.
     let read_only = publication.is_read_only() && (volume.attributes.is_exclusive() || volume.disk.space()?.read_only);
     let device = match Loop::find(&volume.path())? {
-        None => Loop::attach(&volume.path(), false, read_only)?,
+        None => Loop::attach(&volume.path(), sector_size(volume)?, false, read_only)?,
         Some(device) if device.is_read_only()? == read_only => device,
         Some(_) if !volume.mount_points()?.is_empty() => {
             return Err(io::Error::other(
@@ -123,7 +136,7 @@ fn publish_filesystem(volume: &VolumeData, publication: &Publication) -> io::Res
         Some(device) => device,
         None => {
             ext4::check(&volume.path())?;
-            Loop::attach(&volume.path(), true, false)?
+            Loop::attach(&volume.path(), sector_size(volume)?, true, false)?
         }
     };
     // Pods get a subdirectory, so that a new volume is empty of lost+found too.

@@ -19,14 +19,15 @@ pub use volume_data::{Publication, VolumeData};
 /// The one place that turns a backend's name into its code.
 pub fn of(backend: Backend) -> &'static dyn StorageBackend {
     match backend {
-        Backend::Directory => &directory::Directory,
+        // `storage::quota` sets the limit, which is all that differs.
+        Backend::Directory | Backend::Quota => &directory::Directory,
         Backend::Image => &image::Image,
     }
 }
 
 /// `berth inspect` reads a store on any system, and only Linux mounts one.
 pub trait StorageBackend {
-    /// The name of the data in its volume's directory. No two backends may share one.
+    /// The name of the data in its volume's directory. No two implementations may share one.
     fn data_name(&self) -> &'static str;
 
     /// Whether that is a directory, and not a file.

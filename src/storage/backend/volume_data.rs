@@ -4,8 +4,9 @@ use super::StorageBackend;
 use crate::storage::linux::mount;
 use crate::storage::linux::ownership::{self, FsGroup};
 use crate::storage::{Disk, Fs, RealFs, Space};
-use crate::types::{MountOptions, VolumeAttributes, VolumeId};
+use crate::types::{Bytes, MountOptions, VolumeAttributes, VolumeId};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// The caller holds the volume's lock.
@@ -33,6 +34,11 @@ impl VolumeData<'_> {
         super::of(self.attributes.backend)
     }
 
+    /// The directory with its record and its data.
+    pub fn dir(&self) -> PathBuf {
+        self.disk.volume_dir(self.id)
+    }
+
     pub fn path(&self) -> PathBuf {
         self.disk.data_path(self.id, self.attributes.backend)
     }
@@ -57,15 +63,22 @@ impl VolumeData<'_> {
         self.backend().unmounted_space(self)
     }
 
+    /// Takes back the blocks that were punched out of preallocated data. A loop device does that for a pod's
+    /// write-zeroes, and before Linux 5.19 for a trim too. No byte of the data changes.
+    pub fn refill(&self) -> io::Result<()> {
+        let allocated = Bytes::new(std::fs::metadata(self.path())?.blocks().saturating_mul(512));
+        let missing = self.attributes.size.saturating_sub(allocated);
+        // An allocation that fails keeps what it got, which would fill the disk.
+        if missing == Bytes::ZERO || self.disk.space()?.available < missing {
+            return Ok(());
+        }
+        self.backend().grow(&self.disk.fs, &self.path(), self.attributes.size)
+    }
+
     /// Gives a pod the directory that has the volume's files, with the ownership that it asked for.
     pub fn bind_files(&self, files: &Path, publication: &Publication) -> io::Result<()> {
         if !publication.is_read_only() && !RealFs.space(files)?.read_only {
-            ownership::apply(
-                files,
-                &self.disk.volume_dir(self.id),
-                self.attributes.shared,
-                publication.group,
-            )?;
+            ownership::apply(files, &self.dir(), self.attributes.shared, publication.group)?;
         }
         mount::bind(files, publication.target, publication.options)
     }

@@ -3,7 +3,8 @@
 use crate::storage::walk::{self, DirEntry, Visit};
 use crate::storage::{Fs, RealFs};
 use crate::types::Bytes;
-use rustix::fs::{self, AtFlags, FileType, Mode, Stat, Timespec, Timestamps, XattrFlags};
+use rustix::fd::AsFd;
+use rustix::fs::{self, AtFlags, FileType, IFlags, Mode, Stat, Timespec, Timestamps, XattrFlags};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -121,23 +122,32 @@ pub fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes) 
             size.ceil()
         )));
     }
+    copy_into(source, copy, progress)
+}
+
+/// Copies into a directory that is there and empty.
+pub fn copy_into(
+    source: &Path,
+    copy: &Path,
+    progress: &mut impl FnMut(Bytes, Bytes) -> io::Result<()>,
+) -> io::Result<()> {
+    let usage = walk::usage(source, || Ok(()))?;
     let mut done = Bytes::ZERO;
     let mut advance = |count: usize| {
         done += Bytes::new(count);
-        progress(done, size + size)
+        progress(done, usage.bytes + usage.bytes)
     };
-    let mut linked: HashMap<u64, PathBuf> = HashMap::new();
+    let mut linked: HashMap<(fs::Dev, u64), PathBuf> = HashMap::new();
     mirror(source, copy, |step, entry, path| {
-        match (step, entry.kind(), linked.get(&entry.stat.st_ino)) {
+        match (step, entry.kind(), linked.get(&entry.identity())) {
             (Visit::Enter, ..) => return RealFs.make_dir(path, 0o700),
             (Visit::Leave, ..) => {}
             (_, _, Some(first)) => return std::fs::hard_link(first, path),
             (_, FileType::RegularFile, _) => copy_file(entry, path, &mut advance)?,
-            (_, FileType::Symlink, _) => fs::symlink(fs::readlinkat(entry.parent, entry.name, Vec::new())?, path)?,
-            (_, kind, _) => fs::mknodat(fs::CWD, path, kind, Mode::empty(), entry.stat.st_rdev)?,
+            _ => make_special(entry, path)?,
         }
         if step == Visit::Leaf && entry.stat.st_nlink > 1 {
-            linked.insert(entry.stat.st_ino, path.to_owned());
+            linked.insert(entry.identity(), path.to_owned());
         }
         let original = matches!(entry.kind(), FileType::Directory | FileType::RegularFile)
             .then(|| entry.open())
@@ -146,8 +156,33 @@ pub fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes) 
     })?;
     let top = walk::open_dir(fs::CWD, source)?;
     copy_attributes(&fs::fstat(&top)?, Some(top), copy)?;
-    fs::syncfs(File::open(copy)?)?;
+    if usage.inodes == 0 {
+        // A new volume must not wait for all that its neighbours have written.
+        RealFs.sync(copy)?;
+    } else {
+        fs::syncfs(File::open(copy)?)?;
+    }
     verify(source, copy, &mut advance)
+}
+
+fn make_special(entry: &DirEntry, path: &Path) -> io::Result<()> {
+    Ok(match entry.kind() {
+        FileType::Symlink => fs::symlink(fs::readlinkat(entry.parent, entry.name, Vec::new())?, path),
+        kind => fs::mknodat(fs::CWD, path, kind, Mode::empty(), entry.stat.st_rdev),
+    }?)
+}
+
+/// Copies a link, a pipe, a socket or a device.
+pub fn copy_special(entry: &DirEntry, path: &Path) -> io::Result<()> {
+    make_special(entry, path)?;
+    copy_attributes(entry.stat, None, path)
+}
+
+/// Databases on btrfs turn copy-on-write off. Other filesystems have no such flag, and refuse it.
+fn keep_no_cow(original: impl AsFd, copy: impl AsFd) {
+    if fs::ioctl_getflags(original).is_ok_and(|flags| flags.contains(IFlags::NOCOW)) {
+        let _ = fs::ioctl_setflags(copy, IFlags::NOCOW);
+    }
 }
 
 fn chunk(file: &File, buffer: &mut Vec<u8>) -> io::Result<usize> {
@@ -157,6 +192,10 @@ fn chunk(file: &File, buffer: &mut Vec<u8>) -> io::Result<usize> {
 
 fn copy_file(entry: &DirEntry, path: &Path, advance: &mut impl FnMut(usize) -> io::Result<()>) -> io::Result<()> {
     let (from, to, mut buffer, mut length) = (File::from(entry.open()?), File::create_new(path)?, Vec::new(), 0);
+    keep_no_cow(&from, &to);
+    if fs::ioctl_ficlone(&to, &from).is_ok() {
+        return advance(entry.stat.st_size as usize);
+    }
     while chunk(&from, &mut buffer)? > 0 {
         // A sparse file stays sparse.
         if buffer.iter().any(|byte| *byte != 0) {
@@ -174,6 +213,9 @@ fn copy_attributes(stat: &Stat, original: Option<rustix::fd::OwnedFd>, path: &Pa
         fs::chmod(path, Mode::from_raw_mode(stat.st_mode))?;
     }
     if let Some(original) = original {
+        if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
+            keep_no_cow(&original, File::open(path)?);
+        }
         let (mut names, mut value) = (vec![0u8; 1 << 16], vec![0u8; 1 << 16]);
         let length = fs::flistxattr(&original, &mut names[..]).unwrap_or(0);
         // The container runtime sets security labels anew.
@@ -185,19 +227,23 @@ fn copy_attributes(stat: &Stat, original: Option<rustix::fd::OwnedFd>, path: &Pa
             fs::lsetxattr(path, name, &value[..length], XattrFlags::empty())?;
         }
     }
+    Ok(fs::utimensat(
+        fs::CWD,
+        path,
+        &times_of(stat),
+        AtFlags::SYMLINK_NOFOLLOW,
+    )?)
+}
+
+pub fn times_of(stat: &Stat) -> Timestamps {
     let time = Timespec {
         tv_sec: stat.st_mtime,
         tv_nsec: stat.st_mtime_nsec as _,
     };
-    Ok(fs::utimensat(
-        fs::CWD,
-        path,
-        &Timestamps {
-            last_access: time,
-            last_modification: time,
-        },
-        AtFlags::SYMLINK_NOFOLLOW,
-    )?)
+    Timestamps {
+        last_access: time,
+        last_modification: time,
+    }
 }
 
 /// Reads both trees again, the copy from the disk and not from the cache. It also catches a source that is in use.

@@ -1,7 +1,8 @@
-//! Loop devices. The kernel offers them only through ioctls, so this is the one file with unsafe code.
+//! Loop devices. The kernel offers them only through ioctls.
 
 #![allow(unsafe_code)]
 
+use super::checked;
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -42,14 +43,6 @@ struct Config {
 }
 
 const _: () = assert!(size_of::<Info>() == 232 && size_of::<Config>() == 304);
-
-fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
-    }
-}
 
 fn order(file: &File, request: libc::Ioctl) -> io::Result<libc::c_int> {
     // SAFETY: it is called only with requests that take no argument.
@@ -123,12 +116,12 @@ impl Loop {
     }
 
     /// Nothing holds a raw device open between its publishing and its pod's start, so that one must not clear itself.
-    pub fn attach(image: &Path, clears_itself: bool, read_only: bool) -> io::Result<Self> {
+    pub fn attach(image: &Path, sector_size: u32, clears_itself: bool, read_only: bool) -> io::Result<Self> {
         let backing = OpenOptions::new().read(true).write(!read_only).open(image)?;
         let flags = DIRECT_IO | if clears_itself { AUTOCLEAR } else { 0 } | if read_only { READ_ONLY } else { 0 };
         let config = Config {
             fd: backing.as_raw_fd().unsigned_abs(),
-            block_size: 512,
+            block_size: sector_size,
             info: Info {
                 flags,
                 ..Info::default()

@@ -13,10 +13,14 @@ pub struct Mount {
     /// The path of its source within its filesystem.
     pub root: PathBuf,
     pub point: PathBuf,
+    /// The type of its filesystem.
+    pub kind: String,
+    /// Its device, as that was named when it was mounted.
+    pub source: PathBuf,
 }
 
 impl Mount {
-    /// The Directory volume that this is a mount of, whole or in part.
+    /// The Directory or Quota volume that this is a mount of, whole or in part.
     pub fn directory_volume(&self) -> Option<VolumeId> {
         let ids = self
             .root
@@ -31,10 +35,15 @@ impl Mount {
         let mut fields = line.split(|byte| *byte == b' ').skip(2);
         let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
         let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
+        let root = unescape(fields.next()?);
+        let point = unescape(fields.next()?);
+        let mut rest = fields.skip_while(|field| *field != b"-").skip(1);
         Some(Self {
             device,
-            root: unescape(fields.next()?),
-            point: unescape(fields.next()?),
+            root,
+            point,
+            kind: String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned(),
+            source: unescape(rest.next().unwrap_or_default()),
         })
     }
 }
@@ -114,7 +123,9 @@ mod tests {
             Mount {
                 device: rustix::fs::makedev(7, 3),
                 root: r"/a\b".into(),
-                point: "/mnt/my disk".into()
+                point: "/mnt/my disk".into(),
+                kind: "ext4".into(),
+                source: "/dev/loop3".into(),
             }
         );
     }

@@ -15,12 +15,16 @@ init_pid() { # MACHINE
 
 on() { # MACHINE COMMAND...
   local pid
+  if is_vm "$1"; then
+    on_vm "${@:2}"
+    return
+  fi
   pid=$(init_pid "$1") || die "machine $1 is off"
   nsenter -t "$pid" -m -n -p -u -i -C "${@:2}"
 }
 
 boot() { # MACHINE [NODE-NAME]
-  local name=${2:-node$1} home=$DIR/machines/$1
+  local name=${2:-node$1} patience=120 home=$DIR/machines/$1 boot_id
   [[ $name =~ ^[a-z0-9]([a-z0-9.-]{0,50}[a-z0-9])?$ ]] || die "'$name' is not a node name of up to 52 characters"
   if is_running "m$1"; then die "machine $1 is running"; fi
   # A machine that died by itself leaves its network and cgroups behind.
@@ -28,25 +32,38 @@ boot() { # MACHINE [NODE-NAME]
   mkdir -p "$home"
   [[ -f $home/machine-id ]] || openssl rand -hex 16 >"$home/machine-id"
   write_kubeconfig "kubelet-$1" "/O=system:nodes/CN=system:node:$name"
-  if is_cgroup_v2; then delegate_controllers; fi
-  plug_in "$1"
-  daemon "m$1" nsenter "--net=/run/netns/berth-m$1" unshare -m -u -i -p --kill-child --mount-proc \
-    "$SELF" _enter "$1" "$name"
+  if is_vm "$1"; then
+    patience=600
+    start_vm "$name"
+  else
+    start_in_namespaces "$1" "$name"
+  fi
   # The Node may still say Ready from before the power-off; only this boot's kubelet reports this boot's ID.
-  until_true 120 node_is_ready "$1" "$name"
+  boot_id=$(until_true 60 on "$1" test -s /run/kernel.random.boot_id && on "$1" cat /run/kernel.random.boot_id)
+  until_true "$patience" node_is_ready "$name" "$boot_id"
   until_true 60 kubectl get --raw "/api/v1/nodes/$name/proxy/healthz" --request-timeout=2s
 }
 
-node_is_ready() { # MACHINE NODE-NAME
-  local boot_id status
-  boot_id=$(on "$1" cat /run/kernel.random.boot_id) || return
-  status=$(kubectl get node "$2" --request-timeout=5s \
+start_in_namespaces() { # MACHINE NODE-NAME
+  if is_cgroup_v2; then delegate_controllers; fi
+  plug_in "$1"
+  daemon "m$1" nsenter "--net=/run/netns/berth-m$1" unshare -m -u -i -p --kill-child --mount-proc \
+    "$SELF" _enter "$1" "$2"
+}
+
+node_is_ready() { # NODE-NAME BOOT-ID
+  local status
+  status=$(kubectl get node "$1" --request-timeout=5s \
     -o 'jsonpath={.status.nodeInfo.bootID} {.status.conditions[?(@.type=="Ready")].status}') || return
-  [[ $status == "$boot_id True" ]]
+  [[ $status == "$2 True" ]]
 }
 
 poweroff() { # MACHINE
   local pid
+  if is_vm "$1"; then
+    stop_vm
+    return
+  fi
   # The kernel ends every process in a pid namespace before its pid 1 is gone.
   if pid=$(init_pid "$1"); then
     kill -9 "$pid" 2>/dev/null || true
@@ -60,6 +77,7 @@ poweroff() { # MACHINE
 restart_node_daemons() { # MACHINE
   local name pid
   for name in proxy kubelet; do
+    if is_vm "$1" && [[ $name == proxy ]]; then continue; fi
     pid=$(on "$1" cat "/run/$name.pid")
     on "$1" kill -9 "$pid" || true
     until_true 30 on "$1" test ! -e "/proc/$pid"

@@ -24,7 +24,7 @@ mount_private_files() { # MACHINE
   mount --make-rshared /
 }
 
-write_node_config() { # MACHINE
+write_node_config() { # MACHINE LEASE-SECONDS STATS-PERIOD
   mkdir -p /run/cni-config
   cat >/run/cni-config/10-bridge.conflist <<JSON
 {"cniVersion": "0.4.0", "name": "berth-test", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
@@ -48,8 +48,8 @@ kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 authentication: {x509: {clientCAFile: "$DIR/pki/ca.crt"}}
 volumePluginDir: /run/flex-volumes
-nodeLeaseDurationSeconds: 8
-volumeStatsAggPeriod: 5s
+nodeLeaseDurationSeconds: $2
+volumeStatsAggPeriod: $3
 failSwapOn: false
 failCgroupV1: false
 resolvConf: ""
@@ -83,7 +83,7 @@ node_init() { # MACHINE NAME
   echo "$2" >/proc/sys/kernel/hostname
   remount_cgroups
   mount_private_files "$1"
-  write_node_config "$1"
+  write_node_config "$1" 8 5s
   supervise containerd "$1" containerd --config /run/containerd.toml &
   until_true 60 test -S /run/containerd/containerd.sock
   until_true 60 ctr version

@@ -38,7 +38,11 @@ install_tools() { # [GROUP...]
   fi
   make_tools_dir
   for group; do
-    [[ ${PROGRAMS[$group]:-} ]] || die "no tool group '$group': choose from ${!PROGRAMS[*]}"
+    if [[ $group == vm ]]; then
+      install_vm_tools
+      continue
+    fi
+    [[ ${PROGRAMS[$group]:-} ]] || die "no tool group '$group': choose from ${!PROGRAMS[*]} vm"
     if is_linked "$group" || link_from "$group" "$SEARCH_PATH"; then
       continue
     elif [[ ${CONDA_PACKAGES[$group]:-} ]] && conda_tool >/dev/null; then

@@ -1,0 +1,114 @@
+//! The subvolumes of btrfs, and the qgroups that limit them. sysfs has the figures, from Linux 5.9.
+
+#![allow(unsafe_code)]
+
+use super::checked;
+use crate::storage::fs::SUBVOLUME_INODE;
+use crate::storage::walk::open_dir;
+use crate::storage::{Fs, RealFs};
+use crate::types::Bytes;
+use linux_raw_sys::btrfs::{
+    BTRFS_QGROUP_LIMIT_MAX_RFER, btrfs_ioctl_fs_info_args, btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_create_args,
+    btrfs_ioctl_qgroup_limit_args, btrfs_ioctl_vol_args,
+};
+use linux_raw_sys::ioctl;
+use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fs::CWD;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Makes a request whose argument starts as all zeroes, and returns the argument afterwards.
+///
+/// # Safety
+/// `T` must be the request's own argument, and hold nothing but integers.
+unsafe fn call<T>(dir: &OwnedFd, request: u32, fill: impl FnOnce(&mut T)) -> io::Result<T> {
+    // SAFETY: the caller answers for both.
+    unsafe {
+        let mut argument: T = std::mem::zeroed();
+        fill(&mut argument);
+        checked(libc::ioctl(dir.as_raw_fd(), request as libc::Ioctl, &raw mut argument))?;
+        Ok(argument)
+    }
+}
+
+pub fn make_subvolume(parent: &Path, name: &str) -> io::Result<()> {
+    let fill = |argument: &mut btrfs_ioctl_vol_args| {
+        for (place, byte) in argument.name.iter_mut().zip(name.bytes()) {
+            *place = byte as _;
+        }
+    };
+    // SAFETY: it is the request's argument.
+    unsafe { call(&open_dir(CWD, parent)?, ioctl::BTRFS_IOC_SUBVOL_CREATE, fill) }.map(drop)
+}
+
+/// The ID of the subvolume whose root this directory is, which is its qgroup's too.
+pub fn subvolume_id(dir: &Path) -> io::Result<Option<u64>> {
+    if !RealFs.is_subvolume(dir)? {
+        return Ok(None);
+    }
+    let fill = |argument: &mut btrfs_ioctl_ino_lookup_args| argument.objectid = SUBVOLUME_INODE;
+    // SAFETY: it is the request's argument.
+    let found = unsafe { call(&open_dir(CWD, dir)?, ioctl::BTRFS_IOC_INO_LOOKUP, fill) }?;
+    Ok(Some(found.treeid))
+}
+
+/// The qgroups of one filesystem.
+pub struct Qgroups {
+    dir: OwnedFd,
+    sysfs: PathBuf,
+}
+
+impl Qgroups {
+    /// Takes any directory on it.
+    pub fn on(dir: &Path) -> io::Result<Self> {
+        let dir = open_dir(CWD, dir)?;
+        // SAFETY: it is the request's argument.
+        let info = unsafe { call(&dir, ioctl::BTRFS_IOC_FS_INFO, |_: &mut btrfs_ioctl_fs_info_args| ()) }?;
+        let mut uuid = format!("{:032x}", u128::from_be_bytes(info.fsid));
+        for at in [20, 16, 12, 8] {
+            uuid.insert(at, '-');
+        }
+        let sysfs = Path::new("/sys/fs/btrfs").join(uuid).join("qgroups");
+        Ok(Self { dir, sysfs })
+    }
+
+    pub fn are_enabled(&self) -> bool {
+        self.sysfs.exists()
+    }
+
+    /// btrfs stops counting while they are. Linux tells of that from 6.1.
+    pub fn are_inconsistent(&self) -> bool {
+        self.figure("inconsistent").is_ok_and(|flag| flag != 0)
+    }
+
+    fn figure(&self, name: &str) -> io::Result<u64> {
+        let text = std::fs::read_to_string(self.sysfs.join(name))?;
+        text.trim().parse().map_err(io::Error::other)
+    }
+
+    /// As of the last commit, which is at most 30 s old.
+    pub fn used(&self, id: u64) -> io::Result<Bytes> {
+        self.figure(&format!("0_{id}/referenced")).map(Bytes::new)
+    }
+
+    /// Zero if it has none.
+    pub fn limit(&self, id: u64) -> io::Result<Bytes> {
+        self.figure(&format!("0_{id}/max_referenced")).map(Bytes::new)
+    }
+
+    pub fn set_limit(&self, id: u64, limit: Option<Bytes>) -> io::Result<()> {
+        let fill = |argument: &mut btrfs_ioctl_qgroup_limit_args| {
+            argument.qgroupid = id;
+            argument.lim.flags = BTRFS_QGROUP_LIMIT_MAX_RFER.into();
+            argument.lim.max_rfer = limit.map_or(u64::MAX, Bytes::get);
+        };
+        // SAFETY: it is the request's argument.
+        unsafe { call(&self.dir, ioctl::BTRFS_IOC_QGROUP_LIMIT, fill) }.map(drop)
+    }
+
+    pub fn remove(&self, id: u64) -> io::Result<()> {
+        let fill = |argument: &mut btrfs_ioctl_qgroup_create_args| argument.qgroupid = id;
+        // SAFETY: it is the request's argument.
+        unsafe { call(&self.dir, ioctl::BTRFS_IOC_QGROUP_CREATE, fill) }.map(drop)
+    }
+}

@@ -1,0 +1,48 @@
+//! What a store's filesystem is, and the disk under it.
+
+use rustix::fs::{major, minor};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// The filesystems that Berth has more use for than any other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filesystem {
+    Xfs,
+    Ext4,
+    Btrfs,
+    Other,
+}
+
+impl Filesystem {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        Ok(match rustix::fs::statfs(path)?.f_type as u32 {
+            linux_raw_sys::general::XFS_SUPER_MAGIC => Self::Xfs,
+            linux_raw_sys::general::EXT4_SUPER_MAGIC => Self::Ext4,
+            linux_raw_sys::general::BTRFS_SUPER_MAGIC => Self::Btrfs,
+            _ => Self::Other,
+        })
+    }
+}
+
+/// The directory in sysfs of the block device that a path is on. btrfs has none.
+fn in_sysfs(path: &Path) -> io::Result<PathBuf> {
+    let number = std::fs::metadata(path)?.dev();
+    std::fs::canonicalize(format!("/sys/dev/block/{}:{}", major(number), minor(number)))
+}
+
+/// By the kernel's own name for it. The mount table may have one that exists nowhere, such as /dev/root.
+pub fn device(path: &Path) -> io::Result<PathBuf> {
+    Ok(Path::new("/dev").join(in_sysfs(path)?.file_name().unwrap_or_default()))
+}
+
+/// The smallest direct I/O that the disk under a path takes.
+pub fn sector_size(path: &Path) -> Option<u32> {
+    let device = in_sysfs(path).ok()?;
+    // A partition has its disk's queue.
+    let mut sizes = device
+        .ancestors()
+        .take(2)
+        .map(|dir| dir.join("queue/logical_block_size"));
+    sizes.find_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
+}

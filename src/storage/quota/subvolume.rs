@@ -1,0 +1,87 @@
+//! A volume as a subvolume with a qgroup on btrfs.
+
+use super::{Unsupported, check_tree, ensure_unmounted, limit_for};
+use crate::storage::backend::VolumeData;
+use crate::storage::linux::btrfs::{self, Qgroups};
+use crate::storage::linux::copy;
+use crate::storage::walk::Usage;
+use crate::storage::{Disk, Fs, RealFs, backend};
+use crate::types::{Backend, Bytes, VolumeId};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use std::io;
+use std::path::Path;
+
+/// Beside the data: an unfinished copy of it, or after the exchange the directory that it was. Never the only copy.
+const DRAFT: &str = "subvolume";
+
+pub fn enforce(qgroups: &Qgroups, volume: &VolumeData, processes: &Path) -> io::Result<()> {
+    let draft = volume.dir().join(DRAFT);
+    if btrfs::subvolume_id(&volume.path())?.is_none() {
+        become_subvolume(volume, processes).inspect_err(|_| drop(RealFs.remove(&draft)))?;
+    }
+    volume.disk.note_subvolume(volume.id, true)?;
+    let limited = set_limit(qgroups, own_id(volume)?, volume.attributes.size);
+    if RealFs.is_dir(&draft)?.is_some() {
+        // Whoever made the exchange may not have lived to sync it.
+        RealFs.sync(&volume.dir())?;
+        RealFs.remove(&draft)?;
+    }
+    limited
+}
+
+fn set_limit(qgroups: &Qgroups, id: u64, size: Bytes) -> io::Result<()> {
+    let (old, new, used) = (qgroups.limit(id)?, limit_for(size).bytes, qgroups.used(id)?);
+    // A qgroup counts the whole of each extent that a file has any part of, so it can be far above what a walk found.
+    // Past its limit, not even a file could be deleted.
+    if old == Bytes::ZERO && used > new {
+        return Err(io::Error::other(format!(
+            "btrfs counts {} for it; grow it past that",
+            used.ceil()
+        )));
+    }
+    if old != new {
+        qgroups.set_limit(id, Some(new))?;
+    }
+    Ok(())
+}
+
+/// The copy shares its blocks with the directory, and takes its place in one step.
+fn become_subvolume(volume: &VolumeData, processes: &Path) -> io::Result<()> {
+    let (dir, draft) = (volume.dir(), volume.dir().join(DRAFT));
+    let is_alone = || ensure_unmounted(volume, processes, "it is a plain directory, and not a subvolume");
+    is_alone()?;
+    check_tree(&volume.path())?;
+    RealFs.remove(&draft)?;
+    btrfs::make_subvolume(&dir, DRAFT)?;
+    copy::copy_into(&volume.path(), &draft, &mut |_, _| Ok(()))?;
+    is_alone()?;
+    Ok(renameat_with(CWD, &draft, CWD, volume.path(), RenameFlags::EXCHANGE)?)
+}
+
+fn own_id(volume: &VolumeData) -> io::Result<u64> {
+    btrfs::subvolume_id(&volume.path())?.ok_or_else(|| io::Error::other("it is not a subvolume"))
+}
+
+/// btrfs has no count of a subvolume's files.
+pub fn used(qgroups: &Qgroups, volume: &VolumeData) -> io::Result<Usage> {
+    if qgroups.are_inconsistent() {
+        return Err(Unsupported::QgroupsInconsistent.into());
+    }
+    Ok(Usage {
+        bytes: qgroups.used(own_id(volume)?)?,
+        inodes: 0,
+    })
+}
+
+pub fn sweep(qgroups: &Qgroups, disk: &Disk<RealFs>, id: &VolumeId) -> io::Result<()> {
+    let data = disk.trash_dir(id).join(backend::of(Backend::Quota).data_name());
+    let Ok(Some(subvolume)) = btrfs::subvolume_id(&data) else {
+        return disk.sweep(id);
+    };
+    // Deleting a file takes room in its qgroup.
+    let _ = qgroups.set_limit(subvolume, None);
+    disk.sweep(id)?;
+    // From Linux 6.11 this is refused, and the kernel does it by itself.
+    let _ = qgroups.remove(subvolume);
+    Ok(())
+}
