@@ -61,14 +61,15 @@ spec:
             properties:
               backend:
                 default: Directory
-                description: Directory has no hard limit. Image is a preallocated ext4 image that cannot pass its size. Fixed.
+                description: Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Fixed, but that a Directory can become a Quota.
                 enum:
                 - Directory
                 - Image
+                - Quota
                 type: string
                 x-kubernetes-validations:
                 - message: cannot change on a live volume; delete the volume and apply it again
-                  rule: self == oldSelf
+                  rule: self == oldSelf || self != 'Image' && oldSelf != 'Image'
               keepFor:
                 default: 3d
                 description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'
@@ -106,7 +107,7 @@ spec:
                 - message: cannot change on a live volume; delete the volume and apply it again
                   rule: self == oldSelf
               size:
-                description: The room to set aside, such as 5Gi. Can grow, but not shrink.
+                description: The room to set aside, such as 5Gi. It can grow, and with the backend Quota also shrink.
                 x-kubernetes-preserve-unknown-fields: true
               storeClass:
                 description: The class of store that a new volume must be on. Fixed once placed.
@@ -121,6 +122,14 @@ spec:
               observedGeneration: -1
             description: Where the data is, and who uses it.
             properties:
+              backend:
+                description: Quota, once the data on disk is one.
+                enum:
+                - Directory
+                - Image
+                - Quota
+                - null
+                type: string
               conditions:
                 description: Whether it is Ready, and why not.
                 items:
@@ -142,7 +151,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime

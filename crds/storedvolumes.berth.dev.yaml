@@ -53,10 +53,11 @@ spec:
             description: What is known about the data. The record on disk holds the same.
             properties:
               backend:
-                description: 'How the data is kept: Directory or Image.'
+                description: 'How the data is kept: Directory, Quota or Image.'
                 enum:
                 - Directory
                 - Image
+                - Quota
                 type: string
               block:
                 default: false
@@ -171,11 +172,23 @@ spec:
                     description: The size that pods still see, while an image's filesystem has yet to grow.
                     type: string
                   full:
-                    description: Whether an image's filesystem is out of blocks or inodes.
+                    description: Whether a volume with a hard limit is out of blocks or inodes.
                     type: boolean
                   overSize:
-                    description: What a Directory volume really takes, while that is more than its size.
+                    description: What it really takes, while that is more than its size.
                     type: string
+                  quota:
+                    description: How its limit stands, if the data on disk is a Quota.
+                    properties:
+                      enforced:
+                        description: Whether the store's filesystem holds it to its size. Only data with an owner is checked.
+                        type: boolean
+                      message:
+                        description: Why not.
+                        type: string
+                    required:
+                    - enforced
+                    type: object
                   serial:
                     description: Counts the writes of the record. An object that is behind came from a backup, and is not obeyed.
                     format: int64
@@ -217,6 +230,9 @@ spec:
                 description: The delay counts from no earlier than this.
                 format: date-time
                 type: string
+              outdatedSize:
+                description: The size that its owner asked for when the data was found to be larger. It shrinks only if that changes.
+                type: string
               phase:
                 description: Live, Released, Orphaned, Erasing or Lost.
                 enum:
@@ -239,6 +255,8 @@ spec:
                     - GrowthPending
                     - Importing
                     - ImportFailed
+                    - DoesNotFit
+                    - ConversionPending
                     type: string
                   message:
                     description: The details.
@@ -260,6 +278,9 @@ spec:
                 description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
                 format: date-time
                 type: string
+              shrink:
+                description: Its owner has lowered its size. Without this, a size that is below the disk's is taken to be from a backup.
+                type: boolean
             required:
             - node
             - phase

@@ -37,6 +37,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.filesystem
+      name: Filesystem
+      priority: 1
+      type: string
+    - jsonPath: .status.backends
+      name: Backends
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -71,6 +79,15 @@ spec:
               agentDown:
                 description: Its node is Ready, but the agent there is not.
                 type: boolean
+              backends:
+                description: The backends that it can serve.
+                items:
+                  enum:
+                  - Directory
+                  - Image
+                  - Quota
+                  type: string
+                type: array
               capacity:
                 description: The size of its filesystem, or the cap in the chart's values.
                 type: string
@@ -98,7 +115,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -136,6 +153,9 @@ spec:
                 description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
                 type: integer
+              filesystem:
+                description: The type of its filesystem, such as xfs.
+                type: string
               health:
                 description: Healthy, Full or ReadOnly.
                 enum:
@@ -156,6 +176,25 @@ spec:
                 description: Entries that Berth did not make or cannot read. They are never touched.
                 items:
                   type: string
+                type: array
+              unavailableBackends:
+                description: The others, each with its cause.
+                items:
+                  properties:
+                    backend:
+                      description: The backend.
+                      enum:
+                      - Directory
+                      - Image
+                      - Quota
+                      type: string
+                    message:
+                      description: Why the store cannot serve it, and any command that would change that.
+                      type: string
+                  required:
+                  - backend
+                  - message
+                  type: object
                 type: array
               unresponsive:
                 description: Its filesystem does not answer, as when it is frozen.

@@ -300,7 +300,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -423,14 +423,15 @@ spec:
             properties:
               backend:
                 default: Directory
-                description: Directory has no hard limit. Image is a preallocated ext4 image that cannot pass its size. Fixed.
+                description: Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Fixed, but that a Directory can become a Quota.
                 enum:
                 - Directory
                 - Image
+                - Quota
                 type: string
                 x-kubernetes-validations:
                 - message: cannot change on a live volume; delete the volume and apply it again
-                  rule: self == oldSelf
+                  rule: self == oldSelf || self != 'Image' && oldSelf != 'Image'
               keepFor:
                 default: 3d
                 description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'
@@ -468,7 +469,7 @@ spec:
                 - message: cannot change on a live volume; delete the volume and apply it again
                   rule: self == oldSelf
               size:
-                description: The room to set aside, such as 5Gi. Can grow, but not shrink.
+                description: The room to set aside, such as 5Gi. It can grow, and with the backend Quota also shrink.
                 x-kubernetes-preserve-unknown-fields: true
               storeClass:
                 description: The class of store that a new volume must be on. Fixed once placed.
@@ -483,6 +484,14 @@ spec:
               observedGeneration: -1
             description: Where the data is, and who uses it.
             properties:
+              backend:
+                description: Quota, once the data on disk is one.
+                enum:
+                - Directory
+                - Image
+                - Quota
+                - null
+                type: string
               conditions:
                 description: Whether it is Ready, and why not.
                 items:
@@ -504,7 +513,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -586,6 +595,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.filesystem
+      name: Filesystem
+      priority: 1
+      type: string
+    - jsonPath: .status.backends
+      name: Backends
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -620,6 +637,15 @@ spec:
               agentDown:
                 description: Its node is Ready, but the agent there is not.
                 type: boolean
+              backends:
+                description: The backends that it can serve.
+                items:
+                  enum:
+                  - Directory
+                  - Image
+                  - Quota
+                  type: string
+                type: array
               capacity:
                 description: The size of its filesystem, or the cap in the chart's values.
                 type: string
@@ -647,7 +673,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -685,6 +711,9 @@ spec:
                 description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
                 type: integer
+              filesystem:
+                description: The type of its filesystem, such as xfs.
+                type: string
               health:
                 description: Healthy, Full or ReadOnly.
                 enum:
@@ -705,6 +734,25 @@ spec:
                 description: Entries that Berth did not make or cannot read. They are never touched.
                 items:
                   type: string
+                type: array
+              unavailableBackends:
+                description: The others, each with its cause.
+                items:
+                  properties:
+                    backend:
+                      description: The backend.
+                      enum:
+                      - Directory
+                      - Image
+                      - Quota
+                      type: string
+                    message:
+                      description: Why the store cannot serve it, and any command that would change that.
+                      type: string
+                  required:
+                  - backend
+                  - message
+                  type: object
                 type: array
               unresponsive:
                 description: Its filesystem does not answer, as when it is frozen.
@@ -783,10 +831,11 @@ spec:
             description: What is known about the data. The record on disk holds the same.
             properties:
               backend:
-                description: 'How the data is kept: Directory or Image.'
+                description: 'How the data is kept: Directory, Quota or Image.'
                 enum:
                 - Directory
                 - Image
+                - Quota
                 type: string
               block:
                 default: false
@@ -901,11 +950,23 @@ spec:
                     description: The size that pods still see, while an image's filesystem has yet to grow.
                     type: string
                   full:
-                    description: Whether an image's filesystem is out of blocks or inodes.
+                    description: Whether a volume with a hard limit is out of blocks or inodes.
                     type: boolean
                   overSize:
-                    description: What a Directory volume really takes, while that is more than its size.
+                    description: What it really takes, while that is more than its size.
                     type: string
+                  quota:
+                    description: How its limit stands, if the data on disk is a Quota.
+                    properties:
+                      enforced:
+                        description: Whether the store's filesystem holds it to its size. Only data with an owner is checked.
+                        type: boolean
+                      message:
+                        description: Why not.
+                        type: string
+                    required:
+                    - enforced
+                    type: object
                   serial:
                     description: Counts the writes of the record. An object that is behind came from a backup, and is not obeyed.
                     format: int64
@@ -947,6 +1008,9 @@ spec:
                 description: The delay counts from no earlier than this.
                 format: date-time
                 type: string
+              outdatedSize:
+                description: The size that its owner asked for when the data was found to be larger. It shrinks only if that changes.
+                type: string
               phase:
                 description: Live, Released, Orphaned, Erasing or Lost.
                 enum:
@@ -969,6 +1033,8 @@ spec:
                     - GrowthPending
                     - Importing
                     - ImportFailed
+                    - DoesNotFit
+                    - ConversionPending
                     type: string
                   message:
                     description: The details.
@@ -990,6 +1056,9 @@ spec:
                 description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
                 format: date-time
                 type: string
+              shrink:
+                description: Its owner has lowered its size. Without this, a size that is below the disk's is taken to be from a backup.
+                type: boolean
             required:
             - node
             - phase
