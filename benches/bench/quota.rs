@@ -48,7 +48,7 @@ pub fn emulated(api: &Api) {
     )
     .ok();
     for filesystem in vm::WITH_PROJECTS {
-        measure(api, vm::NODE, filesystem, 6);
+        measure(api, vm::NODE, filesystem, 4);
     }
     cluster::power_off(vm::MACHINE);
     cluster::mend();

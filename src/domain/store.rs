@@ -105,6 +105,24 @@ pub fn serves(store: &Store, backend: Backend) -> Result<(), ReadyCondition> {
     )))
 }
 
+/// Those of some stores that serve a backend. If none does, it tells of them all, since any may be the one to mend.
+pub fn serving<'c>(
+    stores: impl Iterator<Item = &'c Store>,
+    backend: Backend,
+) -> Result<Vec<&'c Store>, ReadyCondition> {
+    let (mut found, mut causes) = (Vec::new(), Vec::new());
+    for store in stores {
+        match serves(store, backend) {
+            Ok(()) => found.push(store),
+            Err(condition) => causes.push(condition.message),
+        }
+    }
+    if found.is_empty() && !causes.is_empty() {
+        return Err(Reason::BackendUnavailable.because(causes.join(". ")));
+    }
+    Ok(found)
+}
+
 /// Whether it takes new promises.
 pub fn open(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
     writable(cache, store)?;

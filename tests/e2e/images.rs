@@ -34,7 +34,7 @@ fn an_image_is_a_hard_limit_and_keeps_its_blocks() {
     )
     .ok();
     assert!(allocated(&id) >= 32, "only {}Mi of it is allocated", allocated(&id));
-    assert!(t.df("user", "-m", "/data") < 32);
+    assert!(t.df("user", "/data").0 < 32);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn an_image_grows_with_its_files_and_leaves_nothing_attached() {
         t.reason("bpv/data", "Bound", "");
     }
     assert_eq!(t.checksum("user"), sum);
-    assert!(allocated(&id) >= 96 && t.df("user", "-m", "/data") > 64);
+    assert!(allocated(&id) >= 96 && t.df("user", "/data").0 > 64);
     t.delete("pod/user");
     eventually("nothing is attached", || {
         require(cluster::attachments(1, &id).is_empty(), cluster::attachments(1, &id))

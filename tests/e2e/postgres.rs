@@ -67,7 +67,7 @@ fn postgresql_keeps_every_acknowledged_transaction() {
         old.iter().for_each(|pod| assert_eq!(node_of(&t.successor(pod)), node));
         let old = goes_on();
         has_grown(&pods[1]);
-        assert!(t.df(&pods[1], "-m", "/data") > 300);
+        assert!(t.df(&pods[1], "/data").0 > 300);
 
         cluster::power_off(machine);
         cluster::boot(machine, &format!("renamed{machine}"));

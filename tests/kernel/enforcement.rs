@@ -1,6 +1,6 @@
 //! A limit that is lost is reported, and comes back.
 
-use crate::quota::start;
+use crate::quota::{start, whole_mebibytes};
 use crate::support::vm::WITH_PROJECTS;
 use crate::support::*;
 
@@ -19,7 +19,7 @@ fn files_that_leave_their_project_are_reported_and_brought_back_at_the_next_star
     start(&t, &WITH_PROJECTS, "8Mi");
     for name in WITH_PROJECTS {
         t.well(&format!("bpv/{name}"), "8Mi");
-        assert_eq!(t.flood("user", &format!("/v/{name}/own")), 7);
+        assert_eq!(t.flood("user", &format!("/v/{name}/own")), whole_mebibytes(name));
     }
 }
 
@@ -54,5 +54,8 @@ fn a_store_that_is_mounted_without_quotas_says_so_and_the_command_that_it_gives_
         t.well(&format!("bpv/{name}"), "8Mi");
     }
     start(&t, &WITH_PROJECTS, "8Mi");
-    assert_eq!(WITH_PROJECTS.map(|name| t.flood("user", &format!("/v/{name}"))), [7, 7]);
+    assert_eq!(
+        WITH_PROJECTS.map(|name| t.flood("user", &format!("/v/{name}"))),
+        WITH_PROJECTS.map(whole_mebibytes)
+    );
 }

@@ -9,7 +9,7 @@ fn a_mounted_image_grows() {
     let (sum, user) = (t.fill("user"), t.running("user"));
     t.patch("bpv/data", json!({"spec": {"size": "96Mi"}}));
     t.well("bpv/data", "96Mi");
-    assert!(t.df("user", "-m", "/data") > 64);
+    assert!(t.df("user", "/data").0 > 64);
     assert_eq!(t.checksum("user"), sum);
     t.assert_undisturbed(&user);
 }

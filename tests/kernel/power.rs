@@ -125,7 +125,7 @@ fn every_acknowledged_write_outlives_a_loss_of_power_and_work_in_progress_ends_r
     );
     t.sh("reader", &check);
     for name in ["made-xfs-quota", "made-ext4-quota", "converted-xfs", "converted-ext4"] {
-        assert_eq!(t.df("reader", "-m", &format!("/v/{name}")), 16, "{name}");
+        assert_eq!(t.df("reader", &format!("/v/{name}")).0, 16, "{name}");
     }
     for name in [
         "written-xfs-quota",
@@ -133,10 +133,7 @@ fn every_acknowledged_write_outlives_a_loss_of_power_and_work_in_progress_ends_r
         "written-xfs-image",
         "written-btrfs-image",
     ] {
-        assert!(
-            (33..=48).contains(&t.df("reader", "-m", &format!("/v/{name}"))),
-            "{name}"
-        );
+        assert!((33..=48).contains(&t.df("reader", &format!("/v/{name}")).0), "{name}");
     }
     assert!(t.flood("reader", "/v/converted-btrfs") < 16);
     assert_eq!(vm::on("find /mnt/*/staging /mnt/*/trash -mindepth 1").ok(), "");

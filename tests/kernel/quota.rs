@@ -10,6 +10,11 @@ pub fn start(t: &Namespace, filesystems: &[&str], size: &str) {
     t.running("user");
 }
 
+/// What fits in a volume of 8Mi. On ext4 its directories take blocks too.
+pub fn whole_mebibytes(filesystem: &str) -> u64 {
+    if filesystem == "xfs" { 8 } else { 7 }
+}
+
 pub fn project_of(dir: &str) -> u32 {
     let record: Value = serde_json::from_str(&vm::on(&format!("cat {dir}/record.json")).ok()).unwrap();
     record["body"]["project"].as_u64().unwrap() as u32
@@ -21,8 +26,8 @@ fn a_volume_is_held_to_its_size_and_its_inodes_and_df_shows_them() {
     start(&t, &WITH_PROJECTS, "8Mi");
     for name in WITH_PROJECTS {
         let dir = format!("/v/{name}");
-        assert_eq!((t.df("user", "-m", &dir), t.df("user", "-i", &dir)), (8, 512));
-        assert_eq!(t.flood("user", &dir), 7);
+        assert_eq!(t.df("user", &dir), (8, 512));
+        assert_eq!(t.flood("user", &dir), whole_mebibytes(name));
         let files = t.sh(
             "user",
             &format!("cd {dir}; for n in $(seq 600); do true 2>/dev/null >$n || break; done; ls | wc -l"),
@@ -53,7 +58,7 @@ fn a_volume_grows_and_shrinks_in_use_but_not_below_what_it_holds() {
     for name in FILESYSTEMS {
         t.reason(&format!("bpv/{name}"), "DoesNotFit", "which is more than 9Mi");
     }
-    assert_eq!(t.df("user", "-m", "/v/xfs"), 32);
+    assert_eq!(t.df("user", "/v/xfs").0, 32);
     resize("16Mi");
     for name in FILESYSTEMS {
         t.well(&format!("bpv/{name}"), "16Mi");

@@ -305,11 +305,12 @@ impl Namespace {
         self.sh(pod, &script).parse().unwrap()
     }
 
-    /// The first figure that `df` gives for a directory: its size with `-m`, its inodes with `-i`.
+    /// The mebibytes and the inodes that `df` shows for a directory. Busybox's own would take another mount of its disk.
     #[track_caller]
-    pub fn df(&self, pod: &str, flag: &str, dir: &str) -> u64 {
-        let line = self.sh(pod, &format!("df -P {flag} {dir} | tail -1"));
-        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    pub fn df(&self, pod: &str, dir: &str) -> (u64, u64) {
+        let said = self.sh(pod, &format!("stat -f -c '%b %S %c' {dir}"));
+        let figures: Vec<u64> = said.split(' ').map(|figure| figure.parse().unwrap()).collect();
+        ((figures[0] * figures[1]) >> 20, figures[2])
     }
 
     #[track_caller]

@@ -1,7 +1,6 @@
 //! Machine 9, which has a kernel of its own, and a store of each filesystem in a class of that name.
 
 use super::*;
-use std::sync::atomic::Ordering;
 
 pub const MACHINE: u8 = 9;
 pub const NODE: &str = "node9";
@@ -11,10 +10,10 @@ pub const WITH_PROJECTS: [&str; 2] = ["xfs", "ext4"];
 
 /// Installs Berth with its controller on machine 1, and boots the virtual machine.
 pub fn start() {
-    PATIENCE.store(240, Ordering::Relaxed);
+    slow_down();
     let store = |class| json!({"path": format!("/mnt/{class}"), "class": class, "backend": "Quota"});
     let values = json!({
-        "usageInterval": "5s",
+        "usageInterval": "10s",
         "stores": FILESYSTEMS.map(store),
         "controller": {"replicas": 1, "nodeSelector": {HOSTNAME: "node1"}},
         "agent": {"nodeSelector": {HOSTNAME: NODE}},

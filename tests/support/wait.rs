@@ -5,10 +5,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-const POLL: Duration = Duration::from_millis(250);
+/// In milliseconds.
+static POLL: AtomicU64 = AtomicU64::new(250);
 
 /// Long enough for a failover and a kubelet's back-off on a busy machine. It is no claim about speed.
-pub static PATIENCE: AtomicU64 = AtomicU64::new(90);
+static PATIENCE: AtomicU64 = AtomicU64::new(90);
+
+/// For the virtual machine, which is slow, and slower for each look that takes a core from it.
+pub fn slow_down() {
+    POLL.store(1500, Ordering::Relaxed);
+    PATIENCE.store(240, Ordering::Relaxed);
+}
+
+fn pause() {
+    sleep(Duration::from_millis(POLL.load(Ordering::Relaxed)));
+}
 
 /// Whether `make soak` asks for the long form of a test.
 pub fn soak() -> bool {
@@ -35,7 +46,7 @@ pub fn within<T>(seconds: u64, what: &str, mut check: impl FnMut() -> Check<T>) 
             Err(seen) if start.elapsed().as_secs() >= seconds => {
                 panic!("waited {seconds} s in vain until {what}. Last seen:\n{seen}")
             }
-            Err(_) => sleep(POLL),
+            Err(_) => pause(),
         }
     }
 }
@@ -51,6 +62,6 @@ pub fn throughout(seconds: u64, what: &str, mut check: impl FnMut() -> Check) {
                 start.elapsed()
             );
         }
-        sleep(POLL);
+        pause();
     }
 }

@@ -315,7 +315,6 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
         let reservation = reservation_of(cache, request)?.or(bundle.home.filter(lends));
         let key = |store: &'c Store| (&store.id, reservation.map(|it| it.meta.name.name()));
         let try_store = |store: &'c Store| {
-            store::serves(store, request.backend)?;
             let before = taken.get(&key(store)).copied().unwrap_or_default();
             let more = before + request.size;
             let free = match reservation {
@@ -328,9 +327,8 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
                 free: free.saturating_sub(before),
             })
         };
-        let tried = stores()
-            .filter(|store| reservation.is_none_or(|it| it.status.store.as_ref() == Some(&store.id)))
-            .map(try_store);
+        let allowed = stores().filter(|store| reservation.is_none_or(|it| it.status.store.as_ref() == Some(&store.id)));
+        let tried = store::serving(allowed, request.backend)?.into_iter().map(try_store);
         // The most room; or, of the failures, a lack of room, since that is what the user can act on.
         let best = tried.max_by_key(|tried| match tried {
             Ok(spot) => (Some(spot.free), false),
