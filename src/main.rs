@@ -34,6 +34,10 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Agent(agent::Arguments),
+    /// Pause pods for a copy (an agent does this)
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Pause(agent::pause::helper::Arguments),
     /// Do nothing until stopped (holders do this)
     #[command(hide = true)]
     Hold,
@@ -45,6 +49,11 @@ async fn run(Arguments { options, command }: Arguments) -> anyhow::Result<()> {
         Command::Controller(arguments) => run_controller(arguments).await,
         #[cfg(target_os = "linux")]
         Command::Agent(arguments) => agent::run(arguments).await,
+        #[cfg(target_os = "linux")]
+        Command::Pause(arguments) => {
+            agent::pause::helper::run(arguments);
+            Ok(())
+        }
         Command::Hold => Ok(telemetry::stop_signal().await?),
     }
 }

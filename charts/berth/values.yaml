@@ -60,10 +60,14 @@ webhook:
 # Make `berth` the cluster's default StorageClass.
 defaultStorageClass: false
 
+# Make the VolumeSnapshotClass `berth`. A null makes it if the cluster has that kind.
+volumeSnapshotClass: null
+
 # StorageClasses beside berth, berth-quota, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields
 # of one change, so use a new name for a change.
 #   name:               required.
-#   parameters:         any of backend, exclusive, keepFor, onRecreate, reservation and storeClass.
+#   parameters:         any of backend, exclusive, keepFor, onRecreate, reservation, snapshotSchedule,
+#                       snapshotsKept and storeClass.
 #   reclaimPolicy:      Delete (the default: the data stays for keepFor) or Retain.
 #   volumeBindingMode:  WaitForFirstConsumer (the default) or Immediate.
 #   annotations, mountOptions, allowedTopologies: as in any StorageClass.

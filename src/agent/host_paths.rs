@@ -1,5 +1,6 @@
 //! Finds the node's directories from inside the agent's container.
 
+use crate::api::names;
 use crate::config::StoreSettings;
 use crate::storage::linux::mountinfo::{self, Mount};
 use crate::storage::{Disk, RealFs, Stamp};
@@ -41,6 +42,11 @@ fn resolve(root: &Path, path: &Path) -> io::Result<PathBuf> {
             return Err(io::Error::other("its symbolic links form a loop"));
         }
     }
+}
+
+/// Where the agent keeps what need not outlive the node's pods.
+pub fn plugin_dir(kubelet_dir: &Path) -> PathBuf {
+    kubelet_dir.join("plugins").join(names::DRIVER)
 }
 
 /// The node's own `/proc`.

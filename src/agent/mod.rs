@@ -3,6 +3,7 @@
 mod csi;
 mod host_paths;
 pub mod operations;
+pub mod pause;
 pub mod store;
 pub mod volume;
 
@@ -16,6 +17,7 @@ use csi::registration;
 use operations::Operations;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use store::{active, scan, usage};
@@ -52,6 +54,7 @@ pub struct Agent {
     notes: Mutex<BTreeMap<VolumeId, host::Notes>>,
     locks: Arc<locks::Locks>,
     operations: Operations,
+    pauser: pause::Pauser,
     /// How many volumes with many files are being measured.
     long_walks: AtomicU32,
     mounts: usage::MountCounts,
@@ -93,6 +96,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         runtime: Arc::new(Runtime::new(api, initial_state(settings.clone(), &scopes))),
         node,
         pod: arguments.pod_name,
+        pauser: pause::Pauser::new(host_paths::plugin_dir(Path::new(&settings.kubelet_dir)).join("paused")),
         settings,
         registration: registration::Registration::default(),
         scans: Mutex::default(),

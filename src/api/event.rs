@@ -26,14 +26,15 @@ macro_rules! event_reasons {
 }
 
 event_reasons! {
-    ClaimReplaced, CopyFound, FellBack, Lost, Moved, OlderDataExists, Orphaned, Preempted, Released, Restored, RoomTakenBack,
+    ClaimReplaced, CopyFound, FellBack, Lost, Moved, OlderDataExists, Orphaned, Preempted, Released, Restored,
+    RolledBack, RoomTakenBack,
 }
 
 impl EventReason {
     pub fn is_warning(self) -> bool {
         match self {
             Self::Condition(reason) => !reason.is_ready(),
-            Self::ClaimReplaced | Self::FellBack | Self::Moved | Self::Restored => false,
+            Self::ClaimReplaced | Self::FellBack | Self::Moved | Self::Restored | Self::RolledBack => false,
             _ => true,
         }
     }

@@ -33,6 +33,7 @@ fn crds() -> Vec<Value> {
     let kinds = [
         (Reservation::crd(), None),
         (PersistentVolume::crd(), None),
+        (snapshot::Snapshot::crd(), None),
         (
             Store::crd(),
             status(inline().into_root_schema_for::<StoreStatus>(), no_store),

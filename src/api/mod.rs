@@ -9,6 +9,7 @@ mod remedy;
 mod report;
 mod reservation;
 mod schema;
+mod snapshot;
 mod store;
 mod stored_volume;
 mod volume;
@@ -19,6 +20,9 @@ pub use remedy::Remedy;
 pub use report::{AgentReport, SeenStore};
 pub use reservation::{ReservationSpec, ReservationStatus};
 pub use schema::Condition;
+pub use snapshot::{RollbackPhase, RollbackRequest, RollbackStatus, SnapshotSpec, SnapshotStatus, SnapshotVolume};
 pub use store::{Health, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
-pub use stored_volume::{DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, StoredVolumeStatus};
-pub use volume::{OnRecreate, VolumeSpec, VolumeStatus};
+pub use stored_volume::{
+    Closure, CopyOrder, DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, StoredVolumeStatus,
+};
+pub use volume::{CopyOf, OnRecreate, SnapshotSchedule, VolumeSpec, VolumeStatus};

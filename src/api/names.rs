@@ -25,8 +25,18 @@ pub const ON_RECREATE: &str = "berth.dev/on-recreate";
 pub const EXCLUSIVE: &str = "berth.dev/exclusive";
 /// On a claim: the backend that its data is to be converted to.
 pub const CONVERT_TO: &str = "berth.dev/convert-to";
+/// On a volume or claim: the longest pause for its scheduled snapshots, its VolumeSnapshots and its clones.
+pub const MAX_PAUSE: &str = "berth.dev/max-pause";
 
 // Berth writes these.
+/// On a Snapshot that a schedule took: the volume's name.
+pub const SCHEDULED_FOR: &str = "berth.dev/scheduled-for";
+/// On a claim: when its schedule last ran.
+pub const LAST_SCHEDULED: &str = "berth.dev/last-scheduled";
+/// On a Snapshot: a `RollbackRequest`.
+pub const ROLLBACK: &str = "berth.dev/rollback";
+/// On a claim: the last rollback that gave it other data.
+pub const ROLLED_BACK: &str = "berth.dev/rolled-back";
 /// On Stores, StoredVolumes and capacities: the store's ID.
 pub const STORE: &str = "berth.dev/store";
 /// On Nodes, followed by a store's ID.
@@ -81,6 +91,7 @@ pub const LEADER_LEASE: &str = "berth-leader";
 pub const INSTALLATION_LEASE: &str = "berth-installation";
 pub const AGENT_LEASE_PREFIX: &str = "berth-agent.";
 pub const VOLUME_CRD: &str = "persistentvolumes.berth.dev";
+pub const SNAPSHOT_CRD: &str = "snapshots.berth.dev";
 pub const STORED_VOLUME_CRD: &str = "storedvolumes.berth.dev";
 
 pub fn store_label(store: &StoreId) -> String {

@@ -17,15 +17,15 @@ macro_rules! reasons {
 
 reasons! {
     // All is well.
-    Available, Bound, Cordoned, Held, Idle, WaitingForFirstConsumer,
+    Available, Bound, Cordoned, Held, Idle, Taken, WaitingForFirstConsumer,
     // Berth is at work.
-    Placing, Provisioning,
+    Copying, Placing, Provisioning,
     // Something else must happen first.
-    AgentUnavailable, Ambiguous, BackendUnavailable, ClaimMissing, ClaimTaken, ConversionPending, DiskError, DoesNotFit,
-    Forgotten, GrowthPending, Importing, InUse, InvalidSpec, Lost, NoMatchingNode, NoRoom, NodeUnavailable, NotEnforced,
-    NotSelected, OtherGates, OverSize, QuotaExceeded, RecordDamaged,
+    AgentUnavailable, Ambiguous, BackendUnavailable, ClaimMissing, ClaimTaken, ConversionPending, CopyFailed, DiskError,
+    DoesNotFit, Forgotten, GrowthPending, Importing, InUse, InvalidSpec, Lost, NoMatchingNode, NoRoom, NodeUnavailable,
+    NotEnforced, NotSelected, OtherGates, OverSize, QuotaExceeded, RecordDamaged,
     Rejected, ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed,
-    Short, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode,
+    Short, SourceUnavailable, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode,
 }
 
 impl Reason {
@@ -37,7 +37,7 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            Available | Bound | Cordoned | Held | Idle | WaitingForFirstConsumer
+            Available | Bound | Cordoned | Held | Idle | Taken | WaitingForFirstConsumer
         )
     }
 
@@ -51,7 +51,7 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            Ambiguous | InvalidSpec | Lost | RecordDamaged | RestoreAvailable | RestoreFailed
+            Ambiguous | CopyFailed | InvalidSpec | Lost | RecordDamaged | RestoreAvailable | RestoreFailed
         )
     }
 }

@@ -1,4 +1,4 @@
-//! Pieces that the four schemas share.
+//! Pieces that the schemas share.
 
 use crate::types::Delay;
 use jiff::Timestamp;
@@ -59,6 +59,11 @@ pub fn positive_duration(generator: &mut SchemaGenerator) -> Schema {
 /// A name that must fit in a label's value. Empty stands for absent, as templates often leave it.
 pub fn short_name(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "maxLength": 63, "pattern": "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"})
+}
+
+pub fn volume_names(_: &mut SchemaGenerator) -> Schema {
+    let name = json_schema!({"type": "string", "maxLength": 253, "pattern": "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"});
+    json_schema!({"type": "array", "minItems": 1, "maxItems": 16, "x-kubernetes-list-type": "set", "items": name})
 }
 
 /// Until the controller has seen an object, kstatus must not take it for healthy.

@@ -1,4 +1,4 @@
-use crate::types::{Bytes, VolumeAttributes};
+use crate::types::{Bytes, Delay, Taken, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -39,6 +39,41 @@ pub struct StoredVolumeSpec {
     /// A directory on the node to take the data from. Set by `berth import`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub import_from: Option<String>,
+    /// Other data on the same node that this is to be a copy of. It is removed once the copy is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_from: Option<CopyOrder>,
+}
+
+impl StoredVolumeSpec {
+    pub fn new(attributes: VolumeAttributes) -> Self {
+        Self {
+            attributes,
+            import_from: None,
+            copy_from: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CopyOrder {
+    /// The source.
+    pub data: VolumeId,
+    /// All the copies that are taken at one instant, this one included. The first reports for them all.
+    pub group: Vec<VolumeId>,
+    /// The longest that the source's pods may be paused.
+    pub max_pause: Delay,
+    /// The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.
+    pub room: Bytes,
+}
+
+/// A rollback lets no pod mount the data that it is about to replace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Closure {
+    /// The Snapshot that is being rolled back to.
+    pub snapshot: String,
+    /// The UIDs of the pods that had the data, and must stop first.
+    pub pods: Vec<String>,
 }
 
 /// What is to become of the data, and what the agent found on disk.
@@ -76,6 +111,12 @@ pub struct StoredVolumeStatus {
     /// The size that its owner asked for when the data was found to be larger. It shrinks only if that changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outdated_size: Option<Bytes>,
+    /// Set during a rollback, on the data that is to be replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closed: Option<Closure>,
+    /// Set during a rollback, on the new data: the ID of the old.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<VolumeId>,
     /// What the agent last read from disk. Absent until the data exists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<DiskState>,
@@ -96,6 +137,8 @@ impl StoredVolumeStatus {
             restore_until: None,
             import_until: None,
             purge: false,
+            closed: None,
+            replaces: None,
             shrink: false,
             outdated_size: None,
             disk: None,
@@ -130,6 +173,9 @@ pub struct DiskState {
     /// How its limit stands, if the data on disk is a Quota.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quota: Option<QuotaState>,
+    /// How it was taken, if it is a snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken: Option<Taken>,
     /// What its files take. It is given only for data with no owner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used: Option<Bytes>,
@@ -155,6 +201,8 @@ pub enum Fault {
     ImportFailed,
     DoesNotFit,
     ConversionPending,
+    Copying,
+    CopyFailed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -166,6 +214,9 @@ pub struct Problem {
     /// How far the work has come, if the fault is long work that is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub percent: Option<u8>,
+    /// The room that each copy of its group needs, if they had too little.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<Bytes>,
 }
 
 impl Problem {
@@ -174,6 +225,14 @@ impl Problem {
             fault,
             message: message.to_string(),
             percent: None,
+            needs: Vec::new(),
+        }
+    }
+
+    pub fn copying(percent: u8) -> Self {
+        Self {
+            percent: Some(percent),
+            ..Self::new(Fault::Copying, format!("{percent}% copied"))
         }
     }
 

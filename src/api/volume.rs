@@ -69,6 +69,39 @@ pub struct VolumeSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(regex(pattern = "^(vol-[0-9a-f]{20})?$"))]
     pub restore_from: String,
+    /// What a new volume starts as a copy of. Data that its name already has comes first, and the source may go afterwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<CopyOf>,
+    /// Takes snapshots of it by the clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<SnapshotSchedule>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CopyOf {
+    /// A Snapshot of this namespace. Without it, the volume is copied as it is now.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub snapshot: String,
+    /// A claim or volume of this namespace. It can be left out if the snapshot has only one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub volume: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SnapshotSchedule {
+    /// As for a CronJob, in UTC.
+    #[schemars(length(max = 200))]
+    pub schedule: String,
+    /// How many good snapshots are kept.
+    #[serde(default = "SnapshotSchedule::default_keep")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub keep: i32,
+}
+
+impl SnapshotSchedule {
+    pub fn default_keep() -> i32 {
+        7
+    }
 }
 
 fn fixed() -> Value {
@@ -111,6 +144,9 @@ pub struct VolumeStatus {
     /// Quota, once the data on disk is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
+    /// How far its copy has come, in percent, while that is being made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub percent: Option<u8>,
     /// The unfinished pods that use it on a node. It can lag by 2 s.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub consumers: Vec<String>,

@@ -6,7 +6,7 @@ use crate::api::{
     Phase, ReservationSpec, ReservationStatus, StoreSpec, StoreStatus, StoredVolumeSpec, StoredVolumeStatus,
     VolumeSpec, VolumeStatus, names,
 };
-use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
+use crate::types::{Bytes, StoreId, Taken, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -126,7 +126,21 @@ impl Body for StoredVolumeBody {
                 .as_ref()
                 .map(|name| (By::Reservation, owner.sibling(name))),
         );
-        keys.push((By::Claim, owner));
+        // A snapshot may have the name of a claim, and is never that claim's data.
+        keys.push((
+            if this.attributes().is_snapshot() {
+                By::Snapshot
+            } else {
+                By::Claim
+            },
+            owner,
+        ));
+        keys.extend(
+            this.spec
+                .copy_from
+                .as_ref()
+                .map(|order| (By::StoredVolume, Name::of(order.data.as_str()))),
+        );
         keys
     }
 }
@@ -180,16 +194,25 @@ impl StoredVolumeBody {
         self.status.disk.as_ref().is_some_and(|disk| disk.serial == 0)
     }
 
-    /// The room that it takes from its store.
+    /// Whether a rollback has left it behind, or has yet to give it to its volume. Nothing takes such data unasked.
+    pub fn is_left_behind(&self) -> bool {
+        self.attributes().set_aside && self.is_released() && !self.is_being_restored()
+    }
+
+    /// How it was taken, if it is a snapshot that is on disk.
+    pub fn taken(&self) -> Option<&Taken> {
+        self.status.disk.as_ref()?.taken.as_ref()
+    }
+
+    /// The room that it takes from its store. What a snapshot holds is counted with the others of its source.
     pub fn charge(&self) -> Bytes {
+        let attributes = self.attributes();
+        let for_copying = self.spec.copy_from.as_ref().map_or(Bytes::ZERO, |order| order.room);
         match (self.status.phase, &self.status.disk) {
             (Phase::Lost, _) => Bytes::ZERO,
-            (_, Some(disk)) => self
-                .attributes()
-                .size
-                .max(disk.size)
-                .max(disk.over_size.unwrap_or_default()),
-            (_, None) => self.attributes().size,
+            _ if attributes.is_snapshot() => for_copying,
+            (_, Some(disk)) => attributes.size.max(disk.size).max(disk.over_size.unwrap_or_default()),
+            (_, None) => attributes.size + for_copying,
         }
     }
 }

@@ -73,6 +73,30 @@ impl Body for NodeBody {
     }
 }
 
+/// Something of the same namespace.
+#[derive(Clone, Debug, PartialEq)]
+pub enum DataSource {
+    Claim(String),
+    /// A Berth Snapshot, and which of its volumes if it has several.
+    Snapshot(String, Option<String>),
+    VolumeSnapshot(String),
+}
+
+impl DataSource {
+    fn parse(json: &Value, namespace: &str) -> Option<Self> {
+        let name = nonempty(&json["name"])?;
+        if nonempty(&json["namespace"]).is_some_and(|other| other != namespace) {
+            return None;
+        }
+        match (json["apiGroup"].as_str().unwrap_or(""), json["kind"].as_str()?) {
+            ("", "PersistentVolumeClaim") => Some(Self::Claim(name)),
+            ("berth.dev", "Snapshot") => Some(Self::Snapshot(name, None)),
+            ("snapshot.storage.k8s.io", "VolumeSnapshot") => Some(Self::VolumeSnapshot(name)),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct PvcBody {
     pub class: String,
@@ -84,6 +108,8 @@ pub struct PvcBody {
     pub bound: bool,
     /// The UID of the PersistentVolume that Berth made it for. A selector cannot be edited, unlike an owner reference.
     pub made_for: Option<String>,
+    /// What it is to start as a copy of.
+    pub source: Option<DataSource>,
     /// A field that is set, and that Berth cannot serve.
     pub unsupported: Option<&'static str>,
     /// Whether it names a VolumeAttributesClass, which unlike those fields can be set at any time.
@@ -93,7 +119,14 @@ pub struct PvcBody {
 impl Body for PvcBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         let spec = &json["spec"];
-        let fields = ["dataSource", "dataSourceRef", "selector"];
+        // The API server copies the older field to the newer.
+        let field = if spec["dataSourceRef"].is_object() {
+            "dataSourceRef"
+        } else {
+            "dataSource"
+        };
+        let source = DataSource::parse(&spec[field], meta.name.namespace());
+        let fields = [source.is_none().then_some(field), Some("selector")];
         Ok(Self {
             class: meta
                 .annotation(names::CLASS_ANNOTATION)
@@ -105,7 +138,8 @@ impl Body for PvcBody {
             volume_name: nonempty(&spec["volumeName"]),
             bound: json["status"]["phase"] == "Bound",
             made_for: nonempty(&spec["selector"]["matchLabels"][names::OWNER]),
-            unsupported: fields.into_iter().find(|field| match &spec[field] {
+            source,
+            unsupported: fields.into_iter().flatten().find(|field| match &spec[field] {
                 Value::Object(map) => !map.is_empty(),
                 other => nonempty(other).is_some(),
             }),

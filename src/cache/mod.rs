@@ -6,6 +6,7 @@ mod core;
 mod name;
 pub mod object;
 mod pod;
+mod snapshot;
 mod table;
 
 pub use self::core::*;
@@ -14,6 +15,7 @@ pub use berth::*;
 pub use name::Name;
 pub use object::Meta;
 pub use pod::{Constraints, Pod, PodPhase, ReservationUse};
+pub use snapshot::*;
 pub use table::{AnyTable, By, Table, Topic};
 
 use crate::api::{AgentReport, names};
@@ -65,6 +67,9 @@ macro_rules! kinds {
 kinds! {
     Reservation reservations: ReservationBody = "berth.dev/v1" "Reservation" "reservations";
     BerthVolume volumes: BerthVolumeBody = "berth.dev/v1" "PersistentVolume" "persistentvolumes";
+    Snapshot snapshots: SnapshotBody = "berth.dev/v1" "Snapshot" "snapshots";
+    VolumeSnapshot volume_snapshots: VolumeSnapshotBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots";
+    SnapshotContent contents: ContentBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent" "volumesnapshotcontents";
     Store stores: StoreBody = "berth.dev/v1" "Store" "stores";
     StoredVolume stored_volumes: StoredVolumeBody = "berth.dev/v1" "StoredVolume" "storedvolumes";
     Pod pods: pod::PodBody = "v1" "Pod" "pods";
@@ -88,6 +93,11 @@ kinds! {
 }
 
 impl Kind {
+    /// Whether its CRD is somebody else's, which a healthy cluster may lack.
+    pub fn is_often_absent(self) -> bool {
+        matches!(self, Self::VolumeSnapshot | Self::SnapshotContent)
+    }
+
     /// The name that tells it from a kind of another group, such as `persistentvolumes.berth.dev`.
     pub fn qualified(self) -> String {
         self.api_version()

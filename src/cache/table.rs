@@ -21,6 +21,8 @@ pub enum By {
     StoredVolume,
     Claim,
     Reservation,
+    /// The Snapshot that data belongs to, or belonged to.
+    Snapshot,
     /// A node's `key=value`, a Reservation's spread group, or a capacity's class.
     Label,
     Instance,

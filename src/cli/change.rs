@@ -88,7 +88,7 @@ pub async fn converge(
 /// Which data a command is about.
 #[derive(clap::Args)]
 pub struct Selection {
-    /// Names of volumes or claims, or volumeIDs. Without any, all in the namespace that -n gives
+    /// Names of volumes or claims, snapshot/NAME, or volumeIDs. Without any, all in the namespace that -n gives
     #[arg(value_name = "NAME|ID")]
     pub names: Vec<String>,
     /// All data in every namespace, or in the one that -n gives
@@ -118,7 +118,10 @@ impl Selection {
         }
         let mut found: Vec<&StoredVolume> = Vec::new();
         for name in &self.names {
-            let (_, bare) = subject::parse(name, &[Kind::BerthVolume, Kind::Pvc, Kind::StoredVolume])?;
+            let (kind, bare) = subject::parse(
+                name,
+                &[Kind::BerthVolume, Kind::Pvc, Kind::Snapshot, Kind::StoredVolume],
+            )?;
             let matches: Vec<&StoredVolume> = match bare.parse::<VolumeId>() {
                 Ok(id) => cache
                     .stored_volumes
@@ -131,6 +134,7 @@ impl Selection {
                     .all()
                     .filter(inside)
                     .filter(|data| data.attributes().owner.name == bare)
+                    .filter(|data| data.attributes().is_snapshot() == (kind == Some(Kind::Snapshot)))
                     .collect(),
             };
             if matches.is_empty() {
@@ -151,8 +155,13 @@ impl Selection {
 
 pub fn describe(data: &StoredVolume) -> String {
     format!(
-        "{} ({}, {}, {:?}, on {})",
+        "{} ({}{}, {}, {:?}, on {})",
         data.id,
+        if data.attributes().is_snapshot() {
+            "snapshot "
+        } else {
+            ""
+        },
         data.owner_name(),
         data.attributes().size,
         data.status.phase,

@@ -145,10 +145,11 @@ impl Connection {
             page.iter()
                 .for_each(|object| drop(cache.table_mut(scope.kind).put(object)))
         };
-        self.api
-            .list(scope, take)
-            .await
-            .map_err(|error| explain(error, scope.kind))?;
+        match self.api.list(scope, take).await {
+            // The chart in the cluster may be older than this command.
+            Err(ApiError::NotFound(_)) if scope.kind == Kind::Snapshot => {}
+            other => drop(other.map_err(|error| explain(error, scope.kind))?),
+        }
         cache.table_mut(scope.kind).set_loaded(true);
         Ok(())
     }

@@ -68,10 +68,10 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     let crds = cache.crds.all().filter(|crd| crd.meta.deleted.is_none()).count();
     checks.require(
         "crds",
-        if crds >= 4 {
+        if crds >= 5 {
             Ok("all are installed".into())
         } else {
-            Err(format!("only {crds} of 4 are installed; install the chart again"))
+            Err(format!("only {crds} of 5 are installed; install the chart again"))
         },
     );
     checks.require(

@@ -2,7 +2,7 @@
 
 use super::change::{Consent, converge};
 use super::connection::Connection;
-use super::output::{remark, say};
+use super::output::say;
 use super::restoration::Restoration;
 use super::{purge, stores, subject};
 use crate::api::{Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
@@ -17,7 +17,6 @@ use crate::types::{Bytes, Delay, Owner, OwnerKind, StoreId, VolumeAttributes, Vo
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use std::io::IsTerminal;
 
 /// How long the agent obeys a command that was killed before it could withdraw its order. It allows for clocks that
 /// differ, and is renewed every `RENEWAL`.
@@ -136,24 +135,20 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     if !arguments.consent.given(&lines)? {
         return Ok(());
     }
-    let (spinner, mut told) = (indicatif::ProgressBar::new_spinner(), String::new());
+    let mut shown = super::progress::Progress::new();
     let step = |cache: &Cache, plan: &mut Plan| {
         let wait = advance(cache, &name, &import, &mut progress, plan)?;
-        if let Some(now) = wait.as_ref().filter(|now| **now != told) {
-            told.clone_from(now);
-            spinner.set_message(super::output::clean(&format!("waiting for {now}")));
-            if !std::io::stderr().is_terminal() {
-                remark(spinner.message());
-            }
+        let data = cache.stored_volumes.get(import.id.as_str());
+        if let Some(wait) = &wait {
+            shown.show(wait, data.and_then(|data| data.status.problem.as_ref()?.percent));
         }
-        spinner.tick();
         Ok(wait)
     };
     let outcome = tokio::select! {
         outcome = converge(connection, read, step) => outcome,
         _ = telemetry::stop_signal() => Err(anyhow!("interrupted; it is safe to run this again")),
     };
-    spinner.finish_and_clear();
+    drop(shown);
     if outcome.is_err() || progress.failure.is_some() {
         withdraw(connection, &import.id)
             .await
@@ -332,6 +327,7 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         keep_for: Delay::Forever,
         retain: false,
         set_aside: false,
+        snapshot_of: None,
         created_at: Some(Timestamp::now()),
         released_at: None,
         installation: cache.installation().context("one of Berth's CRDs is missing")?,
@@ -339,8 +335,8 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
     Ok(Import {
         id: VolumeId::random()?,
         spec: StoredVolumeSpec {
-            attributes,
             import_from: Some(path),
+            ..StoredVolumeSpec::new(attributes)
         },
         node: node.clone(),
     })

@@ -1,6 +1,7 @@
 //! `berth inspect`: reads a store's directory, and changes nothing.
 
-use super::output::{Format, or_blank, say};
+use super::list::owner_label;
+use super::output::{Format, about, or_blank, say};
 use crate::storage::{Disk, Entry, RealFs, Record};
 use crate::types::VolumeId;
 use anyhow::Context;
@@ -50,12 +51,18 @@ pub fn run(root: PathBuf, format: Format) -> anyhow::Result<()> {
         vec![
             id.to_string(),
             or_blank(&attributes.map(|it| &it.owner.namespace)),
-            or_blank(&attributes.map(|it| &it.owner.name)),
+            or_blank(&attributes.map(owner_label)),
             (*phase).into(),
             or_blank(&attributes.map(|it| it.size)),
             or_blank(&attributes.map(|it| format!("{:?}", it.backend))),
             or_blank(&attributes.map(|it| it.keep_for)),
             problem.clone(),
+            or_blank(
+                &record
+                    .as_ref()
+                    .and_then(|it| it.taken.as_ref().filter(|_| it.attributes.is_snapshot()))
+                    .map(|taken| about(taken.held)),
+            ),
             or_blank(&path(id, record)),
         ]
     });
@@ -69,6 +76,7 @@ pub fn run(root: PathBuf, format: Format) -> anyhow::Result<()> {
             "BACKEND",
             "KEEP-FOR",
             "PROBLEM",
+            "HELD",
             "PATH+",
         ],
         rows,

@@ -1,13 +1,13 @@
-//! `berth volumes` and `berth reservations`.
+//! `berth volumes`, `reservations` and `snapshots`.
 
 use super::connection::{Connection, ensure_loaded};
 use super::output::{Format, about, or_blank, remark, roughly};
 use crate::api::{Condition, Phase};
 use crate::cache::object::text;
-use crate::cache::{BerthVolume, Cache, Kind, Meta, Pvc, Reservation, StoredVolume};
+use crate::cache::{BerthVolume, Cache, Kind, Meta, Pvc, Reservation, Snapshot, StoredVolume};
 use crate::domain::{request, resolution};
 use crate::runtime::Scope;
-use crate::types::{Delay, Resources};
+use crate::types::{Delay, Resources, VolumeAttributes};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -212,10 +212,16 @@ pub async fn released(connection: &Connection) -> anyhow::Result<()> {
     .await
 }
 
+/// A snapshot may have the name of a volume.
+pub fn owner_label(attributes: &VolumeAttributes) -> String {
+    let prefix = if attributes.is_snapshot() { "snapshot/" } else { "" };
+    format!("{prefix}{}", attributes.owner.name)
+}
+
 fn data_row(data: &StoredVolume) -> Row<'_> {
     let (attributes, status) = (data.attributes(), &data.status);
     let cells = vec![
-        attributes.owner.name.clone(),
+        owner_label(attributes),
         data.id.to_string(),
         format!("{:?}", status.phase),
         attributes.size.to_string(),
@@ -278,6 +284,34 @@ fn reservation_row(reservation: &Reservation) -> Row<'_> {
         or_blank(&reservation.instance()),
         age(meta),
         status.consumers.join(","),
+        message,
+    ];
+    (meta, meta.name.namespace(), cells)
+}
+
+pub async fn snapshots(connection: &Connection) -> anyhow::Result<()> {
+    let headings = [
+        "NAME", "STATUS", "VOLUMES", "TAKEN", "HELD", "PAUSE", "NODE", "AGE", "MESSAGE+",
+    ];
+    let scopes = [Scope::within(Kind::Snapshot, connection.within())];
+    show(connection, "Snapshots", &scopes, &[], &headings, |cache| {
+        cache.snapshots.all().map(snapshot_row).collect()
+    })
+    .await
+}
+
+fn snapshot_row(snapshot: &Snapshot) -> Row<'_> {
+    let (meta, status) = (&snapshot.meta, &snapshot.status);
+    let (reason, message) = ready(&status.conditions);
+    let cells = vec![
+        meta.name.name().into(),
+        reason,
+        snapshot.spec.volumes.join(","),
+        or_blank(&status.taken_at.map(|time| format!("{time:.0}"))),
+        or_blank(&status.held.map(about)),
+        or_blank(&status.pause),
+        or_blank(&status.node),
+        age(meta),
         message,
     ];
     (meta, meta.name.namespace(), cells)

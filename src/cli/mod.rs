@@ -9,10 +9,14 @@ mod inspect;
 mod list;
 mod next_step;
 mod output;
+mod progress;
 mod purge;
 mod quota_check;
 mod restoration;
 mod restore;
+mod rollback;
+mod snapshot;
+mod snapshot_restore;
 mod status;
 mod stores;
 mod subject;
@@ -26,7 +30,7 @@ use connection::Connection;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show each node's CPU, memory and stores: used, reserved, released and free
+    /// Show each node's CPU, memory and stores: used, reserved, released, held by snapshots, and free
     Status,
     /// List volumes, or with --released the data that has no owner
     #[command(visible_alias = "bpv", alias = "volume")]
@@ -38,6 +42,15 @@ pub enum Command {
     /// List Reservations
     #[command(visible_alias = "rsv", alias = "reservation")]
     Reservations,
+    /// Take a snapshot of one or several volumes, while their pods run
+    Snapshot(snapshot::Take),
+    /// List Snapshots
+    #[command(visible_alias = "bsnap")]
+    Snapshots,
+    /// Make a new volume as a copy of a volume or of a snapshot
+    Clone(snapshot::Clone),
+    /// Put volumes back as a snapshot has them, under their own claims
+    Rollback(rollback::Arguments),
     /// Follow a wait to its root cause, and say how to end it
     Why(why::Arguments),
     /// Check the webhooks, agents, stores and versions
@@ -76,6 +89,10 @@ pub async fn run(command: Command, options: Options, mut program: clap::Command)
         Command::Volumes { released: false } => list::volumes(&connection().await?).await,
         Command::Volumes { released: true } => list::released(&connection().await?).await,
         Command::Reservations => list::reservations(&connection().await?).await,
+        Command::Snapshot(arguments) => snapshot::take(&connection().await?, arguments).await,
+        Command::Snapshots => list::snapshots(&connection().await?).await,
+        Command::Clone(arguments) => snapshot::clone(&connection().await?, arguments).await,
+        Command::Rollback(arguments) => rollback::run(&connection().await?, arguments).await,
         Command::Why(arguments) => why::run(&connection().await?, arguments).await,
         Command::Doctor => doctor::run(&connection().await?).await,
         Command::Restore(arguments) => restore::run(&connection().await?, arguments).await,

@@ -46,7 +46,7 @@ pub fn order(data: &StoredVolume, plan: &mut Plan) {
 pub async fn run(connection: &Connection, Arguments { selection, consent }: Arguments) -> anyhow::Result<()> {
     let read = async || {
         connection
-            .cache_with_stores(&[Kind::StoredVolume, Kind::BerthVolume, Kind::Pvc].map(Scope::all))
+            .cache_with_stores(&[Kind::StoredVolume, Kind::BerthVolume, Kind::Pvc, Kind::Snapshot].map(Scope::all))
             .await
     };
     let cache = read().await?;

@@ -4,7 +4,7 @@
 //! whichever claim comes next gets it.
 
 use super::change::has_name;
-use crate::api::{Phase, names};
+use crate::api::{Phase, SnapshotSpec, names};
 use crate::cache::{By, Cache, Class, Kind, Meta, Name, Pod, PodPhase, StoredVolume};
 use crate::domain::{request, resolution};
 use crate::runtime::Plan;
@@ -86,7 +86,7 @@ impl Restoration {
     }
 
     /// Returns whether that took a write.
-    fn mark(&self, data: &StoredVolume, namespace: &Meta, plan: &mut Plan) -> bool {
+    pub fn mark(&self, data: &StoredVolume, namespace: &Meta, plan: &mut Plan) -> bool {
         let now = plan.now;
         plan.edit(data, |spec, status| {
             spec.attributes.owner.namespace_uid.clone_from(&namespace.uid);
@@ -163,6 +163,18 @@ pub fn manifest(cache: &Cache, attributes: &VolumeAttributes, source: Option<&Vo
                 restore_from: source,
             };
             (Kind::BerthVolume, json!(BerthObject::new(metadata, spec)))
+        }
+        OwnerKind::Snapshot => {
+            let volumes = attributes
+                .snapshot_of
+                .iter()
+                .flat_map(|origin| origin.volumes.clone())
+                .collect();
+            let spec = SnapshotSpec {
+                keep_for: attributes.keep_for.to_string(),
+                ..SnapshotSpec::of(volumes)
+            };
+            (Kind::Snapshot, json!(BerthObject::new(metadata, spec)))
         }
         OwnerKind::PersistentVolumeClaim => {
             if let Some(id) = source {

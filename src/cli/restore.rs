@@ -6,13 +6,14 @@ use super::list::data_table;
 use super::output::{remark, say};
 use super::quota_check;
 use super::restoration::{Restoration, holder_of_name, pods_using};
+use super::snapshot_restore::SnapshotRestoration;
 use crate::api::{OnRecreate, Phase};
 use crate::cache::{By, Cache, Kind, Meta, Name, StoredVolume};
 use crate::domain::lifecycle::{self, Ownership};
 use crate::domain::request::{self, DEFAULT_KEEP_FOR};
 use crate::domain::resolution;
 use crate::runtime::{Plan, Scope};
-use crate::types::Delay;
+use crate::types::{Delay, some_of};
 use anyhow::ensure;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -83,6 +84,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         Kind::BerthVolume,
         Kind::Pvc,
         Kind::Class,
+        Kind::Snapshot,
     ]
     .map(Scope::all)
     .to_vec();
@@ -100,13 +102,19 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         }
     }
     let mut by_name: BTreeMap<Name, Vec<&StoredVolume>> = BTreeMap::new();
+    let mut by_snapshot = by_name.clone();
     for data in selection
         .matching(connection, &cache)?
         .into_iter()
-        .filter(|data| data.exists())
+        .filter(|data| data.exists() && (!selection.names.is_empty() || !data.is_left_behind()))
     {
         if lost_owner_at(&cache, data).is_some_and(|time| since.is_none_or(|since| time >= since)) {
-            by_name.entry(data.owner_name()).or_default().push(data);
+            let group = if data.attributes().is_snapshot() {
+                &mut by_snapshot
+            } else {
+                &mut by_name
+            };
+            group.entry(data.owner_name()).or_default().push(data);
         }
     }
     ensure!(
@@ -152,23 +160,53 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             }
         }
     }
+    ensure!(
+        rename.is_none() || by_snapshot.is_empty(),
+        "--as takes a volume, and a snapshot keeps its name"
+    );
+    let mut snapshots = Vec::new();
+    for (name, pieces) in by_snapshot {
+        match SnapshotRestoration::choose(&cache, &pieces) {
+            Ok(restoration) => {
+                lines.push(format!(
+                    "make the Snapshot {name} again, with {}",
+                    some_of(&restoration.ids)
+                ));
+                snapshots.push(restoration);
+            }
+            Err(why) => {
+                remark(format!("skipping Snapshot {name}: {why}"));
+                skipped += 1;
+            }
+        }
+    }
     ensure_loaded(&cache)?;
-    if !chosen.is_empty() && consent.given(&lines)? {
+    let has_work = !chosen.is_empty() || !snapshots.is_empty();
+    if has_work && consent.given(&lines)? {
         let step = |cache: &Cache, plan: &mut Plan| {
-            let waits: Result<Vec<_>, _> = chosen.iter().map(|it| it.advance(cache, plan)).collect();
+            let mut waits: Vec<Option<String>> = chosen
+                .iter()
+                .map(|it| it.advance(cache, plan))
+                .collect::<Result<_, _>>()?;
+            for snapshot in &snapshots {
+                waits.push(snapshot.advance(cache, plan)?);
+            }
             Ok(waiting_for(
                 "these to have their data",
-                waits?.into_iter().flatten().collect(),
+                waits.into_iter().flatten().collect(),
             ))
         };
         converge(connection, async || connection.cache(&scopes).await, step).await?;
         chosen.iter().for_each(|it| say(format!("{} has {}.", it.name, it.id)));
+        snapshots
+            .iter()
+            .for_each(|it| say(format!("Snapshot {} is back.", it.name)));
     }
     ensure!(
         unclear == 0,
         "to say which data you mean, give its ID: berth restore VOLUME-ID"
     );
-    if chosen.is_empty() {
+    if !has_work {
         ensure!(
             skipped == 0 && selection.names.is_empty(),
             "nothing can be restored; `berth volumes --released` lists the data that has no owner"

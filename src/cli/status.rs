@@ -24,13 +24,14 @@ struct Share {
     reserved: i64,
     released: i64,
     free: i64,
+    snapshots: i64,
     #[serde(skip_serializing_if = "String::is_empty")]
     note: String,
 }
 
 impl Share {
-    fn new(name: &str, total: i64, [used, reserved, released]: [i64; 3], note: String) -> Self {
-        let free = [used, reserved, released]
+    fn new(name: &str, total: i64, [used, reserved, released, snapshots]: [i64; 4], note: String) -> Self {
+        let free = [used, reserved, released, snapshots]
             .into_iter()
             .fold(total, i64::saturating_sub)
             .max(0);
@@ -41,6 +42,7 @@ impl Share {
             reserved,
             released,
             free,
+            snapshots,
             note,
         }
     }
@@ -51,6 +53,7 @@ impl Share {
             (self.used, "#", Colour::Green),
             (self.reserved, "=", Colour::Blue),
             (self.released, "~", Colour::Yellow),
+            (self.snapshots, "+", Colour::Yellow),
         ] {
             // Anything at all shows as one cell.
             let cells = ((amount as u128 * WIDTH as u128).div_ceil(self.total.max(1) as u128) as usize).min(left);
@@ -86,7 +89,7 @@ fn shares(cache: &Cache, node: &str) -> Vec<Share> {
             Share::new(
                 name,
                 ledger.allocatable.get(name),
-                [committed.get(name) - idle.get(name), idle.get(name), 0],
+                [committed.get(name) - idle.get(name), idle.get(name), 0, 0],
                 String::new(),
             )
         };
@@ -97,7 +100,12 @@ fn shares(cache: &Cache, node: &str) -> Vec<Share> {
         let state = Condition::ready(&status.conditions)
             .filter(|it| it.reason != "Available")
             .map_or("", |it| &it.reason);
-        let note = [status.path.as_str(), &status.class, state]
+        let held = if ledger.snapshots > Bytes::ZERO {
+            format!("+snapshots {}", about(ledger.snapshots))
+        } else {
+            String::new()
+        };
+        let note = [status.path.as_str(), &status.class, state, &held]
             .into_iter()
             .filter(|part| !part.is_empty())
             .collect::<Vec<_>>()
@@ -105,7 +113,7 @@ fn shares(cache: &Cache, node: &str) -> Vec<Share> {
         Share::new(
             store.id.as_str(),
             status.usable.signed(),
-            [ledger.live, ledger.reserved, ledger.released].map(Bytes::signed),
+            [ledger.live, ledger.reserved, ledger.released, ledger.snapshots].map(Bytes::signed),
             note,
         )
     };

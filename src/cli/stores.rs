@@ -123,7 +123,9 @@ pub async fn forget(connection: &Connection, Forget { target, recreate_empty }: 
     let owned: Vec<&StoredVolume> = cache
         .stored_volumes
         .by(By::Store, id)
-        .filter(|data| recreate_empty && resolution::owner_of(&cache, data).is_some())
+        .filter(|data| {
+            recreate_empty && !data.attributes().is_snapshot() && resolution::owner_of(&cache, data).is_some()
+        })
         .collect();
     let pods: Vec<&Pod> = owned.iter().flat_map(|data| users(&cache, data)).collect();
     lines.extend(
@@ -183,6 +185,7 @@ fn replace(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
     let name = old.owner_name();
     match (old.attributes().owner.kind, resolution::owner_of(cache, old)) {
         // The controller makes a volume's claim again once its data has let go of it.
+        (OwnerKind::Snapshot, _) => true,
         (OwnerKind::PersistentVolume, _) => {
             let data = cache
                 .stored_volumes

@@ -4,11 +4,12 @@ use crate::cache::Kind;
 use anyhow::bail;
 
 /// Each kind's spellings. Messages use the first.
-const SPELLINGS: [(Kind, &[&str]); 5] = [
+const SPELLINGS: [(Kind, &[&str]); 6] = [
     (Kind::Pod, &["pod", "po"]),
     (Kind::BerthVolume, &["bpv", "volume", "persistentvolume"]),
     (Kind::Pvc, &["pvc", "claim", "persistentvolumeclaim"]),
     (Kind::Reservation, &["rsv", "reservation"]),
+    (Kind::Snapshot, &["snapshot", "bsnap"]),
     (Kind::StoredVolume, &["storedvolume"]),
 ];
 

@@ -58,6 +58,7 @@ fn measure_stores(cache: &Cache, page: &mut MetricsPage) {
             ("live", ledger.live),
             ("released", ledger.released),
             ("reserved", ledger.reserved),
+            ("snapshots", ledger.snapshots),
         ]
         .map(|(state, bytes)| ([tags(store), vec![("state", state.into())]].concat(), bytes.signed()))
     });
@@ -80,12 +81,28 @@ fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
         "PersistentVolumes by reason",
         cache.volumes.all().map(|it| count(&it.status.conditions)),
     );
+    gauges(
+        page,
+        "snapshots",
+        "Snapshots by reason",
+        cache.snapshots.all().map(|it| count(&it.status.conditions)),
+    );
     let named = |name: &Name| {
         vec![
             ("namespace", name.namespace().to_owned()),
             ("name", name.name().to_owned()),
         ]
     };
+    let held = cache
+        .snapshots
+        .all()
+        .filter_map(|it| Some((named(&it.meta.name), it.status.held?.signed())));
+    gauges(
+        page,
+        "snapshot_held_bytes",
+        "What a Snapshot's files take, shared blocks included",
+        held,
+    );
     let short = reservations().filter(|it| reason(&it.status.conditions) == Reason::Short.as_str());
     gauges(
         page,

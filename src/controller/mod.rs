@@ -8,6 +8,7 @@ mod node;
 mod registry;
 mod reservation;
 mod search;
+mod snapshot;
 mod store;
 mod volume;
 

@@ -2,7 +2,7 @@
 
 use super::reservation::{self, pod};
 use super::volume::{core_pv, gc, persistent_volume, pvc};
-use super::{capacity, installation, node, store};
+use super::{capacity, installation, node, snapshot, store};
 use crate::api::names;
 use crate::cache::object::{Body, Object};
 use crate::cache::{Cache, Kind, Name, Table};
@@ -12,7 +12,13 @@ use crate::runtime::{Plan, Reconciler, Registry, Scope};
 pub fn registry(settings: &Settings) -> Registry {
     let own = |kind: Kind| Scope::within(kind, &settings.namespace);
     let mut registry = Registry::default();
-    let berths = [Kind::Reservation, Kind::BerthVolume, Kind::Store, Kind::StoredVolume];
+    let berths = [
+        Kind::Reservation,
+        Kind::BerthVolume,
+        Kind::Snapshot,
+        Kind::Store,
+        Kind::StoredVolume,
+    ];
     let core = [
         Kind::Pod,
         Kind::Node,
@@ -34,6 +40,8 @@ pub fn registry(settings: &Settings) -> Registry {
         Scope::all(Kind::Job),
         Scope::all(Kind::PriorityClass),
         own(Kind::DaemonSet),
+        Scope::all(Kind::VolumeSnapshot),
+        Scope::all(Kind::SnapshotContent),
     ]);
 
     registry.add_for_all(Kind::Reservation, |cache, name, plan| {
@@ -41,6 +49,14 @@ pub fn registry(settings: &Settings) -> Registry {
     });
     registry.add_for_all(Kind::BerthVolume, |cache, name, plan| {
         if_present(cache, &cache.volumes, name, plan, persistent_volume::reconcile)
+    });
+    registry.add_for_all(Kind::Snapshot, |cache, name, plan| {
+        if_present(cache, &cache.snapshots, name, plan, snapshot::reconcile)
+    });
+    registry.add(Reconciler {
+        kind: Kind::SnapshotContent,
+        concerns: |cache, name| cache.contents.get(name).is_some_and(|content| content.ours),
+        reconcile: |cache, name, plan| if_present(cache, &cache.contents, name, plan, snapshot::content::reconcile),
     });
     registry.add_for_all(Kind::Pvc, |cache, name, plan| {
         if_present(cache, &cache.claims, name, plan, pvc::reconcile)

@@ -214,6 +214,8 @@ pub struct StorageLedger {
     pub released: Bytes,
     /// Held by Reservations, and not yet used by a volume.
     pub reserved: Bytes,
+    /// Held by snapshots, or set aside for those that are being taken.
+    pub snapshots: Bytes,
     /// Some data whose erasure has run into trouble.
     stuck: Option<VolumeId>,
 }
@@ -228,13 +230,21 @@ impl StorageLedger {
             .map(|(name, store, held)| ((name.namespace(), name.name()), (store, held)))
             .collect();
         let mut ledger = Self::default();
+        // Each snapshot's figure covers all that its source had then or since, so the largest covers all that are left.
+        let mut by_source: BTreeMap<&VolumeId, Bytes> = BTreeMap::new();
         for data in data {
             let attributes = data.attributes();
-            *(if data.status.phase == Phase::Live {
-                &mut ledger.live
-            } else {
-                &mut ledger.released
-            }) += data.charge();
+            match data.status.phase {
+                _ if attributes.is_snapshot() => ledger.snapshots += data.charge(),
+                Phase::Live => ledger.live += data.charge(),
+                _ => ledger.released += data.charge(),
+            }
+            if let (Some(origin), Some(taken)) = (&attributes.snapshot_of, data.taken())
+                && data.status.phase != Phase::Lost
+            {
+                let together = by_source.entry(&origin.data).or_default();
+                *together = taken.held_together.max(*together);
+            }
             if data.status.phase == Phase::Erasing && data.status.problem.is_some() {
                 ledger.stuck = Some(data.id.clone());
             }
@@ -246,6 +256,7 @@ impl StorageLedger {
                 *left = (*left).saturating_sub(data.charge());
             }
         }
+        ledger.snapshots += by_source.into_values().sum();
         ledger.reserved = left.values().map(|(_, left)| *left).sum();
         ledger
     }
@@ -257,7 +268,7 @@ impl StorageLedger {
     }
 
     pub fn promised(&self) -> Bytes {
-        self.live + self.released + self.reserved
+        self.live + self.released + self.reserved + self.snapshots
     }
 
     pub fn free(&self, store: &Store) -> Bytes {
@@ -273,12 +284,16 @@ impl StorageLedger {
         if let Some(id) = &self.stuck {
             return format!("; the erasure of {id} cannot finish, and `berth volumes --released -A -o wide` says why");
         }
-        if self.released == Bytes::ZERO {
-            return String::new();
+        let mut hint = String::new();
+        if self.released > Bytes::ZERO {
+            hint += &format!(
+                "; {} there is released data, which `berth purge` frees now",
+                self.released
+            );
         }
-        format!(
-            "; {} there is released data, which `berth purge` frees now",
-            self.released
-        )
+        if self.snapshots > Bytes::ZERO {
+            hint += &format!("; snapshots hold {}", self.snapshots.ceil());
+        }
+        hint
     }
 }

@@ -10,4 +10,5 @@ pub mod request;
 pub mod resolution;
 pub mod retention;
 pub mod room;
+pub mod source;
 pub mod store;

@@ -1,5 +1,5 @@
 //! Rations held room by the namespace's ResourceQuotas. Kubernetes counts only pods and claims, so Berth adds what is
-//! held beyond them: idle Reservations and released data.
+//! held beyond them: idle Reservations, released data and snapshots.
 
 use super::ledger::StorageLedger;
 use super::membership::is_member;
@@ -51,6 +51,20 @@ pub fn admit_storage(cache: &Cache, namespace: &str, more: Bytes) -> Result<(), 
         None,
         more,
     )
+}
+
+/// The most that `admit_storage` would allow, if there is a limit.
+pub fn storage_left(cache: &Cache, namespace: &str) -> Option<Bytes> {
+    let quotas = cache
+        .quotas
+        .in_namespace(namespace)
+        .filter(|quota| covers(quota, Some(names::PRIORITY_CLASS)));
+    let limits = quotas
+        .flat_map(|quota| &quota.hard)
+        .filter(|(key, _)| limited(key) == Some(STORAGE));
+    let hard = limits.map(|(_, hard)| Bytes::new(*hard)).min()?;
+    let (ledger, others) = storage(cache, namespace, None);
+    Some(hard.saturating_sub(ledger.promised() + others))
 }
 
 /// Whether the quotas that are scoped to a pod's own PriorityClass would have admitted it. Kubernetes never asks them,

@@ -1,8 +1,8 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
 use super::{predicates, resolution, store};
-use crate::api::{OnRecreate, Reason, names};
-use crate::cache::{BerthVolume, Cache, Class, CorePv, Meta, Name, Node, Pvc, Store};
+use crate::api::{CopyOf, OnRecreate, Reason, names};
+use crate::cache::{BerthVolume, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store};
 use crate::runtime::ReadyCondition;
 use crate::types::{
     Backend, Bytes, Delay, Labels, MountOptions, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId,
@@ -13,12 +13,14 @@ pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
 /// What a record takes of an owner's labels, and of its annotations, as JSON. Kubernetes allows 256Ki of annotations,
 /// but escapes can make that six times as much.
 const LARGEST_METADATA: usize = 300 << 10;
-const PARAMETERS: [&str; 6] = [
+const PARAMETERS: [&str; 8] = [
     "backend",
     "exclusive",
     "keepFor",
     "onRecreate",
     "reservation",
+    "snapshotSchedule",
+    "snapshotsKept",
     "storeClass",
 ];
 
@@ -48,6 +50,8 @@ pub struct Request<'c> {
     /// The owner itself says `Empty`, and not just its class.
     pub insists_on_empty: bool,
     pub restore_from: Option<VolumeId>,
+    /// What new data starts as a copy of.
+    pub source: Option<DataSource>,
     /// The name of data, or of a PV, that the owner is known to have had.
     pub had: Option<String>,
     /// Placed without waiting for a pod.
@@ -76,6 +80,14 @@ fn flag(field: &str, text: &str) -> Result<bool, ReadyCondition> {
     text.to_ascii_lowercase()
         .parse()
         .map_err(|_| invalid(field, "it must be \"true\" or \"false\""))
+}
+
+fn source_of(copy_of: &CopyOf) -> Option<DataSource> {
+    let volume = filled(&copy_of.volume).map(str::to_owned);
+    match filled(&copy_of.snapshot) {
+        Some(snapshot) => Some(DataSource::Snapshot(snapshot.into(), volume)),
+        None => volume.map(DataSource::Claim),
+    }
 }
 
 /// The backend of a class's new volumes.
@@ -149,7 +161,13 @@ pub fn lasting_annotations(owner: &Meta) -> Labels {
         names::PREFIX,
     ];
     let lasts = |key: &str| {
-        [names::EXCLUSIVE, names::CONVERT_TO].contains(&key)
+        [
+            names::EXCLUSIVE,
+            names::CONVERT_TO,
+            names::MAX_PAUSE,
+            names::SCHEDULED_FOR,
+        ]
+        .contains(&key)
             || !bookkeeping.iter().any(|prefix| key.starts_with(prefix))
     };
     owner.annotations.only(lasts).within(LARGEST_METADATA)
@@ -223,6 +241,7 @@ impl<'c> Request<'c> {
                 .map(str::parse)
                 .transpose()
                 .map_err(|error| invalid("spec.restoreFrom", error))?,
+            source: spec.copy_of.as_ref().and_then(source_of),
             // A pod can start before the status is written, but not before the PV is.
             had: volume
                 .status
@@ -230,7 +249,8 @@ impl<'c> Request<'c> {
                 .as_ref()
                 .or(pv.and_then(|pv| pv.data.as_ref()))
                 .map(VolumeId::to_string),
-            at_once: !spec.reservation.is_empty()
+            at_once: spec.copy_of.as_ref().and_then(source_of).is_some()
+                || !spec.reservation.is_empty()
                 || !spec.node_selector.is_empty()
                 || class.is_none() && !spec.store_class.is_empty(),
         };
@@ -301,11 +321,14 @@ impl<'c> Request<'c> {
                 .unwrap_or(OnRecreate::Empty),
             insists_on_empty: own_choice == Some(OnRecreate::Empty),
             restore_from: source.or(adopted),
+            source: claim.source.clone(),
             had: pv
                 .and_then(|pv| pv.data.as_ref())
                 .map(VolumeId::to_string)
                 .or_else(|| claim.volume_name.clone()),
-            at_once: parameter("reservation").is_some() || class.is_some_and(|class| class.immediate),
+            at_once: claim.source.is_some()
+                || parameter("reservation").is_some()
+                || class.is_some_and(|class| class.immediate),
         })
     }
 
@@ -337,7 +360,8 @@ impl<'c> Request<'c> {
         if let Some(field) = claim.unsupported {
             Err(invalid(
                 &format!("spec.{field}"),
-                "Berth cannot serve a claim that sets it; `berth restore` and `berth import` start from existing data",
+                "Berth cannot serve a claim that sets it so; it copies a claim, a VolumeSnapshot or a Snapshot of the same namespace, \
+ and `berth restore` and `berth import` start from existing data",
             ))
         } else if claim.access_modes.iter().all(|mode| mode == "ReadOnlyMany") {
             Err(invalid(
@@ -442,6 +466,7 @@ impl<'c> Request<'c> {
             },
             retain,
             set_aside: false,
+            snapshot_of: None,
             created_at: None,
             released_at: None,
             installation: cache.installation()?,

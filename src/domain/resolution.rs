@@ -61,6 +61,7 @@ pub fn owner_kind(kind: OwnerKind) -> Kind {
     match kind {
         OwnerKind::PersistentVolume => Kind::BerthVolume,
         OwnerKind::PersistentVolumeClaim => Kind::Pvc,
+        OwnerKind::Snapshot => Kind::Snapshot,
     }
 }
 
@@ -71,9 +72,10 @@ pub fn owned<'c>(cache: &'c Cache, owner: &'c Meta) -> impl Iterator<Item = &'c 
 }
 
 pub fn ambiguous(request: &Request, pieces: &[&StoredVolume]) -> ReadyCondition {
-    let field = match request.kind {
-        OwnerKind::PersistentVolume => "spec.restoreFrom",
-        OwnerKind::PersistentVolumeClaim => "the annotation berth.dev/restore-from",
+    let field = if request.own_claim().is_some() {
+        "the annotation berth.dev/restore-from"
+    } else {
+        "spec.restoreFrom"
     };
     let ids = some_of(pieces.iter().map(|data| format!("{} on {}", data.id, data.status.node)));
     Reason::Ambiguous.because(format!(
@@ -102,7 +104,7 @@ fn older<'c>(cache: &'c Cache, request: &Request) -> Option<&'c StoredVolume> {
 
 /// Tries the rules in this order, and takes the first that has an answer:
 ///
-/// 1. Data that carries the owner's UID is its own.
+/// 1. Data that carries the owner's UID is its own. In a rollback that is the new data.
 /// 2. Data that `berth restore` has marked. An admin outranks what a template says.
 /// 3. Data that `restoreFrom` names.
 /// 4. Data of this name that nobody gave up.
@@ -173,6 +175,17 @@ impl<'c, 'r> Candidates<'c, 'r> {
     }
 
     fn own(&self) -> Option<Resolution<'c>> {
+        let replaces_its_own = |data: &&&StoredVolume| {
+            self.own
+                .iter()
+                .any(|old| data.status.replaces.as_ref() == Some(&old.id))
+        };
+        if let Some(data) = self.own.iter().find(replaces_its_own) {
+            return Some(Resolution::Bound {
+                data,
+                conflicts: Vec::new(),
+            });
+        }
         let data = *self.own.iter().find(|data| self.had(data)).or(self.own.first())?;
         let other_own = self.own.iter().filter(|other| other.id != data.id && other.exists());
         let conflicts: Vec<&StoredVolume> = other_own.chain(&self.unreleased).copied().collect();
@@ -204,6 +217,8 @@ impl<'c, 'r> Candidates<'c, 'r> {
         let id = self.request.restore_from.as_ref()?;
         let found = self.cache.stored_volumes.get(id.as_str());
         match found.filter(|data| data.attributes().owner.namespace == self.request.name().namespace()) {
+            // The field is from before the rollback.
+            Some(data) if data.is_left_behind() && data.owner_name() == *self.request.name() => None,
             Some(data) if data.exists() => Some(self.adopt(data, None)),
             Some(data) if self.had(data) && is_given_up(data) => None,
             _ => {
@@ -258,6 +273,7 @@ impl<'c, 'r> Candidates<'c, 'r> {
         let latest = self
             .released
             .iter()
+            .filter(|data| !data.is_left_behind())
             .max_by_key(|data| (!is_foreign(self.cache, data), data.attributes().released_at));
         match latest {
             Some(data) if self.request.on_recreate == OnRecreate::Restore => self.adopt(data, None),
@@ -285,7 +301,13 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
     let overrides_class = data.is_being_restored() && request.own_claim().is_some();
     // A claim keeps its class when its data is converted.
     let was_converted = request.own_claim().is_some() && request.backend.converts_to(attributes.backend);
-    if is_foreign(cache, data) {
+    if attributes.is_snapshot() {
+        failed(format!(
+            "{id} is a snapshot's; use copyOf, after `berth restore {id}` if its Snapshot is gone"
+        ))
+    } else if data.spec.copy_from.is_some() {
+        failed(format!("{id} is a copy that was never finished"))
+    } else if is_foreign(cache, data) {
         let namespace = &attributes.owner.namespace;
         Some(Reason::RestoreAvailable.because(format!(
             "{id} has this name, but is from an earlier namespace {namespace}. An admin can run `berth restore -n {namespace}`; \

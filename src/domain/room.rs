@@ -36,7 +36,7 @@ pub fn fit_in_reservation(
     short_by(
         store,
         &whole,
-        (whole.live + whole.released + more).saturating_sub(store.status.usable),
+        (whole.live + whole.released + whole.snapshots + more).saturating_sub(store.status.usable),
     )
 }
 

@@ -16,6 +16,8 @@ use tokio::time::{Instant, sleep, timeout};
 const WATCH_LENGTH: Duration = Duration::from_secs(120);
 /// A watch that outlasts its length by this much has lost its connection.
 const GRACE: Duration = Duration::from_secs(15);
+/// How often to look for a kind that the cluster does not have.
+const ABSENT_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 impl Runtime {
@@ -26,10 +28,15 @@ impl Runtime {
             let began = Instant::now();
             let Err(error) = self.list_and_follow(&scope).await;
             // A kind whose CRD is gone has no objects. Reconcilers see the missing CRD for themselves.
-            if matches!(error, ApiError::NotFound(_)) {
+            let has_no_crd = matches!(error, ApiError::NotFound(_));
+            if has_no_crd {
                 self.change(|state| state.end_list(scope.kind, &BTreeSet::new(), 0, Timestamp::now()));
             } else {
                 self.change(|state| state.cache.table_mut(scope.kind).set_loaded(false));
+            }
+            if has_no_crd && scope.kind.is_often_absent() {
+                sleep(ABSENT_PAUSE).await;
+                continue;
             }
             if pause < LONGEST_PAUSE {
                 tracing::warn!(kind = scope.kind.name(), %error, "the watch broke; listing again");

@@ -224,24 +224,41 @@ impl<F: Fs> Disk<F> {
 
     /// Makes a volume aside and then moves it in, so that nothing that was ever in use is formatted.
     pub fn create(&self, id: &VolumeId, record: &Record, with_data: bool) -> io::Result<()> {
-        let (dir, attributes) = (self.place(STAGING, id), &record.attributes);
+        let attributes = &record.attributes;
         if with_data && self.space()?.available < attributes.size {
             return Err(ErrorKind::StorageFull.into());
         }
-        let data = dir.join(backend::of(attributes.backend).data_name());
-        let stage = || {
-            self.make_part(STAGING)?;
-            self.fs.remove(&dir)?;
-            self.fs.make_dir(&dir, 0o700)?;
+        let make = || {
+            let data = self.stage(id)?.join(backend::of(attributes.backend).data_name());
             if with_data {
                 backend::of(attributes.backend).create(&self.fs, &data, attributes)?;
                 self.fs.sync(&data)?;
             }
-            self.replace(&dir, RECORD, record)
+            self.record_staged(id, record, false)?;
+            self.move_in(id)
         };
-        stage()
-            .and_then(|()| self.shift(id, STAGING, VOLUMES))
-            .inspect_err(|_| drop(self.fs.remove(&dir)))
+        make().inspect_err(|_| drop(self.unstage(id)))
+    }
+
+    /// Gives an empty directory to make a volume in. Nothing in it counts until `move_in`.
+    pub fn stage(&self, id: &VolumeId) -> io::Result<PathBuf> {
+        let dir = self.place(STAGING, id);
+        self.make_part(STAGING)?;
+        self.fs.remove(&dir)?;
+        self.fs.make_dir(&dir, 0o700).map(|()| dir)
+    }
+
+    /// The data beside it must be synced already.
+    pub fn record_staged(&self, id: &VolumeId, record: &Record, resize_due: bool) -> io::Result<()> {
+        let dir = self.place(STAGING, id);
+        if resize_due {
+            self.fs.write(&dir.join(RESIZE), b"")?;
+        }
+        self.replace(&dir, RECORD, record)
+    }
+
+    pub fn move_in(&self, id: &VolumeId) -> io::Result<()> {
+        self.shift(id, STAGING, VOLUMES)
     }
 
     pub fn rewrite(&self, id: &VolumeId, record: &Record) -> io::Result<()> {

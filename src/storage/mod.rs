@@ -1,6 +1,8 @@
 //! The disk format and the backends. Nothing here knows of Kubernetes. docs/disk-format.md describes the layout.
 
 pub mod backend;
+#[cfg(target_os = "linux")]
+pub mod copy;
 mod fs;
 mod layout;
 #[cfg(target_os = "linux")]

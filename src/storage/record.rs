@@ -1,7 +1,7 @@
 //! The two files that Berth reads back: a store's stamp and a volume's record.
 
 use super::record_v1::RecordV1;
-use crate::types::{StoreId, VolumeAttributes, digest};
+use crate::types::{StoreId, Taken, VolumeAttributes, digest};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ pub struct Record {
     pub unused_since: Option<Timestamp>,
     /// The project ID of a Quota volume's files on XFS or ext4.
     pub project: Option<u32>,
+    /// Present if the data began as a copy.
+    pub taken: Option<Taken>,
     pub attributes: VolumeAttributes,
 }
 

@@ -2,7 +2,9 @@
 //! A field may be added if it is left out at its default, and if a release that ignores it loses no data.
 
 use super::Record;
-use crate::types::{Backend, Bytes, Delay, Labels, Owner, OwnerKind, StoreId, VolumeAttributes};
+use crate::types::{
+    Backend, Bytes, Delay, Labels, Origin, Owner, OwnerKind, StoreId, Taken, VolumeAttributes, VolumeId,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +16,8 @@ pub struct RecordV1 {
     unused_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     project: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    taken: Option<TakenV1>,
     terms: TermsV1,
 }
 
@@ -41,7 +45,26 @@ struct TermsV1 {
     created_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     released_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    snapshot_of: Option<OriginV1>,
     installation: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OriginV1 {
+    volume: String,
+    data: VolumeId,
+    volumes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TakenV1 {
+    at: Timestamp,
+    pause_millis: u64,
+    cloned: bool,
+    held: Bytes,
+    held_together: Bytes,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +93,7 @@ impl From<Record> for RecordV1 {
             live,
             unused_since,
             project,
+            taken,
             attributes,
         }: Record,
     ) -> Self {
@@ -78,6 +102,7 @@ impl From<Record> for RecordV1 {
             live,
             unused_since,
             project,
+            taken: taken.map(Into::into),
             terms: attributes.into(),
         }
     }
@@ -90,6 +115,7 @@ impl From<RecordV1> for Record {
             live,
             unused_since,
             project,
+            taken,
             terms,
         }: RecordV1,
     ) -> Self {
@@ -98,30 +124,34 @@ impl From<RecordV1> for Record {
             live,
             unused_since,
             project,
+            taken: taken.map(Into::into),
             attributes: terms.into(),
         }
     }
 }
 
-/// Converts both ways between two structs with these fields. A field that either gains stops the build.
+/// Converts both ways between two structs with these fields, and after a semicolon these optional ones. A field that
+/// either gains stops the build.
 macro_rules! same_fields {
-    ($one:ident, $other:ident: $($field:ident),*) => {
+    ($one:ident, $other:ident: $($field:ident),* $(; $($optional:ident),*)?) => {
         impl From<$one> for $other {
-            fn from($one { $($field),* }: $one) -> Self {
-                Self { $($field: $field.into()),* }
+            fn from($one { $($field,)* $($($optional,)*)? }: $one) -> Self {
+                Self { $($field: $field.into(),)* $($($optional: $optional.map(Into::into),)*)? }
             }
         }
 
         impl From<$other> for $one {
-            fn from($other { $($field),* }: $other) -> Self {
-                Self { $($field: $field.into()),* }
+            fn from($other { $($field,)* $($($optional,)*)? }: $other) -> Self {
+                Self { $($field: $field.into(),)* $($($optional: $optional.map(Into::into),)*)? }
             }
         }
     };
 }
 
 same_fields! { Owner, OwnerV1: kind, namespace, namespace_uid, name, uid, labels, annotations, storage_class, access_modes }
+same_fields! { Origin, OriginV1: volume, data, volumes }
+same_fields! { Taken, TakenV1: at, pause_millis, cloned, held, held_together }
 same_fields! {
     VolumeAttributes, TermsV1: store, owner, size, backend, block, shared, multi_pod, reservation, keep_for, retain,
-    set_aside, created_at, released_at, installation
+    set_aside, created_at, released_at, installation; snapshot_of
 }

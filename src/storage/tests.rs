@@ -1,6 +1,5 @@
 //! The disk format on a real filesystem. The simulation covers crashes and lost writes.
 
-use super::linux::copy;
 use super::*;
 use crate::types::MountOptions;
 use crate::types::{Backend, Bytes, Delay, StoreId, VolumeId};
@@ -139,7 +138,7 @@ fn verifying_a_copy_catches_a_source_that_has_changed() {
     for change in changes {
         let (dir, disk, _, ids) = fixture();
         let (source, copy) = (disk.data_path(&ids[0], Backend::Directory), dir.path().join("copy"));
-        copy::copy(&source, &copy, &mut |_, _| Ok(())).unwrap();
+        copy::copy_still(&source, &copy, &mut |_| Ok(())).unwrap();
         change(&source);
         assert!(
             copy::verify(&source, &copy, &mut |_| Ok(()))

@@ -2,16 +2,17 @@
 //! symbolic link, and it enters no other mount.
 
 use crate::types::Bytes;
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use std::collections::HashSet;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 /// Each level holds a file descriptor.
-const DEEPEST: usize = 200;
+pub const DEEPEST: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Visit {
@@ -60,17 +61,26 @@ pub fn open_dir(parent: impl AsFd, name: impl rustix::path::Arg) -> Result<Owned
     )
 }
 
+/// A path to what is open, for the calls that take no handle. No rename can redirect it.
+pub fn path_of(handle: BorrowedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
+}
+
+pub fn path_in(parent: BorrowedFd, name: &CStr) -> PathBuf {
+    path_of(parent).join(OsStr::from_bytes(name.to_bytes()))
+}
+
 /// Device numbers do not tell: a bind mount of the same filesystem keeps its number, and a btrfs subvolume has another.
 /// Linux says so itself from 5.8.
 #[cfg(target_os = "linux")]
-fn is_mount_root(dir: &OwnedFd) -> Option<bool> {
+pub fn is_mount_root(dir: &OwnedFd) -> Option<bool> {
     let found = fs::statx(dir, "", AtFlags::EMPTY_PATH, fs::StatxFlags::empty()).ok()?;
     let is_known = found.stx_attributes_mask.contains(fs::StatxAttributes::MOUNT_ROOT);
     is_known.then(|| found.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT))
 }
 
 #[cfg(not(target_os = "linux"))]
-fn is_mount_root(_: &OwnedFd) -> Option<bool> {
+pub fn is_mount_root(_: &OwnedFd) -> Option<bool> {
     None
 }
 

@@ -1,6 +1,6 @@
 //! What is known about a piece of data: a `StoredVolume`'s spec. `storage::record` says how it is written to a disk.
 
-use super::{Backend, Bytes, Delay, Labels, StoreId};
+use super::{Backend, Bytes, Delay, Labels, StoreId, VolumeId};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 pub enum OwnerKind {
     PersistentVolume,
     PersistentVolumeClaim,
+    Snapshot,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Owner {
-    /// A Berth PersistentVolume, or a claim on one of Berth's StorageClasses.
+    /// A Berth PersistentVolume, a claim on one of Berth's StorageClasses, or a Snapshot.
     pub kind: OwnerKind,
     /// The owner's namespace.
     pub namespace: String,
@@ -76,11 +77,44 @@ pub struct VolumeAttributes {
     /// When the owner gave the data up. Absent if it never did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released_at: Option<Timestamp>,
+    /// What it is a snapshot of, if it is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot_of: Option<Origin>,
     /// The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
     pub installation: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Origin {
+    /// The name of the claim.
+    pub volume: String,
+    /// The data that the claim had.
+    pub data: VolumeId,
+    /// All the claims that were taken at that instant.
+    pub volumes: Vec<String>,
+}
+
+/// How a snapshot or a clone was taken.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Taken {
+    /// The instant that it shows.
+    pub at: Timestamp,
+    /// For how many milliseconds pods were paused.
+    pub pause_millis: u64,
+    /// Whether it shares blocks with its source.
+    pub cloned: bool,
+    /// What its files take.
+    pub held: Bytes,
+    /// What a snapshot and the others of its source take together. A block that several share counts once.
+    pub held_together: Bytes,
+}
+
 impl VolumeAttributes {
+    pub fn is_snapshot(&self) -> bool {
+        self.owner.kind == OwnerKind::Snapshot
+    }
+
     pub fn is_exclusive(&self) -> bool {
         !self.shared && !self.multi_pod
     }

@@ -3,6 +3,7 @@
 mod attributes;
 mod backend;
 mod bytes;
+mod cron;
 mod delay;
 mod ids;
 mod labels;
@@ -10,9 +11,10 @@ mod mount_options;
 pub mod quantity;
 mod resources;
 
-pub use attributes::{Owner, OwnerKind, VolumeAttributes};
+pub use attributes::{Origin, Owner, OwnerKind, Taken, VolumeAttributes};
 pub use backend::{Backend, Capabilities};
 pub use bytes::Bytes;
+pub use cron::Cron;
 pub use delay::Delay;
 pub use ids::{StoreId, VolumeId, digest};
 pub use labels::Labels;

@@ -15,7 +15,7 @@ enum KeyPosition {
     Elsewhere,
 }
 
-const USERS_KEYS: [(&str, KeyPosition); 8] = [
+const USERS_KEYS: [(&str, KeyPosition); 9] = [
     (names::RESERVATION, KeyPosition::PodLabel),
     (names::TIER, KeyPosition::PodLabel),
     (names::RELEASE_AFTER_IDLE, KeyPosition::PodAnnotation),
@@ -24,9 +24,12 @@ const USERS_KEYS: [(&str, KeyPosition); 8] = [
     (names::ON_RECREATE, KeyPosition::ClaimAnnotation),
     (names::EXCLUSIVE, KeyPosition::ClaimAnnotation),
     (names::CONVERT_TO, KeyPosition::ClaimAnnotation),
+    (names::MAX_PAUSE, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
-const BERTHS_KEYS: [&str; 9] = [
+const BERTHS_KEYS: [&str; 11] = [
+    names::LAST_SCHEDULED,
+    names::ROLLED_BACK,
     names::REMEDY,
     names::MAKES_WAY_FOR,
     names::WAITING,

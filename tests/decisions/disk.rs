@@ -25,6 +25,7 @@ pub fn record(changes: Value) -> Record {
         live,
         unused_since: disk.unused_since,
         project: None,
+        taken: disk.taken,
         attributes: data.attributes().clone(),
     }
 }

@@ -114,7 +114,7 @@ impl Machine {
             support: Support::default(),
             volumes: listing.volumes.len(),
             problems: Vec::new(),
-            room: Some(CAPACITY + CAPACITY),
+            room: Some(CAPACITY + CAPACITY..=CAPACITY + CAPACITY),
             keep_free: Bytes::ZERO,
             unresponsive: false,
             rival: None,

@@ -28,6 +28,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The volume {{ $labels.namespace }}/{{ $labels.name }} can grow past its size. See `kubectl berth doctor`."
+      - alert: BerthSnapshotNotTaken
+        expr: sum by (reason) (berth_snapshots{reason=~"CopyFailed|NoRoom|QuotaExceeded"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A Snapshot says {{ $labels.reason }}. See `kubectl berth snapshots -A -o wide`."
       - alert: BerthReservationShort
         expr: max by (namespace, name) (berth_reservation_short) == 1
         for: 5m

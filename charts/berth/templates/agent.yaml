@@ -22,6 +22,8 @@ spec:
       {{- include "berth.pod" (list . "agent") | nindent 6 }}
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 10
+      # The process that resumes paused pods must outlive the container, which none does in a namespace of its own.
+      hostPID: true
       containers:
         - {{ include "berth.container" (list . "agent") | indent 10 | trim }}
           ports:

@@ -5,7 +5,7 @@
       - apiGroups: [berth.dev]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [reservations/status, persistentvolumes/status]
+        resources: [reservations/status, persistentvolumes/status, snapshots/status]
         scope: Namespaced
   matchConditions:
     - name: not-the-controller

@@ -6,13 +6,20 @@ metadata:
     {{- include "berth.labels" "controller" | nindent 4 }}
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, storedvolumes]
+    resources: [reservations, snapshots, storedvolumes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [berth.dev]
     resources: [persistentvolumes, stores]
     verbs: [get, list, watch, patch]
   - apiGroups: [berth.dev]
-    resources: [reservations/status, persistentvolumes/status]
+    resources: [reservations/status, persistentvolumes/status, snapshots/status]
+    verbs: [patch]
+  # It does the work of the sidecar csi-snapshotter, where the cluster has these kinds.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotcontents]
+    verbs: [get, list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents, volumesnapshotcontents/status]
     verbs: [patch]
   # It pins pods and lifts their gates, and deletes a pinned pod that must move.
   - apiGroups: [""]
@@ -161,7 +168,7 @@ metadata:
 rules:
   # Stores and StoredVolumes have no namespace, so only a cluster-wide binding shows them.
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, stores, storedvolumes]
+    resources: [reservations, persistentvolumes, snapshots, stores, storedvolumes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -174,5 +181,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes]
+    resources: [reservations, persistentvolumes, snapshots]
     verbs: [create, update, patch, delete, deletecollection]

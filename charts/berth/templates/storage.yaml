@@ -39,7 +39,7 @@
     {{- if and (eq $key "keepFor") (not (kindIs "invalid" $value)) }}
       {{- $value = include "berth.duration" (list (printf "storageClasses[%d].parameters.keepFor" $at) $value) }}
     {{- end }}
-    {{- if kindIs "bool" $value }}{{ $value = toString $value }}{{ end }}
+    {{- if or (kindIs "bool" $value) (kindIs "float64" $value) }}{{ $value = toString $value }}{{ end }}
     {{- with $value }}{{ $_ := set $parameters $key . }}{{ end }}
   {{- end }}
   {{- $_ := set $classes .name (set $class "parameters" $parameters) }}
@@ -83,4 +83,19 @@ volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
+{{- end }}
+{{- $hasSnapshots := .Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1/VolumeSnapshotClass" }}
+{{- if ternary $v.volumeSnapshotClass $hasSnapshots (kindIs "bool" $v.volumeSnapshotClass) }}
+---
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshotClass
+metadata:
+  name: berth
+  labels:
+    {{- include "berth.labels" "" | nindent 4 }}
+  annotations:
+    # Each driver has a default of its own.
+    snapshot.storage.kubernetes.io/is-default-class: "true"
+driver: csi.berth.dev
+deletionPolicy: Delete
 {{- end }}

@@ -2,7 +2,7 @@
 
 mod identity;
 mod messages;
-mod mounters;
+pub mod mounters;
 mod node;
 mod publish;
 pub mod registration;

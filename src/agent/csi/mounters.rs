@@ -2,7 +2,6 @@
 
 use crate::agent::host_paths;
 use crate::agent::volume::access::Mounter;
-use crate::api::names;
 use crate::types::VolumeId;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -13,7 +12,7 @@ pub struct Mounters<'a> {
 }
 
 /// The UID of the pod that one of the kubelet's mount points is for.
-fn pod_uid(kubelet_dir: &Path, point: &Path) -> Option<String> {
+pub fn pod_uid(kubelet_dir: &Path, point: &Path) -> Option<String> {
     let inside = point.strip_prefix(kubelet_dir).ok()?;
     let uid = match inside.strip_prefix("pods") {
         Ok(rest) => rest.iter().next(),
@@ -25,7 +24,7 @@ fn pod_uid(kubelet_dir: &Path, point: &Path) -> Option<String> {
 
 impl Mounters<'_> {
     fn dir(&self) -> PathBuf {
-        self.kubelet_dir.join("plugins").join(names::DRIVER).join("pods")
+        host_paths::plugin_dir(self.kubelet_dir).join("pods")
     }
 
     fn note_of(&self, uid: &str) -> PathBuf {

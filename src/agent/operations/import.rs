@@ -4,7 +4,7 @@ use super::Worker;
 use crate::agent::host_paths;
 use crate::agent::volume::locks::Lock;
 use crate::agent::volume::reconcile;
-use crate::storage::linux::copy::{self, Comparison};
+use crate::storage::copy::intake::{self, Comparison};
 use crate::storage::linux::mountinfo;
 use crate::storage::quota::Quotas;
 use crate::storage::{Disk, RealFs, walk};
@@ -27,7 +27,7 @@ impl Worker {
             }
         }
         self.check_fit(&path)?;
-        copy::take(&path, &self.data_path(), self.progress(), || self.permit(&path))?;
+        intake::take(&path, &self.data_path(), self.progress(), || self.permit(&path))?;
         tracing::info!(id = %self.id, source, "imported the data");
         self.store.remeasure.notify_one();
         Ok(())
@@ -60,7 +60,7 @@ impl Worker {
 
     pub(super) fn verify_import(&self, source: &str) -> io::Result<()> {
         let id = &self.id;
-        match copy::compare(
+        match intake::compare(
             &host_paths::locate(Path::new(source))?,
             &self.data_path(),
             self.progress(),

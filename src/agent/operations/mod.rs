@@ -3,13 +3,14 @@
 //! A volume's reconcile starts it, reads its progress, and cancels it once it is no longer wanted. Nothing here
 //! outlives the agent: work that was cut short starts again.
 
+mod copy;
 mod import;
 
 use super::store::active::ActiveStore;
 use super::{Agent, data_key};
 use crate::types::{Bytes, VolumeId};
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +22,13 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 pub enum Operation {
     Import(String),
     VerifyImport(String),
+    Copy,
 }
+
+/// What each snapshot of a group would have added to its store.
+#[derive(Debug, thiserror::Error)]
+#[error("it needs more room than was set aside for it")]
+pub struct NeedsRoom(pub Vec<Bytes>);
 
 pub enum Progress {
     /// It is too young to be worth a report.
@@ -39,12 +46,16 @@ struct Tracked {
 
 /// At most one for each volume.
 #[derive(Default)]
-pub struct Operations(Mutex<BTreeMap<VolumeId, Tracked>>);
+pub struct Operations {
+    tracked: Mutex<BTreeMap<VolumeId, Tracked>>,
+    /// The volumes whose directories in `staging` are no leftovers.
+    staging: Mutex<BTreeSet<VolumeId>>,
+}
 
 impl Operations {
     /// How an operation stands. Returns nothing if the caller must start it. A result is given once.
     fn poll(&self, id: &VolumeId, operation: &Operation) -> Option<Progress> {
-        let mut all = self.0.lock();
+        let mut all = self.tracked.lock();
         if let Some(tracked) = all.get_mut(id) {
             tracked.is_cancelled |= tracked.operation != *operation;
             match (tracked.result.take(), tracked.is_cancelled) {
@@ -69,9 +80,13 @@ impl Operations {
         None
     }
 
+    pub fn is_staging(&self, id: &VolumeId) -> bool {
+        self.staging.lock().contains(id)
+    }
+
     /// Returns whether it is still running.
     pub fn cancel(&self, id: &VolumeId) -> bool {
-        let mut all = self.0.lock();
+        let mut all = self.tracked.lock();
         match all.get_mut(id) {
             Some(tracked) if tracked.result.is_none() => {
                 tracked.is_cancelled = true;
@@ -85,14 +100,14 @@ impl Operations {
     }
 
     fn ensure_not_cancelled(&self, id: &VolumeId) -> io::Result<()> {
-        match self.0.lock().get(id) {
+        match self.tracked.lock().get(id) {
             Some(tracked) if !tracked.is_cancelled => Ok(()),
             _ => Err(io::Error::other("it was cancelled")),
         }
     }
 
     fn update(&self, id: &VolumeId, change: impl FnOnce(&mut Tracked)) {
-        if let Some(tracked) = self.0.lock().get_mut(id) {
+        if let Some(tracked) = self.tracked.lock().get_mut(id) {
             change(tracked);
         }
     }
@@ -117,6 +132,7 @@ impl Worker {
             let result = self.store.work(|| match &operation {
                 Operation::Import(source) => self.import(source),
                 Operation::VerifyImport(source) => self.verify_import(source),
+                Operation::Copy => self.copy(),
             });
             self.agent
                 .operations

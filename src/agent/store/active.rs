@@ -1,6 +1,6 @@
 //! A store that the cluster agrees is this node's. It has workers of its own, so that one that hangs holds up no other.
 
-use super::backends;
+use super::{backends, snapshots};
 use crate::agent::host_paths;
 use crate::storage::backend::VolumeData;
 use crate::storage::quota::Quotas;
@@ -8,6 +8,7 @@ use crate::storage::{Disk, Fs, Listing, RealFs, Record, Stamp};
 use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
 use parking_lot::Mutex;
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use tokio::sync::{Notify, Semaphore};
 
@@ -26,7 +27,8 @@ pub struct ActiveStore {
     stamping: Mutex<()>,
     pub listing: Mutex<Listing>,
     /// The latest measurement of `ObservedStore::room`, until it is reported.
-    pub room: Mutex<Option<Bytes>>,
+    pub room: Mutex<Option<RangeInclusive<Bytes>>>,
+    pub counted: Mutex<snapshots::Counted>,
     pub free: Mutex<Bytes>,
     /// Asks for its volumes to be measured before the interval is over.
     pub remeasure: Notify,
@@ -48,6 +50,7 @@ impl ActiveStore {
             stamping: Mutex::default(),
             listing: Mutex::default(),
             room: Mutex::default(),
+            counted: Mutex::default(),
             free: Mutex::default(),
             remeasure: Notify::new(),
             workers: Semaphore::new(WORKERS),

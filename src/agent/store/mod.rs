@@ -4,4 +4,5 @@ pub mod active;
 pub mod backends;
 pub mod reconcile;
 pub mod scan;
+mod snapshots;
 pub mod usage;

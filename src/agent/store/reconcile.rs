@@ -16,6 +16,7 @@ use crate::types::Bytes;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
+use std::ops::RangeInclusive;
 
 const MOST_PROBLEMS: usize = 20;
 
@@ -29,8 +30,9 @@ pub struct ObservedStore {
     /// The volumes that have a readable record.
     pub volumes: usize,
     pub problems: Vec<String>,
-    /// What the disk has free plus what its volumes take, if both were measured at one time.
-    pub room: Option<Bytes>,
+    /// What the disk has free plus what its volumes take, if both were measured at one time. Where copies share blocks,
+    /// only its bounds are known.
+    pub room: Option<RangeInclusive<Bytes>>,
     /// The part of that which is never promised.
     pub keep_free: Bytes,
     /// This is an earlier look, and the latest has not come back.
@@ -172,7 +174,7 @@ fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
         backends: seen.support.backends(),
         unavailable_backends: seen.support.unavailable.clone(),
         capacity,
-        usable: match (seen.room, old) {
+        usable: match (room_of(seen, old), old) {
             (None, Some(old)) => old.usable.min(capacity),
             (room, old) => usable(
                 room.unwrap_or(space.available).saturating_sub(seen.keep_free),
@@ -210,6 +212,15 @@ fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
             },
         ),
     }
+}
+
+/// Within its bounds, the room is taken to be as it was.
+fn room_of(seen: &ObservedStore, old: Option<&StoreStatus>) -> Option<Bytes> {
+    let (least, most) = seen.room.clone()?.into_inner();
+    let as_it_was = old.map_or(least, |old| {
+        old.usable + store::usable_step(old.capacity) + seen.keep_free
+    });
+    Some(as_it_was.min(most).max(least))
 }
 
 /// Never more than the real room. It stays a step below that, so that other files can come and go without a write.

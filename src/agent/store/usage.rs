@@ -13,7 +13,7 @@ use crate::telemetry::{MetricsPage, Monitored, Tags, gauges};
 use crate::types::{Backend, Bytes, Delay, VolumeAttributes, VolumeId};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -80,8 +80,11 @@ impl Agent {
             .filter_map(mountinfo::Mount::directory_volume)
             .collect();
         let mut pace = Pace(Instant::now());
+        // One that is erased meanwhile asks for another round.
+        let _ = self.measure_snapshots(store);
         for id in &store.disk.list()?.volumes {
             match store.disk.entry(&store.id, id) {
+                Entry::Whole { record, .. } if record.attributes.is_snapshot() => {}
                 Entry::Whole { record, .. } if record.attributes.backend.capabilities().own_filesystem => {
                     // The last figures stand until the next round.
                     let _ = self.measure_image(store, id, &record.attributes);
@@ -104,6 +107,22 @@ impl Agent {
             self.enqueue(data_key(id));
         }
         self.measure_room(store)
+    }
+
+    fn measure_snapshots(&self, store: &ActiveStore) -> io::Result<()> {
+        for (source, family) in store.families()? {
+            let together = store.held_by(&source, &family)?;
+            let mut all = self.notes.lock();
+            for (id, (_, alone)) in family {
+                let notes = all.entry(id).or_default();
+                notes.usage = Some(Usage {
+                    bytes: alone,
+                    inodes: 0,
+                });
+                notes.held_together = Some(together);
+            }
+        }
+        Ok(())
     }
 
     fn measure_image(&self, store: &ActiveStore, id: &VolumeId, attributes: &VolumeAttributes) -> io::Result<()> {
@@ -216,26 +235,54 @@ impl Agent {
 
     fn measure_room(&self, store: &ActiveStore) -> io::Result<()> {
         // Volumes may have come and gone during the walks, so they are listed again beside the free space.
-        let (space, volumes) = (store.disk.space()?, store.disk.list()?.volumes);
-        let mut room = space.available;
-        for id in &volumes {
-            let mut preallocating = Backend::all()
-                .iter()
-                .filter(|backend| backend.capabilities().preallocates);
-            if let Some(file) =
-                preallocating.find_map(|backend| std::fs::metadata(store.disk.data_path(id, *backend)).ok())
-            {
-                room += Bytes::new(file.blocks().saturating_mul(512));
-                continue;
-            }
-            match self.notes.lock().get(id).map(|notes| (notes.usage, notes.walking)) {
-                Some((Some(usage), _)) => room += usage.bytes,
-                // Until its first walk ends, its files would pass for somebody else's.
-                Some((None, true)) => return Ok(()),
-                _ => {}
+        let (space, listing) = (store.disk.space()?, store.disk.list()?);
+        // A copy under way would pass for somebody else's files.
+        if listing.staging.iter().any(|id| self.operations.is_staging(id)) {
+            return Ok(());
+        }
+        let (mut own, mut shared) = (space.available, Bytes::ZERO);
+        let mut by_source: BTreeMap<VolumeId, Bytes> = BTreeMap::new();
+        for id in &listing.volumes {
+            let record = match store.disk.entry(&store.id, id) {
+                Entry::Whole { record, .. } => Some(record),
+                _ => None,
+            };
+            let taken = record.as_ref().and_then(|record| record.taken.as_ref());
+            let origin = record
+                .as_ref()
+                .and_then(|record| record.attributes.snapshot_of.as_ref());
+            match (taken, origin) {
+                (Some(taken), Some(origin)) if taken.cloned => {
+                    let latest = self.notes.lock().get(id).and_then(|notes| notes.held_together);
+                    let together = by_source.entry(origin.data.clone()).or_default();
+                    *together = latest.unwrap_or(taken.held_together).max(*together);
+                }
+                (Some(taken), Some(_)) => own += taken.held,
+                _ => match self.taken_by(store, id) {
+                    None => return Ok(()),
+                    Some(bytes) if taken.is_some_and(|taken| taken.cloned) => shared += bytes,
+                    Some(bytes) => own += bytes,
+                },
             }
         }
-        store.verify().map(|()| *store.room.lock() = Some(room))
+        shared += by_source.into_values().sum();
+        store.verify().map(|()| *store.room.lock() = Some(own..=own + shared))
+    }
+
+    /// Absent until its first walk ends, since its files would pass for somebody else's.
+    fn taken_by(&self, store: &ActiveStore, id: &VolumeId) -> Option<Bytes> {
+        let mut preallocating = Backend::all()
+            .iter()
+            .filter(|backend| backend.capabilities().preallocates);
+        if let Some(file) = preallocating.find_map(|backend| std::fs::metadata(store.disk.data_path(id, *backend)).ok())
+        {
+            return Some(Bytes::new(file.blocks().saturating_mul(512)));
+        }
+        match self.notes.lock().get(id).map(|notes| (notes.usage, notes.walking)) {
+            Some((Some(usage), _)) => Some(usage.bytes),
+            Some((None, true)) => None,
+            _ => Some(Bytes::ZERO),
+        }
     }
 }
 
@@ -272,7 +319,7 @@ impl Monitored for Agent {
             cache
                 .stored_volumes
                 .all()
-                .filter(|data| data.status.node == self.node)
+                .filter(|data| data.status.node == self.node && !data.attributes().is_snapshot())
                 .filter_map(describe)
                 .collect()
         };

@@ -33,7 +33,14 @@ pub fn may_mount<'a>(
         _ => return Err(NoMount::Refused(format!("the data of {id} is not on this node's disk"))),
     };
     let (owner, recorded) = (&data.attributes().owner, &record.attributes.owner);
-    if phase != Phase::Live {
+    if record.attributes.is_snapshot() {
+        Err(NoMount::Refused(format!("{id} is a snapshot's; mount a copy of it")))
+    } else if data.status.closed.is_some() || data.is_left_behind() {
+        Err(NoMount::Refused(format!(
+            "{} is being rolled back; if this pod is not replaced after that, delete it",
+            owner.name
+        )))
+    } else if phase != Phase::Live {
         Err(NoMount::NotYet(format!(
             "{id} is {phase:?}, and only Live data is mounted"
         )))

@@ -2,7 +2,7 @@
 
 use super::measured::Measured;
 use super::reconcile::{DiskAction, ObservedVolume};
-use crate::agent::operations::{Operation, Progress};
+use crate::agent::operations::{NeedsRoom, Operation, Progress};
 use crate::api::{Fault, Problem};
 use crate::runtime::Plan;
 use crate::storage::{Disk, Entry, Fs, Record};
@@ -74,7 +74,10 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             };
             let (plan, action) = host.reconcile(&observed);
             let action = if actions < MOST_ACTIONS { action } else { None };
-            let is_operation = matches!(action, Some(DiskAction::Import(_) | DiskAction::Verify(_)));
+            let is_operation = matches!(
+                action,
+                Some(DiskAction::Import(_) | DiskAction::Verify(_) | DiskAction::Copy)
+            );
             let is_telling_progress = failure
                 .as_ref()
                 .is_some_and(|problem: &Problem| problem.percent.is_some());
@@ -91,6 +94,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             actions += 1;
             failure = match self.perform(&action, &entry, host) {
                 Progress::Started => return Applied { plan, entry, failure },
+                Progress::Percent(percent) if action == DiskAction::Copy => Some(Problem::copying(percent)),
                 Progress::Percent(percent) => Some(Problem::importing(percent)),
                 Progress::Done(result) => result.err().map(|error| explain(&action, &error)),
             };
@@ -134,6 +138,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
         let result = match (action, entry) {
             (DiskAction::Import(source), _) => return host.operate(Operation::Import(source.clone())),
             (DiskAction::Verify(source), _) => return host.operate(Operation::VerifyImport(source.clone())),
+            (DiskAction::Copy, _) => return host.operate(Operation::Copy),
             (DiskAction::Create(record), _) => disk
                 .create(id, record, true)
                 .inspect(|()| tracing::info!(%id, "made the data")),
@@ -163,6 +168,7 @@ fn explain(action: &DiskAction, error: &io::Error) -> Problem {
                 record.attributes.size
             ),
         ),
+        DiskAction::Copy => explain_copy(error),
         DiskAction::Shrink(_) => cannot("shrink", error),
         DiskAction::Convert(_) => cannot("become a Quota", error),
         DiskAction::Resize if error.kind() == ErrorKind::Unsupported => Problem::new(Fault::GrowthPending, error),
@@ -189,5 +195,19 @@ fn cannot(change: &str, error: &io::Error) -> Problem {
         )
     } else {
         Problem::new(Fault::DiskError, format!("it cannot {change}: {error}"))
+    }
+}
+
+/// Only what could not begin is tried again.
+fn explain_copy(error: &io::Error) -> Problem {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(NeedsRoom(needs)) => Problem {
+            needs: needs.clone(),
+            ..Problem::new(Fault::NoRoom, error)
+        },
+        None if error.kind() == ErrorKind::WouldBlock => {
+            Problem::new(Fault::Copying, format!("it waits, because {error}"))
+        }
+        None => Problem::new(Fault::CopyFailed, error),
     }
 }

@@ -24,6 +24,8 @@ pub struct Notes {
     pub usage: Option<Usage>,
     /// What a volume with a hard limit has left.
     pub free: Option<Bytes>,
+    /// What a snapshot and the others of its source take.
+    pub held_together: Option<Bytes>,
     /// It has been mounted since its last walk began.
     pub touched: bool,
     /// It was measured with no mount, and has had none since.
@@ -45,6 +47,7 @@ impl Notes {
         Some(Measured {
             used: self.usage?.bytes,
             free: self.free,
+            held_together: self.held_together,
             is_final: self.is_final,
         })
     }
@@ -117,7 +120,9 @@ impl RealHost<'_> {
     fn reconcile_volume(&self) -> io::Result<Plan> {
         let Self { agent, store, id, .. } = *self;
         store.verify()?;
-        let _ = store.disk.unstage(id);
+        if !agent.operations.is_staging(id) {
+            let _ = store.disk.unstage(id);
+        }
         let (measured, sweep_failure) = match agent.notes.lock().get(id) {
             Some(notes) => (notes.measured(), notes.sweep_failure.clone()),
             None => (None, None),

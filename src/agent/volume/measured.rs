@@ -13,6 +13,8 @@ pub struct Measured {
     pub used: Bytes,
     /// What a volume with a hard limit has left. Nothing is left once its inodes are used up.
     pub free: Option<Bytes>,
+    /// What a snapshot and the others of its source take now.
+    pub held_together: Option<Bytes>,
     /// Nothing has had it mounted since.
     pub is_final: bool,
 }
@@ -39,6 +41,13 @@ pub fn disk_state(
             enforced: false,
             message: why.clone(),
         });
+    }
+    if let Some(taken) = &mut state.taken {
+        let latest = observed.measured.and_then(|measured| measured.held_together);
+        taken.held_together = latest
+            .or(old.taken.map(|old| old.held_together))
+            .unwrap_or(taken.held_together);
+        return state;
     }
     let is_live = data.status.phase == Phase::Live;
     let Some(measured) = observed.measured else {

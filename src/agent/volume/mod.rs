@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod apply;
+pub mod copy;
 pub mod erase;
 pub mod host;
 pub mod locks;

@@ -2,9 +2,10 @@
 //!
 //! Reads: the StoredVolume, and what the disk and the mount table show.
 //! Writes: the StoredVolume's `disk` and `problem`, a StoredVolume for data that has none, and one `DiskAction` at a time.
-//! Keeps true: empty data is made only for an object that never had any, the record follows only an object that has seen
+//! Keeps true: empty data is made only for an object that never had any and is no copy, the record follows only an object that has seen
 //! its last write, and nothing is erased unless `erase` allows it.
 
+use super::copy::{self, Job};
 use super::erase::{self, Erasure};
 use super::measured::{self, Measured};
 use crate::api::{DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, names};
@@ -48,6 +49,8 @@ pub enum DiskAction {
     Import(String),
     /// Compares imported data with its source, which may have been used since.
     Verify(String),
+    /// Makes it as a copy, together with the rest of its group.
+    Copy,
     Erase,
 }
 
@@ -67,7 +70,7 @@ pub fn reconcile(cache: &Cache, observed: &ObservedVolume, plan: &mut Plan) -> O
         Entry::DataMissing(_) | Entry::Unrecorded { intact: false } if erase::may_erase_remains(data) => {
             Ok(Some(DiskAction::Erase))
         }
-        Entry::Absent | Entry::DataMissing(_) => without_data(observed, data, plan),
+        Entry::Absent | Entry::DataMissing(_) => without_data(cache, observed, data, plan),
         Entry::Trashed if is_erasing => match observed.sweep_failure {
             Some(why) => Err(Problem::new(
                 Fault::DiskError,
@@ -105,6 +108,7 @@ fn replacement_record(data: &StoredVolume) -> Record {
         && !data.is_from_backup()
     {
         record.attributes.size = disk.size;
+        record.taken.clone_from(&disk.taken);
         // A conversion that was only asked for has yet to be checked.
         if record.attributes.backend.capabilities().has_quota && disk.quota.is_none() {
             record.attributes.backend = Backend::Directory;
@@ -117,19 +121,21 @@ fn known_serial(data: &StoredVolume) -> i64 {
     data.status.disk.as_ref().map_or(0, |disk| disk.serial)
 }
 
-fn first_record(data: &StoredVolume) -> Record {
+pub fn first_record(data: &StoredVolume) -> Record {
     let live = data.status.phase == Phase::Live;
     Record {
         serial: known_serial(data).saturating_add(1),
         live,
         unused_since: None,
         project: None,
+        taken: None,
         attributes: data.attributes().clone(),
     }
 }
 
 /// Empty data is made only for an object that has never had any.
 fn without_data(
+    cache: &Cache,
     observed: &ObservedVolume,
     data: &StoredVolume,
     plan: &mut Plan,
@@ -155,9 +161,19 @@ fn without_data(
     if has_directory {
         return Err(Problem::new(Fault::Missing, "its directory on the disk has no data"));
     }
+    if copy::is_wanted(data) {
+        return match copy::job_for(cache, observed.id) {
+            Job::Take(_) => Ok(Some(DiskAction::Copy)),
+            Job::Wait => Ok(None),
+            Job::Impossible(why) => Err(Problem::new(Fault::CopyFailed, why)),
+        };
+    }
     if data.status.phase != Phase::Live {
         plan.delete(&data.meta);
         return Ok(None);
+    }
+    if data.attributes().is_snapshot() {
+        return Err(Problem::new(Fault::Missing, "it was never taken"));
     }
     // The controller places it again, and must not race with a second try.
     if data.status.fault() == Some(Fault::NoRoom) {
@@ -182,10 +198,7 @@ fn import_stopped() -> Problem {
 /// Makes the object for data that has none. The disks are the truth about what exists.
 fn discover(cache: &Cache, observed: &ObservedVolume, record: &Record, plan: &mut Plan) {
     if cache.installation().is_some() {
-        let spec = StoredVolumeSpec {
-            attributes: record.attributes.clone(),
-            import_from: None,
-        };
+        let spec = StoredVolumeSpec::new(record.attributes.clone());
         let status = lifecycle::discovered(&record.attributes, recorded_state(record), observed.node, plan.now);
         plan.create_stored_volume(observed.id, &spec, &status);
     }
@@ -197,6 +210,7 @@ pub fn recorded_state(record: &Record) -> DiskState {
         serial: record.serial,
         size: record.attributes.size,
         unused_since: record.unused_since,
+        taken: record.taken.clone().filter(|_| record.attributes.is_snapshot()),
         quota: has_quota.then(|| QuotaState {
             enforced: true,
             message: String::new(),
@@ -289,6 +303,7 @@ fn with_data(
     }
     plan.edit(data, |spec, status| {
         spec.import_from = unverified_source(observed, data).cloned();
+        spec.copy_from = None;
         // The object is from before a conversion.
         if spec.attributes.backend.converts_to(record.attributes.backend) {
             spec.attributes.backend = record.attributes.backend;
@@ -422,6 +437,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         serial: record.serial,
         live,
         project: record.project,
+        taken: record.taken.clone(),
         unused_since: (!live && !observed.in_use).then(|| running.unwrap_or(plan.now)),
         attributes,
     }

@@ -81,8 +81,9 @@ fn remove_pv_of_other_data(request: &Request, claim: &Pvc, pv: &CorePv, data: &S
     if !is_berths {
         return;
     }
-    if is_reserved_for(pv, claim) && request.restore_from.as_ref() == Some(&data.id) {
-        // The claim has named other data. It cannot name another PV, so this one is made again under its name.
+    let is_meant = request.restore_from.as_ref() == Some(&data.id) || data.status.replaces == pv.data;
+    if is_reserved_for(pv, claim) && is_meant {
+        // The claim has named other data, or was rolled back. It cannot name another PV, so this one is made again.
         plan.drop_finalizer(&pv.meta, names::PV_PROTECTION);
         plan.delete(&pv.meta);
     } else if claim.volume_name.is_none() {

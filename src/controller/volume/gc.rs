@@ -6,6 +6,7 @@
 
 use crate::api::{EventReason, Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{By, Cache, Kind, Name, StoredVolume};
+use crate::controller::snapshot::rollback;
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::request::Request;
 use crate::domain::{resolution, retention, store};
@@ -17,6 +18,10 @@ use serde_json::json;
 pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     if plan.due(data.status.restore_until) {
         plan.edit(data, |_, status| status.restore_until = None);
+        return;
+    }
+    if rollback::is_closed_in_vain(cache, data) {
+        plan.edit(data, |_, status| status.closed = None);
         return;
     }
     let attributes = data.attributes();
@@ -77,7 +82,9 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
 fn expire_lost(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     let name = data.owner_name();
     // An owner that is still there learns from this object what became of its data.
-    let has_owner = cache.volumes.get(&name).is_some() || cache.claims.get(&name).is_some();
+    let has_owner = owner_kinds(data)
+        .iter()
+        .any(|kind| cache.table(*kind).meta(&name).is_some());
     if has_owner && !data.is_released() {
         return;
     }
@@ -136,18 +143,57 @@ fn deadline(cache: &Cache, data: &StoredVolume, not_before: Option<Timestamp>) -
 /// Reads past the cache all that the order rests on. The plan stops if any of it has changed.
 fn confirm_unwanted(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     plan.confirm_installation(cache);
-    plan.confirm(cache, Kind::BerthVolume, &data.owner_name());
-    plan.confirm(cache, Kind::Pvc, &data.owner_name());
+    for kind in owner_kinds(data) {
+        plan.confirm(cache, *kind, &data.owner_name());
+    }
     // One of them may just have been set to Retain.
     for pv in cache.pvs.by(By::StoredVolume, data.id.as_str()) {
         plan.confirm(cache, Kind::CorePv, &pv.meta.name);
     }
 }
 
+/// The kinds that could have the data, or take it back, under its owner's name.
+fn owner_kinds(data: &StoredVolume) -> &'static [Kind] {
+    if data.attributes().is_snapshot() {
+        &[Kind::Snapshot]
+    } else {
+        &[Kind::BerthVolume, Kind::Pvc]
+    }
+}
+
+fn why_snapshot_is_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
+    if data.is_released() {
+        return None;
+    }
+    if cache
+        .crds
+        .get(names::SNAPSHOT_CRD)
+        .is_none_or(|crd| crd.meta.deleted.is_some())
+    {
+        return Some("the CRD of Snapshots is missing; install the chart again".into());
+    }
+    let name = data.owner_name();
+    if cache.snapshots.get(&name).is_some() {
+        return Some(format!("Snapshot {name} waits for it"));
+    }
+    let content = cache
+        .contents
+        .all()
+        .find(|content| content.snapshot_handle.as_deref() == Some(data.id.as_str()))?;
+    Some(format!("VolumeSnapshotContent {} stands for it", content.meta.name))
+}
+
 /// Why data must outlast its delay, if somebody may still want it.
 fn why_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
     if data.is_being_restored() {
         return Some("`berth restore` is giving it back".into());
+    }
+    let mut copies = cache.stored_volumes.by(By::StoredVolume, data.id.as_str());
+    if let Some(copy) = copies.find(|copy| copy.status.fault() != Some(Fault::CopyFailed) && copy.exists()) {
+        return Some(format!("{} is being copied from it", copy.owner_name()));
+    }
+    if data.attributes().is_snapshot() {
+        return why_snapshot_is_wanted(cache, data);
     }
     let name = data.owner_name();
     let volumes = cache

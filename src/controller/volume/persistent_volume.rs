@@ -81,7 +81,7 @@ fn binding() -> ReadyCondition {
 /// Returns what the volume then waits for, if anything.
 fn create_claim(request: &Request, provisioned: &Provisioned, plan: &mut Plan) -> Option<ReadyCondition> {
     let reason = provisioned.condition.reason;
-    let is_being_made = request.at_once && reason == Reason::Provisioning;
+    let is_being_made = request.at_once && matches!(reason, Reason::Provisioning | Reason::Copying);
     if provisioned.data.is_none() && reason != Reason::WaitingForFirstConsumer && !is_being_made {
         return None;
     }
@@ -146,7 +146,7 @@ fn why_outdated(cache: &Cache, request: &Request, claim: &Pvc, data: Option<&Sto
     let is_bound = claim.volume_name.is_some();
     if let Some(data) = data {
         let bound_to = request::pv_of(cache, claim).1.and_then(|pv| pv.data.as_ref());
-        if bound_to.is_some_and(|id| *id != data.id) {
+        if bound_to.is_some_and(|id| *id != data.id && data.status.replaces.as_ref() != Some(id)) {
             return Some("it is bound to other data than the volume has now");
         }
         return (!is_bound && claim.size > data.capacity()).then_some("it asks for more than the data's size");
@@ -225,6 +225,7 @@ fn report(
         observed_generation: volume.meta.generation,
         conditions: status::conditions(&old.conditions, &condition, warning.as_ref(), plan.now),
         consumers,
+        percent: resolution::owned(cache, &volume.meta).find_map(|data| data.status.problem.as_ref()?.percent),
         ..old.clone()
     };
     // The ID is never cleared: it is how a volume knows that it had data.

@@ -6,7 +6,7 @@ use crate::controller::{installation, search};
 use crate::domain::ledger::NodeLedger;
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
-use crate::domain::{membership, predicates, quota, room, store};
+use crate::domain::{membership, predicates, quota, room, source, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, StoreId, VolumeId};
 use std::collections::BTreeMap;
@@ -49,6 +49,12 @@ pub fn place<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Pl
         Ok(spots) => commit(cache, &bundle, &spots, plan),
         Err(condition) => Placed::NotYet(condition),
     }
+}
+
+/// What a request takes until its data is made.
+fn room_for(cache: &Cache, request: &Request) -> Bytes {
+    let source = source::of_request(cache, request).ok().flatten();
+    request.size + source.map_or(Bytes::ZERO, |source| source::scratch_room(source, request.backend))
 }
 
 fn selected_node<'c>(request: &Request<'c>) -> Option<&'c str> {
@@ -99,7 +105,7 @@ fn choose<'c>(
     quota::admit_storage(
         cache,
         request.name().namespace(),
-        unreserved.map(|(request, _)| request.size).sum(),
+        unreserved.map(|(request, _)| room_for(cache, request)).sum(),
     )?;
     Ok(spots)
 }
@@ -164,16 +170,26 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         // The owner's UID is random, so the ID is too; and a write that is tried twice makes one volume.
         let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
         let status = StoredVolumeStatus::new(Phase::Live, &spot.store.status.node);
+        let order = source::of_request(cache, request).and_then(|source| {
+            source
+                .map(|source| source::order(cache, source, &id, request.backend))
+                .transpose()
+        });
+        let copy_from = match order {
+            Ok(order) => order,
+            Err(condition) => return Placed::NotYet(condition),
+        };
         plan.create_stored_volume(
             &id,
             &StoredVolumeSpec {
-                attributes,
-                import_from: None,
+                copy_from,
+                ..StoredVolumeSpec::new(attributes)
             },
             &status,
         );
         if let Resolution::Provision { older: Some(older) } = resolution::resolve(cache, request)
             && !request.ephemeral
+            && request.source.is_none()
         {
             // It follows the write at once, so that no failure of a sibling's can lose it.
             plan.steps
@@ -250,14 +266,16 @@ fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, Rea
             }
         }
     }
-    let mut reserved = None;
+    let (mut reserved, mut of_source) = (None, None);
     for request in &bundle.requests {
+        of_source = of_source.or(source::of_request(cache, request)?.map(|data| data.status.node.as_str()));
         reserved = reserved.or(reservation_of(cache, request)?.and_then(|it| it.status.node.as_deref()));
     }
     let bound = pod.and_then(|pod| pod.node.as_deref());
     bundle.node = reserved
         .or(settled)
         .or(bound)
+        .or(of_source)
         .or(bundle.home.and_then(|it| it.status.node.as_deref()));
     Ok(bundle)
 }
@@ -307,6 +325,15 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
                 request.name().name()
             )));
         }
+        let source = source::of_request(cache, request)?;
+        if let Some(source) = source.filter(|source| source.status.node != name) {
+            return Err(Reason::WrongNode.because(format!(
+                "{} is copied on its source's node, {}, but its Reservation, its pod or that pod's other volumes are on {name}",
+                request.name().name(),
+                source.status.node
+            )));
+        }
+        let size = room_for(cache, request);
         let stores = || store::on_node(cache, name).filter(|store| request.is_for_class_of(store));
         let lends = |it: &&Reservation| {
             let is_its_own = |store: &Store| it.status.store.as_ref() == Some(&store.id) && request.takes(store);
@@ -316,7 +343,7 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
         let key = |store: &'c Store| (&store.id, reservation.map(|it| it.meta.name.name()));
         let try_store = |store: &'c Store| {
             let before = taken.get(&key(store)).copied().unwrap_or_default();
-            let more = before + request.size;
+            let more = before + size;
             let free = match reservation {
                 Some(reservation) => fit_new_in_reservation(cache, reservation, store, more).map(|()| Bytes::ZERO),
                 None => store::open(cache, store).and_then(|()| room::fit_free(cache, store, more)),
@@ -329,13 +356,15 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
         };
         let allowed = stores().filter(|store| reservation.is_none_or(|it| it.status.store.as_ref() == Some(&store.id)));
         let tried = store::serving(allowed, request.backend)?.into_iter().map(try_store);
-        // The most room; or, of the failures, a lack of room, since that is what the user can act on.
+        // On its source's store a copy may be able to share blocks.
+        let is_home = |spot: &Spot| source.is_some_and(|source| source.attributes().store == spot.store.id);
+        // Then the most room; or, of the failures, a lack of room, since that is what the user can act on.
         let best = tried.max_by_key(|tried| match tried {
-            Ok(spot) => (Some(spot.free), false),
+            Ok(spot) => (Some((is_home(spot), spot.free)), false),
             Err(condition) => (None, condition.reason == Reason::NoRoom),
         });
         let spot = best.unwrap_or_else(|| Err(search::no_store(name, request.store_class)))?;
-        *taken.entry(key(spot.store)).or_default() += request.size;
+        *taken.entry(key(spot.store)).or_default() += size;
         spots.insert(at, spot);
     }
     Ok(spots.into_values().collect())

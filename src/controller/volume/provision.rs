@@ -4,6 +4,7 @@ use super::placement::{self, Placed};
 use super::{expand, release};
 use crate::api::{EventReason, Fault, Health, Phase, Reason};
 use crate::cache::{Cache, StoredVolume};
+use crate::controller::snapshot::{rollback, schedule};
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
@@ -83,7 +84,13 @@ fn await_agent(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> ReadyCond
     if data.status.fault() == Some(Fault::NoRoom) && plan.due(RETRY_PLACEMENT.after(data.meta.created)) {
         plan.delete(&data.meta);
     }
-    health(cache, data).err().unwrap_or_else(preparing)
+    match health(cache, data) {
+        Err(failed) if failed.reason == Reason::CopyFailed => Reason::CopyFailed.because(format!(
+            "{}. To try again, delete it and apply it again",
+            failed.message
+        )),
+        other => other.err().unwrap_or_else(preparing),
+    }
 }
 
 /// Looks after data that its owner has.
@@ -95,14 +102,17 @@ fn maintain(
     plan: &mut Plan,
 ) -> ReadyCondition {
     plan.add_finalizer(request.owner);
+    rollback::leave_behind(cache, request, data, plan);
     let growth = expand::keep_current(cache, request, data, plan);
     let choice = settle_conflicts(cache, request, data, conflicts, plan);
+    let schedule = schedule::run(cache, request, data, plan);
     let first_trouble = || {
         health(cache, data)?;
         choice?;
         placement::reservation_of(cache, request)?;
         request.has_no_attributes()?;
-        growth
+        growth?;
+        schedule
     };
     match first_trouble() {
         Ok(()) => Reason::Bound.because(format!("{} is on {}", data.id, data.status.node)),
@@ -124,6 +134,9 @@ fn settle_conflicts(
     let Some(chosen) = &request.restore_from else {
         return Ok(());
     };
+    if data.status.replaces.is_some() {
+        return Ok(());
+    }
     if *chosen == data.id {
         for other in resolution::owned(cache, request.owner).filter(|other| other.id != data.id) {
             orphan(other, plan);
@@ -131,7 +144,7 @@ fn settle_conflicts(
         return Ok(());
     }
     let other = cache.stored_volumes.get(chosen.as_str());
-    if other.is_some_and(|other| other.exists() && other.owner_name() == *request.name()) {
+    if other.is_some_and(|other| other.exists() && !other.is_left_behind() && other.owner_name() == *request.name()) {
         let message = format!(
             "it already has the data {}; to change to {chosen}, run `berth restore {chosen}`",
             data.id
@@ -141,7 +154,7 @@ fn settle_conflicts(
     Ok(())
 }
 
-fn health(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
+pub fn health(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
     if data.status.phase == Phase::Lost {
         let cause = data
             .status
@@ -163,6 +176,8 @@ fn health(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
         Fault::RecordDamaged => Reason::RecordDamaged,
         Fault::DiskError => Reason::DiskError,
         Fault::GrowthPending => Reason::GrowthPending,
+        Fault::Copying => Reason::Copying,
+        Fault::CopyFailed => Reason::CopyFailed,
         Fault::DoesNotFit => Reason::DoesNotFit,
         Fault::ConversionPending => Reason::ConversionPending,
         Fault::Importing | Fault::ImportFailed => Reason::Importing,

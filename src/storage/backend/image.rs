@@ -14,7 +14,7 @@ use {
 
 /// Beside an image that was made on a disk with sectors of 4096 bytes. A loop device with smaller ones would do no
 /// direct I/O there. The size is never changed afterwards, because what a pod has stored may depend on it.
-const LARGE_SECTORS: &str = "sectors-4096";
+pub const LARGE_SECTORS: &str = "sectors-4096";
 
 pub struct Image;
 
@@ -101,8 +101,8 @@ fn length(size: Bytes) -> Bytes {
 }
 
 #[cfg(target_os = "linux")]
-fn sector_size(volume: &VolumeData) -> io::Result<u32> {
-    let are_large = RealFs.is_dir(&volume.dir().join(LARGE_SECTORS))?.is_some();
+fn sector_size(image: &Path) -> io::Result<u32> {
+    let are_large = RealFs.is_dir(&image.with_file_name(LARGE_SECTORS))?.is_some();
     Ok(if are_large { 4096 } else { 512 })
 }
 
@@ -111,7 +111,7 @@ fn publish_device(volume: &VolumeData, publication: &Publication) -> io::Result<
     // Pods that mount a device together share it. The kubelet keeps those that may only read from writing.
     let read_only = publication.is_read_only() && (volume.attributes.is_exclusive() || volume.disk.space()?.read_only);
     let device = match Loop::find(&volume.path())? {
-        None => Loop::attach(&volume.path(), sector_size(volume)?, false, read_only)?,
+        None => Loop::attach(&volume.path(), sector_size(&volume.path())?, false, read_only)?,
         Some(device) if device.is_read_only()? == read_only => device,
         Some(_) if !volume.mount_points()?.is_empty() => {
             return Err(io::Error::other(
@@ -136,19 +136,35 @@ fn publish_filesystem(volume: &VolumeData, publication: &Publication) -> io::Res
         Some(device) => device,
         None => {
             ext4::check(&volume.path())?;
-            Loop::attach(&volume.path(), sector_size(volume)?, true, false)?
+            Loop::attach(&volume.path(), sector_size(&volume.path())?, true, false)?
         }
     };
-    // Pods get a subdirectory, so that a new volume is empty of lost+found too.
     mount::with_image(&device, &publication.options.ext4.join(","), |root| {
-        let files = root.join("data");
-        if RealFs.is_dir(&files)?.is_none() {
-            let draft = root.join("data.new");
-            RealFs.remove(&draft)?;
-            RealFs.make_dir(&draft, 0o777)?;
-            RealFs.rename(&draft, &files)?;
-            RealFs.sync(root)?;
-        }
-        volume.bind_files(&files, publication)
+        volume.bind_files(&files_in(root)?, publication)
+    })
+}
+
+/// Pods get a subdirectory, so that a new volume is empty of lost+found too.
+#[cfg(target_os = "linux")]
+fn files_in(root: &Path) -> io::Result<PathBuf> {
+    let files = root.join("data");
+    if RealFs.is_dir(&files)?.is_none() {
+        let draft = root.join("data.new");
+        RealFs.remove(&draft)?;
+        RealFs.make_dir(&draft, 0o777)?;
+        RealFs.rename(&draft, &files)?;
+        RealFs.sync(root)?;
+    }
+    Ok(files)
+}
+
+/// Mounts an image that no pod can have yet, for some work on its files.
+#[cfg(target_os = "linux")]
+pub fn with_files(image: &Path, work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    ext4::check(image)?;
+    let device = Loop::attach(image, sector_size(image)?, true, false)?;
+    mount::with_image(&device, "", |root| {
+        work(&files_in(root)?)?;
+        Ok(rustix::fs::syncfs(std::fs::File::open(root)?)?)
     })
 }

@@ -4,7 +4,7 @@
 //! else. docs/code.md lists the steps to add a backend.
 
 mod directory;
-mod image;
+pub(super) mod image;
 #[cfg(target_os = "linux")]
 mod volume_data;
 

@@ -63,6 +63,33 @@ impl VolumeData<'_> {
         self.backend().unmounted_space(self)
     }
 
+    /// Copies the small files beside the data that say how it is to be served.
+    pub fn copy_notes_to(&self, dir: &Path) -> io::Result<()> {
+        for name in [ownership::NOTE, super::image::LARGE_SECTORS] {
+            match RealFs.read(&self.dir().join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                note => RealFs.write(&dir.join(name), &note?)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands all that pods have written to a filesystem or a device of the volume's own on to the store.
+    pub fn flush(&self) -> io::Result<()> {
+        if !self.attributes.backend.capabilities().own_filesystem {
+            return Ok(());
+        }
+        let Some(point) = self.mount_points()?.into_iter().next() else {
+            return Ok(());
+        };
+        let mounted = std::fs::File::open(point)?;
+        if self.attributes.block {
+            mounted.sync_all()
+        } else {
+            Ok(rustix::fs::syncfs(mounted)?)
+        }
+    }
+
     /// Takes back the blocks that were punched out of preallocated data. A loop device does that for a pod's
     /// write-zeroes, and before Linux 5.19 for a trim too. No byte of the data changes.
     pub fn refill(&self) -> io::Result<()> {

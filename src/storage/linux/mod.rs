@@ -2,8 +2,8 @@
 
 pub mod acl;
 pub mod btrfs;
-pub mod copy;
 pub mod ext4;
+pub mod fiemap;
 pub mod filesystem;
 pub mod loop_device;
 pub mod mount;

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-const NOTE: &str = "access.json";
+pub const NOTE: &str = "access.json";
 /// An ACL must fit in a block.
 const MOST_GROUPS: usize = 100;
 

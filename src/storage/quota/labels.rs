@@ -1,6 +1,6 @@
 //! Gives every file of a tree one project ID, and looks for those that have another.
 
-use crate::storage::linux::copy;
+use crate::storage::copy;
 use crate::storage::linux::project::Label;
 use crate::storage::walk::{self, DirEntry, Visit, open_dir};
 use crate::storage::{Fs, RealFs};

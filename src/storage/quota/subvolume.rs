@@ -2,8 +2,8 @@
 
 use super::{Unsupported, check_tree, ensure_unmounted, limit_for};
 use crate::storage::backend::VolumeData;
+use crate::storage::copy;
 use crate::storage::linux::btrfs::{self, Qgroups};
-use crate::storage::linux::copy;
 use crate::storage::walk::Usage;
 use crate::storage::{Disk, Fs, RealFs, backend};
 use crate::types::{Backend, Bytes, VolumeId};
@@ -53,7 +53,8 @@ fn become_subvolume(volume: &VolumeData, processes: &Path) -> io::Result<()> {
     check_tree(&volume.path())?;
     RealFs.remove(&draft)?;
     btrfs::make_subvolume(&dir, DRAFT)?;
-    copy::copy_into(&volume.path(), &draft, &mut |_, _| Ok(()))?;
+    copy::copy_still(&volume.path(), &draft, &mut |_| Ok(()))?;
+    copy::verify(&volume.path(), &draft, &mut |_| Ok(()))?;
     is_alone()?;
     Ok(renameat_with(CWD, &draft, CWD, volume.path(), RenameFlags::EXCHANGE)?)
 }

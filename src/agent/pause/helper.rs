@@ -1,0 +1,69 @@
+//! `berth pause`. It prints a line when the pods stand still, and one when they run again: for how many milliseconds
+//! they were paused, or why the pause does not count.
+
+use super::cgroup::{self, Freezer};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+pub const FROZEN: &str = "frozen";
+pub const TIMED_OUT: &str = "timed out";
+
+const POLL: Duration = Duration::from_millis(2);
+/// What resuming may take on a busy node.
+const MARGIN: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    milliseconds: u64,
+    cgroups: Vec<PathBuf>,
+}
+
+/// The agent may be dead, which must not stop this.
+fn tell(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+pub fn run(Arguments { milliseconds, cgroups }: Arguments) {
+    if let Err(error) = cgroup::leave_container() {
+        return tell(format!("nothing could resume them if the agent died ({error})"));
+    }
+    let (sender, done) = mpsc::channel();
+    // A byte or the end of the input: either way the agent is done.
+    std::thread::spawn(move || sender.send(io::stdin().read(&mut [0]).is_ok()));
+    let freezers: Vec<Freezer> = cgroups.into_iter().map(Freezer::at).collect();
+    let began = Instant::now();
+    let held = hold(
+        &freezers,
+        &done,
+        began + Duration::from_millis(milliseconds).saturating_sub(MARGIN),
+    );
+    freezers.iter().for_each(|freezer| drop(freezer.set(false)));
+    match held {
+        Ok(()) => tell(began.elapsed().as_millis()),
+        Err(error) => tell(error),
+    }
+}
+
+fn hold(freezers: &[Freezer], done: &Receiver<bool>, deadline: Instant) -> io::Result<()> {
+    let all = |holds: fn(&Freezer) -> io::Result<bool>| {
+        freezers
+            .iter()
+            .try_fold(true, |so_far, freezer| Ok::<_, io::Error>(holds(freezer)? && so_far))
+    };
+    // Version 1 may need to be told again.
+    while !all(|freezer| freezer.set(true).and_then(|()| freezer.is_frozen()))? {
+        if Instant::now() > deadline || done.recv_timeout(POLL) != Err(RecvTimeoutError::Timeout) {
+            return Err(io::Error::other(TIMED_OUT));
+        }
+    }
+    tell(FROZEN);
+    done.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        .map_err(|_| io::Error::other(TIMED_OUT))?;
+    if all(Freezer::is_set)? {
+        Ok(())
+    } else {
+        Err(io::Error::other("something else resumed them"))
+    }
+}

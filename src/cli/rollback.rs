@@ -1,0 +1,225 @@
+//! `berth rollback`: asks the controller for a rollback, keeps that request alive, and stops the pods if told to.
+
+use super::change::{Consent, converge};
+use super::connection::Connection;
+use super::output::say;
+use super::progress::Progress;
+use super::restoration::pods_using;
+use super::subject;
+use crate::api::{Reason, RollbackPhase, RollbackRequest, RollbackStatus, names};
+use crate::cache::{Cache, Kind, Name, Pod, Snapshot};
+use crate::runtime::{Plan, Scope, Write};
+use crate::telemetry;
+use crate::types::{VolumeId, some_of};
+use anyhow::{Context, anyhow, bail, ensure};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// How long the request outlasts a command that was killed. It allows for clocks that differ.
+const REQUEST: SignedDuration = SignedDuration::from_mins(2);
+const RENEWAL: SignedDuration = SignedDuration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The Snapshot. All its volumes are rolled back
+    snapshot: String,
+    /// Evict the pods that use them, instead of waiting for those to stop
+    #[arg(long)]
+    restart: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+fn find<'c>(cache: &'c Cache, name: &Name) -> anyhow::Result<&'c Snapshot> {
+    let found = cache.snapshots.get(name);
+    found.with_context(|| format!("there is no Snapshot {name}; `berth snapshots` lists them"))
+}
+
+fn pods_of<'c>(cache: &'c Cache, snapshot: &Snapshot) -> Vec<&'c Pod> {
+    let all = snapshot
+        .spec
+        .volumes
+        .iter()
+        .flat_map(|volume| pods_using(cache, &snapshot.meta.name.sibling(volume)));
+    all.map(|pod| (&pod.meta.name, pod))
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect()
+}
+
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
+    let name = Name::new(
+        &connection.namespace,
+        subject::parse(&arguments.snapshot, &[Kind::Snapshot])?.1,
+    );
+    let scopes = [Kind::Snapshot, Kind::Pvc, Kind::Pod].map(|kind| Scope::within(kind, &connection.namespace));
+    let read = async || connection.cache(&scopes).await;
+    let cache = read().await?;
+    let snapshot = find(&cache, &name)?;
+    if !arguments
+        .consent
+        .given(&plan_lines(&cache, snapshot, arguments.restart)?)?
+    {
+        return Ok(());
+    }
+    let under_way = snapshot
+        .status
+        .rollback
+        .as_ref()
+        .filter(|rollback| rollback.is_under_way());
+    let id = under_way.map_or_else(
+        || VolumeId::random().map(|id| id.as_str()[4..].to_owned()),
+        |rollback| Ok(rollback.id.clone()),
+    )?;
+    let mut rollback = Rollback {
+        name: &name,
+        id,
+        restart: arguments.restart,
+        evicted: BTreeSet::new(),
+        end: None,
+    };
+    let mut progress = Progress::new();
+    let step = |cache: &Cache, plan: &mut Plan| {
+        let wait = rollback.advance(cache, plan)?;
+        let wait = wait.map(|(wait, is_long)| if is_long { progress.patiently(&wait) } else { wait });
+        wait.iter().for_each(|wait| progress.show(wait, None));
+        Ok(wait)
+    };
+    let outcome = tokio::select! {
+        outcome = converge(connection, read, step) => outcome,
+        _ = telemetry::stop_signal() => Err(anyhow!("interrupted")),
+    };
+    drop(progress);
+    let withdraw = |cache: &Cache, plan: &mut Plan| {
+        let snapshot = find(cache, &name)?;
+        plan.annotate(&snapshot.meta, names::ROLLBACK, None);
+        rollback.end = snapshot
+            .status
+            .rollback
+            .clone()
+            .filter(|status| status.id == rollback.id);
+        Ok(None)
+    };
+    converge(connection, read, withdraw)
+        .await
+        .context("cannot withdraw the request, which lapses in 2 minutes")?;
+    match rollback.end {
+        Some(end) if end.phase == RollbackPhase::Done => report(connection, &name, &end),
+        Some(end) if end.phase == RollbackPhase::Switching => outcome.context("the rollback goes on in the cluster")?,
+        Some(end) if outcome.is_ok() => bail!("nothing was rolled back: {}", end.message),
+        _ => outcome.context("nothing was rolled back")?,
+    }
+    Ok(())
+}
+
+fn report(connection: &Connection, name: &Name, end: &RollbackStatus) {
+    let ids: Vec<&str> = end.left_behind.iter().map(VolumeId::as_str).collect();
+    say(format!("Rolled back to Snapshot {}.", name.name()));
+    say(format!(
+        "To undo that while the data from before is kept: `berth restore {} -n {}`",
+        ids.join(" "),
+        connection.namespace
+    ));
+}
+
+fn plan_lines(cache: &Cache, snapshot: &Snapshot, restart: bool) -> anyhow::Result<Vec<String>> {
+    let name = &snapshot.meta.name;
+    ensure!(
+        snapshot.reason() == Some(Reason::Taken),
+        "Snapshot {name} is not Ready: {}",
+        snapshot.message()
+    );
+    let taken = snapshot.status.taken_at.unwrap_or_default();
+    let mut lines = Vec::new();
+    for volume in &snapshot.spec.volumes {
+        ensure!(
+            cache.claims.get(name.sibling(volume)).is_some(),
+            "the volume {volume} is gone; `berth clone snapshot/{} {volume} --volume {volume}` makes it again",
+            name.name()
+        );
+        lines.push(format!(
+            "give {volume} the data that it had at {taken:.0}, and release its present data for its keepFor"
+        ));
+    }
+    let pods = pods_of(cache, snapshot);
+    let bare = some_of(
+        pods.iter()
+            .filter(|pod| pod.meta.controller.is_none())
+            .map(|pod| pod.meta.name.name()),
+    );
+    ensure!(
+        !restart || bare.is_empty(),
+        "nothing would make these pods again, so delete them yourself: {bare}"
+    );
+    if !pods.is_empty() {
+        let action = if restart {
+            "evict these pods"
+        } else {
+            "let no new pod in, and wait for you to stop these"
+        };
+        lines.push(format!(
+            "{action}: {}",
+            some_of(pods.iter().map(|pod| pod.meta.name.name()))
+        ));
+    }
+    let others = pods
+        .iter()
+        .flat_map(|pod| &pod.claims)
+        .filter(|claim| !snapshot.spec.volumes.contains(claim));
+    let others: BTreeSet<&String> = others.collect();
+    if !others.is_empty() {
+        lines.push(format!(
+            "note: they also use these volumes, which are NOT rolled back: {}",
+            some_of(others)
+        ));
+    }
+    Ok(lines)
+}
+
+struct Rollback<'a> {
+    name: &'a Name,
+    id: String,
+    restart: bool,
+    /// The UIDs of the pods that have been told to stop.
+    evicted: BTreeSet<String>,
+    end: Option<RollbackStatus>,
+}
+
+impl Rollback<'_> {
+    /// Returns what it waits for, and whether that may rightly take long.
+    fn advance(&mut self, cache: &Cache, plan: &mut Plan) -> anyhow::Result<Option<(String, bool)>> {
+        let snapshot = find(cache, self.name)?;
+        let status = snapshot.status.rollback.as_ref().filter(|status| status.id == self.id);
+        if status.is_some_and(|status| !status.is_under_way()) {
+            return Ok(None);
+        }
+        let asked = snapshot
+            .meta
+            .annotation(names::ROLLBACK)
+            .and_then(|json| serde_json::from_str::<RollbackRequest>(json).ok());
+        if asked.is_none_or(|asked| asked.id != self.id || asked.until < plan.now + REQUEST - RENEWAL) {
+            let request = RollbackRequest {
+                id: self.id.clone(),
+                until: Timestamp::now() + REQUEST,
+            };
+            plan.annotate(&snapshot.meta, names::ROLLBACK, Some(&json!(request).to_string()));
+        }
+        let Some(status) = status else {
+            return Ok(Some(("the controller".into(), false)));
+        };
+        if self.restart && status.phase == RollbackPhase::Stopping {
+            // Their successors cannot start before the switch, and are not named.
+            let named = |pod: &&Pod| status.pods.contains(&pod.meta.uid);
+            for pod in pods_of(cache, snapshot).into_iter().filter(named) {
+                if pod.meta.controller.is_some()
+                    && pod.meta.deleted.is_none()
+                    && self.evicted.insert(pod.meta.uid.clone())
+                {
+                    plan.steps.push(Write::evict(&pod.meta));
+                }
+            }
+        }
+        Ok(Some((status.message.clone(), status.phase != RollbackPhase::Switching)))
+    }
+}

@@ -1,0 +1,205 @@
+//! Reconciles a Snapshot.
+//!
+//! Reads: the Snapshot, the data of its name, and all that `take` and `rollback` read.
+//! Writes: a StoredVolume for each of its volumes, its finalizer and its status.
+//! Keeps true: it is Ready only while all its data is on disk and of one instant, and it is never taken a second time.
+
+use super::{rollback, take};
+use crate::api::{EventReason, Fault, Phase, Reason, SnapshotStatus, SnapshotVolume, names};
+use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
+use crate::controller::installation;
+use crate::controller::volume::provision;
+use crate::domain::lifecycle::{self, Transition};
+use crate::domain::{resolution, source};
+use crate::runtime::{Plan, ReadyCondition, status};
+use crate::types::{Bytes, Delay, some_of};
+
+pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
+    let pieces = source::pieces(cache, snapshot);
+    if snapshot.meta.deleted.is_some() && !rollback::must_finish(snapshot) {
+        return release(cache, snapshot, &pieces, plan);
+    }
+    let condition = match assess(cache, snapshot, &pieces, plan) {
+        Ok(()) => Reason::Taken.because("it can be cloned, and rolled back to"),
+        Err(condition) => condition.or_rejection(cache, &snapshot.meta),
+    };
+    let old = &snapshot.status;
+    let mut new = SnapshotStatus {
+        observed_generation: snapshot.meta.generation,
+        conditions: status::conditions(&old.conditions, &condition, None, plan.now),
+        percent: pieces.first().and_then(|first| first.status.problem.as_ref()?.percent),
+        node: pieces
+            .first()
+            .map(|first| first.status.node.clone())
+            .or(old.node.clone()),
+        rollback: rollback::advance(cache, snapshot, &pieces, &condition, plan),
+        ..old.clone()
+    };
+    if condition.reason == Reason::Taken {
+        describe(&pieces, &mut new);
+    }
+    plan.set_status(&snapshot.meta, old, &new);
+    plan.announce(&snapshot.meta, &old.conditions, [Some(&condition), None]);
+}
+
+fn describe(pieces: &[&StoredVolume], status: &mut SnapshotStatus) {
+    let taken = || pieces.iter().filter_map(|piece| piece.taken());
+    status.taken_at = taken().map(|taken| taken.at).next();
+    status.pause = taken()
+        .map(|taken| format!("{:.2}s", taken.pause_millis as f64 / 1000.0))
+        .next();
+    status.held = Some(taken().map(|taken| taken.held).sum::<Bytes>().ceil());
+    let volume = |piece: &&StoredVolume| SnapshotVolume {
+        name: source::volume_of(piece).into(),
+        volume_id: piece.id.clone(),
+        size: piece.attributes().size,
+    };
+    status.volumes = pieces.iter().map(volume).collect();
+}
+
+/// Takes the next step. Returns what keeps the Snapshot from being Ready, if anything.
+fn assess(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &mut Plan) -> Result<(), ReadyCondition> {
+    // The failure is on record, so what it left can go.
+    if snapshot.reason() == Some(Reason::CopyFailed) {
+        give_up(pieces, Delay::ZERO, plan);
+        return Err(Reason::CopyFailed.because(snapshot.message()));
+    }
+    adopt(cache, snapshot, pieces, plan)?;
+    if let Some(failed) = pieces
+        .iter()
+        .find(|piece| piece.status.fault() == Some(Fault::CopyFailed))
+    {
+        let why = failed.status.problem.as_ref().map_or("", |problem| &problem.message);
+        return Err(Reason::CopyFailed.because(format!(
+            "{why}. Nothing was kept; delete this Snapshot, and take another"
+        )));
+    }
+    let has_begun = snapshot.status.taken_at.is_some() || pieces.iter().any(|piece| piece.status.disk.is_some());
+    if pieces.len() < snapshot.spec.volumes.len() {
+        if has_begun {
+            return Err(
+                Reason::StoreUnavailable.because("no store reports some of its data now; that returns with its disk")
+            );
+        }
+        return Err(take::begin(cache, snapshot, pieces, plan).unwrap_or_else(|wait| wait));
+    }
+    if let Some(needs) = take::unmet_needs(pieces) {
+        return Err(take::find_room(cache, snapshot, pieces, needs, plan).unwrap_or_else(|wait| wait));
+    }
+    pieces.iter().try_for_each(|piece| provision::health(cache, piece))?;
+    let instants: Option<Vec<_>> = pieces.iter().map(|piece| Some(piece.taken()?.at)).collect();
+    match instants {
+        None => Err(take::copying()),
+        Some(instants) if instants.windows(2).all(|pair| pair[0] == pair[1]) => Ok(()),
+        Some(_) => {
+            Err(Reason::Lost.because("its volumes are not of one instant; one of their disks was put back from a copy"))
+        }
+    }
+}
+
+/// Gives it the data that its name already has, as after a cluster is rebuilt. Taking a new snapshot under the old
+/// name would pass for the old one. Fails while that is under way.
+fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut Plan) -> Result<(), ReadyCondition> {
+    let named: Vec<&StoredVolume> = cache
+        .stored_volumes
+        .by(By::Snapshot, snapshot.meta.name.as_str())
+        .filter(|data| data.exists())
+        .collect();
+    let is_restoring = named.iter().any(|data| data.is_being_restored());
+    let is_meant = |data: &&StoredVolume| {
+        if data.attributes().owner.uid == snapshot.meta.uid {
+            return data.status.phase != Phase::Live;
+        }
+        // Its volumes are adopted one by one.
+        let fits_its_own = own
+            .iter()
+            .all(|piece| piece.attributes().created_at == data.attributes().created_at);
+        let is_asked_for = if is_restoring {
+            data.is_being_restored()
+        } else {
+            !data.is_released()
+        };
+        is_asked_for && fits_its_own && data.status.disk.is_some()
+    };
+    let found: Vec<&StoredVolume> = named.into_iter().filter(is_meant).collect();
+    let (Some(first), Some(installation)) = (found.first(), cache.installation()) else {
+        return Ok(());
+    };
+    let ids = some_of(found.iter().map(|data| &data.id));
+    if found.iter().any(|data| resolution::is_foreign(cache, data)) {
+        let namespace = snapshot.meta.name.namespace();
+        return Err(Reason::RestoreAvailable.because(format!(
+            "an earlier namespace {namespace} had a Snapshot of this name: {ids}. An admin can run `berth restore -n {namespace}`; \
+             or use another name"
+        )));
+    }
+    if found
+        .iter()
+        .any(|data| data.attributes().created_at != first.attributes().created_at)
+    {
+        return Err(Reason::Ambiguous.because(format!(
+            "several snapshots had this name: {ids}; choose with `berth restore ID`"
+        )));
+    }
+    if first
+        .attributes()
+        .snapshot_of
+        .as_ref()
+        .is_none_or(|origin| origin.volumes != snapshot.spec.volumes)
+    {
+        return Err(Reason::RestoreFailed.because(format!(
+            "a snapshot of other volumes has this name: {ids}; use another name"
+        )));
+    }
+    plan.confirm(cache, Kind::Snapshot, &snapshot.meta.name);
+    plan.add_finalizer(&snapshot.meta);
+    for data in found {
+        lifecycle::transition(data, Transition::Adopt, plan, |spec, status| {
+            spec.attributes.owner.uid.clone_from(&snapshot.meta.uid);
+            spec.attributes.installation.clone_from(&installation);
+            spec.attributes.released_at = None;
+            status.restore_until = None;
+        });
+    }
+    plan.event(
+        &snapshot.meta,
+        EventReason::Restored,
+        &format!("it has the existing data {ids}"),
+    );
+    installation::ready(cache)?;
+    Err(Reason::Provisioning.because("it is taking up its existing data"))
+}
+
+fn give_up(pieces: &[&StoredVolume], keep_for: Delay, plan: &mut Plan) {
+    let now = plan.now;
+    for piece in pieces.iter().filter(|piece| !piece.is_released()) {
+        lifecycle::transition(piece, Transition::Release, plan, |spec, _| {
+            spec.attributes.released_at = Some(now);
+            spec.attributes.keep_for = keep_for;
+        });
+    }
+}
+
+/// The deletion of a CRD shows first as that of its objects, and is nobody's wish to be rid of their data.
+fn release(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &mut Plan) {
+    let has_crd = cache
+        .crds
+        .get(names::SNAPSHOT_CRD)
+        .is_some_and(|crd| crd.meta.deleted.is_none());
+    if has_crd && cache.installation().is_some() {
+        plan.confirm_installation(cache);
+        plan.confirm(cache, Kind::Crd, &Name::of(names::SNAPSHOT_CRD));
+        rollback::drop_drafts(cache, snapshot, plan);
+        let has_failed = snapshot.reason() == Some(Reason::CopyFailed);
+        give_up(
+            pieces,
+            if has_failed {
+                Delay::ZERO
+            } else {
+                take::keep_for(snapshot)
+            },
+            plan,
+        );
+    }
+    plan.drop_finalizer(&snapshot.meta, names::FINALIZER);
+}

@@ -1,0 +1,203 @@
+//! Which data a copy is made of. Every name is looked up in one namespace, which so reaches only its own.
+
+use super::request::Request;
+use super::resolution::{self, Resolution};
+use super::store;
+use crate::api::{CopyOrder, Phase, Reason, names};
+use crate::cache::{By, Cache, DataSource, Name, Snapshot, StoredVolume};
+use crate::runtime::ReadyCondition;
+use crate::types::{Backend, Bytes, Delay, VolumeId, some_of};
+
+pub const DEFAULT_MAX_PAUSE: Delay = Delay::Seconds(10);
+/// A pod that is paused for longer than this fails most liveness probes.
+const LONGEST_PAUSE: Delay = Delay::Seconds(300);
+
+fn unavailable(why: String) -> ReadyCondition {
+    Reason::SourceUnavailable.because(why)
+}
+
+pub fn parse_max_pause(field: &str, text: &str) -> Result<Delay, ReadyCondition> {
+    let allowed = text
+        .parse()
+        .ok()
+        .filter(|pause| (Delay::Seconds(1)..=LONGEST_PAUSE).contains(pause));
+    allowed.ok_or_else(|| {
+        Reason::InvalidSpec.because(format!("{field}: it must be a duration from 1s to {LONGEST_PAUSE}"))
+    })
+}
+
+/// The longest pause that a volume's owner allows, where no Snapshot says.
+pub fn max_pause_of(cache: &Cache, data: &StoredVolume) -> Result<Delay, ReadyCondition> {
+    let owner = resolution::owner_of(cache, data).filter(|_| !data.attributes().is_snapshot());
+    match owner
+        .and_then(|owner| owner.annotation(names::MAX_PAUSE))
+        .filter(|text| !text.is_empty())
+    {
+        Some(text) => parse_max_pause(
+            &format!("{} of {}", names::MAX_PAUSE, data.attributes().owner.name),
+            text,
+        ),
+        None => Ok(DEFAULT_MAX_PAUSE),
+    }
+}
+
+/// The data that a claim or volume has now.
+pub fn data_of<'c>(cache: &'c Cache, name: &Name) -> Result<&'c StoredVolume, ReadyCondition> {
+    let Some(request) = Request::named(cache, name) else {
+        return Err(unavailable(format!(
+            "this namespace has no volume or Berth claim {}",
+            name.name()
+        )));
+    };
+    match request.map(|request| resolution::resolve(cache, &request)) {
+        Ok(Resolution::Bound { data, .. }) if data.status.phase == Phase::Live && data.status.disk.is_some() => {
+            Ok(data)
+        }
+        _ => Err(unavailable(format!(
+            "{0} has no data yet; `berth why {0}` says why",
+            name.name()
+        ))),
+    }
+}
+
+/// A Snapshot's own data, in the order of its volumes.
+pub fn pieces<'c>(cache: &'c Cache, snapshot: &Snapshot) -> Vec<&'c StoredVolume> {
+    let named = cache.stored_volumes.by(By::Snapshot, snapshot.meta.name.as_str());
+    let mut own: Vec<&StoredVolume> = named
+        .filter(|data| data.attributes().owner.uid == snapshot.meta.uid && data.status.phase != Phase::Erasing)
+        .collect();
+    own.sort_by_key(|data| {
+        snapshot
+            .spec
+            .volumes
+            .iter()
+            .position(|volume| volume == volume_of(data))
+    });
+    own
+}
+
+/// The claim that a snapshot's data was taken of.
+pub fn volume_of(piece: &StoredVolume) -> &str {
+    piece
+        .attributes()
+        .snapshot_of
+        .as_ref()
+        .map_or("", |origin| &origin.volume)
+}
+
+fn in_snapshot<'c>(cache: &'c Cache, name: &Name, volume: Option<&str>) -> Result<&'c StoredVolume, ReadyCondition> {
+    let bare = name.name();
+    let snapshot = cache
+        .snapshots
+        .get(name)
+        .filter(|snapshot| snapshot.meta.deleted.is_none());
+    let snapshot = snapshot.ok_or_else(|| unavailable(format!("this namespace has no Snapshot {bare}")))?;
+    let volumes = &snapshot.spec.volumes;
+    let volume = match (volume, volumes.as_slice()) {
+        (Some(volume), _) if volumes.iter().any(|name| name == volume) => volume,
+        (None, [only]) => only,
+        _ => {
+            let message = format!(
+                "Snapshot {bare} has the volumes {}; name one in a bpv's copyOf.volume",
+                some_of(volumes)
+            );
+            return Err(Reason::InvalidSpec.because(message));
+        }
+    };
+    let piece = pieces(cache, snapshot)
+        .into_iter()
+        .find(|piece| volume_of(piece) == volume && piece.taken().is_some());
+    let piece = piece.filter(|_| snapshot.reason() == Some(Reason::Taken));
+    piece.ok_or_else(|| unavailable(format!("Snapshot {bare} is not Ready: {}", snapshot.message())))
+}
+
+/// The snapshot's data that a VolumeSnapshotContent's handle names.
+pub fn by_handle<'c>(cache: &'c Cache, handle: &str) -> Option<&'c StoredVolume> {
+    cache
+        .stored_volumes
+        .get(handle)
+        .filter(|data| data.attributes().is_snapshot() && data.exists())
+}
+
+fn in_volume_snapshot<'c>(cache: &'c Cache, name: &Name) -> Result<&'c StoredVolume, ReadyCondition> {
+    let bare = name.name();
+    let snapshot = cache
+        .volume_snapshots
+        .get(name)
+        .filter(|snapshot| snapshot.meta.deleted.is_none());
+    let snapshot = snapshot.ok_or_else(|| unavailable(format!("this namespace has no VolumeSnapshot {bare}")))?;
+    // Its user can name any content. Only an admin or the snapshot-controller can make a content name it back.
+    let content = snapshot
+        .content
+        .as_ref()
+        .and_then(|content| cache.contents.get(content));
+    let content = content.filter(|content| content.claimant.0 == *name && content.claimant.1 == snapshot.meta.uid);
+    if content.is_some_and(|content| !content.ours) {
+        return Err(Reason::InvalidSpec.because(format!("VolumeSnapshot {bare} is of another driver")));
+    }
+    let handle = content
+        .filter(|content| content.is_ready)
+        .and_then(|content| content.snapshot_handle.as_ref());
+    let handle = handle.ok_or_else(|| unavailable(format!("VolumeSnapshot {bare} is not ready to use")))?;
+    by_handle(cache, handle)
+        .ok_or_else(|| unavailable(format!("no store has {handle}, the data of VolumeSnapshot {bare}")))
+}
+
+/// The data that a new volume is to start as a copy of, if it asks for that.
+pub fn of_request<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c StoredVolume>, ReadyCondition> {
+    let data = match &request.source {
+        None => return Ok(None),
+        Some(DataSource::Claim(name)) if name == request.name().name() => {
+            return Err(Reason::InvalidSpec.because("it cannot start as a copy of itself"));
+        }
+        Some(DataSource::Claim(name)) => data_of(cache, &request.name().sibling(name))?,
+        Some(DataSource::Snapshot(name, volume)) => {
+            in_snapshot(cache, &request.name().sibling(name), volume.as_deref())?
+        }
+        Some(DataSource::VolumeSnapshot(name)) => in_volume_snapshot(cache, &request.name().sibling(name))?,
+    };
+    can_be_copied(data, request.size, request.block)?;
+    let home = store::present(cache, &data.attributes().store).and_then(store::answers);
+    home.map_err(|condition| condition.after("it is copied on its source's node, but"))?;
+    Ok(Some(data))
+}
+
+pub fn can_be_copied(data: &StoredVolume, size: Bytes, block: bool) -> Result<(), ReadyCondition> {
+    if data.attributes().block != block {
+        let message = "its source has the other volumeMode, and a raw device is copied only to a Block claim";
+        return Err(Reason::InvalidSpec.because(message));
+    }
+    if size < data.attributes().size {
+        return Err(Reason::InvalidSpec.because(format!(
+            "its source has the size {}, so it needs at least that",
+            data.attributes().size
+        )));
+    }
+    Ok(())
+}
+
+/// The room that a volume needs beyond its size while it is copied. Between an image and a directory, the data is
+/// first copied as it is.
+pub fn scratch_room(source: &StoredVolume, backend: Backend) -> Bytes {
+    let is_image = |backend: Backend| backend.capabilities().own_filesystem;
+    if is_image(source.attributes().backend) == is_image(backend) {
+        Bytes::ZERO
+    } else {
+        source.attributes().size
+    }
+}
+
+/// The order for one volume.
+pub fn order(
+    cache: &Cache,
+    source: &StoredVolume,
+    id: &VolumeId,
+    backend: Backend,
+) -> Result<CopyOrder, ReadyCondition> {
+    Ok(CopyOrder {
+        data: source.id.clone(),
+        group: vec![id.clone()],
+        max_pause: max_pause_of(cache, source)?,
+        room: scratch_room(source, backend),
+    })
+}

@@ -1,0 +1,153 @@
+//! How much of a disk some copies hold, where a block that several share counts once.
+
+use super::content;
+use crate::storage::linux::fiemap;
+use crate::storage::linux::filesystem::Filesystem;
+use crate::storage::walk::{self, DirEntry, Visit};
+use crate::storage::{Fs, RealFs};
+use crate::types::Bytes;
+use rustix::fd::AsFd;
+use rustix::fs::FileType;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+const BLOCK: u64 = 4096;
+/// The blocks of one region of the disk, a bit each.
+type Region = [u64; 64];
+const REGION_BLOCKS: u64 = 64 * 64;
+/// About 4 MB of regions. More than this is counted a share at a time.
+const MOST_AT_ONCE: Bytes = Bytes::mebi(128 << 10);
+/// What an inode and its name take, about.
+const INODE: u64 = 512;
+
+/// What a copy of a directory or a file would take by itself.
+pub fn alone(path: &Path) -> io::Result<Bytes> {
+    if RealFs.is_dir(path)? == Some(true) {
+        let usage = walk::usage(path, || Ok(()))?;
+        return Ok(usage.bytes + Bytes::new(usage.inodes.saturating_mul(INODE)));
+    }
+    // An image has all its blocks, and only those that were written are copied.
+    let (file, mut offset, mut written) = (File::open(path)?, 0, Bytes::ZERO);
+    while let Some(data) = content::next_data(&file, offset)?.filter(|data| !data.is_empty()) {
+        written += Bytes::new(data.end - data.start);
+        offset = data.end;
+    }
+    Ok(written)
+}
+
+/// Each comes with what it takes by itself. They must be synced, on one filesystem, and unchanging.
+pub fn together(copies: &[(PathBuf, Bytes)]) -> io::Result<Bytes> {
+    let sum: Bytes = copies.iter().map(|(_, alone)| *alone).sum();
+    let [(first, _), _, ..] = copies else { return Ok(sum) };
+    if !matches!(Filesystem::of(first)?, Filesystem::Xfs | Filesystem::Btrfs) {
+        return Ok(sum);
+    }
+    let shares = sum.get().div_ceil(MOST_AT_ONCE.get()).max(1);
+    let mut total = 0;
+    for share in 0..shares {
+        let mut count = Count {
+            share,
+            shares,
+            regions: HashMap::new(),
+            unshared: 0,
+        };
+        for (path, _) in copies {
+            count.add(path)?;
+        }
+        total += count.total();
+    }
+    Ok(Bytes::new(total).min(sum))
+}
+
+/// Counts the regions whose numbers leave `share` when divided by `shares`.
+struct Count {
+    share: u64,
+    shares: u64,
+    regions: HashMap<u64, Box<Region>>,
+    /// Inodes, directories, and files that are small enough to lie in their inodes.
+    unshared: u64,
+}
+
+impl Count {
+    fn add(&mut self, path: &Path) -> io::Result<()> {
+        if RealFs.is_dir(path)? != Some(true) {
+            return self.add_file(&File::open(path)?);
+        }
+        walk::walk(path, |visit, entry| {
+            if visit == Visit::Leave {
+                Ok(())
+            } else {
+                self.add_entry(&entry)
+            }
+        })
+    }
+
+    fn add_entry(&mut self, entry: &DirEntry) -> io::Result<()> {
+        self.unshared += INODE;
+        if entry.kind() != FileType::RegularFile {
+            self.unshared += entry.stat.st_blocks.unsigned_abs() * 512;
+        } else if entry.stat.st_blocks > 0 {
+            self.add_file(&entry.open()?)?;
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, file: &impl AsFd) -> io::Result<()> {
+        fiemap::extents(file.as_fd(), |extent| match extent.address() {
+            Some(start) => self.mark(start / BLOCK, start.saturating_add(extent.length).div_ceil(BLOCK)),
+            None => self.unshared += extent.length,
+        })
+    }
+
+    fn mark(&mut self, mut block: u64, end: u64) {
+        while block < end {
+            let (number, count) = (block / REGION_BLOCKS, (64 - block % 64).min(end - block));
+            if number % self.shares == self.share {
+                let region = self.regions.entry(number).or_insert_with(|| Box::new([0; 64]));
+                region[(block % REGION_BLOCKS / 64) as usize] |= u64::MAX >> (64 - count) << (block % 64);
+            }
+            block += count;
+        }
+    }
+
+    fn total(&self) -> u64 {
+        let words = self.regions.values().flat_map(|region| region.iter());
+        let blocks: u64 = words.map(|word| u64::from(word.count_ones())).sum();
+        blocks * BLOCK + if self.share == 0 { self.unshared } else { 0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn a_block_counts_once_however_its_extents_overlap_and_in_however_many_shares() {
+        let mut random = fastrand::Rng::with_seed(9);
+        let starts: Vec<u64> = (0..200).map(|_| random.u64(..30_000)).collect();
+        let extents: Vec<(u64, u64)> = starts
+            .into_iter()
+            .map(|start| (start, start + random.u64(1..200)))
+            .collect();
+        let blocks: BTreeSet<u64> = extents.iter().flat_map(|(start, end)| *start..*end).collect();
+        for shares in 1..4 {
+            let count_share = |share| {
+                let mut count = Count {
+                    share,
+                    shares,
+                    regions: HashMap::new(),
+                    unshared: 7,
+                };
+                extents.iter().for_each(|(start, end)| count.mark(*start, *end));
+                count.total()
+            };
+            assert_eq!(
+                (0..shares).map(count_share).sum::<u64>(),
+                blocks.len() as u64 * BLOCK + 7
+            );
+        }
+    }
+}

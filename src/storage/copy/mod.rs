@@ -1,0 +1,163 @@
+//! Makes one tree equal to another while that is in use, in passes. Each pass after the first sends only what has
+//! changed, so the last, for which the source is kept still, is short.
+//!
+//! A tenant may change the source at any moment, so both sides are reached through open directories. No link is
+//! followed and no mount crossed. Memory does not grow with the data.
+
+mod attributes;
+mod content;
+pub mod held;
+pub mod intake;
+pub mod reshape;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod verify;
+
+use super::linux::filesystem::Filesystem;
+use super::walk::open_dir;
+use super::{Fs, RealFs};
+use crate::types::Bytes;
+use jiff::{SignedDuration, Timestamp};
+use rustix::fs::{self, CWD};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+pub use attributes::{copy_special, times_of};
+pub use verify::verify;
+
+/// A write is stamped when it begins, and by a clock that may move only once a second.
+const MARGIN: SignedDuration = SignedDuration::from_secs(2);
+
+/// Is told of each stretch of the source that has been dealt with. It stops the copy by failing.
+pub type Watch<'a> = &'a mut dyn FnMut(Bytes) -> io::Result<()>;
+
+pub struct Copier {
+    source: PathBuf,
+    copy: PathBuf,
+    can_clone: bool,
+    /// When the last pass began, by both clocks.
+    last_pass: Option<(Timestamp, Instant)>,
+    /// What the last pass came across.
+    entries: u64,
+}
+
+impl Copier {
+    /// Each path is a directory or a file. The copy's parent must exist, and be out of every tenant's reach.
+    pub fn new(source: &Path, copy: &Path) -> io::Result<Self> {
+        Ok(Self {
+            source: source.into(),
+            copy: copy.into(),
+            can_clone: can_clone(source, parent_of(copy)?)?,
+            last_pass: None,
+            entries: 0,
+        })
+    }
+
+    /// Whether the copy shares its blocks with the source.
+    pub fn clones(&self) -> bool {
+        self.can_clone
+    }
+
+    /// Copies what it can of a source that is changing. The copy is of no one instant afterwards.
+    pub fn live_pass(&mut self, watch: Watch) -> io::Result<()> {
+        let began = (Timestamp::now(), Instant::now());
+        // A write through a mapping stamps its file only if the page was clean.
+        self.flush_source()?;
+        let recent = self.can_clone.then(|| began.0 - MARGIN);
+        self.pass(tree::Source::Live { leave_since: recent }, watch)?;
+        self.last_pass = Some(began);
+        Ok(())
+    }
+
+    /// Makes the copy equal to a source that nobody writes to.
+    pub fn last_pass(&mut self, watch: Watch) -> io::Result<()> {
+        self.pass(tree::Source::Still, watch)
+    }
+
+    pub fn flush_source(&self) -> io::Result<()> {
+        Ok(fs::syncfs(std::fs::File::open(&self.source)?)?)
+    }
+
+    /// A file that has not changed since then is in the copy as it is.
+    fn trusted_before(&self) -> io::Result<Option<Timestamp>> {
+        let Some((began, instant)) = self.last_pass else {
+            return Ok(None);
+        };
+        let drift = Timestamp::now().duration_since(began).as_secs_f64() - instant.elapsed().as_secs_f64();
+        let keeps_change_times = Filesystem::of(&self.source)? != Filesystem::Other;
+        Ok((keeps_change_times && drift.abs() < 0.5).then(|| began - MARGIN))
+    }
+
+    fn links_dir(&self) -> PathBuf {
+        self.copy.with_extension("links")
+    }
+
+    fn pass(&mut self, source: tree::Source, watch: Watch) -> io::Result<()> {
+        RealFs.remove(&self.links_dir())?;
+        RealFs.make_dir(&self.links_dir(), 0o700)?;
+        let mut pass = tree::Pass {
+            source,
+            trusted_before: self.trusted_before()?,
+            can_clone: self.can_clone,
+            links: open_dir(CWD, self.links_dir())?,
+            watch,
+            entries: 0,
+        };
+        pass.run(&self.source, &self.copy)?;
+        self.entries = pass.entries;
+        Ok(())
+    }
+
+    /// Checks that the copy has all that the last pass came across, and makes it durable.
+    pub fn finish(self) -> io::Result<()> {
+        RealFs.remove(&self.links_dir())?;
+        let mut found = 1;
+        if RealFs.is_dir(&self.copy)? == Some(true) {
+            super::walk::walk(&self.copy, |visit, _| {
+                found += u64::from(visit != super::walk::Visit::Leave);
+                Ok(())
+            })?;
+        }
+        if found != self.entries {
+            return Err(io::Error::other(format!(
+                "the copy has {found} files, and the source had {}",
+                self.entries
+            )));
+        }
+        if found == 1 {
+            // It need not wait for all that its neighbours have written.
+            return RealFs.sync(&self.copy);
+        }
+        Ok(fs::syncfs(std::fs::File::open(&self.copy)?)?)
+    }
+}
+
+/// Copies a source that nobody writes to. Returns whether the copy shares its blocks.
+pub fn copy_still(source: &Path, copy: &Path, watch: Watch) -> io::Result<bool> {
+    let mut copier = Copier::new(source, copy)?;
+    let clones = copier.clones();
+    copier.last_pass(watch)?;
+    copier.finish().map(|()| clones)
+}
+
+fn parent_of(path: &Path) -> io::Result<&Path> {
+    path.parent()
+        .ok_or_else(|| io::Error::other("the root cannot be copied"))
+}
+
+/// Tries it with two files that have no name.
+fn can_clone(source: &Path, home: &Path) -> io::Result<bool> {
+    let unnamed = |dir: &Path| {
+        fs::open(
+            dir,
+            fs::OFlags::TMPFILE | fs::OFlags::RDWR | fs::OFlags::CLOEXEC,
+            fs::Mode::empty(),
+        )
+    };
+    let (Ok(from), Ok(to)) = (unnamed(parent_of(source)?), unnamed(home)) else {
+        return Ok(false);
+    };
+    Ok(fs::ioctl_ficlone(to, from).is_ok())
+}

@@ -1,0 +1,169 @@
+//! Copies of real trees.
+
+use super::*;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::process::Command;
+
+/// All that a copy must keep, as text.
+fn describe(root: &Path) -> Vec<String> {
+    let (mut lines, mut dir, mut first_names) = (Vec::new(), root.to_owned(), Vec::new());
+    crate::storage::walk::walk(root, |visit, entry| {
+        use crate::storage::walk::Visit;
+        if visit == Visit::Leave {
+            dir.pop();
+            return Ok(());
+        }
+        let path = dir.join(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(
+            entry.name.to_bytes(),
+        ));
+        let (stat, mut names) = (entry.stat, [0; 200]);
+        let length = rustix::fs::llistxattr(&path, &mut names).unwrap();
+        let content = match entry.kind() {
+            rustix::fs::FileType::RegularFile => crate::types::digest(&[&format!("{:?}", fs::read(&path)?)], 8),
+            _ => format!("{:?}", fs::read_link(&path).ok()),
+        };
+        let name = format!("{:?}", path.strip_prefix(root).unwrap());
+        first_names.push((name.clone(), stat.st_ino));
+        let time = (stat.st_mtime, stat.st_mtime_nsec);
+        lines.push((
+            name,
+            format!("{:o} {time:?} {:?} {content}", stat.st_mode, &names[..length]),
+            stat.st_ino,
+        ));
+        if visit == Visit::Enter {
+            dir = path;
+        }
+        Ok(())
+    })
+    .unwrap();
+    first_names.sort();
+    lines.sort();
+    let first_name = |inode: u64| &first_names.iter().find(|(_, other)| *other == inode).unwrap().0;
+    lines
+        .iter()
+        .map(|(name, facts, inode)| format!("{name} {facts} {}", first_name(*inode)))
+        .collect()
+}
+
+fn trees() -> (tempfile::TempDir, PathBuf, PathBuf) {
+    let dir = tempfile::tempdir().unwrap();
+    let (source, copy) = (dir.path().join("source"), dir.path().join("copy"));
+    fs::create_dir(&source).unwrap();
+    (dir, source, copy)
+}
+
+#[test]
+fn a_copy_keeps_links_holes_special_files_attributes_and_names_of_any_bytes_and_follows_no_link() {
+    let (dir, source, copy) = trees();
+    let script = "mkdir -p a/b; echo one >a/b/file; ln a/b/file second; mkfifo pipe; printf x >\"$(printf 'odd\\377\\n')\"; chmod 2750 a";
+    assert!(
+        Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&source)
+            .status()
+            .unwrap()
+            .success()
+    );
+    symlink(dir.path(), source.join("outside")).unwrap();
+    rustix::fs::setxattr(
+        source.join("second"),
+        "user.colour",
+        b"red",
+        rustix::fs::XattrFlags::empty(),
+    )
+    .unwrap();
+    File::create(source.join("sparse"))
+        .unwrap()
+        .write_all_at(b"end", 1 << 20)
+        .unwrap();
+    copy_still(&source, &copy, &mut |_| Ok(())).unwrap();
+    assert_eq!(describe(&copy), describe(&source));
+    assert!(fs::metadata(copy.join("sparse")).unwrap().blocks() < 64);
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2);
+}
+
+/// Many of these fail, as when a directory is not there, and change nothing.
+fn change(root: &Path, random: &mut fastrand::Rng) -> io::Result<()> {
+    let mut pick = || (0..random.usize(1..4)).fold(root.to_owned(), |path, _| path.join(["a", "b"][random.usize(..2)]));
+    let (path, other) = (pick(), pick());
+    // Each file has the same size and time, so that neither tells of a change.
+    let overwrite = |file: File, byte: u8| {
+        file.write_all_at(&[byte], 5000)?;
+        file.set_modified(std::time::UNIX_EPOCH)
+    };
+    match random.u8(..12) {
+        0..3 => fs::create_dir(path),
+        3..6 => overwrite(
+            File::options().write(true).create(true).truncate(false).open(path)?,
+            random.u8(..),
+        ),
+        6 => fs::hard_link(other, path),
+        7 => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(path)),
+        8 => fs::set_permissions(path, fs::Permissions::from_mode(0o700 | random.u32(..0o100))),
+        9 => fs::rename(other, path),
+        _ => Ok(rustix::fs::renameat_with(
+            CWD,
+            other,
+            CWD,
+            path,
+            rustix::fs::RenameFlags::EXCHANGE,
+        )?),
+    }
+}
+
+#[test]
+fn the_last_pass_leaves_an_equal_copy_whatever_changed_before_and_during_the_others() {
+    // All are filled first, so that one wait makes them old enough to be trusted.
+    let fill = |seed| {
+        let (trees, mut random) = (trees(), fastrand::Rng::with_seed(seed));
+        (0..60).for_each(|_| drop(change(&trees.1, &mut random)));
+        (seed, trees, random)
+    };
+    let cases: Vec<_> = (0..150).map(fill).collect();
+    std::thread::sleep((MARGIN + SignedDuration::from_millis(100)).unsigned_abs());
+    for (seed, (_dir, source, copy), mut random) in cases {
+        let mut copier = Copier::new(&source, &copy).unwrap();
+        let mut meddle = |_| {
+            if random.u8(..8) == 0 {
+                let _ = change(&source, &mut random);
+            }
+            Ok(())
+        };
+        (0..seed % 2 + 1).for_each(|_| copier.live_pass(&mut meddle).unwrap());
+        (0..4).for_each(|_| drop(change(&source, &mut random)));
+        copier.last_pass(&mut |_| Ok(())).unwrap();
+        copier.finish().unwrap();
+        assert_eq!(describe(&copy), describe(&source), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_last_pass_reads_only_what_has_changed_and_gives_a_new_hole_back() {
+    let (_dir, source, copy) = trees();
+    for name in ["idle", "busy"] {
+        fs::write(source.join(name), vec![1; 1 << 20]).unwrap();
+    }
+    std::thread::sleep((MARGIN + SignedDuration::from_millis(100)).unsigned_abs());
+    let mut copier = Copier::new(&source, &copy).unwrap();
+    copier.live_pass(&mut |_| Ok(())).unwrap();
+    let busy = File::options().write(true).open(source.join("busy")).unwrap();
+    let punch = rustix::fs::FallocateFlags::PUNCH_HOLE | rustix::fs::FallocateFlags::KEEP_SIZE;
+    rustix::fs::fallocate(&busy, punch, 0, 1 << 19).unwrap();
+    let mut read = Bytes::ZERO;
+    copier
+        .last_pass(&mut |count| {
+            read += count;
+            Ok(())
+        })
+        .unwrap();
+    copier.finish().unwrap();
+    assert_eq!(describe(&copy), describe(&source));
+    assert!(fs::metadata(copy.join("busy")).unwrap().blocks() < 1100);
+    let expected = if Filesystem::of(&source).unwrap() == Filesystem::Other {
+        3 << 19
+    } else {
+        1 << 19
+    };
+    assert_eq!(read, Bytes::new(expected));
+}

@@ -1,0 +1,286 @@
+//! One pass over a tree.
+
+use super::{Watch, attributes, content, parent_of};
+use crate::storage::walk::{self, DirEntry, open_dir};
+use crate::storage::{Fs, RealFs};
+use crate::types::Bytes;
+use jiff::Timestamp;
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, XattrFlags};
+use rustix::io::Errno;
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// On a directory of the copy, between passes: which directory of the source it mirrors. Renaming a directory changes
+/// no time of the files in it, so without this they could pass for those of an earlier directory of that name.
+const MIRRORS: &str = "user.berth.mirrors";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// Files that have changed since `leave_since` are left for the last pass, where cloning them costs no more.
+    Live {
+        leave_since: Option<Timestamp>,
+    },
+    Still,
+}
+
+pub struct Pass<'a> {
+    pub source: Source,
+    pub trusted_before: Option<Timestamp>,
+    pub can_clone: bool,
+    /// Has a name for each copied file that has several, so that no list of them need be kept in memory.
+    pub links: OwnedFd,
+    pub watch: Watch<'a>,
+    pub entries: u64,
+}
+
+/// Where an entry goes in the copy.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    parent: BorrowedFd<'a>,
+    name: &'a CStr,
+}
+
+impl Place<'_> {
+    fn stat(self) -> io::Result<Option<Stat>> {
+        match fs::statat(self.parent, self.name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(None),
+            other => Ok(Some(other?)),
+        }
+    }
+
+    fn clear(self) -> io::Result<()> {
+        RealFs.remove(&walk::path_in(self.parent, self.name))
+    }
+
+    fn open(self, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(fs::openat(self.parent, self.name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+}
+
+fn kind_of(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+fn name_of(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.file_name().unwrap_or_default().as_bytes())?)
+}
+
+fn is_real(name: &CStr) -> bool {
+    name != c"." && name != c".."
+}
+
+impl Pass<'_> {
+    pub fn run(&mut self, source: &Path, copy: &Path) -> io::Result<()> {
+        let (from, to) = (File::open(parent_of(source)?)?, File::open(parent_of(copy)?)?);
+        let (name, new_name) = (name_of(source)?, name_of(copy)?);
+        let stat = fs::statat(&from, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let root = DirEntry {
+            parent: from.as_fd(),
+            name: &name,
+            stat: &stat,
+        };
+        self.entry(
+            &root,
+            Place {
+                parent: to.as_fd(),
+                name: &new_name,
+            },
+            true,
+            0,
+        )
+    }
+
+    fn is_unchanged(&self, stat: &Stat) -> bool {
+        self.trusted_before
+            .is_some_and(|time| attributes::changed_at(stat) < time)
+    }
+
+    /// `is_mirrored` says that the last pass filled this entry's place from this entry's directory.
+    fn entry(&mut self, entry: &DirEntry, place: Place, is_mirrored: bool, depth: usize) -> io::Result<()> {
+        (self.watch)(Bytes::ZERO)?;
+        self.entries += 1;
+        let mut old = place.stat()?;
+        if old.is_some_and(|old| kind_of(&old) != entry.kind()) {
+            place.clear()?;
+            old = None;
+        }
+        if entry.kind() == FileType::Directory {
+            return self.directory(entry, place, old.is_some(), depth);
+        }
+        let (device, inode) = entry.identity();
+        let first_name = CString::new(format!("{device}-{inode}"))?;
+        let has_other_names = entry.stat.st_nlink > 1;
+        if has_other_names && self.link_again(&first_name, place, old)? {
+            return Ok(());
+        }
+        let is_copied = is_mirrored && self.is_unchanged(entry.stat) && old.is_some();
+        if !is_copied && !self.leaf(entry, place, old)? {
+            return Ok(());
+        }
+        if has_other_names {
+            fs::linkat(place.parent, place.name, &self.links, &first_name, AtFlags::empty())?;
+        }
+        Ok(())
+    }
+
+    /// Gives a file that this pass has copied another name. Returns whether it has copied it.
+    fn link_again(&self, first_name: &CStr, place: Place, old: Option<Stat>) -> io::Result<bool> {
+        let Some(first) = (Place {
+            parent: self.links.as_fd(),
+            name: first_name,
+        })
+        .stat()?
+        else {
+            return Ok(false);
+        };
+        if old.is_none_or(|old| old.st_ino != first.st_ino) {
+            place.clear()?;
+            fs::linkat(&self.links, first_name, place.parent, place.name, AtFlags::empty())?;
+        }
+        Ok(true)
+    }
+
+    /// Returns whether it was copied.
+    fn leaf(&mut self, entry: &DirEntry, place: Place, old: Option<Stat>) -> io::Result<bool> {
+        if entry.kind() != FileType::RegularFile {
+            place.clear()?;
+            attributes::copy_special(entry, &walk::path_in(place.parent, place.name))?;
+            return Ok(true);
+        }
+        if let Source::Live {
+            leave_since: Some(time),
+        } = self.source
+            && attributes::changed_at(entry.stat) >= time
+        {
+            return Ok(false);
+        }
+        let from = open_regular(entry)?;
+        // Another name of the old file may by now stand for other content.
+        let can_update = old.is_some_and(|old| old.st_nlink == 1) && !self.can_clone;
+        if old.is_some() && !can_update {
+            place.clear()?;
+        }
+        let to = place.open(OFlags::CREATE)?;
+        if !can_update {
+            attributes::keep_no_cow(&from, &to);
+        }
+        if self.can_clone && fs::ioctl_ficlone(&to, &from).is_ok() {
+            (self.watch)(Bytes::new(entry.stat.st_blocks.saturating_mul(512)))?;
+        } else if self.source == Source::Still {
+            content::update_until_still(&from, &to, self.watch)?;
+        } else {
+            content::update(&from, &to, self.watch)?;
+        }
+        attributes::copy_all(from.as_fd(), to.as_fd())?;
+        Ok(true)
+    }
+
+    fn directory(&mut self, entry: &DirEntry, place: Place, exists: bool, depth: usize) -> io::Result<()> {
+        let from = open_dir(entry.parent, entry.name)?;
+        let stat = fs::fstat(&from)?;
+        if depth > walk::DEEPEST || depth > 0 && walk::is_mount_root(&from) == Some(true) {
+            return Err(io::Error::other(format!(
+                "{:?} inside it is another mount, or is nested too deep",
+                entry.name
+            )));
+        }
+        if !exists {
+            fs::mkdirat(place.parent, place.name, Mode::RWXU)?;
+        }
+        let to = open_dir(place.parent, place.name)?;
+        let identity = format!("{}-{}", stat.st_dev, stat.st_ino);
+        let mut noted = [0; 64];
+        let is_mirrored =
+            fs::fgetxattr(&to, MIRRORS, &mut noted).is_ok_and(|length| noted[..length] == *identity.as_bytes());
+        if exists && !(is_mirrored && self.is_unchanged(&stat)) {
+            remove_what_is_gone(&from, &to)?;
+        }
+        for listed in Dir::read_from(&from)? {
+            let listed = listed?;
+            if is_real(listed.file_name()) {
+                self.child(
+                    &from,
+                    Place {
+                        parent: to.as_fd(),
+                        name: listed.file_name(),
+                    },
+                    is_mirrored,
+                    depth + 1,
+                )?;
+            }
+        }
+        attributes::keep_no_cow(&from, &to);
+        attributes::copy_all(from.as_fd(), to.as_fd())?;
+        if self.source != Source::Still {
+            // Without it, the next pass compares every file.
+            let _ = fs::fsetxattr(&to, MIRRORS, identity.as_bytes(), XattrFlags::empty());
+        }
+        Ok(())
+    }
+
+    fn child(&mut self, from: &OwnedFd, place: Place, is_mirrored: bool, depth: usize) -> io::Result<()> {
+        let copied = fs::statat(from, place.name, AtFlags::SYMLINK_NOFOLLOW)
+            .map_err(io::Error::from)
+            .and_then(|stat| {
+                let entry = DirEntry {
+                    parent: from.as_fd(),
+                    name: place.name,
+                    stat: &stat,
+                };
+                self.entry(&entry, place, is_mirrored, depth)
+            });
+        let was_replaced = |error: &io::Error| {
+            matches!(
+                Errno::from_io_error(error),
+                Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::INVAL)
+            )
+        };
+        match copied {
+            // With nothing in its place, the next pass cannot take it for copied.
+            Err(error) if self.source != Source::Still && was_replaced(&error) => place.clear(),
+            other => other,
+        }
+    }
+}
+
+fn remove_what_is_gone(from: &OwnedFd, to: &OwnedFd) -> io::Result<()> {
+    for listed in Dir::read_from(to)? {
+        let listed = listed?;
+        let name = listed.file_name();
+        if is_real(name)
+            && (Place {
+                parent: from.as_fd(),
+                name,
+            })
+            .stat()?
+            .is_none()
+        {
+            Place {
+                parent: to.as_fd(),
+                name,
+            }
+            .clear()?;
+        }
+    }
+    Ok(())
+}
+
+/// A tenant may have put a device in its place, and opening that could have effects. So it is looked at first.
+fn open_regular(entry: &DirEntry) -> io::Result<File> {
+    let handle = fs::openat(
+        entry.parent,
+        entry.name,
+        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
+    if kind_of(&fs::fstat(&handle)?) != FileType::RegularFile {
+        return Err(Errno::NOENT.into());
+    }
+    let flags = OFlags::NOATIME | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(fs::openat(CWD, walk::path_of(handle.as_fd()), flags, Mode::empty())?.into())
+}

@@ -1,0 +1,80 @@
+//! Compares a copy with its source, byte for byte.
+
+use crate::storage::walk::{self, DirEntry, Visit};
+use rustix::fs::{self, FileType};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const CHUNK: usize = 1 << 20;
+
+/// Walks a tree, giving each entry its path in the copy.
+fn mirror(
+    source: &Path,
+    copy: &Path,
+    mut visit: impl FnMut(Visit, &DirEntry, &Path) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut dir = copy.to_owned();
+    walk::walk(source, |step, entry| {
+        if step == Visit::Leave {
+            dir.pop();
+        }
+        let path = dir.join(OsStr::from_bytes(entry.name.to_bytes()));
+        if matches!(step, Visit::Mount | Visit::TooDeep) {
+            return Err(io::Error::other(format!(
+                "{:?} inside it is another mount, or is nested too deep",
+                entry.name
+            )));
+        }
+        visit(step, &entry, &path)?;
+        if step == Visit::Enter {
+            dir = path;
+        }
+        Ok(())
+    })
+}
+
+fn chunk(file: &File, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    buffer.clear();
+    file.take(CHUNK as u64).read_to_end(buffer)
+}
+
+/// Reads both trees again, the copy from the disk and not from the cache. It also catches a source that is in use.
+pub fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize) -> io::Result<()>) -> io::Result<()> {
+    let differs = |what: &dyn std::fmt::Debug| {
+        io::Error::new(
+            ErrorKind::InvalidData,
+            format!("the copy differs at {what:?}; stop whatever writes to the source"),
+        )
+    };
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    mirror(source, copy, |_, entry, path| {
+        let (found, stat) = (fs::lstat(path).map_err(|_| differs(&entry.name))?, entry.stat);
+        if (found.st_mode, found.st_uid, found.st_gid) != (stat.st_mode, stat.st_uid, stat.st_gid) {
+            return Err(differs(&entry.name));
+        }
+        if entry.kind() == FileType::Symlink
+            && fs::readlinkat(entry.parent, entry.name, Vec::new())? != fs::readlink(path, Vec::new())?
+        {
+            return Err(differs(&entry.name));
+        }
+        if entry.kind() == FileType::RegularFile {
+            let (from, to) = (File::from(entry.open()?), File::open(path)?);
+            fs::fadvise(&to, 0, None, fs::Advice::DontNeed)?;
+            while chunk(&from, &mut theirs)? + chunk(&to, &mut ours)? > 0 {
+                if ours != theirs {
+                    return Err(differs(&entry.name));
+                }
+                advance(ours.len())?;
+            }
+        }
+        Ok(())
+    })?;
+    if walk::usage(source, || Ok(()))?.inodes == walk::usage(copy, || Ok(()))?.inodes {
+        Ok(())
+    } else {
+        Err(differs(&"the number of files"))
+    }
+}
