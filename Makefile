@@ -64,10 +64,10 @@ test-kernel: image ## Run the tests that need a node with a kernel of its own (A
 
 test: test-unit test-chart test-e2e test-kernel ## Run every test
 
-soak: image ## Run the long simulation, the contention and erasing tests at length, and PostgreSQL through losses of power
+soak: image ## Run the long simulation, the contention, erasing and snapshot tests at length, and PostgreSQL through losses of power
 	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
 	$(E2E) --no-run
-	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files
+	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files every_snapshot
 	$(MAKE) test-kernel ARGS=--ignored
 
 bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS and SETUP)

@@ -70,6 +70,16 @@ spec:
                 x-kubernetes-validations:
                 - message: cannot change on a live volume; delete the volume and apply it again
                   rule: self == oldSelf || self != 'Image' && oldSelf != 'Image'
+              copyOf:
+                description: What a new volume starts as a copy of. Data that its name already has comes first, and the source may go afterwards.
+                properties:
+                  snapshot:
+                    description: A Snapshot of this namespace. Without it, the volume is copied as it is now.
+                    type: string
+                  volume:
+                    description: A claim or volume of this namespace. It can be left out if the snapshot has only one.
+                    type: string
+                type: object
               keepFor:
                 default: 3d
                 description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'
@@ -109,6 +119,23 @@ spec:
               size:
                 description: The room to set aside, such as 5Gi. It can grow, and with the backend Quota also shrink.
                 x-kubernetes-preserve-unknown-fields: true
+              snapshots:
+                description: Takes snapshots of it by the clock.
+                properties:
+                  keep:
+                    default: 7
+                    description: How many good snapshots are kept.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                  schedule:
+                    description: As for a CronJob, in UTC.
+                    maxLength: 200
+                    type: string
+                required:
+                - schedule
+                type: object
               storeClass:
                 description: The class of store that a new volume must be on. Fixed once placed.
                 maxLength: 63
@@ -173,6 +200,12 @@ spec:
                 default: -1
                 description: The generation that this status describes.
                 format: int64
+                type: integer
+              percent:
+                description: How far its copy has come, in percent, while that is being made.
+                format: uint8
+                maximum: 255.0
+                minimum: 0.0
                 type: integer
               size:
                 description: The size that its pods can use. It is below spec.size while the volume grows.

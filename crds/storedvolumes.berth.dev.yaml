@@ -63,6 +63,29 @@ spec:
                 default: false
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
+              copyFrom:
+                description: Other data on the same node that this is to be a copy of. It is removed once the copy is made.
+                properties:
+                  data:
+                    description: The source.
+                    type: string
+                  group:
+                    description: All the copies that are taken at one instant, this one included. The first reports for them all.
+                    items:
+                      type: string
+                    type: array
+                  maxPause:
+                    description: The longest that the source's pods may be paused.
+                    type: string
+                  room:
+                    description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
+                    type: string
+                required:
+                - data
+                - group
+                - maxPause
+                - room
+                type: object
               createdAt:
                 description: When the data was made, if that is known.
                 format: date-time
@@ -93,10 +116,11 @@ spec:
                     description: The owner's annotations, which `berth restore` puts back.
                     type: object
                   kind:
-                    description: A Berth PersistentVolume, or a claim on one of Berth's StorageClasses.
+                    description: A Berth PersistentVolume, a claim on one of Berth's StorageClasses, or a Snapshot.
                     enum:
                     - PersistentVolume
                     - PersistentVolumeClaim
+                    - Snapshot
                     type: string
                   labels:
                     additionalProperties:
@@ -145,6 +169,25 @@ spec:
               size:
                 description: The room promised to the data.
                 type: string
+              snapshotOf:
+                description: What it is a snapshot of, if it is one.
+                properties:
+                  data:
+                    description: The data that the claim had.
+                    type: string
+                  volume:
+                    description: The name of the claim.
+                    type: string
+                  volumes:
+                    description: All the claims that were taken at that instant.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - data
+                - volume
+                - volumes
+                type: object
               store:
                 description: The store that has the data.
                 type: string
@@ -165,6 +208,24 @@ spec:
               phase: Orphaned
             description: What is to become of the data, and what the agent found on disk.
             properties:
+              closed:
+                description: Set during a rollback, on the data that is to be replaced.
+                properties:
+                  pods:
+                    description: The UIDs of the pods that had the data, and must stop first.
+                    items:
+                      type: string
+                    type: array
+                  snapshot:
+                    description: The Snapshot that is being rolled back to.
+                    type: string
+                  unmounted:
+                    description: The agent has seen this, and that nothing has the data mounted.
+                    type: boolean
+                required:
+                - pods
+                - snapshot
+                type: object
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
@@ -196,6 +257,34 @@ spec:
                   size:
                     description: The size that the data has on disk.
                     type: string
+                  taken:
+                    description: How it was taken, if it is a snapshot.
+                    properties:
+                      at:
+                        description: The instant that it shows.
+                        format: date-time
+                        type: string
+                      cloned:
+                        description: Whether it shares blocks with its source.
+                        type: boolean
+                      held:
+                        description: What its files take.
+                        type: string
+                      heldTogether:
+                        description: What a snapshot and the others of its source take together. A block that several share counts once.
+                        type: string
+                      pauseMillis:
+                        description: For how many milliseconds pods were paused.
+                        format: uint64
+                        minimum: 0
+                        type: integer
+                    required:
+                    - at
+                    - cloned
+                    - held
+                    - heldTogether
+                    - pauseMillis
+                    type: object
                   unusedSince:
                     description: Since when the record says that the data has no owner and no mount.
                     format: date-time
@@ -257,10 +346,17 @@ spec:
                     - ImportFailed
                     - DoesNotFit
                     - ConversionPending
+                    - Copying
+                    - CopyFailed
                     type: string
                   message:
                     description: The details.
                     type: string
+                  needs:
+                    description: The room that each copy of its group needs, if they had too little.
+                    items:
+                      type: string
+                    type: array
                   percent:
                     description: How far the work has come, if the fault is long work that is under way.
                     format: uint8
@@ -274,6 +370,9 @@ spec:
               purge:
                 description: An admin ordered the erasure with `berth purge`, so no delay applies.
                 type: boolean
+              replaces:
+                description: 'Set during a rollback, on the new data: the ID of the old.'
+                type: string
               restoreUntil:
                 description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
                 format: date-time

@@ -19,3 +19,4 @@ data:
     end
     return {status = health, message = ready.reason .. ": " .. ready.message}
   resource.customizations.health.berth.dev_PersistentVolume: *health
+  resource.customizations.health.berth.dev_Snapshot: *health

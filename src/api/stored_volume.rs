@@ -74,6 +74,9 @@ pub struct Closure {
     pub snapshot: String,
     /// The UIDs of the pods that had the data, and must stop first.
     pub pods: Vec<String>,
+    /// The agent has seen this, and that nothing has the data mounted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unmounted: bool,
 }
 
 /// What is to become of the data, and what the agent found on disk.

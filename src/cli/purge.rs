@@ -26,6 +26,12 @@ fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
             data.id,
             data.owner_name()
         ))
+    } else if data.status.replaces.is_some() {
+        Some(format!(
+            "a rollback is about to give {} to {}",
+            data.id,
+            data.owner_name()
+        ))
     } else if data.status.fault() == Some(Fault::RecordDamaged) {
         Some(format!(
             "the record of {} cannot be read, so nothing erases it; see RecordDamaged in the manual",

@@ -185,7 +185,7 @@ fn replace(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
     let name = old.owner_name();
     match (old.attributes().owner.kind, resolution::owner_of(cache, old)) {
         // The controller makes a volume's claim again once its data has let go of it.
-        (OwnerKind::Snapshot, _) => true,
+        (OwnerKind::Snapshot, _) => return true,
         (OwnerKind::PersistentVolume, _) => {
             let data = cache
                 .stored_volumes

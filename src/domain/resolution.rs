@@ -217,8 +217,16 @@ impl<'c, 'r> Candidates<'c, 'r> {
         let id = self.request.restore_from.as_ref()?;
         let found = self.cache.stored_volumes.get(id.as_str());
         match found.filter(|data| data.attributes().owner.namespace == self.request.name().namespace()) {
-            // The field is from before the rollback.
-            Some(data) if data.is_left_behind() && data.owner_name() == *self.request.name() => None,
+            // The field may be from before the rollback, or meant to undo it.
+            Some(data) if data.is_left_behind() && data.owner_name() == *self.request.name() => {
+                let message = format!(
+                    "it names {id}, which a rollback left behind; run `berth restore {id}` to have that, or remove the name"
+                );
+                Some(Resolution::Blocked {
+                    condition: Reason::Ambiguous.because(message),
+                    about: self.others(),
+                })
+            }
             Some(data) if data.exists() => Some(self.adopt(data, None)),
             Some(data) if self.had(data) && is_given_up(data) => None,
             _ => {

@@ -157,7 +157,7 @@ pub fn of_request<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c 
         Some(DataSource::VolumeSnapshot(name)) => in_volume_snapshot(cache, &request.name().sibling(name))?,
     };
     can_be_copied(data, request.size, request.block)?;
-    let home = store::present(cache, &data.attributes().store).and_then(store::answers);
+    let home = store::present(cache, &data.attributes().store).and_then(store::can_copy);
     home.map_err(|condition| condition.after("it is copied on its source's node, but"))?;
     Ok(Some(data))
 }

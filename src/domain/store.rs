@@ -123,6 +123,17 @@ pub fn serving<'c>(
     Ok(found)
 }
 
+/// The agent of the first release would make empty data for an order to copy. It reports no backends.
+pub fn can_copy(store: &Store) -> Result<(), ReadyCondition> {
+    if store.status.backends.is_empty() {
+        return Err(Reason::AgentUnavailable.because(format!(
+            "the agent on {} is too old to make copies; upgrade it",
+            store.status.node
+        )));
+    }
+    answers(store)
+}
+
 /// Whether it takes new promises.
 pub fn open(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
     writable(cache, store)?;

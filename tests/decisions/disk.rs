@@ -226,6 +226,7 @@ fn the_figures_tell_what_pods_can_use_and_what_released_data_holds() {
         object["status"]["disk"].clone()
     };
     let measured = |free: Option<i64>, is_final: bool| Measured {
+        held_together: None,
         used: Bytes::mebi(5),
         free: free.map(Bytes::mebi),
         is_final,

@@ -13,4 +13,5 @@ mod quota;
 mod reservations;
 mod resolution;
 mod retention;
+mod snapshots;
 mod stores;

@@ -9,6 +9,8 @@ use std::sync::atomic::AtomicBool;
 
 const BACKENDS: [&str; 3] = ["Directory", "Quota", "Image"];
 
+const GROUP: [&str; 3] = ["written-xfs-quota", "written-ext4-directory", "written-btrfs-image"];
+
 /// Appends a number to each volume's log and to the raw device, and tells the host once all are synced.
 const WRITE: &str = "n=0; while :; do n=$((n+1)); for log in /v/*/; do echo $n >>$log/log; done; \
                      echo $n | dd of=/dev/raw bs=4k seek=$n conv=sync,fsync 2>/dev/null; \
@@ -83,10 +85,15 @@ fn every_acknowledged_write_outlives_a_loss_of_power_and_work_in_progress_ends_r
         require(acknowledged() > 5, acknowledged())
     });
 
+    let before_snapshot = acknowledged();
+    t.berth(&format!("snapshot {} --name whole --max-pause 1m", GROUP.join(" ")))
+        .ok();
+
     // The agent is held, so that all this work meets it at once, and the power goes in the midst of it.
     let agent = release::pid(&release::agent(vm::NODE));
     vm::on(&format!("kill -STOP {agent}")).ok();
     t.apply(made_volumes);
+    t.apply([snapshot("cut", &GROUP).spec(json!({"maxPause": "1m"}))]);
     written
         .iter()
         .for_each(|name| t.patch(&format!("bpv/{name}"), json!({"spec": {"size": "48Mi"}})));
@@ -114,11 +121,23 @@ fn every_acknowledged_write_outlives_a_loss_of_power_and_work_in_progress_ends_r
     made.iter()
         .chain(&resting)
         .for_each(|name| drop(t.well(&format!("bpv/{name}"), "16Mi")));
-    t.apply([with_device(vm::user("reader", &[written, made, resting].concat()))]);
+    t.ready("bsnap/cut");
+    let pieces = ["whole", "cut"]
+        .into_iter()
+        .flat_map(|name| GROUP.map(|source| (format!("{name}-{source}"), name, source)));
+    let (copies, volumes): (Vec<String>, Vec<Value>) = pieces
+        .map(|(copy, name, source)| (copy.clone(), copy_of(&copy, "48Mi", name, source)))
+        .unzip();
+    t.apply(volumes);
+    t.apply([with_device(vm::user(
+        "reader",
+        &[written, made, resting, copies].concat(),
+    ))]);
     t.running("reader");
     let check = format!(
         "seq {acknowledged} >/tmp/all
          for dir in /v/written-*; do head -n {acknowledged} $dir/log | cmp - /tmp/all; done
+         for dir in /v/whole-* /v/cut-*; do seq $(wc -l <$dir/log) | cmp - $dir/log; test $(wc -l <$dir/log) -ge {before_snapshot}; done
          dd if=/dev/raw bs=4k skip=1 count={acknowledged} | tr -d '\\0' | cmp - /tmp/all
          for dir in /v/released-* /v/converted-*; do test $(cat $dir/* | grep -cx $dir) = 50; done
          for dir in /v/made-*; do test -z \"$(ls -A $dir)\"; touch $dir/new; done"

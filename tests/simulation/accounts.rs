@@ -74,9 +74,12 @@ fn excesses(truth: &Cache) -> BTreeMap<String, i64> {
 }
 
 fn size<'c>(data: impl Iterator<Item = &'c StoredVolume>) -> Bytes {
-    data.filter(|data| data.status.phase != Phase::Lost)
-        .map(|data| data.attributes().size)
-        .sum()
+    let taken = |data: &StoredVolume| match (data.attributes().is_snapshot(), &data.status.disk) {
+        (true, Some(_)) => crate::snapshots::HELD,
+        (true, None) => Bytes::ZERO,
+        (false, _) => data.attributes().size,
+    };
+    data.filter(|data| data.status.phase != Phase::Lost).map(taken).sum()
 }
 
 fn storage_promised(truth: &Cache, store: &StoreId) -> Bytes {

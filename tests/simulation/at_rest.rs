@@ -2,7 +2,7 @@
 
 use crate::cluster::Cluster;
 use crate::oracle::{self, Failure};
-use berth::api::{Phase, names};
+use berth::api::{Phase, Reason, names};
 use berth::cache::{By, ReservationUse};
 use std::collections::BTreeSet;
 
@@ -19,6 +19,8 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
             .stored_volumes
             .by(By::Store, machine.store.as_str())
             .filter(|data| data.status.phase != Phase::Lost)
+            // A snapshot that waits for room has none on the disk.
+            .filter(|data| data.spec.copy_from.is_none())
             .map(|data| data.id.clone());
         promise!(
             known.collect::<BTreeSet<_>>() == listing.volumes,
@@ -38,6 +40,15 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
                 "the holder of {name} outlives it"
             );
         }
+    }
+    for snapshot in truth.snapshots.all() {
+        let is_stuck = matches!(snapshot.reason(), None | Some(Reason::Copying | Reason::Provisioning));
+        promise!(
+            !is_stuck,
+            "Snapshot {} is stuck: {:?}",
+            snapshot.meta.name,
+            snapshot.status
+        );
     }
     for volume in truth.volumes.all() {
         let reason = volume.status.conditions.first().map(|ready| ready.reason.as_str());
@@ -66,7 +77,7 @@ pub fn check_empty(cluster: &Cluster) -> Result<(), Failure> {
         "pods, volumes, claims, PVs or Reservations leaked: {left:?}"
     );
     for data in truth.stored_volumes.all() {
-        let kept = oracle::keep_for(data.owner_name().as_str()).is_none()
+        let kept = !data.attributes().is_snapshot() && oracle::keep_for(data.owner_name().as_str()).is_none()
             || data.status.kept_because.is_some()
             || data.status.phase == Phase::Lost;
         promise!(

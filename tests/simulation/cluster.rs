@@ -61,6 +61,7 @@ impl Cluster {
         for (kind, name) in [
             (Kind::Crd, names::VOLUME_CRD),
             (Kind::Crd, names::STORED_VOLUME_CRD),
+            (Kind::Crd, names::SNAPSHOT_CRD),
             (Kind::Namespace, "open"),
             (Kind::Namespace, LIMITED),
             (Kind::Deployment, "berth-system/berth-controller"),

@@ -42,6 +42,10 @@ impl MemoryFs {
         }
     }
 
+    pub fn inodes_made(&self) -> usize {
+        self.inodes.borrow().len()
+    }
+
     pub fn copy(&self) -> Self {
         Self {
             inodes: self.inodes.clone(),

@@ -46,6 +46,9 @@ pub enum UserAction {
         cpu: u32,
     },
     ForceDeletePod(u8),
+    /// Each volume has one name for a Snapshot. It may take a second volume along.
+    Snapshot(&'static str, Option<&'static str>),
+    DeleteSnapshot(&'static str),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +93,7 @@ pub type Step = (Action, u64);
 struct Theme {
     names: Vec<&'static str>,
     reserving: bool,
+    snapshotting: bool,
     /// A bit for each kind of fault.
     faults: u32,
 }
@@ -103,6 +107,7 @@ pub fn generate(seed: u64) -> Vec<Step> {
             .map(|_| NAMES[random.usize(..NAMES.len())])
             .collect(),
         reserving: random.bool(),
+        snapshotting: seed.is_multiple_of(3),
         faults: random.u32(..) & random.u32(..) | 1 << random.u32(..KINDS_OF_FAULT),
     };
     let mut actions = if random.u8(..8) == 0 {
@@ -209,6 +214,14 @@ impl Theme {
         let held = RESERVATIONS[random.usize(..3)];
         let reservation = (self.reserving && random.bool()).then_some(held);
         let cpu = random.u32(1..6) * 100;
+        if self.snapshotting && random.u8(..4) == 0 {
+            let second = Some(self.name(random)).filter(|other| *other != name && other.starts_with(namespace));
+            return Some(if random.u8(..3) == 0 {
+                UserAction::DeleteSnapshot(name)
+            } else {
+                UserAction::Snapshot(name, second)
+            });
+        }
         Some(match random.u8(..42) {
             0..11 => UserAction::Apply {
                 name,

@@ -3,6 +3,7 @@
 use crate::api::Server;
 use crate::cluster::Trouble;
 use crate::fs::{CAPACITY, MemoryFs};
+use crate::snapshots;
 use crate::watches::Watches;
 use berth::agent::operations::{Operation, Progress};
 use berth::agent::store::backends::Support;
@@ -160,6 +161,8 @@ impl Machine {
         let _ = self.disk.unstage(&id);
         let host = SimulatedHost {
             state: RefCell::new(&mut self.watches.state),
+            disk: &self.disk,
+            store: &self.store,
             key,
             now: server.now,
             in_use: self.mounts.iter().any(|mount| mount.id == id),
@@ -179,6 +182,12 @@ impl Machine {
         if self.disk.list().unwrap().trash.contains(&id) && self.disk.sweep(&id).is_ok() {
             self.enqueue(&id);
         }
+        // A copy puts the rest of its group in place too.
+        let listed = self.disk.list().unwrap().volumes;
+        listed
+            .difference(&self.listed.clone())
+            .filter(|other| **other != id)
+            .for_each(|other| self.enqueue(other));
         self.execute(server, applied.plan)
     }
 
@@ -210,6 +219,8 @@ impl Machine {
 
 struct SimulatedHost<'a> {
     state: RefCell<&'a mut State>,
+    disk: &'a Disk<MemoryFs>,
+    store: &'a StoreId,
     key: &'a Key,
     now: Timestamp,
     in_use: bool,
@@ -239,7 +250,15 @@ impl VolumeHost for SimulatedHost<'_> {
     }
 
     fn operate(&self, operation: Operation) -> Progress {
-        panic!("no history asks for {operation:?}")
+        assert_eq!(operation, Operation::Copy);
+        let id = self.key.1.as_str().parse().unwrap();
+        Progress::Done(snapshots::take(
+            &self.state.borrow().cache,
+            self.disk,
+            self.store,
+            &id,
+            self.now,
+        ))
     }
 
     fn cancel_operation(&self) -> bool {

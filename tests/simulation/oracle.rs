@@ -4,6 +4,7 @@ use crate::accounts::Accounts;
 use crate::api::Server;
 use crate::cluster::{CLASS_KEEP_FOR, Cluster, ORPHANS_KEEP_FOR};
 use crate::fs::MemoryFs;
+use crate::snapshots::Instants;
 use berth::cache::{By, Cache, Kind, Name, Pvc};
 use berth::storage::{Disk, Entry, Fs};
 use berth::types::{Backend, VolumeId};
@@ -42,6 +43,7 @@ pub struct Oracle {
     /// Names whose owners have been deleted in the proper way.
     pub released: BTreeSet<String>,
     pub accounts: Accounts,
+    pub snapshots: Instants,
     pub erasures: usize,
     pub remounts: usize,
 }
@@ -123,6 +125,7 @@ impl Oracle {
         self.due
             .retain(|_, id| truth.stored_volumes.get(id.as_str()).is_some_and(|data| data.exists()));
         self.check_data(cluster)?;
+        self.snapshots.check(cluster)?;
         for machine in &cluster.machines {
             for mount in machine.mounts.iter().filter(|mount| !mount.shared) {
                 promise!(

@@ -39,6 +39,7 @@ impl Run {
         for action in (0..SLOTS)
             .map(UserAction::ForceDeletePod)
             .chain(NAMES.map(UserAction::Delete))
+            .chain(NAMES.map(UserAction::DeleteSnapshot))
             .chain(reservations)
         {
             run.step((Action::User(action), 0))?;

@@ -108,6 +108,15 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
             json_patch::patch(&mut pod, &patch).unwrap();
             server.create(Kind::Pod, &format!("{namespace}/pod{slot}"), pod);
         }
+        UserAction::Snapshot(name, second) => {
+            let volumes: Vec<String> = [Some(name), second]
+                .into_iter()
+                .flatten()
+                .map(|it| Name::of(it).name().into())
+                .collect();
+            server.create(Kind::Snapshot, name, json!({"spec": {"volumes": volumes}}));
+        }
+        UserAction::DeleteSnapshot(name) => server.delete(Kind::Snapshot, name),
         UserAction::ForceDeletePod(slot) => {
             for namespace in NAMESPACES {
                 server.delete(Kind::Pod, &format!("{namespace}/pod{slot}"));

@@ -19,6 +19,15 @@ pub fn volume(name: &str, size: &str) -> Value {
     object("berth.dev/v1", "PersistentVolume", name).spec(json!({"size": size}))
 }
 
+pub fn snapshot(name: &str, volumes: &[&str]) -> Value {
+    object("berth.dev/v1", "Snapshot", name).spec(json!({"volumes": volumes}))
+}
+
+/// A volume that starts as one of a snapshot's.
+pub fn copy_of(name: &str, size: &str, snapshot: &str, source: &str) -> Value {
+    volume(name, size).spec(json!({"copyOf": {"snapshot": snapshot, "volume": source}}))
+}
+
 pub fn reservation(name: &str, resources: Value) -> Value {
     object("berth.dev/v1", "Reservation", name).spec(json!({"resources": resources}))
 }

@@ -8,19 +8,29 @@ use std::sync::atomic::{AtomicBool, Ordering};
 const SERVER: &str = "export PGDATA=/data/pg; [ -e $PGDATA/ready ] || { rm -rf $PGDATA; initdb --no-sync -A trust; touch $PGDATA/ready; sync -f $PGDATA; }; \
                       rm -f $PGDATA/postmaster.pid; exec postgres -k /tmp -c shared_buffers=16MB -c max_wal_size=48MB -c min_wal_size=32MB";
 
+/// A pod with its data on one claim and its WAL on another.
+pub fn with_two_volumes(name: &str, data: &str, wal: &str) -> Value {
+    let script = SERVER.replace("initdb", "initdb -X /data2/wal");
+    server(name)
+        .container(json!({"command": ["sh", "-ec", script]}))
+        .mount(data)
+        .mount(wal)
+}
+
 pub fn database(class: &str) -> Value {
+    stateful_set_with_claims(&server(class).reserved().cpu(150), 1, class, "256Mi")
+}
+
+fn server(name: &str) -> Value {
     let container = json!({
         "image": "berth.test/postgres:1", "command": ["sh", "-ec", SERVER], "env": [{"name": "PGHOST", "value": "/tmp"}],
         "readinessProbe": {"exec": {"command": ["pg_isready"]}, "periodSeconds": 1, "timeoutSeconds": 5},
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
     let security = json!({"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"}});
-    let server = pod(class)
-        .reserved()
-        .cpu(150)
+    pod(name)
         .container(container)
-        .spec(json!({"securityContext": security}));
-    stateful_set_with_claims(&server, 1, class, "256Mi")
+        .spec(json!({"securityContext": security}))
 }
 
 /// Runs pgbench, and beside it commits numbered rows. A number is noted only once its commit has been acknowledged.

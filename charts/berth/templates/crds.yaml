@@ -432,6 +432,16 @@ spec:
                 x-kubernetes-validations:
                 - message: cannot change on a live volume; delete the volume and apply it again
                   rule: self == oldSelf || self != 'Image' && oldSelf != 'Image'
+              copyOf:
+                description: What a new volume starts as a copy of. Data that its name already has comes first, and the source may go afterwards.
+                properties:
+                  snapshot:
+                    description: A Snapshot of this namespace. Without it, the volume is copied as it is now.
+                    type: string
+                  volume:
+                    description: A claim or volume of this namespace. It can be left out if the snapshot has only one.
+                    type: string
+                type: object
               keepFor:
                 default: 3d
                 description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'
@@ -471,6 +481,23 @@ spec:
               size:
                 description: The room to set aside, such as 5Gi. It can grow, and with the backend Quota also shrink.
                 x-kubernetes-preserve-unknown-fields: true
+              snapshots:
+                description: Takes snapshots of it by the clock.
+                properties:
+                  keep:
+                    default: 7
+                    description: How many good snapshots are kept.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                  schedule:
+                    description: As for a CronJob, in UTC.
+                    maxLength: 200
+                    type: string
+                required:
+                - schedule
+                type: object
               storeClass:
                 description: The class of store that a new volume must be on. Fixed once placed.
                 maxLength: 63
@@ -536,6 +563,12 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              percent:
+                description: How far its copy has come, in percent, while that is being made.
+                format: uint8
+                maximum: 255.0
+                minimum: 0.0
+                type: integer
               size:
                 description: The size that its pods can use. It is below spec.size while the volume grows.
                 type: string
@@ -545,6 +578,216 @@ spec:
               volumeID:
                 description: The ID of the data, which names its StoredVolume.
                 type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
+  name: snapshots.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Snapshot
+    plural: snapshots
+    shortNames:
+    - bsnap
+    singular: snapshot
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.volumes
+      name: Volumes
+      type: string
+    - jsonPath: .status.held
+      name: Held
+      type: string
+    - jsonPath: .status.pause
+      name: Pause
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: What a power cut at one instant would have left of some volumes. It is kept on their own disks.
+        properties:
+          spec:
+            description: The snapshot that is wanted. It cannot change.
+            properties:
+              keepFor:
+                default: 0s
+                description: How long its data stays after its deletion.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+              maxPause:
+                default: 10s
+                description: The longest that their pods may be paused, up to 5m.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                - message: must be more than zero
+                  rule: '!self.matches(''^[0dhms]+$'')'
+              volumes:
+                description: Up to 16 claims or volumes of this namespace, all on one node.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+            required:
+            - volumes
+            type: object
+            x-kubernetes-validations:
+            - message: cannot change; take another snapshot
+              rule: self == oldSelf
+          status:
+            default:
+              observedGeneration: -1
+            description: When it was taken, and what it holds.
+            properties:
+              conditions:
+                description: Whether it is Ready, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              held:
+                description: What its files take, the blocks that it shares with others included.
+                type: string
+              node:
+                description: The node that has it now.
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              pause:
+                description: How long pods were paused for it, such as 0.12s.
+                type: string
+              percent:
+                description: How far the copy has come, in percent, while it is being taken.
+                format: uint8
+                maximum: 255.0
+                minimum: 0.0
+                type: integer
+              rollback:
+                description: The latest rollback to it.
+                properties:
+                  id:
+                    description: The request that this is about.
+                    type: string
+                  leftBehind:
+                    description: The data that the volumes had before. Restoring it undoes the rollback.
+                    items:
+                      type: string
+                    type: array
+                  message:
+                    description: What it waits for, or why it failed.
+                    type: string
+                  phase:
+                    description: Copying, Stopping, Switching, Done or Failed. Before Switching, nothing has changed.
+                    enum:
+                    - Copying
+                    - Stopping
+                    - Switching
+                    - Done
+                    - Failed
+                    type: string
+                  pods:
+                    description: The UIDs of the pods that must stop before it goes on.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - id
+                - message
+                - phase
+                type: object
+              takenAt:
+                description: The instant that it shows.
+                format: date-time
+                type: string
+              volumes:
+                description: Its data.
+                items:
+                  properties:
+                    name:
+                      description: The claim that it was taken of.
+                      type: string
+                    size:
+                      description: The size that the volume had. A copy of it needs at least as much.
+                      type: string
+                    volumeID:
+                      description: The ID of the copy, which names its StoredVolume.
+                      type: string
+                  required:
+                  - name
+                  - size
+                  - volumeID
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -841,6 +1084,29 @@ spec:
                 default: false
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
+              copyFrom:
+                description: Other data on the same node that this is to be a copy of. It is removed once the copy is made.
+                properties:
+                  data:
+                    description: The source.
+                    type: string
+                  group:
+                    description: All the copies that are taken at one instant, this one included. The first reports for them all.
+                    items:
+                      type: string
+                    type: array
+                  maxPause:
+                    description: The longest that the source's pods may be paused.
+                    type: string
+                  room:
+                    description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
+                    type: string
+                required:
+                - data
+                - group
+                - maxPause
+                - room
+                type: object
               createdAt:
                 description: When the data was made, if that is known.
                 format: date-time
@@ -871,10 +1137,11 @@ spec:
                     description: The owner's annotations, which `berth restore` puts back.
                     type: object
                   kind:
-                    description: A Berth PersistentVolume, or a claim on one of Berth's StorageClasses.
+                    description: A Berth PersistentVolume, a claim on one of Berth's StorageClasses, or a Snapshot.
                     enum:
                     - PersistentVolume
                     - PersistentVolumeClaim
+                    - Snapshot
                     type: string
                   labels:
                     additionalProperties:
@@ -923,6 +1190,25 @@ spec:
               size:
                 description: The room promised to the data.
                 type: string
+              snapshotOf:
+                description: What it is a snapshot of, if it is one.
+                properties:
+                  data:
+                    description: The data that the claim had.
+                    type: string
+                  volume:
+                    description: The name of the claim.
+                    type: string
+                  volumes:
+                    description: All the claims that were taken at that instant.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - data
+                - volume
+                - volumes
+                type: object
               store:
                 description: The store that has the data.
                 type: string
@@ -943,6 +1229,24 @@ spec:
               phase: Orphaned
             description: What is to become of the data, and what the agent found on disk.
             properties:
+              closed:
+                description: Set during a rollback, on the data that is to be replaced.
+                properties:
+                  pods:
+                    description: The UIDs of the pods that had the data, and must stop first.
+                    items:
+                      type: string
+                    type: array
+                  snapshot:
+                    description: The Snapshot that is being rolled back to.
+                    type: string
+                  unmounted:
+                    description: The agent has seen this, and that nothing has the data mounted.
+                    type: boolean
+                required:
+                - pods
+                - snapshot
+                type: object
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
@@ -974,6 +1278,34 @@ spec:
                   size:
                     description: The size that the data has on disk.
                     type: string
+                  taken:
+                    description: How it was taken, if it is a snapshot.
+                    properties:
+                      at:
+                        description: The instant that it shows.
+                        format: date-time
+                        type: string
+                      cloned:
+                        description: Whether it shares blocks with its source.
+                        type: boolean
+                      held:
+                        description: What its files take.
+                        type: string
+                      heldTogether:
+                        description: What a snapshot and the others of its source take together. A block that several share counts once.
+                        type: string
+                      pauseMillis:
+                        description: For how many milliseconds pods were paused.
+                        format: uint64
+                        minimum: 0
+                        type: integer
+                    required:
+                    - at
+                    - cloned
+                    - held
+                    - heldTogether
+                    - pauseMillis
+                    type: object
                   unusedSince:
                     description: Since when the record says that the data has no owner and no mount.
                     format: date-time
@@ -1035,10 +1367,17 @@ spec:
                     - ImportFailed
                     - DoesNotFit
                     - ConversionPending
+                    - Copying
+                    - CopyFailed
                     type: string
                   message:
                     description: The details.
                     type: string
+                  needs:
+                    description: The room that each copy of its group needs, if they had too little.
+                    items:
+                      type: string
+                    type: array
                   percent:
                     description: How far the work has come, if the fault is long work that is under way.
                     format: uint8
@@ -1052,6 +1391,9 @@ spec:
               purge:
                 description: An admin ordered the erasure with `berth purge`, so no delay applies.
                 type: boolean
+              replaces:
+                description: 'Set during a rollback, on the new data: the ID of the old.'
+                type: string
               restoreUntil:
                 description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
                 format: date-time

@@ -66,7 +66,12 @@ impl Draft {
     /// The most that it may take as it is first copied.
     fn room(&self) -> Bytes {
         let target = self.part.target.attributes();
-        self.part.order.room + if target.is_snapshot() { Bytes::ZERO } else { target.size }
+        self.part.order.room
+            + if target.is_snapshot() {
+                Bytes::ZERO
+            } else {
+                target.size.ceil()
+            }
     }
 }
 
@@ -124,30 +129,41 @@ impl Worker {
     fn make(&self, drafts: &[Draft]) -> io::Result<()> {
         let copiers = drafts
             .iter()
-            .map(|draft| Copier::new(&draft.source().path(), &draft.path()));
+            .map(|draft| Copier::new(&draft.source().path(), &draft.path(), draft.room()));
         let mut copiers: Vec<Copier> = copiers.collect::<io::Result<_>>()?;
         let sizes: Vec<Bytes> = drafts
             .iter()
-            .map(|draft| held::alone(&draft.source().path()))
+            .map(|draft| held::to_copy(&draft.source().path()))
             .collect::<io::Result<_>>()?;
-        let needs = copiers
-            .iter()
-            .zip(&sizes)
-            .map(|(copier, size)| if copier.clones() { Bytes::ZERO } else { *size });
-        check_room(drafts, needs.collect())?;
+        let needs = |copiers: &[Copier]| {
+            let need = |(copier, size): (&Copier, &Bytes)| {
+                copier.taken().max(if copier.clones() { Bytes::ZERO } else { *size })
+            };
+            copiers.iter().zip(&sizes).map(need).collect()
+        };
+        // A volume's source may take a little more than its size, by the allowance for inodes.
+        if drafts.iter().all(|draft| draft.part.target.attributes().is_snapshot()) {
+            check_room(drafts, needs(&copiers))?;
+        }
 
         let (total, mut done, mut progress) = (sizes.iter().copied().sum(), Bytes::ZERO, self.progress());
         let mut watch = |count: Bytes| {
             done += count;
             progress(done, total)
         };
-        let (at, pause) = if drafts.iter().all(|draft| draft.attributes.is_snapshot()) {
-            copiers.iter_mut().try_for_each(|copier| copier.last_pass(&mut watch))?;
-            (Timestamp::now(), Duration::ZERO)
+        let copied = if drafts.iter().all(|draft| draft.attributes.is_snapshot()) {
+            let copied = copiers.iter_mut().try_for_each(|copier| copier.last_pass(&mut watch));
+            copied.map(|()| (Timestamp::now(), Duration::ZERO))
         } else {
-            catch_up(drafts, &mut copiers, &mut watch)?;
-            self.last_pass(drafts, &mut copiers, &mut watch)?
+            catch_up(drafts, &mut copiers, &mut watch).and_then(|()| self.last_pass(drafts, &mut copiers, &mut watch))
         };
+        if copied
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::FileTooLarge)
+        {
+            check_room(drafts, needs(&copiers))?;
+        }
+        let (at, pause) = copied?;
         let mut takes = Vec::new();
         for (draft, copier) in drafts.iter().zip(copiers) {
             // What is being erased vanishes with no error, and that begins with a rename.
@@ -277,7 +293,7 @@ fn added_by(draft: &Draft, taken: &mut Taken) -> io::Result<Bytes> {
         return Ok(if backend::of(draft.attributes.backend).is_directory() {
             walk::usage(&draft.path(), || Ok(()))?.bytes
         } else {
-            taken.held
+            Bytes::ZERO
         });
     }
     let (before, after) = draft

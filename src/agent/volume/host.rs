@@ -211,7 +211,10 @@ impl VolumeHost for RealHost<'_> {
         let live = self.agent.stored_volume(self.id).is_some_and(|data| {
             let asked = data.attributes();
             let is_unchanged = asked.shared == attributes.shared && asked.multi_pod == attributes.multi_pod;
-            data.status.phase == Phase::Live && is_unchanged && asked.backend == attributes.backend
+            data.status.phase == Phase::Live
+                && data.status.closed.is_none()
+                && is_unchanged
+                && asked.backend == attributes.backend
         });
         live && !attributes.block || self.volume(attributes).is_in_use().unwrap_or(true)
     }

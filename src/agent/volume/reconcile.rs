@@ -21,7 +21,7 @@ pub struct ObservedVolume<'a> {
     pub store: &'a StoreId,
     pub id: &'a VolumeId,
     pub entry: &'a Entry,
-    /// Whether anything has it mounted. It need not be exact for Live data whose sharing and backend stay as they are.
+    /// Whether anything has it mounted. It need not be exact for open, Live data whose sharing and backend stay as they are.
     pub in_use: bool,
     pub measured: Option<Measured>,
     /// Why the last try to delete its files failed.
@@ -295,6 +295,10 @@ fn with_data(
             return None;
         }
     };
+    let was_made_empty = data.spec.copy_from.is_some() && record.taken.is_none();
+    let problem = was_made_empty
+        .then(|| Problem::new(Fault::CopyFailed, "an older release made it empty"))
+        .or(problem);
     let mut disk = measured::disk_state(cache, observed, data, record, resize_due);
     disk.serial = record.serial.max(known_serial(data));
     // The delay may run only from a record that says all that the object does.
@@ -303,7 +307,10 @@ fn with_data(
     }
     plan.edit(data, |spec, status| {
         spec.import_from = unverified_source(observed, data).cloned();
-        spec.copy_from = None;
+        spec.copy_from.take_if(|_| record.taken.is_some());
+        if let Some(closure) = &mut status.closed {
+            closure.unmounted = !observed.in_use;
+        }
         // The object is from before a conversion.
         if spec.attributes.backend.converts_to(record.attributes.backend) {
             spec.attributes.backend = record.attributes.backend;

@@ -195,7 +195,7 @@ fn make_draft(
     }
     let order = source::order(cache, piece, id, of.backend)?;
     let home = store::present(cache, &of.store)?;
-    store::writable(cache, home)?;
+    store::writable(cache, home).and_then(|()| store::can_copy(home))?;
     let more: Bytes = of.size + order.room;
     let both = |why: ReadyCondition| why.after("its present data is kept beside the new, and");
     room::fit_free(cache, home, more).map_err(both)?;
@@ -265,6 +265,7 @@ fn stop(
                     status.closed = Some(Closure {
                         snapshot: own.into(),
                         pods,
+                        unmounted: false,
                     })
                 });
                 were_closed = false;
@@ -277,6 +278,17 @@ fn stop(
     let mut names: Vec<&str> = left.iter().map(|pod| pod.meta.name.name()).collect();
     names.sort_unstable();
     names.dedup();
+    let is_mounted = |data: &&&StoredVolume| data.status.closed.as_ref().is_some_and(|closure| !closure.unmounted);
+    if let Some(data) = present.iter().find(is_mounted).filter(|_| names.is_empty()) {
+        return Ok((
+            RollbackPhase::Stopping,
+            format!(
+                "{} to be unmounted on {}",
+                data.attributes().owner.name,
+                data.status.node
+            ),
+        ));
+    }
     Ok(if names.is_empty() {
         (
             RollbackPhase::Switching,
@@ -303,6 +315,18 @@ fn switch(
         .collect();
     if let Some(wait) = waits.into_iter().next() {
         return (RollbackPhase::Switching, wait);
+    }
+    // To open it now would pair its old data with the new data of the others.
+    let mut replaced = current
+        .left_behind
+        .iter()
+        .filter_map(|id| cache.stored_volumes.get(id.as_str()));
+    if let Some(old) = replaced.find(|old| old.status.phase == Phase::Live) {
+        let name = &old.attributes().owner.name;
+        return (
+            RollbackPhase::Switching,
+            format!("the copy for {name}, which is lost. Delete {name}, and clone it from the snapshot"),
+        );
     }
     let message = format!("it was rolled back to Snapshot {}", snapshot.meta.name.name());
     for draft in drafts.iter().filter(|draft| draft.status.phase == Phase::Live) {

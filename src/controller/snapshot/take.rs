@@ -164,7 +164,7 @@ fn grant(
     for (source, need) in sources.iter().zip(needs) {
         is_free_to_copy(cache, source)?;
         let home = store::present(cache, &source.attributes().store)?;
-        store::writable(cache, home)?;
+        store::writable(cache, home).and_then(|()| store::can_copy(home))?;
         let neighbours = sources
             .iter()
             .zip(needs)

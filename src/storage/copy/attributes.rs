@@ -86,15 +86,20 @@ fn names(list: &[u8]) -> impl Iterator<Item = &[u8]> {
     list.split(|byte| *byte == 0).filter(is_copied)
 }
 
-/// Asks for the size first, since most files have nothing. A live source may change between the two calls.
+/// Tries a small buffer first, since most files have little or nothing.
 fn read_sized(read: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> io::Result<Vec<u8>> {
     const LARGEST: usize = 64 << 10;
-    match read(&mut []) {
-        Ok(0) | Err(Errno::OPNOTSUPP | Errno::NODATA) => return Ok(Vec::new()),
-        other => other?,
-    };
-    let mut buffer = vec![0; LARGEST];
-    let length = read(&mut buffer).or_else(|error| if error == Errno::NODATA { Ok(0) } else { Err(error) })?;
-    buffer.truncate(length);
-    Ok(buffer)
+    for size in [256, LARGEST] {
+        let mut buffer = vec![0; size];
+        match read(&mut buffer) {
+            Ok(length) => {
+                buffer.truncate(length);
+                return Ok(buffer);
+            }
+            Err(Errno::RANGE) => continue,
+            Err(Errno::OPNOTSUPP | Errno::NODATA) => return Ok(Vec::new()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Err(Errno::RANGE.into())
 }

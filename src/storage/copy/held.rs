@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const BLOCK: u64 = 4096;
@@ -22,11 +23,19 @@ const MOST_AT_ONCE: Bytes = Bytes::mebi(128 << 10);
 /// What an inode and its name take, about.
 const INODE: u64 = 512;
 
-/// What a copy of a directory or a file would take by itself.
+/// What a directory or a file takes by itself.
 pub fn alone(path: &Path) -> io::Result<Bytes> {
+    if RealFs.is_dir(path)? != Some(true) {
+        return Ok(Bytes::new(std::fs::metadata(path)?.blocks().saturating_mul(512)));
+    }
+    let usage = walk::usage(path, || Ok(()))?;
+    Ok(usage.bytes + Bytes::new(usage.inodes.saturating_mul(INODE)))
+}
+
+/// What a copy of it would take that shares nothing.
+pub fn to_copy(path: &Path) -> io::Result<Bytes> {
     if RealFs.is_dir(path)? == Some(true) {
-        let usage = walk::usage(path, || Ok(()))?;
-        return Ok(usage.bytes + Bytes::new(usage.inodes.saturating_mul(INODE)));
+        return alone(path);
     }
     // An image has all its blocks, and only those that were written are copied.
     let (file, mut offset, mut written) = (File::open(path)?, 0, Bytes::ZERO);

@@ -19,6 +19,7 @@ use super::walk::open_dir;
 use super::{Fs, RealFs};
 use crate::types::Bytes;
 use jiff::{SignedDuration, Timestamp};
+use rustix::fd::OwnedFd;
 use rustix::fs::{self, CWD};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -36,7 +37,13 @@ pub type Watch<'a> = &'a mut dyn FnMut(Bytes) -> io::Result<()>;
 pub struct Copier {
     source: PathBuf,
     copy: PathBuf,
+    /// Open from the start, since `syncfs` tells only of the failed writes that came after its file was opened.
+    home: OwnedFd,
     can_clone: bool,
+    /// The most that the files may take that are not cloned, and what they did take in the last pass.
+    room: Bytes,
+    taken: Bytes,
+    passes: u32,
     /// When the last pass began, by both clocks.
     last_pass: Option<(Timestamp, Instant)>,
     /// What the last pass came across.
@@ -45,11 +52,16 @@ pub struct Copier {
 
 impl Copier {
     /// Each path is a directory or a file. The copy's parent must exist, and be out of every tenant's reach.
-    pub fn new(source: &Path, copy: &Path) -> io::Result<Self> {
+    /// A pass that outgrows `room` fails with `FileTooLarge`.
+    pub fn new(source: &Path, copy: &Path, room: Bytes) -> io::Result<Self> {
         Ok(Self {
             source: source.into(),
             copy: copy.into(),
             can_clone: can_clone(source, parent_of(copy)?)?,
+            home: std::fs::File::open(parent_of(copy)?)?.into(),
+            room,
+            taken: Bytes::ZERO,
+            passes: 0,
             last_pass: None,
             entries: 0,
         })
@@ -58,6 +70,10 @@ impl Copier {
     /// Whether the copy shares its blocks with the source.
     pub fn clones(&self) -> bool {
         self.can_clone
+    }
+
+    pub fn taken(&self) -> Bytes {
+        self.taken
     }
 
     /// Copies what it can of a source that is changing. The copy is of no one instant afterwards.
@@ -97,7 +113,11 @@ impl Copier {
     fn pass(&mut self, source: tree::Source, watch: Watch) -> io::Result<()> {
         RealFs.remove(&self.links_dir())?;
         RealFs.make_dir(&self.links_dir(), 0o700)?;
+        self.passes += 1;
         let mut pass = tree::Pass {
+            number: self.passes,
+            room: self.room,
+            taken: Bytes::ZERO,
             source,
             trusted_before: self.trusted_before()?,
             can_clone: self.can_clone,
@@ -105,9 +125,9 @@ impl Copier {
             watch,
             entries: 0,
         };
-        pass.run(&self.source, &self.copy)?;
-        self.entries = pass.entries;
-        Ok(())
+        let result = pass.run(&self.source, &self.copy);
+        (self.entries, self.taken) = (pass.entries, pass.taken);
+        result
     }
 
     /// Checks that the copy has all that the last pass came across, and makes it durable.
@@ -130,13 +150,13 @@ impl Copier {
             // It need not wait for all that its neighbours have written.
             return RealFs.sync(&self.copy);
         }
-        Ok(fs::syncfs(std::fs::File::open(&self.copy)?)?)
+        Ok(fs::syncfs(&self.home)?)
     }
 }
 
 /// Copies a source that nobody writes to. Returns whether the copy shares its blocks.
 pub fn copy_still(source: &Path, copy: &Path, watch: Watch) -> io::Result<bool> {
-    let mut copier = Copier::new(source, copy)?;
+    let mut copier = Copier::new(source, copy, Bytes::new(i64::MAX))?;
     let clones = copier.clones();
     copier.last_pass(watch)?;
     copier.finish().map(|()| clones)

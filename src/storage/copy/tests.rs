@@ -19,6 +19,8 @@ fn describe(root: &Path) -> Vec<String> {
         ));
         let (stat, mut names) = (entry.stat, [0; 200]);
         let length = rustix::fs::llistxattr(&path, &mut names).unwrap();
+        let mut colour = [0; 400];
+        let _ = rustix::fs::lgetxattr(&path, "user.colour", &mut colour);
         let content = match entry.kind() {
             rustix::fs::FileType::RegularFile => crate::types::digest(&[&format!("{:?}", fs::read(&path)?)], 8),
             _ => format!("{:?}", fs::read_link(&path).ok()),
@@ -28,7 +30,11 @@ fn describe(root: &Path) -> Vec<String> {
         let time = (stat.st_mtime, stat.st_mtime_nsec);
         lines.push((
             name,
-            format!("{:o} {time:?} {:?} {content}", stat.st_mode, &names[..length]),
+            format!(
+                "{:o} {time:?} {:?} {colour:?} {content}",
+                stat.st_mode,
+                &names[..length]
+            ),
             stat.st_ino,
         ));
         if visit == Visit::Enter {
@@ -69,7 +75,7 @@ fn a_copy_keeps_links_holes_special_files_attributes_and_names_of_any_bytes_and_
     rustix::fs::setxattr(
         source.join("second"),
         "user.colour",
-        b"red",
+        &b"red".repeat(100),
         rustix::fs::XattrFlags::empty(),
     )
     .unwrap();
@@ -123,7 +129,7 @@ fn the_last_pass_leaves_an_equal_copy_whatever_changed_before_and_during_the_oth
     let cases: Vec<_> = (0..150).map(fill).collect();
     std::thread::sleep((MARGIN + SignedDuration::from_millis(100)).unsigned_abs());
     for (seed, (_dir, source, copy), mut random) in cases {
-        let mut copier = Copier::new(&source, &copy).unwrap();
+        let mut copier = Copier::new(&source, &copy, Bytes::mebi(9)).unwrap();
         let mut meddle = |_| {
             if random.u8(..8) == 0 {
                 let _ = change(&source, &mut random);
@@ -145,7 +151,7 @@ fn the_last_pass_reads_only_what_has_changed_and_gives_a_new_hole_back() {
         fs::write(source.join(name), vec![1; 1 << 20]).unwrap();
     }
     std::thread::sleep((MARGIN + SignedDuration::from_millis(100)).unsigned_abs());
-    let mut copier = Copier::new(&source, &copy).unwrap();
+    let mut copier = Copier::new(&source, &copy, Bytes::mebi(9)).unwrap();
     copier.live_pass(&mut |_| Ok(())).unwrap();
     let busy = File::options().write(true).open(source.join("busy")).unwrap();
     let punch = rustix::fs::FallocateFlags::PUNCH_HOLE | rustix::fs::FallocateFlags::KEEP_SIZE;
@@ -166,4 +172,17 @@ fn the_last_pass_reads_only_what_has_changed_and_gives_a_new_hole_back() {
         1 << 19
     };
     assert_eq!(read, Bytes::new(expected));
+}
+
+#[test]
+fn a_pass_stops_once_the_copy_has_outgrown_its_room() {
+    let (_dir, source, copy) = trees();
+    (0..8).for_each(|name| fs::write(source.join(name.to_string()), vec![1; 1 << 20]).unwrap());
+    let mut copier = Copier::new(&source, &copy, Bytes::mebi(2)).unwrap();
+    copier.can_clone = false;
+    assert_eq!(
+        copier.last_pass(&mut |_| Ok(())).unwrap_err().kind(),
+        io::ErrorKind::FileTooLarge
+    );
+    assert_eq!(fs::read_dir(copy).unwrap().count(), 3);
 }

@@ -14,8 +14,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// On a directory of the copy, between passes: which directory of the source it mirrors. Renaming a directory changes
-/// no time of the files in it, so without this they could pass for those of an earlier directory of that name.
+/// On a directory of the copy, between passes: which directory of the source it mirrors, and as of which pass. Renaming
+/// a directory changes no time of the files in it, so without this they could pass for those of an earlier
+/// directory of that name, or for files that the last pass has seen.
 const MIRRORS: &str = "user.berth.mirrors";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +29,10 @@ pub enum Source {
 }
 
 pub struct Pass<'a> {
+    pub number: u32,
+    pub room: Bytes,
+    /// By the files that were not cloned.
+    pub taken: Bytes,
     pub source: Source,
     pub trusted_before: Option<Timestamp>,
     pub can_clone: bool,
@@ -119,6 +124,9 @@ impl Pass<'_> {
             return Ok(());
         }
         let is_copied = is_mirrored && self.is_unchanged(entry.stat) && old.is_some();
+        if let Some(old) = old.filter(|_| is_copied && !self.can_clone) {
+            self.take_room(&old)?;
+        }
         if !is_copied && !self.leaf(entry, place, old)? {
             return Ok(());
         }
@@ -126,6 +134,17 @@ impl Pass<'_> {
             fs::linkat(place.parent, place.name, &self.links, &first_name, AtFlags::empty())?;
         }
         Ok(())
+    }
+
+    /// The source may have grown since it was measured.
+    fn take_room(&mut self, copied: &Stat) -> io::Result<()> {
+        // No size counts the blocks that map an image.
+        self.taken += Bytes::new(copied.st_blocks.saturating_mul(512).min(copied.st_size));
+        if self.taken > self.room {
+            Err(io::ErrorKind::FileTooLarge.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Gives a file that this pass has copied another name. Returns whether it has copied it.
@@ -171,10 +190,12 @@ impl Pass<'_> {
         }
         if self.can_clone && fs::ioctl_ficlone(&to, &from).is_ok() {
             (self.watch)(Bytes::new(entry.stat.st_blocks.saturating_mul(512)))?;
-        } else if self.source == Source::Still {
-            content::update_until_still(&from, &to, self.watch)?;
         } else {
-            content::update(&from, &to, self.watch)?;
+            match self.source {
+                Source::Still => content::update_until_still(&from, &to, self.watch)?,
+                Source::Live { .. } => content::update(&from, &to, self.watch)?,
+            }
+            self.take_room(&fs::fstat(&to)?)?;
         }
         attributes::copy_all(from.as_fd(), to.as_fd())?;
         Ok(true)
@@ -193,10 +214,10 @@ impl Pass<'_> {
             fs::mkdirat(place.parent, place.name, Mode::RWXU)?;
         }
         let to = open_dir(place.parent, place.name)?;
-        let identity = format!("{}-{}", stat.st_dev, stat.st_ino);
+        let identity = |pass: u32| format!("{}-{}-{pass}", stat.st_dev, stat.st_ino);
         let mut noted = [0; 64];
-        let is_mirrored =
-            fs::fgetxattr(&to, MIRRORS, &mut noted).is_ok_and(|length| noted[..length] == *identity.as_bytes());
+        let is_mirrored = fs::fgetxattr(&to, MIRRORS, &mut noted)
+            .is_ok_and(|length| noted[..length] == *identity(self.number - 1).as_bytes());
         if exists && !(is_mirrored && self.is_unchanged(&stat)) {
             remove_what_is_gone(&from, &to)?;
         }
@@ -218,7 +239,7 @@ impl Pass<'_> {
         attributes::copy_all(from.as_fd(), to.as_fd())?;
         if self.source != Source::Still {
             // Without it, the next pass compares every file.
-            let _ = fs::fsetxattr(&to, MIRRORS, identity.as_bytes(), XattrFlags::empty());
+            let _ = fs::fsetxattr(&to, MIRRORS, identity(self.number).as_bytes(), XattrFlags::empty());
         }
         Ok(())
     }
