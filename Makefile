@@ -51,7 +51,7 @@ test-chart: compiler ## Test the chart, the alerts and the command line, with no
 	eval "$$(tests/cluster/cluster env)" && cargo test --locked --test chart
 
 test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks some)
-	scripts/need lua5.1:lua5.1
+	scripts/need lua5.1:lua5.1 strace:strace
 	tests/cluster/cluster tools
 	scripts/first-release
 	$(E2E) --no-run
@@ -66,8 +66,9 @@ test: test-unit test-chart test-e2e test-kernel ## Run every test
 
 soak: image ## Run the long simulation, the contention, erasing and snapshot tests at length, and PostgreSQL through losses of power
 	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
+	scripts/need strace:strace
 	$(E2E) --no-run
-	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files every_snapshot
+	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files every_snapshot wherever_the_agent
 	$(MAKE) test-kernel ARGS=--ignored
 
 bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS and SETUP)

@@ -55,6 +55,23 @@ pub enum Jobs {
     Small,
 }
 
+/// Puts a filesystem in node1's bay, in a file on the machine's disk, with direct I/O. Returns its store's ID.
+pub fn plug_in(gibibytes: u32, mkfs: &str) -> String {
+    let script = format!(
+        "dd if=/dev/zero of={0} bs=16M count={1} oflag=direct; {mkfs} {0}; mkdir -p /mnt/bay
+         device=$(losetup -f --show --direct-io=on {0}); rm {0}; mount -o nodiscard $device /mnt/bay; losetup -d $device",
+        cluster::dir().join("run/bay.img").display(),
+        gibibytes * 64
+    );
+    cluster::on(1, &script).limited(600).ok();
+    store_in_bay(1)
+}
+
+pub fn unplug(store: &str) {
+    eject(1);
+    eventually("the store is forgotten", || berth("forget --yes").arg(store).attempt());
+}
+
 /// Compares volumes of some classes with a directory on the same node.
 pub fn fio(node: &str, bare: &str, classes: &[&str], what: Jobs) {
     let yard = Yard::new("fio");

@@ -9,6 +9,7 @@
 mod support;
 
 mod client;
+mod copies;
 mod disk;
 mod figures;
 mod plot;
@@ -22,7 +23,7 @@ mod throughput;
 use support::*;
 
 /// The last two leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 10] = [
+const SECTIONS: [&str; 11] = [
     "size",
     "start",
     "restart",
@@ -30,6 +31,7 @@ const SECTIONS: [&str; 10] = [
     "remount",
     "agent",
     "quota",
+    "copies",
     "emulated",
     "throughput",
     "scale",
@@ -74,6 +76,7 @@ fn main() {
                 disk::Jobs::All,
             ),
             "quota" => quota::native(&api),
+            "copies" => copies::run(&api),
             "emulated" => quota::emulated(&api),
             "remount" => disk::remount(&api),
             "agent" => disk::many_volumes(&api),

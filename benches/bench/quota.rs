@@ -25,18 +25,11 @@ fn measure(api: &Api, node: &str, store_class: &str, rounds: usize) {
     kubectl("delete storageclass").arg(directory).arg(quota).ok();
 }
 
-/// btrfs in a file on the machine's disk, with direct I/O.
 pub fn native(api: &Api) {
-    let file = cluster::dir().join("run/btrfs.img");
-    let prepare = format!(
-        "dd if=/dev/zero of={0} bs=1M count=4096 conv=fsync; mkfs.btrfs -qK {0}; mkdir -p /mnt/bay
-         device=$(losetup -f --show --direct-io=on {0}); mount -o nodiscard $device /mnt/bay; losetup -d $device
-         btrfs quota enable /mnt/bay",
-        file.display()
-    );
-    cluster::on(1, &prepare).ok();
+    let store = disk::plug_in(4, "mkfs.btrfs -qK");
+    cluster::on(1, "btrfs quota enable /mnt/bay").ok();
     measure(api, "node1", "bay", 15);
-    eject(1);
+    disk::unplug(&store);
 }
 
 /// XFS and ext4 on the virtual machine, since the host's kernel may have no project quotas.

@@ -30,6 +30,7 @@ mod restoring;
 mod retention;
 mod rollback;
 mod security;
+mod snapshot_faults;
 mod snapshots;
 mod status;
 mod tier;

@@ -150,52 +150,6 @@ fn a_snapshot_counts_against_its_namespaces_quota() {
 }
 
 #[test]
-fn no_pod_stays_paused_when_the_agent_hangs_or_dies_and_no_partial_copy_is_ready() {
-    let t = Scenario::alone("snap-kill");
-    let busy = format!("while :; do touch /data/many/*; sleep 0.5; done & {WRITER}");
-    t.apply([
-        volume("data", "256Mi").on("node1"),
-        pod("user").mount("data").script(&format!(
-            "mkdir /data/many; cd /data/many; seq 3000 | xargs touch; {busy}"
-        )),
-    ]);
-    let (user, count) = (t.running("user"), t.written_past("user", 0));
-    let state = format!(
-        "$(find /sys/fs/cgroup -path '*pod{0}/freezer.state' -o -path '*pod{0}/cgroup.freeze')",
-        uid_of(&user)
-    );
-    let is_paused = "grep -qxE 'FROZEN|1' $file";
-    let once_paused = |action: &str| {
-        let agent = release::pid(&release::agent("node1"));
-        let script = format!(
-            "file={state}; until {is_paused}; do :; done; kill -{action} {agent}; sleep 0.2; ! {is_paused} || echo paused"
-        );
-        (agent, std::thread::spawn(move || cluster::on(1, &script).ok()))
-    };
-
-    let (agent, hanging) = once_paused("STOP");
-    t.apply([snapshot("hung", &["data"]).spec(json!({"maxPause": "2s"}))]);
-    assert_eq!(hanging.join().unwrap(), "paused\n");
-    // Only a pod that has been resumed can be entered.
-    let count = t.written_past("user", t.written_past("user", count));
-    cluster::on(1, &format!("kill -CONT {agent}")).ok();
-    t.reason("bsnap/hung", "CopyFailed", "within a pause of 2s");
-
-    let (_, dying) = once_paused("KILL");
-    t.apply([snapshot("killed", &["data"]).spec(json!({"maxPause": "5m"}))]);
-    assert_eq!(dying.join().unwrap(), "");
-    t.ready("bsnap/killed");
-    t.apply([copy_of("copy", "256Mi", "killed", "data"), pod("reader").mount("copy")]);
-    t.running("reader");
-    t.written_past("reader", count - 1);
-    assert_eq!(t.sh("reader", "ls /data/many | wc -l"), "3000");
-    t.assert_undisturbed(&user);
-    eventually("the failure has left nothing", || {
-        require(t.stored().len() == 3, t.stored().len())
-    });
-}
-
-#[test]
 fn a_schedule_takes_snapshots_and_rotates_them() {
     let t = Scenario::shared("schedule");
     t.apply([volume("data", "16Mi")

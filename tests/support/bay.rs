@@ -55,17 +55,22 @@ impl Disk {
     /// Inserts it, waits until it is in use, and returns its store's ID.
     pub fn start(&self, machine: u8) -> String {
         self.insert(machine);
-        let here = |store: &&serde_json::Value| is_ready(store) && store["status"]["node"] == cluster::node(machine);
-        eventually("the disk is a Ready store", || {
-            let (stamp, stores) = (cluster::on(machine, "cat /mnt/bay/store.json").attempt()?, bay_stores());
-            stores
-                .iter()
-                .filter(here)
-                .map(name_of)
-                .find(|id| stamp.contains(id))
-                .ok_or(stamp)
-        })
+        store_in_bay(machine)
     }
+}
+
+/// Waits until the disk in a machine's bay is in use, and returns its store's ID.
+pub fn store_in_bay(machine: u8) -> String {
+    let here = |store: &&serde_json::Value| is_ready(store) && store["status"]["node"] == cluster::node(machine);
+    eventually("the disk is a Ready store", || {
+        let (stamp, stores) = (cluster::on(machine, "cat /mnt/bay/store.json").attempt()?, bay_stores());
+        stores
+            .iter()
+            .filter(here)
+            .map(name_of)
+            .find(|id| stamp.contains(id))
+            .ok_or(stamp)
+    })
 }
 
 fn bay_stores() -> Vec<serde_json::Value> {

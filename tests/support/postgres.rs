@@ -17,6 +17,14 @@ pub fn with_two_volumes(name: &str, data: &str, wal: &str) -> Value {
         .mount(wal)
 }
 
+/// With the memory and the WAL that PostgreSQL takes by default.
+pub fn full_sized(name: &str, claim: &str) -> Value {
+    let script = SERVER.split(" -c shared_buffers").next().unwrap();
+    server(name)
+        .container(json!({"command": ["sh", "-ec", script]}))
+        .mount(claim)
+}
+
 pub fn database(class: &str) -> Value {
     stateful_set_with_claims(&server(class).reserved().cpu(150), 1, class, "256Mi")
 }

@@ -1,0 +1,116 @@
+//! An agent that hangs or dies while it takes a snapshot.
+
+use crate::support::*;
+
+#[test]
+fn no_pod_stays_paused_when_the_agent_hangs_or_dies_and_no_partial_copy_is_ready() {
+    let t = Scenario::alone("snap-kill");
+    let busy = format!("while :; do touch /data/many/*; sleep 0.5; done & {WRITER}");
+    t.apply([
+        volume("data", "256Mi").on("node1"),
+        pod("user").mount("data").script(&format!(
+            "mkdir /data/many; cd /data/many; seq 3000 | xargs touch; {busy}"
+        )),
+    ]);
+    let (user, count) = (t.running("user"), t.written_past("user", 0));
+    let state = format!(
+        "$(find /sys/fs/cgroup -path '*pod{0}/freezer.state' -o -path '*pod{0}/cgroup.freeze')",
+        uid_of(&user)
+    );
+    let is_paused = "grep -qxE 'FROZEN|1' $file";
+    let once_paused = |action: &str| {
+        let agent = release::pid(&release::agent("node1"));
+        let script = format!(
+            "file={state}; until {is_paused}; do :; done; kill -{action} {agent}; sleep 0.2; ! {is_paused} || echo paused"
+        );
+        (agent, std::thread::spawn(move || cluster::on(1, &script).ok()))
+    };
+
+    let (agent, hanging) = once_paused("STOP");
+    t.apply([snapshot("hung", &["data"]).spec(json!({"maxPause": "2s"}))]);
+    assert_eq!(hanging.join().unwrap(), "paused\n");
+    // Only a pod that has been resumed can be entered.
+    let count = t.written_past("user", t.written_past("user", count));
+    cluster::on(1, &format!("kill -CONT {agent}")).ok();
+    t.reason("bsnap/hung", "CopyFailed", "within a pause of 2s");
+
+    let (_, dying) = once_paused("KILL");
+    t.apply([snapshot("killed", &["data"]).spec(json!({"maxPause": "5m"}))]);
+    assert_eq!(dying.join().unwrap(), "");
+    t.ready("bsnap/killed");
+    t.apply([copy_of("copy", "256Mi", "killed", "data"), pod("reader").mount("copy")]);
+    t.running("reader");
+    t.written_past("reader", count - 1);
+    assert_eq!(t.sh("reader", "ls /data/many | wc -l"), "3000");
+    t.assert_undisturbed(&user);
+    eventually("the failure has left nothing", || {
+        require(t.stored().len() == 3, t.stored().len())
+    });
+}
+
+/// Has the kernel kill the agent as one of its threads makes a call for the `count`th time.
+fn kill_at(agent: &Value, call: &str, count: u32) -> Background {
+    let pid = release::pid(agent);
+    let script =
+        format!("exec strace -qf -o /dev/null -p {pid} -e trace={call} -e inject={call}:signal=KILL:when={count}");
+    let tracer = cluster::on(1, &script).start();
+    let is_traced = format!("! grep -qP 'TracerPid:\\t0' /proc/{pid}/task/*/status");
+    eventually("the agent is traced", || cluster::on(1, &is_traced).attempt());
+    tracer
+}
+
+#[test]
+fn wherever_the_agent_dies_a_snapshot_is_whole_or_has_failed() {
+    let t = Scenario::alone("snap-steps");
+    t.apply(["data", "wal"].map(|name| volume(name, "16Mi").on("node1")));
+    t.apply([pod("user").mount("data").mount("wal")]);
+    let user = t.running("user");
+    let mut outcomes = Vec::new();
+    // The renames write the two records, and then move the two copies in.
+    let calls: &[&str] = if soak() {
+        &["/^rename", "/^mkdir", "syncfs", "fsync"]
+    } else {
+        &["/^rename"]
+    };
+    for call in calls {
+        for count in 1.. {
+            let name = format!("step-{}", outcomes.len());
+            t.sh("user", &format!("echo {name} | tee /data/file /data2/file"));
+            let agent = release::agent("node1");
+            let is_alive = format!("test -e /proc/{}", release::pid(&agent));
+            let _tracer = kill_at(&agent, call, count);
+            t.apply([snapshot(&name, &["data", "wal"])]);
+            let object = format!("bsnap/{name}");
+            let died = eventually("the agent dies, or the snapshot is Ready", || {
+                let died = cluster::on(1, &is_alive).attempt().is_err();
+                require(died || is_ready(&t.get(&object)), "").map(|()| died)
+            });
+            // The kubelet would wait longer each time before it started the container again.
+            release::system().delete(&format!("pod/{}", name_of(&agent)));
+            let has_ended = |it: &Value| is_ready(it) || it["status"]["conditions"][0]["reason"] == "CopyFailed";
+            let ended = t.until(&object, "is Ready or has failed", has_ended);
+            if is_ready(&ended) {
+                let volumes = items(&ended["status"]["volumes"]);
+                let read = |part: &Value| {
+                    let dir = cluster::volume_dir("node1", &text(&part["volumeId"]));
+                    std::fs::read_to_string(dir.join("data/file")).unwrap()
+                };
+                let found: String = volumes.iter().map(read).collect();
+                assert_eq!(found, format!("{name}\n{name}\n"), "at {call} {count}");
+            }
+            outcomes.push(is_ready(&ended));
+            t.delete(&object);
+            eventually("nothing is left of it", || {
+                require(t.stored().len() == 2, t.stored().len())
+            });
+            if !died {
+                break;
+            }
+        }
+    }
+    // Only between the two moves is half of it there.
+    assert_eq!(outcomes[..5], [true, true, true, false, true]);
+    t.assert_undisturbed(&user);
+    let staging = cluster::volume_dir("node1", &t.claim_id("data")).join("../../staging");
+    assert_eq!(std::fs::read_dir(staging).unwrap().count(), 0);
+}
