@@ -92,7 +92,7 @@ fn wherever_the_agent_dies_a_snapshot_is_whole_or_has_failed() {
             if is_ready(&ended) {
                 let volumes = items(&ended["status"]["volumes"]);
                 let read = |part: &Value| {
-                    let dir = cluster::volume_dir("node1", &text(&part["volumeId"]));
+                    let dir = cluster::volume_dir("node1", &text(&part["volumeID"]));
                     std::fs::read_to_string(dir.join("data/file")).unwrap()
                 };
                 let found: String = volumes.iter().map(read).collect();
