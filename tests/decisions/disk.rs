@@ -189,6 +189,16 @@ fn empty_data_is_made_only_for_an_object_that_never_had_any_and_the_record_follo
 }
 
 #[test]
+fn a_snapshot_keeps_its_origin_when_the_crd_of_an_older_release_prunes_it_from_the_object() {
+    let pruned = json!({"spec": {"owner": {"kind": "Snapshot", "name": "snap", "uid": "ns/snap"}}});
+    let origin = json!({"volume": "data", "data": id("b"), "volumes": ["data"]});
+    let entry = whole(merged(pruned.clone(), json!({"spec": {"snapshotOf": origin}})));
+    let (action, object) = with_facts(&entry, false, |observed| reconcile(Some(pruned), &observed, 0));
+    assert_eq!(action, None);
+    assert_eq!(object["spec"]["snapshotOf"], origin);
+}
+
+#[test]
 fn an_import_goes_on_only_while_its_command_does_and_a_second_run_is_checked() {
     let again = merged(
         orphaned(),

@@ -308,6 +308,8 @@ fn with_data(
     plan.edit(data, |spec, status| {
         spec.import_from = unverified_source(observed, data).cloned();
         spec.copy_from.take_if(|_| record.taken.is_some());
+        // The CRD of an older release prunes it.
+        spec.attributes.snapshot_of.clone_from(&record.attributes.snapshot_of);
         if let Some(closure) = &mut status.closed {
             closure.unmounted = !observed.in_use;
         }
@@ -432,6 +434,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         size: had.size,
         backend: had.backend,
         block: had.block,
+        snapshot_of: had.snapshot_of.clone(),
         ..data.attributes().clone()
     };
     // Each release starts the delay anew.
