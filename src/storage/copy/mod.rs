@@ -17,9 +17,9 @@ mod verify;
 use super::linux::filesystem::Filesystem;
 use super::walk::open_dir;
 use super::{Fs, RealFs};
-use crate::types::Bytes;
+use crate::types::{Bytes, VolumeId};
 use jiff::{SignedDuration, Timestamp};
-use rustix::fd::OwnedFd;
+use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{self, CWD};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -160,6 +160,22 @@ pub fn copy_still(source: &Path, copy: &Path, watch: Watch) -> io::Result<bool> 
     let clones = copier.clones();
     copier.last_pass(watch)?;
     copier.finish().map(|()| clones)
+}
+
+/// Fills an empty directory that hard links cannot leave, such as a subvolume. The copy is made inside it, where its
+/// list of links can be too, and is then moved up.
+pub fn copy_still_into(source: &Path, dir: &Path) -> io::Result<()> {
+    let inner = dir.join(VolumeId::random()?.as_str());
+    copy_still(source, &inner, &mut |_| Ok(()))?;
+    for entry in std::fs::read_dir(&inner)? {
+        let entry = entry?;
+        std::fs::rename(entry.path(), dir.join(entry.file_name()))?;
+    }
+    std::fs::remove_dir(&inner)?;
+    let (from, to) = (open_dir(CWD, source)?, open_dir(CWD, dir)?);
+    attributes::keep_no_cow(&from, &to);
+    attributes::copy_all(from.as_fd(), to.as_fd())?;
+    Ok(fs::syncfs(&to)?)
 }
 
 fn parent_of(path: &Path) -> io::Result<&Path> {

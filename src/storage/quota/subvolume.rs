@@ -53,7 +53,7 @@ fn become_subvolume(volume: &VolumeData, processes: &Path) -> io::Result<()> {
     check_tree(&volume.path())?;
     RealFs.remove(&draft)?;
     btrfs::make_subvolume(&dir, DRAFT)?;
-    copy::copy_still(&volume.path(), &draft, &mut |_| Ok(()))?;
+    copy::copy_still_into(&volume.path(), &draft)?;
     copy::verify(&volume.path(), &draft, &mut |_| Ok(()))?;
     is_alone()?;
     Ok(renameat_with(CWD, &draft, CWD, volume.path(), RenameFlags::EXCHANGE)?)
