@@ -94,6 +94,14 @@ fn an_order_to_erase_is_obeyed_only_if_the_record_bears_it_out() {
             HOUR - 1,
             "Erasing",
         ),
+        (
+            "by a shorter delay than the record has",
+            &merged(order.clone(), json!({"spec": {"keepFor": "0s"}})),
+            whole(released(0)),
+            false,
+            0,
+            "Released",
+        ),
         ("mounted", &order, whole(released(0)), true, HOUR, "Erasing DiskError"),
         ("the record is live", &order, whole(json!({})), false, HOUR, "Released"),
         (

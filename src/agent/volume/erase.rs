@@ -28,8 +28,10 @@ pub fn may_erase(order: &StoredVolume, record: &Record, in_use: bool, settings: 
     if !order.status.purge {
         match deadline(record, settings) {
             None => return Erasure::NotBorneOut,
-            Some(deadline) if now < deadline => return Erasure::NotBefore(deadline),
-            Some(_) => {}
+            Some(deadline) if now >= deadline => {}
+            // The delay was shortened, and the order came before the record had that. It will be given again.
+            Some(_) if order.attributes().keep_for != record.attributes.keep_for => return Erasure::NotBorneOut,
+            Some(deadline) => return Erasure::NotBefore(deadline),
         }
     }
     if in_use { Erasure::Mounted } else { Erasure::Allowed }
