@@ -1,5 +1,5 @@
 use super::{Condition, schema};
-use crate::types::{Bytes, VolumeId};
+use crate::types::{Backend, Bytes, VolumeId};
 use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -101,20 +101,31 @@ pub struct SnapshotVolume {
     pub volume_id: VolumeId,
     /// The size that the volume had. A copy of it needs at least as much.
     pub size: Bytes,
+    /// The backend that the volume had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Backend>,
+    /// The class of the store that has the copy.
+    #[serde(default, rename = "storeClass", skip_serializing_if = "String::is_empty")]
+    pub store_class: String,
 }
 
 /// What `berth rollback` writes in an annotation, as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RollbackRequest {
     pub id: String,
-    /// The command keeps renewing this, so that no rollback comes as a surprise long after it was killed.
+    /// The command keeps renewing this, so that the volumes open again soon after it is killed.
     pub until: Timestamp,
+    /// The command sets this once it has seen the phase Stopped, so that one that was killed switches nothing.
+    #[serde(default)]
+    pub go_ahead: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RollbackPhase {
     Copying,
     Stopping,
+    Stopped,
     Switching,
     Done,
     Failed,
@@ -125,7 +136,7 @@ pub enum RollbackPhase {
 pub struct RollbackStatus {
     /// The request that this is about.
     pub id: String,
-    /// Copying, Stopping, Switching, Done or Failed. Before Switching, nothing has changed.
+    /// Copying, Stopping, Stopped, Switching, Done or Failed. Before Switching, nothing has changed.
     pub phase: RollbackPhase,
     /// What it waits for, or why it failed.
     pub message: String,

@@ -13,7 +13,7 @@ use crate::domain::lifecycle::{self, Ownership};
 use crate::domain::request::{self, DEFAULT_KEEP_FOR};
 use crate::domain::resolution;
 use crate::runtime::{Plan, Scope};
-use crate::types::{Delay, some_of};
+use crate::types::{Delay, VolumeId, some_of};
 use anyhow::ensure;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -159,6 +159,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 unclear += 1;
             }
         }
+    }
+    if rename.is_none() {
+        lines.extend(half_undone(&cache, &chosen));
     }
     ensure!(
         rename.is_none() || by_snapshot.is_empty(),
@@ -341,6 +344,25 @@ fn plan_lines(cache: &Cache, name: &Name, data: &StoredVolume, displaced: Option
         ),
     }));
     lines
+}
+
+/// The volumes of one rollback are usually one database's.
+fn half_undone(cache: &Cache, chosen: &[Restoration]) -> Vec<String> {
+    let is_chosen = |id: &VolumeId| chosen.iter().any(|it| it.id == *id);
+    let rollbacks = cache.snapshots.all().filter_map(|it| it.status.rollback.as_ref());
+    rollbacks
+        .filter(|rollback| rollback.left_behind.iter().any(is_chosen))
+        .flat_map(|rollback| &rollback.left_behind)
+        .filter_map(|id| cache.stored_volumes.get(id.as_str()))
+        .filter(|other| other.is_left_behind() && !is_chosen(&other.id))
+        .map(|other| {
+            format!(
+                "note: {} was rolled back with it, and is NOT restored; to keep them in step, add {}",
+                other.owner_name(),
+                other.id
+            )
+        })
+        .collect()
 }
 
 /// A pod can run only where all its volumes are.

@@ -15,6 +15,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// How long the request outlasts a command that was killed. It allows for clocks that differ.
 const REQUEST: SignedDuration = SignedDuration::from_mins(2);
@@ -77,7 +78,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         id,
         restart: arguments.restart,
         evicted: BTreeSet::new(),
-        end: None,
+        latest: None,
     };
     let mut progress = Progress::new();
     let step = |cache: &Cache, plan: &mut Plan| {
@@ -86,25 +87,25 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         wait.iter().for_each(|wait| progress.show(wait, None));
         Ok(wait)
     };
+    let mut hangup = signal(SignalKind::hangup())?;
     let outcome = tokio::select! {
         outcome = converge(connection, read, step) => outcome,
         _ = telemetry::stop_signal() => Err(anyhow!("interrupted")),
+        _ = hangup.recv() => Err(anyhow!("interrupted")),
     };
     drop(progress);
     let withdraw = |cache: &Cache, plan: &mut Plan| {
-        let snapshot = find(cache, &name)?;
-        plan.annotate(&snapshot.meta, names::ROLLBACK, None);
-        rollback.end = snapshot
-            .status
-            .rollback
-            .clone()
-            .filter(|status| status.id == rollback.id);
+        // A schedule may rotate it away as soon as the request is gone.
+        if let Some(snapshot) = cache.snapshots.get(&name) {
+            plan.annotate(&snapshot.meta, names::ROLLBACK, None);
+            rollback.latest = rollback.status_in(snapshot).cloned();
+        }
         Ok(None)
     };
     converge(connection, read, withdraw)
         .await
         .context("cannot withdraw the request, which lapses in 2 minutes")?;
-    match rollback.end {
+    match rollback.latest {
         Some(end) if end.phase == RollbackPhase::Done => report(connection, &name, &end),
         Some(end) if end.phase == RollbackPhase::Switching => outcome.context("the rollback goes on in the cluster")?,
         Some(end) if outcome.is_ok() => bail!("nothing was rolled back: {}", end.message),
@@ -183,14 +184,19 @@ struct Rollback<'a> {
     restart: bool,
     /// The UIDs of the pods that have been told to stop.
     evicted: BTreeSet<String>,
-    end: Option<RollbackStatus>,
+    latest: Option<RollbackStatus>,
 }
 
 impl Rollback<'_> {
+    fn status_in<'s>(&self, snapshot: &'s Snapshot) -> Option<&'s RollbackStatus> {
+        snapshot.status.rollback.as_ref().filter(|status| status.id == self.id)
+    }
+
     /// Returns what it waits for, and whether that may rightly take long.
     fn advance(&mut self, cache: &Cache, plan: &mut Plan) -> anyhow::Result<Option<(String, bool)>> {
         let snapshot = find(cache, self.name)?;
-        let status = snapshot.status.rollback.as_ref().filter(|status| status.id == self.id);
+        let status = self.status_in(snapshot);
+        self.latest = status.cloned();
         if status.is_some_and(|status| !status.is_under_way()) {
             return Ok(None);
         }
@@ -198,10 +204,15 @@ impl Rollback<'_> {
             .meta
             .annotation(names::ROLLBACK)
             .and_then(|json| serde_json::from_str::<RollbackRequest>(json).ok());
-        if asked.is_none_or(|asked| asked.id != self.id || asked.until < plan.now + REQUEST - RENEWAL) {
+        let go_ahead = status.is_some_and(|status| status.phase == RollbackPhase::Stopped);
+        let is_current = |asked: RollbackRequest| {
+            asked.id == self.id && asked.go_ahead == go_ahead && asked.until >= plan.now + REQUEST - RENEWAL
+        };
+        if !asked.is_some_and(is_current) {
             let request = RollbackRequest {
                 id: self.id.clone(),
                 until: Timestamp::now() + REQUEST,
+                go_ahead,
             };
             plan.annotate(&snapshot.meta, names::ROLLBACK, Some(&json!(request).to_string()));
         }

@@ -45,6 +45,8 @@ fn a_running_workload_is_rolled_back_under_its_own_claims_and_that_can_be_undone
     t.ready("bsnap/safe");
 
     let undo = said.split('`').nth(1).unwrap().strip_prefix("berth ").unwrap();
+    let half = t.berth("restore --dry-run").arg(undo.split(' ').nth(1).unwrap());
+    assert_says(&half.printed(), "is NOT restored");
     berth(undo).arg("--yes").ok();
     t.successor(&new);
     assert_eq!(read(), "after\nafter\n");
@@ -85,4 +87,29 @@ fn a_rollback_waits_for_pods_to_stop_and_what_it_leaves_behind_never_returns_by_
     t.reason("bpv/data", "Ambiguous", "which a rollback left behind");
     t.apply([volume("data", "16Mi")]);
     assert_eq!(t.checksum("user"), early);
+}
+
+#[test]
+fn the_request_of_a_command_that_was_killed_rolls_nothing_back() {
+    let t = Scenario::shared("roll-kill");
+    t.apply([volume("data", "16Mi"), pod("user").mount("data")]);
+    t.fill("user");
+    t.berth("snapshot data --name early").ok();
+    let late = t.fill("user");
+    let ask = |until: jiff::Timestamp| {
+        let request = json!({"id": "killed", "until": until}).to_string();
+        t.patch(
+            "bsnap/early",
+            json!({"metadata": {"annotations": {"berth.dev/rollback": request}}}),
+        );
+    };
+    ask(jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1));
+    t.has("bsnap/early", "/status/rollback/message", "these pods to stop: user");
+    t.delete("pod/user");
+    t.has("bsnap/early", "/status/rollback/phase", "Stopped");
+    ask(jiff::Timestamp::now() + jiff::SignedDuration::from_secs(3));
+    t.has("bsnap/early", "/status/rollback/phase", "Failed");
+    t.apply([pod("user").mount("data")]);
+    assert_eq!(t.checksum("user"), late);
+    eventually("its draft is gone", || require(t.stored().len() == 2, t.stored().len()));
 }

@@ -2,9 +2,10 @@
 //!
 //! 1. Copying: each volume gets a draft, which is a copy of its snapshot that belongs to nobody.
 //! 2. Stopping: the present data lets no pod in, and the pods that have it must stop.
-//! 3. Switching: each draft takes its volume's owner, whose reconcile leaves the old data behind and makes the PV again.
+//! 3. Stopped: the command, if it still runs, gives its go-ahead.
+//! 4. Switching: each draft takes its volume's owner, whose reconcile leaves the old data behind and makes the PV again.
 //!
-//! Until the third step a request that is withdrawn or lapses leaves all as it was. From then on nothing stops it.
+//! Until the last step a request that is withdrawn or lapses leaves all as it was. From then on nothing stops it.
 //! No pod can start with some of its volumes old and some new, because the old stay closed.
 
 use crate::api::{
@@ -101,19 +102,26 @@ pub fn advance(
         return begun.or(old.cloned());
     };
     let drafts = drafts(cache, snapshot);
+    let request = request.filter(|request| request.id == current.id);
+    let has_go_ahead = request.as_ref().is_some_and(|request| request.go_ahead);
     let (phase, message) = match current.phase {
         RollbackPhase::Switching => switch(cache, snapshot, current, &drafts, plan),
-        _ if request.is_none_or(|request| request.id != current.id) => {
-            (RollbackPhase::Failed, "it was withdrawn".into())
-        }
+        _ if request.is_none() => (RollbackPhase::Failed, "it was withdrawn".into()),
         _ if ready.reason != Reason::Taken => (
             RollbackPhase::Failed,
             format!("the Snapshot is not Ready: {}", ready.message),
         ),
-        _ => prepare(cache, snapshot, current, pieces, plan).unwrap_or_else(|why| (RollbackPhase::Failed, why.message)),
+        _ => match prepare(cache, snapshot, current, pieces, plan) {
+            Ok((RollbackPhase::Stopped, _)) if has_go_ahead && current.phase == RollbackPhase::Stopped => (
+                RollbackPhase::Switching,
+                "its claims to be bound to the new data".into(),
+            ),
+            Ok(progress) => progress,
+            Err(why) => (RollbackPhase::Failed, why.message),
+        },
     };
     let left_behind = match (current.phase, phase) {
-        (RollbackPhase::Stopping, RollbackPhase::Switching) => {
+        (RollbackPhase::Stopped, RollbackPhase::Switching) => {
             drafts.iter().filter_map(|it| it.status.replaces.clone()).collect()
         }
         _ => current.left_behind.clone(),
@@ -272,7 +280,7 @@ fn stop(
             }
         }
     }
-    if !were_closed || current.phase != RollbackPhase::Stopping {
+    if !were_closed || current.phase == RollbackPhase::Copying {
         return Ok((RollbackPhase::Stopping, "its volumes to close".into()));
     }
     let mut names: Vec<&str> = left.iter().map(|pod| pod.meta.name.name()).collect();
@@ -290,10 +298,7 @@ fn stop(
         ));
     }
     Ok(if names.is_empty() {
-        (
-            RollbackPhase::Switching,
-            "its claims to be bound to the new data".into(),
-        )
+        (RollbackPhase::Stopped, "the go-ahead of `berth rollback`".into())
     } else {
         (
             RollbackPhase::Stopping,
