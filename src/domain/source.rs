@@ -85,20 +85,26 @@ pub fn volume_of(piece: &StoredVolume) -> &str {
         .map_or("", |origin| &origin.volume)
 }
 
-fn in_snapshot<'c>(cache: &'c Cache, name: &Name, volume: Option<&str>) -> Result<&'c StoredVolume, ReadyCondition> {
-    let bare = name.name();
+/// Unless told which of several volumes, a copy takes the one of its own name.
+fn in_snapshot<'c>(
+    cache: &'c Cache,
+    copy: &Name,
+    bare: &str,
+    volume: Option<&str>,
+) -> Result<&'c StoredVolume, ReadyCondition> {
     let snapshot = cache
         .snapshots
-        .get(name)
+        .get(copy.sibling(bare))
         .filter(|snapshot| snapshot.meta.deleted.is_none());
     let snapshot = snapshot.ok_or_else(|| unavailable(format!("this namespace has no Snapshot {bare}")))?;
     let volumes = &snapshot.spec.volumes;
     let volume = match (volume, volumes.as_slice()) {
         (Some(volume), _) if volumes.iter().any(|name| name == volume) => volume,
         (None, [only]) => only,
+        (None, _) if volumes.iter().any(|name| name == copy.name()) => copy.name(),
         _ => {
             let message = format!(
-                "Snapshot {bare} has the volumes {}; name one in a bpv's copyOf.volume",
+                "Snapshot {bare} has the volumes {}; the copy must have one of these names, or name one in a bpv's copyOf.volume",
                 some_of(volumes)
             );
             return Err(Reason::InvalidSpec.because(message));
@@ -151,9 +157,7 @@ pub fn of_request<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c 
             return Err(Reason::InvalidSpec.because("it cannot start as a copy of itself"));
         }
         Some(DataSource::Claim(name)) => data_of(cache, &request.name().sibling(name))?,
-        Some(DataSource::Snapshot(name, volume)) => {
-            in_snapshot(cache, &request.name().sibling(name), volume.as_deref())?
-        }
+        Some(DataSource::Snapshot(name, volume)) => in_snapshot(cache, request.name(), name, volume.as_deref())?,
         Some(DataSource::VolumeSnapshot(name)) => in_volume_snapshot(cache, &request.name().sibling(name))?,
     };
     can_be_copied(data, request.size, request.block)?;

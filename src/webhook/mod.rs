@@ -4,6 +4,7 @@ mod binding;
 mod certificate;
 pub mod guard;
 mod metrics;
+mod new_claim;
 pub mod new_pod;
 pub mod preemption;
 mod review;
@@ -59,6 +60,7 @@ impl Webhooks {
         let listener = tls::Listener::start(telemetry::listen(PORT).await?, self.clone())?;
         let routes = Router::new()
             .route("/mutate", post(new_pod::handle))
+            .route("/claim", post(new_claim::handle))
             .route("/spelling", post(spelling::handle))
             .route("/guard", post(binding::handle))
             .route(binding::FORWARDED, post(binding::handle_here))

@@ -1,18 +1,17 @@
 //! What the pod webhook does to a new pod: a labelled one gets Berth's scheduling gate and priority.
 
 use super::Webhooks;
-use super::review::{Answer, Review};
+use super::review::{Answer, Review, remove, set};
 use crate::api::names;
 use crate::config::Settings;
 use crate::types::Delay;
 use axum::Json;
 use axum::extract::State;
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
+use json_patch::{Patch, PatchOperation};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{NotUsed, Object};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -147,17 +146,4 @@ fn drop_old_marks(meta: &ObjectMeta, spec: &Scheduling) -> Vec<PatchOperation> {
         }
     }
     patch
-}
-
-fn set(path: &[&str], value: impl Serialize) -> PatchOperation {
-    PatchOperation::Add(AddOperation {
-        path: PointerBuf::from_tokens(path.iter().copied()),
-        value: json!(value),
-    })
-}
-
-fn remove(path: &[&str]) -> PatchOperation {
-    PatchOperation::Remove(RemoveOperation {
-        path: PointerBuf::from_tokens(path.iter().copied()),
-    })
 }

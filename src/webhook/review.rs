@@ -3,10 +3,14 @@
 use axum::Json;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation, RemoveOperation};
 use kube::Resource;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 pub type Answer = Json<AdmissionReview<DynamicObject>>;
 
@@ -45,4 +49,17 @@ impl<T: Resource> Review<T> {
                 .into_review(),
         )
     }
+}
+
+pub fn set(path: &[&str], value: impl Serialize) -> PatchOperation {
+    PatchOperation::Add(AddOperation {
+        path: PointerBuf::from_tokens(path.iter().copied()),
+        value: json!(value),
+    })
+}
+
+pub fn remove(path: &[&str]) -> PatchOperation {
+    PatchOperation::Remove(RemoveOperation {
+        path: PointerBuf::from_tokens(path.iter().copied()),
+    })
 }

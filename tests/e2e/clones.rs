@@ -90,3 +90,44 @@ fn a_raw_device_is_snapshotted_and_cloned() {
         (sum, (32 << 20).to_string())
     );
 }
+
+#[test]
+fn a_source_that_the_api_server_would_drop_is_kept_or_refused() {
+    let t = Scenario::shared("dropped");
+    t.apply([claim("data", "berth", "16Mi"), pod("user").on("node1").mount("data")]);
+    let sum = t.fill("user");
+    t.berth("snapshot data --name snap").ok();
+    let from = |name: &str, field: &str, changes: Value| {
+        let source = json!({"apiGroup": "berth.dev", "kind": "Snapshot", "name": "snap"}).with(changes);
+        claim(name, "berth", "16Mi").spec(json!({field: source}))
+    };
+    t.apply([
+        from("older", "dataSource", json!({})),
+        from("own", "dataSourceRef", json!({"namespace": t.name})),
+    ]);
+    assert_eq!([reader(&t, "older"), reader(&t, "own")], [sum.clone(), sum]);
+    for (field, changes, refusal) in [
+        ("dataSourceRef", json!({"namespace": "other"}), "of its own namespace"),
+        ("dataSource", json!({"kind": "PersistentVolume"}), "name a Snapshot"),
+    ] {
+        let manifest = from("wrong", field, changes).to_string();
+        t.kubectl("create -f -").input(&manifest).refused(refusal);
+    }
+}
+
+#[test]
+fn claims_that_are_made_again_each_take_their_own_volume_of_a_snapshot() {
+    let t = Scenario::shared("own-part");
+    let start = |spec: Value| {
+        t.apply(["data", "wal"].map(|name| claim(name, "berth", "16Mi").spec(spec.clone())));
+        t.apply([pod("user").mount("data").mount("wal")]);
+        t.running("user");
+    };
+    start(json!({}));
+    t.sh("user", "echo data >/data/word; echo wal >/data2/word");
+    t.berth("snapshot data wal --name both").ok();
+    t.delete("pod/user pvc/data pvc/wal");
+    t.berth("purge data wal --yes").ok();
+    start(json!({"dataSourceRef": {"apiGroup": "berth.dev", "kind": "Snapshot", "name": "both"}}));
+    assert_eq!(t.sh("user", "cat /data/word /data2/word"), "data\nwal");
+}

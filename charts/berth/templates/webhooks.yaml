@@ -75,6 +75,15 @@ webhooks:
     matchConditions:
       - name: was-pinned
         expression: "'berth.dev/pinned-at' in object.metadata.?annotations.orValue({})"
+  # The API server would drop some forms of a source, and the claim would start empty.
+  - name: source.berth.dev
+    {{- include "berth.webhook" (list . "/claim") | nindent 4 }}
+    sideEffects: None
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumeclaims], scope: Namespaced}
+    matchConditions:
+      - name: starts-from-berth
+        expression: "'berth.dev' in [object.spec.?dataSource.?apiGroup.orValue(''), object.spec.?dataSourceRef.?apiGroup.orValue('')]"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

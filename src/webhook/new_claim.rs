@@ -1,0 +1,52 @@
+//! What the claim webhook does. The API server silently drops a `dataSource` of a kind that it does not know, and a
+//! `dataSourceRef` with a namespace. The claim would then start empty, so the source is written in the form that stays.
+
+use super::review::{Answer, Review, set};
+use axum::Json;
+use json_patch::Patch;
+use k8s_openapi::api::core::v1::TypedObjectReference;
+use kube::core::{NotUsed, Object};
+use serde::Deserialize;
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sources {
+    data_source: Option<TypedObjectReference>,
+    data_source_ref: Option<TypedObjectReference>,
+}
+
+/// The `dataSourceRef` that a claim is to have, or why the claim is refused.
+fn lasting_source(sources: &Sources, namespace: &str) -> Result<Option<TypedObjectReference>, String> {
+    let given = sources.data_source_ref.as_ref().or(sources.data_source.as_ref());
+    let Some(source) = given.filter(|source| source.api_group.as_deref() == Some("berth.dev")) else {
+        return Ok(None);
+    };
+    if source.kind != "Snapshot" {
+        return Err(format!(
+            "a claim cannot start from a {:?} of berth.dev; name a Snapshot, or a PersistentVolumeClaim with no apiGroup",
+            source.kind
+        ));
+    }
+    if !["", namespace].contains(&source.namespace.as_deref().unwrap_or("")) {
+        return Err("a claim can start only from a Snapshot of its own namespace".into());
+    }
+    Ok(Some(TypedObjectReference {
+        namespace: None,
+        ..source.clone()
+    }))
+}
+
+pub async fn handle(review: Review<Object<Sources, NotUsed>>) -> Answer {
+    let Some(claim) = &review.0.object else {
+        return review.answer(None);
+    };
+    let response = match lasting_source(&claim.spec, review.0.namespace.as_deref().unwrap_or("")) {
+        Ok(None) => review.allowed(),
+        Ok(Some(source)) => review
+            .allowed()
+            .with_patch(Patch(vec![set(&["spec", "dataSourceRef"], source)]))
+            .unwrap_or_else(|error| review.refused(error)),
+        Err(refusal) => review.refused(refusal),
+    };
+    Json(response.into_review())
+}
