@@ -6,13 +6,13 @@ use super::connection::Connection;
 use super::output::say;
 use super::progress::Progress;
 use super::subject;
-use crate::api::{Condition, CopyOf, OnRecreate, Reason, SnapshotSpec};
-use crate::cache::{Cache, Kind, Name};
-use crate::domain::request;
+use crate::api::{Condition, CopyOf, OnRecreate, Reason, SnapshotSpec, names};
+use crate::cache::{Cache, Kind, Name, Pvc};
+use crate::domain::{request, source};
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, Scope};
 use crate::types::{Backend, Bytes, Delay, some_of};
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
@@ -48,6 +48,9 @@ pub struct Clone {
     /// The new volume's backend [default: that of the volume that is copied]
     #[arg(long, value_enum, ignore_case = true)]
     backend: Option<Backend>,
+    /// The class of store for the new volume, or '' for any [default: the source's]
+    #[arg(long, value_name = "CLASS")]
+    store_class: Option<String>,
 }
 
 async fn read(connection: &Connection) -> anyhow::Result<Cache> {
@@ -92,6 +95,7 @@ async fn make(
 }
 
 pub async fn take(connection: &Connection, arguments: Take) -> anyhow::Result<()> {
+    source::parse_max_pause("--max-pause", &arguments.max_pause.to_string()).map_err(|why| anyhow!(why.message))?;
     let cache = read(connection).await?;
     let mut volumes: Vec<String> = Vec::new();
     for given in arguments.volumes.iter().flat_map(|list| list.split(',')) {
@@ -149,6 +153,8 @@ pub async fn take(connection: &Connection, arguments: Take) -> anyhow::Result<()
 struct CloneSpec {
     size: Bytes,
     backend: Backend,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    store_class: String,
     copy_of: CopyOf,
     /// Released data of the name would otherwise come first.
     on_recreate: OnRecreate,
@@ -159,24 +165,17 @@ pub async fn clone(connection: &Connection, arguments: Clone) -> anyhow::Result<
     connection.load_if_allowed(&mut cache, Kind::Class).await;
     let name = Name::new(&connection.namespace, &arguments.name);
     ensure!(!has_name(&cache, &name), "there is a volume or claim {name} already");
-    let (copy_of, size) = find_source(&cache, &name, &arguments)?;
-    let original = name.sibling(&copy_of.volume);
-    let claim = cache.claims.get(&original);
+    let like_source = find_source(&cache, &name, &arguments)?;
+    let (original, size) = (name.sibling(&like_source.copy_of.volume), like_source.size);
     ensure!(
-        !claim.is_some_and(|claim| claim.block),
+        !cache.claims.get(&original).is_some_and(|claim| claim.block),
         "{original} is a raw device; copy it with a Block claim's dataSource"
     );
-    let of_class = || request::backend_of(cache.classes.get(&claim?.class)?).ok();
-    let backend = cache
-        .volumes
-        .get(&original)
-        .map(|volume| volume.spec.backend)
-        .or_else(of_class);
     let spec = CloneSpec {
         size: arguments.size.unwrap_or(size),
-        backend: arguments.backend.or(backend).unwrap_or_default(),
-        copy_of,
-        on_recreate: OnRecreate::Empty,
+        backend: arguments.backend.unwrap_or(like_source.backend),
+        store_class: arguments.store_class.unwrap_or(like_source.store_class),
+        ..like_source
     };
     ensure!(spec.size >= size, "--size must be at least the source's, {size}");
     make(connection, Kind::BerthVolume, &name, spec, |cache| {
@@ -190,8 +189,29 @@ pub async fn clone(connection: &Connection, arguments: Clone) -> anyhow::Result<
     Ok(())
 }
 
-/// What to copy, and its size.
-fn find_source(cache: &Cache, name: &Name, arguments: &Clone) -> anyhow::Result<(CopyOf, Bytes)> {
+fn like_claim(cache: &Cache, claim: &Pvc) -> CloneSpec {
+    let (volume, class) = (cache.volumes.get(&claim.meta.name), cache.classes.get(&claim.class));
+    let backend = volume
+        .map(|volume| volume.spec.backend)
+        .or_else(|| claim.meta.annotation(names::CONVERT_TO).map(|_| Backend::Quota))
+        .or_else(|| request::backend_of(class?).ok());
+    let store_class = volume
+        .map(|volume| volume.spec.store_class.as_str())
+        .or_else(|| class?.parameters.get("storeClass"));
+    CloneSpec {
+        size: claim.capacity,
+        backend: backend.unwrap_or_default(),
+        store_class: store_class.unwrap_or_default().into(),
+        copy_of: CopyOf {
+            volume: claim.meta.name.name().into(),
+            ..CopyOf::default()
+        },
+        on_recreate: OnRecreate::Empty,
+    }
+}
+
+/// A copy that is like its source in every way.
+fn find_source(cache: &Cache, name: &Name, arguments: &Clone) -> anyhow::Result<CloneSpec> {
     let (kind, bare) = subject::parse(&arguments.source, &[Kind::BerthVolume, Kind::Pvc, Kind::Snapshot])?;
     let source = name.sibling(bare);
     let snapshot = cache
@@ -213,13 +233,7 @@ fn find_source(cache: &Cache, name: &Name, arguments: &Clone) -> anyhow::Result<
                 "--volume is for a snapshot, and {bare} is a volume"
             );
             ensure!(claim.bound, "{bare} has no data yet");
-            Ok((
-                CopyOf {
-                    volume: bare.into(),
-                    ..CopyOf::default()
-                },
-                claim.capacity,
-            ))
+            Ok(like_claim(cache, claim))
         }
         (Some(snapshot), None) => {
             ensure!(
@@ -234,18 +248,21 @@ fn find_source(cache: &Cache, name: &Name, arguments: &Clone) -> anyhow::Result<
             };
             let choose = || {
                 format!(
-                    "Snapshot {bare} has the volumes {}; pass one as --volume",
+                    "Snapshot {bare} has the volumes {}; pass one of these names as --volume",
                     some_of(&snapshot.spec.volumes)
                 )
             };
             let chosen = chosen.with_context(choose)?;
-            Ok((
-                CopyOf {
+            Ok(CloneSpec {
+                size: chosen.size,
+                backend: chosen.backend.unwrap_or_default(),
+                store_class: chosen.store_class.clone(),
+                copy_of: CopyOf {
                     snapshot: bare.into(),
                     volume: chosen.name.clone(),
                 },
-                chosen.size,
-            ))
+                on_recreate: OnRecreate::Empty,
+            })
         }
     }
 }

@@ -55,6 +55,8 @@ struct OriginV1 {
     volume: String,
     data: VolumeId,
     volumes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    backend: Option<Backend>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -149,7 +151,7 @@ macro_rules! same_fields {
 }
 
 same_fields! { Owner, OwnerV1: kind, namespace, namespace_uid, name, uid, labels, annotations, storage_class, access_modes }
-same_fields! { Origin, OriginV1: volume, data, volumes }
+same_fields! { Origin, OriginV1: volume, data, volumes, backend }
 same_fields! { Taken, TakenV1: at, pause_millis, cloned, held, held_together }
 same_fields! {
     VolumeAttributes, TermsV1: store, owner, size, backend, block, shared, multi_pod, reservation, keep_for, retain,

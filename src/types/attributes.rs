@@ -92,6 +92,9 @@ pub struct Origin {
     pub data: VolumeId,
     /// All the claims that were taken at that instant.
     pub volumes: Vec<String>,
+    /// The backend that the data had, if the snapshot has another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Backend>,
 }
 
 /// How a snapshot or a clone was taken.

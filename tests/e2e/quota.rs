@@ -117,7 +117,7 @@ fn a_claim_is_converted_only_if_its_store_and_its_files_allow_and_a_crash_loses_
     t.running("user");
     t.sh(
         "user",
-        "rm /data/large; mkdir /data/many; cd /data/many; seq 3000 | xargs touch",
+        "rm /data/large; mkdir /data/many; cd /data/many; seq 3000 | xargs touch; ln 1 ../linked; chown 5:6 ..",
     );
     assert_says(&convert("Quota").ok(), "when its pods next stop");
 
@@ -137,10 +137,21 @@ fn a_claim_is_converted_only_if_its_store_and_its_files_allow_and_a_crash_loses_
         (t.checksum("user"), t.sh("user", "ls /data/many | wc -l")),
         (sum.clone(), "3000".into())
     );
+    assert_eq!(
+        t.sh("user", "stat -c %h /data/linked; stat -c %u:%g /data; ls -A /data"),
+        "2\n5:6\nlinked\nmany\npayload"
+    );
     assert!(t.flood("user", "/data") < 16);
     cluster::on(1, &format!("test ! -e {dir}/subvolume")).ok();
 
+    t.berth("snapshot data --name last").ok();
     t.delete("pod/user pvc/data");
+    t.berth("clone snapshot/last copy").ok();
+    let copy = t.well("bpv/copy", "16Mi");
+    assert_eq!(
+        [&copy["status"]["backend"], &copy["spec"]["storeClass"]],
+        ["Quota", "bay"]
+    );
     t.apply([claim("data", "berth-bay", "16Mi").annotation("berth.dev/on-recreate", "Restore")]);
     user();
     assert_eq!(t.checksum("user"), sum);

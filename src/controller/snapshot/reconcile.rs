@@ -36,23 +36,30 @@ pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
         ..old.clone()
     };
     if condition.reason == Reason::Taken {
-        describe(&pieces, &mut new);
+        describe(cache, &pieces, &mut new);
     }
     plan.set_status(&snapshot.meta, old, &new);
     plan.announce(&snapshot.meta, &old.conditions, [Some(&condition), None]);
 }
 
-fn describe(pieces: &[&StoredVolume], status: &mut SnapshotStatus) {
+fn describe(cache: &Cache, pieces: &[&StoredVolume], status: &mut SnapshotStatus) {
     let taken = || pieces.iter().filter_map(|piece| piece.taken());
     status.taken_at = taken().map(|taken| taken.at).next();
     status.pause = taken()
         .map(|taken| format!("{:.2}s", taken.pause_millis as f64 / 1000.0))
         .next();
     status.held = Some(taken().map(|taken| taken.held).sum::<Bytes>().ceil());
-    let volume = |piece: &&StoredVolume| SnapshotVolume {
-        name: source::volume_of(piece).into(),
-        volume_id: piece.id.clone(),
-        size: piece.attributes().size,
+    let volume = |piece: &&StoredVolume| {
+        let attributes = piece.attributes();
+        let original = attributes.snapshot_of.as_ref().and_then(|origin| origin.backend);
+        let store = cache.stores.get(attributes.store.as_str());
+        SnapshotVolume {
+            name: source::volume_of(piece).into(),
+            volume_id: piece.id.clone(),
+            size: attributes.size,
+            backend: Some(original.unwrap_or(attributes.backend)),
+            store_class: store.map(|store| store.status.class.clone()).unwrap_or_default(),
+        }
     };
     status.volumes = pieces.iter().map(volume).collect();
 }

@@ -89,6 +89,7 @@ fn attributes(snapshot: &Snapshot, source: &StoredVolume, plan: &Plan) -> Volume
             volume: of.owner.name.clone(),
             data: source.id.clone(),
             volumes: snapshot.spec.volumes.clone(),
+            backend: Some(of.backend).filter(|backend| backend.capabilities().has_quota),
         }),
         // Nothing writes to it, so it needs no quota.
         backend: if of.backend.capabilities().has_quota {
