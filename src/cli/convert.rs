@@ -59,6 +59,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             "leave these pods running; it happens when they next stop: {users}"
         ));
     }
+    if data.status.disk.as_ref().is_some_and(|disk| disk.over_size.is_some()) {
+        lines.push("note: when last measured it held more than its size, and it is not converted while it does".into());
+    }
     if !arguments.consent.given(&lines)? {
         return Ok(());
     }

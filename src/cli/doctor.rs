@@ -4,10 +4,10 @@ use super::connection::Connection;
 use super::output::{Colour, emit, paint, sentence};
 use crate::api::{Condition, Phase, names};
 use crate::cache::object::{items, text, time};
-use crate::cache::{By, Cache, Kind, Name};
-use crate::domain::store;
+use crate::cache::{By, Cache, Kind, Name, Store};
+use crate::domain::{request, store};
 use crate::runtime::{ApiError, Scope, objects};
-use crate::types::some_of;
+use crate::types::{Backend, some_of};
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
@@ -50,13 +50,14 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
         .home()
         .await?
         .context("Berth is not installed in this cluster; install its chart")?;
-    let cache = connection
+    let mut cache = connection
         .cache_with_stores(&[
             Scope::all(Kind::Crd).labelled(names::APP_SELECTOR),
             Scope::within(Kind::Pod, &home),
             Scope::all(Kind::StoredVolume),
         ])
         .await?;
+    connection.load_if_allowed(&mut cache, Kind::Class).await;
     let own =
         async |kind: Kind, name: &str| anyhow::Ok(connection.find(kind, &cache.own(name)).await?.unwrap_or_default());
     let (controller, agents) = (
@@ -260,7 +261,18 @@ fn check_stores(cache: &Cache, checks: &mut Checks) {
     );
 }
 
-/// A store that cannot serve a backend is at fault only if it has such volumes.
+/// Whether a StorageClass sends volumes of a backend to this store's class.
+fn is_meant_for(cache: &Cache, store: &Store, backend: Backend) -> bool {
+    cache.classes.all().any(|class| {
+        let names_it = class
+            .parameters
+            .get("storeClass")
+            .is_some_and(|name| !name.is_empty() && name == store.status.class);
+        class.ours && names_it && request::backend_of(class).is_ok_and(|own| own == backend)
+    })
+}
+
+/// A store that cannot serve a backend is at fault only if it has such volumes, or is meant to.
 fn check_backends(cache: &Cache, checks: &mut Checks) {
     for store in cache
         .stores
@@ -277,6 +289,9 @@ fn check_backends(cache: &Cache, checks: &mut Checks) {
             };
             let affected = live().filter(|data| data.attributes().backend == lack.backend);
             match some_of(affected.map(|data| data.owner_name())) {
+                none if none.is_empty() && is_meant_for(cache, store, lack.backend) => {
+                    checks.add("backends", Grade::Warning, condition.message)
+                }
                 none if none.is_empty() => checks.add("backends", Grade::Ok, condition.message),
                 volumes => checks.add(
                     "backends",

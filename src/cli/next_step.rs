@@ -40,6 +40,7 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
     let (kind, name) = match object.split_once('/').unwrap_or_default() {
         ("bpv", name) => (Kind::BerthVolume, name),
         ("pvc", name) => (Kind::Pvc, name),
+        ("bsnap", name) => (Kind::Snapshot, name),
         ("rsv", name) => (Kind::Reservation, name),
         (_, name) => (Kind::Pod, name),
     };
@@ -92,6 +93,10 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
             commands: vec![format!("kubectl apply -f FILE -n {namespace}")],
             needs: None,
         },
+        // Its spec cannot change.
+        (Reason::InvalidSpec | Reason::CopyFailed, _) if kind == Kind::Snapshot => {
+            here(&format!("kubectl delete {object}"), "delete", kind)
+        }
         (Reason::ClaimTaken, _) => here(&format!("kubectl delete pvc/{name}"), "delete", Kind::Pvc),
         (Reason::Lost, _) => here(&format!("kubectl delete {object}"), "delete", kind),
         (Reason::NoMatchingNode | Reason::NodeUnavailable | Reason::WrongNode, _) => {

@@ -14,7 +14,7 @@ use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// pod/NAME, bpv/NAME, pvc/NAME or rsv/NAME. A bare name is tried as each, in that order
+    /// pod/NAME, bpv/NAME, pvc/NAME, rsv/NAME or snapshot/NAME. A bare name is tried as each, in that order
     #[arg(value_name = "[KIND/]NAME", num_args = 1..=2, required = true)]
     object: Vec<String>,
 }
@@ -257,6 +257,12 @@ async fn trace(
     {
         return Ok(Some(of_reservation(reservation)));
     }
+    if may_be(Kind::Snapshot)
+        && let Some(snapshot) = cache.snapshots.get(name)
+    {
+        let link = Link::from_conditions("bsnap", &snapshot.meta, &snapshot.status.conditions);
+        return Ok(Some(vec![link]));
+    }
     Ok(None)
 }
 
@@ -275,11 +281,16 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let given = arguments.object.join("/");
     let namespace = &connection.namespace;
     let kinds = [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
-    let (kind, name) = subject::parse(&given, &kinds)?;
+    let (kind, name) = subject::parse(&given, &[kinds.as_slice(), &[Kind::Snapshot]].concat())?;
     let name = Name::new(namespace, name);
     let mut cache = connection
         .cache(&kinds.map(|kind| Scope::within(kind, namespace)))
         .await?;
+    if kind.is_none_or(|kind| kind == Kind::Snapshot) && connection.may("list", Kind::Snapshot, namespace).await {
+        connection
+            .load(&mut cache, &Scope::within(Kind::Snapshot, namespace))
+            .await?;
+    }
     for detail in [Kind::Class, Kind::StoredVolume] {
         connection.load_if_allowed(&mut cache, detail).await;
     }

@@ -14,7 +14,9 @@ const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 const MOST_DAYS: usize = 8 * 366;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a schedule; write five fields as for a CronJob, such as \"0 * * * *\", or @hourly or @daily")]
+#[error(
+    "{0:?} is not a schedule that ever runs; write five fields as for a CronJob, such as \"0 * * * *\", or @hourly or @daily"
+)]
 pub struct CronError(String);
 
 #[derive(Clone, Copy, Debug)]

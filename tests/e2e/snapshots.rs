@@ -119,6 +119,7 @@ fn snapshots_are_charged_once_for_shared_blocks_and_leave_every_volume_its_room(
     overwrite();
     t.apply([snapshot("five", &["data"])]);
     t.reason("bsnap/five", "NoRoom", "it needs 64Mi");
+    assert_says(&t.berth("why snapshot/five").ok(), "bsnap/five: NoRoom");
     overwrite();
     t.delete("bsnap/one bsnap/two bsnap/three");
     t.ready("bsnap/five");

@@ -397,7 +397,13 @@ fn change_asked_for(data: &StoredVolume, mut next: Record, in_use: bool) -> Opti
         None
     } else if in_use {
         // While only some of its files are under the quota, renames among them fail.
-        let message = format!("it becomes a {:?} when its pods next stop; restart them", asked.backend);
+        let is_too_full = data.status.disk.as_ref().is_some_and(|disk| disk.over_size.is_some());
+        let cure = if is_too_full {
+            "it holds more than its size, so grow it or remove files, and then restart them"
+        } else {
+            "restart them"
+        };
+        let message = format!("it becomes a {:?} when its pods next stop; {cure}", asked.backend);
         Some(Next::Report(Some(Problem::new(Fault::ConversionPending, message))))
     } else {
         next.attributes.backend = asked.backend;
