@@ -13,7 +13,7 @@ OPTIMIZED = --config profile.dev.package.berth.opt-level=2
 BENCH = cargo bench --locked --profile dev $(OPTIMIZED) --bench bench
 # The tests mostly wait, so more run at once than there are cores.
 E2E = env RUST_TEST_THREADS=5 cargo test --locked --test e2e
-KERNEL = env RUST_TEST_THREADS=10 cargo test --locked --test kernel
+KERNEL = env RUST_TEST_THREADS=3 cargo test --locked --test kernel
 
 .DEFAULT_GOAL := help
 .PHONY: help compiler build image generate lint test-unit test-chart test-e2e test-kernel test soak bench demo demo-down

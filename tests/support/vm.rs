@@ -16,7 +16,8 @@ pub fn start() {
         "usageInterval": "10s",
         "stores": FILESYSTEMS.map(store),
         "controller": {"replicas": 1, "nodeSelector": {HOSTNAME: "node1"}},
-        "agent": {"nodeSelector": {HOSTNAME: NODE}},
+        // The machine is always busy, so with its usual share of the cores the agent would miss its probes.
+        "agent": {"nodeSelector": {HOSTNAME: NODE}, "resources": {"requests": {"cpu": "1"}}},
     });
     release::installing("helm", values).words("--force-conflicts").ok();
     if on("true").attempt().is_err() {

@@ -12,6 +12,9 @@ mount_kernel_files() {
   mount -t proc proc /proc
   mount -t sysfs sysfs /sys
   mount -t cgroup2 cgroup2 /sys/fs/cgroup
+  # In the root cgroup, each thread of the kubelet would get as much of the cores as all the pods together.
+  mkdir /sys/fs/cgroup/system
+  echo $$ >/sys/fs/cgroup/system/cgroup.procs
   mount -t devtmpfs devtmpfs /dev
   mkdir /dev/pts /dev/shm
   mount -t devpts devpts /dev/pts

@@ -67,7 +67,8 @@ start_vm() { # NODE-NAME
     options+=(-drive "id=${disk%:*},file=$VM_HOME/${disk%:*}.img,format=raw,if=none,cache=unsafe"
       -device "virtio-blk-pci,drive=${disk%:*},logical_block_size=${disk#*:},physical_block_size=4096")
   done
-  control_daemon "m$VM" qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nodefaults -display none -no-reboot \
+  # On a newer processor the kernel uses features that are slow to emulate, such as `rep movsb` and five-level paging.
+  control_daemon "m$VM" qemu-system-x86_64 -accel tcg -cpu Westmere -smp 2 -m 3G -nodefaults -display none -no-reboot \
     -kernel "$KERNEL"/boot/vmlinuz-* -initrd "$VM_HOME/initramfs.cpio" \
     -append "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 cryptomgr.notests NODE=$1" \
     -serial stdio -serial "pipe:$VM_HOME/port" "${options[@]}" \
