@@ -156,10 +156,11 @@ spec:
                     description: What it waits for, or why it failed.
                     type: string
                   phase:
-                    description: Copying, Stopping, Switching, Done or Failed. Before Switching, nothing has changed.
+                    description: Copying, Stopping, Stopped, Switching, Done or Failed. Before Switching, nothing has changed.
                     enum:
                     - Copying
                     - Stopping
+                    - Stopped
                     - Switching
                     - Done
                     - Failed
@@ -182,11 +183,22 @@ spec:
                 description: Its data.
                 items:
                   properties:
+                    backend:
+                      description: The backend that the volume had.
+                      enum:
+                      - Directory
+                      - Image
+                      - Quota
+                      - null
+                      type: string
                     name:
                       description: The claim that it was taken of.
                       type: string
                     size:
                       description: The size that the volume had. A copy of it needs at least as much.
+                      type: string
+                    storeClass:
+                      description: The class of the store that has the copy.
                       type: string
                     volumeID:
                       description: The ID of the copy, which names its StoredVolume.

@@ -172,6 +172,14 @@ spec:
               snapshotOf:
                 description: What it is a snapshot of, if it is one.
                 properties:
+                  backend:
+                    description: The backend that the data had, if the snapshot has another.
+                    enum:
+                    - Directory
+                    - Image
+                    - Quota
+                    - null
+                    type: string
                   data:
                     description: The data that the claim had.
                     type: string

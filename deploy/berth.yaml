@@ -856,10 +856,11 @@ spec:
                     description: What it waits for, or why it failed.
                     type: string
                   phase:
-                    description: Copying, Stopping, Switching, Done or Failed. Before Switching, nothing has changed.
+                    description: Copying, Stopping, Stopped, Switching, Done or Failed. Before Switching, nothing has changed.
                     enum:
                     - Copying
                     - Stopping
+                    - Stopped
                     - Switching
                     - Done
                     - Failed
@@ -882,11 +883,22 @@ spec:
                 description: Its data.
                 items:
                   properties:
+                    backend:
+                      description: The backend that the volume had.
+                      enum:
+                      - Directory
+                      - Image
+                      - Quota
+                      - null
+                      type: string
                     name:
                       description: The claim that it was taken of.
                       type: string
                     size:
                       description: The size that the volume had. A copy of it needs at least as much.
+                      type: string
+                    storeClass:
+                      description: The class of the store that has the copy.
                       type: string
                     volumeID:
                       description: The ID of the copy, which names its StoredVolume.
@@ -1302,6 +1314,14 @@ spec:
               snapshotOf:
                 description: What it is a snapshot of, if it is one.
                 properties:
+                  backend:
+                    description: The backend that the data had, if the snapshot has another.
+                    enum:
+                    - Directory
+                    - Image
+                    - Quota
+                    - null
+                    type: string
                   data:
                     description: The data that the claim had.
                     type: string
@@ -1991,6 +2011,25 @@ webhooks:
     matchConditions:
       - name: was-pinned
         expression: "'berth.dev/pinned-at' in object.metadata.?annotations.orValue({})"
+  # The API server would drop some forms of a source, and the claim would start empty.
+  - name: source.berth.dev
+    admissionReviewVersions: [v1]
+    # Berth being down must stop nobody else.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: berth-webhook, namespace: "berth-system", path: /claim, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","berth-system"]
+    sideEffects: None
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumeclaims], scope: Namespaced}
+    matchConditions:
+      - name: starts-from-berth
+        expression: "'berth.dev' in [object.spec.?dataSource.?apiGroup.orValue(''), object.spec.?dataSourceRef.?apiGroup.orValue('')]"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -747,10 +747,11 @@ spec:
                     description: What it waits for, or why it failed.
                     type: string
                   phase:
-                    description: Copying, Stopping, Switching, Done or Failed. Before Switching, nothing has changed.
+                    description: Copying, Stopping, Stopped, Switching, Done or Failed. Before Switching, nothing has changed.
                     enum:
                     - Copying
                     - Stopping
+                    - Stopped
                     - Switching
                     - Done
                     - Failed
@@ -773,11 +774,22 @@ spec:
                 description: Its data.
                 items:
                   properties:
+                    backend:
+                      description: The backend that the volume had.
+                      enum:
+                      - Directory
+                      - Image
+                      - Quota
+                      - null
+                      type: string
                     name:
                       description: The claim that it was taken of.
                       type: string
                     size:
                       description: The size that the volume had. A copy of it needs at least as much.
+                      type: string
+                    storeClass:
+                      description: The class of the store that has the copy.
                       type: string
                     volumeID:
                       description: The ID of the copy, which names its StoredVolume.
@@ -1193,6 +1205,14 @@ spec:
               snapshotOf:
                 description: What it is a snapshot of, if it is one.
                 properties:
+                  backend:
+                    description: The backend that the data had, if the snapshot has another.
+                    enum:
+                    - Directory
+                    - Image
+                    - Quota
+                    - null
+                    type: string
                   data:
                     description: The data that the claim had.
                     type: string
