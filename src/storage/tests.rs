@@ -8,10 +8,12 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 fn fixture() -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
-    let (dir, source) = (
-        tempfile::tempdir().unwrap(),
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-v1/."),
-    );
+    open_fixture("store-v1")
+}
+
+fn open_fixture(name: &str) -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
+    let dir = tempfile::tempdir().unwrap();
+    let source = format!("{}/tests/fixtures/{name}/.", env!("CARGO_MANIFEST_DIR"));
     assert!(
         std::process::Command::new("cp")
             .arg("-R")
@@ -57,6 +59,34 @@ fn a_store_of_format_1_opens_whole() {
         [
             ("claim".into(), false, true, Delay::Seconds(259_200), "demo".into()),
             ("data".into(), true, false, Delay::Forever, "demo".into())
+        ]
+    );
+}
+
+#[test]
+fn a_store_of_format_1_with_a_quota_its_snapshot_and_a_clone_opens_whole() {
+    let (_dir, disk, store, ids) = open_fixture("store-v1-copies");
+    let read = |id: &VolumeId| {
+        let Entry::Whole { record, .. } = disk.entry(&store, id) else {
+            panic!("{:?}", disk.entry(&store, id))
+        };
+        let greeting = disk.data_path(id, record.attributes.backend).join("greeting");
+        assert_eq!(fs::read_to_string(greeting).unwrap(), "hello\n");
+        (
+            record.attributes.owner.name,
+            record.attributes.snapshot_of.map(|origin| origin.volume),
+            record.project.is_some(),
+            record.taken.is_some(),
+        )
+    };
+    let mut found: Vec<_> = ids.iter().map(read).collect();
+    found.sort();
+    assert_eq!(
+        found,
+        [
+            ("clone".into(), None, true, true),
+            ("data".into(), None, true, false),
+            ("first".into(), Some("data".into()), false, true),
         ]
     );
 }
@@ -174,14 +204,16 @@ fn mount_options_are_checked_by_name_and_backend() {
 
 #[test]
 fn a_record_of_format_1_is_written_back_byte_for_byte() {
-    let (_dir, disk, store, ids) = fixture();
-    for id in &ids {
-        let path = disk.volume_dir(id).join("record.json");
-        let (before, Entry::Whole { record, .. }) = (fs::read_to_string(&path).unwrap(), disk.entry(&store, id)) else {
-            panic!()
-        };
-        disk.rewrite(id, &record).unwrap();
-        assert_eq!(fs::read_to_string(path).unwrap(), before);
+    for (_dir, disk, store, ids) in ["store-v1", "store-v1-copies"].map(open_fixture) {
+        for id in &ids {
+            let path = disk.volume_dir(id).join("record.json");
+            let before = fs::read_to_string(&path).unwrap();
+            let Entry::Whole { record, .. } = disk.entry(&store, id) else {
+                panic!()
+            };
+            disk.rewrite(id, &record).unwrap();
+            assert_eq!(fs::read_to_string(path).unwrap(), before);
+        }
     }
 }
 

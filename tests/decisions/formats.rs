@@ -8,7 +8,22 @@ use serde_json::{Value, json};
 /// Nothing that a release has stored in a cluster may ever stop being readable.
 #[test]
 fn objects_stored_by_version_1_are_read_whole() {
-    let stored: Value = serde_yaml::from_str(include_str!("../fixtures/cluster-v1.yaml")).unwrap();
+    assert_read_whole(
+        include_str!("../fixtures/cluster-v1.yaml"),
+        [Kind::Reservation, Kind::BerthVolume, Kind::Store, Kind::StoredVolume],
+    );
+}
+
+#[test]
+fn quotas_snapshots_and_clones_stored_by_version_1_are_read_whole() {
+    assert_read_whole(
+        include_str!("../fixtures/cluster-v1-copies.yaml"),
+        [Kind::Snapshot, Kind::BerthVolume, Kind::Store, Kind::StoredVolume],
+    );
+}
+
+fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
+    let stored: Value = serde_yaml::from_str(fixture).unwrap();
     let mut cache = Cache::new(Settings::default());
     for object in stored["items"].as_array().unwrap() {
         let kind = *Kind::ALL
@@ -20,14 +35,11 @@ fn objects_stored_by_version_1_are_read_whole() {
         let read = match kind {
             Kind::Reservation => cache.reservations.get(name).map(|it| json!([it.spec, it.status])),
             Kind::BerthVolume => cache.volumes.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::Snapshot => cache.snapshots.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Store => cache.stores.get(name).map(|it| json!([it.spec, it.status])),
             _ => cache.stored_volumes.get(name).map(|it| json!([it.spec, it.status])),
         };
         assert_eq!(read, Some(json!([object["spec"], object["status"]])));
     }
-    assert!(
-        [Kind::Reservation, Kind::BerthVolume, Kind::Store, Kind::StoredVolume]
-            .iter()
-            .all(|kind| !cache.table(*kind).names().is_empty())
-    );
+    assert!(kinds.iter().all(|kind| !cache.table(*kind).names().is_empty()));
 }
