@@ -134,10 +134,12 @@ fn every_acknowledged_write_outlives_a_loss_of_power_and_work_in_progress_ends_r
         &[written, made, resting, copies].concat(),
     ))]);
     t.running("reader");
+    // An append that the power cut off before its sync can be left as zeros, and a later snapshot has those too.
     let check = format!(
         "seq {acknowledged} >/tmp/all
          for dir in /v/written-*; do head -n {acknowledged} $dir/log | cmp - /tmp/all; done
-         for dir in /v/whole-* /v/cut-*; do seq $(wc -l <$dir/log) | cmp - $dir/log; test $(wc -l <$dir/log) -ge {before_snapshot}; done
+         for dir in /v/whole-*; do seq $(wc -l <$dir/log) | cmp - $dir/log; test $(wc -l <$dir/log) -ge {before_snapshot}; done
+         for dir in /v/cut-*; do tr -d '\\0' <$dir/log >/tmp/log; seq $(wc -l </tmp/log) | cmp - /tmp/log; test $(wc -l </tmp/log) -ge {before_snapshot}; done
          dd if=/dev/raw bs=4k skip=1 count={acknowledged} | tr -d '\\0' | cmp - /tmp/all
          for dir in /v/released-* /v/converted-*; do test $(cat $dir/* | grep -cx $dir) = 50; done
          for dir in /v/made-*; do test -z \"$(ls -A $dir)\"; touch $dir/new; done"
