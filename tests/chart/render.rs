@@ -90,10 +90,28 @@ fn a_mistyped_value_is_refused_by_name() {
         ),
         ("storageClasses: [{name: berth}]", "already makes"),
         ("storageClasses: [{name: x, parameters: {backend: Zfs}}]", "backend"),
+        (
+            "storageClasses: [{name: x, parameters: {snapshotSchedule: every day}}]",
+            "snapshotSchedule",
+        ),
+        (
+            "storageClasses: [{name: x, parameters: {snapshotSchedule: '0 0 * * * *'}}]",
+            "snapshotSchedule",
+        ),
     ] {
         ["helm", "helm3"]
             .into_iter()
             .for_each(|helm| rendering(helm, values).refused(cause));
+    }
+}
+
+#[test]
+fn a_class_takes_a_schedule_as_a_cronjob_does() {
+    for schedule in ["@hourly", "*/15 9-17 * * mon-fri", " 0  2 * * ? "] {
+        let values = format!("storageClasses: [{{name: x, parameters: {{snapshotSchedule: '{schedule}'}}}}]");
+        let all = render("helm", &values);
+        let class = all.iter().find(|it| name_of(it) == "x").unwrap();
+        assert_eq!(class["parameters"]["snapshotSchedule"], schedule);
     }
 }
 
