@@ -38,7 +38,7 @@ fn postgresql_keeps_every_acknowledged_transaction() {
         let _stop = Stop(&stop);
         pods.iter()
             .zip(&acknowledged)
-            .for_each(|(pod, noted)| drop(scope.spawn(|| load(namespace, pod, noted, &stop))));
+            .for_each(|(pod, noted)| drop(scope.spawn(|| load(namespace, pod, noted, &stop, 10))));
         let goes_on = || {
             for noted in &acknowledged {
                 let count = noted.lock().unwrap().len();

@@ -23,7 +23,7 @@ fn postgresql_recovers(t: &Scenario, store_class: &str, backends: [&str; 2]) {
     let (acknowledged, stop, namespace) = (Mutex::<BTreeSet<u64>>::default(), AtomicBool::new(false), &**t);
     std::thread::scope(|scope| {
         let _stop = Stop(&stop);
-        scope.spawn(|| postgres::load(namespace, "db", &acknowledged, &stop));
+        scope.spawn(|| postgres::load(namespace, "db", &acknowledged, &stop, 10));
         let mut before = BTreeSet::new();
         for round in 0..if soak() { 20 } else { 2 } {
             before = eventually("more is committed", || {

@@ -185,9 +185,9 @@ fn postgresql_keeps_every_acknowledged_transaction_through_losses_of_power() {
     for round in 0..3 {
         let stop = AtomicBool::new(false);
         std::thread::scope(|scope| {
-            let _stop = Stop(&stop);
+            let loading = Stop(&stop);
             for (pod, noted) in pods.iter().zip(&acknowledged) {
-                scope.spawn(|| postgres::load(namespace, pod, noted, &stop));
+                scope.spawn(|| postgres::load(namespace, pod, noted, &stop, 90));
             }
             for noted in &acknowledged {
                 let count = || noted.lock().unwrap().len();
@@ -195,8 +195,9 @@ fn postgresql_keeps_every_acknowledged_transaction_through_losses_of_power() {
                 within(600, "more is committed", || require(count() > before + 10, round));
             }
             cut_power();
+            drop(loading);
+            power_on();
         });
-        power_on();
         for (pod, noted) in pods.iter().zip(&acknowledged) {
             answers(pod);
             postgres::assert_whole(&t, pod, &noted.lock().unwrap());

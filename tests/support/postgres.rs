@@ -42,14 +42,15 @@ fn server(name: &str) -> Value {
 }
 
 /// Runs pgbench, and beside it commits numbered rows. A number is noted only once its commit has been acknowledged.
-pub fn load(t: &Namespace, pod: &str, acknowledged: &Mutex<BTreeSet<u64>>, stop: &AtomicBool) {
+/// A batch that is given up after `patience` seconds runs on in the pod, so a healthy one must take less than that.
+pub fn load(t: &Namespace, pod: &str, acknowledged: &Mutex<BTreeSet<u64>>, stop: &AtomicBool, patience: u64) {
     let first = acknowledged.lock().unwrap().last().map_or(0, |last| last / 100 + 1000);
     for batch in (first..).take_while(|_| !stop.load(Ordering::SeqCst)) {
         let rows = format!("seq {} {}", batch * 100, batch * 100 + 19);
         let script = format!(
             "pgbench -n -T 2 -R 50 >/dev/null & for n in $({rows}); do psql -qc \"insert into acks values ($n)\"; echo ack $n; done; wait"
         );
-        let said = t.exec(pod, &script).limited(10).printed();
+        let said = t.exec(pod, &script).limited(patience).printed();
         acknowledged.lock().unwrap().extend(
             said.lines()
                 .filter_map(|line| line.strip_prefix("ack ")?.parse::<u64>().ok()),
