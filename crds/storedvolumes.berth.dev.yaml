@@ -64,7 +64,7 @@ spec:
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
               copyFrom:
-                description: Other data on the same node that this is to be a copy of. It is removed once the copy is made.
+                description: Other data that this is to be a copy of. It is removed once the copy is made.
                 properties:
                   data:
                     description: The source.
@@ -77,6 +77,9 @@ spec:
                   maxPause:
                     description: The longest that the source's pods may be paused.
                     type: string
+                  remote:
+                    description: The source is on another node, whose agent sends it.
+                    type: boolean
                   room:
                     description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
                     type: string
@@ -216,6 +219,23 @@ spec:
               phase: Orphaned
             description: What is to become of the data, and what the agent found on disk.
             properties:
+              arrival:
+                description: Set during a move, on the copy. Its agent removes it once the record on disk names the owner.
+                properties:
+                  by:
+                    description: The Move.
+                    type: string
+                  from:
+                    description: The source.
+                    type: string
+                  room:
+                    description: What the source takes beyond its size.
+                    type: string
+                required:
+                - by
+                - from
+                - room
+                type: object
               closed:
                 description: Set during a rollback, on the data that is to be replaced.
                 properties:
@@ -234,6 +254,35 @@ spec:
                 - pods
                 - snapshot
                 type: object
+              departure:
+                description: Set during a move, on the data that is sent. Its agent removes it if the move is given up.
+                properties:
+                  by:
+                    description: The Move.
+                    type: string
+                  maxRate:
+                    description: The most to send each second, until it is closed.
+                    type: string
+                  mayClone:
+                    description: Its store has the room for reflinked clones of its files, which show what has changed.
+                    type: boolean
+                  stage:
+                    description: Copying; Closed to new mounts; Redirected, when it is fenced as soon as it is unmounted; Abandoned; or Reopening, when its fence is lifted.
+                    enum:
+                    - Copying
+                    - Closed
+                    - Redirected
+                    - Abandoned
+                    - Reopening
+                    type: string
+                  to:
+                    description: The copy.
+                    type: string
+                required:
+                - by
+                - stage
+                - to
+                type: object
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
@@ -243,6 +292,9 @@ spec:
                   full:
                     description: Whether a volume with a hard limit is out of blocks or inodes.
                     type: boolean
+                  movedTo:
+                    description: 'The fence of a move: the data that has taken over from this. While it stands, this is never mounted.'
+                    type: string
                   overSize:
                     description: What it really takes, while that is more than its size.
                     type: string
@@ -371,6 +423,27 @@ spec:
                     maximum: 255
                     minimum: 0
                     type: integer
+                  transfer:
+                    description: How far a copy from another agent has come, while its data flows.
+                    properties:
+                      copied:
+                        description: How much has been sent at least once.
+                        type: string
+                      isCaughtUp:
+                        description: Whether another pass would shorten the last one but little.
+                        type: boolean
+                      left:
+                        description: How much has not.
+                        type: string
+                      rate:
+                        description: How much is copied each second.
+                        type: string
+                    required:
+                    - copied
+                    - isCaughtUp
+                    - left
+                    - rate
+                    type: object
                 required:
                 - fault
                 - message

@@ -61,6 +61,9 @@ spec:
                 default: false
                 description: Nothing new is placed on a cordoned store. Set by `berth cordon`.
                 type: boolean
+              drain:
+                description: Its volumes and Reservations are moved away, and nothing new is placed on it. Set by `berth drain`.
+                type: boolean
               forgotten:
                 default: false
                 description: The disk is given up for dead. Set by `berth forget`, and cleared if the disk returns.
@@ -149,6 +152,40 @@ spec:
                 description: The highest epoch of any copy that was seen beside the original. Up to it, only `berth adopt` puts one to use.
                 format: int64
                 type: integer
+              drain:
+                description: What is still on it, while it is drained.
+                properties:
+                  leftBehind:
+                    description: The old copies of volumes that now are elsewhere. Nothing is lost with them.
+                    format: int32
+                    type: integer
+                  released:
+                    description: The pieces of released or orphaned data on it. A drain does not move them.
+                    format: int32
+                    type: integer
+                  reservations:
+                    description: The Reservations that are still on it.
+                    format: int32
+                    type: integer
+                  safeToRemove:
+                    description: Whether the disk can go with no loss.
+                    type: boolean
+                  snapshots:
+                    description: The volumes' snapshots on it. A drain does not move them.
+                    format: int32
+                    type: integer
+                  volumes:
+                    description: The volumes that are still on it.
+                    format: int32
+                    type: integer
+                required:
+                - leftBehind
+                - released
+                - reservations
+                - safeToRemove
+                - snapshots
+                - volumes
+                type: object
               epoch:
                 description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64

@@ -926,6 +926,240 @@ metadata:
     helm.sh/resource-policy: keep
   labels:
     app.kubernetes.io/name: berth
+  name: moves.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Move
+    plural: moves
+    singular: move
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.from
+      name: From
+      type: string
+    - jsonPath: .status.node
+      name: To
+      type: string
+    - jsonPath: .status.copied
+      name: Copied
+      type: string
+    - jsonPath: .status.left
+      name: Left
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Takes volumes and their Reservation to another store. Their pods run until the last pass, and then restart there.
+        properties:
+          spec:
+            description: What to move, and where to. Only cutover and maxRate can change.
+            properties:
+              cutover:
+                default: Evict
+                description: Evict stops the pods once the copy has caught up. WhenStopped keeps the copy fresh, and waits until they stop.
+                enum:
+                - Evict
+                - WhenStopped
+                type: string
+              maxRate:
+                description: The most to send each second while the pods run, such as 100Mi.
+                x-kubernetes-preserve-unknown-fields: true
+              reservation:
+                description: A Reservation of this namespace, in place of volumes. It goes with all its volumes and pods.
+                maxLength: 63
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              to:
+                description: Where to. Without it, any other store that fits.
+                properties:
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that the node must have. They take the place of the volumes' and the Reservation's own selectors.
+                    type: object
+                  store:
+                    description: The ID of one store. It takes the place of both.
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a store's ID, as in `kubectl get stores`; for a node, use nodeSelector
+                      rule: self.matches('^(store-[0-9a-f]{16})?$')
+                  storeClass:
+                    description: The class of store. It takes the place of the volumes' and the Reservation's own.
+                    maxLength: 63
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                type: object
+              volumes:
+                description: Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+            type: object
+            x-kubernetes-validations:
+            - message: give either volumes or reservation
+              rule: has(self.volumes) != (has(self.reservation) && self.reservation != '')
+            - message: volumes cannot change; delete this Move, and make another
+              rule: 'has(self.volumes) ? has(oldSelf.volumes) && self.volumes == oldSelf.volumes : !has(oldSelf.volumes)'
+            - message: reservation cannot change; delete this Move, and make another
+              rule: 'has(self.reservation) ? has(oldSelf.reservation) && self.reservation == oldSelf.reservation : !has(oldSelf.reservation)'
+            - message: to cannot change; delete this Move, and make another
+              rule: 'has(self.to) ? has(oldSelf.to) && self.to == oldSelf.to : !has(oldSelf.to)'
+          status:
+            default:
+              observedGeneration: -1
+            description: Where it goes, and how far it has come.
+            properties:
+              attempts:
+                description: How often a node has been chosen. It is chosen again if the last one no longer fits.
+                format: int32
+                type: integer
+              conditions:
+                description: Whether it is done, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              copied:
+                description: How much of the data the target has.
+                type: string
+              cutoverAt:
+                description: When its cutover began.
+                format: date-time
+                type: string
+              from:
+                description: The node that it leaves.
+                type: string
+              left:
+                description: How much it lacks, apart from what pods have changed since it was copied.
+                type: string
+              node:
+                description: The node that it goes to, once that is chosen.
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: Waiting, Copying, CuttingOver, Done or Failed.
+                enum:
+                - Waiting
+                - Copying
+                - CuttingOver
+                - Done
+                - Failed
+                - null
+                type: string
+              rate:
+                description: How much is copied each second.
+                type: string
+              reservations:
+                description: The Reservations that go.
+                items:
+                  properties:
+                    from:
+                      description: The store that it leaves.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    store:
+                      description: The store that it goes to.
+                      type: string
+                  required:
+                  - from
+                  - name
+                  - store
+                  type: object
+                type: array
+              volumes:
+                description: The volumes that go.
+                items:
+                  properties:
+                    from:
+                      description: The ID of the data that it leaves behind.
+                      type: string
+                    name:
+                      description: Its claim.
+                      type: string
+                    store:
+                      description: The store that it goes to.
+                      type: string
+                    to:
+                      description: The ID of its new data.
+                      type: string
+                  required:
+                  - from
+                  - name
+                  - store
+                  - to
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
   name: stores.berth.dev
 spec:
   group: berth.dev
@@ -982,6 +1216,9 @@ spec:
               cordoned:
                 default: false
                 description: Nothing new is placed on a cordoned store. Set by `berth cordon`.
+                type: boolean
+              drain:
+                description: Its volumes and Reservations are moved away, and nothing new is placed on it. Set by `berth drain`.
                 type: boolean
               forgotten:
                 default: false
@@ -1071,6 +1308,40 @@ spec:
                 description: The highest epoch of any copy that was seen beside the original. Up to it, only `berth adopt` puts one to use.
                 format: int64
                 type: integer
+              drain:
+                description: What is still on it, while it is drained.
+                properties:
+                  leftBehind:
+                    description: The old copies of volumes that now are elsewhere. Nothing is lost with them.
+                    format: int32
+                    type: integer
+                  released:
+                    description: The pieces of released or orphaned data on it. A drain does not move them.
+                    format: int32
+                    type: integer
+                  reservations:
+                    description: The Reservations that are still on it.
+                    format: int32
+                    type: integer
+                  safeToRemove:
+                    description: Whether the disk can go with no loss.
+                    type: boolean
+                  snapshots:
+                    description: The volumes' snapshots on it. A drain does not move them.
+                    format: int32
+                    type: integer
+                  volumes:
+                    description: The volumes that are still on it.
+                    format: int32
+                    type: integer
+                required:
+                - leftBehind
+                - released
+                - reservations
+                - safeToRemove
+                - snapshots
+                - volumes
+                type: object
               epoch:
                 description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
@@ -1206,7 +1477,7 @@ spec:
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
               copyFrom:
-                description: Other data on the same node that this is to be a copy of. It is removed once the copy is made.
+                description: Other data that this is to be a copy of. It is removed once the copy is made.
                 properties:
                   data:
                     description: The source.
@@ -1219,6 +1490,9 @@ spec:
                   maxPause:
                     description: The longest that the source's pods may be paused.
                     type: string
+                  remote:
+                    description: The source is on another node, whose agent sends it.
+                    type: boolean
                   room:
                     description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
                     type: string
@@ -1358,6 +1632,23 @@ spec:
               phase: Orphaned
             description: What is to become of the data, and what the agent found on disk.
             properties:
+              arrival:
+                description: Set during a move, on the copy. Its agent removes it once the record on disk names the owner.
+                properties:
+                  by:
+                    description: The Move.
+                    type: string
+                  from:
+                    description: The source.
+                    type: string
+                  room:
+                    description: What the source takes beyond its size.
+                    type: string
+                required:
+                - by
+                - from
+                - room
+                type: object
               closed:
                 description: Set during a rollback, on the data that is to be replaced.
                 properties:
@@ -1376,6 +1667,35 @@ spec:
                 - pods
                 - snapshot
                 type: object
+              departure:
+                description: Set during a move, on the data that is sent. Its agent removes it if the move is given up.
+                properties:
+                  by:
+                    description: The Move.
+                    type: string
+                  maxRate:
+                    description: The most to send each second, until it is closed.
+                    type: string
+                  mayClone:
+                    description: Its store has the room for reflinked clones of its files, which show what has changed.
+                    type: boolean
+                  stage:
+                    description: Copying; Closed to new mounts; Redirected, when it is fenced as soon as it is unmounted; Abandoned; or Reopening, when its fence is lifted.
+                    enum:
+                    - Copying
+                    - Closed
+                    - Redirected
+                    - Abandoned
+                    - Reopening
+                    type: string
+                  to:
+                    description: The copy.
+                    type: string
+                required:
+                - by
+                - stage
+                - to
+                type: object
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
@@ -1385,6 +1705,9 @@ spec:
                   full:
                     description: Whether a volume with a hard limit is out of blocks or inodes.
                     type: boolean
+                  movedTo:
+                    description: 'The fence of a move: the data that has taken over from this. While it stands, this is never mounted.'
+                    type: string
                   overSize:
                     description: What it really takes, while that is more than its size.
                     type: string
@@ -1513,6 +1836,27 @@ spec:
                     maximum: 255
                     minimum: 0
                     type: integer
+                  transfer:
+                    description: How far a copy from another agent has come, while its data flows.
+                    properties:
+                      copied:
+                        description: How much has been sent at least once.
+                        type: string
+                      isCaughtUp:
+                        description: Whether another pass would shorten the last one but little.
+                        type: boolean
+                      left:
+                        description: How much has not.
+                        type: string
+                      rate:
+                        description: How much is copied each second.
+                        type: string
+                    required:
+                    - copied
+                    - isCaughtUp
+                    - left
+                    - rate
+                    type: object
                 required:
                 - fault
                 - message
@@ -1549,13 +1893,13 @@ metadata:
     app.kubernetes.io/component: controller
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, snapshots, storedvolumes]
+    resources: [reservations, snapshots, moves, storedvolumes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [berth.dev]
     resources: [persistentvolumes, stores]
     verbs: [get, list, watch, patch]
   - apiGroups: [berth.dev]
-    resources: [reservations/status, persistentvolumes/status, snapshots/status]
+    resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status]
     verbs: [patch]
   # It does the work of the sidecar csi-snapshotter, where the cluster has these kinds.
   - apiGroups: [snapshot.storage.k8s.io]
@@ -1575,7 +1919,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Intruders, and the pods that an owner's own priority would have preempted.
+  # Intruders, the pods that an owner's own priority would have preempted, and those whose volumes are moved.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -1644,7 +1988,7 @@ metadata:
 rules:
   # Stores and StoredVolumes have no namespace, so only a cluster-wide binding shows them.
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots, stores, storedvolumes]
+    resources: [reservations, persistentvolumes, snapshots, moves, stores, storedvolumes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1657,7 +2001,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots]
+    resources: [reservations, persistentvolumes, snapshots, moves]
     verbs: [create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1836,6 +2180,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
+            - {name: transfers, containerPort: 8444, protocol: TCP}
           securityContext:
             privileged: true
             runAsUser: 0
@@ -2138,7 +2483,7 @@ spec:
       - apiGroups: [berth.dev]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [reservations/status, persistentvolumes/status, snapshots/status]
+        resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status]
         scope: Namespaced
   matchConditions:
     - name: not-the-controller
@@ -2197,6 +2542,12 @@ spec:
         variables.importFrom == '' ||
         oldObject != null && dyn(oldObject).?spec.?importFrom.orValue('') == variables.importFrom
       message: "spec.importFrom: an agent may clear it, but not set it"
+      reason: Forbidden
+    # Another node's agent sends the data that this names.
+    - expression: >-
+        object == null || !dyn(object).?spec.?copyFrom.hasValue() ||
+        oldObject != null && dyn(oldObject).?spec.?copyFrom == dyn(object).?spec.?copyFrom
+      message: "spec.copyFrom: an agent may clear it, but not set it"
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -57,6 +57,9 @@ webhook:
   # The life of the certificate that the controller makes and renews for itself.
   certificateLifetime: 365d
 
+# A NetworkPolicy that lets only agents connect to the port on which an agent sends data.
+networkPolicy: false
+
 # Make `berth` the cluster's default StorageClass.
 defaultStorageClass: false
 

@@ -20,3 +20,4 @@ data:
     return {status = health, message = ready.reason .. ": " .. ready.message}
   resource.customizations.health.berth.dev_PersistentVolume: *health
   resource.customizations.health.berth.dev_Snapshot: *health
+  resource.customizations.health.berth.dev_Move: *health

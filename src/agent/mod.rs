@@ -5,6 +5,7 @@ mod host_paths;
 pub mod operations;
 pub mod pause;
 pub mod store;
+mod transfer;
 pub mod volume;
 
 use crate::api::names;
@@ -37,6 +38,9 @@ pub struct Arguments {
     /// The name of this pod
     #[arg(long, env = "POD_NAME")]
     pod_name: String,
+    /// The address of this pod, at which other agents fetch data
+    #[arg(long, env = "POD_IP")]
+    pod_ip: std::net::IpAddr,
 }
 
 pub struct Agent {
@@ -55,6 +59,7 @@ pub struct Agent {
     locks: Arc<locks::Locks>,
     operations: Operations,
     pauser: pause::Pauser,
+    identity: transfer::Identity,
     /// How many volumes with many files are being measured.
     long_walks: AtomicU32,
     mounts: usage::MountCounts,
@@ -96,6 +101,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         runtime: Arc::new(Runtime::new(api, initial_state(settings.clone(), &scopes))),
         node,
         pod: arguments.pod_name,
+        identity: transfer::Identity::generate(arguments.pod_ip)?,
         pauser: pause::Pauser::new(host_paths::plugin_dir(Path::new(&settings.kubelet_dir)).join("paused")),
         settings,
         registration: registration::Registration::default(),
@@ -118,6 +124,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         stop = telemetry::stop_signal() => Ok(stop?),
         failed = telemetry::serve_probes(vec![agent.runtime.clone(), agent.clone()]) => failed,
         failed = csi::serve(agent.clone()) => failed,
+        failed = agent.serve_transfers() => failed,
         () = agent.runtime.work(WORKERS, reconcile) => Ok(()),
         () = agent.watch_stores() => Ok(()),
         _ = futures::future::join_all(scopes.map(|scope| agent.runtime.watch(scope))) => Ok(()),

@@ -26,15 +26,21 @@ macro_rules! event_reasons {
 }
 
 event_reasons! {
-    ClaimReplaced, CopyFound, FellBack, Lost, Moved, OlderDataExists, Orphaned, Preempted, Released, Restored,
-    RolledBack, RoomTakenBack,
+    ClaimReplaced, CopyFound, Evicted, FellBack, Lost, Moved, OlderDataExists, Orphaned, Preempted, Rebinding,
+    Released, Restored, RolledBack, RoomTakenBack,
 }
 
 impl EventReason {
     pub fn is_warning(self) -> bool {
         match self {
             Self::Condition(reason) => !reason.is_ready(),
-            Self::ClaimReplaced | Self::FellBack | Self::Moved | Self::Restored | Self::RolledBack => false,
+            Self::ClaimReplaced
+            | Self::Evicted
+            | Self::FellBack
+            | Self::Moved
+            | Self::Rebinding
+            | Self::Restored
+            | Self::RolledBack => false,
             _ => true,
         }
     }

@@ -34,6 +34,7 @@ fn crds() -> Vec<Value> {
         (Reservation::crd(), None),
         (PersistentVolume::crd(), None),
         (snapshot::Snapshot::crd(), None),
+        (moves::Move::crd(), None),
         (
             Store::crd(),
             status(inline().into_root_schema_for::<StoreStatus>(), no_store),

@@ -3,6 +3,7 @@
 mod event;
 #[cfg(test)]
 mod generate;
+mod moves;
 pub mod names;
 mod reason;
 mod remedy;
@@ -15,14 +16,16 @@ mod stored_volume;
 mod volume;
 
 pub use event::EventReason;
+pub use moves::{Cutover, Destination, MovePhase, MoveSpec, MoveStatus, MovedReservation, MovedVolume};
 pub use reason::Reason;
 pub use remedy::Remedy;
-pub use report::{AgentReport, SeenStore};
+pub use report::{AgentReport, Endpoint, SeenStore};
 pub use reservation::{ReservationSpec, ReservationStatus};
 pub use schema::Condition;
 pub use snapshot::{RollbackPhase, RollbackRequest, RollbackStatus, SnapshotSpec, SnapshotStatus, SnapshotVolume};
-pub use store::{Health, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
+pub use store::{DrainStatus, Health, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
 pub use stored_volume::{
-    Closure, CopyOrder, DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, StoredVolumeStatus,
+    Arrival, Closure, CopyOrder, Departure, DepartureStage, DiskState, Fault, Phase, Problem, QuotaState,
+    StoredVolumeSpec, StoredVolumeStatus, TransferProgress,
 };
 pub use volume::{CopyOf, OnRecreate, SnapshotSchedule, VolumeSpec, VolumeStatus};

@@ -37,6 +37,14 @@ pub const LAST_SCHEDULED: &str = "berth.dev/last-scheduled";
 pub const ROLLBACK: &str = "berth.dev/rollback";
 /// On a claim: the last rollback that gave it other data.
 pub const ROLLED_BACK: &str = "berth.dev/rolled-back";
+/// On a Move that a drain made: the store's ID.
+pub const DRAIN: &str = "berth.dev/drain";
+/// On a Reservation that holds another's room for a Move: the store that it must be on.
+pub const STANDS_IN_ON: &str = "berth.dev/stands-in-on";
+/// On a PV that was made again for a bound claim: the data that a move takes the claim from, or nothing.
+pub const REMADE: &str = "berth.dev/remade";
+/// On such a claim: a version of its new PV. Writing it has Kubernetes look at the claim at once.
+pub const REBOUND: &str = "berth.dev/rebound";
 /// On Stores, StoredVolumes and capacities: the store's ID.
 pub const STORE: &str = "berth.dev/store";
 /// On Nodes, followed by a store's ID.

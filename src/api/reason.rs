@@ -17,13 +17,13 @@ macro_rules! reasons {
 
 reasons! {
     // All is well.
-    Available, Bound, Cordoned, Held, Idle, Taken, WaitingForFirstConsumer,
+    Available, Bound, Cordoned, Drained, Draining, Held, Idle, Moved, Taken, WaitingForFirstConsumer,
     // Berth is at work.
-    Copying, Placing, Provisioning,
+    Copying, CuttingOver, Placing, Provisioning,
     // Something else must happen first.
     AgentUnavailable, Ambiguous, BackendUnavailable, ClaimMissing, ClaimTaken, ConversionPending, CopyFailed, DiskError,
-    DoesNotFit, Forgotten, GrowthPending, Importing, InUse, InvalidSpec, Lost, NoMatchingNode, NoRoom, NodeUnavailable,
-    NotEnforced, NotSelected, OtherGates, OverSize, QuotaExceeded, RecordDamaged,
+    DisruptionBudget, DoesNotFit, Forgotten, GrowthPending, Importing, InUse, Interrupted, InvalidSpec, Lost, MoveFailed,
+    NoMatchingNode, NoRoom, NodeUnavailable, NotEnforced, NotSelected, OtherGates, OverSize, QuotaExceeded, RecordDamaged,
     Rejected, ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed,
     Short, SourceUnavailable, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode,
 }
@@ -37,7 +37,7 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            Available | Bound | Cordoned | Held | Idle | Taken | WaitingForFirstConsumer
+            Available | Bound | Cordoned | Drained | Draining | Held | Idle | Moved | Taken | WaitingForFirstConsumer
         )
     }
 
@@ -51,7 +51,7 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            Ambiguous | CopyFailed | InvalidSpec | Lost | RecordDamaged | RestoreAvailable | RestoreFailed
+            Ambiguous | CopyFailed | InvalidSpec | Lost | MoveFailed | RecordDamaged | RestoreAvailable | RestoreFailed
         )
     }
 }

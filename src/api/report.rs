@@ -13,6 +13,9 @@ pub struct AgentReport {
     /// Why the driver is not registered with the kubelet, if that has lasted.
     pub unregistered: Option<String>,
     pub installation: Option<String>,
+    /// Where other agents fetch data from it. Absent for an agent that is too old to send any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Endpoint>,
     pub stores: Vec<SeenStore>,
     /// Why a configured path is not a store.
     pub problems: Vec<String>,
@@ -27,4 +30,12 @@ pub struct SeenStore {
     pub copy_epoch: Option<i64>,
     /// It has at least this many volumes, so the controller can tell when it has heard of them all.
     pub volumes: usize,
+}
+
+/// Only its own node's agent can write a Lease, so the certificate in it proves which node a peer is on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: std::net::IpAddr,
+    /// Self-signed, in PEM. Its key never leaves the agent's memory.
+    pub certificate: String,
 }

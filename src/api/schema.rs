@@ -61,6 +61,18 @@ pub fn short_name(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "maxLength": 63, "pattern": "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"})
 }
 
+/// A rule that an optional field is neither set, changed nor removed.
+pub fn unchanged(field: &str) -> String {
+    format!("has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})")
+}
+
+pub fn store_id(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "maxLength": 63, "x-kubernetes-validations": [{
+        "rule": "self.matches('^(store-[0-9a-f]{16})?$')",
+        "message": "must be a store's ID, as in `kubectl get stores`; for a node, use nodeSelector",
+    }]})
+}
+
 pub fn volume_names(_: &mut SchemaGenerator) -> Schema {
     let name = json_schema!({"type": "string", "maxLength": 253, "pattern": "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"});
     json_schema!({"type": "array", "minItems": 1, "maxItems": 16, "x-kubernetes-list-type": "set", "items": name})

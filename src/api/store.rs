@@ -37,6 +37,54 @@ pub struct StoreSpec {
     pub cordoned: bool,
     /// The disk is given up for dead. Set by `berth forget`, and cleared if the disk returns.
     pub forgotten: bool,
+    /// Its volumes and Reservations are moved away, and nothing new is placed on it. Set by `berth drain`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drain: bool,
+}
+
+impl StoreSpec {
+    pub fn is_closed(&self) -> bool {
+        self.cordoned || self.drain
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainStatus {
+    /// The volumes that are still on it.
+    pub volumes: i32,
+    /// The Reservations that are still on it.
+    pub reservations: i32,
+    /// The pieces of released or orphaned data on it. A drain does not move them.
+    pub released: i32,
+    /// The volumes' snapshots on it. A drain does not move them.
+    pub snapshots: i32,
+    /// The old copies of volumes that now are elsewhere. Nothing is lost with them.
+    pub left_behind: i32,
+    /// Whether the disk can go with no loss.
+    pub safe_to_remove: bool,
+}
+
+impl DrainStatus {
+    /// What keeps the disk from being safe to remove.
+    pub fn describe(&self) -> String {
+        let parts = [
+            ("volumes", self.volumes),
+            ("Reservations", self.reservations),
+            ("released data", self.released),
+            ("snapshots", self.snapshots),
+        ];
+        let left: Vec<String> = parts
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(what, count)| format!("{what}: {count}"))
+            .collect();
+        if left.is_empty() {
+            "data that Berth cannot read".into()
+        } else {
+            left.join(", ")
+        }
+    }
 }
 
 /// Where the store is, and how it fares.
@@ -85,6 +133,9 @@ pub struct StoreStatus {
     /// Other directories that carry this store's ID. They are never touched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<StoreCopy>,
+    /// What is still on it, while it is drained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainStatus>,
     /// Whether it is Ready, and why not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

@@ -39,7 +39,7 @@ pub struct StoredVolumeSpec {
     /// A directory on the node to take the data from. Set by `berth import`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub import_from: Option<String>,
-    /// Other data on the same node that this is to be a copy of. It is removed once the copy is made.
+    /// Other data that this is to be a copy of. It is removed once the copy is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy_from: Option<CopyOrder>,
 }
@@ -65,6 +65,83 @@ pub struct CopyOrder {
     pub max_pause: Delay,
     /// The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.
     pub room: Bytes,
+    /// The source is on another node, whose agent sends it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub remote: bool,
+}
+
+/// The order to a move's source. Its agent sends it to no other copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Departure {
+    /// The copy.
+    pub to: VolumeId,
+    /// The Move.
+    pub by: String,
+    /// Copying; Closed to new mounts; Redirected, when it is fenced as soon as it is unmounted; Abandoned; or Reopening, when its fence is lifted.
+    pub stage: DepartureStage,
+    /// The most to send each second, until it is closed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_rate: Option<Bytes>,
+    /// Its store has the room for reflinked clones of its files, which show what has changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_clone: bool,
+}
+
+impl Departure {
+    /// The order to lift the fence that names this copy, and no other.
+    pub fn reopening(copy: &VolumeId) -> Self {
+        Self {
+            to: copy.clone(),
+            by: String::new(),
+            stage: DepartureStage::Reopening,
+            max_rate: None,
+            may_clone: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum DepartureStage {
+    Copying,
+    Closed,
+    Redirected,
+    Abandoned,
+    Reopening,
+}
+
+impl DepartureStage {
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Copying | Self::Closed | Self::Redirected)
+    }
+
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Closed | Self::Redirected)
+    }
+}
+
+/// The order to a move's copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Arrival {
+    /// The source.
+    pub from: VolumeId,
+    /// The Move.
+    pub by: String,
+    /// What the source takes beyond its size.
+    pub room: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TransferProgress {
+    /// How much has been sent at least once.
+    pub copied: Bytes,
+    /// How much has not.
+    pub left: Bytes,
+    /// How much is copied each second.
+    pub rate: Bytes,
+    /// Whether another pass would shorten the last one but little.
+    pub is_caught_up: bool,
 }
 
 /// A rollback lets no pod mount the data that it is about to replace.
@@ -120,6 +197,12 @@ pub struct StoredVolumeStatus {
     /// Set during a rollback, on the new data: the ID of the old.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<VolumeId>,
+    /// Set during a move, on the data that is sent. Its agent removes it if the move is given up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub departure: Option<Departure>,
+    /// Set during a move, on the copy. Its agent removes it once the record on disk names the owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrival: Option<Arrival>,
     /// What the agent last read from disk. Absent until the data exists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<DiskState>,
@@ -142,6 +225,8 @@ impl StoredVolumeStatus {
             purge: false,
             closed: None,
             replaces: None,
+            departure: None,
+            arrival: None,
             shrink: false,
             outdated_size: None,
             disk: None,
@@ -182,6 +267,9 @@ pub struct DiskState {
     /// What its files take. It is given only for data with no owner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used: Option<Bytes>,
+    /// The fence of a move: the data that has taken over from this. While it stands, this is never mounted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<VolumeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -220,6 +308,9 @@ pub struct Problem {
     /// The room that each copy of its group needs, if they had too little.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<Bytes>,
+    /// How far a copy from another agent has come, while its data flows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<TransferProgress>,
 }
 
 impl Problem {
@@ -229,6 +320,7 @@ impl Problem {
             message: message.to_string(),
             percent: None,
             needs: Vec::new(),
+            transfer: None,
         }
     }
 
@@ -236,6 +328,15 @@ impl Problem {
         Self {
             percent: Some(percent),
             ..Self::new(Fault::Copying, format!("{percent}% copied"))
+        }
+    }
+
+    pub fn transferring(progress: TransferProgress) -> Self {
+        let total = progress.copied + progress.left;
+        let percent = (progress.copied.get() / (total.get() / 100).max(1)).min(99) as u8;
+        Self {
+            transfer: Some(progress),
+            ..Self::copying(percent)
         }
     }
 

@@ -1,7 +1,7 @@
 //! Berth's own kinds, and how they are indexed.
 
 use super::object::{Body, Object, Parsed, typed};
-use super::{By, Meta, Name};
+use super::{By, Constraints, Meta, Name};
 use crate::api::{
     Phase, ReservationSpec, ReservationStatus, StoreSpec, StoreStatus, StoredVolumeSpec, StoredVolumeStatus,
     VolumeSpec, VolumeStatus, names,
@@ -50,6 +50,21 @@ impl Reservation {
     /// Whom it is for, if Berth made it for the reserved tier.
     pub fn instance(&self) -> Option<&str> {
         self.meta.annotation(names::INSTANCE)
+    }
+
+    /// Whether it holds another's room on the target of a Move.
+    pub fn is_stand_in(&self) -> bool {
+        self.meta.annotation(names::STANDS_IN_ON).is_some()
+    }
+
+    /// The nodes that it may be placed on.
+    pub fn constraints(&self) -> Constraints {
+        let affinity = self.spec.node_affinity.as_ref();
+        Constraints {
+            selector: self.spec.node_selector.clone(),
+            required: affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.clone()),
+            ..Constraints::default()
+        }
     }
 }
 
@@ -194,9 +209,14 @@ impl StoredVolumeBody {
         self.status.disk.as_ref().is_some_and(|disk| disk.serial == 0)
     }
 
-    /// Whether a rollback has left it behind, or has yet to give it to its volume. Nothing takes such data unasked.
+    /// Whether a rollback or a move has left it behind, or has yet to give it to its volume. Nothing takes such data unasked.
     pub fn is_left_behind(&self) -> bool {
         self.attributes().set_aside && self.is_released() && !self.is_being_restored()
+    }
+
+    /// The data that has taken over from it, if its record has the fence of a move.
+    pub fn moved_to(&self) -> Option<&VolumeId> {
+        self.status.disk.as_ref()?.moved_to.as_ref()
     }
 
     /// How it was taken, if it is a snapshot that is on disk.
@@ -212,7 +232,7 @@ impl StoredVolumeBody {
             (Phase::Lost, _) => Bytes::ZERO,
             _ if attributes.is_snapshot() => for_copying,
             (_, Some(disk)) => attributes.size.max(disk.size).max(disk.over_size.unwrap_or_default()),
-            (_, None) => attributes.size + for_copying,
+            (_, None) => attributes.size + for_copying + self.status.arrival.as_ref().map_or(Bytes::ZERO, |it| it.room),
         }
     }
 }

@@ -106,6 +106,8 @@ pub struct PvcBody {
     pub block: bool,
     pub volume_name: Option<String>,
     pub bound: bool,
+    /// Kubernetes has seen that its PV is gone.
+    pub lost: bool,
     /// The UID of the PersistentVolume that Berth made it for. A selector cannot be edited, unlike an owner reference.
     pub made_for: Option<String>,
     /// What it is to start as a copy of.
@@ -137,6 +139,7 @@ impl Body for PvcBody {
             block: spec["volumeMode"] == "Block",
             volume_name: nonempty(&spec["volumeName"]),
             bound: json["status"]["phase"] == "Bound",
+            lost: json["status"]["phase"] == "Lost",
             made_for: nonempty(&spec["selector"]["matchLabels"][names::OWNER]),
             source,
             unsupported: fields.into_iter().flatten().find(|field| match &spec[field] {
@@ -180,7 +183,7 @@ pub struct CorePvBody {
 
 impl Body for CorePvBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
-        meta.annotations = Labels::new();
+        meta.keep_own_annotations();
         meta.labels = Labels::new();
         let (spec, claim) = (&json["spec"], &json["spec"]["claimRef"]);
         let ours = spec["csi"]["driver"] == names::DRIVER;

@@ -3,6 +3,7 @@
 mod assume;
 mod berth;
 mod core;
+mod moves;
 mod name;
 pub mod object;
 mod pod;
@@ -12,6 +13,7 @@ mod table;
 pub use self::core::*;
 pub use assume::AssumeCache;
 pub use berth::*;
+pub use moves::*;
 pub use name::Name;
 pub use object::Meta;
 pub use pod::{Constraints, Pod, PodPhase, ReservationUse};
@@ -68,6 +70,7 @@ kinds! {
     Reservation reservations: ReservationBody = "berth.dev/v1" "Reservation" "reservations";
     BerthVolume volumes: BerthVolumeBody = "berth.dev/v1" "PersistentVolume" "persistentvolumes";
     Snapshot snapshots: SnapshotBody = "berth.dev/v1" "Snapshot" "snapshots";
+    Move moves: MoveBody = "berth.dev/v1" "Move" "moves";
     VolumeSnapshot volume_snapshots: VolumeSnapshotBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots";
     SnapshotContent contents: ContentBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent" "volumesnapshotcontents";
     Store stores: StoreBody = "berth.dev/v1" "Store" "stores";

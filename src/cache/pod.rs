@@ -63,7 +63,7 @@ pub struct PodBody {
     pub arrived: Timestamp,
     /// Why the scheduler last turned it down.
     pub unschedulable: Option<String>,
-    /// Absent for a bound pod that uses no Reservation.
+    /// Absent for a bound pod that uses no Reservation and no claim.
     pub constraints: Option<Box<Constraints>>,
 }
 
@@ -75,7 +75,10 @@ impl Body for PodBody {
         }
         meta.keep_own_annotations();
         let (role, node) = (role(meta), nonempty(&spec["nodeName"]));
-        if role == ReservationUse::Unreserved {
+        let volumes = items(&spec["volumes"]);
+        let claims: Vec<String> = volumes.iter().filter_map(|it| claim_of(meta.name.name(), it)).collect();
+        let is_stranger = role == ReservationUse::Unreserved && claims.is_empty();
+        if is_stranger {
             let ours = matches!(meta.label(names::COMPONENT), Some("agent" | "controller"));
             let names_instance = |key: &str| node.is_none() && matches!(key, Pod::JOB_INDEX | Pod::TEMPLATE_HASH);
             meta.labels = meta
@@ -92,7 +95,6 @@ impl Body for PodBody {
             .iter()
             .filter(|entry| entry["subresource"] == "resize");
         let bound_at = time(&scheduled["lastTransitionTime"]).unwrap_or(meta.created);
-        let volumes = items(&spec["volumes"]);
         let claim = |volume: &Value| claim_of(meta.name.name(), volume);
         Ok(Self {
             phase: match json["status"]["phase"].as_str() {
@@ -104,7 +106,7 @@ impl Body for PodBody {
             requests,
             priority: spec["priority"].as_i64().unwrap_or(0),
             priority_class: nonempty(&spec["priorityClassName"]),
-            claims: volumes.iter().filter_map(claim).collect(),
+            claims,
             ephemeral_claims: volumes
                 .iter()
                 .filter(|it| it["ephemeral"].is_object())
@@ -121,7 +123,7 @@ impl Body for PodBody {
                 .filter_map(|entry| time(&entry["time"]))
                 .fold(bound_at, Timestamp::max),
             unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
-            constraints: if node.is_none() || role != ReservationUse::Unreserved {
+            constraints: if node.is_none() || !is_stranger {
                 Some(Box::new(constraints(spec)?))
             } else {
                 None

@@ -147,7 +147,7 @@ impl Connection {
         };
         match self.api.list(scope, take).await {
             // The chart in the cluster may be older than this command.
-            Err(ApiError::NotFound(_)) if scope.kind == Kind::Snapshot => {}
+            Err(ApiError::NotFound(_)) if matches!(scope.kind, Kind::Snapshot | Kind::Move) => {}
             other => drop(other.map_err(|error| explain(error, scope.kind))?),
         }
         cache.table_mut(scope.kind).set_loaded(true);

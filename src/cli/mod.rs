@@ -4,14 +4,17 @@ mod change;
 mod connection;
 mod convert;
 mod doctor;
+mod drain;
 mod import;
 mod inspect;
 mod list;
+mod moves;
 mod next_step;
 mod output;
 mod progress;
 mod purge;
 mod quota_check;
+mod reopen;
 mod restoration;
 mod restore;
 mod rollback;
@@ -51,6 +54,10 @@ pub enum Command {
     Clone(snapshot::Clone),
     /// Put volumes back as a snapshot has them, under their own claims
     Rollback(rollback::Arguments),
+    /// Take volumes and their Reservation to another node or store, while their pods run
+    Move(moves::Arguments),
+    /// Move everything off a node or a store, and say whether its disks are safe to remove
+    Drain(drain::Arguments),
     /// Follow a wait to its root cause, and say how to end it
     Why(why::Arguments),
     /// Check the webhooks, agents, stores and versions
@@ -63,10 +70,10 @@ pub enum Command {
     Import(import::Arguments),
     /// Turn a Directory volume into a Quota, where it lies
     Convert(convert::Arguments),
-    /// Place nothing new on a store
-    Cordon(stores::Target),
-    /// Open a cordoned store again
-    Uncordon(stores::Target),
+    /// Place nothing new on a store, or on a node's stores
+    Cordon(stores::Place),
+    /// Open them again, and call their drain off
+    Uncordon(stores::Place),
     /// Give a dead disk up
     Forget(stores::Forget),
     /// Use an outdated copy of a store whose disk is gone
@@ -93,6 +100,8 @@ pub async fn run(command: Command, options: Options, mut program: clap::Command)
         Command::Snapshots => list::snapshots(&connection().await?).await,
         Command::Clone(arguments) => snapshot::clone(&connection().await?, arguments).await,
         Command::Rollback(arguments) => rollback::run(&connection().await?, arguments).await,
+        Command::Move(arguments) => moves::run(&connection().await?, arguments).await,
+        Command::Drain(arguments) => drain::run(&connection().await?, arguments).await,
         Command::Why(arguments) => why::run(&connection().await?, arguments).await,
         Command::Doctor => doctor::run(&connection().await?).await,
         Command::Restore(arguments) => restore::run(&connection().await?, arguments).await,

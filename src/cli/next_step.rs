@@ -41,6 +41,7 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
         ("bpv", name) => (Kind::BerthVolume, name),
         ("pvc", name) => (Kind::Pvc, name),
         ("bsnap", name) => (Kind::Snapshot, name),
+        ("move", name) => (Kind::Move, name),
         ("rsv", name) => (Kind::Reservation, name),
         (_, name) => (Kind::Pod, name),
     };
@@ -97,6 +98,9 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
         (Reason::InvalidSpec | Reason::CopyFailed, _) if kind == Kind::Snapshot => {
             here(&format!("kubectl delete {object}"), "delete", kind)
         }
+        (Reason::MoveFailed, _) => here(&format!("kubectl delete {object}"), "delete", kind),
+        (Reason::DisruptionBudget, _) => here("kubectl get poddisruptionbudgets", "list", Kind::Pod),
+        (Reason::Interrupted, _) => doctor(),
         (Reason::ClaimTaken, _) => here(&format!("kubectl delete pvc/{name}"), "delete", Kind::Pvc),
         (Reason::Lost, _) => here(&format!("kubectl delete {object}"), "delete", kind),
         (Reason::NoMatchingNode | Reason::NodeUnavailable | Reason::WrongNode, _) => {

@@ -32,6 +32,11 @@ fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
             data.id,
             data.owner_name()
         ))
+    } else if let Some(arrival) = &data.status.arrival {
+        Some(format!(
+            "{} is the copy that Move {} makes; delete that instead",
+            data.id, arrival.by
+        ))
     } else if data.status.fault() == Some(Fault::RecordDamaged) {
         Some(format!(
             "the record of {} cannot be read, so nothing erases it; see RecordDamaged in the manual",

@@ -4,9 +4,9 @@ use super::change::{Consent, Selection, converge, describe, waiting_for};
 use super::connection::{Connection, ensure_loaded};
 use super::list::data_table;
 use super::output::{remark, say};
-use super::quota_check;
 use super::restoration::{Restoration, holder_of_name, pods_using};
 use super::snapshot_restore::SnapshotRestoration;
+use super::{quota_check, reopen};
 use crate::api::{OnRecreate, Phase};
 use crate::cache::{By, Cache, Kind, Meta, Name, StoredVolume};
 use crate::domain::lifecycle::{self, Ownership};
@@ -92,6 +92,13 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     connection.load_if_allowed(&mut cache, Kind::CorePv).await;
     if !selection.names.is_empty() {
         let pieces = selection.matching(connection, &cache)?;
+        if let ([data], [given]) = (pieces.as_slice(), selection.names.as_slice())
+            && given.ends_with(data.id.as_str())
+            && rename.is_none()
+            && reopen::applies(data)
+        {
+            return reopen::run(connection, &cache, data, &consent).await;
+        }
         let namespaces: BTreeSet<String> = pieces
             .iter()
             .map(|data| data.attributes().owner.namespace.clone())

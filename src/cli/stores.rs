@@ -4,10 +4,10 @@ use super::change::{Consent, converge, describe, has_name, waiting_for};
 use super::connection::Connection;
 use super::output::say;
 use super::restoration::manifest;
-use crate::api::Phase;
+use crate::api::{Phase, StoreSpec};
 use crate::cache::{By, Cache, Kind, Pod, PodPhase, Store, StoredVolume};
 use crate::domain::{lifecycle, resolution, store};
-use crate::runtime::{Plan, Scope, Write};
+use crate::runtime::{Plan, Scope, Write, difference};
 use crate::types::{OwnerKind, StoreId, some_of};
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
@@ -49,31 +49,71 @@ impl Target {
     }
 }
 
-pub async fn cordon(connection: &Connection, target: Target, cordoned: bool) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct Place {
+    /// A node's name, for all its stores, or a store's ID, as in `kubectl get stores`
+    #[arg(value_name = "NODE|STORE")]
+    place: String,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+/// The store with this ID, or all those of the node with this name.
+pub fn named(cache: &Cache, given: &str) -> anyhow::Result<Vec<StoreId>> {
+    let name = given.rsplit('/').next().unwrap_or(given);
+    if let Ok(id) = name.parse::<StoreId>() {
+        ensure!(
+            cache.stores.get(name).is_some(),
+            "there is no store {id}; `kubectl get stores` lists them"
+        );
+        return Ok(vec![id]);
+    }
+    let mut ids: Vec<StoreId> = store::on_node(cache, name).map(|store| store.id.clone()).collect();
+    ids.sort();
+    ensure!(
+        !ids.is_empty(),
+        "{given:?} is not a store's ID, nor a node with a store; `kubectl get stores` lists both"
+    );
+    Ok(ids)
+}
+
+pub async fn cordon(connection: &Connection, Place { place, consent }: Place, cordoned: bool) -> anyhow::Result<()> {
     let read = async || connection.cache(&[Scope::all(Kind::Store)]).await;
-    let status = target.find(&read().await?)?.status.clone();
-    let what = if cordoned {
-        "place nothing new"
-    } else {
-        "place new volumes and Reservations again"
+    let cache = read().await?;
+    let ids = named(&cache, &place)?;
+    let line = |store: &Store| {
+        let what = match (cordoned, store.spec.drain) {
+            (true, _) => "place nothing new",
+            (false, false) => "place new volumes and Reservations again",
+            (false, true) => "call the drain off, and place new volumes and Reservations again",
+        };
+        format!("{what} on {} ({}:{})", store.id, store.status.node, store.status.path)
     };
-    if target
-        .consent
-        .given(&[format!("{what} on {} ({}:{})", target.store, status.node, status.path)])?
-    {
+    let lines: Vec<String> = ids
+        .iter()
+        .filter_map(|id| cache.stores.get(id.as_str()))
+        .map(line)
+        .collect();
+    if consent.given(&lines)? {
         let step = |cache: &Cache, plan: &mut Plan| {
-            let store = target.find(cache)?;
-            if store.spec.cordoned != cordoned {
-                plan.patch(&store.meta, json!({"spec": {"cordoned": cordoned}}));
+            for store in ids.iter().filter_map(|id| cache.stores.get(id.as_str())) {
+                let wanted = StoreSpec {
+                    cordoned,
+                    drain: cordoned && store.spec.drain,
+                    ..store.spec
+                };
+                if store.spec != wanted {
+                    plan.patch(
+                        &store.meta,
+                        json!({"spec": difference(&json!(store.spec), &json!(wanted))}),
+                    );
+                }
             }
             Ok(None)
         };
         converge(connection, read, step).await?;
-        say(format!(
-            "{} is {}.",
-            target.store,
-            if cordoned { "cordoned" } else { "uncordoned" }
-        ));
+        ids.iter()
+            .for_each(|id| say(format!("{id} is {}.", if cordoned { "cordoned" } else { "uncordoned" })));
     }
     Ok(())
 }

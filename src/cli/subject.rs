@@ -4,12 +4,13 @@ use crate::cache::Kind;
 use anyhow::bail;
 
 /// Each kind's spellings. Messages use the first.
-const SPELLINGS: [(Kind, &[&str]); 6] = [
+const SPELLINGS: [(Kind, &[&str]); 7] = [
     (Kind::Pod, &["pod", "po"]),
     (Kind::BerthVolume, &["bpv", "volume", "persistentvolume"]),
     (Kind::Pvc, &["pvc", "claim", "persistentvolumeclaim"]),
     (Kind::Reservation, &["rsv", "reservation"]),
     (Kind::Snapshot, &["snapshot", "bsnap"]),
+    (Kind::Move, &["move"]),
     (Kind::StoredVolume, &["storedvolume"]),
 ];
 

@@ -11,7 +11,13 @@ use crate::types::some_of;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-const PROTECTED: [Kind; 4] = [Kind::Reservation, Kind::BerthVolume, Kind::Snapshot, Kind::Pvc];
+const PROTECTED: [Kind; 5] = [
+    Kind::Reservation,
+    Kind::BerthVolume,
+    Kind::Snapshot,
+    Kind::Move,
+    Kind::Pvc,
+];
 
 pub async fn run(connection: &Connection, consent: Consent) -> anyhow::Result<()> {
     let home = connection.home().await?;
@@ -28,7 +34,7 @@ pub async fn run(connection: &Connection, consent: Consent) -> anyhow::Result<()
                 .concat(),
             )
             .await?;
-        for kind in [Kind::Reservation, Kind::BerthVolume, Kind::Snapshot] {
+        for kind in [Kind::Reservation, Kind::BerthVolume, Kind::Snapshot, Kind::Move] {
             if cache.crds.get(kind.qualified()).is_some() {
                 connection.load(&mut cache, &Scope::all(kind)).await?;
             } else {

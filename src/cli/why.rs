@@ -6,7 +6,7 @@ use super::output::{Colour, emit, paint, say, sentence};
 use super::subject;
 use crate::api::{Condition, Phase, Reason, Remedy, names};
 use crate::cache::object::{nonempty, text};
-use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Name, Pod, PodPhase, Pvc, Reservation};
+use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Move, Name, Pod, PodPhase, Pvc, Reservation};
 use crate::runtime::Scope;
 use anyhow::Context;
 use serde::Serialize;
@@ -14,7 +14,7 @@ use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// pod/NAME, bpv/NAME, pvc/NAME, rsv/NAME or snapshot/NAME. A bare name is tried as each, in that order
+    /// pod/NAME, bpv/NAME, pvc/NAME, rsv/NAME, snapshot/NAME or move/NAME. A bare name is tried as each, in that order
     #[arg(value_name = "[KIND/]NAME", num_args = 1..=2, required = true)]
     object: Vec<String>,
 }
@@ -92,6 +92,19 @@ fn of_reservation(reservation: &Reservation) -> Chain {
     )]
 }
 
+fn of_move(object: &Move) -> Chain {
+    vec![Link::from_conditions("move", &object.meta, &object.status.conditions)]
+}
+
+/// The Move that keeps a claim's pods from starting, if any.
+fn cutover_of(cache: &Cache, claim: &Name) -> Option<Chain> {
+    cache
+        .moves
+        .by(By::Claim, claim.as_str())
+        .find(|it| it.status.is_cutting_over())
+        .map(of_move)
+}
+
 /// The wait of a deletion is all that stands between the data and its release, so it is no wait to be ended.
 fn of_deletion(kind: &str, meta: &Meta) -> Chain {
     let message = "WARNING: it is being deleted. When its pods stop, its data is released, and a new claim of its name \
@@ -104,6 +117,9 @@ fn of_deletion(kind: &str, meta: &Meta) -> Chain {
 fn of_volume(cache: &Cache, volume: &BerthVolume) -> Chain {
     if volume.meta.deleted.is_some() {
         return of_deletion("bpv", &volume.meta);
+    }
+    if let Some(cutover) = cutover_of(cache, &volume.meta.name) {
+        return cutover;
     }
     let link = Link::from_conditions("bpv", &volume.meta, &volume.status.conditions);
     let reservation = cache
@@ -127,6 +143,9 @@ fn of_claim(cache: &Cache, claim: &Pvc) -> Chain {
     }
     if claim.meta.deleted.is_some() && claim.meta.has_finalizer() {
         return of_deletion("pvc", &claim.meta);
+    }
+    if let Some(cutover) = cutover_of(cache, &claim.meta.name) {
+        return cutover;
     }
     let knows_classes = cache.classes.all().next().is_some();
     if !claim.bound && !claim.class.is_empty() && knows_classes && cache.classes.get(&claim.class).is_none() {
@@ -225,7 +244,11 @@ fn claims_with_older_data<'c>(cache: &'c Cache, name: &'c Name) -> Vec<&'c str> 
     };
     let has_older = |claim: &&str| {
         let mut named = cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str());
-        named.any(|data| matches!(data.status.phase, Phase::Released | Phase::Orphaned))
+        named.any(|data| {
+            matches!(data.status.phase, Phase::Released | Phase::Orphaned)
+                && data.moved_to().is_none()
+                && data.status.arrival.is_none()
+        })
     };
     claims.into_iter().filter(has_older).collect()
 }
@@ -263,7 +286,7 @@ async fn trace(
         let link = Link::from_conditions("bsnap", &snapshot.meta, &snapshot.status.conditions);
         return Ok(Some(vec![link]));
     }
-    Ok(None)
+    Ok(cache.moves.get(name).filter(|_| may_be(Kind::Move)).map(of_move))
 }
 
 fn print_chain(links: &[Link]) {
@@ -281,7 +304,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let given = arguments.object.join("/");
     let namespace = &connection.namespace;
     let kinds = [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
-    let (kind, name) = subject::parse(&given, &[kinds.as_slice(), &[Kind::Snapshot]].concat())?;
+    let (kind, name) = subject::parse(&given, &[kinds.as_slice(), &[Kind::Snapshot, Kind::Move]].concat())?;
     let name = Name::new(namespace, name);
     let mut cache = connection
         .cache(&kinds.map(|kind| Scope::within(kind, namespace)))
@@ -289,6 +312,11 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     if kind.is_none_or(|kind| kind == Kind::Snapshot) && connection.may("list", Kind::Snapshot, namespace).await {
         connection
             .load(&mut cache, &Scope::within(Kind::Snapshot, namespace))
+            .await?;
+    }
+    if connection.may("list", Kind::Move, namespace).await {
+        connection
+            .load(&mut cache, &Scope::within(Kind::Move, namespace))
             .await?;
     }
     for detail in [Kind::Class, Kind::StoredVolume] {

@@ -2,8 +2,8 @@
 
 use super::Controller;
 use super::volume::provision;
-use crate::api::{Condition, Phase, Reason};
-use crate::cache::{Cache, Name, Store, StoredVolume};
+use crate::api::{Condition, Cutover, MovePhase, Phase, Reason};
+use crate::cache::{Cache, Move, Name, Store, StoredVolume};
 use crate::domain::ledger::StorageLedger;
 use crate::domain::store;
 use crate::telemetry::{MetricsPage, Monitored, gauges};
@@ -31,6 +31,7 @@ impl Monitored for Controller {
             let cache = &self.runtime.state().cache;
             measure_stores(cache, page);
             measure_objects(cache, page);
+            measure_moves(cache, page);
         }
     }
 }
@@ -63,6 +64,39 @@ fn measure_stores(cache: &Cache, page: &mut MetricsPage) {
         .map(|(state, bytes)| ([tags(store), vec![("state", state.into())]].concat(), bytes.signed()))
     });
     gauges(page, "store_promised_bytes", "The room that is promised", promised);
+}
+
+fn measure_moves(cache: &Cache, page: &mut MetricsPage) {
+    let state = |it: &Move| {
+        let reason = it.reason().map_or("Unknown", Reason::as_str);
+        vec![
+            ("phase", format!("{:?}", it.status.phase.unwrap_or(MovePhase::Waiting))),
+            ("reason", reason.to_owned()),
+        ]
+    };
+    let named = |it: &Move| {
+        vec![
+            ("namespace", it.meta.name.namespace().to_owned()),
+            ("name", it.meta.name.name().to_owned()),
+        ]
+    };
+    gauges(
+        page,
+        "moves",
+        "Moves by phase and reason",
+        cache.moves.all().map(|it| (state(it), 1)),
+    );
+    let unfinished = || cache.moves.all().filter(|it| it.status.phase != Some(MovePhase::Done));
+    let left = unfinished().filter_map(|it| Some((named(it), it.status.left?.signed())));
+    gauges(page, "move_left_bytes", "What a Move has yet to copy", left);
+    let waits_as_asked = |it: &Move| it.spec.cutover == Cutover::WhenStopped && it.reason() == Some(Reason::InUse);
+    let stuck = unfinished().filter(|it| it.reason() != Some(Reason::Copying) && !waits_as_asked(it));
+    gauges(
+        page,
+        "move_waiting",
+        "1 for each Move that is not done, not copying, and not waiting for its pods to stop as it was asked to",
+        stuck.map(|it| (named(it), 1)),
+    );
 }
 
 fn measure_objects(cache: &Cache, page: &mut MetricsPage) {

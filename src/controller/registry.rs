@@ -2,7 +2,7 @@
 
 use super::reservation::{self, pod};
 use super::volume::{core_pv, gc, persistent_volume, pvc};
-use super::{capacity, installation, node, snapshot, store};
+use super::{capacity, installation, moves, node, snapshot, store};
 use crate::api::names;
 use crate::cache::object::{Body, Object};
 use crate::cache::{Cache, Kind, Name, Table};
@@ -16,6 +16,7 @@ pub fn registry(settings: &Settings) -> Registry {
         Kind::Reservation,
         Kind::BerthVolume,
         Kind::Snapshot,
+        Kind::Move,
         Kind::Store,
         Kind::StoredVolume,
     ];
@@ -52,6 +53,9 @@ pub fn registry(settings: &Settings) -> Registry {
     });
     registry.add_for_all(Kind::Snapshot, |cache, name, plan| {
         if_present(cache, &cache.snapshots, name, plan, snapshot::reconcile)
+    });
+    registry.add_for_all(Kind::Move, |cache, name, plan| {
+        if_present(cache, &cache.moves, name, plan, moves::reconcile)
     });
     registry.add(Reconciler {
         kind: Kind::SnapshotContent,

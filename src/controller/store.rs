@@ -1,15 +1,17 @@
 //! Reconciles a Store.
 //!
 //! Reads: the Store, its node and agent, every agent's report of its ID, and what is promised on it.
-//! Writes: which node has it, its copies, its conditions, and through `capacity` its CSIStorageCapacities.
+//! Writes: which node has it, its copies, its conditions, through `capacity` its CSIStorageCapacities, and through
+//! `drain` its Moves.
 //! Keeps true: it moves only when its node has lost it, and only to a directory that is no older than itself.
 
 use super::capacity;
-use crate::api::{EventReason, Reason, StoreCopy, names};
+use super::moves::drain;
+use crate::api::{DrainStatus, EventReason, Reason, StoreCopy, names};
 use crate::cache::{By, Cache, Store, reporter};
 use crate::domain::ledger::StorageLedger;
 use crate::domain::store;
-use crate::runtime::{Plan, difference, status};
+use crate::runtime::{Plan, ReadyCondition, difference, status};
 use crate::types::{Delay, some_of};
 use serde_json::json;
 
@@ -53,8 +55,10 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
     }
     new.agent_down = !absent && lacks_agent(cache, store) && (new.agent_down || !plan.debounce(AGENT_GRACE));
     new.overcommitted = is_overcommitted(cache, store);
+    new.drain = store.spec.drain.then(|| drain::status(cache, store));
     let mut condition = match store::writable(cache, store) {
         Err(condition) => condition,
+        Ok(()) if let Some(left) = &new.drain => draining(left),
         Ok(()) if store.spec.cordoned => Reason::Cordoned.because("nothing new is placed here"),
         Ok(()) if store.status.path == "/var/lib/berth" => {
             Reason::Available.because("this is the default store, which may share the node's root disk")
@@ -86,6 +90,15 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
                 &format!("a copy of this store is left untouched at {copies}"),
             );
         }
+    }
+    drain::reconcile(cache, store, plan);
+}
+
+fn draining(left: &DrainStatus) -> ReadyCondition {
+    if left.safe_to_remove {
+        Reason::Drained.because("its disk is safe to remove")
+    } else {
+        Reason::Draining.because(format!("its disk is not safe to remove. It has {}", left.describe()))
     }
 }
 

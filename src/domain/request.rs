@@ -326,9 +326,7 @@ impl<'c> Request<'c> {
                 .and_then(|pv| pv.data.as_ref())
                 .map(VolumeId::to_string)
                 .or_else(|| claim.volume_name.clone()),
-            at_once: claim.source.is_some()
-                || parameter("reservation").is_some()
-                || class.is_some_and(|class| class.immediate),
+            at_once: parameter("reservation").is_some() || class.is_some_and(|class| class.immediate),
         })
     }
 

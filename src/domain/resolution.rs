@@ -1,6 +1,7 @@
 //! Which data a request stands for. Every rule that keeps a volume from being silently empty, or somebody else's, is here.
 
 use super::lifecycle::{self, Ownership};
+use super::moves::succession;
 use super::request::Request;
 use crate::api::{OnRecreate, Phase, Reason};
 use crate::cache::{By, Cache, Kind, Meta, StoredVolume};
@@ -104,7 +105,7 @@ fn older<'c>(cache: &'c Cache, request: &Request) -> Option<&'c StoredVolume> {
 
 /// Tries the rules in this order, and takes the first that has an answer:
 ///
-/// 1. Data that carries the owner's UID is its own. In a rollback that is the new data.
+/// 1. Data that carries the owner's UID is its own. In a rollback or a move that is the new data.
 /// 2. Data that `berth restore` has marked. An admin outranks what a template says.
 /// 3. Data that `restoreFrom` names.
 /// 4. Data of this name that nobody gave up.
@@ -142,10 +143,15 @@ impl<'c, 'r> Candidates<'c, 'r> {
             .filter(|data| data.attributes().owner.uid != request.owner.uid)
             .filter(|data| data.exists() && !is_passed_over(data))
             .partition(|data| data.is_released());
+        let is_own = |data: &StoredVolume| {
+            data.attributes().owner.uid == request.owner.uid && data.status.phase != Phase::Erasing
+        };
         Self {
             cache,
             request,
-            own: owned(cache, request.owner).collect(),
+            own: owned(cache, request.owner)
+                .filter(|data| !succession::successors(cache, data).any(is_own))
+                .collect(),
             released,
             unreleased,
         }
@@ -220,7 +226,7 @@ impl<'c, 'r> Candidates<'c, 'r> {
             // The field may be from before the rollback, or meant to undo it.
             Some(data) if data.is_left_behind() && data.owner_name() == *self.request.name() => {
                 let message = format!(
-                    "it names {id}, which a rollback left behind; run `berth restore {id}` to have that, or remove the name"
+                    "it names {id}, which a rollback or a move left behind; run `berth restore {id}` to have that, or remove the name"
                 );
                 Some(Resolution::Blocked {
                     condition: Reason::Ambiguous.because(message),
@@ -313,7 +319,7 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
         failed(format!(
             "{id} is a snapshot's; use copyOf, after `berth restore {id}` if its Snapshot is gone"
         ))
-    } else if data.spec.copy_from.is_some() {
+    } else if data.spec.copy_from.is_some() || data.status.arrival.is_some() && data.is_released() {
         failed(format!("{id} is a copy that was never finished"))
     } else if is_foreign(cache, data) {
         let namespace = &attributes.owner.namespace;

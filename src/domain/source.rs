@@ -162,7 +162,7 @@ pub fn of_request<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c 
     };
     can_be_copied(data, request.size, request.block)?;
     let home = store::present(cache, &data.attributes().store).and_then(store::can_copy);
-    home.map_err(|condition| condition.after("it is copied on its source's node, but"))?;
+    home.map_err(|condition| condition.after("its source's node makes or sends the copy, but"))?;
     Ok(Some(data))
 }
 
@@ -203,5 +203,6 @@ pub fn order(
         group: vec![id.clone()],
         max_pause: max_pause_of(cache, source)?,
         room: scratch_room(source, backend),
+        remote: false,
     })
 }

@@ -134,10 +134,21 @@ pub fn can_copy(store: &Store) -> Result<(), ReadyCondition> {
     answers(store)
 }
 
+/// Whether its agent can send data to another, and fetch some.
+pub fn can_transfer(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
+    let node = &store.status.node;
+    if cache.report_of(node).is_none_or(|report| report.endpoint.is_none()) {
+        return Err(Reason::AgentUnavailable.because(format!(
+            "the agent on {node} is too old to send or fetch data; upgrade it"
+        )));
+    }
+    answers(store)
+}
+
 /// Whether it takes new promises.
 pub fn open(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> {
     writable(cache, store)?;
-    if store.spec.cordoned {
+    if store.spec.is_closed() {
         return Err(Reason::StoreUnavailable
             .because(format!(
                 "{0} on {1} is cordoned; `berth uncordon {0}` opens it",

@@ -63,7 +63,7 @@ impl ReadyCondition {
 fn has_event(reason: Reason) -> bool {
     match reason {
         Reason::Idle => true,
-        Reason::Copying => false,
+        Reason::Copying | Reason::CuttingOver => false,
         // The controller sends this one itself, when the write is refused.
         Reason::Rejected => false,
         _ => !reason.is_ready() && !reason.is_brief(),

@@ -248,6 +248,18 @@ impl<F: Fs> Disk<F> {
         self.fs.make_dir(&dir, 0o700).map(|()| dir)
     }
 
+    /// The same, but it keeps the data that an earlier try left there under this name.
+    pub fn stage_again(&self, id: &VolumeId, data_name: &str) -> io::Result<PathBuf> {
+        let dir = self.place(STAGING, id);
+        if self.fs.is_dir(&dir)? != Some(true) {
+            return self.stage(id);
+        }
+        for other in self.fs.list(&dir)?.iter().filter(|name| *name != data_name) {
+            self.fs.remove(&dir.join(other))?;
+        }
+        Ok(dir)
+    }
+
     /// The data beside it must be synced already.
     pub fn record_staged(&self, id: &VolumeId, record: &Record, resize_due: bool) -> io::Result<()> {
         let dir = self.place(STAGING, id);

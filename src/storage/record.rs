@@ -1,7 +1,7 @@
 //! The two files that Berth reads back: a store's stamp and a volume's record.
 
 use super::record_v1::RecordV1;
-use crate::types::{StoreId, Taken, VolumeAttributes, digest};
+use crate::types::{StoreId, Taken, VolumeAttributes, VolumeId, digest};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,8 @@ pub struct Record {
     pub project: Option<u32>,
     /// Present if the data began as a copy.
     pub taken: Option<Taken>,
+    /// The fence of a move: the data that has taken over from this. While it stands, this is never mounted.
+    pub moved_to: Option<VolumeId>,
     pub attributes: VolumeAttributes,
 }
 

@@ -18,6 +18,8 @@ pub struct RecordV1 {
     project: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     taken: Option<TakenV1>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    moved_to: Option<VolumeId>,
     terms: TermsV1,
 }
 
@@ -96,6 +98,7 @@ impl From<Record> for RecordV1 {
             unused_since,
             project,
             taken,
+            moved_to,
             attributes,
         }: Record,
     ) -> Self {
@@ -105,6 +108,7 @@ impl From<Record> for RecordV1 {
             unused_since,
             project,
             taken: taken.map(Into::into),
+            moved_to,
             terms: attributes.into(),
         }
     }
@@ -118,6 +122,7 @@ impl From<RecordV1> for Record {
             unused_since,
             project,
             taken,
+            moved_to,
             terms,
         }: RecordV1,
     ) -> Self {
@@ -127,6 +132,7 @@ impl From<RecordV1> for Record {
             unused_since,
             project,
             taken: taken.map(Into::into),
+            moved_to,
             attributes: terms.into(),
         }
     }

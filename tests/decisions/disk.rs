@@ -21,6 +21,7 @@ pub fn record(changes: Value) -> Record {
     let disk = data.status.disk.clone().unwrap();
     let live = data.status.phase == Phase::Live;
     Record {
+        moved_to: disk.moved_to,
         serial: disk.serial,
         live,
         unused_since: disk.unused_since,
@@ -364,7 +365,7 @@ fn a_pod_mounts_only_live_data_of_its_namespace_and_beside_those_that_the_mode_a
         );
         let answer = match access::may_mount(data, &entry, &Name::of(pod), &others) {
             Ok(_) => "mounts".into(),
-            Err(NoMount::NotYet(_)) => "not yet".into(),
+            Err(NoMount::NotYet(_) | NoMount::Arriving(_)) => "not yet".into(),
             Err(NoMount::Refused(why)) => why,
         };
         assert!(answer.contains(expected), "{case}: {answer}");

@@ -19,8 +19,9 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
             .stored_volumes
             .by(By::Store, machine.store.as_str())
             .filter(|data| data.status.phase != Phase::Lost)
-            // A snapshot that waits for room has none on the disk.
+            // A snapshot that waits for room, or a copy that waits for its last pass, has none on the disk.
             .filter(|data| data.spec.copy_from.is_none())
+            .filter(|data| data.status.arrival.is_none() || data.status.disk.is_some())
             .map(|data| data.id.clone());
         promise!(
             known.collect::<BTreeSet<_>>() == listing.volumes,
@@ -50,6 +51,13 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
             snapshot.status
         );
     }
+    for object in truth.moves.all() {
+        let is_stuck = matches!(
+            object.reason(),
+            None | Some(Reason::Placing | Reason::Copying | Reason::CuttingOver | Reason::Interrupted)
+        );
+        promise!(!is_stuck, "Move {} is stuck: {:?}", object.meta.name, object.status);
+    }
     for volume in truth.volumes.all() {
         let reason = volume.status.conditions.first().map(|ready| ready.reason.as_str());
         promise!(
@@ -71,10 +79,11 @@ pub fn check_empty(cluster: &Cluster) -> Result<(), Failure> {
         truth.claims.all().count(),
         truth.pvs.all().count(),
         truth.reservations.all().count(),
+        truth.moves.all().count(),
     ];
     promise!(
-        left == [0; 5],
-        "pods, volumes, claims, PVs or Reservations leaked: {left:?}"
+        left == [0; 6],
+        "pods, volumes, claims, PVs, Reservations or Moves leaked: {left:?}"
     );
     for data in truth.stored_volumes.all() {
         let kept = !data.attributes().is_snapshot() && oracle::keep_for(data.owner_name().as_str()).is_none()

@@ -110,6 +110,7 @@ impl Cluster {
     }
 
     pub fn run_agent(&mut self, at: usize, trouble: Trouble, random: &mut Rng) {
+        self.connect(at);
         self.machines[at].turn(&mut self.server, trouble, random);
         if let Some(copy) = &mut self.copy {
             copy.turn(&mut self.server, Trouble::default(), random);

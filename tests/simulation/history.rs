@@ -49,6 +49,12 @@ pub enum UserAction {
     /// Each volume has one name for a Snapshot. It may take a second volume along.
     Snapshot(&'static str, Option<&'static str>),
     DeleteSnapshot(&'static str),
+    /// Each volume has one name for a Move, too.
+    Move {
+        name: &'static str,
+        when_stopped: bool,
+    },
+    DeleteMove(&'static str),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +100,7 @@ struct Theme {
     names: Vec<&'static str>,
     reserving: bool,
     snapshotting: bool,
+    moving: bool,
     /// A bit for each kind of fault.
     faults: u32,
 }
@@ -108,14 +115,18 @@ pub fn generate(seed: u64) -> Vec<Step> {
             .collect(),
         reserving: random.bool(),
         snapshotting: seed.is_multiple_of(3),
+        moving: seed % 4 == 1,
         faults: random.u32(..) & random.u32(..) | 1 << random.u32(..KINDS_OF_FAULT),
     };
-    let mut actions = if random.u8(..8) == 0 {
+    let mut actions = if theme.moving {
+        theme.moves(&mut random)
+    } else if random.u8(..8) == 0 {
         stale_order(theme.names[0], &mut random)
     } else {
         Vec::new()
     };
-    while actions.len() < 60 {
+    let length = 60.max(actions.len() + 20);
+    while actions.len() < length {
         let Some(action) = theme.action(&mut random) else {
             continue;
         };
@@ -190,6 +201,66 @@ impl Theme {
         self.names[random.usize(..self.names.len())]
     }
 
+    /// A volume is moved twice under its pod, with whatever else happens between any two steps.
+    fn moves(&self, random: &mut Rng) -> Vec<Action> {
+        let name = self.names[0];
+        let (namespace, reservation) = (name.split_once('/').unwrap().0, self.reserving.then_some("red"));
+        let second = self
+            .names
+            .iter()
+            .copied()
+            .find(|other| *other != name && other.starts_with(namespace));
+        let pod = Action::User(UserAction::StartPod {
+            namespace,
+            slot: 0,
+            claims: [Some(name), second],
+            reservation,
+            tier: false,
+            cpu: 100,
+        });
+        let apply = |name| UserAction::Apply {
+            name,
+            mebibytes: 20,
+            reservation,
+            at_once: false,
+            shared: false,
+        };
+        let reserve = reservation.map(|name| UserAction::Reserve {
+            namespace,
+            name,
+            cpu: 200,
+            mebibytes: 60,
+        });
+        let mut actions: Vec<Action> = reserve
+            .into_iter()
+            .chain([name].into_iter().chain(second).map(apply))
+            .map(Action::User)
+            .collect();
+        actions.extend([pod, Action::Settle]);
+        for _ in 0..2 {
+            actions.push(Action::User(UserAction::Move {
+                name,
+                when_stopped: false,
+            }));
+            for _ in 0..12 {
+                actions.extend([Action::Rounds(1), pod]);
+                actions.extend(match random.u8(..12) {
+                    0..3 => self.fault(random),
+                    3..5 => self.action(random),
+                    5 if random.u8(..4) == 0 => Some(Action::User(UserAction::DeleteMove(name))),
+                    _ => None,
+                });
+            }
+            actions.extend([
+                Action::Settle,
+                Action::User(UserAction::DeleteMove(name)),
+                pod,
+                Action::Rounds(2),
+            ]);
+        }
+        actions
+    }
+
     fn action(&self, random: &mut Rng) -> Option<Action> {
         let trouble = Trouble {
             stale: random.bool(),
@@ -220,6 +291,16 @@ impl Theme {
                 UserAction::DeleteSnapshot(name)
             } else {
                 UserAction::Snapshot(name, second)
+            });
+        }
+        if self.moving && random.u8(..6) == 0 {
+            return Some(if random.bool() {
+                UserAction::DeleteMove(name)
+            } else {
+                UserAction::Move {
+                    name,
+                    when_stopped: random.bool(),
+                }
             });
         }
         Some(match random.u8(..42) {

@@ -6,7 +6,7 @@ use crate::machine::{Machine, Mount};
 use crate::oracle::{Failure, Oracle};
 use berth::agent::volume::access::{self, Mounter};
 use berth::api::names;
-use berth::cache::{By, Cache, Kind, Name, Node, Pod, Pvc};
+use berth::cache::{By, Cache, Kind, Name, Node, Pod, Pvc, Reservation};
 use berth::domain::predicates;
 use berth::webhook::guard::{self, AdmissionDecision};
 use serde_json::json;
@@ -55,6 +55,16 @@ impl Cluster {
                 .as_ref()
                 .is_some_and(|node| self.machines.iter().all(|it| it.node != *node))
         });
+        let is_ownerless = |it: &&Reservation| {
+            let owner = it.meta.controller.as_ref().filter(|owner| owner.kind == "Move");
+            owner.is_some_and(|owner| {
+                truth
+                    .moves
+                    .get(it.meta.name.sibling(&owner.name))
+                    .is_none_or(|it| it.meta.uid != owner.uid)
+            })
+        };
+        orphans.extend(truth.reservations.all().filter(is_ownerless).map(|it| it.meta.key()));
         orphans.extend(stranded.map(|pod| (Kind::Pod, pod.meta.name.clone())));
         patches
             .into_iter()
@@ -145,6 +155,9 @@ impl Cluster {
         for mount in machine.mounts.extract_if(.., has_stopped).collect::<Vec<_>>() {
             machine.enqueue(&mount.id);
         }
+        for mount in &machine.mounts {
+            oracle.write(&machine.disk, &mount.id, mount.backend);
+        }
         let mut started = Vec::new();
         for pod in truth
             .pods
@@ -206,6 +219,11 @@ fn suits(truth: &Cache, pod: &Pod, node: &Node) -> bool {
         && unbound.all(|claim| claim.class != names::IMMEDIATE_CLASS && Some(claim.size) <= shown)
         && taken + pod.requests.get("cpu") <= NODE_CPU
         && pod.constraints.as_ref().is_some_and(|wants| wants.select(node))
+        && pod
+            .claims
+            .iter()
+            .filter_map(|claim| truth.claims.get(pod.meta.name.sibling(claim))?.volume_name.as_ref())
+            .all(|pv| truth.pvs.get(pv).is_some())
         && truth.pvs_of(pod).all(|pv| {
             pv.affinity
                 .as_ref()
@@ -219,7 +237,8 @@ fn mount(machine: &mut Machine, server: &Server, pod: &Pod, claim: &Pvc, oracle:
         return Ok(());
     };
     let mounts = || machine.mounts.iter().filter(|mount| mount.id == id);
-    if !machine.is_active || mounts().any(|mount| mount.pod_uid == pod.meta.uid) {
+    let has_it = |mount: &Mount| mount.pod_uid == pod.meta.uid && mount.claim == claim.meta.name;
+    if !machine.is_active || machine.mounts.iter().any(has_it) {
         return Ok(());
     }
     let Some(data) = machine.watches.state.cache.stored_volumes.get(id.as_str()) else {
@@ -240,8 +259,10 @@ fn mount(machine: &mut Machine, server: &Server, pod: &Pod, claim: &Pvc, oracle:
     machine.mounts.push(Mount {
         pod: pod.meta.name.clone(),
         pod_uid: pod.meta.uid.clone(),
+        claim: claim.meta.name.clone(),
         id,
         shared,
+        backend: record.attributes.backend,
     });
     Ok(())
 }

@@ -3,6 +3,7 @@
 use crate::api::Server;
 use crate::cluster::Trouble;
 use crate::fs::{CAPACITY, MemoryFs};
+use crate::moves::{self, Sent};
 use crate::snapshots;
 use crate::watches::Watches;
 use berth::agent::operations::{Operation, Progress};
@@ -11,16 +12,17 @@ use berth::agent::store::reconcile::{ObservedNode, ObservedStore};
 use berth::agent::volume::apply::{VolumeHost, VolumeReconciler};
 use berth::agent::volume::reconcile::{DiskAction, ObservedVolume};
 use berth::agent::{store::reconcile as store_reconcile, volume::reconcile as volume_reconcile};
+use berth::api::Endpoint;
 use berth::cache::{By, Key, Kind, Name};
 use berth::config::StoreSettings;
 use berth::runtime::{ApiError, Execution, Plan, Scope, State, Write};
 use berth::storage::{Disk, Record, Stamp};
-use berth::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
+use berth::types::{Backend, Bytes, StoreId, VolumeAttributes, VolumeId};
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 const WATCHED: [Kind; 5] = [Kind::Node, Kind::Lease, Kind::Crd, Kind::Store, Kind::StoredVolume];
@@ -29,9 +31,11 @@ const RETRY: SignedDuration = SignedDuration::from_secs(10);
 pub struct Mount {
     pub pod: Name,
     pub pod_uid: String,
+    pub claim: Name,
     pub id: VolumeId,
     /// Whether its user asked for a volume that admits several pods.
     pub shared: bool,
+    pub backend: Backend,
 }
 
 pub struct Machine {
@@ -43,6 +47,7 @@ pub struct Machine {
     /// Whether the agent has taken the store up since it started.
     pub is_active: bool,
     pub mounts: Vec<Mount>,
+    pub inbox: BTreeMap<VolumeId, Sent>,
     listed: BTreeSet<VolumeId>,
 }
 
@@ -63,6 +68,7 @@ impl Machine {
             cut_off: false,
             is_active: false,
             mounts: Vec::new(),
+            inbox: BTreeMap::new(),
             listed: BTreeSet::new(),
         }
     }
@@ -70,6 +76,7 @@ impl Machine {
     pub fn restart(&mut self, server: &Server) {
         self.is_active = false;
         self.listed.clear();
+        self.inbox.clear();
         self.watches = new_watches(server);
     }
 
@@ -122,6 +129,10 @@ impl Machine {
         };
         let mut found = ObservedNode {
             stores: vec![store],
+            endpoint: Some(Endpoint {
+                address: [192, 0, 2, 1].into(),
+                certificate: String::new(),
+            }),
             ..ObservedNode::default()
         };
         let cache = &self.watches.state.cache;
@@ -166,6 +177,7 @@ impl Machine {
             key,
             now: server.now,
             in_use: self.mounts.iter().any(|mount| mount.id == id),
+            sent: self.inbox.get(&id),
         };
         let reconciler = VolumeReconciler {
             disk: &self.disk,
@@ -176,7 +188,7 @@ impl Machine {
             sweep_failure: None,
         };
         let applied = reconciler.run(&host);
-        if applied.failure.is_some() {
+        if applied.failure.is_some() && !applied.is_under_way {
             self.watches.state.queue.add_at(key, server.now + RETRY);
         }
         if self.disk.list().unwrap().trash.contains(&id) && self.disk.sweep(&id).is_ok() {
@@ -224,6 +236,7 @@ struct SimulatedHost<'a> {
     key: &'a Key,
     now: Timestamp,
     in_use: bool,
+    sent: Option<&'a Sent>,
 }
 
 impl VolumeHost for SimulatedHost<'_> {
@@ -250,8 +263,11 @@ impl VolumeHost for SimulatedHost<'_> {
     }
 
     fn operate(&self, operation: Operation) -> Progress {
-        assert_eq!(operation, Operation::Copy);
         let id = self.key.1.as_str().parse().unwrap();
+        if operation == Operation::Receive {
+            return moves::receive(&self.state.borrow().cache, self.disk, &id, self.sent);
+        }
+        assert_eq!(operation, Operation::Copy);
         Progress::Done(snapshots::take(
             &self.state.borrow().cache,
             self.disk,

@@ -23,6 +23,7 @@ mod fs;
 mod history;
 mod kubernetes;
 mod machine;
+mod moves;
 mod oracle;
 mod replica;
 mod run;
@@ -56,7 +57,7 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
     let (first, count) = (setting("BERTH_SEED", 0), setting("BERTH_HISTORIES", 600));
     let (next, erasures, remounts) = (AtomicU64::new(first), AtomicU64::new(0), AtomicU64::new(0));
     let (steps_played, steps_accounted) = (AtomicU64::new(0), AtomicU64::new(0));
-    let snapshots = AtomicU64::new(0);
+    let (snapshots, moves) = (AtomicU64::new(0), AtomicU64::new(0));
     let work = || {
         for seed in
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < first + count)
@@ -76,6 +77,7 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
             steps_accounted.fetch_add(oracle.accounts.steps_checked as u64, Ordering::Relaxed);
             erasures.fetch_add(oracle.erasures as u64, Ordering::Relaxed);
             snapshots.fetch_add(oracle.snapshots.count as u64, Ordering::Relaxed);
+            moves.fetch_add(oracle.moves as u64, Ordering::Relaxed);
             remounts.fetch_add(oracle.remounts as u64, Ordering::Relaxed);
         }
     };
@@ -83,15 +85,15 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
         (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
     });
     let (erasures, remounts) = (erasures.into_inner(), remounts.into_inner());
-    let snapshots = snapshots.into_inner();
+    let (snapshots, moves) = (snapshots.into_inner(), moves.into_inner());
     println!(
-        "{count} histories, with {snapshots} snapshots, {erasures} erasures and {remounts} remounts of written data"
+        "{count} histories, with {snapshots} snapshots, {moves} moves, {erasures} erasures and {remounts} remounts of written data"
     );
     let accounted = 100 * steps_accounted.into_inner() / steps_played.into_inner();
     println!("overcommit was checked after {accounted}% of the steps");
     assert!(count < 100 || accounted >= 75);
     assert!(
-        erasures >= count / 10 && remounts >= count / 10 && snapshots >= count / 10,
+        erasures >= count / 10 && remounts >= count / 10 && snapshots >= count / 10 && moves >= count / 20,
         "the histories reach too little to prove anything"
     );
 }

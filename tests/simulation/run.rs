@@ -40,6 +40,7 @@ impl Run {
             .map(UserAction::ForceDeletePod)
             .chain(NAMES.map(UserAction::Delete))
             .chain(NAMES.map(UserAction::DeleteSnapshot))
+            .chain(NAMES.map(UserAction::DeleteMove))
             .chain(reservations)
         {
             run.step((Action::User(action), 0))?;

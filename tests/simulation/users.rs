@@ -62,7 +62,7 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
         UserAction::Purge(name) => {
             for data in data_of(server, name)
                 .iter()
-                .filter(|data| data.status.phase != Phase::Live)
+                .filter(|data| data.status.phase != Phase::Live && data.status.arrival.is_none())
             {
                 oracle.purged.insert(data.id.clone());
                 server.patch(
@@ -104,6 +104,9 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
                 "metadata": {"labels": labels},
                 "spec": {"containers": [{"resources": {"requests": {"cpu": format!("{cpu}m")}}}], "volumes": volumes},
             });
+            if slot == 0 {
+                pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "db", "controller": true}]);
+            }
             let patch = new_pod::mutate(&serde_json::from_value(pod.clone()).unwrap(), &server.truth.settings).unwrap();
             json_patch::patch(&mut pod, &patch).unwrap();
             server.create(Kind::Pod, &format!("{namespace}/pod{slot}"), pod);
@@ -116,6 +119,11 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
                 .collect();
             server.create(Kind::Snapshot, name, json!({"spec": {"volumes": volumes}}));
         }
+        UserAction::Move { name, when_stopped } => {
+            let spec = json!({"volumes": [Name::of(name).name()], "cutover": if when_stopped { "WhenStopped" } else { "Evict" }});
+            server.create(Kind::Move, name, json!({"spec": spec}));
+        }
+        UserAction::DeleteMove(name) => server.delete(Kind::Move, name),
         UserAction::DeleteSnapshot(name) => server.delete(Kind::Snapshot, name),
         UserAction::ForceDeletePod(slot) => {
             for namespace in NAMESPACES {

@@ -7,6 +7,7 @@ mod bay;
 pub mod cluster;
 mod json;
 pub mod manual;
+pub mod moves;
 mod namespace;
 mod objects;
 pub mod postgres;

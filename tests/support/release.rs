@@ -170,12 +170,16 @@ pub fn follower_machine() -> u8 {
 
 /// Sends a signal to a pod's process through its node's containerd.
 pub fn signal(pod: &Value, signal: &str) {
+    try_signal(pod, signal).unwrap();
+}
+
+pub fn try_signal(pod: &Value, signal: &str) -> Check<String> {
     let container = container_of(pod);
     cluster::on(
         cluster::machine(&node_of(pod)),
         &format!("ctr -n k8s.io tasks kill -s {signal} {container}"),
     )
-    .ok();
+    .attempt()
 }
 
 fn container_of(pod: &Value) -> String {

@@ -118,7 +118,10 @@ impl Scenario {
             )
         };
         for namespace in self.namespaces.borrow().iter() {
-            show(&format!("get pods,pvc,bpv,bsnap,rsv -o wide -n {}", namespace.name));
+            show(&format!(
+                "get pods,pvc,bpv,bsnap,rsv,moves -o wide -n {}",
+                namespace.name
+            ));
             show(&format!(
                 "get events --sort-by=.metadata.creationTimestamp -n {}",
                 namespace.name
@@ -151,8 +154,8 @@ pub fn remove(namespace: &Namespace) {
     kubectl("delete --raw")
         .arg(format!("/api/v1/namespaces/{name}/pods"))
         .ok();
-    namespace.start_deleting("bpv,bsnap,rsv,pvc --all");
-    namespace.gone("pods,bpv,bsnap,rsv,pvc");
+    namespace.start_deleting("moves,bpv,bsnap,rsv,pvc --all");
+    namespace.gone("pods,moves,bpv,bsnap,rsv,pvc");
     within(60, &format!("nothing is left of {name}"), || {
         let (stored, holders) = (namespace.stored(), release::holders(namespace));
         if stored.iter().any(|data| data["status"]["phase"] != "Erasing") {

@@ -45,6 +45,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The data of {{ $labels.namespace }}/{{ $labels.name }} is erased within a day. `kubectl berth restore {{ $labels.volume_id }}` keeps it."
+      - alert: BerthMoveStuck
+        expr: max by (namespace, name) (berth_move_waiting) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Move {{ $labels.namespace }}/{{ $labels.name }} has failed, or has got no further for 15 minutes. `kubectl berth why move/{{ $labels.name }} -n {{ $labels.namespace }}` says why."
       - alert: BerthGuardKeepsRefusing
         expr: sum(rate(berth_guard_decisions_total{result="refused"}[5m])) > 0.05
         for: 10m

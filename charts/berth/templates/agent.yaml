@@ -28,6 +28,7 @@ spec:
         - {{ include "berth.container" (list . "agent") | indent 10 | trim }}
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
+            - {name: transfers, containerPort: 8444, protocol: TCP}
           securityContext:
             privileged: true
             runAsUser: 0

@@ -5,7 +5,7 @@
       - apiGroups: [berth.dev]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [reservations/status, persistentvolumes/status, snapshots/status]
+        resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status]
         scope: Namespaced
   matchConditions:
     - name: not-the-controller
@@ -57,4 +57,10 @@
         variables.importFrom == '' ||
         oldObject != null && dyn(oldObject).?spec.?importFrom.orValue('') == variables.importFrom
       message: "spec.importFrom: an agent may clear it, but not set it"
+      reason: Forbidden
+    # Another node's agent sends the data that this names.
+    - expression: >-
+        object == null || !dyn(object).?spec.?copyFrom.hasValue() ||
+        oldObject != null && dyn(oldObject).?spec.?copyFrom == dyn(object).?spec.?copyFrom
+      message: "spec.copyFrom: an agent may clear it, but not set it"
       reason: Forbidden

@@ -6,13 +6,13 @@ metadata:
     {{- include "berth.labels" "controller" | nindent 4 }}
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, snapshots, storedvolumes]
+    resources: [reservations, snapshots, moves, storedvolumes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [berth.dev]
     resources: [persistentvolumes, stores]
     verbs: [get, list, watch, patch]
   - apiGroups: [berth.dev]
-    resources: [reservations/status, persistentvolumes/status, snapshots/status]
+    resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status]
     verbs: [patch]
   # It does the work of the sidecar csi-snapshotter, where the cluster has these kinds.
   - apiGroups: [snapshot.storage.k8s.io]
@@ -32,7 +32,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Intruders, and the pods that an owner's own priority would have preempted.
+  # Intruders, the pods that an owner's own priority would have preempted, and those whose volumes are moved.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -168,7 +168,7 @@ metadata:
 rules:
   # Stores and StoredVolumes have no namespace, so only a cluster-wide binding shows them.
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots, stores, storedvolumes]
+    resources: [reservations, persistentvolumes, snapshots, moves, stores, storedvolumes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -181,5 +181,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots]
+    resources: [reservations, persistentvolumes, snapshots, moves]
     verbs: [create, update, patch, delete, deletecollection]

@@ -7,6 +7,7 @@ use crate::agent::store::usage;
 use crate::agent::volume::access::{self, NoMount};
 use crate::agent::{Agent, blocking, data_key, scan_key};
 use crate::cache::{Kind, Name};
+use crate::runtime::State;
 use crate::storage::backend::Publication;
 use crate::storage::linux::mount;
 use crate::storage::linux::ownership::FsGroup;
@@ -24,6 +25,8 @@ use tonic::Status;
 
 /// The kubelet backs off for long after a failure, so a wait that may be short is sat out here.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(8);
+/// The kubelet gives a call two minutes.
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(100);
 const PAUSE: Duration = Duration::from_millis(25);
 /// The epochs of a burst of mounts are reported in one write.
 const EPOCH_DELAY: SignedDuration = SignedDuration::from_secs(1);
@@ -72,18 +75,23 @@ impl Agent {
         request.check()?;
         let (id, target) = (parse_id(&request.volume_id)?, self.target(&request.target_path)?);
         let (request, began, mut pause) = (Arc::new(request), Instant::now(), PAUSE);
+        let mut deadline = began + PUBLISH_TIMEOUT;
         let outcome = loop {
             let group = self.fs_group(&id, &request).await;
             let lock = self.locks.lock(&id).await;
-            let (agent, id, target, request) = (self.clone(), id.clone(), target.clone(), request.clone());
+            let (agent, volume, target, request) = (self.clone(), id.clone(), target.clone(), request.clone());
             let mount = move || {
-                let store = agent.store_of(&id).ok_or_else(|| agent.lacks(&id))?;
-                store.work(|| agent.mount(&store, &id, &target, &request, group))
+                let store = agent.store_of(&volume).ok_or_else(|| agent.lacks(&volume))?;
+                store.work(|| agent.mount(&store, &volume, &target, &request, group))
             };
             match lock.run(mount).await? {
                 Ok(()) => break Ok(()),
-                Err(NoMount::NotYet(_)) if began.elapsed() < PUBLISH_TIMEOUT => tokio::time::sleep(pause).await,
-                Err(NoMount::NotYet(why)) => break Err(Status::unavailable(why)),
+                Err(NoMount::NotYet(_)) if Instant::now() < deadline => tokio::time::sleep(pause).await,
+                Err(NoMount::Arriving(_)) if began.elapsed() < ARRIVAL_TIMEOUT => {
+                    (deadline, pause) = (Instant::now() + PUBLISH_TIMEOUT, PAUSE);
+                    self.await_arrival(&id).await;
+                }
+                Err(NoMount::NotYet(why) | NoMount::Arriving(why)) => break Err(Status::unavailable(why)),
                 Err(NoMount::Refused(why)) => break Err(Status::failed_precondition(why)),
             }
             pause = (pause * 2).min(PAUSE * 10);
@@ -95,6 +103,15 @@ impl Agent {
             )])
             .inc();
         outcome.inspect_err(|status| tracing::warn!(%id, why = status.message(), "refused a mount"))
+    }
+
+    /// Returns when a move's copy has its owner or has lost its order, or else after a few seconds.
+    async fn await_arrival(&self, id: &VolumeId) {
+        let is_over = |state: &mut State| {
+            let data = state.cache.stored_volumes.get(id.as_str());
+            data.is_none_or(|data| data.status.arrival.is_none()).then_some(())
+        };
+        let _ = tokio::time::timeout(PUBLISH_TIMEOUT / 2, self.runtime.until(is_over)).await;
     }
 
     /// The pod's `fsGroup`. CSI does not pass its change policy on, so that is read from the pod.

@@ -8,6 +8,8 @@ use crate::agent::store::active::ActiveStore;
 use crate::agent::volume::copy::{self, Job, Part};
 use crate::agent::volume::locks::Lock;
 use crate::agent::volume::reconcile;
+use crate::api::Problem;
+use crate::cache::StoredVolume;
 use crate::storage::backend::{self, VolumeData};
 use crate::storage::copy::{Copier, held, reshape};
 use crate::storage::quota::Quotas;
@@ -35,7 +37,7 @@ struct Draft {
     dir: PathBuf,
 }
 
-fn not_yet(why: impl ToString) -> io::Error {
+pub fn not_yet(why: impl ToString) -> io::Error {
     io::Error::new(ErrorKind::WouldBlock, why.to_string())
 }
 
@@ -146,7 +148,11 @@ impl Worker {
             check_room(drafts, needs(&copiers))?;
         }
 
-        let (total, mut done, mut progress) = (sizes.iter().copied().sum(), Bytes::ZERO, self.progress());
+        let (total, mut done, mut progress) = (
+            sizes.iter().copied().sum(),
+            Bytes::ZERO,
+            self.progress(Problem::copying),
+        );
         let mut watch = |count: Bytes| {
             done += count;
             progress(done, total)
@@ -170,7 +176,7 @@ impl Worker {
             whole(&draft.from, &draft.part.source.id)?;
             let cloned = copier.clones();
             copier.finish()?;
-            draft.source().copy_notes_to(&draft.dir)?;
+            draft.source().notes()?.write_to(&draft.dir)?;
             let held = held::alone(&draft.path())?;
             takes.push(Taken {
                 at,
@@ -303,29 +309,44 @@ fn added_by(draft: &Draft, taken: &mut Taken) -> io::Result<Bytes> {
     Ok(after.saturating_sub(before))
 }
 
-/// Gives the copy its backend, its size and its record.
 fn complete(draft: &Draft, taken: Taken, watch: &mut dyn FnMut(Bytes) -> io::Result<()>) -> io::Result<()> {
+    let target = &draft.part.target;
+    if !target.attributes().is_snapshot() {
+        return complete_volume(&draft.to, target, &draft.dir, &draft.attributes, taken, watch);
+    }
     let mut record = Record {
         taken: Some(taken),
-        ..reconcile::first_record(&draft.part.target)
+        ..reconcile::first_record(target)
     };
-    if record.attributes.is_snapshot() {
-        record.attributes.size = draft.attributes.size;
-        return draft.to.disk.record_staged(draft.id(), &record, false);
-    }
-    let (source, target) = (&draft.attributes, &record.attributes);
+    record.attributes.size = draft.attributes.size;
+    draft.to.disk.record_staged(draft.id(), &record, false)
+}
+
+/// Gives a clone in `staging` its backend, its size and its record.
+pub fn complete_volume(
+    store: &ActiveStore,
+    clone: &StoredVolume,
+    dir: &Path,
+    source: &VolumeAttributes,
+    taken: Taken,
+    watch: &mut dyn FnMut(Bytes) -> io::Result<()>,
+) -> io::Result<()> {
+    let record = Record {
+        taken: Some(taken),
+        ..reconcile::first_record(clone)
+    };
+    let target = &record.attributes;
     if target.size < source.size {
         return Err(io::Error::other(format!("its source has grown to {}", source.size)));
     }
-    reshape::reshape(&draft.dir, source, target, watch)?;
+    reshape::reshape(dir, source, target, watch)?;
     if target.backend.capabilities().has_quota {
-        let used = walk::usage(&draft.dir.join(backend::of(target.backend).data_name()), || Ok(()))?;
-        Quotas::of(&draft.to.disk.root)?.check_fit(used, target.size)?;
+        let used = walk::usage(&dir.join(backend::of(target.backend).data_name()), || Ok(()))?;
+        Quotas::of(&store.disk.root)?.check_fit(used, target.size)?;
     }
     // Even at the same size, the source's own growth may have been unfinished.
     let is_image = |attributes: &VolumeAttributes| attributes.backend.capabilities().own_filesystem;
-    draft
-        .to
+    store
         .disk
-        .record_staged(draft.id(), &record, is_image(source) && is_image(target))
+        .record_staged(&clone.id, &record, is_image(source) && is_image(target))
 }

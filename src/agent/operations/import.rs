@@ -4,6 +4,7 @@ use super::Worker;
 use crate::agent::host_paths;
 use crate::agent::volume::locks::Lock;
 use crate::agent::volume::reconcile;
+use crate::api::Problem;
 use crate::storage::copy::intake::{self, Comparison};
 use crate::storage::linux::mountinfo;
 use crate::storage::quota::Quotas;
@@ -27,7 +28,9 @@ impl Worker {
             }
         }
         self.check_fit(&path)?;
-        intake::take(&path, &self.data_path(), self.progress(), || self.permit(&path))?;
+        intake::take(&path, &self.data_path(), self.progress(Problem::importing), || {
+            self.permit(&path)
+        })?;
         tracing::info!(id = %self.id, source, "imported the data");
         self.store.remeasure.notify_one();
         Ok(())
@@ -63,7 +66,7 @@ impl Worker {
         match intake::compare(
             &host_paths::locate(Path::new(source))?,
             &self.data_path(),
-            self.progress(),
+            self.progress(Problem::importing),
         )? {
             Comparison::Current => Ok(()),
             Comparison::Outdated(how) => Err(io::Error::other(format!(

@@ -1,13 +1,15 @@
 //! Long work on a volume. It runs on a thread of its own and without the volume's lock, so it holds up no unmount.
 //!
 //! A volume's reconcile starts it, reads its progress, and cancels it once it is no longer wanted. Nothing here
-//! outlives the agent: work that was cut short starts again.
+//! outlives the agent: work that was cut short starts again, a transfer from what it had fetched.
 
 mod copy;
 mod import;
+mod receive;
 
 use super::store::active::ActiveStore;
 use super::{Agent, data_key};
+use crate::api::Problem;
 use crate::types::{Bytes, VolumeId};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +25,7 @@ pub enum Operation {
     Import(String),
     VerifyImport(String),
     Copy,
+    Receive,
 }
 
 /// What each snapshot of a group would have added to its store.
@@ -33,13 +36,14 @@ pub struct NeedsRoom(pub Vec<Bytes>);
 pub enum Progress {
     /// It is too young to be worth a report.
     Started,
-    Percent(u8),
+    /// How far it has come, or what it waits for.
+    Told(Problem),
     Done(io::Result<()>),
 }
 
 struct Tracked {
     operation: Operation,
-    percent: Option<u8>,
+    told: Option<Problem>,
     result: Option<io::Result<()>>,
     is_cancelled: bool,
 }
@@ -59,7 +63,7 @@ impl Operations {
         if let Some(tracked) = all.get_mut(id) {
             tracked.is_cancelled |= tracked.operation != *operation;
             match (tracked.result.take(), tracked.is_cancelled) {
-                (None, false) => return Some(tracked.percent.map_or(Progress::Started, Progress::Percent)),
+                (None, false) => return Some(tracked.told.clone().map_or(Progress::Started, Progress::Told)),
                 (None, true) => return Some(Progress::Started),
                 (Some(result), false) => {
                     all.remove(id);
@@ -72,7 +76,7 @@ impl Operations {
             id.clone(),
             Tracked {
                 operation: operation.clone(),
-                percent: None,
+                told: None,
                 result: None,
                 is_cancelled: false,
             },
@@ -82,6 +86,21 @@ impl Operations {
 
     pub fn is_staging(&self, id: &VolumeId) -> bool {
         self.staging.lock().contains(id)
+    }
+
+    pub fn set_staging(&self, id: &VolumeId, is_staging: bool) {
+        if is_staging {
+            self.staging.lock().insert(id.clone());
+        } else {
+            self.staging.lock().remove(id);
+        }
+    }
+
+    fn has_told(&self, id: &VolumeId) -> bool {
+        self.tracked
+            .lock()
+            .get(id)
+            .is_some_and(|tracked| tracked.told.is_some())
     }
 
     /// Returns whether it is still running.
@@ -128,11 +147,13 @@ impl Worker {
             return progress;
         }
         self.tasks.clone().spawn_blocking(move || {
-            let _turn = self.tasks.block_on(self.store.operations.acquire());
+            // A move may wait for days, and must hold up no snapshot.
+            let _turn = (operation != Operation::Receive).then(|| self.tasks.block_on(self.store.operations.acquire()));
             let result = self.store.work(|| match &operation {
                 Operation::Import(source) => self.import(source),
                 Operation::VerifyImport(source) => self.verify_import(source),
                 Operation::Copy => self.copy(),
+                Operation::Receive => self.receive(),
             });
             self.agent
                 .operations
@@ -143,7 +164,7 @@ impl Worker {
     }
 
     /// A callback for how much is done, and of how much. It fails once the operation is cancelled.
-    fn progress(&self) -> impl FnMut(Bytes, Bytes) -> io::Result<()> {
+    fn progress(&self, tell: fn(u8) -> Problem) -> impl FnMut(Bytes, Bytes) -> io::Result<()> {
         let mut told = Instant::now();
         move |done, total| {
             if told.elapsed() > PROGRESS_INTERVAL {
@@ -151,7 +172,7 @@ impl Worker {
                 let percent = (done.get() / (total.get() / 100).max(1)).min(99) as u8;
                 self.agent
                     .operations
-                    .update(&self.id, |tracked| tracked.percent = Some(percent));
+                    .update(&self.id, |tracked| tracked.told = Some(tell(percent)));
                 self.agent.enqueue(data_key(&self.id));
             }
             self.agent.operations.ensure_not_cancelled(&self.id)

@@ -5,7 +5,7 @@
 //! Keeps true: a directory is used only if the Store names this node and no copy is ahead of it.
 
 use super::backends::Support;
-use crate::api::{AgentReport, Health, SeenStore, StoreSpec, StoreStatus, names};
+use crate::api::{AgentReport, Endpoint, Health, SeenStore, StoreSpec, StoreStatus, names};
 use crate::cache::{Cache, Kind, Meta, Name};
 use crate::config::StoreSettings;
 use crate::domain::store;
@@ -46,6 +46,7 @@ pub struct ObservedStore {
 pub struct ObservedNode {
     pub pod: Option<String>,
     pub unregistered: Option<String>,
+    pub endpoint: Option<Endpoint>,
     pub stores: Vec<ObservedStore>,
     /// Why a configured path is not a store.
     pub problems: Vec<String>,
@@ -123,6 +124,7 @@ pub fn reconcile(cache: &Cache, node: &str, observed: &ObservedNode, plan: &mut 
         version: env!("CARGO_PKG_VERSION").into(),
         pod: observed.pod.clone(),
         unregistered: observed.unregistered.clone(),
+        endpoint: observed.endpoint.clone(),
         // Until it has seen every store, it cannot tell a new installation what there is.
         installation: if observed.unknown.is_empty() {
             installation.clone()

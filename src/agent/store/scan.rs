@@ -109,6 +109,7 @@ impl Agent {
         let mut scan_stores = ObservedNode {
             pod: Some(self.pod.clone()),
             unregistered,
+            endpoint: Some(self.identity.endpoint.clone()),
             ..ObservedNode::default()
         };
         for (path, look) in self.scans.lock().iter() {

@@ -8,6 +8,8 @@ use crate::storage::{Entry, Record};
 pub enum NoMount {
     /// The cluster and the record do not agree yet, which is most often over in a moment.
     NotYet(String),
+    /// A move is about to give the data its owner.
+    Arriving(String),
     Refused(String),
 }
 
@@ -27,6 +29,12 @@ pub fn may_mount<'a>(
     others: &[Mounter],
 ) -> Result<&'a Record, NoMount> {
     let (id, phase) = (&data.id, data.status.phase);
+    if data.status.arrival.is_some() && phase != Phase::Live {
+        return Err(NoMount::Arriving(format!(
+            "{} is being moved here, and its last pass is not over",
+            data.attributes().owner.name
+        )));
+    }
     let record = match entry {
         Entry::Whole { record, .. } => record,
         Entry::Unreadable(why) => return Err(NoMount::Refused(format!("{id}: {why}"))),
@@ -35,6 +43,18 @@ pub fn may_mount<'a>(
     let (owner, recorded) = (&data.attributes().owner, &record.attributes.owner);
     if record.attributes.is_snapshot() {
         Err(NoMount::Refused(format!("{id} is a snapshot's; mount a copy of it")))
+    } else if record.moved_to.is_some() || data.status.departure.as_ref().is_some_and(|it| it.stage.is_closed()) {
+        let why = format!("{id} is closed by a move of {0}; `berth why {0}` says more", owner.name);
+        let is_reopening = data
+            .status
+            .departure
+            .as_ref()
+            .is_some_and(|it| !it.stage.is_under_way());
+        Err(if is_reopening {
+            NoMount::NotYet(why)
+        } else {
+            NoMount::Refused(why)
+        })
     } else if data.status.closed.is_some() || data.is_left_behind() {
         Err(NoMount::Refused(format!(
             "{} is being rolled back; if this pod is not replaced after that, delete it",

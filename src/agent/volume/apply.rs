@@ -41,6 +41,8 @@ pub struct Applied {
     pub plan: Plan,
     pub entry: Entry,
     pub failure: Option<Problem>,
+    /// The failure only tells how long work stands.
+    pub is_under_way: bool,
 }
 
 impl<F: Fs> VolumeReconciler<'_, F> {
@@ -57,6 +59,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
         let mut failure = None;
         let mut verified = false;
         let mut actions = 0;
+        let mut is_under_way = false;
         loop {
             let (entry, not_enforced) = self.look(host);
             let in_use = matches!(&entry, Entry::Whole { record, .. } if host.is_in_use(&record.attributes));
@@ -76,26 +79,37 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             let action = if actions < MOST_ACTIONS { action } else { None };
             let is_operation = matches!(
                 action,
-                Some(DiskAction::Import(_) | DiskAction::Verify(_) | DiskAction::Copy)
+                Some(DiskAction::Import(_) | DiskAction::Verify(_) | DiskAction::Copy | DiskAction::Receive)
             );
-            let is_telling_progress = failure
-                .as_ref()
-                .is_some_and(|problem: &Problem| problem.percent.is_some());
-            if !is_operation && !is_telling_progress && host.cancel_operation() {
+            if !is_operation && !is_under_way && host.cancel_operation() {
                 return Applied {
                     plan: Plan::new(plan.now),
                     entry,
                     failure,
+                    is_under_way,
                 };
             }
             let Some(action) = action else {
-                return self.finish(Applied { plan, entry, failure });
+                return self.finish(Applied {
+                    plan,
+                    entry,
+                    failure,
+                    is_under_way,
+                });
             };
             actions += 1;
-            failure = match self.perform(&action, &entry, host) {
-                Progress::Started => return Applied { plan, entry, failure },
-                Progress::Percent(percent) if action == DiskAction::Copy => Some(Problem::copying(percent)),
-                Progress::Percent(percent) => Some(Problem::importing(percent)),
+            let progress = self.perform(&action, &entry, host);
+            is_under_way = !matches!(progress, Progress::Done(_));
+            failure = match progress {
+                Progress::Started => {
+                    return Applied {
+                        plan,
+                        entry,
+                        failure,
+                        is_under_way,
+                    };
+                }
+                Progress::Told(problem) => Some(problem),
                 Progress::Done(result) => result.err().map(|error| explain(&action, &error)),
             };
             verified |= matches!(action, DiskAction::Verify(_)) && failure.is_none();
@@ -139,6 +153,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             (DiskAction::Import(source), _) => return host.operate(Operation::Import(source.clone())),
             (DiskAction::Verify(source), _) => return host.operate(Operation::VerifyImport(source.clone())),
             (DiskAction::Copy, _) => return host.operate(Operation::Copy),
+            (DiskAction::Receive, _) => return host.operate(Operation::Receive),
             (DiskAction::Create(record), _) => disk
                 .create(id, record, true)
                 .inspect(|()| tracing::info!(%id, "made the data")),
@@ -168,7 +183,7 @@ fn explain(action: &DiskAction, error: &io::Error) -> Problem {
                 record.attributes.size
             ),
         ),
-        DiskAction::Copy => explain_copy(error),
+        DiskAction::Copy | DiskAction::Receive => explain_copy(error),
         DiskAction::Shrink(_) => cannot("shrink", error),
         DiskAction::Convert(_) => cannot("become a Quota", error),
         DiskAction::Resize if error.kind() == ErrorKind::Unsupported => Problem::new(Fault::GrowthPending, error),

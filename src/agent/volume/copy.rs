@@ -1,4 +1,4 @@
-//! Whether a copy is to be made now, and of what. It is pure: `operations::copy` makes it.
+//! Whether a copy is to be made now, and of what. It is pure: `operations` makes it, and `transfer` sends it.
 
 use crate::api::{CopyOrder, Fault, Phase};
 use crate::cache::{Cache, StoredVolume};
@@ -25,6 +25,39 @@ pub fn is_wanted(target: &StoredVolume) -> bool {
     let is_draft = target.status.replaces.is_some() && target.attributes().keep_for != Delay::ZERO;
     target.spec.copy_from.is_some()
         && (target.status.phase == Phase::Live || target.status.phase == Phase::Released && is_draft)
+}
+
+/// The data that is to be fetched from its agent to make this, if so.
+pub fn remote_source(target: &StoredVolume) -> Option<&VolumeId> {
+    if target.status.disk.is_some() || target.status.fault() == Some(Fault::CopyFailed) {
+        return None;
+    }
+    match (&target.status.arrival, &target.spec.copy_from) {
+        (Some(arrival), _) => (target.status.phase == Phase::Released).then_some(&arrival.from),
+        (None, Some(order)) => (order.remote && is_wanted(target)).then_some(&order.data),
+        (None, None) => None,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Move,
+    Clone { max_pause: Delay },
+}
+
+/// Why a source may be sent to a copy's agent, if at all. That agent can write its own object, so each answer rests on
+/// what it cannot: the source's `departure`, or `copyFrom`, which the chart's policy lets no agent set.
+pub fn why_send(source: &StoredVolume, target: &StoredVolume) -> Option<Purpose> {
+    if remote_source(target) != Some(&source.id) || !source.exists() {
+        return None;
+    }
+    if target.status.arrival.is_some() {
+        let departure = source.status.departure.as_ref()?;
+        return (departure.to == target.id && departure.stage.is_under_way()).then_some(Purpose::Move);
+    }
+    target.spec.copy_from.as_ref().map(|order| Purpose::Clone {
+        max_pause: order.max_pause,
+    })
 }
 
 pub fn job_for(cache: &Cache, id: &VolumeId) -> Job {

@@ -1,6 +1,7 @@
 //! Reconciles volumes on real disks, each under its own lock.
 
 use super::apply::{Applied, VolumeHost, VolumeReconciler};
+use super::copy;
 use super::measured::Measured;
 use super::reconcile::{self, DiskAction, ObservedVolume};
 use crate::agent::operations::{Operation, Progress, Worker};
@@ -120,7 +121,11 @@ impl RealHost<'_> {
     fn reconcile_volume(&self) -> io::Result<Plan> {
         let Self { agent, store, id, .. } = *self;
         store.verify()?;
-        if !agent.operations.is_staging(id) {
+        // A transfer goes on from what it had when the agent stopped.
+        let may_resume = agent
+            .stored_volume(id)
+            .is_some_and(|data| copy::remote_source(&data).is_some());
+        if !agent.operations.is_staging(id) && !may_resume {
             let _ = store.disk.unstage(id);
         }
         let (measured, sweep_failure) = match agent.notes.lock().get(id) {
@@ -128,7 +133,12 @@ impl RealHost<'_> {
             None => (None, None),
         };
         let sweep_failure = sweep_failure.as_deref();
-        let Applied { plan, entry, failure } = VolumeReconciler {
+        let Applied {
+            plan,
+            entry,
+            failure,
+            is_under_way,
+        } = VolumeReconciler {
             disk: &store.disk,
             node: &agent.node,
             store: &store.id,
@@ -139,7 +149,7 @@ impl RealHost<'_> {
         .run(self);
         // A disk that went away meanwhile must not be reported as having lost its data.
         store.verify()?;
-        if let Some(failure) = failure.filter(|problem| problem.percent.is_none()) {
+        if let Some(failure) = failure.filter(|_| !is_under_way) {
             tracing::warn!(%id, why = failure.message, "a change to the disk failed");
             agent
                 .runtime
@@ -213,6 +223,7 @@ impl VolumeHost for RealHost<'_> {
             let is_unchanged = asked.shared == attributes.shared && asked.multi_pod == attributes.multi_pod;
             data.status.phase == Phase::Live
                 && data.status.closed.is_none()
+                && !data.status.departure.as_ref().is_some_and(|it| it.stage.is_closed())
                 && is_unchanged
                 && asked.backend == attributes.backend
         });

@@ -4,6 +4,7 @@ pub mod access;
 pub mod apply;
 pub mod copy;
 pub mod erase;
+pub mod fence;
 pub mod host;
 pub mod locks;
 pub mod measured;

@@ -7,6 +7,7 @@
 
 use super::copy::{self, Job};
 use super::erase::{self, Erasure};
+use super::fence;
 use super::measured::{self, Measured};
 use crate::api::{DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, names};
 use crate::cache::{Cache, StoredVolume};
@@ -51,6 +52,8 @@ pub enum DiskAction {
     Verify(String),
     /// Makes it as a copy, together with the rest of its group.
     Copy,
+    /// Makes it as a copy of data that another agent sends, or its own from another store.
+    Receive,
     Erase,
 }
 
@@ -109,6 +112,7 @@ fn replacement_record(data: &StoredVolume) -> Record {
     {
         record.attributes.size = disk.size;
         record.taken.clone_from(&disk.taken);
+        record.moved_to.clone_from(&disk.moved_to);
         // A conversion that was only asked for has yet to be checked.
         if record.attributes.backend.capabilities().has_quota && disk.quota.is_none() {
             record.attributes.backend = Backend::Directory;
@@ -129,6 +133,7 @@ pub fn first_record(data: &StoredVolume) -> Record {
         unused_since: None,
         project: None,
         taken: None,
+        moved_to: None,
         attributes: data.attributes().clone(),
     }
 }
@@ -160,6 +165,13 @@ fn without_data(
     }
     if has_directory {
         return Err(Problem::new(Fault::Missing, "its directory on the disk has no data"));
+    }
+    if copy::remote_source(data).is_some() {
+        return Ok(Some(DiskAction::Receive));
+    }
+    // It has failed, and stays for its Move to see.
+    if data.status.arrival.is_some() {
+        return Ok(None);
     }
     if copy::is_wanted(data) {
         return match copy::job_for(cache, observed.id) {
@@ -210,6 +222,7 @@ pub fn recorded_state(record: &Record) -> DiskState {
         serial: record.serial,
         size: record.attributes.size,
         unused_since: record.unused_since,
+        moved_to: record.moved_to.clone(),
         taken: record.taken.clone().filter(|_| record.attributes.is_snapshot()),
         quota: has_quota.then(|| QuotaState {
             enforced: true,
@@ -313,6 +326,7 @@ fn with_data(
         if let Some(closure) = &mut status.closed {
             closure.unmounted = !observed.in_use;
         }
+        fence::clear_finished_orders(status, record);
         // The object is from before a conversion.
         if spec.attributes.backend.converts_to(record.attributes.backend) {
             spec.attributes.backend = record.attributes.backend;
@@ -368,6 +382,11 @@ fn next_action(
     };
     if wanted != record || agreement == Agreement::RecordBehind {
         return Next::act(DiskAction::Rewrite(next_record));
+    }
+    // What is being cut over stays as its copy is.
+    let is_leaving = record.moved_to.is_some() || data.status.departure.as_ref().is_some_and(|it| it.stage.is_closed());
+    if is_leaving {
+        return Next::Report(None);
     }
     if data.status.phase == Phase::Live
         && let Some(change) = change_asked_for(data, next_record, observed.in_use)
@@ -454,6 +473,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         live,
         project: record.project,
         taken: record.taken.clone(),
+        moved_to: fence::wanted(data, record, observed.in_use),
         unused_since: (!live && !observed.in_use).then(|| running.unwrap_or(plan.now)),
         attributes,
     }

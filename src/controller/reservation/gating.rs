@@ -2,8 +2,9 @@
 
 use super::placement::Placement;
 use crate::api::{Reason, names};
-use crate::cache::{Cache, Pod, Reservation};
+use crate::cache::{By, Cache, Pod, Reservation, Store};
 use crate::domain::ledger::NodeLedger;
+use crate::domain::moves::succession;
 use crate::domain::request::Request;
 use crate::domain::resolution::{self, Resolution};
 use crate::domain::{gate, membership, predicates, store};
@@ -21,6 +22,24 @@ pub fn has_local_data(cache: &Cache, pod: &Pod) -> bool {
 
 /// Why the node cannot take a pod, room apart. Neither a gate nor a pin can be put back, so this is asked first.
 pub fn obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<(), ReadyCondition> {
+    let reservation = pod.reservation();
+    let mut moves = reservation
+        .iter()
+        .flat_map(|name| cache.moves.by(By::Reservation, name.as_str()));
+    let Some(cutting_over) = moves.find(|it| it.status.is_cutting_over()) else {
+        return lasting_obstacle(cache, pod, placement);
+    };
+    let moving = Reason::Placing.because(format!("Move {} is cutting over", cutting_over.meta.name.name()));
+    let is_left = |store: &Store| cutting_over.status.reservations.iter().any(|it| it.from == store.id);
+    match lasting_obstacle(cache, pod, placement) {
+        _ if placement.store.is_some_and(is_left) => Err(moving),
+        // Its Reservation and its volumes do not all change at one instant.
+        Err(condition) if condition.reason == Reason::WrongNode && pod.is_gated() => Err(moving),
+        other => other,
+    }
+}
+
+fn lasting_obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<(), ReadyCondition> {
     let (node, name) = (placement.node, &placement.node.meta.name);
     let Some(wants) = &pod.constraints else { return Ok(()) };
     if placement
@@ -65,7 +84,11 @@ pub fn obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<(), Re
             Resolution::Provision { .. } => request.allows(node) && stores.any(|store| request.takes(store)),
             other => other
                 .data()
-                .and_then(|data| cache.stores.get(data.attributes().store.as_str()))
+                .and_then(|data| {
+                    cache
+                        .stores
+                        .get(succession::destination(cache, data).attributes().store.as_str())
+                })
                 .is_none_or(|it| it.status.node == name.as_str()),
         };
         if !possible {

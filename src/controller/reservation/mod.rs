@@ -11,4 +11,4 @@ pub mod pod;
 mod preemption;
 mod reconcile;
 
-pub use reconcile::reconcile;
+pub use reconcile::{reconcile, settle};

@@ -4,11 +4,13 @@ use super::gating::PendingPods;
 use super::holder;
 use super::placement::{self, Placement};
 use super::reconcile::{self, ReservationReconciler};
-use crate::api::{EventReason, Reason, ReservationStatus};
+use crate::api::{EventReason, Phase, Reason, ReservationStatus};
+use crate::cache::{By, StoredVolume};
 use crate::domain::ledger::{self, NodeLedger};
+use crate::domain::moves::succession;
 use crate::domain::{membership, predicates, store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Bytes, Delay, Resources};
+use crate::types::{Bytes, Delay, Resources, StoreId};
 
 impl<'c> ReservationReconciler<'c, '_> {
     /// Each step that changes where the Reservation is or what it holds ends the reconcile, so that the status records
@@ -17,6 +19,9 @@ impl<'c> ReservationReconciler<'c, '_> {
         self.status.held = self.status.held.min(wanted);
         if self.store_is_forgotten() {
             return self.unplace("its store was forgotten");
+        }
+        if let Some(store) = self.store_that_its_data_moved_to() {
+            self.status.store = Some(store.clone());
         }
         let whereabouts = self.whereabouts();
         if let Ok(placement) = whereabouts
@@ -43,6 +48,21 @@ impl<'c> ReservationReconciler<'c, '_> {
             Ok(()) => cannot_grow.unwrap_or_else(|| reconcile::held_on(placement)),
             Err(condition) => condition,
         }
+    }
+
+    /// After etcd is put back from a backup, only the disks know of a move.
+    fn store_that_its_data_moved_to(&self) -> Option<&'c StoreId> {
+        let (cache, name, here) = (self.cache, &self.reservation.meta.name, self.status.store.as_ref()?);
+        let live = || ledger::reserved_data_anywhere(cache, name).filter(|data| data.status.phase == Phase::Live);
+        let came_from_here = |data: &&StoredVolume| {
+            let mut named = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
+            named.any(|old| old.attributes().store == *here && succession::leads_to(cache, old, &data.id))
+        };
+        if live().any(|data| data.attributes().store == *here) || cache.moves.count(By::Reservation, name.as_str()) > 0
+        {
+            return None;
+        }
+        live().find(came_from_here).map(|data| &data.attributes().store)
     }
 
     fn store_is_forgotten(&self) -> bool {

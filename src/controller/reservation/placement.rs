@@ -1,12 +1,12 @@
 //! Where a Reservation goes, and whether it can have what it asks for there.
 
 use super::holder;
-use crate::api::Reason;
-use crate::cache::{By, Cache, Constraints, Node, Pod, Reservation, ReservationUse, Store, StoredVolume};
-use crate::controller::{installation, search};
+use crate::api::{Reason, names};
+use crate::cache::{By, Cache, Node, Pod, Reservation, ReservationUse, Store, StoredVolume};
+use crate::controller::installation;
 use crate::domain::ledger::{self, NodeLedger};
 use crate::domain::request::Request;
-use crate::domain::{membership, predicates, quota, resolution, room, store};
+use crate::domain::{membership, predicates, quota, resolution, room, search, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, Resources};
 use jiff::Timestamp;
@@ -186,6 +186,9 @@ fn on_node<'c>(
         )
     };
     let mut stores: Vec<&Store> = store::on_node(cache, name).filter(suits).collect();
+    if let Some(named) = reservation.meta.annotation(names::STANDS_IN_ON) {
+        stores.retain(|store| store.id.as_str() == named);
+    }
     let former = former_home(cache, reservation).map(|store| &store.id);
     stores.sort_by_cached_key(|store| Reverse((former == Some(&store.id), free(cache, store))));
     if stores.is_empty() {
@@ -223,19 +226,6 @@ fn preference(reservation: &Reservation, node: &Node) -> i32 {
         .fold(0, i32::saturating_add)
 }
 
-fn constraints(reservation: &Reservation) -> Constraints {
-    let required = reservation
-        .spec
-        .node_affinity
-        .as_ref()
-        .and_then(|it| it.required_during_scheduling_ignored_during_execution.clone());
-    Constraints {
-        selector: reservation.spec.node_selector.clone(),
-        required,
-        ..Constraints::default()
-    }
-}
-
 /// Some nodes where a declared Reservation would fit whole.
 pub fn candidates<'c>(
     cache: &'c Cache,
@@ -262,7 +252,7 @@ pub fn candidates<'c>(
         .node_affinity
         .as_ref()
         .is_some_and(|it| it.preferred_during_scheduling_ignored_during_execution.is_some());
-    let wants = constraints(reservation);
+    let wants = reservation.constraints();
     let former = former_home(cache, reservation).and_then(|store| cache.nodes.get(&store.status.node));
     if let Some(node) = former.filter(|node| wants.select(node))
         && let Ok(placement) = on_node(cache, reservation, node, None, wanted, now)
@@ -292,7 +282,7 @@ pub fn place<'c>(
         let node = cache
             .nodes
             .get(node)
-            .filter(|node| home.flatten().is_some() || constraints(reservation).select(node));
+            .filter(|node| home.flatten().is_some() || reservation.constraints().select(node));
         let placement = node
             .zip(home)
             .and_then(|(node, home)| on_node(cache, reservation, node, home, wanted, plan.now).ok());

@@ -11,17 +11,16 @@
 use super::gating;
 use super::placement::Placement;
 use crate::api::{EventReason, names};
-use crate::cache::{By, Cache, Constraints, Kind, Node, Pod, Reservation};
+use crate::cache::{By, Cache, Kind, Node, Pod, Reservation};
 use crate::domain::ledger::NodeLedger;
+use crate::domain::neighbours::{self, Neighbours};
 use crate::domain::request::Request;
 use crate::domain::{membership, predicates, quota, resolution, room, store};
 use crate::runtime::{Plan, Write};
 use crate::types::Delay;
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::json;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 /// How many nodes with victims are compared, as in the scheduler.
 const SAMPLE: usize = 100;
@@ -130,22 +129,10 @@ fn nodes<'c>(cache: &'c Cache, pod: &'c Pod) -> impl Iterator<Item = &'c Node> {
             && pod
                 .constraints
                 .as_ref()
-                .is_none_or(|wants| suits_neighbours(cache, pod, wants, node))
-            && has_free_ports(cache, pod, node)
+                .is_none_or(|wants| Neighbours::after_moves(cache, pod, &[]).suit(wants, node, pod.is_gated()))
+            && neighbours::has_free_ports(cache, pod, node)
             && has_storage(cache, pod, node)
     })
-}
-
-fn has_free_ports(cache: &Cache, pod: &Pod, node: &Node) -> bool {
-    let others = || {
-        cache
-            .pods
-            .by(By::Node, node.meta.name.as_str())
-            .filter(|other| other.is_active())
-    };
-    pod.host_ports
-        .iter()
-        .all(|port| others().all(|other| !other.host_ports.contains(port)))
 }
 
 /// Whether each of the pod's new volumes would fit on the node. Those of a gated pod may fit in its Reservation.
@@ -165,65 +152,6 @@ fn has_storage(cache: &Cache, pod: &Pod, node: &Node) -> bool {
         })
     };
     pod.is_gated() || requests.filter(is_new).all(fits)
-}
-
-/// Whether the pod's affinity, anti-affinity and spread allow a node. The cache has the labels only of pods with
-/// Berth's own, which a pod's siblings are. An affinity for any other counts as unmet, except where the pod ran before.
-fn suits_neighbours(cache: &Cache, pod: &Pod, wants: &Constraints, node: &Node) -> bool {
-    let count_by_domain = |key: &str, selector: &Option<LabelSelector>| {
-        let mut counts: BTreeMap<&str, i32> = BTreeMap::new();
-        for other in cache
-            .pods
-            .in_namespace(pod.meta.name.namespace())
-            .filter(|other| other.is_active())
-        {
-            let is_selected = selector
-                .as_ref()
-                .is_some_and(|it| predicates::selects(it, &other.meta.labels));
-            let host = other
-                .node
-                .as_ref()
-                .filter(|_| is_selected)
-                .and_then(|name| cache.nodes.get(name));
-            if let Some(domain) = host.and_then(|host| host.meta.label(key)) {
-                *counts.entry(domain).or_default() += 1;
-            }
-        }
-        counts
-    };
-    let avoids = wants.anti_affinity.iter().all(|term| {
-        let counts = count_by_domain(&term.topology_key, &term.label_selector);
-        node.meta
-            .label(&term.topology_key)
-            .is_none_or(|domain| !counts.contains_key(domain))
-    });
-    let joins = wants.affinity.iter().all(|term| {
-        let counts = count_by_domain(&term.topology_key, &term.label_selector);
-        let is_first = counts.is_empty()
-            && term
-                .label_selector
-                .as_ref()
-                .is_some_and(|it| predicates::selects(it, &pod.meta.labels));
-        is_first
-            || node
-                .meta
-                .label(&term.topology_key)
-                .is_some_and(|domain| counts.contains_key(domain))
-    });
-    avoids
-        && (joins || pod.is_gated())
-        && wants.spread.iter().all(|rule| {
-            let counts = count_by_domain(&rule.topology_key, &rule.label_selector);
-            let count = |node: &Node| Some(counts.get(node.meta.label(&rule.topology_key)?).copied().unwrap_or(0));
-            let least = cache
-                .nodes
-                .all()
-                .filter(|node| wants.select(node))
-                .filter_map(count)
-                .min()
-                .unwrap_or(0);
-            count(node).is_some_and(|here| here + 1 - least <= rule.max_skew)
-        })
 }
 
 /// The fewest and least important pods whose going lets the pod fit on a node, if any set does.

@@ -8,10 +8,11 @@ use super::gating::PendingPods;
 use super::holder;
 use super::placement::{self, Placement};
 use crate::api::{EventReason, Phase, Reason, ReservationStatus, names};
-use crate::cache::{Cache, Kind, Pod, Reservation};
+use crate::cache::{Cache, Kind, Node, Pod, Reservation};
 use crate::domain::{gate, ledger, membership};
 use crate::runtime::{Plan, ReadyCondition, status};
 use crate::types::{Bytes, Delay, Resources, STORAGE, some_of};
+use jiff::Timestamp;
 
 struct ParsedSpec {
     resources: Resources,
@@ -210,9 +211,7 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     pub fn settle_on(&mut self, placement: Placement) -> ReadyCondition {
-        self.status.node = Some(placement.node.meta.name.to_string());
-        self.status.guarded_since = Some(self.plan.now);
-        self.status.node_allocatable = placement.node.allocatable.only(|name| self.status.held.get(name) > 0);
+        settle(&mut self.status, placement.node, self.plan.now);
         held_on(placement)
     }
 
@@ -278,6 +277,13 @@ impl<'c> ReservationReconciler<'c, '_> {
         self.plan.announce(meta, &old.conditions, [Some(&condition), None]);
         self.plan.reports.extend(events);
     }
+}
+
+/// Notes that the room is held on this node from now on.
+pub fn settle(status: &mut ReservationStatus, node: &Node, now: Timestamp) {
+    status.node = Some(node.meta.name.to_string());
+    status.guarded_since = Some(now);
+    status.node_allocatable = node.allocatable.only(|name| status.held.get(name) > 0);
 }
 
 pub fn held_on(placement: Placement) -> ReadyCondition {

@@ -154,6 +154,9 @@ fn prepare(
     for piece in pieces {
         let volume = source::volume_of(piece);
         let data = source::data_of(cache, &snapshot.meta.name.sibling(volume))?;
+        if let Some(departure) = &data.status.departure {
+            return Err(Reason::InUse.because(format!("Move {} is moving {volume}", departure.by)));
+        }
         let id = draft_id(snapshot, &current.id, volume);
         let Some(draft) = cache.stored_volumes.get(id.as_str()) else {
             // One at a time, so that each is weighed against the room that the last has left.

@@ -60,6 +60,7 @@ pub fn begin(cache: &Cache, snapshot: &Snapshot, leftovers: &[&StoredVolume], pl
     // The agent begins when it sees the first, so that goes last.
     for ((source, room), id) in sources.iter().zip(rooms).zip(&group).rev() {
         let order = CopyOrder {
+            remote: false,
             data: source.id.clone(),
             group: group.clone(),
             max_pause,

@@ -4,8 +4,10 @@
 //! Writes: the PV, and its claim's capacity.
 //! Keeps true: a PV is as large as its data, and goes with its claim unless it is retained. Deleting one erases nothing.
 
+use super::rebind;
 use crate::api::{Phase, names};
 use crate::cache::{By, Cache, CorePv, Kind, Pvc, StoredVolume};
+use crate::domain::moves::succession;
 use crate::domain::request::{self, Request};
 use crate::domain::retention;
 use crate::runtime::{Plan, Write, objects};
@@ -18,13 +20,29 @@ use serde_json::json;
 pub fn bind(cache: &Cache, request: &Request, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) -> bool {
     let retain = retention::is_retained(cache, Some(request), data);
     let (name, pv) = request::pv_of(cache, claim);
+    let destination = succession::destination(cache, data);
     let Some(pv) = pv else {
-        plan.create(Kind::CorePv, &name, new_pv(request, claim, data, retain));
+        let mut new = new_pv(request, claim, destination, retain);
+        if claim.volume_name.is_some() {
+            let from = if destination.id == data.id {
+                ""
+            } else {
+                data.id.as_str()
+            };
+            new.metadata
+                .annotations
+                .get_or_insert_default()
+                .insert(names::REMADE.into(), from.into());
+        }
+        plan.create(Kind::CorePv, &name, new);
         return false;
     };
-    if pv.data.as_ref() != Some(&data.id) {
-        remove_pv_of_other_data(request, claim, pv, data, plan);
+    if pv.data.as_ref() != Some(&destination.id) {
+        remove_pv_of_other_data(cache, request, claim, pv, data, plan);
         return false;
+    }
+    if pv.meta.annotation(names::REMADE).is_some() {
+        rebind::hasten(cache, claim, pv, destination, plan);
     }
     if !is_reserved_for(pv, claim) {
         plan.patch(&pv.meta, json!({"spec": {"claimRef": objects::reference(&claim.meta)}}));
@@ -76,14 +94,22 @@ fn is_reserved_for(pv: &CorePv, claim: &Pvc) -> bool {
     pv.claim.as_ref().is_some_and(|(_, uid)| *uid == claim.meta.uid)
 }
 
-fn remove_pv_of_other_data(request: &Request, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan: &mut Plan) {
+fn remove_pv_of_other_data(
+    cache: &Cache,
+    request: &Request,
+    claim: &Pvc,
+    pv: &CorePv,
+    data: &StoredVolume,
+    plan: &mut Plan,
+) {
     let is_berths = pv.data.is_some();
     if !is_berths {
         return;
     }
-    let is_meant = request.restore_from.as_ref() == Some(&data.id) || data.status.replaces == pv.data;
+    let is_meant = request.restore_from.as_ref() == Some(&data.id) || rebind::is_of_this_volume(cache, pv, data);
     if is_reserved_for(pv, claim) && is_meant {
-        // The claim has named other data, or was rolled back. It cannot name another PV, so this one is made again.
+        // The claim has named other data, or was rolled back or moved. It cannot name another PV, so this one is made
+        // again.
         plan.drop_finalizer(&pv.meta, names::PV_PROTECTION);
         plan.delete(&pv.meta);
     } else if claim.volume_name.is_none() {

@@ -6,6 +6,7 @@
 
 use crate::api::{EventReason, Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{By, Cache, Kind, Name, StoredVolume};
+use crate::controller::moves::leftovers;
 use crate::controller::snapshot::rollback;
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::request::Request;
@@ -22,6 +23,9 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     }
     if rollback::is_closed_in_vain(cache, data) {
         plan.edit(data, |_, status| status.closed = None);
+        return;
+    }
+    if leftovers::withdraw(cache, data, plan) {
         return;
     }
     let attributes = data.attributes();
@@ -65,7 +69,7 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
             reason,
             &format!("the data of {} is {}", data.owner_name(), reason.as_str()),
         );
-    } else if !attributes.retain && retention::has_retained_pv(cache, data) {
+    } else if !attributes.retain && !data.is_left_behind() && retention::has_retained_pv(cache, data) {
         plan.edit(data, |spec, _| {
             spec.attributes.retain = true;
             spec.attributes.keep_for = Delay::Forever;
@@ -187,6 +191,9 @@ fn why_snapshot_is_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> 
 fn why_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
     if data.is_being_restored() {
         return Some("`berth restore` is giving it back".into());
+    }
+    if let Some(why) = leftovers::why_wanted(cache, data) {
+        return Some(why);
     }
     let mut copies = cache.stored_volumes.by(By::StoredVolume, data.id.as_str());
     if let Some(copy) = copies.find(|copy| copy.status.fault() != Some(Fault::CopyFailed) && copy.exists()) {

@@ -7,4 +7,5 @@ pub mod persistent_volume;
 pub mod placement;
 pub mod provision;
 pub mod pvc;
+mod rebind;
 pub mod release;

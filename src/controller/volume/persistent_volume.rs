@@ -5,7 +5,7 @@
 //! Keeps true: the claim of its name is bound to its data, and that data is released only when no pod uses it.
 
 use super::provision::{self, Provisioned};
-use super::{core_pv, release};
+use super::{core_pv, rebind, release};
 use crate::api::{EventReason, Reason, VolumeStatus, names};
 use crate::cache::{BerthVolume, Cache, Kind, Pvc, StoredVolume};
 use crate::domain::lifecycle::{self, Ownership};
@@ -145,8 +145,8 @@ fn why_outdated(cache: &Cache, request: &Request, claim: &Pvc, data: Option<&Sto
     }
     let is_bound = claim.volume_name.is_some();
     if let Some(data) = data {
-        let bound_to = request::pv_of(cache, claim).1.and_then(|pv| pv.data.as_ref());
-        if bound_to.is_some_and(|id| *id != data.id && data.status.replaces.as_ref() != Some(id)) {
+        let pv = request::pv_of(cache, claim).1.filter(|pv| pv.data.is_some());
+        if pv.is_some_and(|pv| !rebind::is_of_this_volume(cache, pv, data)) {
             return Some("it is bound to other data than the volume has now");
         }
         return (!is_bound && claim.size > data.capacity()).then_some("it asks for more than the data's size");

@@ -1,12 +1,12 @@
 //! Chooses a store for new data. A pod's new volumes are placed together or not at all.
 
-use crate::api::{EventReason, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
+use crate::api::{CopyOrder, EventReason, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{By, Cache, Node, Pod, Reservation, Store, StoredVolume};
-use crate::controller::{installation, search};
+use crate::controller::installation;
 use crate::domain::ledger::NodeLedger;
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
-use crate::domain::{membership, predicates, quota, room, source, store};
+use crate::domain::{membership, predicates, quota, room, search, source, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, StoreId, VolumeId};
 use std::collections::BTreeMap;
@@ -22,6 +22,8 @@ struct Bundle<'c> {
     home: Option<&'c Reservation>,
     /// The node that something has already settled on.
     node: Option<&'c str>,
+    /// The node of a copy's source.
+    near: Option<&'c str>,
 }
 
 struct Spot<'c> {
@@ -125,13 +127,17 @@ fn fit_selected<'c>(
     node: &str,
     plan: &mut Plan,
 ) -> Result<Vec<Spot<'c>>, ReadyCondition> {
+    let constraints = bundle.pod.and_then(|pod| pod.constraints.as_ref());
+    let can_overrule = constraints.is_some_and(|constraints| !constraints.minds_other_pods);
+    if can_overrule && let Some(spots) = fit_near_source(cache, bundle, plan) {
+        return Ok(spots);
+    }
     let no_fit = match fit_named(cache, bundle, node) {
         Ok(spots) => return Ok(spots),
         Err(condition) => condition,
     };
     // The scheduler weighs claims one by one, so it might choose this node again for ever.
-    let constraints = bundle.pod.and_then(|pod| pod.constraints.as_ref());
-    if constraints.is_some_and(|constraints| !constraints.minds_other_pods) {
+    if can_overrule {
         if let Ok(elsewhere) = search(cache, bundle, plan) {
             return Ok(elsewhere);
         }
@@ -171,9 +177,11 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
         let status = StoredVolumeStatus::new(Phase::Live, &spot.store.status.node);
         let order = source::of_request(cache, request).and_then(|source| {
-            source
-                .map(|source| source::order(cache, source, &id, request.backend))
-                .transpose()
+            let order = |source: &StoredVolume| {
+                let remote = source.status.node != spot.store.status.node;
+                source::order(cache, source, &id, request.backend).map(|order| CopyOrder { remote, ..order })
+            };
+            source.map(order).transpose()
         });
         let copy_from = match order {
             Ok(order) => order,
@@ -235,6 +243,7 @@ fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, Rea
         pod,
         home: wanted.filter(is_pinned_to),
         node: None,
+        near: None,
     };
     let mut settled = None;
     for name in pod
@@ -275,8 +284,8 @@ fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, Rea
     bundle.node = reserved
         .or(settled)
         .or(bound)
-        .or(of_source)
         .or(bundle.home.and_then(|it| it.status.node.as_deref()));
+    bundle.near = of_source;
     Ok(bundle)
 }
 
@@ -326,12 +335,12 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
             )));
         }
         let source = source::of_request(cache, request)?;
-        if let Some(source) = source.filter(|source| source.status.node != name) {
-            return Err(Reason::WrongNode.because(format!(
-                "{} is copied on its source's node, {}, but its Reservation, its pod or that pod's other volumes are on {name}",
-                request.name().name(),
-                source.status.node
-            )));
+        let far_source = source.filter(|source| source.status.node != name);
+        if let Some(source) = far_source {
+            store::can_transfer(cache, store::present(cache, &source.attributes().store)?)?;
+            store::on_node(cache, name)
+                .take(1)
+                .try_for_each(|store| store::can_transfer(cache, store))?;
         }
         let size = room_for(cache, request);
         let stores = || store::on_node(cache, name).filter(|store| request.is_for_class_of(store));
@@ -370,6 +379,30 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
     Ok(spots.into_values().collect())
 }
 
+fn suits_pod(cache: &Cache, bundle: &Bundle, node: &Node, plan: &Plan) -> bool {
+    let Some((pod, wants)) = bundle.pod.and_then(|pod| Some((pod, pod.constraints.as_ref()?))) else {
+        return true;
+    };
+    wants.select(node)
+        && predicates::closed_to(node, &wants.tolerations).is_none()
+        && cache
+            .pvs_of(pod)
+            .filter_map(|pv| pv.affinity.as_ref())
+            .all(|affinity| predicates::selects_node(affinity, node))
+        && NodeLedger::of(cache, node, None, plan.now)
+            .missing_for(|ledger| ledger.add(pod))
+            .is_empty()
+}
+
+/// A copy that can be on its source's node need not be sent, and may share its blocks.
+fn fit_near_source<'c>(cache: &'c Cache, bundle: &Bundle<'c>, plan: &Plan) -> Option<Vec<Spot<'c>>> {
+    let node = cache
+        .nodes
+        .get(bundle.near?)
+        .filter(|node| suits_pod(cache, bundle, node, plan))?;
+    fit(cache, bundle, node).ok()
+}
+
 /// The node with the most free storage, among the first few that can take the bundle and its pod.
 fn search<'c>(cache: &'c Cache, bundle: &Bundle<'c>, plan: &Plan) -> Result<Vec<Spot<'c>>, ReadyCondition> {
     let Some(first) = bundle
@@ -379,20 +412,7 @@ fn search<'c>(cache: &'c Cache, bundle: &Bundle<'c>, plan: &Plan) -> Result<Vec<
     else {
         return Ok(Vec::new());
     };
-    let suits_pod = |node: &&Node| {
-        let Some((pod, wants)) = bundle.pod.and_then(|pod| Some((pod, pod.constraints.as_ref()?))) else {
-            return true;
-        };
-        wants.select(node)
-            && predicates::closed_to(node, &wants.tolerations).is_none()
-            && cache
-                .pvs_of(pod)
-                .filter_map(|pv| pv.affinity.as_ref())
-                .all(|affinity| predicates::selects_node(affinity, node))
-            && NodeLedger::of(cache, node, None, plan.now)
-                .missing_for(|ledger| ledger.add(pod))
-                .is_empty()
-    };
+    let suits_pod = |node: &&Node| suits_pod(cache, bundle, node, plan);
     let nodes = || predicates::nodes_with(cache, first.node_selector, &first.owner.uid);
     let best = |nodes: &mut dyn Iterator<Item = &'c Node>| {
         let found = search::few(nodes.map(|node| fit(cache, bundle, node)), SAMPLE)?;
@@ -402,10 +422,13 @@ fn search<'c>(cache: &'c Cache, bundle: &Bundle<'c>, plan: &Plan) -> Result<Vec<
             .unwrap_or_default())
     };
     let usual = |node: &&Node| bundle.pod.is_some() || predicates::closed_to(node, &[]).is_none();
+    if let Some(spots) = fit_near_source(cache, bundle, plan) {
+        return Ok(spots);
+    }
     let suited = best(&mut nodes().filter(usual).filter(suits_pod));
     // A volume that says where it goes is placed whether or not a pod can follow yet.
     if suited.is_err() && (first.at_once || nodes().find(suits_pod).is_none()) {
-        best(&mut nodes())
+        best(&mut bundle.near.and_then(|name| cache.nodes.get(name)).into_iter()).or_else(|_| best(&mut nodes()))
     } else {
         suited
     }

@@ -2,10 +2,12 @@
 
 use super::placement::{self, Placed};
 use super::{expand, release};
-use crate::api::{EventReason, Fault, Health, Phase, Reason};
+use crate::api::{Departure, EventReason, Fault, Health, Phase, Reason};
 use crate::cache::{Cache, StoredVolume};
+use crate::controller::moves::leftovers;
 use crate::controller::snapshot::{rollback, schedule};
 use crate::domain::lifecycle::{self, Transition};
+use crate::domain::moves::succession;
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
 use crate::domain::store;
@@ -103,11 +105,13 @@ fn maintain(
 ) -> ReadyCondition {
     plan.add_finalizer(request.owner);
     rollback::leave_behind(cache, request, data, plan);
+    leftovers::leave_behind(cache, request, data, plan);
     let growth = expand::keep_current(cache, request, data, plan);
     let choice = settle_conflicts(cache, request, data, conflicts, plan);
     let schedule = schedule::run(cache, request, data, plan);
     let first_trouble = || {
         health(cache, data)?;
+        succession::is_open(data)?;
         choice?;
         placement::reservation_of(cache, request)?;
         request.has_no_attributes()?;
@@ -138,12 +142,15 @@ fn settle_conflicts(
         return Ok(());
     }
     if *chosen == data.id {
-        for other in resolution::owned(cache, request.owner).filter(|other| other.id != data.id) {
+        for other in resolution::owned(cache, request.owner)
+            .filter(|other| other.id != data.id && !succession::leads_to(cache, other, &data.id))
+        {
             orphan(other, plan);
         }
         return Ok(());
     }
     let other = cache.stored_volumes.get(chosen.as_str());
+    let other = other.filter(|other| !succession::leads_to(cache, other, &data.id));
     if other.is_some_and(|other| other.exists() && !other.is_left_behind() && other.owner_name() == *request.name()) {
         let message = format!(
             "it already has the data {}; to change to {chosen}, run `berth restore {chosen}`",
@@ -251,6 +258,13 @@ fn adopt(cache: &Cache, request: &Request, data: &StoredVolume, instead_of: Opti
         orphan(loser, plan);
     }
     lifecycle::transition(data, Transition::Adopt, plan, |spec, status| {
+        // Data that was left behind gets an owner only when somebody asks for just that data.
+        if let Some(copy) = data
+            .moved_to()
+            .filter(|_| data.is_being_restored() || data.is_left_behind())
+        {
+            status.departure = Some(Departure::reopening(copy));
+        }
         spec.attributes = attributes;
         status.restore_until = None;
         status.import_until = None;

@@ -3,6 +3,7 @@
 use crate::api::{Reason, Remedy, names};
 use crate::cache::{By, Cache, Meta, PodPhase, StoredVolume};
 use crate::domain::lifecycle::{self, Transition};
+use crate::domain::moves::succession;
 use crate::domain::request::{DEFAULT_KEEP_FOR, Request};
 use crate::domain::{resolution, retention};
 use crate::runtime::{Plan, ReadyCondition};
@@ -48,7 +49,13 @@ pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mu
             // Data that makes way for a restore was not given up by its user, and may have been written to.
             let makes_way = owner.annotation(names::MAKES_WAY_FOR).is_some();
             let least = if makes_way { DEFAULT_KEEP_FOR } else { Delay::ZERO };
-            lifecycle::transition(data, Transition::Release, plan, |spec, _| {
+            let is_superseded = succession::successors(cache, data).any(|it| it.attributes().owner.uid == owner.uid);
+            lifecycle::transition(data, Transition::Release, plan, |spec, status| {
+                if is_superseded {
+                    lifecycle::disown(&mut spec.attributes);
+                    status.departure = None;
+                }
+                status.arrival = None;
                 spec.attributes.released_at = Some(now);
                 spec.attributes.keep_for = retention::keep_for(cache, request, data).max(least);
                 spec.attributes.retain = retention::is_retained(cache, request, data);

@@ -14,7 +14,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 #[cfg(target_os = "linux")]
-pub use volume_data::{Publication, VolumeData};
+pub use volume_data::{Notes, Publication, VolumeData};
 
 /// The one place that turns a backend's name into its code.
 pub fn of(backend: Backend) -> &'static dyn StorageBackend {

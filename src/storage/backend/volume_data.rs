@@ -5,6 +5,7 @@ use crate::storage::linux::mount;
 use crate::storage::linux::ownership::{self, FsGroup};
 use crate::storage::{Disk, Fs, RealFs, Space};
 use crate::types::{Bytes, MountOptions, VolumeAttributes, VolumeId};
+use serde::{Deserialize, Serialize};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,28 @@ pub struct VolumeData<'a> {
     pub disk: &'a Disk<RealFs>,
     pub id: &'a VolumeId,
     pub attributes: &'a VolumeAttributes,
+}
+
+/// The small files beside the data that say how it is to be served.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Notes {
+    ownership: Option<Vec<u8>>,
+    large_sectors: Option<Vec<u8>>,
+}
+
+impl Notes {
+    pub fn write_to(&self, dir: &Path) -> io::Result<()> {
+        for (name, note) in [
+            (ownership::NOTE, &self.ownership),
+            (super::image::LARGE_SECTORS, &self.large_sectors),
+        ] {
+            if let Some(note) = note {
+                RealFs.write(&dir.join(name), note)?;
+                RealFs.sync(&dir.join(name))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Where and how a pod gets a volume.
@@ -63,15 +86,15 @@ impl VolumeData<'_> {
         self.backend().unmounted_space(self)
     }
 
-    /// Copies the small files beside the data that say how it is to be served.
-    pub fn copy_notes_to(&self, dir: &Path) -> io::Result<()> {
-        for name in [ownership::NOTE, super::image::LARGE_SECTORS] {
-            match RealFs.read(&self.dir().join(name)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                note => RealFs.write(&dir.join(name), &note?)?,
-            }
-        }
-        Ok(())
+    pub fn notes(&self) -> io::Result<Notes> {
+        let read = |name: &str| match RealFs.read(&self.dir().join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            note => note.map(Some),
+        };
+        Ok(Notes {
+            ownership: read(ownership::NOTE)?,
+            large_sectors: read(super::image::LARGE_SECTORS)?,
+        })
     }
 
     /// Hands all that pods have written to a filesystem or a device of the volume's own on to the store.

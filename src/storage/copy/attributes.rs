@@ -30,55 +30,107 @@ pub fn times_of(stat: &Stat) -> Timestamps {
     }
 }
 
-/// Databases on btrfs turn copy-on-write off. Other filesystems have no such flag, and refuse it.
+/// Databases on btrfs turn copy-on-write off.
+pub fn is_no_cow(file: impl AsFd) -> bool {
+    fs::ioctl_getflags(file).is_ok_and(|flags| flags.contains(IFlags::NOCOW))
+}
+
+/// Other filesystems have no such flag, and refuse it.
+pub fn set_no_cow(file: impl AsFd) {
+    let _ = fs::ioctl_setflags(file, IFlags::NOCOW);
+}
+
 pub fn keep_no_cow(original: impl AsFd, copy: impl AsFd) {
-    if fs::ioctl_getflags(original).is_ok_and(|flags| flags.contains(IFlags::NOCOW)) {
-        let _ = fs::ioctl_setflags(copy, IFlags::NOCOW);
+    if is_no_cow(original) {
+        set_no_cow(copy);
     }
 }
 
-/// For a file or a directory, once its content is in place. A change of owner clears what comes after it here.
-pub fn copy_all(from: BorrowedFd, to: BorrowedFd) -> io::Result<()> {
-    let stat = fs::fstat(from)?;
-    fchown(to, Some(stat.st_uid), Some(stat.st_gid))?;
-    let wanted = read_sized(|buffer| fs::flistxattr(from, buffer))?;
-    // The copy may have inherited an ACL, or have what the source has since lost.
-    for name in names(&read_sized(|buffer| fs::flistxattr(to, buffer))?) {
-        if names(&wanted).all(|other| other != name) {
-            fs::fremovexattr(to, name)?;
+/// A link, a pipe, a socket or a device cannot be opened, so it is reached by a path, whose last part is not followed.
+#[derive(Clone, Copy)]
+pub enum Inode<'a> {
+    Open(BorrowedFd<'a>),
+    Special(&'a Path, FileType),
+}
+
+impl Inode<'_> {
+    fn list(self) -> io::Result<Vec<u8>> {
+        read_sized(|buffer| match self {
+            Self::Open(file) => fs::flistxattr(file, buffer),
+            Self::Special(path, _) => fs::llistxattr(path, buffer),
+        })
+    }
+
+    /// Gives the name and the value of each extended attribute that is copied, one at a time.
+    pub fn each_extended(self, mut visit: impl FnMut(&[u8], Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+        for name in names(&self.list()?) {
+            let value = read_sized(|buffer| match self {
+                Self::Open(file) => fs::fgetxattr(file, name, buffer),
+                Self::Special(path, _) => fs::lgetxattr(path, name, buffer),
+            })?;
+            visit(name, value)?;
         }
+        Ok(())
     }
-    for name in names(&wanted) {
-        fs::fsetxattr(
-            to,
-            name,
-            &read_sized(|buffer| fs::fgetxattr(from, name, buffer))?,
-            XattrFlags::empty(),
-        )?;
+
+    /// The first step, once the content is in place, since a change of owner clears what the others set. The copy may
+    /// have inherited an ACL, or have what the source has since lost.
+    pub fn set_owner_and_clear(self, user: u32, group: u32) -> io::Result<()> {
+        match self {
+            Self::Open(file) => fchown(file, Some(user), Some(group))?,
+            Self::Special(path, _) => lchown(path, Some(user), Some(group))?,
+        }
+        for name in names(&self.list()?) {
+            match self {
+                Self::Open(file) => fs::fremovexattr(file, name)?,
+                Self::Special(path, _) => fs::lremovexattr(path, name)?,
+            }
+        }
+        Ok(())
     }
-    fs::fchmod(to, Mode::from_raw_mode(stat.st_mode))?;
-    Ok(fs::futimens(to, &times_of(&stat))?)
+
+    pub fn set_extended(self, name: &[u8], value: &[u8]) -> io::Result<()> {
+        Ok(match self {
+            Self::Open(file) => fs::fsetxattr(file, name, value, XattrFlags::empty()),
+            Self::Special(path, _) => fs::lsetxattr(path, name, value, XattrFlags::empty()),
+        }?)
+    }
+
+    /// The last step.
+    pub fn set_mode_and_times(self, mode: u32, times: &Timestamps) -> io::Result<()> {
+        let mode = Mode::from_raw_mode(mode);
+        match self {
+            Self::Open(file) => fs::fchmod(file, mode).and_then(|()| fs::futimens(file, times))?,
+            Self::Special(path, kind) => {
+                if kind != FileType::Symlink {
+                    fs::chmod(path, mode)?;
+                }
+                fs::utimensat(CWD, path, times, AtFlags::SYMLINK_NOFOLLOW)?;
+            }
+        }
+        Ok(())
+    }
 }
 
-/// Copies a link, a pipe, a socket or a device, none of which can be opened.
+fn copy(from: Inode, stat: &Stat, to: Inode) -> io::Result<()> {
+    to.set_owner_and_clear(stat.st_uid, stat.st_gid)?;
+    from.each_extended(|name, value| to.set_extended(name, &value))?;
+    to.set_mode_and_times(stat.st_mode, &times_of(stat))
+}
+
+/// For a file or a directory, once its content is in place.
+pub fn copy_all(from: BorrowedFd, to: BorrowedFd) -> io::Result<()> {
+    copy(Inode::Open(from), &fs::fstat(from)?, Inode::Open(to))
+}
+
+/// Copies a link, a pipe, a socket or a device.
 pub fn copy_special(entry: &DirEntry, path: &Path) -> io::Result<()> {
-    let (stat, original) = (entry.stat, walk::path_in(entry.parent, entry.name));
-    match entry.kind() {
+    let (kind, original) = (entry.kind(), walk::path_in(entry.parent, entry.name));
+    match kind {
         FileType::Symlink => fs::symlink(fs::readlinkat(entry.parent, entry.name, Vec::new())?, path)?,
-        kind => fs::mknodat(CWD, path, kind, Mode::empty(), stat.st_rdev)?,
+        _ => fs::mknodat(CWD, path, kind, Mode::empty(), entry.stat.st_rdev)?,
     }
-    lchown(path, Some(stat.st_uid), Some(stat.st_gid))?;
-    for name in names(&read_sized(|buffer| fs::llistxattr(path, buffer))?) {
-        fs::lremovexattr(path, name)?;
-    }
-    for name in names(&read_sized(|buffer| fs::llistxattr(&original, buffer))?) {
-        let value = read_sized(|buffer| fs::lgetxattr(&original, name, buffer))?;
-        fs::lsetxattr(path, name, &value, XattrFlags::empty())?;
-    }
-    if entry.kind() != FileType::Symlink {
-        fs::chmod(path, Mode::from_raw_mode(stat.st_mode))?;
-    }
-    Ok(fs::utimensat(CWD, path, &times_of(stat), AtFlags::SYMLINK_NOFOLLOW)?)
+    copy(Inode::Special(&original, kind), entry.stat, Inode::Special(path, kind))
 }
 
 fn names(list: &[u8]) -> impl Iterator<Item = &[u8]> {

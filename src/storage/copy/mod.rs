@@ -8,6 +8,8 @@ mod attributes;
 mod content;
 pub mod held;
 pub mod intake;
+mod place;
+pub mod remote;
 pub mod reshape;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,32 @@ const MARGIN: SignedDuration = SignedDuration::from_secs(2);
 /// Is told of each stretch of the source that has been dealt with. It stops the copy by failing.
 pub type Watch<'a> = &'a mut dyn FnMut(Bytes) -> io::Result<()>;
 
+/// When a pass over a live source began, by both clocks.
+#[derive(Clone, Copy)]
+struct PassStart(Timestamp, Instant);
+
+impl PassStart {
+    /// A write through a mapping stamps its file only if the page was clean, so the source is written out first.
+    fn now(source: &Path) -> io::Result<Self> {
+        let start = Self(Timestamp::now(), Instant::now());
+        flush(source).map(|()| start)
+    }
+
+    /// A file that has not changed since then was copied by that pass as it is now.
+    fn trusted_before(start: Option<Self>, source: &Path) -> io::Result<Option<Timestamp>> {
+        let Some(Self(began, instant)) = start else {
+            return Ok(None);
+        };
+        let drift = Timestamp::now().duration_since(began).as_secs_f64() - instant.elapsed().as_secs_f64();
+        let keeps_change_times = Filesystem::of(source)? != Filesystem::Other;
+        Ok((keeps_change_times && drift.abs() < 0.5).then(|| began - MARGIN))
+    }
+}
+
+fn flush(source: &Path) -> io::Result<()> {
+    Ok(fs::syncfs(std::fs::File::open(source)?)?)
+}
+
 pub struct Copier {
     source: PathBuf,
     copy: PathBuf,
@@ -44,8 +72,7 @@ pub struct Copier {
     room: Bytes,
     taken: Bytes,
     passes: u32,
-    /// When the last pass began, by both clocks.
-    last_pass: Option<(Timestamp, Instant)>,
+    last_pass: Option<PassStart>,
     /// What the last pass came across.
     entries: u64,
 }
@@ -78,9 +105,7 @@ impl Copier {
 
     /// Copies what it can of a source that is changing. The copy is of no one instant afterwards.
     pub fn live_pass(&mut self, watch: Watch) -> io::Result<()> {
-        let began = (Timestamp::now(), Instant::now());
-        // A write through a mapping stamps its file only if the page was clean.
-        self.flush_source()?;
+        let began = PassStart::now(&self.source)?;
         let recent = self.can_clone.then(|| began.0 - MARGIN);
         self.pass(tree::Source::Live { leave_since: recent }, watch)?;
         self.last_pass = Some(began);
@@ -93,17 +118,7 @@ impl Copier {
     }
 
     pub fn flush_source(&self) -> io::Result<()> {
-        Ok(fs::syncfs(std::fs::File::open(&self.source)?)?)
-    }
-
-    /// A file that has not changed since then is in the copy as it is.
-    fn trusted_before(&self) -> io::Result<Option<Timestamp>> {
-        let Some((began, instant)) = self.last_pass else {
-            return Ok(None);
-        };
-        let drift = Timestamp::now().duration_since(began).as_secs_f64() - instant.elapsed().as_secs_f64();
-        let keeps_change_times = Filesystem::of(&self.source)? != Filesystem::Other;
-        Ok((keeps_change_times && drift.abs() < 0.5).then(|| began - MARGIN))
+        flush(&self.source)
     }
 
     fn links_dir(&self) -> PathBuf {
@@ -119,7 +134,7 @@ impl Copier {
             room: self.room,
             taken: Bytes::ZERO,
             source,
-            trusted_before: self.trusted_before()?,
+            trusted_before: PassStart::trusted_before(self.last_pass, &self.source)?,
             can_clone: self.can_clone,
             links: open_dir(CWD, self.links_dir())?,
             watch,
@@ -133,25 +148,29 @@ impl Copier {
     /// Checks that the copy has all that the last pass came across, and makes it durable.
     pub fn finish(self) -> io::Result<()> {
         RealFs.remove(&self.links_dir())?;
-        let mut found = 1;
-        if RealFs.is_dir(&self.copy)? == Some(true) {
-            super::walk::walk(&self.copy, |visit, _| {
-                found += u64::from(visit != super::walk::Visit::Leave);
-                Ok(())
-            })?;
-        }
-        if found != self.entries {
-            return Err(io::Error::other(format!(
-                "the copy has {found} files, and the source had {}",
-                self.entries
-            )));
-        }
-        if found == 1 {
-            // It need not wait for all that its neighbours have written.
-            return RealFs.sync(&self.copy);
-        }
-        Ok(fs::syncfs(&self.home)?)
+        check_and_sync(&self.copy, self.entries, &self.home)
     }
+}
+
+/// `home` is a directory beside the copy that has been open since before the first write.
+fn check_and_sync(copy: &Path, entries: u64, home: &OwnedFd) -> io::Result<()> {
+    let mut found = 1;
+    if RealFs.is_dir(copy)? == Some(true) {
+        super::walk::walk(copy, |visit, _| {
+            found += u64::from(visit != super::walk::Visit::Leave);
+            Ok(())
+        })?;
+    }
+    if found != entries {
+        return Err(io::Error::other(format!(
+            "the copy has {found} files, and the source had {entries}"
+        )));
+    }
+    if found == 1 {
+        // It need not wait for all that its neighbours have written.
+        return RealFs.sync(copy);
+    }
+    Ok(fs::syncfs(home)?)
 }
 
 /// Copies a source that nobody writes to. Returns whether the copy shares its blocks.

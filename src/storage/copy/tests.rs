@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::process::Command;
 
 /// All that a copy must keep, as text.
-fn describe(root: &Path) -> Vec<String> {
+pub fn describe(root: &Path) -> Vec<String> {
     let (mut lines, mut dir, mut first_names) = (Vec::new(), root.to_owned(), Vec::new());
     crate::storage::walk::walk(root, |visit, entry| {
         use crate::storage::walk::Visit;
@@ -52,26 +52,24 @@ fn describe(root: &Path) -> Vec<String> {
         .collect()
 }
 
-fn trees() -> (tempfile::TempDir, PathBuf, PathBuf) {
+pub fn trees() -> (tempfile::TempDir, PathBuf, PathBuf) {
     let dir = tempfile::tempdir().unwrap();
     let (source, copy) = (dir.path().join("source"), dir.path().join("copy"));
     fs::create_dir(&source).unwrap();
     (dir, source, copy)
 }
 
-#[test]
-fn a_copy_keeps_links_holes_special_files_attributes_and_names_of_any_bytes_and_follows_no_link() {
-    let (dir, source, copy) = trees();
+pub fn fill_with_oddities(source: &Path, outside: &Path) {
     let script = "mkdir -p a/b; echo one >a/b/file; ln a/b/file second; mkfifo pipe; printf x >\"$(printf 'odd\\377\\n')\"; chmod 2750 a";
     assert!(
         Command::new("sh")
             .args(["-ec", script])
-            .current_dir(&source)
+            .current_dir(source)
             .status()
             .unwrap()
             .success()
     );
-    symlink(dir.path(), source.join("outside")).unwrap();
+    symlink(outside, source.join("outside")).unwrap();
     rustix::fs::setxattr(
         source.join("second"),
         "user.colour",
@@ -83,6 +81,12 @@ fn a_copy_keeps_links_holes_special_files_attributes_and_names_of_any_bytes_and_
         .unwrap()
         .write_all_at(b"end", 1 << 20)
         .unwrap();
+}
+
+#[test]
+fn a_copy_keeps_links_holes_special_files_attributes_and_names_of_any_bytes_and_follows_no_link() {
+    let (dir, source, copy) = trees();
+    fill_with_oddities(&source, dir.path());
     copy_still(&source, &copy, &mut |_| Ok(())).unwrap();
     assert_eq!(describe(&copy), describe(&source));
     assert!(fs::metadata(copy.join("sparse")).unwrap().blocks() < 64);
@@ -90,7 +94,7 @@ fn a_copy_keeps_links_holes_special_files_attributes_and_names_of_any_bytes_and_
 }
 
 /// Many of these fail, as when a directory is not there, and change nothing.
-fn change(root: &Path, random: &mut fastrand::Rng) -> io::Result<()> {
+pub fn change(root: &Path, random: &mut fastrand::Rng) -> io::Result<()> {
     let mut pick = || (0..random.usize(1..4)).fold(root.to_owned(), |path, _| path.join(["a", "b"][random.usize(..2)]));
     let (path, other) = (pick(), pick());
     // Each file has the same size and time, so that neither tells of a change.

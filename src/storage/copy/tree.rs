@@ -1,23 +1,18 @@
 //! One pass over a tree.
 
+use super::place::{
+    Place, is_real, kind_of, mirrors, name_of, note_mirror, open_directory, open_regular, room_of, was_replaced,
+};
 use super::{Watch, attributes, content, parent_of};
 use crate::storage::walk::{self, DirEntry, open_dir};
-use crate::storage::{Fs, RealFs};
 use crate::types::Bytes;
 use jiff::Timestamp;
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, XattrFlags};
-use rustix::io::Errno;
-use std::ffi::{CStr, CString};
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-
-/// On a directory of the copy, between passes: which directory of the source it mirrors, and as of which pass. Renaming
-/// a directory changes no time of the files in it, so without this they could pass for those of an earlier
-/// directory of that name, or for files that the last pass has seen.
-const MIRRORS: &str = "user.berth.mirrors";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
@@ -40,43 +35,6 @@ pub struct Pass<'a> {
     pub links: OwnedFd,
     pub watch: Watch<'a>,
     pub entries: u64,
-}
-
-/// Where an entry goes in the copy.
-#[derive(Clone, Copy)]
-struct Place<'a> {
-    parent: BorrowedFd<'a>,
-    name: &'a CStr,
-}
-
-impl Place<'_> {
-    fn stat(self) -> io::Result<Option<Stat>> {
-        match fs::statat(self.parent, self.name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => Ok(None),
-            other => Ok(Some(other?)),
-        }
-    }
-
-    fn clear(self) -> io::Result<()> {
-        RealFs.remove(&walk::path_in(self.parent, self.name))
-    }
-
-    fn open(self, flags: OFlags) -> io::Result<File> {
-        let flags = flags | OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        Ok(fs::openat(self.parent, self.name, flags, Mode::RUSR | Mode::WUSR)?.into())
-    }
-}
-
-fn kind_of(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
-}
-
-fn name_of(path: &Path) -> io::Result<CString> {
-    Ok(CString::new(path.file_name().unwrap_or_default().as_bytes())?)
-}
-
-fn is_real(name: &CStr) -> bool {
-    name != c"." && name != c".."
 }
 
 impl Pass<'_> {
@@ -120,7 +78,7 @@ impl Pass<'_> {
         let (device, inode) = entry.identity();
         let first_name = CString::new(format!("{device}-{inode}"))?;
         let has_other_names = entry.stat.st_nlink > 1;
-        if has_other_names && self.link_again(&first_name, place, old)? {
+        if has_other_names && place.link_again(self.links.as_fd(), &first_name)? {
             return Ok(());
         }
         let is_copied = is_mirrored && self.is_unchanged(entry.stat) && old.is_some();
@@ -138,30 +96,12 @@ impl Pass<'_> {
 
     /// The source may have grown since it was measured.
     fn take_room(&mut self, copied: &Stat) -> io::Result<()> {
-        // No size counts the blocks that map an image.
-        self.taken += Bytes::new(copied.st_blocks.saturating_mul(512).min(copied.st_size));
+        self.taken += room_of(copied);
         if self.taken > self.room {
             Err(io::ErrorKind::FileTooLarge.into())
         } else {
             Ok(())
         }
-    }
-
-    /// Gives a file that this pass has copied another name. Returns whether it has copied it.
-    fn link_again(&self, first_name: &CStr, place: Place, old: Option<Stat>) -> io::Result<bool> {
-        let Some(first) = (Place {
-            parent: self.links.as_fd(),
-            name: first_name,
-        })
-        .stat()?
-        else {
-            return Ok(false);
-        };
-        if old.is_none_or(|old| old.st_ino != first.st_ino) {
-            place.clear()?;
-            fs::linkat(&self.links, first_name, place.parent, place.name, AtFlags::empty())?;
-        }
-        Ok(true)
     }
 
     /// Returns whether it was copied.
@@ -202,22 +142,13 @@ impl Pass<'_> {
     }
 
     fn directory(&mut self, entry: &DirEntry, place: Place, exists: bool, depth: usize) -> io::Result<()> {
-        let from = open_dir(entry.parent, entry.name)?;
-        let stat = fs::fstat(&from)?;
-        if depth > walk::DEEPEST || depth > 0 && walk::is_mount_root(&from) == Some(true) {
-            return Err(io::Error::other(format!(
-                "{:?} inside it is another mount, or is nested too deep",
-                entry.name
-            )));
-        }
+        let (from, stat) = open_directory(entry, depth)?;
         if !exists {
             fs::mkdirat(place.parent, place.name, Mode::RWXU)?;
         }
         let to = open_dir(place.parent, place.name)?;
         let identity = |pass: u32| format!("{}-{}-{pass}", stat.st_dev, stat.st_ino);
-        let mut noted = [0; 64];
-        let is_mirrored = fs::fgetxattr(&to, MIRRORS, &mut noted)
-            .is_ok_and(|length| noted[..length] == *identity(self.number - 1).as_bytes());
+        let is_mirrored = mirrors(&to, &identity(self.number - 1));
         if exists && !(is_mirrored && self.is_unchanged(&stat)) {
             remove_what_is_gone(&from, &to)?;
         }
@@ -238,8 +169,7 @@ impl Pass<'_> {
         attributes::keep_no_cow(&from, &to);
         attributes::copy_all(from.as_fd(), to.as_fd())?;
         if self.source != Source::Still {
-            // Without it, the next pass compares every file.
-            let _ = fs::fsetxattr(&to, MIRRORS, identity(self.number).as_bytes(), XattrFlags::empty());
+            note_mirror(&to, &identity(self.number));
         }
         Ok(())
     }
@@ -255,12 +185,6 @@ impl Pass<'_> {
                 };
                 self.entry(&entry, place, is_mirrored, depth)
             });
-        let was_replaced = |error: &io::Error| {
-            matches!(
-                Errno::from_io_error(error),
-                Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::INVAL)
-            )
-        };
         match copied {
             // With nothing in its place, the next pass cannot take it for copied.
             Err(error) if self.source != Source::Still && was_replaced(&error) => place.clear(),
@@ -289,19 +213,4 @@ fn remove_what_is_gone(from: &OwnedFd, to: &OwnedFd) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// A tenant may have put a device in its place, and opening that could have effects. So it is looked at first.
-fn open_regular(entry: &DirEntry) -> io::Result<File> {
-    let handle = fs::openat(
-        entry.parent,
-        entry.name,
-        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
-    if kind_of(&fs::fstat(&handle)?) != FileType::RegularFile {
-        return Err(Errno::NOENT.into());
-    }
-    let flags = OFlags::NOATIME | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(fs::openat(CWD, walk::path_of(handle.as_fd()), flags, Mode::empty())?.into())
 }

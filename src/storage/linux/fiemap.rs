@@ -3,7 +3,10 @@
 #![allow(unsafe_code)]
 
 use super::checked;
-use linux_raw_sys::ioctl::{FIEMAP_EXTENT_DATA_INLINE, FIEMAP_EXTENT_LAST, FIEMAP_EXTENT_UNKNOWN, FS_IOC_FIEMAP};
+use linux_raw_sys::ioctl::{
+    FIEMAP_EXTENT_DATA_INLINE, FIEMAP_EXTENT_LAST, FIEMAP_EXTENT_SHARED, FIEMAP_EXTENT_UNKNOWN,
+    FIEMAP_EXTENT_UNWRITTEN, FS_IOC_FIEMAP,
+};
 use rustix::fd::{AsRawFd, BorrowedFd};
 use std::io;
 
@@ -12,7 +15,7 @@ const BATCH: usize = 256;
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Extent {
-    logical: u64,
+    pub logical: u64,
     physical: u64,
     pub length: u64,
     reserved: [u64; 2],
@@ -38,26 +41,77 @@ impl Extent {
     pub fn address(&self) -> Option<u64> {
         (self.flags & (FIEMAP_EXTENT_DATA_INLINE | FIEMAP_EXTENT_UNKNOWN) == 0).then_some(self.physical)
     }
+
+    /// Its blocks are set aside, and read as zeroes.
+    pub fn is_unwritten(&self) -> bool {
+        self.other_flags() == FIEMAP_EXTENT_UNWRITTEN
+    }
+
+    /// Absent unless its bytes lie there just as they are read, which compressed ones do not.
+    pub fn plain_address(&self) -> Option<u64> {
+        (self.other_flags() == 0).then_some(self.physical)
+    }
+
+    fn other_flags(&self) -> u32 {
+        self.flags & !(FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_SHARED)
+    }
+}
+
+/// A file's extents, in order.
+pub struct Extents<'f> {
+    file: BorrowedFd<'f>,
+    map: Box<Map>,
+    taken: u32,
+    is_at_end: bool,
+}
+
+impl<'f> Extents<'f> {
+    pub fn of(file: BorrowedFd<'f>) -> Self {
+        let map = Map {
+            start: 0,
+            length: u64::MAX,
+            flags: 0,
+            mapped: 0,
+            room: BATCH as u32,
+            reserved: 0,
+            extents: [Extent::default(); BATCH],
+        };
+        Self {
+            file,
+            map: Box::new(map),
+            taken: 0,
+            is_at_end: false,
+        }
+    }
+
+    pub fn read(&mut self) -> io::Result<Option<Extent>> {
+        if self.is_at_end {
+            return Ok(None);
+        }
+        if self.taken == self.map.mapped {
+            // SAFETY: the request reads one fiemap, and fills at most `room` extents behind it.
+            checked(unsafe { libc::ioctl(self.file.as_raw_fd(), FS_IOC_FIEMAP as libc::Ioctl, &raw mut *self.map) })?;
+            self.taken = 0;
+        }
+        let next = self
+            .map
+            .extents
+            .get(self.taken as usize)
+            .filter(|_| self.taken < self.map.mapped)
+            .copied();
+        self.taken += 1;
+        self.is_at_end = next.is_none_or(|extent| extent.flags & FIEMAP_EXTENT_LAST != 0);
+        if let Some(extent) = next {
+            self.map.start = extent.logical.saturating_add(extent.length);
+        }
+        Ok(next)
+    }
 }
 
 pub fn extents(file: BorrowedFd, mut visit: impl FnMut(&Extent)) -> io::Result<()> {
-    let mut map = Map {
-        start: 0,
-        length: u64::MAX,
-        flags: 0,
-        mapped: 0,
-        room: BATCH as u32,
-        reserved: 0,
-        extents: [Extent::default(); BATCH],
-    };
-    loop {
-        // SAFETY: the request reads one fiemap, and fills at most `room` extents behind it.
-        checked(unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP as libc::Ioctl, &raw mut map) })?;
-        let found = &map.extents[..BATCH.min(map.mapped as usize)];
-        found.iter().for_each(&mut visit);
-        match found.last() {
-            Some(last) if last.flags & FIEMAP_EXTENT_LAST == 0 => map.start = last.logical.saturating_add(last.length),
-            _ => return Ok(()),
-        }
+    let mut extents = Extents::of(file);
+    while let Some(extent) = extents.read()? {
+        visit(&extent);
     }
+    Ok(())
 }

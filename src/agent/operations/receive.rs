@@ -1,0 +1,204 @@
+//! Fetches a copy from the agent that has its source: for a move, or for a clone that must be on this node. It is made in
+//! `staging`, where it outlasts a broken connection and a restart, and is moved in only when it is whole and synced.
+
+use super::{Worker, copy as local};
+use crate::agent::data_key;
+use crate::agent::volume::{copy, reconcile};
+use crate::api::{Fault, Problem, TransferProgress};
+use crate::cache::{Kind, Name, StoredVolume};
+use crate::storage::backend;
+use crate::storage::copy::remote::{Receiver, Report, Summary, interruption, is_interruption};
+use crate::storage::copy::{held, reshape};
+use crate::types::{Bytes, Taken, VolumeAttributes};
+use jiff::Timestamp;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+/// The first tries often come before the source's agent has heard of the order.
+const QUIET_TRIES: u32 = 3;
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Turns the sender's reports into few figures that only grow. Passes after the first go over the same data again.
+struct Meter {
+    told: Option<TransferProgress>,
+    told_at: Instant,
+    copied: Bytes,
+}
+
+impl Meter {
+    fn read(&mut self, report: Report) -> Option<TransferProgress> {
+        self.copied = self.copied.max(report.done).min(report.total);
+        let was_caught_up = self.told.as_ref().map(|told| told.is_caught_up);
+        if was_caught_up == Some(report.is_caught_up)
+            && (report.is_caught_up || self.told_at.elapsed() < REPORT_INTERVAL)
+        {
+            return None;
+        }
+        let before = self.told.as_ref().map_or(self.copied, |told| told.copied);
+        let rate = self.copied.saturating_sub(before).get() as f64 / self.told_at.elapsed().as_secs_f64().max(0.001);
+        let left = if report.is_caught_up {
+            Bytes::ZERO
+        } else {
+            report.total.saturating_sub(self.copied)
+        };
+        self.told_at = Instant::now();
+        self.told = Some(TransferProgress {
+            copied: self.copied.ceil(),
+            left: left.floor(),
+            rate: Bytes::new((rate / 1024.0) as u64 * 1024),
+            is_caught_up: report.is_caught_up,
+        });
+        self.told.clone()
+    }
+}
+
+impl Worker {
+    pub(super) fn receive(&self) -> io::Result<()> {
+        self.agent.operations.set_staging(&self.id, true);
+        let result = self.receive_until_whole();
+        // The room is given back before the cluster hears of a failure.
+        if result
+            .as_ref()
+            .is_err_and(|error| error.kind() != ErrorKind::WouldBlock)
+        {
+            let _ = self.store.disk.unstage(&self.id);
+        }
+        self.store.remeasure.notify_one();
+        self.agent.operations.set_staging(&self.id, false);
+        result
+    }
+
+    fn receive_until_whole(&self) -> io::Result<()> {
+        let (mut pause, mut tries) = (FIRST_RETRY, 0);
+        loop {
+            let why = match self.try_to_receive(&mut pause) {
+                Ok(()) => return Ok(()),
+                Err(error) if self.store.verify().is_err() || self.wanted().is_err() => {
+                    return Err(local::not_yet(error));
+                }
+                Err(error) if is_interruption(&error) => error.to_string(),
+                Err(error) if error.kind() == ErrorKind::FileTooLarge && self.wanted()?.status.arrival.is_some() => {
+                    "its source holds more than the room that is set aside, until that is measured again".into()
+                }
+                Err(error) if error.kind() == ErrorKind::FileTooLarge => {
+                    return Err(io::Error::other("its source holds more than its size"));
+                }
+                Err(error) if error.kind() == ErrorKind::StorageFull => {
+                    return Err(io::Error::other(format!(
+                        "the disk of {} on {} is full",
+                        self.store.id, self.agent.node
+                    )));
+                }
+                Err(error) => return Err(error),
+            };
+            tries += 1;
+            if tries > QUIET_TRIES || self.agent.operations.has_told(&self.id) {
+                self.tell(Problem::new(Fault::Copying, format!("it tries again, because {why}")));
+            }
+            std::thread::sleep(pause);
+            pause = LAST_RETRY.min(pause * 2);
+        }
+    }
+
+    fn tell(&self, problem: Problem) {
+        self.agent
+            .operations
+            .update(&self.id, |tracked| tracked.told = Some(problem));
+        self.agent.enqueue(data_key(&self.id));
+    }
+
+    /// The copy's object, while its order stands.
+    fn wanted(&self) -> io::Result<StoredVolume> {
+        self.agent
+            .operations
+            .ensure_not_cancelled(&self.id)
+            .map_err(local::not_yet)?;
+        let target = self
+            .agent
+            .stored_volume(&self.id)
+            .filter(|target| copy::remote_source(target).is_some());
+        target.ok_or_else(|| local::not_yet("its order has changed"))
+    }
+
+    /// Puts `pause` back to its start if the connection gets anywhere.
+    fn try_to_receive(&self, pause: &mut Duration) -> io::Result<()> {
+        let target = self.wanted()?;
+        let from = Name::of(copy::remote_source(&target).map_or("", |id| id.as_str()));
+        let source: StoredVolume = self
+            .tasks
+            .block_on(self.agent.fetch(Kind::StoredVolume, &from))
+            .map_err(interruption)?;
+        let unreachable = |error| {
+            interruption(format!(
+                "the agent on {} does not answer, or has no order to send it: {error}",
+                source.status.node
+            ))
+        };
+        let stream = self
+            .agent
+            .connect(&self.tasks, &source, &self.id)
+            .map_err(unreachable)?;
+        self.store.verify()?;
+        let kept_as = backend::of(source.attributes().backend);
+        let dir = self.store.disk.stage_again(&self.id, kept_as.data_name())?;
+        let mut meter = Meter {
+            told: None,
+            told_at: Instant::now(),
+            copied: Bytes::ZERO,
+        };
+        let mut watch = |report: Report| {
+            if let Some(progress) = meter.read(report) {
+                self.tell(Problem::transferring(progress));
+            }
+            if report.is_caught_up {
+                *pause = FIRST_RETRY;
+            }
+            self.agent.operations.ensure_not_cancelled(&self.id)
+        };
+        // A source is measured only now and then.
+        let room = target.charge() + Bytes::new(target.charge().get() / 10);
+        let path = dir.join(kept_as.data_name());
+        let summary = Receiver::new(stream, &path, room, &mut watch)?.run(kept_as.is_directory())?;
+        summary.notes.write_to(&dir)?;
+        let sent = VolumeAttributes {
+            size: Bytes::new(summary.size),
+            backend: summary.backend,
+            ..source.attributes().clone()
+        };
+        if backend::of(sent.backend).data_name() != kept_as.data_name() {
+            return Err(io::Error::other("its source has another backend than its object says"));
+        }
+        self.complete(&dir, &sent, &summary)?;
+        let _lock = self.tasks.block_on(self.agent.locks.lock(&self.id));
+        self.wanted().and_then(|_| self.store.verify())?;
+        self.store.disk.move_in(&self.id)?;
+        tracing::info!(id = %self.id, source = %source.id, "fetched the copy");
+        Ok(())
+    }
+
+    /// Gives the copy its record. A move's is just like its source, and a clone may have another size and backend.
+    fn complete(&self, dir: &Path, sent: &VolumeAttributes, summary: &Summary) -> io::Result<()> {
+        let target = self.wanted()?;
+        let mut watch = |_| self.agent.operations.ensure_not_cancelled(&self.id);
+        if target.status.arrival.is_none() {
+            let held = held::alone(&dir.join(backend::of(sent.backend).data_name()))?;
+            let taken = Taken {
+                at: Timestamp::now(),
+                pause_millis: summary.pause_millis,
+                cloned: false,
+                held,
+                held_together: held,
+            };
+            return local::complete_volume(&self.store, &target, dir, sent, taken, &mut watch);
+        }
+        let record = reconcile::first_record(&target);
+        if (record.attributes.size, record.attributes.backend) != (sent.size, sent.backend) {
+            return Err(interruption("its source has been resized or converted"));
+        }
+        reshape::reshape(dir, sent, &record.attributes, &mut watch)?;
+        self.store.disk.record_staged(&self.id, &record, summary.resize_due)
+    }
+}

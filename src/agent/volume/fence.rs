@@ -1,0 +1,28 @@
+//! The fence of a move, in its source's record. It is what keeps one copy writable at a time, whatever the cluster says.
+//!
+//! The last pass is sent only from a fenced source, and a copy is whole only after that pass.
+
+use crate::api::{DepartureStage, Phase, StoredVolumeStatus};
+use crate::cache::StoredVolume;
+use crate::storage::Record;
+use crate::types::VolumeId;
+
+/// The fence that the record should have. An object that knows of none, as after a restore of etcd, lifts none.
+pub fn wanted(data: &StoredVolume, record: &Record, in_use: bool) -> Option<VolumeId> {
+    let order = data.status.departure.as_ref();
+    match (&record.moved_to, order.map(|it| (it.stage, &it.to))) {
+        (None, Some((DepartureStage::Redirected, copy))) if !in_use && data.status.phase == Phase::Live => {
+            Some(copy.clone())
+        }
+        (Some(fence), Some((DepartureStage::Reopening, copy))) if fence == copy => None,
+        (fence, _) => fence.clone(),
+    }
+}
+
+/// Only the agent can tell when the record leaves an order nothing more to do.
+pub fn clear_finished_orders(status: &mut StoredVolumeStatus, record: &Record) {
+    status
+        .departure
+        .take_if(|it| !it.stage.is_under_way() && record.moved_to.as_ref() != Some(&it.to));
+    status.arrival.take_if(|_| record.live);
+}

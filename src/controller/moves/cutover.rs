@@ -1,0 +1,298 @@
+//! The end of a Move.
+//!
+//! 1. A pod is evicted, and the sources are closed to new mounts. While a budget refuses that, nothing has changed.
+//! 2. Once no pod runs, the claims and the Reservations point at the target. The next pods wait there in their mounts.
+//! 3. Each source's agent fences it on its disk when it is unmounted, and sends the last pass.
+//! 4. When all copies are whole, each takes its volume's owner, whose reconcile leaves the source behind.
+
+use super::reconcile::{Halt, MoveReconciler};
+use super::stand_in;
+use crate::api::{Cutover, DepartureStage, EventReason, MovePhase, Phase, Reason, Remedy};
+use crate::cache::{By, Pod, PodPhase, StoredVolume};
+use crate::domain::lifecycle::{self, Transition};
+use crate::domain::moves::group::{self, Group};
+use crate::domain::{membership, request, resolution};
+use crate::runtime::{ReadyCondition, Write};
+use crate::types::{Bytes, Delay, VolumeAttributes, some_of};
+
+/// How long after a budget's refusal an eviction is tried again.
+const RETRY_EVICTION: Delay = Delay::Seconds(3);
+/// How long some pods may be down while a budget keeps others running.
+const LONGEST_STANDOFF: Delay = Delay::Seconds(30);
+
+fn names_of(pods: &[&Pod]) -> String {
+    some_of(pods.iter().map(|pod| pod.meta.name.name()))
+}
+
+fn until_stopped(why: String, pods: &[&Pod]) -> Halt {
+    let remedy = pods.first().map(|pod| Remedy::StopPod(pod.meta.name.name().into()));
+    Halt::Wait(
+        Reason::InUse
+            .because(format!("{why}: {}", names_of(pods)))
+            .with_remedy(remedy),
+    )
+}
+
+impl<'c> MoveReconciler<'c, '_> {
+    /// The pods of what goes that are on the node that it leaves, and are not on their way out.
+    fn pods_at_source(&self) -> Vec<&'c Pod> {
+        let (cache, object) = (self.cache, self.object);
+        let sibling = |name: &str| object.meta.name.sibling(name);
+        let of_volumes = object
+            .status
+            .volumes
+            .iter()
+            .flat_map(|it| cache.pods.by(By::Claim, sibling(&it.name).as_str()));
+        let reservations = object
+            .status
+            .reservations
+            .iter()
+            .filter_map(|it| cache.reservations.get(sibling(&it.name)));
+        // On its own node, a Reservation changes its store under the pods that use none of its volumes.
+        let members = reservations
+            .filter(|_| self.status.from != self.status.node)
+            .flat_map(|it| membership::members(cache, it));
+        let mut pods: Vec<&Pod> = of_volumes
+            .chain(members)
+            .filter(|pod| pod.is_active() && pod.node.is_some() && pod.node == self.status.from)
+            .collect();
+        pods.sort_by_key(|pod| &pod.meta.name);
+        pods.dedup_by_key(|pod| &pod.meta.name);
+        pods
+    }
+
+    pub fn begin_cutover(&mut self, group: &Group) -> Result<ReadyCondition, Halt> {
+        self.status.from = Some(group.node.into());
+        let pods = self.pods_at_source();
+        if self.object.spec.cutover == Cutover::WhenStopped && !pods.is_empty() {
+            return Err(until_stopped(
+                "the copy is kept fresh until these pods stop".into(),
+                &pods,
+            ));
+        }
+        let bare: Vec<&Pod> = pods.iter().copied().filter(|pod| !group::is_replaceable(pod)).collect();
+        if !bare.is_empty() {
+            return Err(until_stopped(
+                "it evicts no pod that may not be made again, and waits for these to stop".into(),
+                &bare,
+            ));
+        }
+        if let Some(first) = pods.iter().find(|pod| pod.phase == PodPhase::Running) {
+            self.evict(first).map_err(|why| why.after("the copy is ready, but"))?;
+        }
+        self.set_stage(DepartureStage::Closed);
+        self.status.phase = Some(MovePhase::CuttingOver);
+        self.status.cutover_at = Some(self.plan.now);
+        Ok(Reason::CuttingOver.because("its pods are stopping"))
+    }
+
+    fn evict(&mut self, pod: &Pod) -> Result<(), ReadyCondition> {
+        let refused_at = self.cache.assumed.protected.get(&pod.meta.name);
+        if refused_at.is_some_and(|time| !self.plan.due(RETRY_EVICTION.after(*time))) {
+            let name = pod.meta.name.name();
+            return Err(Reason::DisruptionBudget.because(format!(
+                "a PodDisruptionBudget does not allow the eviction of pod {name} yet"
+            )));
+        }
+        let node = self.status.node.as_deref().unwrap_or("");
+        let message = format!(
+            "Move {} takes its volumes or its Reservation to node {node}",
+            self.object.meta.name.name()
+        );
+        self.plan
+            .evict(Write::evict(&pod.meta), &pod.meta, EventReason::Evicted, &message);
+        Ok(())
+    }
+
+    fn set_stage(&mut self, stage: DepartureStage) {
+        for pair in &self.pairs {
+            let Some(source) = pair.source else { continue };
+            let has_changed = self.plan.edit(source, |_, status| {
+                let own = status
+                    .departure
+                    .as_mut()
+                    .filter(|it| it.to == pair.moved.to && it.stage < stage);
+                own.into_iter().for_each(|departure| departure.stage = stage);
+            });
+            let claim = self.cache.claims.get(source.owner_name());
+            if let Some(claim) = claim.filter(|_| has_changed && stage == DepartureStage::Redirected) {
+                let message = format!(
+                    "Move {} makes its PV again, for {}. Kubernetes may call the claim Lost for a moment; no data is",
+                    self.object.meta.name.name(),
+                    pair.moved.store
+                );
+                self.plan.event(&claim.meta, EventReason::Rebinding, &message);
+            }
+        }
+    }
+
+    pub fn cut_over(&mut self) -> Result<ReadyCondition, Halt> {
+        for pair in &self.pairs {
+            let departure = pair.source.and_then(|source| source.status.departure.as_ref());
+            if pair.copy.is_none() || !departure.is_some_and(|it| it.to == pair.moved.to && it.stage.is_under_way()) {
+                return Err(Halt::Fail(format!("the order to copy {} was removed", pair.moved.name)));
+            }
+        }
+        self.stop_pods()?;
+        self.set_stage(DepartureStage::Redirected);
+        let have_arrived = stand_in::hand_over(self.cache, self.object, self.plan);
+        if self.pairs.is_empty() && have_arrived {
+            return Ok(self.done());
+        }
+        self.make_room()?;
+        self.check_transfers()?;
+        Ok(
+            Reason::CuttingOver.because(match self.pairs.iter().find(|pair| !pair.is_fenced()) {
+                Some(pair) => format!("it waits for {} to be unmounted", pair.moved.name),
+                None => "the last pass is being copied".into(),
+            }),
+        )
+    }
+
+    /// Succeeds once none runs. One that has yet to start goes when its claim's PV is made again.
+    fn stop_pods(&mut self) -> Result<(), Halt> {
+        let mut running = self.pods_at_source();
+        running.retain(|pod| pod.phase == PodPhase::Running);
+        if running.is_empty() {
+            return Ok(());
+        }
+        self.set_stage(DepartureStage::Closed);
+        let bare: Vec<&Pod> = running
+            .iter()
+            .copied()
+            .filter(|pod| !group::is_replaceable(pod))
+            .collect();
+        if !bare.is_empty() {
+            return Err(Halt::Fail(format!(
+                "{} started during the cutover, and may not be made again",
+                names_of(&bare)
+            )));
+        }
+        let refusals: Vec<ReadyCondition> = running.iter().filter_map(|pod| self.evict(pod).err()).collect();
+        let Some(refusal) = refusals.into_iter().next() else {
+            return Err(Reason::CuttingOver
+                .because(format!("it evicts {}", names_of(&running)))
+                .into());
+        };
+        if self
+            .plan
+            .due(self.status.cutover_at.and_then(|time| LONGEST_STANDOFF.after(time)))
+        {
+            return Err(Halt::Fail(format!(
+                "its pods must all stop at once, and {}",
+                refusal.message
+            )));
+        }
+        Err(refusal.into())
+    }
+
+    /// Whether there is no way back: a copy has its owner, or each is whole and its source fenced.
+    pub fn must_finish(&self) -> bool {
+        let is_wanted =
+            |source: &StoredVolume| !source.is_released() && resolution::owner_of(self.cache, source).is_some();
+        let are_ready = self.pairs.iter().all(|pair| {
+            let is_current = pair.copy.is_some_and(|copy| copy.status.arrival.is_some());
+            pair.is_fenced() && pair.is_whole() && is_current && pair.source.is_some_and(is_wanted)
+        });
+        self.pairs.iter().any(|pair| pair.is_adopted()) || are_ready && !self.pairs.is_empty()
+    }
+
+    pub fn finish(&mut self) -> Result<ReadyCondition, Halt> {
+        self.status.phase = Some(MovePhase::CuttingOver);
+        // After etcd is put back from a backup, the others may still have to learn how far they had come.
+        self.set_stage(DepartureStage::Redirected);
+        let mut wait =
+            (!stand_in::hand_over(self.cache, self.object, self.plan)).then(|| "its Reservations".to_owned());
+        for pair in self.pairs.clone() {
+            let name = &pair.moved.name;
+            let source = pair.source.filter(|source| !source.is_released() && source.exists());
+            match (source, pair.copy) {
+                (Some(source), Some(copy)) if !pair.is_adopted() && pair.is_whole() && pair.is_fenced() => {
+                    self.adopt(source, copy)
+                }
+                (Some(_), _) => {}
+                (None, Some(copy)) if copy.status.phase == Phase::Live && !self.is_bound_to(copy) => {}
+                (None, _) => continue,
+            }
+            wait = wait.or(Some(format!("the claim {name} to have its new data")));
+        }
+        let Some(wait) = wait else { return Ok(self.done()) };
+        if let Err(Halt::Wait(trouble)) = self.check_transfers() {
+            return Ok(trouble.after(format!("it waits for {wait}.")));
+        }
+        Ok(Reason::CuttingOver.because(format!("it waits for {wait}")))
+    }
+
+    fn adopt(&mut self, source: &StoredVolume, copy: &StoredVolume) {
+        lifecycle::transition(copy, Transition::Adopt, self.plan, |spec, _| {
+            let own = &spec.attributes;
+            spec.attributes = VolumeAttributes {
+                store: own.store.clone(),
+                size: own.size,
+                backend: own.backend,
+                ..source.attributes().clone()
+            };
+        });
+    }
+
+    fn is_bound_to(&self, copy: &StoredVolume) -> bool {
+        let claim = self
+            .cache
+            .claims
+            .get(copy.owner_name())
+            .filter(|claim| claim.meta.deleted.is_none());
+        claim.is_none_or(|claim| {
+            claim.bound
+                && request::pv_of(self.cache, claim)
+                    .1
+                    .is_some_and(|pv| pv.data.as_ref() == Some(&copy.id))
+        })
+    }
+
+    fn done(&mut self) -> ReadyCondition {
+        let (cache, object) = (self.cache, self.object);
+        self.status.phase = Some(MovePhase::Done);
+        self.status.left = Some(Bytes::ZERO);
+        self.status.rate = None;
+        let mut message = format!("it is on node {}", self.status.node.as_deref().unwrap_or(""));
+        for copy in self.pairs.iter().filter_map(|pair| pair.copy) {
+            if let Some(owner) = resolution::owner_of(cache, copy) {
+                let told = format!(
+                    "Move {} took it to {} on {}",
+                    object.meta.name.name(),
+                    copy.attributes().store,
+                    copy.status.node
+                );
+                self.plan.event(owner, EventReason::Moved, &told);
+            }
+        }
+        if !self.pairs.is_empty() {
+            message += &format!(
+                ". What it left behind is Released: {}",
+                some_of(self.pairs.iter().map(|pair| &pair.moved.from))
+            );
+        }
+        let is_of_these = |data: &&StoredVolume| {
+            let origin = data
+                .attributes()
+                .snapshot_of
+                .as_ref()
+                .filter(|_| data.status.phase == Phase::Live);
+            origin.is_some_and(|origin| self.pairs.iter().any(|pair| pair.moved.from == origin.data))
+        };
+        let in_namespace = cache.stored_volumes.by(By::Label, object.meta.name.namespace());
+        let mut snapshots: Vec<&String> = in_namespace
+            .filter(is_of_these)
+            .map(|data| &data.attributes().owner.name)
+            .collect();
+        snapshots.sort_unstable();
+        snapshots.dedup();
+        if !snapshots.is_empty() {
+            message += &format!(
+                ". These Snapshots stay where they were taken, and can be cloned from there: {}",
+                some_of(snapshots)
+            );
+        }
+        Reason::Moved.because(message)
+    }
+}

@@ -1,0 +1,119 @@
+//! Empties a store whose `spec.drain` is set, by Moves that it makes a few at a time.
+//!
+//! Reads: all that is on the store, and the Moves of it.
+//! Writes: its own Moves. It deletes them when the drain is called off.
+//! Keeps true: a store is called safe to remove only if its loss would lose nothing.
+
+use crate::api::{DrainStatus, MoveSpec, Phase, Reason, names};
+use crate::cache::{By, Cache, Kind, Move, Name, Store, StoredVolume};
+use crate::domain::moves::group::Group;
+use crate::domain::moves::succession;
+use crate::domain::request::Request;
+use crate::runtime::Plan;
+use crate::runtime::objects::{self, BerthObject};
+use crate::types::digest;
+
+/// How many of a store's Moves copy at once. Those that wait for something else do not count.
+const AT_ONCE: usize = 2;
+
+/// Whether data is what a move left behind, and has a successor elsewhere that is in use.
+fn is_superseded(cache: &Cache, data: &StoredVolume) -> bool {
+    let lives_on = |it: &StoredVolume| {
+        it.exists() && it.attributes().store != data.attributes().store && !it.attributes().owner.uid.is_empty()
+    };
+    data.is_left_behind() && succession::successors(cache, data).any(lives_on)
+}
+
+pub fn status(cache: &Cache, store: &Store) -> DrainStatus {
+    let mut left = DrainStatus {
+        reservations: cache.reservations.count(By::Store, store.id.as_str()) as i32,
+        ..DrainStatus::default()
+    };
+    for data in cache
+        .stored_volumes
+        .by(By::Store, store.id.as_str())
+        .filter(|data| data.exists())
+    {
+        let count = match data.status.phase {
+            _ if data.attributes().is_snapshot() => &mut left.snapshots,
+            Phase::Live => &mut left.volumes,
+            _ if is_superseded(cache, data) => &mut left.left_behind,
+            _ => &mut left.released,
+        };
+        *count += 1;
+    }
+    // What Berth cannot read may be somebody's data.
+    let is_known = store.status.problems.iter().all(|problem| !problem.starts_with("vol-"));
+    left.safe_to_remove = is_known && left.volumes + left.reservations + left.released + left.snapshots == 0;
+    left
+}
+
+pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
+    let own: Vec<&Move> = cache.moves.by(By::Store, store.id.as_str()).collect();
+    if !store.spec.drain {
+        return own.iter().for_each(|it| plan.delete(&it.meta));
+    }
+    let is_busy = |it: &&&Move| {
+        matches!(
+            it.reason(),
+            None | Some(Reason::Placing | Reason::Copying | Reason::CuttingOver)
+        )
+    };
+    if own.iter().filter(is_busy).count() >= AT_ONCE {
+        return;
+    }
+    let is_lasting = |data: &&StoredVolume| {
+        Request::named(cache, &data.owner_name()).is_some_and(|it| it.is_ok_and(|it| !it.ephemeral))
+    };
+    let live = cache
+        .stored_volumes
+        .by(By::Store, store.id.as_str())
+        .filter(|data| data.status.phase == Phase::Live && !data.attributes().is_snapshot());
+    let volumes = live.filter(is_lasting).map(|data| {
+        let spec = MoveSpec {
+            volumes: vec![data.attributes().owner.name.clone()],
+            ..MoveSpec::default()
+        };
+        (data.attributes().owner.namespace.as_str(), data.id.as_str(), spec)
+    });
+    let reservations = cache
+        .reservations
+        .by(By::Store, store.id.as_str())
+        .filter(|it| !it.is_stand_in());
+    let reservations = reservations.map(|it| {
+        let spec = MoveSpec {
+            reservation: it.meta.name.name().into(),
+            ..MoveSpec::default()
+        };
+        (it.meta.name.namespace(), it.meta.uid.as_str(), spec)
+    });
+    for (namespace, identity, spec) in volumes.chain(reservations) {
+        let name = Name::new(
+            namespace,
+            &format!("drain-{}", digest(&[store.id.as_str(), identity], 10)),
+        );
+        let is_open = cache
+            .namespaces
+            .get(namespace)
+            .is_some_and(|it| it.meta.deleted.is_none());
+        if is_open && cache.moves.get(&name).is_none() && !is_in_hand(cache, namespace, &spec) {
+            let metadata = objects::labelled(names::DRAIN, store.id.as_str());
+            return plan.create(Kind::Move, &name, BerthObject::new(metadata, spec));
+        }
+    }
+}
+
+/// Whether another Move has its group: any with a target, or a drain's that waits or has failed.
+fn is_in_hand(cache: &Cache, namespace: &str, spec: &MoveSpec) -> bool {
+    let Ok(group) = Group::of(cache, namespace, spec) else {
+        return false;
+    };
+    let names_some = |it: &Move| {
+        it.spec.volumes.iter().any(|name| group.has_claim(name)) || group.has_reservation(&it.spec.reservation)
+    };
+    let mut drains = cache
+        .moves
+        .in_namespace(namespace)
+        .filter(|it| it.drained_store().is_some() && it.reason() != Some(Reason::Moved));
+    group.moves(cache).next().is_some() || drains.any(names_some)
+}

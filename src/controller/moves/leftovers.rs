@@ -1,0 +1,118 @@
+//! What a move leaves on its StoredVolumes: the source that is left behind, or the orders of a Move that was given up.
+//!
+//! A fence is lifted only when its copy can never be opened: the target's agent has removed the copy's object, which it
+//! does when its disk has no such data, or an admin has given that disk up.
+
+use crate::api::{Departure, DepartureStage, MovedVolume, Phase, Reason};
+use crate::cache::{Cache, Kind, Name, StoredVolume};
+use crate::domain::lifecycle::{self, Transition};
+use crate::domain::moves::succession;
+use crate::domain::request::Request;
+use crate::domain::{resolution, store};
+use crate::runtime::{Plan, ReadyCondition};
+use crate::types::{Delay, VolumeId};
+
+/// Whether data is free to begin a move.
+pub fn can_leave(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
+    let name = &data.attributes().owner.name;
+    let home = store::present(cache, &data.attributes().store).and_then(|home| store::can_transfer(cache, home));
+    home.map_err(|why| why.after(format!("{name} cannot be read:")))?;
+    succession::is_open(data)?;
+    if data.status.closed.is_some() || data.status.replaces.is_some() {
+        return Err(Reason::InUse.because(format!("{name} is being rolled back")));
+    }
+    if data.status.departure.is_some() || data.status.arrival.is_some() {
+        return Err(Reason::Placing.because(format!("an earlier move of {name} is ending")));
+    }
+    Ok(())
+}
+
+fn is_ordered(cache: &Cache, data: &StoredVolume, by: &str, copy: &VolumeId) -> bool {
+    let order = cache
+        .moves
+        .get(data.owner_name().sibling(by))
+        .filter(|it| !it.status.is_over());
+    order.is_some_and(|it| it.status.volumes.iter().any(|moved: &MovedVolume| moved.to == *copy))
+}
+
+/// Takes the next step in withdrawing an order that no Move stands behind. Returns whether there was one.
+pub fn withdraw(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
+    if let Some(arrival) = &data.status.arrival
+        && data.is_left_behind()
+        && !is_ordered(cache, data, &arrival.by, &data.id)
+    {
+        // A whole copy may turn out to be the only one.
+        let source = cache
+            .stored_volumes
+            .get(arrival.from.as_str())
+            .filter(|source| source.exists());
+        let has_source = source.is_some_and(|source| store::present(cache, &source.attributes().store).is_ok());
+        if data.status.disk.is_some() && source.is_some() && !has_source {
+            return false;
+        }
+        plan.confirm(cache, Kind::Move, &data.owner_name().sibling(&arrival.by));
+        return plan.edit(data, |spec, status| {
+            if has_source || status.disk.is_none() {
+                spec.attributes.keep_for = Delay::ZERO;
+            }
+            spec.attributes.reservation = None;
+            status.arrival = None;
+        });
+    }
+    let Some(departure) = &data.status.departure else {
+        return false;
+    };
+    let stage = match departure.stage {
+        stage if stage.is_under_way() && !is_ordered(cache, data, &departure.by, &departure.to) => {
+            plan.confirm(cache, Kind::Move, &data.owner_name().sibling(&departure.by));
+            DepartureStage::Abandoned
+        }
+        DepartureStage::Abandoned if is_gone(cache, &departure.to) => {
+            plan.confirm(cache, Kind::StoredVolume, &Name::of(departure.to.as_str()));
+            DepartureStage::Reopening
+        }
+        _ => return false,
+    };
+    plan.edit(data, |_, status| {
+        status.departure = Some(Departure {
+            stage,
+            ..departure.clone()
+        })
+    })
+}
+
+/// A copy that was lost after it had its owner may have taken writes, so only an admin goes back from it.
+fn is_gone(cache: &Cache, copy: &VolumeId) -> bool {
+    let found = cache.stored_volumes.get(copy.as_str());
+    found.is_none_or(|copy| copy.status.phase == Phase::Lost && copy.attributes().owner.uid.is_empty())
+}
+
+/// Releases the data that a volume had before its move, once the new data's record names the owner.
+pub fn leave_behind(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Plan) {
+    if data.status.arrival.is_some() || data.status.phase != Phase::Live {
+        return;
+    }
+    let now = plan.now;
+    for old in resolution::owned(cache, request.owner).filter(|old| succession::leads_to(cache, old, &data.id)) {
+        lifecycle::transition(old, Transition::Release, plan, |spec, status| {
+            lifecycle::disown(&mut spec.attributes);
+            spec.attributes.released_at = Some(now);
+            spec.attributes.reservation = None;
+            status.departure = None;
+        });
+    }
+}
+
+/// Why data must outlast its delay for the sake of a move, if so.
+pub fn why_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
+    if let Some(arrival) = &data.status.arrival {
+        return Some(format!(
+            "it is the copy that Move {} makes of {}",
+            arrival.by, arrival.from
+        ));
+    }
+    let latest = succession::successors(cache, data).last()?;
+    let has_lost_its_data =
+        latest.status.phase == Phase::Lost && !latest.attributes().owner.uid.is_empty() && !latest.is_released();
+    has_lost_its_data.then(|| format!("{}, to which it was moved, is lost", latest.id))
+}

@@ -1,0 +1,174 @@
+//! All that must be on one node together: volumes, their Reservations, the pods of both, and those pods' other volumes.
+
+use crate::api::{MoveSpec, Phase, Reason};
+use crate::cache::{By, Cache, Move, Name, Pod, PodPhase, Reservation, StoredVolume};
+use crate::domain::request::Request;
+use crate::domain::resolution::{self, Resolution};
+use crate::domain::{ledger, membership, source};
+use crate::runtime::ReadyCondition;
+use crate::types::StoreId;
+
+/// Each has a connection of its own.
+pub const MOST_VOLUMES: usize = 32;
+
+pub struct Volume<'c> {
+    pub request: Request<'c>,
+    pub data: &'c StoredVolume,
+}
+
+#[derive(Default)]
+pub struct Group<'c> {
+    pub volumes: Vec<Volume<'c>>,
+    pub reservations: Vec<&'c Reservation>,
+    /// Those that have not finished, on a node or not.
+    pub pods: Vec<&'c Pod>,
+    /// The stores of what was asked for. What else is on the node may stay there, if the node does.
+    pub leaving: Vec<&'c StoreId>,
+    pub node: &'c str,
+}
+
+/// A volume with data that no other data contests.
+fn settled<'c>(cache: &'c Cache, name: &Name) -> Result<Volume<'c>, ReadyCondition> {
+    let data = source::data_of(cache, name)?;
+    let request = Request::named(cache, name).unwrap_or_else(|| Err(Reason::SourceUnavailable.because(name)))?;
+    match resolution::resolve(cache, &request) {
+        Resolution::Bound { conflicts, .. } if !conflicts.is_empty() => {
+            Err(Reason::SourceUnavailable.because(format!(
+                "several pieces of data claim the name {0}; `berth why {0}` says more",
+                name.name()
+            )))
+        }
+        _ => Ok(Volume { request, data }),
+    }
+}
+
+impl<'c> Group<'c> {
+    pub fn of(cache: &'c Cache, namespace: &str, spec: &MoveSpec) -> Result<Self, ReadyCondition> {
+        let mut group = Self::default();
+        for name in &spec.volumes {
+            let volume = settled(cache, &Name::new(namespace, name))?;
+            if volume.request.ephemeral {
+                return Err(
+                    Reason::InvalidSpec.because(format!("{name} is an ephemeral volume, which ends with its pod"))
+                );
+            }
+            group.leaving.push(&volume.data.attributes().store);
+            group.add_volume(cache, volume)?;
+        }
+        if !spec.reservation.is_empty() {
+            let name = &spec.reservation;
+            let reservation = cache.reservations.get(Name::new(namespace, name));
+            let reservation = reservation.ok_or_else(|| {
+                Reason::ReservationMissing.because(format!("there is no Reservation {name} in this namespace"))
+            })?;
+            let store = reservation.status.store.as_ref();
+            group.leaving.push(
+                store.ok_or_else(|| {
+                    Reason::ReservationPending.because(format!("Reservation {name} is on no store yet"))
+                })?,
+            );
+            group.add_reservation(cache, reservation)?;
+        }
+        let of_volumes = group.volumes.iter().map(|volume| volume.data.status.node.as_str());
+        let mut nodes: Vec<&str> = of_volumes
+            .chain(group.reservations.iter().filter_map(|it| it.status.node.as_deref()))
+            .collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        match nodes.as_slice() {
+            [node] => Ok(Self { node, ..group }),
+            _ => Err(Reason::WrongNode.because(format!(
+                "what it would take along is on {}, and a Move leaves one node",
+                nodes.join(" and ")
+            ))),
+        }
+    }
+
+    pub fn has_claim(&self, name: &str) -> bool {
+        self.volumes.iter().any(|volume| volume.request.name().name() == name)
+    }
+
+    pub fn has_reservation(&self, name: &str) -> bool {
+        self.reservations.iter().any(|it| it.meta.name.name() == name)
+    }
+
+    /// The Moves that have a target for some of it.
+    pub fn moves(&self, cache: &'c Cache) -> impl Iterator<Item = &'c Move> {
+        let of_volumes = self
+            .volumes
+            .iter()
+            .flat_map(|it| cache.moves.by(By::Claim, it.request.name().as_str()));
+        of_volumes.chain(
+            self.reservations
+                .iter()
+                .flat_map(|it| cache.moves.by(By::Reservation, it.meta.name.as_str())),
+        )
+    }
+
+    fn add_volume(&mut self, cache: &'c Cache, volume: Volume<'c>) -> Result<(), ReadyCondition> {
+        let (name, data) = (volume.request.name(), volume.data);
+        if self.has_claim(name.name()) {
+            return Ok(());
+        }
+        if self.volumes.len() == MOST_VOLUMES {
+            return Err(
+                Reason::InvalidSpec.because(format!("more than {MOST_VOLUMES} volumes would have to go together"))
+            );
+        }
+        self.volumes.push(volume);
+        if let Some(reservation) =
+            ledger::drawn_from(cache, data).and_then(|it| cache.reservations.get(name.sibling(it)))
+        {
+            self.add_reservation(cache, reservation)?;
+        }
+        cache
+            .pods
+            .by(By::Claim, name.as_str())
+            .try_for_each(|pod| self.add_pod(cache, pod))
+    }
+
+    /// Ephemeral volumes end with their pods. Those of other drivers, and those with no data yet, have nothing to move.
+    fn add_claim(&mut self, cache: &'c Cache, name: &Name) -> Result<(), ReadyCondition> {
+        let Some(Ok(request)) = Request::named(cache, name) else {
+            return Ok(());
+        };
+        if request.ephemeral || resolution::owned(cache, request.owner).next().is_none() {
+            return Ok(());
+        }
+        self.add_volume(cache, settled(cache, name)?)
+    }
+
+    fn add_reservation(&mut self, cache: &'c Cache, reservation: &'c Reservation) -> Result<(), ReadyCondition> {
+        let name = &reservation.meta.name;
+        if reservation.status.store.is_none() || self.has_reservation(name.name()) {
+            return Ok(());
+        }
+        self.reservations.push(reservation);
+        for data in ledger::reserved_data_anywhere(cache, name).filter(|data| data.status.phase == Phase::Live) {
+            if !data.attributes().is_snapshot() {
+                self.add_claim(cache, &data.owner_name())?;
+            }
+        }
+        membership::members(cache, reservation).try_for_each(|pod| self.add_pod(cache, pod))
+    }
+
+    fn add_pod(&mut self, cache: &'c Cache, pod: &'c Pod) -> Result<(), ReadyCondition> {
+        if pod.phase == PodPhase::Finished || self.pods.iter().any(|known| known.meta.name == pod.meta.name) {
+            return Ok(());
+        }
+        self.pods.push(pod);
+        let reservation = pod.reservation().and_then(|name| cache.reservations.get(name));
+        if let Some(reservation) = reservation.filter(|it| membership::is_member(pod, it)) {
+            self.add_reservation(cache, reservation)?;
+        }
+        pod.claims
+            .iter()
+            .try_for_each(|claim| self.add_claim(cache, &pod.meta.name.sibling(claim)))
+    }
+}
+
+/// Whether a pod would come back, on any node, if it were evicted. A Job may count an eviction as its last failure.
+pub fn is_replaceable(pod: &Pod) -> bool {
+    let controller = pod.meta.controller.as_ref();
+    controller.is_some_and(|it| !matches!(it.kind.as_str(), "Job" | "DaemonSet" | "Node"))
+}

@@ -1,0 +1,121 @@
+//! Single entries of a source or of its copy. Each is reached through its open directory, and no link is followed.
+
+use crate::storage::walk::{self, DirEntry, open_dir};
+use crate::storage::{Fs, RealFs};
+use crate::types::Bytes;
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, XattrFlags};
+use rustix::io::Errno;
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// On a directory of the copy, between passes: which directory of the source it mirrors, and as of which pass. Renaming
+/// a directory changes no time of the files in it, so without this they could pass for those of an earlier
+/// directory of that name, or for files that the last pass has seen.
+const MIRRORS: &str = "user.berth.mirrors";
+
+pub fn mirrors(dir: &OwnedFd, identity: &str) -> bool {
+    let mut noted = [0; 128];
+    fs::fgetxattr(dir, MIRRORS, &mut noted).is_ok_and(|length| noted[..length] == *identity.as_bytes())
+}
+
+/// If it fails, the next pass compares every file.
+pub fn note_mirror(dir: &OwnedFd, identity: &str) {
+    let _ = fs::fsetxattr(dir, MIRRORS, identity.as_bytes(), XattrFlags::empty());
+}
+
+/// A name in an open directory.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub parent: BorrowedFd<'a>,
+    pub name: &'a CStr,
+}
+
+impl Place<'_> {
+    pub fn stat(self) -> io::Result<Option<Stat>> {
+        match fs::statat(self.parent, self.name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(None),
+            other => Ok(Some(other?)),
+        }
+    }
+
+    pub fn clear(self) -> io::Result<()> {
+        RealFs.remove(&walk::path_in(self.parent, self.name))
+    }
+
+    pub fn open(self, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(fs::openat(self.parent, self.name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    /// Makes this another name of the file that `links` has under `first_name`. Returns whether it has one.
+    pub fn link_again(self, links: BorrowedFd, first_name: &CStr) -> io::Result<bool> {
+        let first = Place {
+            parent: links,
+            name: first_name,
+        };
+        let Some(first) = first.stat()? else {
+            return Ok(false);
+        };
+        if self.stat()?.is_none_or(|old| old.st_ino != first.st_ino) {
+            self.clear()?;
+            fs::linkat(links, first_name, self.parent, self.name, AtFlags::empty())?;
+        }
+        Ok(true)
+    }
+}
+
+pub fn kind_of(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+pub fn name_of(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.file_name().unwrap_or_default().as_bytes())?)
+}
+
+pub fn is_real(name: &CStr) -> bool {
+    name != c"." && name != c".."
+}
+
+/// No size counts the blocks that map an image.
+pub fn room_of(file: &Stat) -> Bytes {
+    Bytes::new(file.st_blocks.saturating_mul(512).min(file.st_size))
+}
+
+/// Whether an entry of a live source was removed, or became something else, while it was being read.
+pub fn was_replaced(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::INVAL)
+    )
+}
+
+pub fn open_directory(entry: &DirEntry, depth: usize) -> io::Result<(OwnedFd, Stat)> {
+    let dir = open_dir(entry.parent, entry.name)?;
+    if depth > walk::DEEPEST || depth > 0 && walk::is_mount_root(&dir) == Some(true) {
+        return Err(io::Error::other(format!(
+            "{:?} inside it is another mount, or is nested too deep",
+            entry.name
+        )));
+    }
+    let stat = fs::fstat(&dir)?;
+    Ok((dir, stat))
+}
+
+/// A tenant may have put a device in its place, and opening that could have effects. So it is looked at first.
+pub fn open_regular(entry: &DirEntry) -> io::Result<File> {
+    let handle = fs::openat(
+        entry.parent,
+        entry.name,
+        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
+    if kind_of(&fs::fstat(&handle)?) != FileType::RegularFile {
+        return Err(Errno::NOENT.into());
+    }
+    let flags = OFlags::NOATIME | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(fs::openat(CWD, walk::path_of(handle.as_fd()), flags, Mode::empty())?.into())
+}

@@ -1,0 +1,324 @@
+//! The copy's side. It believes nothing: each name is one entry of an open directory, no link is followed, each length
+//! has a limit, and so has the whole.
+
+use super::wire::{self, Answer, Item, Message, Special, Standing, Summary, Wire, interruption, malformed, unexpected};
+use crate::storage::copy::attributes::{self, Inode};
+use crate::storage::copy::place::{self, Place};
+use crate::storage::copy::{check_and_sync, held, parent_of};
+use crate::storage::walk::{self, open_dir};
+use crate::storage::{Fs, RealFs};
+use crate::types::{Bytes, VolumeId};
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, Timespec, Timestamps};
+use std::ffi::CString;
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+/// The most that is kept of the sender's account of a failure.
+const LONGEST_CAUSE: usize = 500;
+
+/// How far the sender says that it has come in its present pass.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Report {
+    pub done: Bytes,
+    pub total: Bytes,
+    pub is_caught_up: bool,
+}
+
+pub struct Receiver<'r, S> {
+    pub(super) wire: Wire<S>,
+    copy: PathBuf,
+    /// The most that its files may take. More fails with `FileTooLarge`.
+    room: Bytes,
+    /// By the files that this pass has come across.
+    pub(super) taken: Bytes,
+    /// Tells the marks on directories from those of an earlier connection.
+    connection: VolumeId,
+    passes: u64,
+    is_last_pass: bool,
+    pub(super) buffer: Vec<u8>,
+    /// It stops the transfer by failing.
+    watch: &'r mut dyn FnMut(Report) -> io::Result<()>,
+}
+
+impl<'r, S: Read + Write> Receiver<'r, S> {
+    /// The copy's parent must exist, and be out of every tenant's reach. The copy may be there in part.
+    pub fn new(
+        stream: S,
+        copy: &Path,
+        room: Bytes,
+        watch: &'r mut dyn FnMut(Report) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            wire: Wire::new(stream),
+            copy: copy.into(),
+            room,
+            taken: Bytes::ZERO,
+            connection: VolumeId::random()?,
+            passes: 0,
+            is_last_pass: false,
+            buffer: Vec::new(),
+            watch,
+        })
+    }
+
+    /// Takes passes up to the last one. The copy is then checked and durable.
+    pub fn run(mut self, is_directory: bool) -> io::Result<Summary> {
+        let home = open_dir(CWD, parent_of(&self.copy)?)?;
+        match self.next()? {
+            Message::Version(wire::VERSION) => {}
+            Message::Version(_) => return Err(interruption("the two agents are of different releases")),
+            _ => return Err(unexpected()),
+        }
+        loop {
+            let entries = self.pass(&home, is_directory)?;
+            if self.is_last_pass {
+                let Message::Finish(summary) = self.next()? else {
+                    return Err(unexpected());
+                };
+                return check_and_sync(&self.copy, entries, &home).map(|()| summary);
+            }
+            // A pass counts only what it names, and may have left what a rename took out of its way.
+            if held::to_copy(&self.copy)? > self.room + self.room + self.room {
+                return Err(ErrorKind::FileTooLarge.into());
+            }
+            fs::syncfs(&home)?;
+            self.wire.send(&Answer::PassSynced)?;
+        }
+    }
+
+    pub(super) fn next(&mut self) -> io::Result<Message> {
+        loop {
+            match self.wire.receive()? {
+                Message::Progress {
+                    done,
+                    total,
+                    is_caught_up,
+                } => {
+                    (self.watch)(Report {
+                        done: Bytes::new(done),
+                        total: Bytes::new(total),
+                        is_caught_up,
+                    })?;
+                }
+                Message::Failed(why) => {
+                    let why: String = why.chars().take(LONGEST_CAUSE).collect();
+                    return Err(io::Error::other(format!("its source cannot be read: {why}")));
+                }
+                other => return Ok(other),
+            }
+        }
+    }
+
+    pub(super) fn check_room(&self, more: Bytes) -> io::Result<()> {
+        if self.taken + more > self.room {
+            Err(ErrorKind::FileTooLarge.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Returns how many entries the sender came across.
+    fn pass(&mut self, home: &OwnedFd, is_directory: bool) -> io::Result<u64> {
+        let Message::BeginPass { is_last } = self.next()? else {
+            return Err(unexpected());
+        };
+        (self.is_last_pass, self.taken, self.passes) = (is_last, Bytes::ZERO, self.passes + 1);
+        let links_dir = self.copy.with_extension("links");
+        RealFs.remove(&links_dir)?;
+        RealFs.make_dir(&links_dir, 0o700)?;
+        let root = match self.next()? {
+            Message::Entry(_, item @ Item::Directory { .. }) if is_directory => item,
+            Message::Entry(_, item @ (Item::File { .. } | Item::Unchanged)) if !is_directory => item,
+            _ => return Err(malformed("data of another backend")),
+        };
+        let place = Place {
+            parent: home.as_fd(),
+            name: &place::name_of(&self.copy)?,
+        };
+        self.entry(place, root, &open_dir(CWD, &links_dir)?, 0)?;
+        RealFs.remove(&links_dir)?;
+        match self.next()? {
+            Message::EndPass { entries } => Ok(entries),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// `links` has a name for each file of this pass that has several.
+    fn entry(&mut self, place: Place, item: Item, links: &OwnedFd, depth: usize) -> io::Result<()> {
+        let first_name = |(device, inode): (u64, u64)| CString::new(format!("{device}-{inode}"));
+        match item {
+            Item::Directory {
+                identity,
+                is_no_cow,
+                known,
+            } => {
+                let dir = self.enter(place, identity, known, depth)?;
+                self.fill(&dir, links, depth)?;
+                if is_no_cow {
+                    attributes::set_no_cow(&dir);
+                }
+                if !self.is_last_pass {
+                    place::note_mirror(&dir, &self.mark(identity, self.passes));
+                }
+                Ok(())
+            }
+            Item::File {
+                length,
+                is_no_cow,
+                updates,
+            } => self.file(place, length, is_no_cow, updates),
+            Item::Special(special) => self.special(place, &special),
+            Item::Unchanged => {
+                let old = place.stat()?.filter(|old| place::kind_of(old) != FileType::Directory);
+                self.taken += place::room_of(&old.ok_or_else(out_of_step)?);
+                self.check_room(Bytes::ZERO)
+            }
+            Item::Removed => place.clear(),
+            Item::LinkTo(identity) => {
+                let is_linked = place.link_again(links.as_fd(), &first_name(identity)?)?;
+                self.wire.send(&Answer::Linked(is_linked))
+            }
+            Item::FirstNameOf(identity) => Ok(fs::linkat(
+                place.parent,
+                place.name,
+                links,
+                first_name(identity)?,
+                AtFlags::empty(),
+            )?),
+        }
+    }
+
+    fn mark(&self, (device, inode): (u64, u64), pass: u64) -> String {
+        format!("{}-{device}-{inode}-{pass}", self.connection)
+    }
+
+    fn enter(
+        &mut self,
+        place: Place,
+        identity: (u64, u64),
+        known: Option<Standing>,
+        depth: usize,
+    ) -> io::Result<OwnedFd> {
+        if depth > walk::DEEPEST {
+            return Err(malformed("a directory that is nested too deep"));
+        }
+        let old = place.stat()?;
+        let exists =
+            known != Some(Standing::Empty) && old.is_some_and(|old| place::kind_of(&old) == FileType::Directory);
+        if !exists {
+            if known.is_some_and(|known| known != Standing::Empty) {
+                return Err(out_of_step());
+            }
+            place.clear()?;
+            fs::mkdirat(place.parent, place.name, Mode::RWXU)?;
+        }
+        let dir = open_dir(place.parent, place.name)?;
+        if known.is_none() {
+            let standing = match exists {
+                false => Standing::Empty,
+                true if place::mirrors(&dir, &self.mark(identity, self.passes - 1)) => Standing::Mirrored,
+                true => Standing::Stale,
+            };
+            self.wire.send(&Answer::Standing(standing))?;
+            self.remove_what_is_gone(&dir)?;
+        }
+        Ok(dir)
+    }
+
+    fn remove_what_is_gone(&mut self, dir: &OwnedFd) -> io::Result<()> {
+        let mut listing =
+            Dir::read_from(dir)?.filter(|listed| listed.as_ref().map_or(true, |it| place::is_real(it.file_name())));
+        loop {
+            let some = listing
+                .by_ref()
+                .take(wire::MOST_NAMES)
+                .map(|listed| listed.map(|it| it.file_name().to_owned()));
+            let names: Vec<CString> = some.collect::<Result<_, _>>()?;
+            self.wire.send(&Answer::Names(names.clone()))?;
+            if names.is_empty() {
+                return Ok(());
+            }
+            let gone = match self.next()? {
+                Message::Gone(gone) if gone.len() == names.len() => gone,
+                _ => return Err(unexpected()),
+            };
+            for (name, _) in names.iter().zip(gone).filter(|(_, is_gone)| *is_gone) {
+                Place {
+                    parent: dir.as_fd(),
+                    name,
+                }
+                .clear()?;
+            }
+        }
+    }
+
+    fn fill(&mut self, dir: &OwnedFd, links: &OwnedFd, depth: usize) -> io::Result<()> {
+        loop {
+            match self.next()? {
+                Message::Entry(name, item) => {
+                    wire::check_name(&name)?;
+                    self.entry(
+                        Place {
+                            parent: dir.as_fd(),
+                            name: &name,
+                        },
+                        item,
+                        links,
+                        depth + 1,
+                    )?;
+                }
+                first => return self.attributes(first, Inode::Open(dir.as_fd())),
+            }
+        }
+    }
+
+    fn special(&mut self, place: Place, special: &Special) -> io::Result<()> {
+        place.clear()?;
+        let kind = match *special {
+            Special::Symlink(ref target) => {
+                fs::symlinkat(target, place.parent, place.name).map(|()| FileType::Symlink)?
+            }
+            Special::Node { mode, device } => match FileType::from_raw_mode(mode) {
+                kind @ (FileType::Fifo | FileType::Socket | FileType::CharacterDevice | FileType::BlockDevice) => {
+                    fs::mknodat(place.parent, place.name, kind, Mode::empty(), device).map(|()| kind)?
+                }
+                _ => return Err(malformed("a special file of no known kind")),
+            },
+        };
+        let first = self.next()?;
+        self.attributes(first, Inode::Special(&walk::path_in(place.parent, place.name), kind))
+    }
+
+    pub(super) fn attributes(&mut self, first: Message, inode: Inode) -> io::Result<()> {
+        let Message::Owner { user, group } = first else {
+            return Err(unexpected());
+        };
+        inode.set_owner_and_clear(user, group)?;
+        let time = |(seconds, nanoseconds): (i64, u32)| Timespec {
+            tv_sec: seconds,
+            tv_nsec: nanoseconds as _,
+        };
+        loop {
+            match self.next()? {
+                Message::Extended { name, value } => inode.set_extended(&name, &value)?,
+                Message::ModeAndTimes {
+                    mode,
+                    accessed,
+                    modified,
+                } => {
+                    let times = Timestamps {
+                        last_access: time(accessed),
+                        last_modification: time(modified),
+                    };
+                    return inode.set_mode_and_times(mode, &times);
+                }
+                _ => return Err(unexpected()),
+            }
+        }
+    }
+}
+
+fn out_of_step() -> io::Error {
+    interruption("the copy lacks something that was sent before, so all of it is compared again")
+}

@@ -1,0 +1,99 @@
+//! Writes the content of one file.
+
+use super::receive::Receiver;
+use super::send_file::steps;
+use super::wire::{Answer, BLOCK, CHUNK, Message, WINDOW, digest_of, malformed};
+use crate::storage::copy::attributes::{self, Inode};
+use crate::storage::copy::place::{self, Place};
+use crate::types::Bytes;
+use rustix::fd::AsFd;
+use rustix::fs::{self, FallocateFlags, FileType, OFlags};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+/// Checks that a stretch lies inside its file, and is no longer than its kind may be.
+fn stretch(offset: u64, length: u64, longest: u64, file_length: u64) -> io::Result<Range<u64>> {
+    match offset.checked_add(length) {
+        Some(end) if end <= file_length && (1..=longest).contains(&length) => Ok(offset..end),
+        _ => Err(malformed(format!(
+            "{length} bytes at {offset}, for a file of {file_length}"
+        ))),
+    }
+}
+
+fn create(place: Place, is_no_cow: bool) -> io::Result<File> {
+    let new = || place.open(OFlags::CREATE | OFlags::EXCL);
+    let file = match new() {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => place.clear().and_then(|()| new())?,
+        other => other?,
+    };
+    if is_no_cow {
+        attributes::set_no_cow(&file);
+    }
+    Ok(file)
+}
+
+impl<S: Read + Write> Receiver<'_, S> {
+    pub(super) fn file(&mut self, place: Place, file_length: u64, is_no_cow: bool, updates: bool) -> io::Result<()> {
+        // Another name of the old file may by now stand for other content.
+        let old = if updates { place.stat()? } else { None };
+        let old = old.filter(|old| place::kind_of(old) == FileType::RegularFile && old.st_nlink == 1);
+        let file = match old {
+            Some(_) => place.open(OFlags::empty())?,
+            None => create(place, is_no_cow)?,
+        };
+        if updates {
+            self.wire
+                .send(&Answer::Kept(old.map(|old| old.st_size.unsigned_abs())))?;
+        }
+        if file_length > 0 || old.is_some() {
+            file.set_len(file_length)?;
+        }
+        let mut written = Bytes::ZERO;
+        loop {
+            match self.next()? {
+                Message::Data { offset, length } => {
+                    stretch(offset, length, CHUNK, file_length)?;
+                    written += Bytes::new(length);
+                    self.check_room(written)?;
+                    self.buffer.resize(length as usize, 0);
+                    self.wire.receive_unframed(&mut self.buffer)?;
+                    file.write_all_at(&self.buffer, offset)?;
+                }
+                Message::Hole { offset, length } => {
+                    stretch(offset, length, u64::MAX, file_length)?;
+                    fs::fallocate(
+                        &file,
+                        FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                        offset,
+                        length,
+                    )?;
+                }
+                Message::Compare { offset, length } => {
+                    self.send_digests(&file, stretch(offset, length, WINDOW, file_length)?)?
+                }
+                first => {
+                    self.taken += if old.is_some() {
+                        place::room_of(&fs::fstat(&file)?)
+                    } else {
+                        written
+                    };
+                    self.check_room(Bytes::ZERO)?;
+                    return self.attributes(first, Inode::Open(file.as_fd()));
+                }
+            }
+        }
+    }
+
+    fn send_digests(&mut self, file: &File, window: Range<u64>) -> io::Result<()> {
+        let mut digests = Vec::new();
+        for block in steps(window, BLOCK) {
+            self.buffer.resize((block.end - block.start) as usize, 0);
+            file.read_exact_at(&mut self.buffer, block.start)?;
+            digests.push(digest_of(&self.buffer));
+        }
+        self.wire.send(&Answer::Digests(digests))
+    }
+}

@@ -1,0 +1,163 @@
+//! The content of one file: all of it, the blocks whose digests differ, or the extents that have been replaced.
+
+use super::bases::{Bases, Change, Changes};
+use super::send::{Directory, Pass};
+use super::wire::{Answer, BLOCK, CHUNK, Item, Message, Standing, WINDOW, digest_of, interruption, unexpected};
+use crate::storage::copy::{attributes, content};
+use crate::types::Bytes;
+use rustix::fs::{self, Stat};
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+/// Sending a file up to this size takes no longer than asking about it.
+const SMALL: u64 = 2 * BLOCK;
+
+pub fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let end = range.end;
+    range
+        .step_by(step as usize)
+        .map(move |start| start..end.min(start.saturating_add(step)))
+}
+
+impl<S: Read + Write> Pass<'_, S> {
+    pub fn file(&mut self, parent: &Directory, name: &CStr, file: &File, stat: &Stat) -> io::Result<()> {
+        let bases = self.bases().filter(|_| Bases::is_worth_one(stat) && stat.st_nlink == 1);
+        let (old, new) = match bases {
+            Some(bases) => bases.replace(&parent.key_of(name), self.is_live.then_some(file))?,
+            None => (None, None),
+        };
+        // A clone stands still, so the receiver gets just what it has.
+        let source = new.as_ref().unwrap_or(file);
+        let length = match &new {
+            Some(clone) => clone.metadata()?.len(),
+            None => stat.st_size.unsigned_abs(),
+        };
+        let updates = parent.standing != Standing::Empty && length > SMALL;
+        let is_no_cow = attributes::is_no_cow(file);
+        self.say(
+            name,
+            Item::File {
+                length,
+                is_no_cow,
+                updates,
+            },
+        )?;
+        let kept = match updates.then(|| self.wire().receive()).transpose()? {
+            Some(Answer::Kept(kept)) => kept,
+            Some(_) => return Err(unexpected()),
+            None => None,
+        };
+        let stands_still = new.is_some() || !self.is_live;
+        match old {
+            Some(old) if stands_still && kept == Some(old.metadata()?.len()) => {
+                self.send_changes(source, &old, length)?
+            }
+            _ if kept.is_none() && length <= SMALL && stat.st_blocks * 512 >= stat.st_size => {
+                self.send_data(source, 0..length)?
+            }
+            _ => self.send_ranges(source, length, kept.unwrap_or(0))?,
+        }
+        if !self.is_live && attributes::changed_at(&fs::fstat(file)?) != attributes::changed_at(stat) {
+            return Err(interruption(format!("{name:?} changed during the last pass")));
+        }
+        Ok(())
+    }
+
+    /// The receiver has other content for the first `kept` bytes, and nothing after them.
+    fn send_ranges(&mut self, file: &File, length: u64, kept: u64) -> io::Result<()> {
+        let mut offset = 0;
+        while offset < length {
+            let data = content::next_data(file, offset)?.unwrap_or(length..length);
+            let (start, end) = (data.start.min(length), data.end.min(length));
+            self.send_hole(offset..start.min(kept))?;
+            self.send_differences(file, start..end.min(kept))?;
+            self.send_data(file, start.max(kept)..end)?;
+            // The hole that a live source has just got there ends this pass, and the next one looks again.
+            offset = if start >= end { length } else { end };
+        }
+        Ok(())
+    }
+
+    /// The receiver has what `base` has.
+    fn send_changes(&mut self, file: &File, base: &File, length: u64) -> io::Result<()> {
+        let mut changes = Changes::between(base, file, length)?;
+        while let Some((range, change)) = changes.read()? {
+            match change {
+                Change::Nothing => self.done += Bytes::new(range.end - range.start),
+                Change::Emptied => self.send_hole(range)?,
+                Change::Written => self.send_data(file, range)?,
+                Change::Unknown => self.send_differences(file, range)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn send_hole(&mut self, range: Range<u64>) -> io::Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        self.wire().send(&Message::Hole {
+            offset: range.start,
+            length: range.end - range.start,
+        })
+    }
+
+    /// Returns false if a live source has been cut short, which the next pass will see.
+    fn read(&mut self, file: &File, range: &Range<u64>) -> io::Result<bool> {
+        self.buffer.resize((range.end - range.start) as usize, 0);
+        match file.read_exact_at(&mut self.buffer, range.start) {
+            Err(error) if self.is_live && error.kind() == ErrorKind::UnexpectedEof => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    fn send_data(&mut self, file: &File, range: Range<u64>) -> io::Result<()> {
+        for chunk in steps(range, CHUNK) {
+            if !self.read(file, &chunk)? {
+                break;
+            }
+            let (length, bytes) = (chunk.end - chunk.start, std::mem::take(&mut self.buffer));
+            self.wire().send(&Message::Data {
+                offset: chunk.start,
+                length,
+            })?;
+            self.wire().send_unframed(&bytes)?;
+            self.buffer = bytes;
+            self.done += Bytes::new(length);
+            self.note_sent(length)?;
+        }
+        Ok(())
+    }
+
+    /// Both sides work a window's digests out at the same time.
+    fn send_differences(&mut self, file: &File, range: Range<u64>) -> io::Result<()> {
+        for window in steps(range, WINDOW) {
+            let length = window.end - window.start;
+            self.wire().send(&Message::Compare {
+                offset: window.start,
+                length,
+            })?;
+            self.wire().flush()?;
+            let mut ours = Vec::new();
+            for block in steps(window.clone(), BLOCK) {
+                ours.push(self.read(file, &block)?.then(|| digest_of(&self.buffer)));
+            }
+            let theirs = match self.wire().receive()? {
+                Answer::Digests(theirs) if theirs.len() == ours.len() => theirs,
+                _ => return Err(unexpected()),
+            };
+            let done = self.done + Bytes::new(length);
+            for (block, (ours, theirs)) in steps(window, BLOCK).zip(ours.into_iter().zip(theirs)) {
+                if ours != Some(theirs) {
+                    self.send_data(file, block)?;
+                }
+            }
+            self.done = done;
+            self.note_sent(0)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,367 @@
+//! Transfers of real trees over a pair of sockets.
+
+use super::wire::{Item, Message, Special, Standing, VERSION, Wire};
+use super::*;
+use crate::storage::copy::MARGIN;
+use crate::storage::copy::tests::{change, describe, fill_with_oddities, trees};
+use crate::types::{Backend, Bytes};
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+const ROOM: Bytes = Bytes::mebi(64);
+
+fn summary() -> Summary {
+    Summary {
+        size: 1,
+        backend: Backend::Directory,
+        resize_due: false,
+        notes: Default::default(),
+        pause_millis: 0,
+    }
+}
+
+fn age() {
+    std::thread::sleep(MARGIN.unsigned_abs() + std::time::Duration::from_millis(100));
+}
+
+/// Runs `passes` against a receiver, and gives what the receiver ended with.
+fn transfer(
+    source: &Path,
+    copy: &Path,
+    room: Bytes,
+    passes: impl FnOnce(&mut Sender<UnixStream>) -> io::Result<()>,
+) -> io::Result<Summary> {
+    let (near, far) = UnixStream::pair().unwrap();
+    let is_directory = source.is_dir();
+    std::thread::scope(|scope| {
+        let receiver = scope.spawn(|| Receiver::new(far, copy, room, &mut |_| Ok(()))?.run(is_directory));
+        let mut sender = Sender::new(near, source);
+        let _ = sender
+            .greet()
+            .and_then(|()| passes(&mut sender))
+            .and_then(|()| sender.finish(summary()));
+        drop(sender);
+        receiver.join().unwrap()
+    })
+}
+
+fn last_pass_counting(sender: &mut Sender<UnixStream>, sent: &mut Bytes) -> io::Result<()> {
+    sender.last_pass(&mut |count| {
+        *sent += count;
+        Ok(())
+    })
+}
+
+fn noise(length: usize, seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+#[test]
+fn a_transfer_keeps_links_holes_special_files_attributes_and_names_of_any_bytes() {
+    let (dir, source, copy) = trees();
+    fill_with_oddities(&source, dir.path());
+    let passes = |sender: &mut Sender<_>| {
+        sender
+            .live_pass(&mut |_| Ok(()))
+            .and_then(|()| sender.last_pass(&mut |_| Ok(())))
+    };
+    transfer(&source, &copy, ROOM, passes).unwrap();
+    assert_eq!(describe(&copy), describe(&source));
+    assert!(fs::metadata(copy.join("sparse")).unwrap().blocks() < 64);
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2);
+}
+
+#[test]
+fn the_last_pass_leaves_an_equal_copy_whatever_changed_and_wherever_an_earlier_connection_broke() {
+    let fill = |seed| {
+        let (trees, mut random) = (trees(), fastrand::Rng::with_seed(seed));
+        (0..60).for_each(|_| drop(change(&trees.1, &mut random)));
+        (seed, trees, random)
+    };
+    let cases: Vec<_> = (0..120).map(fill).collect();
+    age();
+    for (seed, (_dir, source, copy), mut random) in cases {
+        let mut left = seed % 9;
+        let mut break_off = |_| {
+            left = left.checked_sub(1).ok_or_else(|| io::Error::other("cut"))?;
+            Ok(())
+        };
+        let broken = transfer(&source, &copy, ROOM, |sender| {
+            sender.live_pass(&mut break_off).and(Err(io::Error::other("cut")))
+        });
+        assert!(is_interruption(&broken.unwrap_err()), "seed {seed}");
+        let passes = |sender: &mut Sender<_>| {
+            let mut meddle = |_| {
+                if random.u8(..8) == 0 {
+                    let _ = change(&source, &mut random);
+                }
+                Ok(())
+            };
+            (0..seed % 2 + 1).try_for_each(|_| sender.live_pass(&mut meddle))?;
+            (0..4).for_each(|_| drop(change(&source, &mut random)));
+            sender.last_pass(&mut |_| Ok(()))
+        };
+        transfer(&source, &copy, ROOM, passes).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        assert_eq!(describe(&copy), describe(&source), "seed {seed}");
+    }
+}
+
+#[test]
+fn only_the_blocks_that_differ_are_sent_again_after_a_change_or_a_break_and_a_new_hole_is_given_back() {
+    let (_dir, source, copy) = trees();
+    fs::write(source.join("large"), noise(3 << 20, 1)).unwrap();
+    fs::write(source.join("small"), noise(1000, 2)).unwrap();
+    age();
+    let large = File::options().write(true).open(source.join("large")).unwrap();
+    let mut sent = Bytes::ZERO;
+    let passes = |sender: &mut Sender<_>| {
+        sender.live_pass(&mut |_| Ok(()))?;
+        let punch = rustix::fs::FallocateFlags::PUNCH_HOLE | rustix::fs::FallocateFlags::KEEP_SIZE;
+        rustix::fs::fallocate(&large, punch, 0, 1 << 20)?;
+        large.write_all_at(b"changed", 2 << 20)?;
+        large.write_all_at(b"more", 3 << 20)?;
+        last_pass_counting(sender, &mut sent)
+    };
+    transfer(&source, &copy, ROOM, passes).unwrap();
+    assert!((32_772..=33_772).contains(&sent.get()), "{sent}");
+    assert!(fs::metadata(copy.join("large")).unwrap().blocks() < 4200);
+    assert!(fs::read(copy.join("large")).unwrap() == fs::read(source.join("large")).unwrap());
+
+    // A loss of power can leave any bytes in a file of the right size and time.
+    File::options()
+        .write(true)
+        .open(copy.join("large"))
+        .unwrap()
+        .write_all_at(b"torn", 1 << 20)
+        .unwrap();
+    sent = Bytes::ZERO;
+    transfer(&source, &copy, ROOM, |sender| last_pass_counting(sender, &mut sent)).unwrap();
+    assert_eq!(sent.get(), 32_768 + 1000);
+    assert!(fs::read(copy.join("large")).unwrap() == fs::read(source.join("large")).unwrap());
+}
+
+#[test]
+fn a_copy_that_outgrows_its_room_or_whose_source_changes_in_the_last_pass_does_not_count() {
+    let (_dir, source, copy) = trees();
+    (0..8).for_each(|name| fs::write(source.join(name.to_string()), vec![1; 1 << 20]).unwrap());
+    let outgrown = transfer(&source, &copy, Bytes::mebi(2), |sender| {
+        sender.last_pass(&mut |_| Ok(()))
+    });
+    assert_eq!(outgrown.unwrap_err().kind(), ErrorKind::FileTooLarge);
+    assert!(crate::storage::walk::usage(&copy, || Ok(())).unwrap().bytes <= Bytes::mebi(3));
+
+    let mut write = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(15));
+        (0..8).try_for_each(|name| {
+            File::options()
+                .write(true)
+                .open(source.join(name.to_string()))?
+                .write_all_at(b"x", 0)
+        })
+    };
+    assert!(is_interruption(
+        &transfer(&source, &copy, ROOM, |sender| sender.last_pass(&mut write)).unwrap_err()
+    ));
+}
+
+/// Gives these bytes, and takes any.
+struct Tape(io::Cursor<Vec<u8>>);
+
+impl Read for Tape {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Tape {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn directory() -> Item {
+    Item::Directory {
+        identity: (1, 1),
+        is_no_cow: false,
+        known: Some(Standing::Empty),
+    }
+}
+
+fn entry(name: &str, item: Item) -> Message {
+    Message::Entry(CString::new(name).unwrap(), item)
+}
+
+fn file(length: u64) -> Item {
+    Item::File {
+        length,
+        is_no_cow: false,
+        updates: true,
+    }
+}
+
+/// A pass that has entered its root, and goes on with these.
+fn stream(messages: Vec<Message>) -> Vec<u8> {
+    let mut bytes = io::Cursor::new(Vec::new());
+    let mut wire = Wire::new(&mut bytes);
+    let opening = [
+        Message::Version(VERSION),
+        Message::BeginPass { is_last: true },
+        entry("data", directory()),
+    ];
+    for message in opening.into_iter().chain(messages) {
+        wire.send(&message).unwrap();
+        if let Message::Data {
+            length: length @ ..100_000,
+            ..
+        } = message
+        {
+            wire.send_unframed(&vec![7; length as usize]).unwrap();
+        }
+    }
+    wire.flush().unwrap();
+    bytes.into_inner()
+}
+
+fn play(bytes: Vec<u8>, copy: &Path) -> io::Error {
+    let mut watch = |_| Ok(());
+    let receiver = Receiver::new(Tape(io::Cursor::new(bytes)), copy, Bytes::mebi(1), &mut watch).unwrap();
+    receiver.run(true).unwrap_err()
+}
+
+#[test]
+fn a_receiver_refuses_each_path_and_length_that_is_out_of_bounds() {
+    let (_dir, _, copy) = trees();
+    let data = |offset, length| Message::Data { offset, length };
+    for (messages, cause) in [
+        (vec![entry("..", directory())], "a name that no file can have"),
+        (vec![entry("../source/x", file(0))], "a name that no file can have"),
+        (vec![entry("", Item::Removed)], "a name that no file can have"),
+        (
+            vec![entry(&"x".repeat(256), Item::Removed)],
+            "a name that no file can have",
+        ),
+        ((0..300).map(|_| entry("d", directory())).collect(), "nested too deep"),
+        (vec![entry("f", file(10)), data(5, 6)], "6 bytes at 5, for a file of 10"),
+        (vec![entry("f", file(10)), data(u64::MAX, 2)], "for a file of 10"),
+        (
+            vec![entry("f", file(1 << 30)), data(0, 1 << 29)],
+            "536870912 bytes at 0",
+        ),
+        (
+            vec![
+                entry("f", file(1 << 30)),
+                Message::Compare {
+                    offset: 0,
+                    length: 1 << 29,
+                },
+            ],
+            "536870912 bytes at 0",
+        ),
+        (
+            vec![Message::Extended {
+                name: Vec::new(),
+                value: vec![0; 200_000],
+            }],
+            "a message of 200",
+        ),
+        (
+            vec![entry(
+                "f",
+                Item::Special(Special::Node {
+                    mode: 0o100_644,
+                    device: 0,
+                }),
+            )],
+            "no known kind",
+        ),
+    ] {
+        let error = play(stream(messages), &copy).to_string();
+        assert!(error.contains(cause), "{error}, and not {cause}");
+    }
+}
+
+/// Well-formed turns, so that a stream gets far, with names and links that point outside.
+fn hostile_turn(outside: &Path, random: &mut fastrand::Rng) -> Vec<Message> {
+    let attributes = || {
+        let owner = fs::metadata(outside).unwrap();
+        vec![
+            Message::Owner {
+                user: owner.uid(),
+                group: owner.gid(),
+            },
+            Message::ModeAndTimes {
+                mode: 0o777,
+                accessed: (1, 0),
+                modified: (1, 0),
+            },
+        ]
+    };
+    let name = match random.u8(..40) {
+        0 => "../../source/victim",
+        1 => "a/victim",
+        2 => "..",
+        other => ["a", "b", "victim"][usize::from(other) % 3],
+    };
+    let target = [outside.to_owned(), outside.join("victim")][random.usize(..2)].clone();
+    let link = Special::Symlink(CString::new(target.to_str().unwrap()).unwrap());
+    let known = [Some(Standing::Empty), Some(Standing::Mirrored), None][random.usize(..3)];
+    let (mut turn, ends) = match random.u8(..9) {
+        0..3 => (vec![entry(name, Item::Special(link))], true),
+        3 | 4 => (vec![entry(name, file(9)), Message::Data { offset: 0, length: 9 }], true),
+        5 => (
+            vec![entry(
+                name,
+                Item::Directory {
+                    identity: (1, 1),
+                    is_no_cow: false,
+                    known,
+                },
+            )],
+            false,
+        ),
+        6 => (vec![entry(name, Item::FirstNameOf((1, random.u64(..99))))], false),
+        7 => (vec![entry(name, Item::LinkTo((1, random.u64(..3))))], false),
+        _ => (vec![entry(name, Item::Removed)], false),
+    };
+    turn.extend(attributes().into_iter().filter(|_| ends));
+    turn
+}
+
+#[test]
+fn no_stream_however_made_or_damaged_has_a_receiver_panic_or_touch_anything_outside_its_copy() {
+    let (dir, outside, _) = trees();
+    fs::write(outside.join("victim"), "kept").unwrap();
+    fs::create_dir(dir.path().join("staging")).unwrap();
+    let (copy, before) = (dir.path().join("staging/data"), describe(&outside));
+    let rounds = std::env::var("BERTH_STREAMS").map_or(1500, |count| count.parse().unwrap());
+    for seed in 0..rounds {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut bytes = stream((0..12).flat_map(|_| hostile_turn(&outside, &mut random)).collect());
+        // A link's target is left whole, so that no damage can aim it at a file that is not the test's.
+        let path = outside.to_str().unwrap().as_bytes();
+        let is_in_target = |bytes: &[u8], at: usize| {
+            bytes[at.saturating_sub(path.len() + 12)..bytes.len().min(at + path.len() + 2)]
+                .windows(path.len())
+                .any(|it| it == path)
+        };
+        for _ in 0..seed % 4 {
+            let at = random.usize(..bytes.len());
+            if !is_in_target(&bytes, at) {
+                bytes[at] = random.u8(..);
+            }
+        }
+        play(bytes, &copy);
+        assert_eq!(describe(&outside), before, "seed {seed}");
+    }
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2);
+}

@@ -1,0 +1,245 @@
+//! The messages of a transfer, and their framing: a length in four bytes, and then the message in postcard's format.
+
+use crate::storage::backend::Notes;
+use crate::types::Backend;
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::ffi::CString;
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Read, Write};
+
+/// Raised at any change to the messages. Agents of two versions do not talk, and the transfer waits for the upgrade.
+pub const VERSION: u32 = 1;
+/// More than the longest message that a sender makes, which has an extended attribute of 64Ki.
+const LONGEST_MESSAGE: usize = 128 << 10;
+/// The most that one `Data` carries.
+pub const CHUNK: u64 = 256 << 10;
+/// What one digest stands for.
+pub const BLOCK: u64 = 32 << 10;
+/// The most that one `Compare` asks about.
+pub const WINDOW: u64 = 512 * BLOCK;
+pub const MOST_NAMES: usize = 256;
+
+pub type Digest = [u8; 32];
+
+pub fn digest_of(block: &[u8]) -> Digest {
+    let mut sum = Digest::default();
+    sum.copy_from_slice(digest(&SHA256, block).as_ref());
+    sum
+}
+
+/// What the receiver has in a directory's place.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    Empty,
+    /// What the last pass brought from this same directory.
+    Mirrored,
+    /// Something else, which may have much in common with it.
+    Stale,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Special {
+    Symlink(CString),
+    Node { mode: u32, device: u64 },
+}
+
+/// What a sender says of a name.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Item {
+    /// Its entries follow, and then its attributes. Without `known`, the receiver first says how it stands, and has
+    /// the sender check its names.
+    Directory {
+        identity: (u64, u64),
+        is_no_cow: bool,
+        known: Option<Standing>,
+    },
+    /// Its content follows, and then its attributes. With `updates`, the receiver first says what it has kept.
+    File {
+        length: u64,
+        is_no_cow: bool,
+        updates: bool,
+    },
+    /// Its attributes follow.
+    Special(Special),
+    Unchanged,
+    Removed,
+    /// The receiver says whether this pass has brought that file, and if so gives it this name too.
+    LinkTo((u64, u64)),
+    /// It is the first name of that file.
+    FirstNameOf((u64, u64)),
+}
+
+/// From the sender.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Version(u32),
+    /// The root's entry follows.
+    BeginPass {
+        is_last: bool,
+    },
+    EndPass {
+        entries: u64,
+    },
+    Entry(CString, Item),
+    /// For each of the receiver's names, whether the source lacks it.
+    Gone(Vec<bool>),
+    /// The bytes follow, unframed.
+    Data {
+        offset: u64,
+        length: u64,
+    },
+    Hole {
+        offset: u64,
+        length: u64,
+    },
+    Compare {
+        offset: u64,
+        length: u64,
+    },
+    /// Attributes are an `Owner`, any number of `Extended`, and a `ModeAndTimes`.
+    Owner {
+        user: u32,
+        group: u32,
+    },
+    Extended {
+        name: Vec<u8>,
+        value: Vec<u8>,
+    },
+    ModeAndTimes {
+        mode: u32,
+        accessed: (i64, u32),
+        modified: (i64, u32),
+    },
+    /// These two may come between any others.
+    Progress {
+        done: u64,
+        total: u64,
+        is_caught_up: bool,
+    },
+    Failed(String),
+    Finish(Summary),
+}
+
+/// What the source's record and directory said after the last pass.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub size: u64,
+    pub backend: Backend,
+    pub resize_due: bool,
+    pub notes: Notes,
+    pub pause_millis: u64,
+}
+
+/// From the receiver, and only when the sender waits for one.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Standing(Standing),
+    /// An empty list is the last.
+    Names(Vec<CString>),
+    /// The length of the old file, if there is one to update.
+    Kept(Option<u64>),
+    Digests(Vec<Digest>),
+    Linked(bool),
+    PassSynced,
+}
+
+/// A failure that a new connection may not have.
+pub fn interruption(cause: impl Display) -> io::Error {
+    io::Error::new(ErrorKind::ConnectionAborted, cause.to_string())
+}
+
+pub fn is_interruption(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::ConnectionAborted
+}
+
+pub fn malformed(what: impl Display) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, format!("the other agent sent {what}"))
+}
+
+pub fn unexpected() -> io::Error {
+    malformed("a message out of turn")
+}
+
+fn broken(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => interruption("the other agent closed the connection"),
+        _ => interruption(format!("the connection broke: {error}")),
+    }
+}
+
+pub struct Wire<S> {
+    stream: S,
+    unsent: Vec<u8>,
+    frame: Vec<u8>,
+}
+
+impl<S: Read + Write> Wire<S> {
+    pub fn new(stream: S) -> Self {
+        Self {
+            stream,
+            unsent: Vec::new(),
+            frame: Vec::new(),
+        }
+    }
+
+    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.frame.clear();
+        postcard::to_io(message, &mut self.frame).map_err(io::Error::other)?;
+        self.unsent.extend_from_slice(&(self.frame.len() as u32).to_be_bytes());
+        self.unsent.extend_from_slice(&self.frame);
+        self.flush_if_full()
+    }
+
+    pub fn send_unframed(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if bytes.len() as u64 > BLOCK {
+            self.flush()?;
+            return self.stream.write_all(bytes).map_err(broken);
+        }
+        self.unsent.extend_from_slice(bytes);
+        self.flush_if_full()
+    }
+
+    fn flush_if_full(&mut self) -> io::Result<()> {
+        if self.unsent.len() as u64 > 2 * BLOCK {
+            self.flush()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.stream.write_all(&self.unsent).map_err(broken)?;
+        self.unsent.clear();
+        self.stream.flush().map_err(broken)
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        if !self.unsent.is_empty() {
+            self.flush()?;
+        }
+        let mut length = [0; 4];
+        self.receive_unframed(&mut length)?;
+        let length = u32::from_be_bytes(length) as usize;
+        if length > LONGEST_MESSAGE {
+            return Err(malformed(format!("a message of {length} bytes")));
+        }
+        self.frame.resize(length, 0);
+        self.stream.read_exact(&mut self.frame).map_err(broken)?;
+        postcard::from_bytes(&self.frame).map_err(|error| malformed(format!("a message that cannot be read: {error}")))
+    }
+
+    pub fn receive_unframed(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        self.stream.read_exact(buffer).map_err(broken)
+    }
+}
+
+/// Refuses all but one entry's name, so that nothing can be reached outside the directory at hand.
+pub fn check_name(name: &CString) -> io::Result<()> {
+    match name.to_bytes() {
+        b"" | b"." | b".." => Err(malformed("a name that no file can have")),
+        bytes if bytes.len() > 255 || bytes.contains(&b'/') => Err(malformed("a name that no file can have")),
+        _ => Ok(()),
+    }
+}

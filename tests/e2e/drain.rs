@@ -1,0 +1,82 @@
+//! A node is emptied with one command, under a database that goes on committing.
+
+use crate::support::moves::*;
+use crate::support::postgres::{self, Stop, database, load};
+use crate::support::*;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+
+#[test]
+fn postgresql_under_pgbench_moves_there_and_back_and_three_replicas_are_drained_under_a_budget() {
+    let t = Scenario::alone("drain");
+    t.afterwards(|| drop(berth("uncordon node1 --yes").ok()));
+    let pods = ["berth-0", "berth-1", "berth-2"];
+    kubectl("cordon node2").ok();
+    t.apply([
+        database("berth").spec(json!({"replicas": 3})),
+        budget("berth").spec(json!({"minAvailable": 2})),
+    ]);
+    for pod in pods {
+        t.running(pod);
+        postgres::prepare(&t, pod);
+    }
+    kubectl("uncordon node2").ok();
+    t.apply([volume("idle", "8Mi"), pod("once").on("node1").mount("idle")]);
+    t.fill("once");
+    t.berth("snapshot idle --name kept").ok();
+    t.delete("pod/once");
+
+    let (acknowledged, stop, namespace) = (pods.map(|_| Mutex::default()), AtomicBool::new(false), &*t);
+    std::thread::scope(|scope| {
+        let _stop = Stop(&stop);
+        for (pod, noted) in pods.iter().zip(&acknowledged) {
+            scope.spawn(|| load(namespace, pod, noted, &stop, 10));
+        }
+        let goes_on = |at: usize, node: &str| {
+            let count = acknowledged[at].lock().unwrap().len();
+            t.until(&format!("pod/{}", pods[at]), "runs on its node", |it| {
+                is_ready(it) && node_of(it) == node
+            });
+            eventually("more is committed", || {
+                require(acknowledged[at].lock().unwrap().len() > count + 20, count)
+            });
+        };
+        goes_on(0, "node1");
+        for node in ["node2", "node1"] {
+            t.apply([move_of(node, &["data-berth-0"]).spec(to_node(node))]);
+            done(&t, node);
+            goes_on(0, node);
+        }
+
+        let plan = berth("drain node1 --dry-run").ok();
+        assert_says(&plan, "probably to node2; evict berth-1");
+        assert_says(&plan, "/kept, 8Mi, Live, on node1) where it is");
+        let drain = scope.spawn(|| berth("drain node1 --yes").attempt());
+        while !drain.is_finished() {
+            let is_up = |pod: &&Value| is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null();
+            let all = t.list("pods -l app=berth");
+            assert!(all.iter().filter(is_up).count() >= 2, "the budget was broken: {all:?}");
+            std::thread::sleep(std::time::Duration::from_millis(300));
+        }
+        assert_says(
+            &drain.join().unwrap().unwrap_err(),
+            "is NOT safe to remove. It has snapshots: 1",
+        );
+        (0..3).for_each(|at| goes_on(at, "node2"));
+    });
+    for (pod, noted) in pods.iter().zip(acknowledged) {
+        postgres::assert_whole(&t, pod, &noted.into_inner().unwrap());
+    }
+    assert!(t.all_ready("rsv", 3).iter().all(|it| it["status"]["node"] == "node2"));
+
+    t.berth("clone snapshot/kept rescued").ok();
+    t.has("bpv/rescued", "/status/node", "node2");
+    t.delete("bsnap/kept");
+    let said = eventually("the node is empty", || berth("drain node1 --yes").attempt());
+    assert_says(
+        &said,
+        "(node1:/var/lib/berth) is safe to remove. Old copies of moved volumes on it: 5",
+    );
+    berth("uncordon node1 --yes").ok();
+    t.gone("moves -l berth.dev/drain");
+}
