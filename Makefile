@@ -64,11 +64,12 @@ test-kernel: image ## Run the tests that need a node with a kernel of its own (A
 
 test: test-unit test-chart test-e2e test-kernel ## Run every test
 
-soak: image ## Run the long simulation, the contention, erasing and snapshot tests at length, and PostgreSQL through losses of power
+soak: image ## Run the long simulation, the contention, erasing, snapshot and move tests at length, and PostgreSQL through losses of power
 	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
+	BERTH_STREAMS=200000 cargo test --locked --lib no_stream
 	scripts/need strace:strace
 	$(E2E) --no-run
-	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files every_snapshot wherever_the_agent
+	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files every_snapshot wherever_the_agent whatever_fails
 	$(MAKE) test-kernel ARGS=--ignored
 
 bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS and SETUP)

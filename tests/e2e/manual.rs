@@ -10,7 +10,7 @@ fn all_work(t: &Namespace) {
         "PersistentVolumeClaim" if it["metadata"]["ownerReferences"][0]["kind"] == "PersistentVolume" => true,
         _ => is_ready(it) || it["status"]["phase"] == "Succeeded" || it["status"]["phase"] == "Bound",
     };
-    t.until("pods,statefulsets,pvc,bpv,bsnap,rsv", "all work", |list| {
+    t.until("pods,statefulsets,pvc,bpv,bsnap,rsv,moves", "all work", |list| {
         items(&list["items"]).iter().all(fine)
     });
 }

@@ -4,6 +4,7 @@ use crate::cluster::Cluster;
 use crate::oracle::{self, Failure};
 use berth::api::{Phase, Reason, names};
 use berth::cache::{By, ReservationUse};
+use berth::domain::request::DEFAULT_KEEP_FOR;
 use std::collections::BTreeSet;
 
 /// What must hold once faults have stopped and all has come to rest.
@@ -88,6 +89,8 @@ pub fn check_empty(cluster: &Cluster) -> Result<(), Failure> {
     for data in truth.stored_volumes.all() {
         let kept = !data.attributes().is_snapshot() && oracle::keep_for(data.owner_name().as_str()).is_none()
             || data.status.kept_because.is_some()
+            // A move's copy that has lost its object stays for the usual three days.
+            || data.is_left_behind() && data.moved_to().is_none() && data.status.erase_at.is_some() && data.attributes().keep_for == DEFAULT_KEEP_FOR
             || data.status.phase == Phase::Lost;
         promise!(
             kept && data.status.phase != Phase::Live,
