@@ -266,6 +266,9 @@ spec:
                   mayClone:
                     description: Its store has the room for reflinked clones of its files, which show what has changed.
                     type: boolean
+                  node:
+                    description: The node whose agent may fetch it.
+                    type: string
                   stage:
                     description: Copying; Closed to new mounts; Redirected, when it is fenced as soon as it is unmounted; Abandoned; or Reopening, when its fence is lifted.
                     enum:
@@ -280,6 +283,7 @@ spec:
                     type: string
                 required:
                 - by
+                - node
                 - stage
                 - to
                 type: object

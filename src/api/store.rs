@@ -80,7 +80,7 @@ impl DrainStatus {
             .map(|(what, count)| format!("{what}: {count}"))
             .collect();
         if left.is_empty() {
-            "data that Berth cannot read".into()
+            "perhaps data that Berth cannot see or read".into()
         } else {
             left.join(", ")
         }

@@ -76,6 +76,8 @@ pub struct CopyOrder {
 pub struct Departure {
     /// The copy.
     pub to: VolumeId,
+    /// The node whose agent may fetch it.
+    pub node: String,
     /// The Move.
     pub by: String,
     /// Copying; Closed to new mounts; Redirected, when it is fenced as soon as it is unmounted; Abandoned; or Reopening, when its fence is lifted.
@@ -93,6 +95,7 @@ impl Departure {
     pub fn reopening(copy: &VolumeId) -> Self {
         Self {
             to: copy.clone(),
+            node: String::new(),
             by: String::new(),
             stage: DepartureStage::Reopening,
             max_rate: None,

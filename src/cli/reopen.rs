@@ -5,6 +5,7 @@ use super::connection::Connection;
 use super::output::say;
 use crate::api::{Departure, DepartureStage, Phase};
 use crate::cache::{Cache, Kind, StoredVolume};
+use crate::domain::lifecycle;
 use crate::runtime::{Plan, Scope};
 use anyhow::{Context, ensure};
 
@@ -17,14 +18,14 @@ pub async fn run(connection: &Connection, cache: &Cache, data: &StoredVolume, co
     let (id, Some(copy)) = (&data.id, data.moved_to()) else {
         return Ok(());
     };
-    let rival = cache
-        .stored_volumes
-        .get(copy.as_str())
-        .filter(|it| it.exists() && !it.attributes().owner.uid.is_empty());
-    ensure!(rival.is_none(), "{copy} has taken over from {id}, and is still there");
+    let rival = cache.stored_volumes.get(copy.as_str()).filter(|it| it.exists());
+    ensure!(
+        rival.is_none(),
+        "{copy}, to which {id} was moved, is still known; if its disk is dead, run `berth forget` on its store first"
+    );
     let lines = [
         format!("open {} again, as it was before it was moved", describe(data)),
-        format!("do without all that pods have written to {copy} since"),
+        format!("do without all that pods have written to {copy} since. Make sure that no node has that mounted"),
     ];
     if !consent.given(&lines)? {
         return Ok(());
@@ -34,6 +35,13 @@ pub async fn run(connection: &Connection, cache: &Cache, data: &StoredVolume, co
             .stored_volumes
             .get(id.as_str())
             .with_context(|| format!("{id} is gone"))?;
+        if let Some(lost) = cache
+            .stored_volumes
+            .get(copy.as_str())
+            .filter(|it| it.status.phase == Phase::Lost)
+        {
+            plan.edit(lost, |spec, _| lifecycle::disown(&mut spec.attributes));
+        }
         if data.moved_to() != Some(copy) {
             return Ok(None);
         }

@@ -53,7 +53,8 @@ pub fn why_send(source: &StoredVolume, target: &StoredVolume) -> Option<Purpose>
     }
     if target.status.arrival.is_some() {
         let departure = source.status.departure.as_ref()?;
-        return (departure.to == target.id && departure.stage.is_under_way()).then_some(Purpose::Move);
+        return (departure.to == target.id && departure.node == target.status.node && departure.stage.is_under_way())
+            .then_some(Purpose::Move);
     }
     target.spec.copy_from.as_ref().map(|order| Purpose::Clone {
         max_pause: order.max_pause,

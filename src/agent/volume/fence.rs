@@ -19,10 +19,23 @@ pub fn wanted(data: &StoredVolume, record: &Record, in_use: bool) -> Option<Volu
     }
 }
 
-/// Only the agent can tell when the record leaves an order nothing more to do.
-pub fn clear_finished_orders(status: &mut StoredVolumeStatus, record: &Record) {
+/// Whether the record says that a move has left the data behind, while its object still has it in use.
+pub fn has_left_behind(data: &StoredVolume, record: &Record) -> bool {
+    let is_restored = data
+        .status
+        .departure
+        .as_ref()
+        .is_some_and(|it| it.stage == DepartureStage::Reopening);
+    let is_left = record.moved_to.is_some() && record.attributes.set_aside && record.attributes.released_at.is_some();
+    is_left && data.status.phase == Phase::Live && !is_restored
+}
+
+/// Only the agent can tell when the record leaves an order nothing more to do. An object that has missed two writes may
+/// be from before a fence that has since been lifted, and its copy would lack what was written after that.
+pub fn clear_finished_orders(status: &mut StoredVolumeStatus, record: &Record, known_serial: i64) {
+    let is_stale = |stage: DepartureStage| stage.is_closed() && record.serial.saturating_sub(known_serial) > 1;
     status
         .departure
-        .take_if(|it| !it.stage.is_under_way() && record.moved_to.as_ref() != Some(&it.to));
+        .take_if(|it| (!it.stage.is_under_way() || is_stale(it.stage)) && record.moved_to.as_ref() != Some(&it.to));
     status.arrival.take_if(|_| record.live);
 }

@@ -235,7 +235,14 @@ pub fn recorded_state(record: &Record) -> DiskState {
 /// Takes back an order or a delay that the disk does not bear out. The whole delay starts again.
 fn cancel_erase(data: &StoredVolume, attributes: &VolumeAttributes, record: Option<&Record>, plan: &mut Plan) {
     let released = attributes.released_at.is_some();
-    lifecycle::transition(data, Transition::CancelErase { released }, plan, |spec, status| {
+    let is_live = data.status.phase == Phase::Live;
+    let transition = if is_live {
+        Transition::RecallRelease
+    } else {
+        Transition::CancelErase { released }
+    };
+    lifecycle::transition(data, transition, plan, |spec, status| {
+        status.departure.take_if(|_| is_live);
         spec.attributes = attributes.clone();
         status.purge = false;
         if let Some(record) = record {
@@ -326,7 +333,7 @@ fn with_data(
         if let Some(closure) = &mut status.closed {
             closure.unmounted = !observed.in_use;
         }
-        fence::clear_finished_orders(status, record);
+        fence::clear_finished_orders(status, record, known_serial(data));
         // The object is from before a conversion.
         if spec.attributes.backend.converts_to(record.attributes.backend) {
             spec.attributes.backend = record.attributes.backend;
@@ -370,7 +377,7 @@ fn next_action(
 ) -> Next {
     let agreement = Agreement::of(data, record);
     if agreement == Agreement::ObjectBehind {
-        return if is_overruled(data, record, wanted) {
+        return if is_overruled(data, record, wanted) || fence::has_left_behind(data, record) {
             Next::CancelErase
         } else {
             Next::Report(None)

@@ -5,9 +5,9 @@
 //! 3. Each source's agent fences it on its disk when it is unmounted, and sends the last pass.
 //! 4. When all copies are whole, each takes its volume's owner, whose reconcile leaves the source behind.
 
-use super::reconcile::{Halt, MoveReconciler};
+use super::reconcile::{Halt, MoveReconciler, Pair};
 use super::stand_in;
-use crate::api::{Cutover, DepartureStage, EventReason, MovePhase, Phase, Reason, Remedy};
+use crate::api::{Cutover, DepartureStage, EventReason, Fault, MovePhase, Phase, Reason, Remedy};
 use crate::cache::{By, Pod, PodPhase, StoredVolume};
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::moves::group::{self, Group};
@@ -105,7 +105,8 @@ impl<'c> MoveReconciler<'c, '_> {
     }
 
     fn set_stage(&mut self, stage: DepartureStage) {
-        for pair in &self.pairs {
+        // No last pass would follow the fence of a source whose copy has an owner.
+        for pair in self.pairs.iter().filter(|pair| !pair.is_adopted()) {
             let Some(source) = pair.source else { continue };
             let has_changed = self.plan.edit(source, |_, status| {
                 let own = status
@@ -133,6 +134,7 @@ impl<'c> MoveReconciler<'c, '_> {
                 return Err(Halt::Fail(format!("the order to copy {} was removed", pair.moved.name)));
             }
         }
+        self.follow_disks();
         self.stop_pods()?;
         self.set_stage(DepartureStage::Redirected);
         let have_arrived = stand_in::hand_over(self.cache, self.object, self.plan);
@@ -147,6 +149,23 @@ impl<'c> MoveReconciler<'c, '_> {
                 None => "the last pass is being copied".into(),
             }),
         )
+    }
+
+    /// Either disk may turn up on another node.
+    fn follow_disks(&mut self) {
+        for pair in &self.pairs {
+            let (Some(source), Some(store)) = (pair.source, self.cache.stores.get(pair.moved.store.as_str())) else {
+                continue;
+            };
+            self.status.from = Some(source.status.node.clone());
+            self.status.node = Some(store.status.node.clone());
+            self.plan.edit(source, |_, status| {
+                status
+                    .departure
+                    .iter_mut()
+                    .for_each(|it| it.node.clone_from(&store.status.node))
+            });
+        }
     }
 
     /// Succeeds once none runs. One that has yet to start goes when its claim's PV is made again.
@@ -186,7 +205,7 @@ impl<'c> MoveReconciler<'c, '_> {
         Err(refusal.into())
     }
 
-    /// Whether there is no way back: a copy has its owner, or each is whole and its source fenced.
+    /// Whether there is no way back: a copy has taken over, or each is whole and its source fenced.
     pub fn must_finish(&self) -> bool {
         let is_wanted =
             |source: &StoredVolume| !source.is_released() && resolution::owner_of(self.cache, source).is_some();
@@ -194,10 +213,15 @@ impl<'c> MoveReconciler<'c, '_> {
             let is_current = pair.copy.is_some_and(|copy| copy.status.arrival.is_some());
             pair.is_fenced() && pair.is_whole() && is_current && pair.source.is_some_and(is_wanted)
         });
-        self.pairs.iter().any(|pair| pair.is_adopted()) || are_ready && !self.pairs.is_empty()
+        let has_switched = |pair: &Pair| match pair.source.filter(|source| source.exists()) {
+            Some(source) => pair.is_fenced() && (pair.is_adopted() || source.is_left_behind()),
+            None => pair.is_adopted(),
+        };
+        self.pairs.iter().any(has_switched) || are_ready && !self.pairs.is_empty()
     }
 
     pub fn finish(&mut self) -> Result<ReadyCondition, Halt> {
+        self.check_can_finish()?;
         self.status.phase = Some(MovePhase::CuttingOver);
         // After etcd is put back from a backup, the others may still have to learn how far they had come.
         self.set_stage(DepartureStage::Redirected);
@@ -205,6 +229,7 @@ impl<'c> MoveReconciler<'c, '_> {
             (!stand_in::hand_over(self.cache, self.object, self.plan)).then(|| "its Reservations".to_owned());
         for pair in self.pairs.clone() {
             let name = &pair.moved.name;
+            self.note_fence_of_lost_source(pair);
             let source = pair.source.filter(|source| !source.is_released() && source.exists());
             match (source, pair.copy) {
                 (Some(source), Some(copy)) if !pair.is_adopted() && pair.is_whole() && pair.is_fenced() => {
@@ -221,6 +246,47 @@ impl<'c> MoveReconciler<'c, '_> {
             return Ok(trouble.after(format!("it waits for {wait}.")));
         }
         Ok(Reason::CuttingOver.because(format!("it waits for {wait}")))
+    }
+
+    /// A source that is still there must not wait for ever for a copy that cannot take over.
+    fn check_can_finish(&self) -> Result<(), Halt> {
+        for pair in &self.pairs {
+            let Some(source) = pair.source.filter(|source| !source.is_released() && source.exists()) else {
+                continue;
+            };
+            let has_no_order = !pair.is_adopted()
+                && source
+                    .status
+                    .departure
+                    .as_ref()
+                    .is_none_or(|it| !it.stage.is_under_way());
+            let is_lost = pair
+                .copy
+                .is_none_or(|copy| !copy.exists() || copy.status.fault() == Some(Fault::CopyFailed));
+            let is_given_up = self.object.meta.deleted.is_some() && !(pair.is_fenced() && pair.is_whole());
+            if is_lost || is_given_up || has_no_order && !pair.is_whole() {
+                let name = &pair.moved.name;
+                return Err(Halt::Fail(format!(
+                    "the copy of {name} was lost at the very end; `berth why` says how each volume stands"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The fence went with the data when that was erased. A backup of etcd may have only this Move to tell of it.
+    fn note_fence_of_lost_source(&mut self, pair: Pair) {
+        if let Some(lost) = pair
+            .source
+            .filter(|source| source.status.phase == Phase::Lost && pair.is_adopted())
+        {
+            self.plan.edit(lost, |_, status| {
+                status
+                    .disk
+                    .iter_mut()
+                    .for_each(|disk| disk.moved_to = Some(pair.moved.to.clone()))
+            });
+        }
     }
 
     fn adopt(&mut self, source: &StoredVolume, copy: &StoredVolume) {

@@ -9,6 +9,7 @@ use crate::cache::{By, Cache, Kind, Move, Name, Store, StoredVolume};
 use crate::domain::moves::group::Group;
 use crate::domain::moves::succession;
 use crate::domain::request::Request;
+use crate::domain::store;
 use crate::runtime::Plan;
 use crate::runtime::objects::{self, BerthObject};
 use crate::types::digest;
@@ -19,7 +20,12 @@ const AT_ONCE: usize = 2;
 /// Whether data is what a move left behind, and has a successor elsewhere that is in use.
 fn is_superseded(cache: &Cache, data: &StoredVolume) -> bool {
     let lives_on = |it: &StoredVolume| {
-        it.exists() && it.attributes().store != data.attributes().store && !it.attributes().owner.uid.is_empty()
+        let is_owned = !it.attributes().owner.uid.is_empty() && it.attributes().store != data.attributes().store;
+        it.exists()
+            && is_owned
+            && store::present(cache, &it.attributes().store)
+                .and_then(store::answers)
+                .is_ok()
     };
     data.is_left_behind() && succession::successors(cache, data).any(lives_on)
 }
@@ -42,8 +48,9 @@ pub fn status(cache: &Cache, store: &Store) -> DrainStatus {
         };
         *count += 1;
     }
-    // What Berth cannot read may be somebody's data.
-    let is_known = store.status.problems.iter().all(|problem| !problem.starts_with("vol-"));
+    // What Berth cannot see or read may be somebody's data.
+    let is_readable = store.status.problems.iter().all(|problem| !problem.starts_with("vol-"));
+    let is_known = is_readable && store::present(cache, &store.id).and_then(store::answers).is_ok();
     left.safe_to_remove = is_known && left.volumes + left.reservations + left.released + left.snapshots == 0;
     left
 }

@@ -3,7 +3,7 @@
 //! A fence is lifted only when its copy can never be opened: the target's agent has removed the copy's object, which it
 //! does when its disk has no such data, or an admin has given that disk up.
 
-use crate::api::{Departure, DepartureStage, MovedVolume, Phase, Reason};
+use crate::api::{Arrival, Departure, DepartureStage, MovedVolume, Phase, Reason};
 use crate::cache::{Cache, Kind, Name, StoredVolume};
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::moves::succession;
@@ -41,26 +41,24 @@ pub fn withdraw(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
         && data.is_left_behind()
         && !is_ordered(cache, data, &arrival.by, &data.id)
     {
-        // A whole copy may turn out to be the only one.
-        let source = cache
-            .stored_volumes
-            .get(arrival.from.as_str())
-            .filter(|source| source.exists());
-        let has_source = source.is_some_and(|source| store::present(cache, &source.attributes().store).is_ok());
-        if data.status.disk.is_some() && source.is_some() && !has_source {
-            return false;
-        }
-        plan.confirm(cache, Kind::Move, &data.owner_name().sibling(&arrival.by));
-        return plan.edit(data, |spec, status| {
-            if has_source || status.disk.is_none() {
-                spec.attributes.keep_for = Delay::ZERO;
-            }
-            spec.attributes.reservation = None;
-            status.arrival = None;
-        });
+        return drop_copy(cache, data, arrival, plan);
     }
     let Some(departure) = &data.status.departure else {
-        return false;
+        // The source's object has lost its order, and the copy never had an owner.
+        let copy = succession::successors(cache, data)
+            .next()
+            .filter(|_| data.status.phase == Phase::Live);
+        let Some(copy) =
+            copy.filter(|it| it.is_left_behind() && it.moved_to().is_none() && it.status.arrival.is_none())
+        else {
+            return false;
+        };
+        return plan.edit(data, |_, status| {
+            status.departure = Some(Departure {
+                stage: DepartureStage::Abandoned,
+                ..Departure::reopening(&copy.id)
+            })
+        });
     };
     let stage = match departure.stage {
         stage if stage.is_under_way() && !is_ordered(cache, data, &departure.by, &departure.to) => {
@@ -78,6 +76,23 @@ pub fn withdraw(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
             stage,
             ..departure.clone()
         })
+    })
+}
+
+/// The copy may be whole, whatever its agent has reported. So it goes at once only if its source is there.
+fn drop_copy(cache: &Cache, copy: &StoredVolume, arrival: &Arrival, plan: &mut Plan) -> bool {
+    let source = cache.stored_volumes.get(arrival.from.as_str());
+    let keep_for = match source {
+        Some(source) if !source.exists() => source.attributes().keep_for.max(copy.attributes().keep_for),
+        Some(source) if store::present(cache, &source.attributes().store).is_err() => return false,
+        Some(_) => Delay::ZERO,
+        None => copy.attributes().keep_for,
+    };
+    plan.confirm(cache, Kind::Move, &copy.owner_name().sibling(&arrival.by));
+    plan.edit(copy, |spec, status| {
+        spec.attributes.keep_for = keep_for;
+        spec.attributes.reservation = None;
+        status.arrival = None;
     })
 }
 

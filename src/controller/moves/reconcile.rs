@@ -215,7 +215,10 @@ impl<'c> MoveReconciler<'c, '_> {
 
     /// Each source must still be its volume's, and each copy still possible.
     fn check_pairs(&self) -> Result<(), Halt> {
-        for Pair { moved, source, copy } in &self.pairs {
+        for pair @ Pair { moved, source, copy } in &self.pairs {
+            if pair.is_adopted() {
+                return Err(Halt::Wait(Reason::Ambiguous.because(format!("{} has an owner already, and no agent has reported the fence of {}. If that lasts, delete this Move, and run `berth why {}`", moved.to, moved.from, moved.name))));
+            }
             let is_owned =
                 |data: &&StoredVolume| resolution::owner_of(self.cache, data).is_some_and(|it| it.deleted.is_none());
             if source
@@ -308,9 +311,7 @@ impl<'c> MoveReconciler<'c, '_> {
                 self.undo();
                 self.status.phase = Some(MovePhase::Failed);
                 self.status.rate = None;
-                Reason::MoveFailed.because(format!(
-                    "{why}. Nothing has moved; to try again, delete this Move and apply it again"
-                ))
+                Reason::MoveFailed.because(format!("{why}. To try again, delete this Move and apply it again"))
             }
         }
     }

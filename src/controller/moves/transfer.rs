@@ -39,6 +39,7 @@ impl MoveReconciler<'_, '_> {
             let home = self.cache.stores.get(source.attributes().store.as_str());
             let departure = Departure {
                 to: pair.moved.to.clone(),
+                node: self.status.node.clone().unwrap_or_default(),
                 by: self.object.meta.name.name().into(),
                 stage: DepartureStage::Copying,
                 max_rate,

@@ -3,7 +3,7 @@
 use super::placement::{self, Placed};
 use super::{expand, release};
 use crate::api::{Departure, EventReason, Fault, Health, Phase, Reason};
-use crate::cache::{Cache, StoredVolume};
+use crate::cache::{By, Cache, StoredVolume};
 use crate::controller::moves::leftovers;
 use crate::controller::snapshot::{rollback, schedule};
 use crate::domain::lifecycle::{self, Transition};
@@ -110,6 +110,10 @@ fn maintain(
     let choice = settle_conflicts(cache, request, data, conflicts, plan);
     let schedule = schedule::run(cache, request, data, plan);
     let first_trouble = || {
+        // The advice for lost data is to delete the volume, which would release the other data too.
+        if data.status.phase == Phase::Lost {
+            choice.clone()?;
+        }
         health(cache, data)?;
         succession::is_open(data)?;
         choice?;
@@ -168,10 +172,12 @@ pub fn health(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> 
             .problem
             .as_ref()
             .map_or("its store was forgotten", |problem| &problem.message);
-        return Err(Reason::Lost.because(format!(
-            "{} is lost: {cause}. To start empty, delete the volume and apply it again",
-            data.id
-        )));
+        let mut named = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
+        let advice = match named.find(|old| old.exists() && old.moved_to() == Some(&data.id)) {
+            Some(old) => format!("`berth restore {}` brings back the data from before its move", old.id),
+            None => "To start empty, delete the volume and apply it again".into(),
+        };
+        return Err(Reason::Lost.because(format!("{} is lost: {cause}. {advice}", data.id)));
     }
     store::answers(store::present(cache, &data.attributes().store)?)?;
     let Some(problem) = &data.status.problem else {

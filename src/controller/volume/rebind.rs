@@ -25,17 +25,26 @@ pub fn hasten(cache: &Cache, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan
     if claim.lost {
         plan.annotate(&claim.meta, names::REBOUND, Some(&pv.meta.version.to_string()));
     }
-    let can_be_replaced =
-        |pod: &&Pod| pod.phase == PodPhase::Pending && pod.node.is_some() && pod.meta.controller.is_some();
+    let can_be_replaced = |pod: &&Pod| pod.is_active() && pod.node.is_some() && pod.meta.controller.is_some();
     for pod in cache
         .pods
         .by(By::Claim, claim.meta.name.as_str())
         .filter(can_be_replaced)
     {
-        if is_stranded(cache, pod, pv, data, plan) {
+        if pod.phase == PodPhase::Pending && is_stranded(cache, pod, pv, data, plan) || is_from_backup(cache, pod, data)
+        {
             plan.delete(&pod.meta);
         }
     }
+}
+
+/// A fence shows that no pod had the old data mounted. One that seems to run there has come back with a backup of etcd.
+fn is_from_backup(cache: &Cache, pod: &Pod, data: &StoredVolume) -> bool {
+    let is_its_node = |it: &StoredVolume| pod.node.as_ref() == Some(&it.status.node);
+    let mut named = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
+    pod.phase == PodPhase::Running
+        && !is_its_node(data)
+        && named.any(|old| is_its_node(old) && succession::leads_to(cache, old, &data.id))
 }
 
 fn is_stranded(cache: &Cache, pod: &Pod, pv: &CorePv, data: &StoredVolume, plan: &mut Plan) -> bool {

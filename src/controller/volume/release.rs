@@ -49,7 +49,8 @@ pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mu
             // Data that makes way for a restore was not given up by its user, and may have been written to.
             let makes_way = owner.annotation(names::MAKES_WAY_FOR).is_some();
             let least = if makes_way { DEFAULT_KEEP_FOR } else { Delay::ZERO };
-            let is_superseded = succession::successors(cache, data).any(|it| it.attributes().owner.uid == owner.uid);
+            let is_superseded =
+                succession::successors(cache, data).any(|it| it.exists() && it.attributes().owner.uid == owner.uid);
             lifecycle::transition(data, Transition::Release, plan, |spec, status| {
                 if is_superseded {
                     lifecycle::disown(&mut spec.attributes);

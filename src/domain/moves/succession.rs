@@ -41,7 +41,8 @@ pub fn is_open(data: &StoredVolume) -> Result<(), ReadyCondition> {
             return Err(Reason::Provisioning.because(format!("{id} is being opened again")));
         }
         Some(_) => format!(
-            "its move was given up, and {id} stays closed until the target's agent has discarded the copy {copy}. If \
+            "its move was given up, and {id} stays closed until the target's agent has discarded the copy {copy}, \
+             which `berth purge {copy}` hastens. If \
              the target's disk is dead, run `berth forget` on its store"
         ),
         None => format!(

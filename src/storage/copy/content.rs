@@ -18,7 +18,7 @@ const BLOCK: usize = 4096;
 /// Longer than a tick of the clock that stamps files.
 const TICK: SignedDuration = SignedDuration::from_millis(15);
 
-/// The first range of data from an offset on. On ext4 the call also waits for a write that is under way.
+/// The first range of data from an offset on.
 pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
     let found =
         fs::seek(file, SeekFrom::Data(offset)).and_then(|start| Ok(start..fs::seek(file, SeekFrom::Hole(start))?));
@@ -28,8 +28,14 @@ pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
     }
 }
 
+/// Returns once a write that is under way has ended, where the filesystem has a seek wait for one. XFS has a read wait.
+pub fn await_writes(file: &File) {
+    let _ = fs::seek(file, SeekFrom::Data(0));
+}
+
 /// Writes only what differs.
 pub fn update(from: &File, to: &File, watch: Watch) -> io::Result<()> {
+    await_writes(from);
     let (length, is_new) = (from.metadata()?.len(), to.metadata()?.len() == 0);
     to.set_len(length)?;
     let mut offset = 0;

@@ -190,3 +190,15 @@ fn a_pass_stops_once_the_copy_has_outgrown_its_room() {
     );
     assert_eq!(fs::read_dir(copy).unwrap().count(), 3);
 }
+
+#[test]
+fn a_file_that_a_pass_read_in_the_middle_of_a_long_write_is_copied_again() {
+    let (_dir, source, copy) = trees();
+    fs::write(source.join("log"), "first half, second half").unwrap();
+    std::thread::sleep((MARGIN + SignedDuration::from_millis(100)).unsigned_abs());
+    let mut copier = Copier::new(&source, &copy, Bytes::mebi(1)).unwrap();
+    copier.live_pass(&mut |_| Ok(())).unwrap();
+    fs::write(copy.join("log"), "first half").unwrap();
+    copier.last_pass(&mut |_| Ok(())).unwrap();
+    assert_eq!(describe(&copy), describe(&source));
+}

@@ -81,7 +81,9 @@ impl Pass<'_> {
         if has_other_names && place.link_again(self.links.as_fd(), &first_name)? {
             return Ok(());
         }
-        let is_copied = is_mirrored && self.is_unchanged(entry.stat) && old.is_some();
+        // A write is stamped when it begins, so one that took long can have left a file longer than its copy.
+        let is_copied =
+            is_mirrored && self.is_unchanged(entry.stat) && old.is_some_and(|old| old.st_size == entry.stat.st_size);
         if let Some(old) = old.filter(|_| is_copied && !self.can_clone) {
             self.take_room(&old)?;
         }

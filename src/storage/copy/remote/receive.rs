@@ -9,7 +9,7 @@ use crate::storage::walk::{self, open_dir};
 use crate::storage::{Fs, RealFs};
 use crate::types::{Bytes, VolumeId};
 use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, Timespec, Timestamps};
+use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, Stat, Timespec, Timestamps};
 use std::ffi::CString;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -65,24 +65,33 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
     /// Takes passes up to the last one. The copy is then checked and durable.
     pub fn run(mut self, is_directory: bool) -> io::Result<Summary> {
         let home = open_dir(CWD, parent_of(&self.copy)?)?;
+        let outcome = self.take_passes(&home, is_directory);
+        // The next connection would compare what is in the cache, and never hear that it failed to reach the disk.
+        if outcome.as_ref().is_err_and(wire::is_interruption) && self.passes > 0 {
+            fs::syncfs(&home)?;
+        }
+        outcome
+    }
+
+    fn take_passes(&mut self, home: &OwnedFd, is_directory: bool) -> io::Result<Summary> {
         match self.next()? {
             Message::Version(wire::VERSION) => {}
             Message::Version(_) => return Err(interruption("the two agents are of different releases")),
             _ => return Err(unexpected()),
         }
         loop {
-            let entries = self.pass(&home, is_directory)?;
+            let entries = self.pass(home, is_directory)?;
             if self.is_last_pass {
                 let Message::Finish(summary) = self.next()? else {
                     return Err(unexpected());
                 };
-                return check_and_sync(&self.copy, entries, &home).map(|()| summary);
+                return check_and_sync(&self.copy, entries, home).map(|()| summary);
             }
             // A pass counts only what it names, and may have left what a rename took out of its way.
             if held::to_copy(&self.copy)? > self.room + self.room + self.room {
                 return Err(ErrorKind::FileTooLarge.into());
             }
-            fs::syncfs(&home)?;
+            fs::syncfs(home)?;
             self.wire.send(&Answer::PassSynced)?;
         }
     }
@@ -129,7 +138,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
         RealFs.make_dir(&links_dir, 0o700)?;
         let root = match self.next()? {
             Message::Entry(_, item @ Item::Directory { .. }) if is_directory => item,
-            Message::Entry(_, item @ (Item::File { .. } | Item::Unchanged)) if !is_directory => item,
+            Message::Entry(_, item @ (Item::File { .. } | Item::Unchanged { .. })) if !is_directory => item,
             _ => return Err(malformed("data of another backend")),
         };
         let place = Place {
@@ -169,8 +178,10 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
                 updates,
             } => self.file(place, length, is_no_cow, updates),
             Item::Special(special) => self.special(place, &special),
-            Item::Unchanged => {
-                let old = place.stat()?.filter(|old| place::kind_of(old) != FileType::Directory);
+            Item::Unchanged { length } => {
+                let is_it =
+                    |old: &Stat| place::kind_of(old) != FileType::Directory && old.st_size.unsigned_abs() == length;
+                let old = place.stat()?.filter(is_it);
                 self.taken += place::room_of(&old.ok_or_else(out_of_step)?);
                 self.check_room(Bytes::ZERO)
             }

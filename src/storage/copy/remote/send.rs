@@ -4,7 +4,7 @@ use super::bases::Bases;
 use super::wire::{self, Answer, Item, Message, Special, Standing, Summary, Wire, unexpected};
 use crate::storage::copy::attributes::{self, Inode};
 use crate::storage::copy::place::{self, Place};
-use crate::storage::copy::{PassStart, Watch, held, parent_of};
+use crate::storage::copy::{PassStart, Watch, content, held, parent_of};
 use crate::storage::walk::{self, DirEntry};
 use crate::types::{Bytes, digest};
 use jiff::Timestamp;
@@ -230,7 +230,13 @@ impl<S: Read + Write> Pass<'_, S> {
         }
         let done = self.done + place::room_of(entry.stat);
         let is_there = if is_unchanged {
-            self.say(entry.name, Item::Unchanged).map(|()| true)?
+            self.say(
+                entry.name,
+                Item::Unchanged {
+                    length: entry.stat.st_size.unsigned_abs(),
+                },
+            )
+            .map(|()| true)?
         } else {
             self.leaf(parent, entry)?
         };
@@ -247,6 +253,7 @@ impl<S: Read + Write> Pass<'_, S> {
             let Some(file) = self.unless_replaced(entry.name, place::open_regular(entry))? else {
                 return Ok(false);
             };
+            content::await_writes(&file);
             let stat = fs::fstat(&file)?;
             self.file(parent, entry.name, &file, &stat)?;
             return self.attributes(Inode::Open(file.as_fd()), &stat).map(|()| true);

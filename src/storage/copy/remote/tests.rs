@@ -170,6 +170,20 @@ fn a_copy_that_outgrows_its_room_or_whose_source_changes_in_the_last_pass_does_n
     ));
 }
 
+#[test]
+fn a_file_that_a_pass_read_in_the_middle_of_a_long_write_does_not_pass_for_sent() {
+    let (_dir, source, copy) = trees();
+    fs::write(source.join("log"), "first half, second half").unwrap();
+    age();
+    let passes = |sender: &mut Sender<_>| {
+        sender.live_pass(&mut |_| Ok(()))?;
+        fs::write(copy.join("log"), "first half")?;
+        sender.last_pass(&mut |_| Ok(()))
+    };
+    let outcome = transfer(&source, &copy, ROOM, passes);
+    assert!(outcome.is_err_and(|error| is_interruption(&error)) || describe(&copy) == describe(&source));
+}
+
 /// Gives these bytes, and takes any.
 struct Tape(io::Cursor<Vec<u8>>);
 

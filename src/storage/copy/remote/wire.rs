@@ -63,7 +63,10 @@ pub enum Item {
     },
     /// Its attributes follow.
     Special(Special),
-    Unchanged,
+    /// A write is stamped when it begins, so one that took long can have left a file longer than the pass that read it.
+    Unchanged {
+        length: u64,
+    },
     Removed,
     /// The receiver says whether this pass has brought that file, and if so gives it this name too.
     LinkTo((u64, u64)),
