@@ -74,6 +74,7 @@ soak: image ## Run the long simulation, the contention, erasing, snapshot and mo
 
 bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS and SETUP)
 	$(MAKE) image PROFILE=release
+	scripts/need rsync:rsync
 	$(BENCH) --no-run
 	scripts/with-cluster sh -ec 'eval "$$SETUP"; exec "$$@"' sh $(BENCH) -- $(ARGS)
 

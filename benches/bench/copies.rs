@@ -7,7 +7,7 @@ use crate::figures::{Process, compare, median, state};
 use crate::support::*;
 use std::time::{Duration, Instant};
 
-const FILESYSTEMS: [(&str, &str); 3] = [
+pub const FILESYSTEMS: [(&str, &str); 3] = [
     ("XFS", "mkfs.xfs -qK"),
     ("btrfs", "mkfs.btrfs -qK"),
     (
@@ -16,15 +16,15 @@ const FILESYSTEMS: [(&str, &str); 3] = [
     ),
 ];
 /// pgbench's scale for 2.5 GB of tables.
-const SCALE: u32 = 160;
-const LOAD: &str = "pgbench -n -c 4";
+pub const SCALE: u32 = 160;
+pub const LOAD: &str = "pgbench -n -c 4";
 
 pub fn run(api: &Api) {
     for (filesystem, mkfs) in FILESYSTEMS {
-        let store = disk::plug_in(24, mkfs);
+        let store = disk::plug_in(1, 24, mkfs);
         database(api, filesystem);
         growth(api, filesystem);
-        disk::unplug(&store);
+        disk::unplug(1, &store);
     }
     let agent = Process::of(&release::agent("node1"));
     state("The agent's peak memory", agent.megabytes("VmHWM"), "MB");
@@ -38,7 +38,7 @@ fn in_bay(volume: Value) -> Value {
 }
 
 /// Seconds from making an object until a watch shows it Ready.
-fn time_to_ready(api: &Api, t: &Namespace, object: &Value) -> f64 {
+pub fn time_to_ready(api: &Api, t: &Namespace, object: &Value) -> f64 {
     let collection = crate::client::collection(object, &t.name);
     let path = format!("{collection}?fieldSelector=metadata.name%3D{}", name_of(object));
     let began = Instant::now();
@@ -54,7 +54,7 @@ fn take(api: &Api, t: &Namespace, name: &str, source: &str) -> (f64, f64) {
     (took, pause.as_secs_f64())
 }
 
-fn erase(t: &Namespace, objects: &str, left: usize) {
+pub fn erase(t: &Namespace, objects: &str, left: usize) {
     t.delete(objects);
     eventually("the copies are erased", || require(t.stored().len() == left, ""));
 }

@@ -56,19 +56,19 @@ pub enum Jobs {
 }
 
 /// Puts a filesystem in node1's bay, in a file on the machine's disk, with direct I/O. Returns its store's ID.
-pub fn plug_in(gibibytes: u32, mkfs: &str) -> String {
+pub fn plug_in(machine: u8, gibibytes: u32, mkfs: &str) -> String {
     let script = format!(
         "dd if=/dev/zero of={0} bs=16M count={1} oflag=direct; {mkfs} {0}; mkdir -p /mnt/bay
          device=$(losetup -f --show --direct-io=on {0}); rm {0}; mount -o nodiscard $device /mnt/bay; losetup -d $device",
         cluster::dir().join("run/bay.img").display(),
         gibibytes * 64
     );
-    cluster::on(1, &script).limited(600).ok();
-    store_in_bay(1)
+    cluster::on(machine, &script).limited(600).ok();
+    store_in_bay(machine)
 }
 
-pub fn unplug(store: &str) {
-    eject(1);
+pub fn unplug(machine: u8, store: &str) {
+    eject(machine);
     eventually("the store is forgotten", || berth("forget --yes").arg(store).attempt());
 }
 

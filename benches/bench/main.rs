@@ -12,6 +12,7 @@ mod client;
 mod copies;
 mod disk;
 mod figures;
+mod moves;
 mod plot;
 mod pods;
 mod population;
@@ -23,7 +24,7 @@ mod throughput;
 use support::*;
 
 /// The last two leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 11] = [
+const SECTIONS: [&str; 12] = [
     "size",
     "start",
     "restart",
@@ -32,6 +33,7 @@ const SECTIONS: [&str; 11] = [
     "agent",
     "quota",
     "copies",
+    "moves",
     "emulated",
     "throughput",
     "scale",
@@ -77,6 +79,7 @@ fn main() {
             ),
             "quota" => quota::native(&api),
             "copies" => copies::run(&api),
+            "moves" => moves::run(&api),
             "emulated" => quota::emulated(&api),
             "remount" => disk::remount(&api),
             "agent" => disk::many_volumes(&api),

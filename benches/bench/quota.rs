@@ -26,10 +26,10 @@ fn measure(api: &Api, node: &str, store_class: &str, rounds: usize) {
 }
 
 pub fn native(api: &Api) {
-    let store = disk::plug_in(4, "mkfs.btrfs -qK");
+    let store = disk::plug_in(1, 4, "mkfs.btrfs -qK");
     cluster::on(1, "btrfs quota enable /mnt/bay").ok();
     measure(api, "node1", "bay", 15);
-    disk::unplug(&store);
+    disk::unplug(1, &store);
 }
 
 /// XFS and ext4 on the virtual machine, since the host's kernel may have no project quotas.

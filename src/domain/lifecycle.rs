@@ -61,6 +61,10 @@ pub fn transition(
     let now = plan.now;
     plan.edit(data, |spec, status| {
         edit(spec, status);
+        // A move's copy that loses its new owner is data like any other.
+        if data.status.phase == Phase::Live && phase != Phase::Live {
+            status.arrival = None;
+        }
         status.phase = phase;
         if phase != Phase::Erasing {
             restart_delay(status, now);

@@ -7,6 +7,7 @@ mod disk;
 mod formats;
 mod imports;
 mod kit;
+mod moves;
 mod placement;
 mod preemption;
 mod quota;

@@ -207,8 +207,9 @@ impl<'c> MoveReconciler<'c, '_> {
 
     /// Whether there is no way back: a copy has taken over, or each is whole and its source fenced.
     pub fn must_finish(&self) -> bool {
-        let is_wanted =
-            |source: &StoredVolume| !source.is_released() && resolution::owner_of(self.cache, source).is_some();
+        let is_wanted = |source: &StoredVolume| {
+            !source.is_released() && resolution::owner_of(self.cache, source).is_some_and(|it| it.deleted.is_none())
+        };
         let are_ready = self.pairs.iter().all(|pair| {
             let is_current = pair.copy.is_some_and(|copy| copy.status.arrival.is_some());
             pair.is_fenced() && pair.is_whole() && is_current && pair.source.is_some_and(is_wanted)
@@ -230,7 +231,7 @@ impl<'c> MoveReconciler<'c, '_> {
         for pair in self.pairs.clone() {
             let name = &pair.moved.name;
             self.note_fence_of_lost_source(pair);
-            let source = pair.source.filter(|source| !source.is_released() && source.exists());
+            let source = pair.source.filter(|source| self.is_in_use(source));
             match (source, pair.copy) {
                 (Some(source), Some(copy)) if !pair.is_adopted() && pair.is_whole() && pair.is_fenced() => {
                     self.adopt(source, copy)
@@ -248,10 +249,16 @@ impl<'c> MoveReconciler<'c, '_> {
         Ok(Reason::CuttingOver.because(format!("it waits for {wait}")))
     }
 
+    /// Whether data still belongs to a volume that is staying.
+    pub fn is_in_use(&self, data: &StoredVolume) -> bool {
+        data.status.phase == Phase::Live
+            && resolution::owner_of(self.cache, data).is_some_and(|it| it.deleted.is_none())
+    }
+
     /// A source that is still there must not wait for ever for a copy that cannot take over.
     fn check_can_finish(&self) -> Result<(), Halt> {
         for pair in &self.pairs {
-            let Some(source) = pair.source.filter(|source| !source.is_released() && source.exists()) else {
+            let Some(source) = pair.source.filter(|source| self.is_in_use(source)) else {
                 continue;
             };
             let has_no_order = !pair.is_adopted()

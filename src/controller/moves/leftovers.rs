@@ -8,7 +8,7 @@ use crate::cache::{Cache, Kind, Name, StoredVolume};
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::moves::succession;
 use crate::domain::request::Request;
-use crate::domain::{resolution, store};
+use crate::domain::{resolution, retention, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Delay, VolumeId};
 
@@ -42,6 +42,17 @@ pub fn withdraw(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
         && !is_ordered(cache, data, &arrival.by, &data.id)
     {
         return drop_copy(cache, data, arrival, plan);
+    }
+    let has_its_owner = |it: &StoredVolume| {
+        it.exists() && it.status.arrival.is_none() && it.attributes().owner.uid == data.attributes().owner.uid
+    };
+    if data.status.phase == Phase::Orphaned
+        && !data.attributes().owner.uid.is_empty()
+        && succession::successors(cache, data).any(has_its_owner)
+    {
+        // The owner vanished before it could leave this behind.
+        release(data, retention::delay(data.attributes(), &cache.settings), plan);
+        return true;
     }
     let Some(departure) = &data.status.departure else {
         // The source's object has lost its order, and the copy never had an owner.
@@ -107,15 +118,20 @@ pub fn leave_behind(cache: &Cache, request: &Request, data: &StoredVolume, plan:
     if data.status.arrival.is_some() || data.status.phase != Phase::Live {
         return;
     }
-    let now = plan.now;
     for old in resolution::owned(cache, request.owner).filter(|old| succession::leads_to(cache, old, &data.id)) {
-        lifecycle::transition(old, Transition::Release, plan, |spec, status| {
-            lifecycle::disown(&mut spec.attributes);
-            spec.attributes.released_at = Some(now);
-            spec.attributes.reservation = None;
-            status.departure = None;
-        });
+        release(old, old.attributes().keep_for, plan);
     }
+}
+
+fn release(old: &StoredVolume, keep_for: Delay, plan: &mut Plan) {
+    let now = plan.now;
+    lifecycle::transition(old, Transition::Release, plan, |spec, status| {
+        lifecycle::disown(&mut spec.attributes);
+        spec.attributes.released_at = Some(now);
+        spec.attributes.keep_for = keep_for;
+        spec.attributes.reservation = None;
+        status.departure = None;
+    });
 }
 
 /// Why data must outlast its delay for the sake of a move, if so.

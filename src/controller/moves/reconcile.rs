@@ -6,11 +6,11 @@
 //! all as it was; from then on nothing stops it.
 
 use super::{leftovers, stand_in};
-use crate::api::{MovePhase, MoveSpec, MoveStatus, MovedReservation, MovedVolume, Phase, Reason, names};
+use crate::api::{MovePhase, MoveSpec, MoveStatus, MovedReservation, MovedVolume, Reason, names};
 use crate::cache::{Cache, Move, Node, StoredVolume};
 use crate::domain::moves::group::Group;
 use crate::domain::moves::target::Search;
-use crate::domain::{resolution, store};
+use crate::domain::store;
 use crate::runtime::{Plan, ReadyCondition, Write, difference, status};
 use crate::types::{Bytes, VolumeId};
 use serde_json::json;
@@ -219,13 +219,7 @@ impl<'c> MoveReconciler<'c, '_> {
             if pair.is_adopted() {
                 return Err(Halt::Wait(Reason::Ambiguous.because(format!("{} has an owner already, and no agent has reported the fence of {}. If that lasts, delete this Move, and run `berth why {}`", moved.to, moved.from, moved.name))));
             }
-            let is_owned =
-                |data: &&StoredVolume| resolution::owner_of(self.cache, data).is_some_and(|it| it.deleted.is_none());
-            if source
-                .filter(|data| data.status.phase == Phase::Live)
-                .filter(is_owned)
-                .is_none()
-            {
+            if !source.is_some_and(|source| self.is_in_use(source)) {
                 return Err(Halt::Fail(format!(
                     "{} was deleted, was lost or got other data meanwhile",
                     moved.name

@@ -56,7 +56,6 @@ pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mu
                     lifecycle::disown(&mut spec.attributes);
                     status.departure = None;
                 }
-                status.arrival = None;
                 spec.attributes.released_at = Some(now);
                 spec.attributes.keep_for = retention::keep_for(cache, request, data).max(least);
                 spec.attributes.retain = retention::is_retained(cache, request, data);

@@ -1,0 +1,311 @@
+//! A move's fence, who may fetch what, and what becomes of the two pieces of data.
+
+use crate::disk::{reconcile, record, with_facts};
+use crate::kit::{Cluster, after, id, merged, store_of};
+use berth::agent::volume::access;
+use berth::agent::volume::copy::{self, Purpose};
+use berth::agent::volume::reconcile::DiskAction;
+use berth::api::names;
+use berth::cache::{Kind, Name};
+use berth::storage::Entry;
+use serde_json::{Value, json};
+
+fn departing(stage: &str, to: &str) -> Value {
+    json!({"status": {"departure": {"to": id(to), "node": "two", "by": "off", "stage": stage}}})
+}
+
+fn fenced() -> Value {
+    json!({"status": {"disk": {"movedTo": id("b")}}})
+}
+
+fn left_behind() -> Value {
+    json!({"spec": {"owner": {"uid": ""}, "setAside": true, "releasedAt": after(0)}, "status": {"phase": "Released"}})
+}
+
+fn on_two(changes: Value) -> Value {
+    let store = store_of("two");
+    merged(
+        json!({"metadata": {"labels": {names::STORE: store}}, "spec": {"store": store}, "status": {"node": "two"}}),
+        changes,
+    )
+}
+
+/// Data on the node `two` that is not on its disk yet.
+fn ordered(changes: Value) -> Value {
+    let mut data = on_two(changes);
+    data["status"]["disk"] = Value::Null;
+    data
+}
+
+fn arriving() -> Value {
+    ordered(merged(
+        left_behind(),
+        json!({"status": {"arrival": {"from": id("a"), "by": "off", "room": "0"}}}),
+    ))
+}
+
+fn whole(changes: Value) -> Entry {
+    Entry::Whole {
+        record: record(changes),
+        resize_due: false,
+    }
+}
+
+fn two_nodes() -> Cluster {
+    let mut cluster = Cluster::new();
+    cluster.node("two", "100Mi");
+    cluster.volume(json!({"status": {"volumeID": id("a")}}));
+    cluster
+}
+
+#[test]
+fn a_source_is_fenced_only_when_redirected_and_unmounted_and_opened_only_by_the_order_that_names_its_fence() {
+    for (case, object, recorded, in_use, is_fenced) in [
+        ("copying", departing("Copying", "b"), json!({}), false, false),
+        ("closed", departing("Closed", "b"), json!({}), false, false),
+        ("mounted", departing("Redirected", "b"), json!({}), true, false),
+        ("unmounted", departing("Redirected", "b"), json!({}), false, true),
+        ("no order", json!({}), fenced(), false, true),
+        ("abandoned", departing("Abandoned", "b"), fenced(), false, true),
+        (
+            "another's reopening",
+            departing("Reopening", "c"),
+            fenced(),
+            false,
+            true,
+        ),
+        ("reopening", departing("Reopening", "b"), fenced(), false, false),
+    ] {
+        let (action, _) = with_facts(&whole(recorded.clone()), in_use, |observed| {
+            reconcile(Some(object), &observed, 0)
+        });
+        let afterwards = match action {
+            Some(DiskAction::Rewrite(record)) => record,
+            None => record(recorded),
+            other => panic!("{case}: {other:?}"),
+        };
+        assert_eq!(afterwards.moved_to, is_fenced.then(|| id("b")), "{case}");
+    }
+}
+
+#[test]
+fn an_object_from_a_backup_neither_revives_what_a_move_left_behind_nor_fences_what_was_opened_again() {
+    let ahead = json!({"status": {"disk": {"serial": 5}}});
+    let look = |object: Value, recorded: Value| {
+        with_facts(&whole(merged(recorded, ahead.clone())), false, |observed| {
+            reconcile(Some(object), &observed, 0)
+        })
+        .1
+    };
+    let object = look(departing("Copying", "b"), merged(left_behind(), fenced()));
+    assert_eq!(
+        (&object["status"]["phase"], &object["spec"]["setAside"]),
+        (&json!("Released"), &json!(true))
+    );
+    assert_eq!(
+        look(departing("Redirected", "b"), json!({}))["status"]["departure"],
+        Value::Null
+    );
+}
+
+#[test]
+fn no_pod_mounts_a_source_that_is_closed_or_fenced_or_a_copy_that_has_no_owner() {
+    let whole_copy = merged(arriving(), json!({"status": {"disk": {"serial": 1, "size": "16Mi"}}}));
+    for (case, object, recorded, mounts) in [
+        ("copying", departing("Copying", "b"), json!({}), true),
+        ("closed", departing("Closed", "b"), json!({}), false),
+        ("fenced, and etcd knows nothing", json!({}), fenced(), false),
+        (
+            "abandoned before the fence",
+            departing("Abandoned", "b"),
+            json!({}),
+            true,
+        ),
+        ("a whole copy", whole_copy.clone(), whole_copy, false),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.data("a", object);
+        let data = cluster.cache.stored_volumes.all().next().unwrap();
+        assert_eq!(
+            access::may_mount(data, &whole(recorded), &Name::of("ns/db"), &[]).is_ok(),
+            mounts,
+            "{case}"
+        );
+    }
+}
+
+#[test]
+fn an_agent_sends_only_what_a_current_order_names_to_the_node_that_it_names() {
+    let order = |data: &str, remote: bool| json!({"data": id(data), "group": [id("b")], "maxPause": "10s", "room": "0", "remote": remote});
+    let clone = |data: &str, remote: bool| ordered(json!({"spec": {"copyFrom": order(data, remote)}}));
+    for (case, source, target, expected) in [
+        ("a move", departing("Copying", "b"), arriving(), "move"),
+        ("only the copy's own word", json!({}), arriving(), "no"),
+        ("another copy's move", departing("Copying", "c"), arriving(), "no"),
+        (
+            "another node",
+            departing("Copying", "b"),
+            merged(arriving(), json!({"status": {"node": "three"}})),
+            "no",
+        ),
+        ("given up", departing("Abandoned", "b"), arriving(), "no"),
+        ("a clone", json!({}), clone("a", true), "clone"),
+        ("a clone of other data", json!({}), clone("c", true), "no"),
+        ("a local clone", json!({}), clone("a", false), "no"),
+        (
+            "a clone that was given up",
+            json!({}),
+            merged(clone("a", true), left_behind()),
+            "no",
+        ),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.data("a", source);
+        cluster.data("b", target);
+        let [source, target] = ["a", "b"].map(|word| cluster.cache.stored_volumes.get(id(word).as_str()).unwrap());
+        let answer = match copy::why_send(source, target) {
+            Some(Purpose::Move) => "move",
+            Some(Purpose::Clone { .. }) => "clone",
+            None => "no",
+        };
+        assert_eq!(answer, expected, "{case}");
+    }
+}
+
+#[test]
+fn a_fence_is_lifted_only_once_its_copy_is_gone_and_never_had_an_owner() {
+    let lost = json!({"status": {"phase": "Lost"}});
+    for (case, copy, stage) in [
+        ("its agent has not dropped it", Some(arriving()), "Abandoned"),
+        ("it has an owner", Some(on_two(json!({}))), "Abandoned"),
+        ("lost with an owner", Some(on_two(lost.clone())), "Abandoned"),
+        ("lost with none", Some(merged(arriving(), lost)), "Reopening"),
+        ("dropped", None, "Reopening"),
+    ] {
+        let mut cluster = two_nodes();
+        cluster.data("a", merged(departing("Redirected", "b"), fenced()));
+        copy.into_iter().for_each(|copy| cluster.data("b", copy));
+        (0..2).for_each(|_| drop(cluster.reconcile(Kind::StoredVolume, id("a").as_str(), 0)));
+        assert_eq!(cluster.stored("a")["status"]["departure"]["stage"], stage, "{case}");
+    }
+}
+
+#[test]
+fn a_copy_that_nobody_wants_goes_at_once_only_if_its_source_is_there() {
+    for (case, source, is_node_ready, keep_for, is_wanted) in [
+        ("there", json!({}), true, "0s", false),
+        ("away", json!({}), false, "1h", true),
+        (
+            "lost",
+            json!({"spec": {"keepFor": "Forever"}, "status": {"phase": "Lost"}}),
+            false,
+            "Forever",
+            false,
+        ),
+    ] {
+        let mut cluster = two_nodes();
+        if !is_node_ready {
+            cluster.put(Kind::Node, "one", json!({"status": {"conditions": []}}));
+        }
+        cluster.data("a", source);
+        cluster.data("b", arriving());
+        cluster.reconcile(Kind::StoredVolume, id("b").as_str(), 0);
+        let copy = cluster.stored("b");
+        assert_eq!(
+            (&copy["spec"]["keepFor"], copy["status"]["arrival"].is_object()),
+            (&json!(keep_for), is_wanted),
+            "{case}"
+        );
+    }
+}
+
+#[test]
+fn the_old_data_is_left_behind_only_when_it_is_fenced_and_the_new_record_names_the_owner() {
+    let unrecorded = json!({"status": {"arrival": {"from": id("a"), "by": "off", "room": "0"}}});
+    for (case, old, new, phase) in [
+        ("done", fenced(), json!({}), "Released"),
+        ("no fence", json!({}), json!({}), "Live"),
+        ("no owner in the record", fenced(), unrecorded, "Live"),
+        (
+            "the new data is lost",
+            fenced(),
+            json!({"status": {"phase": "Lost"}}),
+            "Live",
+        ),
+    ] {
+        let mut cluster = two_nodes();
+        cluster.data("a", old);
+        cluster.data("b", on_two(new));
+        cluster.reconcile(Kind::BerthVolume, "ns/data", 0);
+        assert_eq!(cluster.stored("a")["status"]["phase"], phase, "{case}");
+    }
+}
+
+#[test]
+fn a_volume_whose_data_is_lost_is_not_told_to_start_empty_while_a_move_has_left_other_data() {
+    let lost = json!({"status": {"phase": "Lost"}});
+    for (old, new, named) in [
+        (fenced(), lost.clone(), "a"),
+        (lost, json!({"status": {"phase": "Orphaned"}}), "b"),
+    ] {
+        let mut cluster = two_nodes();
+        cluster.data("a", old);
+        cluster.data("b", on_two(new));
+        cluster.reconcile(Kind::BerthVolume, "ns/data", 0);
+        let said = cluster.get(Kind::BerthVolume, "ns/data")["status"]["conditions"][0]["message"].to_string();
+        assert!(
+            said.contains(id(named).as_str()) && !said.contains("start empty"),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn a_move_whose_copy_is_lost_after_it_got_its_owner_fails_and_does_not_hold_its_source() {
+    let mut cluster = two_nodes();
+    cluster.data("a", merged(departing("Redirected", "b"), fenced()));
+    cluster.data("b", on_two(json!({"status": {"phase": "Lost"}})));
+    let volumes = json!([{"name": "data", "from": id("a"), "to": id("b"), "store": store_of("two")}]);
+    cluster.put(
+        Kind::Move,
+        "ns/off",
+        json!({"spec": {"volumes": ["data"]}, "status": {"phase": "CuttingOver", "node": "two", "volumes": volumes}}),
+    );
+    cluster.reconcile(Kind::Move, "ns/off", 0);
+    cluster.reconcile(Kind::StoredVolume, id("a").as_str(), 0);
+    assert_eq!(cluster.get(Kind::Move, "ns/off")["status"]["phase"], "Failed");
+    assert_eq!(cluster.stored("a")["status"]["departure"]["stage"], "Abandoned");
+}
+
+#[test]
+fn a_disk_is_safe_to_remove_only_if_all_that_is_on_it_lives_on_elsewhere() {
+    let moved = merged(left_behind(), fenced());
+    for (case, data, node_down, is_safe) in [
+        ("an old copy", moved.clone(), None, true),
+        ("an old copy of what is away", moved.clone(), Some("two"), false),
+        ("a disk that nobody can look at", moved, Some("one"), false),
+        ("a volume", json!({}), None, false),
+        ("what a rollback left", left_behind(), None, false),
+        ("orphaned data", crate::kit::orphaned(), None, false),
+        (
+            "a snapshot",
+            json!({"spec": {"owner": {"kind": "Snapshot"}}}),
+            None,
+            false,
+        ),
+    ] {
+        let (mut cluster, store) = (two_nodes(), store_of("one"));
+        node_down
+            .into_iter()
+            .for_each(|node| cluster.put(Kind::Node, node, json!({"status": {"conditions": []}})));
+        cluster.put(Kind::Store, store.as_str(), json!({"spec": {"drain": true}}));
+        cluster.data("a", data);
+        cluster.data("b", on_two(json!({})));
+        cluster.reconcile(Kind::Store, store.as_str(), 0);
+        assert_eq!(
+            cluster.get(Kind::Store, store.as_str())["status"]["drain"]["safeToRemove"],
+            is_safe,
+            "{case}"
+        );
+    }
+}
