@@ -113,6 +113,18 @@ impl Body for StoreBody {
     }
 }
 
+impl StoreBody {
+    pub fn describe(&self) -> String {
+        let StoreStatus { node, path, class, .. } = &self.status;
+        let class = if class.is_empty() {
+            String::new()
+        } else {
+            format!(", class {class}")
+        };
+        format!("{} ({node}:{path}{class})", self.id)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredVolumeBody {
     pub id: VolumeId,

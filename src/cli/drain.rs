@@ -3,17 +3,16 @@
 
 use super::change::{Consent, converge, describe};
 use super::connection::Connection;
-use super::output::say;
+use super::output::{remark, say};
 use super::progress::Progress;
-use super::{moves, stores};
+use super::{move_plan, moves, stores};
 use crate::api::{MovePhase, MoveSpec, Phase};
-use crate::cache::{By, Cache, Kind, Move, Name, Store};
-use crate::domain::moves::group::{self, Group};
-use crate::domain::moves::target::Search;
+use crate::cache::{By, Cache, Kind, Move, Store};
+use crate::domain::moves::group::Group;
+use crate::domain::moves::succession;
 use crate::runtime::{Plan, Scope};
 use crate::types::{StoreId, some_of};
 use anyhow::{Context, bail, ensure};
-use jiff::Timestamp;
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -26,19 +25,7 @@ pub struct Arguments {
 }
 
 pub async fn run(connection: &Connection, Arguments { place, consent }: Arguments) -> anyhow::Result<()> {
-    let kinds = [
-        Kind::StoredVolume,
-        Kind::Reservation,
-        Kind::BerthVolume,
-        Kind::Move,
-        Kind::Pvc,
-        Kind::CorePv,
-        Kind::Pod,
-        Kind::Class,
-        Kind::Namespace,
-        Kind::Quota,
-    ];
-    let mut cache = connection.cache_with_stores(&kinds.map(Scope::all)).await?;
+    let mut cache = move_plan::read(connection).await?;
     let ids = stores::named(&cache, &place)?;
     // The plan is worked out as if they were closed already.
     for mut json in connection.objects(&Scope::all(Kind::Store)).await? {
@@ -55,15 +42,15 @@ pub async fn run(connection: &Connection, Arguments { place, consent }: Argument
     if !consent.given(&lines)? {
         return Ok(());
     }
+    remark(format!(
+        "This goes on in the cluster if you interrupt it. `berth uncordon {place}` calls it off."
+    ));
     follow(connection, &ids).await?;
     conclude(connection, &ids).await
 }
 
 fn plan_for(cache: &Cache, store: &Store) -> Vec<String> {
-    let mut lines = vec![format!(
-        "place nothing new on {} ({}:{})",
-        store.id, store.status.node, store.status.path
-    )];
+    let mut lines = vec![format!("place nothing new on {}", store.describe())];
     let (live, rest): (Vec<_>, Vec<_>) = cache
         .stored_volumes
         .by(By::Store, store.id.as_str())
@@ -95,56 +82,20 @@ fn plan_for(cache: &Cache, store: &Store) -> Vec<String> {
         };
         match Group::of(cache, name.namespace(), &spec) {
             Ok(group) => {
-                lines.push(plan_for_group(cache, &name, &spec, &group));
+                lines.push(move_plan::describe(cache, &name, &group, &spec.to, true));
                 told.push(group);
             }
             Err(why) => lines.push(format!("wait for {name}: {}", why.message)),
         }
     }
-    lines.extend(
-        rest.into_iter()
-            .map(|data| format!("leave {} where it is", describe(data))),
-    );
+    let others = rest.into_iter().filter(|data| !succession::is_superseded(cache, data));
+    lines.extend(others.map(|data| {
+        format!(
+            "leave {} where it is, so that the disk is not safe to remove",
+            describe(data)
+        )
+    }));
     lines
-}
-
-/// Each group is weighed by itself, so the controller may choose another node.
-fn plan_for_group(cache: &Cache, name: &Name, spec: &MoveSpec, group: &Group) -> String {
-    let volumes = group
-        .volumes
-        .iter()
-        .map(|it| format!("{} ({})", it.request.name(), it.data.attributes().size));
-    let what = some_of(
-        volumes.chain(
-            group
-                .reservations
-                .iter()
-                .map(|it| format!("Reservation {}", it.meta.name)),
-        ),
-    );
-    let mut line = match (Search {
-        cache,
-        group,
-        to: &spec.to,
-        name,
-        now: Timestamp::now(),
-    })
-    .run()
-    {
-        Ok(target) => format!("move {what}, probably to {}", target.node.meta.name),
-        Err(why) => format!("move {what} once that can be done ({})", why.message),
-    };
-    for (verb, is_replaceable) in [("evict", true), ("wait for you to stop", false)] {
-        let pods = group
-            .pods
-            .iter()
-            .filter(|pod| pod.node.is_some() && group::is_replaceable(pod) == is_replaceable);
-        let pods = some_of(pods.map(|pod| pod.meta.name.name()));
-        if !pods.is_empty() {
-            line += &format!("; {verb} {pods}");
-        }
-    }
-    line
 }
 
 async fn follow(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()> {
@@ -189,7 +140,7 @@ async fn follow(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()> 
         } else {
             some_of(unfinished.iter().map(tell))
         };
-        let wait = progress.patiently(&format!("{count} volumes and Reservations to leave. {detail}"));
+        let wait = progress.patiently(&format!("volumes and Reservations to leave ({count} to go). {detail}"));
         progress.show(&wait, moves::percent(&unfinished));
         Ok(Some(wait))
     };
@@ -202,15 +153,10 @@ async fn follow(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()> 
 }
 
 async fn conclude(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()> {
-    let cache = connection
-        .cache(&[Kind::Store, Kind::StoredVolume].map(Scope::all))
-        .await?;
+    let cache = connection.cache_with_stores(&[Scope::all(Kind::StoredVolume)]).await?;
     let mut is_safe = true;
     for store in ids.iter().filter_map(|id| cache.stores.get(id.as_str())) {
-        let (left, place) = (
-            store.status.drain.clone().unwrap_or_default(),
-            format!("{} ({}:{})", store.id, store.status.node, store.status.path),
-        );
+        let (left, place) = (store.status.drain.clone().unwrap_or_default(), store.describe());
         is_safe &= left.safe_to_remove;
         if left.safe_to_remove {
             say(format!(
@@ -221,7 +167,7 @@ async fn conclude(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()
         }
         say(format!("{place} is NOT safe to remove. It has {}.", left.describe()));
         let all = cache.stored_volumes.by(By::Store, store.id.as_str());
-        all.filter(|data| data.exists() && data.moved_to().is_none())
+        all.filter(|data| data.exists() && !succession::is_superseded(&cache, data))
             .for_each(|data| say(format!("  {}", describe(data))));
     }
     ensure!(

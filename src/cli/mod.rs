@@ -8,6 +8,7 @@ mod drain;
 mod import;
 mod inspect;
 mod list;
+mod move_plan;
 mod moves;
 mod next_step;
 mod output;

@@ -2,18 +2,19 @@
 
 use super::change::{Consent, converge, has_name};
 use super::connection::Connection;
-use super::output::{about, say, sentence};
+use super::output::{about, remark, say, sentence};
 use super::progress::Progress;
-use super::subject;
+use super::{move_plan, subject};
 use crate::api::{Cutover, Destination, MovePhase, MoveSpec, Reason, names};
 use crate::cache::{Cache, Kind, Move, Name};
+use crate::domain::moves::group::Group;
 use crate::runtime::objects::BerthObject;
-use crate::runtime::{Plan, Scope};
+use crate::runtime::{Plan, Scope, difference};
 use crate::types::{Bytes, Delay, StoreId, some_of};
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,13 +31,19 @@ pub struct Arguments {
     #[arg(long)]
     when_stopped: bool,
     /// The most to send each second while the pods run, such as 100Mi
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = rate)]
     max_rate: Option<Bytes>,
     /// The Move's name [default: the first volume's, with the time]
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
     consent: Consent,
+}
+
+fn rate(text: &str) -> Result<Bytes, String> {
+    let rate = text.trim_end_matches("/s").trim_end_matches('B').parse().ok();
+    rate.filter(|rate| *rate >= MoveSpec::SLOWEST_RATE)
+        .ok_or_else(|| format!("write a size from {}, such as 100Mi", MoveSpec::SLOWEST_RATE))
 }
 
 async fn read(connection: &Connection) -> anyhow::Result<Cache> {
@@ -58,7 +65,9 @@ fn what_to_move(cache: &Cache, namespace: &str, given: &[String]) -> anyhow::Res
             ensure!(spec.reservation.is_empty(), "a Move takes one Reservation");
             spec.reservation = bare.into();
         } else {
-            bail!("namespace {namespace} has no {text:?} among its volumes, claims and Reservations");
+            bail!(
+                "namespace {namespace} has no {text:?} among its volumes, claims and Reservations; `berth volumes -A` lists them"
+            );
         }
     }
     ensure!(
@@ -82,10 +91,11 @@ async fn destination(connection: &Connection, to: Option<&str>) -> anyhow::Resul
     let mut hostname = to.to_owned();
     if connection.may("list", Kind::Node, "").await {
         let cache = connection.cache(&[Scope::all(Kind::Node)]).await?;
-        let node = cache
-            .nodes
-            .get(to)
-            .with_context(|| format!("there is no node or store {to:?}; `kubectl get stores` lists both"))?;
+        let node = cache.nodes.get(to).with_context(|| {
+            format!(
+                "there is no node or store {to:?}; `kubectl get stores` lists both, and a class goes in --store-class"
+            )
+        })?;
         hostname = node.meta.label(names::HOSTNAME).unwrap_or(to).into();
     }
     Ok(Destination {
@@ -109,11 +119,6 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         max_rate: json!(arguments.max_rate),
         ..what_to_move(&cache, &connection.namespace, &arguments.names)?
     };
-    ensure!(
-        arguments.max_rate.is_none_or(|rate| rate >= MoveSpec::SLOWEST_RATE),
-        "--max-rate must be at least {}, as in 100Mi",
-        MoveSpec::SLOWEST_RATE
-    );
     let is_same = |it: &&Move| {
         (&it.spec.volumes, &it.spec.reservation, &it.spec.to) == (&spec.volumes, &spec.reservation, &spec.to)
     };
@@ -131,47 +136,70 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         earlier.is_some() || cache.moves.get(&name).is_none(),
         "there is a Move {name} already"
     );
-    let what = if spec.volumes.is_empty() {
-        format!("Reservation {first}")
-    } else {
-        some_of(&spec.volumes)
+    let mut lines = match earlier {
+        Some(_) => vec![format!("follow Move {name}, which does that already")],
+        None => vec![plan_line(connection, &name, &spec, arguments.to.as_deref()).await?],
     };
-    let mut lines = vec![
-        format!(
-            "move {what} to {}, with all that shares a pod or a Reservation",
-            arguments.to.as_deref().unwrap_or("another store")
-        ),
-        if arguments.when_stopped {
-            "cut over when the pods next stop"
-        } else {
-            "evict the pods when the copy has caught up"
-        }
-        .into(),
-    ];
     lines.extend(
-        earlier
-            .as_ref()
-            .map(|name| format!("follow Move {name}, which does that already")),
+        arguments
+            .when_stopped
+            .then(|| "keep the copy fresh, and cut over when the pods next stop".into()),
     );
+    lines.extend(arguments.max_rate.map(|rate| format!("send at most {rate} a second")));
     if arguments.consent.given(&lines)? {
         follow(connection, &name, &spec).await?;
     }
     Ok(())
 }
 
+/// A tenant cannot see the stores, and so gets only the outline.
+async fn plan_line(connection: &Connection, name: &Name, spec: &MoveSpec, to: Option<&str>) -> anyhow::Result<String> {
+    let evicts = spec.cutover == Cutover::Evict;
+    if let Ok(cache) = move_plan::read(connection).await {
+        let group =
+            Group::of(&cache, name.namespace(), spec).map_err(|why| anyhow!("nothing was moved: {}", why.message))?;
+        return Ok(move_plan::describe(&cache, name, &group, &spec.to, evicts));
+    }
+    let what = if spec.volumes.is_empty() {
+        format!("Reservation {}", spec.reservation)
+    } else {
+        some_of(&spec.volumes)
+    };
+    let pods = if evicts { "; evict their pods" } else { "" };
+    Ok(format!(
+        "move {what} to {}, with all that shares a pod or a Reservation{pods}",
+        to.unwrap_or("another store")
+    ))
+}
+
+/// What was asked of a Move that is there already. A flag that is left out changes nothing.
+fn changes(spec: &MoveSpec, found: &MoveSpec) -> Value {
+    let mut wanted = found.clone();
+    if spec.cutover != Cutover::default() {
+        wanted.cutover = spec.cutover;
+    }
+    if !spec.max_rate.is_null() {
+        wanted.max_rate = spec.max_rate.clone();
+    }
+    difference(&json!(found), &json!(wanted))
+}
+
 async fn follow(connection: &Connection, name: &Name, spec: &MoveSpec) -> anyhow::Result<()> {
     let (mut progress, mut was_made, mut outcome) = (Progress::new(), false, String::new());
+    let call_off = format!("kubectl delete move {} -n {}", name.name(), name.namespace());
     let step = |cache: &Cache, plan: &mut Plan| {
         let Some(found) = cache.moves.get(name) else {
             ensure!(!was_made, "Move {name} was deleted meanwhile");
             plan.create(Kind::Move, name, BerthObject::new(ObjectMeta::default(), spec));
             return Ok(Some(format!("Move {name} to be made")));
         };
-        if !std::mem::replace(&mut was_made, true) && found.spec != *spec {
-            plan.patch(
-                &found.meta,
-                json!({"spec": {"cutover": spec.cutover, "maxRate": spec.max_rate}}),
-            );
+        if !std::mem::replace(&mut was_made, true) {
+            remark(format!(
+                "This goes on in the cluster if you interrupt it. `{call_off}` calls it off."
+            ));
+            if changes(spec, &found.spec) != json!({}) {
+                plan.patch(&found.meta, json!({"spec": changes(spec, &found.spec)}));
+            }
         }
         let (message, short) = (found.message(), name.name());
         match (found.status.phase, found.reason()) {
@@ -182,7 +210,9 @@ async fn follow(connection: &Connection, name: &Name, spec: &MoveSpec) -> anyhow
             }
             (Some(MovePhase::Failed), _) => bail!("Move {short} has failed: {message}"),
             (Some(MovePhase::Waiting), Some(reason)) if !reason.is_brief() && reason != Reason::InUse => {
-                bail!("Move {short} goes on waiting in the cluster, unless you delete it: {message}")
+                bail!(
+                    "Move {short} cannot begin yet, and will as soon as it can, unless you run `{call_off}`: {message}"
+                )
             }
             _ => {}
         }

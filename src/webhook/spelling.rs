@@ -27,7 +27,10 @@ const USERS_KEYS: [(&str, KeyPosition); 9] = [
     (names::MAX_PAUSE, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
-const BERTHS_KEYS: [&str; 11] = [
+const BERTHS_KEYS: [&str; 14] = [
+    names::DRAIN,
+    names::REBOUND,
+    names::STANDS_IN_ON,
     names::LAST_SCHEDULED,
     names::ROLLED_BACK,
     names::REMEDY,

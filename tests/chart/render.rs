@@ -195,3 +195,24 @@ fn all_values_in_the_manual_render() {
             .ok();
     }
 }
+
+#[test]
+fn the_network_policy_is_made_on_request_and_opens_the_port_for_transfers_only_to_agents() {
+    let find = |values: &str, kind: &str| {
+        documents(&rendering("helm", values).ok())
+            .into_iter()
+            .find(|it| it["kind"] == kind)
+    };
+    assert_eq!(find("", "NetworkPolicy"), None);
+    let (policy, agents) = (
+        find("networkPolicy: true", "NetworkPolicy").unwrap(),
+        find("", "DaemonSet").unwrap(),
+    );
+    let (rule, agents) = (&policy["spec"]["ingress"][0], &agents["spec"]);
+    assert_eq!(policy["spec"]["podSelector"], agents["selector"]);
+    assert_eq!(rule["from"], json!([{"podSelector": agents["selector"]}]));
+    assert_eq!(
+        rule["ports"][0]["port"],
+        agents["template"]["spec"]["containers"][0]["ports"][1]["name"]
+    );
+}

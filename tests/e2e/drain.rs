@@ -49,8 +49,11 @@ fn postgresql_under_pgbench_moves_there_and_back_and_three_replicas_are_drained_
         }
 
         let plan = berth("drain node1 --dry-run").ok();
-        assert_says(&plan, "probably to node2; evict berth-1");
-        assert_says(&plan, "/kept, 8Mi, Live, on node1) where it is");
+        assert_says(&plan, "(node2:/var/lib/berth); evict berth-1");
+        assert_says(
+            &plan,
+            "/kept, 8Mi, Live, on node1) where it is, so that the disk is not safe to remove",
+        );
         let drain = scope.spawn(|| berth("drain node1 --yes").attempt());
         while !drain.is_finished() {
             let is_up = |pod: &&Value| is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null();

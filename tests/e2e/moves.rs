@@ -65,7 +65,7 @@ fn a_reservation_goes_there_and_back_with_its_volumes_which_keep_their_claims() 
 
     assert_says(
         &t.berth("move rsv/db --to node1 --yes").ok(),
-        "is done: it is on node node1",
+        "(node1:/var/lib/berth). What it left behind",
     );
     assert_eq!(
         (node_of(&t.successor(&second)), t.checksum("db-0"), uids()),
@@ -115,6 +115,8 @@ fn a_move_waits_for_a_bare_pod_and_a_budget_and_deleting_it_then_leaves_all_as_i
         ("node2".into(), sum.clone())
     );
     assert_nothing_lost(&t, "db-0", "data");
+    let said = t.kubectl("annotate pvc/data berth.dev/rebound=1 --overwrite").printed();
+    assert!(!said.contains("Warning"), "{said}");
 
     t.berth(&format!("restore {id} --as before --yes")).ok();
     t.apply([pod("reader").mount("before")]);
@@ -166,6 +168,9 @@ fn a_raw_device_moves_when_its_pod_next_stops_and_no_faster_than_it_may() {
         rate.is_ok_and(|rate| rate.get() < 3 << 19) && it["status"]["left"] != "0"
     });
     t.reason("move/off", "InUse", "user");
+    assert_says(&t.berth("move data --yes").limited(3).printed(), "follow Move");
+    let spec = t.get("move/off")["spec"].clone();
+    assert_eq!([&spec["cutover"], &spec["maxRate"]], ["WhenStopped", "1Mi"]);
     t.sh("user", "dd if=/dev/urandom of=/dev/raw bs=1M count=2 seek=7 conv=fsync");
     let sum = t.sh("user", "sha256sum </dev/raw");
     t.delete("pod/user");
@@ -242,6 +247,7 @@ fn a_tenant_moves_its_own_volume_and_cannot_forge_a_move_s_status() {
     });
     done(&t, "own");
     t.has("bpv/data", "/status/node", "node2");
+    assert_says(&t.berth("move data --to node2 --yes").ok(), "it is there already");
     t.patching(
         "move/own --subresource status --as mover",
         json!({"status": {"phase": "Copying"}}),

@@ -156,3 +156,22 @@ fn a_claim_is_converted_only_if_its_store_and_its_files_allow_and_a_crash_loses_
     user();
     assert_eq!(t.checksum("user"), sum);
 }
+
+#[test]
+fn a_quota_moves_only_to_a_store_that_serves_it_and_keeps_its_limit() {
+    let t = Scenario::alone("quota-move");
+    let disks = [btrfs(&t), Disk::made_by(&t, "512M", "mkfs.btrfs -q")];
+    enable_quotas(&t);
+    disks[1].start(2);
+    t.apply([quota_volume("data", "16Mi"), stateful_set(&pod("db").mount("data"), 1)]);
+    let (sum, first) = (t.fill("db-0"), t.running("db-0"));
+    t.apply([moves::move_of("off", &["data"])]);
+    t.reason("move/off", "BackendUnavailable", "btrfs quota enable");
+    cluster::on(2, "btrfs quota enable /mnt/bay; btrfs quota rescan -w /mnt/bay").ok();
+    moves::done(&t, "off");
+    assert_eq!(
+        (node_of(&t.successor(&first)), t.checksum("db-0")),
+        ("node2".into(), sum)
+    );
+    assert!((13..16).contains(&t.flood("db-0", "/data")));
+}

@@ -36,6 +36,8 @@ fn an_agent_cannot_write_the_objects_of_another_node() {
     patch(store(&theirs), json!({"status": {"node": "node1"}})).refused(fence);
     agent(&format!("delete {}", data(&theirs))).refused(fence);
     patch(data(&mine), json!({"spec": {"importFrom": "/etc"}})).refused("may clear it, but not set it");
+    let order = json!({"data": theirs["volumeID"], "group": [], "maxPause": "10s", "room": "0", "remote": true});
+    patch(data(&mine), json!({"spec": {"copyFrom": order}})).refused("spec.copyFrom: an agent may clear it");
     patch(store(&mine), json!({"spec": {"cordoned": true}})).refused("may not change the spec");
     for lease in ["berth-agent.node2", "berth-leader"] {
         patch(format!("lease/{lease}"), json!({"spec": {"holderIdentity": "me"}}))

@@ -242,7 +242,17 @@ impl Theme {
                 name,
                 when_stopped: false,
             }));
-            for _ in 0..12 {
+            // Chance alone would seldom put a backup back between a fence and the end of its move.
+            let (backup_at, rewind_at) = if random.u8(..3) == 0 {
+                (random.u8(..4), random.u8(4..10))
+            } else {
+                (u8::MAX, u8::MAX)
+            };
+            for step in 0..14 {
+                actions.extend((step == backup_at).then_some(Action::Mishap(Mishap::Snapshot)));
+                if step == rewind_at {
+                    actions.extend([Action::Mishap(Mishap::Rewind), Action::Kubernetes]);
+                }
                 actions.extend([Action::Rounds(1), pod]);
                 actions.extend(match random.u8(..12) {
                     0..3 => self.fault(random),

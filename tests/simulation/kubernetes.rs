@@ -147,10 +147,12 @@ impl Cluster {
         }
         let truth = &self.server.truth;
         let has_stopped = |mount: &mut Mount| {
-            truth
+            let is_gone = truth
                 .pods
                 .get(&mount.pod)
-                .is_none_or(|pod| pod.meta.uid != mount.pod_uid)
+                .is_none_or(|pod| pod.meta.uid != mount.pod_uid);
+            mount.turns_left -= u8::from(is_gone);
+            mount.turns_left == 0
         };
         for mount in machine.mounts.extract_if(.., has_stopped).collect::<Vec<_>>() {
             machine.enqueue(&mount.id);
@@ -262,6 +264,7 @@ fn mount(machine: &mut Machine, server: &Server, pod: &Pod, claim: &Pvc, oracle:
         claim: claim.meta.name.clone(),
         id,
         shared,
+        turns_left: if pod.meta.controller.is_some() { 3 } else { 1 },
         backend: record.attributes.backend,
     });
     Ok(())

@@ -36,6 +36,8 @@ pub struct Mount {
     /// Whether its user asked for a volume that admits several pods.
     pub shared: bool,
     pub backend: Backend,
+    /// For how many of the kubelet's turns it lasts once its pod is deleted. The pod writes until then.
+    pub turns_left: u8,
 }
 
 pub struct Machine {

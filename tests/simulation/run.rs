@@ -56,7 +56,15 @@ impl Run {
         for round in 0..200 {
             let before = self.cluster.server.state.revision;
             self.step((Action::Rounds(1), round))?;
-            quiet = if self.cluster.server.state.revision == before {
+            let truth = &self.cluster.server.truth;
+            let mut mounts = self.cluster.machines.iter().flat_map(|machine| &machine.mounts);
+            let is_stopping = mounts.any(|mount| {
+                truth
+                    .pods
+                    .get(&mount.pod)
+                    .is_none_or(|pod| pod.meta.uid != mount.pod_uid)
+            });
+            quiet = if self.cluster.server.state.revision == before && !is_stopping {
                 quiet + 1
             } else {
                 0

@@ -14,6 +14,7 @@ use crate::domain::moves::group::{self, Group};
 use crate::domain::{membership, request, resolution};
 use crate::runtime::{ReadyCondition, Write};
 use crate::types::{Bytes, Delay, VolumeAttributes, some_of};
+use std::collections::BTreeSet;
 
 /// How long after a budget's refusal an eviction is tried again.
 const RETRY_EVICTION: Delay = Delay::Seconds(3);
@@ -327,7 +328,16 @@ impl<'c> MoveReconciler<'c, '_> {
         self.status.phase = Some(MovePhase::Done);
         self.status.left = Some(Bytes::ZERO);
         self.status.rate = None;
-        let mut message = format!("it is on node {}", self.status.node.as_deref().unwrap_or(""));
+        let ids = self
+            .pairs
+            .iter()
+            .map(|pair| &pair.moved.store)
+            .chain(object.status.reservations.iter().map(|it| &it.store));
+        let stores: BTreeSet<String> = ids
+            .filter_map(|id| cache.stores.get(id.as_str()))
+            .map(|store| store.describe())
+            .collect();
+        let mut message = format!("it is on {}", some_of(stores));
         for copy in self.pairs.iter().filter_map(|pair| pair.copy) {
             if let Some(owner) = resolution::owner_of(cache, copy) {
                 let told = format!(

@@ -17,19 +17,6 @@ use crate::types::digest;
 /// How many of a store's Moves copy at once. Those that wait for something else do not count.
 const AT_ONCE: usize = 2;
 
-/// Whether data is what a move left behind, and has a successor elsewhere that is in use.
-fn is_superseded(cache: &Cache, data: &StoredVolume) -> bool {
-    let lives_on = |it: &StoredVolume| {
-        let is_owned = !it.attributes().owner.uid.is_empty() && it.attributes().store != data.attributes().store;
-        it.exists()
-            && is_owned
-            && store::present(cache, &it.attributes().store)
-                .and_then(store::answers)
-                .is_ok()
-    };
-    data.is_left_behind() && succession::successors(cache, data).any(lives_on)
-}
-
 pub fn status(cache: &Cache, store: &Store) -> DrainStatus {
     let mut left = DrainStatus {
         reservations: cache.reservations.count(By::Store, store.id.as_str()) as i32,
@@ -43,7 +30,7 @@ pub fn status(cache: &Cache, store: &Store) -> DrainStatus {
         let count = match data.status.phase {
             _ if data.attributes().is_snapshot() => &mut left.snapshots,
             Phase::Live => &mut left.volumes,
-            _ if is_superseded(cache, data) => &mut left.left_behind,
+            _ if succession::is_superseded(cache, data) => &mut left.left_behind,
             _ => &mut left.released,
         };
         *count += 1;

@@ -10,7 +10,7 @@ use crate::api::{MovePhase, MoveSpec, MoveStatus, MovedReservation, MovedVolume,
 use crate::cache::{Cache, Move, Node, StoredVolume};
 use crate::domain::moves::group::Group;
 use crate::domain::moves::target::Search;
-use crate::domain::store;
+use crate::domain::{resolution, store};
 use crate::runtime::{Plan, ReadyCondition, Write, difference, status};
 use crate::types::{Bytes, VolumeId};
 use serde_json::json;
@@ -175,7 +175,7 @@ impl<'c> MoveReconciler<'c, '_> {
         let has_left = object
             .drained_store()
             .is_some_and(|drained| group.leaving.iter().all(|store| store.as_str() != drained));
-        if has_left || group.leaving.iter().all(|store| store.as_str() == object.spec.to.store) {
+        if has_left || self.search(&group).is_there_already() {
             self.status.phase = Some(MovePhase::Done);
             return Ok(Reason::Moved.because("it is there already"));
         }
@@ -220,10 +220,12 @@ impl<'c> MoveReconciler<'c, '_> {
                 return Err(Halt::Wait(Reason::Ambiguous.because(format!("{} has an owner already, and no agent has reported the fence of {}. If that lasts, delete this Move, and run `berth why {}`", moved.to, moved.from, moved.name))));
             }
             if !source.is_some_and(|source| self.is_in_use(source)) {
-                return Err(Halt::Fail(format!(
-                    "{} was deleted, was lost or got other data meanwhile",
-                    moved.name
-                )));
+                return Err(Halt::Fail(
+                    match source.and_then(|source| resolution::owner_of(self.cache, source)) {
+                        Some(owner) if owner.deleted.is_some() => format!("{} is being deleted", moved.name),
+                        _ => format!("{} was deleted, was lost or got other data meanwhile", moved.name),
+                    },
+                ));
             }
             if copy.is_some_and(|copy| !copy.exists() || copy.status.arrival.is_none()) {
                 return Err(Halt::Fail(format!(

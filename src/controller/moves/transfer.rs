@@ -156,7 +156,10 @@ impl MoveReconciler<'_, '_> {
         }
         self.status.rate = Some(rate).filter(|rate| *rate > Bytes::ZERO);
         Err(Reason::Copying
-            .because(format!("{copied} of {} copied", copied + left))
+            .because(match copied + left {
+                Bytes::ZERO => "its copy begins".into(),
+                total => format!("{copied} of {total} copied"),
+            })
             .into())
     }
 }

@@ -110,8 +110,11 @@ fn remove_pv_of_other_data(
     if is_reserved_for(pv, claim) && is_meant {
         // The claim has named other data, or was rolled back or moved. It cannot name another PV, so this one is made
         // again.
-        plan.drop_finalizer(&pv.meta, names::PV_PROTECTION);
         plan.delete(&pv.meta);
+        // Any sooner, and Kubernetes would put it back.
+        if pv.meta.deleted.is_some() {
+            plan.drop_finalizer(&pv.meta, names::PV_PROTECTION);
+        }
     } else if claim.volume_name.is_none() {
         plan.delete(&pv.meta);
     }

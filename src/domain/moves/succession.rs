@@ -2,6 +2,7 @@
 
 use crate::api::{DepartureStage, Reason};
 use crate::cache::{Cache, StoredVolume};
+use crate::domain::store;
 use crate::runtime::ReadyCondition;
 use crate::types::VolumeId;
 
@@ -51,4 +52,17 @@ pub fn is_open(data: &StoredVolume) -> Result<(), ReadyCondition> {
         ),
     };
     Err(Reason::StoreUnavailable.because(why))
+}
+
+/// Whether data is what a move left behind, and lives on in data on another store that is there.
+pub fn is_superseded(cache: &Cache, data: &StoredVolume) -> bool {
+    let lives_on = |it: &StoredVolume| {
+        let is_owned = !it.attributes().owner.uid.is_empty() && it.attributes().store != data.attributes().store;
+        it.exists()
+            && is_owned
+            && store::present(cache, &it.attributes().store)
+                .and_then(store::answers)
+                .is_ok()
+    };
+    data.is_left_behind() && successors(cache, data).any(lives_on)
 }

@@ -103,6 +103,24 @@ impl<'g, 'c> Search<'g, 'c> {
         Ok(best)
     }
 
+    /// Whether `to` names the very store or node that the group is on, and no other class.
+    pub fn is_there_already(&self) -> bool {
+        let Self { cache, group, to, .. } = *self;
+        let hostname = cache
+            .nodes
+            .get(group.node)
+            .and_then(|node| node.meta.label(names::HOSTNAME));
+        let names_node = to.store.is_empty() && hostname.is_some() && to.node_selector.get(names::HOSTNAME) == hostname;
+        group.leaving.iter().all(|id| {
+            let has_class = to.store_class.is_empty()
+                || cache
+                    .stores
+                    .get(id.as_str())
+                    .is_some_and(|it| it.status.class == to.store_class);
+            id.as_str() == to.store || names_node && has_class
+        })
+    }
+
     fn fit(&self, node: &'c Node) -> Result<Target<'g, 'c>, ReadyCondition> {
         let (name, stays_on_node) = (node.meta.name.as_str(), node.meta.name.as_str() == self.group.node);
         self.check_selectors(node)?;
@@ -154,6 +172,11 @@ impl<'g, 'c> Search<'g, 'c> {
         if self.group.leaving.contains(&load.from) && !(to.store.is_empty() && to.store_class.is_empty()) {
             return (to.store.is_empty() || to.store == store.id.as_str())
                 && (to.store_class.is_empty() || to.store_class == *class);
+        }
+        // The node's other classes are most often slower or smaller, and nobody has asked for them.
+        let home = self.cache.stores.get(load.from.as_str());
+        if home.is_some_and(|home| home.status.node == store.status.node && home.status.class != *class) {
+            return false;
         }
         let own = load.reservation.map_or("", |it| &it.spec.store_class);
         (own.is_empty() || own == class) && load.volumes.iter().all(|volume| volume.request.is_for_class_of(store))
