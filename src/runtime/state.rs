@@ -97,6 +97,12 @@ impl State {
             let topics = self.cache.table_mut(kind).remove(&name);
             self.enqueue_affected((kind, name), &topics, now);
         }
+        // A backup of etcd can bring an object back, unchanged, before the watch has told of its deletion.
+        for key in listed.iter().map(|name| (kind, name.clone())) {
+            if self.active && (self.concerns)(&self.cache, &key) {
+                self.queue.add(key);
+            }
+        }
         *self.cache.table_mut(kind).watched() = version;
         self.cache.table_mut(kind).set_loaded(true);
         for key in self.optional.get_mut(&kind).map(std::mem::take).unwrap_or_default() {

@@ -128,7 +128,11 @@ impl Oracle {
         let found = token_of(disk, id, backend);
         let named = found.as_ref().and_then(|token| token.split(' ').next()?.parse().ok());
         let first = self.first_ids.get(id).cloned().or(named).unwrap_or(id.clone());
-        let due = self.due.get(uid).map(|due| self.first_ids.get(due).unwrap_or(due));
+        let due = self
+            .due
+            .get(uid)
+            .filter(|due| *due != id)
+            .map(|due| self.first_ids.get(due).unwrap_or(due));
         let expected = self.had.get(uid).or(due).unwrap_or(&first);
         promise!(
             *expected == first,
