@@ -261,6 +261,19 @@ fn a_volume_whose_data_is_lost_is_not_told_to_start_empty_while_a_move_has_left_
 }
 
 #[test]
+fn a_claim_stays_while_etcd_knows_only_of_the_data_that_a_move_left_behind() {
+    let mut cluster = two_nodes();
+    cluster.data("a", merged(left_behind(), fenced()));
+    let selector = json!({"matchLabels": {names::OWNER: "ns/data"}});
+    cluster.claim(
+        "data",
+        json!({"spec": {"selector": selector, "volumeName": "pv"}, "status": {"phase": "Bound"}}),
+    );
+    cluster.reconcile(Kind::BerthVolume, "ns/data", 0);
+    assert!(cluster.get(Kind::Pvc, "ns/data").is_object());
+}
+
+#[test]
 fn a_move_whose_copy_is_lost_after_it_got_its_owner_fails_and_does_not_hold_its_source() {
     let mut cluster = two_nodes();
     cluster.data("a", merged(departing("Redirected", "b"), fenced()));

@@ -7,7 +7,7 @@ use crate::cluster::{LIMITED, NODE_CPU, STORAGE_QUOTA};
 use crate::fs::CAPACITY;
 use crate::oracle::Failure;
 use berth::api::Phase;
-use berth::cache::{By, Cache, Pod, ReservationUse, StoredVolume};
+use berth::cache::{By, Cache, Move, Pod, ReservationUse, StoredVolume};
 use berth::types::{Bytes, StoreId};
 use std::collections::BTreeMap;
 
@@ -36,7 +36,9 @@ impl Accounts {
 
     pub fn check(&mut self, truth: &Cache) -> Result<(), Failure> {
         self.steps += 1;
-        if self.is_disturbed {
+        // A Reservation and its stand-in change places in two writes, and its last pod stays behind for a moment.
+        let is_switching = |it: &Move| it.status.is_cutting_over() && !it.status.reservations.is_empty();
+        if self.is_disturbed || truth.moves.all().any(is_switching) {
             return Ok(());
         }
         self.steps_checked += 1;

@@ -206,14 +206,6 @@ impl Oracle {
                 copy.store
             );
         }
-        // A Reservation and its stand-in change places in two writes, and its last pod stays behind for a moment.
-        if truth
-            .moves
-            .all()
-            .any(|it| it.status.is_cutting_over() && !it.status.reservations.is_empty())
-        {
-            self.accounts.disturbed();
-        }
         self.accounts.check(truth)
     }
 

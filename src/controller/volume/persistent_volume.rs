@@ -156,7 +156,9 @@ fn why_outdated(cache: &Cache, request: &Request, claim: &Pvc, data: Option<&Sto
     }
     if is_bound {
         let had = cache.stored_volumes.get(request.had.as_ref()?)?;
-        return (lifecycle::ownership(had) != Ownership::Owned).then_some("the data that it is bound to was given up");
+        // What a move left behind has a successor, whose agent may only be slow to report it.
+        let is_given_up = lifecycle::ownership(had) != Ownership::Owned && had.moved_to().is_none();
+        return is_given_up.then_some("the data that it is bound to was given up");
     }
     // The scheduler looks for room by the claim's size.
     (claim.size != request.size).then_some("the volume's size changed before it was placed")

@@ -14,10 +14,13 @@ pub fn is_of_this_volume(cache: &Cache, pv: &CorePv, data: &StoredVolume) -> boo
     let Some(id) = &pv.data else { return false };
     let named = cache.stored_volumes.get(id.as_str());
     let moved_from = pv.meta.annotation(names::REMADE);
+    // Data that was moved twice may have lost the link between.
+    let was_moved_on =
+        |old: &StoredVolume| old.is_left_behind() && old.moved_to().is_some() && old.owner_name() == data.owner_name();
     *id == data.id
         || data.status.replaces.as_ref() == Some(id)
         || moved_from == Some(data.id.as_str())
-        || named.is_some_and(|named| succession::leads_to(cache, named, &data.id))
+        || named.is_some_and(|named| succession::leads_to(cache, named, &data.id) || was_moved_on(named))
 }
 
 /// Has Kubernetes bind the claim again now, and replaces the pods that were scheduled for the old PV.
