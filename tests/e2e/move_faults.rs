@@ -72,7 +72,7 @@ fn reach(t: &Namespace, step: Step, target: &str) -> Vec<Value> {
     let controllers = release::pods("controller");
     signal_all(&controllers, "SIGSTOP");
     signal_all(&receiver, "SIGCONT");
-    t.has(&format!("storedvolume/{copy}"), "/status/disk/serial", 1);
+    t.has(&format!("storedvolume/{copy}"), "/status/disk/size", "32Mi");
     controllers
 }
 
