@@ -203,8 +203,21 @@ fn mount_options_are_checked_by_name_and_backend() {
 }
 
 #[test]
+fn a_store_of_format_1_with_what_a_move_left_behind_opens_whole_and_fenced() {
+    let (_dir, disk, store, ids) = open_fixture("store-v1-moves");
+    let Entry::Whole { record, .. } = disk.entry(&store, &ids[0]) else {
+        panic!()
+    };
+    assert!(record.moved_to.is_some() && record.attributes.set_aside && !record.live);
+    assert_eq!(
+        fs::read_to_string(disk.data_path(&ids[0], Backend::Directory).join("greeting")).unwrap(),
+        "hello\n"
+    );
+}
+
+#[test]
 fn a_record_of_format_1_is_written_back_byte_for_byte() {
-    for (_dir, disk, store, ids) in ["store-v1", "store-v1-copies"].map(open_fixture) {
+    for (_dir, disk, store, ids) in ["store-v1", "store-v1-copies", "store-v1-moves"].map(open_fixture) {
         for id in &ids {
             let path = disk.volume_dir(id).join("record.json");
             let before = fs::read_to_string(&path).unwrap();

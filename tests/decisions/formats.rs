@@ -22,6 +22,14 @@ fn quotas_snapshots_and_clones_stored_by_version_1_are_read_whole() {
     );
 }
 
+#[test]
+fn moves_and_a_drain_stored_by_version_1_are_read_whole() {
+    assert_read_whole(
+        include_str!("../fixtures/cluster-v1-moves.yaml"),
+        [Kind::Move, Kind::BerthVolume, Kind::Store, Kind::StoredVolume],
+    );
+}
+
 fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
     let stored: Value = serde_yaml::from_str(fixture).unwrap();
     let mut cache = Cache::new(Settings::default());
@@ -36,6 +44,7 @@ fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
             Kind::Reservation => cache.reservations.get(name).map(|it| json!([it.spec, it.status])),
             Kind::BerthVolume => cache.volumes.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Snapshot => cache.snapshots.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::Move => cache.moves.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Store => cache.stores.get(name).map(|it| json!([it.spec, it.status])),
             _ => cache.stored_volumes.get(name).map(|it| json!([it.spec, it.status])),
         };

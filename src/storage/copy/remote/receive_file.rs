@@ -10,8 +10,11 @@ use rustix::fd::AsFd;
 use rustix::fs::{self, FallocateFlags, FileType, OFlags};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+
+const WRITE_OUT: u64 = 8 << 20;
 
 /// Checks that a stretch lies inside its file, and is no longer than its kind may be.
 fn stretch(offset: u64, length: u64, longest: u64, file_length: u64) -> io::Result<Range<u64>> {
@@ -33,6 +36,14 @@ fn create(place: Place, is_no_cow: bool) -> io::Result<File> {
         attributes::set_no_cow(&file);
     }
     Ok(file)
+}
+
+/// Has the disk take each full stretch of a new file while the next arrives, and not all of them in the sync at the end.
+fn start_writing_out(file: &File, written: Range<u64>) {
+    let end = written.end / WRITE_OUT * WRITE_OUT;
+    if end > written.start {
+        let _ = fs::fadvise(file, end - WRITE_OUT, NonZeroU64::new(WRITE_OUT), fs::Advice::DontNeed);
+    }
 }
 
 impl<S: Read + Write> Receiver<'_, S> {
@@ -61,6 +72,9 @@ impl<S: Read + Write> Receiver<'_, S> {
                     self.buffer.resize(length as usize, 0);
                     self.wire.receive_unframed(&mut self.buffer)?;
                     file.write_all_at(&self.buffer, offset)?;
+                    if old.is_none() {
+                        start_writing_out(&file, offset..offset + length);
+                    }
                 }
                 Message::Hole { offset, length } => {
                     stretch(offset, length, u64::MAX, file_length)?;
