@@ -69,7 +69,8 @@ soak: image ## Run the long simulation, the contention, erasing, snapshot and mo
 	BERTH_STREAMS=200000 cargo test --locked --lib no_stream
 	scripts/need strace:strace
 	$(E2E) --no-run
-	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files every_snapshot wherever_the_agent whatever_fails
+	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- --include-ignored contended very_many_files every_snapshot wherever_the_agent \
+		whatever_fails drain:: off_node::
 	$(MAKE) test-kernel ARGS=--ignored
 
 bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS and SETUP)

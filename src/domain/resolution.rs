@@ -225,8 +225,9 @@ impl<'c, 'r> Candidates<'c, 'r> {
         match found.filter(|data| data.attributes().owner.namespace == self.request.name().namespace()) {
             // The field may be from before the rollback, or meant to undo it.
             Some(data) if data.is_left_behind() && data.owner_name() == *self.request.name() => {
+                let cause = if data.moved_to().is_some() { "move" } else { "rollback" };
                 let message = format!(
-                    "it names {id}, which a rollback or a move left behind; run `berth restore {id}` to have that, or remove the name"
+                    "it names {id}, which a {cause} left behind; run `berth restore {id}` to have that, or remove the name"
                 );
                 Some(Resolution::Blocked {
                     condition: Reason::Ambiguous.because(message),

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn postgresql_under_pgbench_moves_there_and_back_and_three_replicas_are_drained_under_a_budget() {
     let t = Scenario::alone("drain");
     t.afterwards(|| drop(berth("uncordon node1 --yes").ok()));

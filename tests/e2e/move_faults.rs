@@ -184,17 +184,17 @@ fn survive(t: &Scenario, step: Step, fault: Fault) {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn whatever_fails_at_any_step_of_a_move_one_copy_is_writable_and_has_every_write() {
     let t = Scenario::alone("move-fault");
     let disks = [(); 2].map(|()| Disk::new(&t, "100M"));
     disks[0].start(1);
     disks[1].start(2);
     let all = STEPS.into_iter().flat_map(|step| FAULTS.map(|fault| (step, fault)));
-    let few = [(Step::Copying, Fault::FillTarget), (Step::Fenced, Fault::DeleteMove)];
     let skipped = std::env::var("BERTH_FIRST_FAULT").map_or(0, |count| count.parse().unwrap());
     // A rewind to the start is the same at each step.
     let cases = all.filter(|(step, fault)| *fault != Fault::RewindToStart || *step == Step::Stopping);
-    for (step, fault) in cases.skip(skipped).filter(|case| soak() || few.contains(case)) {
+    for (step, fault) in cases.skip(skipped) {
         survive(&t, step, fault);
     }
 }

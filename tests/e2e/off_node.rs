@@ -25,6 +25,7 @@ fn start_s3(t: &Namespace) {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn the_example_backs_a_running_volume_up_leaves_no_copy_and_brings_it_back_after_a_dead_disk() {
     let t = Scenario::alone("restic");
     let store = Disk::new(&t, "512M").start(1);
