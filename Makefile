@@ -35,7 +35,8 @@ image: build ## Write target/berth-image.tar, with no Docker (IMAGE=NAME:TAG ren
 dist: build ## Write what a release publishes to target/dist
 	scripts/dist $(BINARY)
 
-generate: compiler ## Rewrite the files that are generated from the Rust types and the chart
+generate: compiler ## Rewrite the files that are generated from Cargo.toml, the Rust types and the chart
+	scripts/chart-version
 	BERTH_BLESS=1 cargo test --lib --bin berth generated
 	scripts/manifest >deploy/berth.yaml
 

@@ -26,3 +26,6 @@ go_arch() {
     *) uname -m ;;
   esac
 }
+
+# Cargo.toml is the one source of the version, for the crate, the chart and the image.
+crate_version() { awk -F'"' '/^version *=/ { print $2; exit }' "$1/Cargo.toml"; } # REPOSITORY

@@ -34,9 +34,15 @@ fn the_single_file_is_current() {
 }
 
 #[test]
-fn the_chart_names_the_version_of_the_binary() {
+fn the_chart_and_its_image_have_the_version_of_the_binary() {
+    let version = env!("CARGO_PKG_VERSION");
     let chart = &documents(&read("charts/berth/Chart.yaml"))[0];
-    assert_eq!(chart["appVersion"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(chart["version"], version, "run `make generate`");
+    assert_eq!(chart["appVersion"], version, "run `make generate`");
+    assert_says(
+        &rendering("helm", "").ok(),
+        &format!("image: \"berth.dev/berth:{version}\""),
+    );
 }
 
 #[test]
