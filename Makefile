@@ -57,7 +57,8 @@ test-chart: compiler ## Test the chart, the alerts and the command line, with no
 test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks some)
 	scripts/need lua5.1:lua5.1 strace:strace
 	tests/cluster/cluster tools
-	scripts/first-release
+	@# Without it the test of upgrades fails, but the others can still run.
+	-scripts/last-release
 	$(E2E) --no-run
 	scripts/with-cluster $(E2E) -- $(ARGS)
 
