@@ -25,6 +25,8 @@ spec:
   interval: 1h
   releaseName: berth
   targetNamespace: berth-system
+  # A StorageClass that changes is also a hook, which Kustomize would take for a duplicate. Before Flux 2.9, leave this out.
+  postRenderStrategy: separate
   chart:
     spec:
       chart: charts/berth

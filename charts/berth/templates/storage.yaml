@@ -21,15 +21,6 @@
     {{- $_ := set $classes $name (dict "parameters" $parameters) }}
   {{- end }}
 {{- end }}
-{{- range $name, $class := $classes }}
-  {{- $backend := dig "parameters" "backend" "Directory" $class }}
-  {{- if eq $backend "Directory" }}{{ $_ := unset (default dict $class.parameters) "backend" }}{{ end }}
-  {{- $old := dict }}
-  {{- if dig "parameters" "storeClass" "" $class }}{{ $old = lookup "storage.k8s.io/v1" "StorageClass" "" $name }}{{ end }}
-  {{- if and $old (ne $backend (dig "parameters" "backend" "Directory" $old)) }}
-    {{- fail (printf "stores[].backend: Kubernetes lets no StorageClass change, so first run `kubectl delete storageclass %s`. That touches no volume" $name) }}
-  {{- end }}
-{{- end }}
 {{- range $at, $class := $v.storageClasses }}
   {{- if hasKey $classes .name }}
     {{- fail (printf "storageClasses[%d].name: the chart already makes a StorageClass %s" $at .name) }}
@@ -61,21 +52,14 @@ spec:
   fsGroupPolicy: File
   volumeLifecycleModes: [Persistent]
 {{- range $name, $class := $classes }}
----
-apiVersion: storage.k8s.io/v1
-kind: StorageClass
-metadata:
-  name: {{ quote $name }}
-  {{- include "berth.metadata" (list $ "" (dict "annotations" .annotations)) | nindent 2 }}
-provisioner: csi.berth.dev
-allowVolumeExpansion: true
-reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
-volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
-{{- range $key := list "parameters" "mountOptions" "allowedTopologies" }}
-{{- with index $class $key }}
-{{ $key }}:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
+{{- $_ := set $class "reclaimPolicy" ($class.reclaimPolicy | default "Delete") }}
+{{- $_ = set $class "volumeBindingMode" ($class.volumeBindingMode | default "WaitForFirstConsumer") }}
+{{- /* Argo CD has no `lookup`. A forced apply replaces a class if a patch is refused, but only from the client's side. */}}
+{{- $argo := dict "argocd.argoproj.io/sync-options" "Force=true,ServerSideApply=false" }}
+{{- include "berth.class" (list $ $name $class (include "berth.overlay" (list $argo $class.annotations) | fromJson)) }}
+{{- $live := lookup "storage.k8s.io/v1" "StorageClass" "" $name }}
+{{- if and $live (ne (include "berth.class.fixed" $live) (include "berth.class.fixed" $class)) }}
+{{- include "berth.class.replacement" (list $ $name $class) }}
 {{- end }}
 {{- end }}
 {{- range $at, $store := $v.stores }}
