@@ -1,4 +1,4 @@
-//! Chart values that change what Berth does.
+//! Chart values that change what Berth does, and what the chart's admission policies refuse.
 
 use crate::support::*;
 
@@ -58,4 +58,169 @@ fn an_intruder_is_spared_when_eviction_is_turned_off() {
         it["metadata"]["deletionTimestamp"].is_null()
     });
     t.assert_undisturbed(&intruder);
+}
+
+fn with_class(class: Value) -> Value {
+    json!({"storageClasses": [class.with(json!({"name": "changing"}))]})
+}
+
+/// Helm 3 applies on the client's side, and Helm 4 on the server's.
+fn upgrading(helm: &str, values: Value) -> Run {
+    let flags = if helm == "helm" {
+        "--server-side=true --force-conflicts"
+    } else {
+        ""
+    };
+    release::installing(helm, values).words(flags)
+}
+
+#[test]
+fn either_helm_replaces_a_class_whose_fixed_fields_change_and_its_volumes_stay() {
+    let t = Scenario::alone("reclassed");
+    release::install(with_class(json!({"parameters": {"keepFor": "1h"}})));
+    t.apply([claim("data", "changing", "16Mi"), pod("user").mount("data")]);
+    let sum = t.fill("user");
+    for (helm, field, value) in [
+        ("helm3", "parameters", json!({"keepFor": "2h", "snapshotsKept": "3"})),
+        ("helm3", "reclaimPolicy", json!("Retain")),
+        ("helm", "volumeBindingMode", json!("Immediate")),
+        ("helm", "parameters", json!({"backend": "Directory"})),
+    ] {
+        let values = with_class(json!({field: value}));
+        upgrading(helm, values.clone()).ok();
+        let class = t.get("storageclass/changing");
+        assert_eq!(class[field], value, "{helm}");
+        let annotations = &class["metadata"]["annotations"];
+        assert_eq!(annotations["meta.helm.sh/release-name"], "berth", "{helm}");
+        assert!(annotations["helm.sh/hook"].is_null(), "{helm}: {class}");
+
+        upgrading(helm, values).ok();
+        assert_eq!(uid_of(&t.get("storageclass/changing")), uid_of(&class), "{helm}");
+    }
+    let classes = t.kubectl("get storageclasses -o name").ok();
+    assert!(!classes.contains("berth-trial-"), "{classes}");
+    t.delete("pod/user");
+    t.apply([pod("user").mount("data")]);
+    assert_eq!(t.checksum("user"), sum);
+}
+
+#[test]
+fn an_upgrade_to_a_class_that_is_refused_leaves_the_old_class() {
+    let t = Scenario::alone("misclassed");
+    release::install(with_class(json!({})));
+    let before = t.get("storageclass/changing");
+    let values = with_class(json!({"parameters": {"snapshotTimeZone": "Europe/Atlantis"}}));
+    upgrading("helm", values).refused("parameter snapshotTimeZone");
+    assert_eq!(uid_of(&t.get("storageclass/changing")), uid_of(&before));
+}
+
+const DRY_RUN: &str = "create --dry-run=server";
+// Each has a claim's annotation and a class's parameter.
+const SCHEDULE: [&str; 2] = ["berth.dev/snapshot-schedule", "snapshotSchedule"];
+const KEPT: [&str; 2] = ["berth.dev/snapshots-kept", "snapshotsKept"];
+const TIME_ZONE: [&str; 2] = ["berth.dev/snapshot-time-zone", "snapshotTimeZone"];
+
+/// A claim, a StatefulSet and a class with this setting, each with the name that a refusal has for it.
+fn with_setting([annotation, parameter]: [&str; 2], value: &str) -> Vec<(Value, String)> {
+    let annotated = claim("data", "berth", "16Mi").annotation(annotation, value);
+    let templates = json!({"volumeClaimTemplates": [claim("plain", "berth", "16Mi"), annotated]});
+    vec![
+        (annotated, format!("annotation {annotation}")),
+        (
+            stateful_set(&pod("db"), 0).spec(templates),
+            format!("spec.volumeClaimTemplates: annotation {annotation}"),
+        ),
+        (
+            storage_class("scheduled", json!({parameter: value})),
+            format!("parameter {parameter}"),
+        ),
+    ]
+}
+
+fn with_schedule(schedule: &str) -> Vec<(Value, String)> {
+    let mut all = with_setting(SCHEDULE, schedule);
+    all.push((
+        volume("data", "16Mi").spec(json!({"snapshots": {"schedule": schedule}})),
+        "spec.snapshots.schedule".to_owned(),
+    ));
+    all.push((
+        reservation("db", json!({"cpu": 1})).spec(json!({"schedule": {"start": schedule, "duration": "1h"}})),
+        "spec.schedule.start".to_owned(),
+    ));
+    all
+}
+
+#[test]
+fn a_bad_schedule_count_or_time_zone_is_refused_at_apply_naming_the_field() {
+    let t = Scenario::shared("bad-schedule");
+    let mut cases = Vec::new();
+    for schedule in [
+        "every day",
+        "60 * * * *",
+        "0 22-2 * * *",
+        "0 0 * * fri-mon",
+        "0 0 30 2 *",
+        "0 0 31 APR,6 ?",
+    ] {
+        cases.extend(with_schedule(schedule));
+    }
+    for count in ["0", "1001", "all"] {
+        cases.extend(with_setting(KEPT, count));
+    }
+    for zone in ["Europe/Atlantis", "Local", "+02:00"] {
+        cases.extend(with_setting(TIME_ZONE, zone));
+    }
+    for (manifest, field) in cases {
+        eprintln!("trying {manifest}");
+        t.send(DRY_RUN, [manifest]).refused(&format!("{field}: "));
+    }
+}
+
+#[test]
+fn every_schedule_that_runs_is_accepted_at_apply() {
+    let t = Scenario::shared("good-schedule");
+    let mut cases = Vec::new();
+    for schedule in [
+        " @daily ",
+        "5/20 9-17 * * ?",
+        "0  02 * JAN-3 mon-FRI",
+        "0 0 29 2 *",
+        "0 0 30 2 1",
+        "0 0 31 2,3 *",
+    ] {
+        cases.extend(with_schedule(schedule));
+    }
+    for (setting, value) in [(KEPT, "1000"), (TIME_ZONE, "Europe/Berlin"), (SCHEDULE, "")] {
+        cases.extend(with_setting(setting, value));
+    }
+    t.send(DRY_RUN, cases.into_iter().map(|(manifest, _)| manifest)).ok();
+    let unscheduled = claim("data", "berth", "16Mi").annotation(SCHEDULE[0], "Never");
+    let foreign = storage_class("foreign", json!({"snapshotSchedule": "every day"}));
+    t.send(
+        DRY_RUN,
+        [unscheduled, foreign.with(json!({"provisioner": "example.com/other"}))],
+    )
+    .ok();
+}
+
+#[test]
+fn the_claim_of_a_berth_volume_takes_no_schedule_of_its_own() {
+    let t = Scenario::shared("owned-schedule");
+    t.apply([volume("data", "16Mi").on("node1")]);
+    t.reason("bpv/data", "Bound", "");
+    for ([annotation, _], value) in [(SCHEDULE, "@daily"), (KEPT, "3"), (TIME_ZONE, "UTC")] {
+        t.kubectl(&format!("annotate pvc/data {annotation}={value}"))
+            .refused("set spec.snapshots on that");
+    }
+}
+
+#[test]
+fn a_bad_rate_of_a_move_is_refused_at_apply() {
+    let t = Scenario::shared("bad-rate");
+    let at = |rate: Value| moves::move_of("off", &["data"]).spec(json!({"maxRate": rate}));
+    for bad in [json!("fast"), json!("100MB"), json!("1023Ki"), json!(0), json!(true)] {
+        t.send(DRY_RUN, [at(bad)]).refused("spec.maxRate: must be a quantity");
+    }
+    let good = [json!(""), Value::Null, json!("1Mi"), json!(1048576)];
+    t.send(DRY_RUN, good.map(at)).ok();
 }

@@ -36,8 +36,12 @@ its finalizers and be deleted. Objects are read through dyn(), because the type 
         {{ include "berth.cel.isQuantity" "variables.size" }}
     - name: measure
       expression: "!variables.sizeStays && variables.readable"
+    - name: schedules
+      expression: >-
+        has(variables.spec.snapshots) && variables.spec.?snapshots.?schedule != variables.was.?snapshots.?schedule ?
+        [string(variables.spec.snapshots.schedule)] : []
   validations:
-    # The API server has filled in the fields that have defaults.
+    # The API server has filled in the fields that have defaults. A stored view may have `backend: Directory` too.
     - expression: >-
         !variables.isView || variables.spec.all(field,
         field == 'viewOf' || variables.spec[field] in dyn([dyn(''), dyn({}), dyn([])]) ||
@@ -71,8 +75,9 @@ its finalizers and be deleted. Objects are read through dyn(), because the type 
         ' that it has; make a smaller volume and copy the data to it. Only the backend Quota can shrink'
     - expression: >-
         variables.status.?backend.orValue('') != 'Quota' || variables.spec.?backend == variables.was.?backend ||
-        variables.spec.?backend.orValue('') == 'Quota'
-      message: "spec.backend: its data is a Quota, and cannot change back; put `backend: Quota` in its manifest"
+        variables.spec.?backend.orValue('Quota') == 'Quota'
+      message: "spec.backend: its data is a Quota, and cannot change back; put `backend: Quota` in its manifest, or no backend"
+    {{- include "berth.cel.schedules" (list "spec.snapshots.schedule" "") | nindent 4 }}
     {{- $advice := "make another volume and copy the data to it" }}
     {{- include "berth.cel.fixed" (list "reservation" "''" $advice) | nindent 4 }}
     {{- include "berth.cel.fixed" (list "nodeSelector" "{}" $advice) | nindent 4 }}
@@ -140,6 +145,10 @@ its finalizers and be deleted. Objects are read through dyn(), because the type 
       expression: >-
         variables.readable.filter(name, name.contains('/') && !(name in variables.outOfRange) &&
         [quantity(variables.amounts[name]).asApproximateFloat()].exists(count, count != double(int(count))))
+    - name: schedules
+      expression: >-
+        has(variables.spec.schedule) && variables.spec.?schedule.?start != variables.was.?schedule.?start ?
+        [string(variables.spec.schedule.start)] : []
   validations:
     - expression: oldObject != null || size(object.metadata.name) <= 63
       message: "metadata.name: must be at most 63 characters, to fit in the label berth.dev/reservation"
@@ -156,8 +165,28 @@ its finalizers and be deleted. Objects are read through dyn(), because the type 
     - expression: size(variables.fractional) == 0
       messageExpression: >-
         'spec.resources.' + variables.fractional[0] + ': an extended resource must be a whole number'
+    {{- include "berth.cel.schedules" (list "spec.schedule.start" "") | nindent 4 }}
     {{- $advice = "delete the Reservation and apply it again" }}
     {{- include "berth.cel.fixed" (list "nodeSelector" "{}" $advice) | nindent 4 }}
     {{- include "berth.cel.fixed" (list "nodeAffinity" "{}" $advice) | nindent 4 }}
     {{- include "berth.cel.fixed" (list "storeClass" "''" $advice) | nindent 4 }}
     {{- include "berth.cel.fixed" (list "spreadGroup" "''" $advice) | nindent 4 }}
+---
+{{ include "berth.policy" "berth-move" }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [moves], scope: Namespaced}
+  matchConditions:
+    - name: its-rate-changes
+      expression: >-
+        dyn(object).?spec.?maxRate.hasValue() && dyn(object).spec.maxRate != '' &&
+        (oldObject == null || dyn(object).?spec.?maxRate != dyn(oldObject).?spec.?maxRate)
+  variables:
+    - name: rate
+      expression: >-
+        {{ include "berth.cel.text" "dyn(object).spec.maxRate" }}
+  validations:
+    - expression: >-
+        {{ include "berth.cel.isQuantity" "variables.rate" }} &&
+        !quantity(variables.rate).isLessThan(quantity('1Mi'))
+      message: "spec.maxRate: must be a quantity of at least 1Mi, such as 100Mi"
