@@ -1,12 +1,17 @@
-{{/* Takes the root and a URL path. There is no caBundle: the controller writes it. */}}
-{{- define "berth.webhook" -}}
+{{/* Takes the root and a URL path, which may be empty. There is no caBundle: the controller writes it. */}}
+{{- define "berth.webhook.client" -}}
 {{- $root := first . -}}
 admissionReviewVersions: [v1]
-# Berth being down must stop nobody else.
-failurePolicy: Ignore
 timeoutSeconds: {{ int (include "berth.values" $root | fromJson).webhook.timeoutSeconds }}
 clientConfig:
-  service: {name: berth-webhook, namespace: {{ quote $root.Release.Namespace }}, path: {{ last . }}, port: 443}
+  service: {name: berth-webhook, namespace: {{ quote $root.Release.Namespace }}, {{ with last . }}path: {{ . }}, {{ end }}port: 443}
+{{- end }}
+
+{{/* The same, for a webhook that sees other people's objects. Berth being down must stop none of those. */}}
+{{- define "berth.webhook" -}}
+{{- $root := first . -}}
+{{ include "berth.webhook.client" . }}
+failurePolicy: Ignore
 namespaceSelector:
   matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -91,15 +96,25 @@ webhooks:
           object.spec.?volumes.orValue([]).exists(volume,
           has(volume.persistentVolumeClaim) && !volume.persistentVolumeClaim.?readOnly.orValue(false))
   {{- end }}
-  # The API server would drop some forms of a source, and the claim would start empty.
+  # The API server would drop some forms of a source, and the claim would start empty. No admission policy sees
+  # what was dropped, so these claims are refused while Berth is down, in every namespace.
   - name: source.berth.dev
-    {{- include "berth.webhook" (list . "/claim") | nindent 4 }}
+    {{- include "berth.webhook.client" (list . "/claim") | nindent 4 }}
+    failurePolicy: Fail
     sideEffects: None
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumeclaims], scope: Namespaced}
     matchConditions:
+      # An apiGroup that was left out is null here.
       - name: starts-from-berth
-        expression: "'berth.dev' in [object.spec.?dataSource.?apiGroup.orValue(''), object.spec.?dataSourceRef.?apiGroup.orValue('')]"
+        expression: >-
+          [dyn(object.spec.?dataSource.orValue({})), dyn(object.spec.?dataSourceRef.orValue({}))].exists(source,
+          has(source.apiGroup) && type(source.apiGroup) == string && source.apiGroup != '' ?
+          source.apiGroup.startsWith('berth.dev') : has(source.kind) && source.kind == 'Snapshot')
+      - name: not-in-the-form-that-stays
+        expression: >-
+          object.spec.?dataSourceRef.?apiGroup.orValue('') != 'berth.dev' ||
+          object.spec.dataSourceRef.kind != 'Snapshot' || 'namespace' in object.spec.dataSourceRef
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -108,8 +123,9 @@ metadata:
   {{- include "berth.metadata" (list $ "controller" $more) | nindent 2 }}
 webhooks:
   {{- if $v.reservations.enabled }}
+  # It has no path here. The controller writes a secret one, so that only the API server can make it count a binding.
   - name: guard.berth.dev
-    {{- include "berth.webhook" (list . "/guard") | nindent 4 }}
+    {{- include "berth.webhook" (list . "") | nindent 4 }}
     # The guard counts each binding that it allows.
     sideEffects: NoneOnDryRun
     rules:
