@@ -26,7 +26,7 @@ priorityClassQuota: true
 # The directories that hold volumes. The default one shares the node's root disk. An empty list gives no volumes.
 #   path:          an absolute path on the node. One store may not lie inside another.
 #   class:         what `storeClass` selects. Each class gets the StorageClass berth-<class>.
-#   backend:       the backend of that StorageClass: Directory (the default), Quota or Image.
+#   backend:       the backend of that StorageClass: Directory, Quota or Image. Without it, see volumes.hardLimits.
 #   capacity:      a cap, such as 500Gi. Without it, the size of the filesystem.
 #   keepFree:      the share of the filesystem that is never promised, such as 10%. Without it, 15% of one that the
 #                  kubelet or the container images use too, which is where the kubelet starts to evict; else none.
@@ -46,10 +46,14 @@ usageInterval: 1m
 volumes:
   # Let pods run programs from a volume whose store is mounted noexec. A StorageClass's own `noexec` still holds.
   allowExec: false
+  # Give a new volume that names no backend a hard size limit, where its store enforces one. If false, it is a Directory.
+  hardLimits: true
   # The longest keepFor that a volume or claim can newly be given. Data keeps any longer one that it has.
   maxKeepFor: Forever
   # Let whoever may edit a namespace erase its released data with `berth purge`.
   tenantsMayPurge: true
+  # Let every authenticated user read the StorageClasses and the room that each has, which `berth why` explains with.
+  tenantsSeeClasses: true
 
 # Tell the scheduler how much room each store has, through CSIStorageCapacity objects.
 capacityTracking: true
@@ -87,7 +91,8 @@ webhook:
   port: 8443
   # For both webhook configurations. They always have admissions.enforcer/disabled, which keeps AKS from editing them.
   annotations: {}
-  # How long the API server waits for Berth before it goes on without it: 1 to 30.
+  # How long the API server waits for Berth before it goes on without it: 1 to 30. A claim that would lose its
+  # dataSource without Berth is refused instead.
   timeoutSeconds: 3
   # The life of the certificate that the controller makes and renews for itself.
   certificateLifetime: 365d
@@ -102,10 +107,10 @@ defaultStorageClass: false
 volumeSnapshotClass: null
 
 # StorageClasses beside berth, berth-quota, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields
-# of one change, so use a new name for a change.
+# of one change, so an upgrade that changes those deletes the class and makes it again. That touches no volume.
 #   name:               required.
 #   parameters:         any of backend, exclusive, keepFor, onRecreate, reservation, snapshotSchedule,
-#                       snapshotsKept and storeClass.
+#                       snapshotsKept, snapshotTimeZone and storeClass.
 #   reclaimPolicy:      Delete (the default: the data stays for keepFor) or Retain.
 #   volumeBindingMode:  WaitForFirstConsumer (the default) or Immediate.
 #   annotations, mountOptions, allowedTopologies: as in any StorageClass.
@@ -173,11 +178,15 @@ log:
   json: false
 
 metrics:
-  # A PodMonitor for the controller and the agents. Needs the Prometheus Operator's CRDs.
+  # Serve metrics and probes over HTTPS with a self-signed certificate, and /metrics only to a bearer token that may get
+  # that URL, as the ClusterRole berth-metrics-reader allows. If false, any pod can read them over HTTP.
+  authenticate: true
+  # A PodMonitor for the controller and the agents, with a ServiceAccount and token of its own if `authenticate` is true.
+  # Needs the Prometheus Operator's CRDs.
   podMonitor: false
   # A PrometheusRule with the alerts of files/alerts.yaml. Needs the same CRDs.
   rules: false
   # A ConfigMap with files/dashboard.json, labelled for Grafana's sidecar.
   dashboard: false
-  # Labels for those three objects, if your Prometheus selects by label.
+  # Labels for the PodMonitor, the PrometheusRule and the ConfigMap, if your Prometheus selects by label.
   labels: {}

@@ -70,6 +70,7 @@ fn the_defaults_ask_nothing_of_a_platform() {
             (SETTINGS, "/holderAnnotations", "{}"),
             (SETTINGS, "/architectures", "[]"),
             (SETTINGS, "/allowExec", "false"),
+            (SETTINGS, "/hardLimits", "true"),
             (CONTROLLER, "/spec/securityContext/runAsUser", "65532"),
             (CONTROLLER, "/spec/hostNetwork", "null"),
             (CONTROLLER, "/spec/affinity/nodeAffinity", "null"),
@@ -158,7 +159,8 @@ fn extra_labels_and_annotations_reach_objects_and_pods_but_no_selector() {
             (
                 "StorageClass/berth",
                 "/metadata/annotations",
-                "{note: b, storageclass.kubernetes.io/is-default-class: 'true'}",
+                "{note: b, storageclass.kubernetes.io/is-default-class: 'true', \
+                 argocd.argoproj.io/sync-options: 'Force=true,ServerSideApply=false'}",
             ),
         ],
     );
@@ -273,6 +275,107 @@ fn storage_alone_has_no_webhook_on_pods_and_refuses_reservations() {
                 "[Deny]",
             ),
         ],
+    );
+}
+
+#[test]
+fn only_the_webhook_for_sources_fails_closed_and_exempts_no_namespace() {
+    let all = tree(render("helm", ""));
+    for configuration in [MUTATING, VALIDATING] {
+        for hook in items(&at(&all, configuration, "/webhooks")) {
+            let is_for_sources = hook["name"] == "source.berth.dev";
+            let policy = if is_for_sources { "Fail" } else { "Ignore" };
+            assert_eq!(hook["failurePolicy"], policy, "{hook}");
+            assert_eq!(hook["namespaceSelector"].is_null(), is_for_sources, "{hook}");
+        }
+    }
+}
+
+#[test]
+fn the_path_of_the_guard_is_left_to_the_controller() {
+    check(
+        "",
+        &[
+            (VALIDATING, "/webhooks/0/name", "guard.berth.dev"),
+            (VALIDATING, "/webhooks/0/clientConfig/service/path", "null"),
+            (VALIDATING, "/webhooks/1/clientConfig/service/path", "/preemption"),
+        ],
+    );
+}
+
+#[test]
+fn metrics_need_a_token_which_the_pod_monitor_has() {
+    check(
+        "metrics: {podMonitor: true}",
+        &[
+            (SETTINGS, "/authenticateMetrics", "true"),
+            (CONTROLLER, "/spec/containers/0/readinessProbe/httpGet/scheme", "HTTPS"),
+            (AGENT, "/spec/containers/0/livenessProbe/httpGet/scheme", "HTTPS"),
+            (
+                "PodMonitor/berth",
+                "/spec/podMetricsEndpoints",
+                "[{port: metrics, honorLabels: true, scheme: https, tlsConfig: {insecureSkipVerify: true}, \
+                 authorization: {credentials: {name: berth-metrics, key: token}}}]",
+            ),
+            (
+                "Secret/berth-metrics",
+                "/metadata/annotations",
+                "{kubernetes.io/service-account.name: berth-metrics}",
+            ),
+            ("ServiceAccount/berth-metrics", "/metadata/namespace", "berth-system"),
+            (
+                "ClusterRoleBinding/berth-metrics",
+                "/roleRef/name",
+                "berth-metrics-reader",
+            ),
+            (
+                "ClusterRole/berth-metrics-reader",
+                "/rules",
+                "[{nonResourceURLs: [/metrics], verbs: [get]}]",
+            ),
+        ],
+    );
+    check("", &[("Secret/berth-metrics", "", "null")]);
+}
+
+#[test]
+fn metrics_can_be_served_to_anyone_over_http() {
+    check(
+        "metrics: {podMonitor: true, authenticate: false}",
+        &[
+            (SETTINGS, "/authenticateMetrics", "false"),
+            (CONTROLLER, "/spec/containers/0/readinessProbe/httpGet/scheme", "HTTP"),
+            (AGENT, "/spec/containers/0/livenessProbe/httpGet/scheme", "HTTP"),
+            (
+                "PodMonitor/berth",
+                "/spec/podMetricsEndpoints",
+                "[{port: metrics, honorLabels: true}]",
+            ),
+            ("Secret/berth-metrics", "", "null"),
+        ],
+    );
+}
+
+#[test]
+fn hard_limits_can_be_turned_off() {
+    check("volumes: {hardLimits: false}", &[(SETTINGS, "/hardLimits", "false")]);
+}
+
+#[test]
+fn tenants_see_the_classes_and_their_room_unless_that_is_turned_off() {
+    let (classes, room) = ("ClusterRoleBinding/berth-classes", "RoleBinding/berth-classes");
+    check(
+        "",
+        &[
+            (classes, "/subjects/0/name", "system:authenticated"),
+            (room, "/subjects/0/name", "system:authenticated"),
+            ("ClusterRole/berth-classes", "/rules/0/resources", "[storageclasses]"),
+            ("Role/berth-classes", "/rules/0/resources", "[csistoragecapacities]"),
+        ],
+    );
+    check(
+        "volumes: {tenantsSeeClasses: false}",
+        &[(classes, "", "null"), (room, "", "null")],
     );
 }
 

@@ -95,6 +95,10 @@ fn a_mistyped_value_is_refused_by_name() {
             "another store",
         ),
         ("storageClasses: [{name: berth}]", "already makes"),
+        (
+            "storageClasses: [{name: x, parameters: {snapshotTimeZone: '+02:00'}}]",
+            "snapshotTimeZone",
+        ),
         ("storageClasses: [{name: x, parameters: {backend: Zfs}}]", "backend"),
         (
             "storageClasses: [{name: x, parameters: {snapshotSchedule: every day}}]",
@@ -138,7 +142,13 @@ fn a_store_sets_the_backend_of_its_class_and_values_that_had_the_name_berth_quot
         (
             "stores: [{path: /a, class: a, backend: Directory}]",
             "berth-a",
-            json!({"storeClass": "a"}),
+            json!({"storeClass": "a", "backend": "Directory"}),
+        ),
+        ("stores: [{path: /a, class: a}]", "berth-a", json!({"storeClass": "a"})),
+        (
+            "storageClasses: [{name: x, parameters: {backend: Directory}}]",
+            "x",
+            json!({"backend": "Directory"}),
         ),
         (
             "stores: [{path: /a, class: a, backend: quota}, {path: /b, class: a}]",

@@ -8,7 +8,7 @@ stores: [{path: /var/lib/berth}]
 kubeletDir: /var/lib/kubelet
 priorityClassQuota: true
 usageInterval: 1m
-volumes: {allowExec: false, maxKeepFor: Forever, tenantsMayPurge: true}
+volumes: {allowExec: false, hardLimits: true, maxKeepFor: Forever, tenantsMayPurge: true, tenantsSeeClasses: true}
 capacityTracking: true
 autoscalers: {protectNodes: true}
 orphans: {keepFor: 7d}
@@ -32,7 +32,7 @@ agent:
   priorityClassName: system-node-critical
 holders: {}
 log: {level: info, json: false}
-metrics: {}
+metrics: {authenticate: true}
 {{- end }}
 
 {{/* The values as JSON, with defaults for nulls. `merge` would not do: it also overwrites false, 0 and []. */}}
@@ -182,6 +182,8 @@ metrics: {}
   "maxKeepFor" (include "berth.duration" (list "volumes.maxKeepFor" $v.volumes.maxKeepFor))
   "tenantsMayPurge" $v.volumes.tenantsMayPurge
   "allowExec" $v.volumes.allowExec
+  "hardLimits" $v.volumes.hardLimits
+  "authenticateMetrics" $v.metrics.authenticate
   | toJson }}
 {{- end }}
 

@@ -112,13 +112,14 @@ env:
 resources:
   {{- toYaml . | nindent 2 }}
 {{- end }}
+{{- $scheme := ternary "HTTPS" "HTTP" $v.metrics.authenticate }}
 readinessProbe:
-  httpGet: {path: /readyz, port: metrics}
+  httpGet: {path: /readyz, port: metrics, scheme: {{ $scheme }}}
   periodSeconds: 1
   failureThreshold: 6
   timeoutSeconds: 2
 livenessProbe:
-  httpGet: {path: /healthz, port: metrics}
+  httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
   periodSeconds: 10
   timeoutSeconds: 5
   failureThreshold: 6

@@ -13,7 +13,44 @@ spec:
       {{- include "berth.labels" "" | nindent 6 }}
   podMetricsEndpoints:
     # A metric's namespace is that of its volume or Reservation, and not Berth's.
-    - {port: metrics, honorLabels: true}
+    - port: metrics
+      honorLabels: true
+      {{- if $metrics.authenticate }}
+      scheme: https
+      # Each pod signs its own certificate.
+      tlsConfig: {insecureSkipVerify: true}
+      authorization:
+        credentials: {name: berth-metrics, key: token}
+      {{- end }}
+{{- end }}
+{{- if and $metrics.podMonitor $metrics.authenticate }}
+---
+# A PodMonitor cannot send Prometheus's own token, only one from a Secret of its namespace.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth-metrics
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "berth.metadata" (list $ "") | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: berth-metrics
+  namespace: {{ .Release.Namespace | quote }}
+  {{- $account := dict "kubernetes.io/service-account.name" "berth-metrics" }}
+  {{- include "berth.metadata" (list $ "" (dict "annotations" $account)) | nindent 2 }}
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-metrics
+  {{- include "berth.metadata" (list $ "") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-metrics-reader}
+subjects:
+  - {kind: ServiceAccount, name: berth-metrics, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}
 {{- if $metrics.rules }}
 ---

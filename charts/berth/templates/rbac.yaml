@@ -1,3 +1,15 @@
+{{/* The rules that a process needs to ask the API server who reads its metrics, and whether they may. */}}
+{{- define "berth.reviews" -}}
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+{{- end }}
+
+{{- $v := include "berth.values" . | fromJson -}}
+
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -54,6 +66,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
+  # A move reads the pod template of a workload that is scaled down.
+  - apiGroups: [apps]
+    resources: [statefulsets, deployments]
+    verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [get, list, watch]
@@ -64,6 +80,7 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [berth-webhook]
     verbs: [get, list, watch, patch]
+  {{- include "berth.reviews" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -81,7 +98,7 @@ rules:
     resourceNames: [berth-webhook]
     verbs: [get, list, watch, patch]
   - apiGroups: [apps]
-    resources: [deployments, daemonsets]
+    resources: [daemonsets]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
@@ -118,6 +135,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
+  {{- include "berth.reviews" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -184,3 +202,50 @@ rules:
   - apiGroups: [berth.dev]
     resources: [releasedvolumes]
     verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-metrics-reader
+  {{- include "berth.metadata" (list $ "") | nindent 2 }}
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+{{- if $v.volumes.tenantsSeeClasses }}
+---
+# With this and the Role, `berth why` can show a tenant the classes, and the largest size that fits.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-classes
+  {{- include "berth.metadata" (list $ "") | nindent 2 }}
+rules:
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-classes
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "berth.metadata" (list $ "") | nindent 2 }}
+rules:
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list]
+{{- range $role := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  name: berth-classes
+  {{- if eq $role "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  {{- include "berth.metadata" (list $ "") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: berth-classes}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+{{- end }}
+{{- end }}
