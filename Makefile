@@ -55,7 +55,7 @@ test-chart: compiler ## Test the chart, the alerts and the command line, with no
 	eval "$$(tests/cluster/cluster env)" && cargo test --locked --test chart
 
 test-e2e: image ## Run the tests on a fresh two-node cluster (ARGS=FILTER picks some)
-	scripts/need lua5.1:lua5.1 strace:strace
+	scripts/need curl:curl lua5.1:lua5.1 strace:strace
 	tests/cluster/cluster tools
 	@# Without it the test of upgrades fails, but the others can still run.
 	-scripts/last-release
@@ -75,7 +75,7 @@ test: test-unit test-chart test-e2e test-kernel ## Run every test but test-dist
 soak: image ## Run the long simulation, the contention, erasing, and snapshot tests at length, and every test that `make test` leaves out for its time
 	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
 	BERTH_STREAMS=200000 cargo test --locked --lib no_stream
-	scripts/need strace:strace
+	scripts/need curl:curl strace:strace
 	$(E2E) --no-run
 	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files every_snapshot wherever_the_agent
 	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- --ignored
@@ -84,7 +84,7 @@ soak: image ## Run the long simulation, the contention, erasing, and snapshot te
 
 bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS and SETUP)
 	$(MAKE) image PROFILE=release
-	scripts/need rsync:rsync
+	scripts/need curl:curl rsync:rsync
 	$(BENCH) --no-run
 	scripts/with-cluster sh -ec 'eval "$$SETUP"; exec "$$@"' sh $(BENCH) -- $(ARGS)
 

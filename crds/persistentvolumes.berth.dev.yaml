@@ -60,18 +60,15 @@ spec:
             description: The volume that is wanted.
             properties:
               backend:
-                default: Directory
-                description: Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Fixed, but that a Directory can become a Quota.
+                description: Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Without it, a new volume is a Quota where its store enforces one, and else a Directory. Fixed, but that a Directory can become a Quota.
                 enum:
                 - Directory
                 - Image
                 - Quota
+                - null
                 type: string
-                x-kubernetes-validations:
-                - message: cannot change on a live volume; delete the volume and apply it again
-                  rule: self == oldSelf || self != 'Image' && oldSelf != 'Image'
               copyOf:
-                description: What a new volume starts as a copy of. Data that its name already has comes first, and the source may go afterwards.
+                description: What a new volume starts as a copy of. Released data of its name comes first only if that was made from this very source. The source may go afterwards.
                 properties:
                   snapshot:
                     description: A Snapshot of this namespace. Without it, the volume is copied as it is now.
@@ -138,9 +135,16 @@ spec:
                     minimum: 1.0
                     type: integer
                   schedule:
-                    description: As for a CronJob, in UTC.
+                    description: As for a CronJob. The other claims of the volume's pods are taken at the same instant.
                     maxLength: 200
                     type: string
+                  timeZone:
+                    description: Such as Europe/Berlin. Without it, UTC.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of a time zone, such as Europe/Berlin
+                      rule: self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0
                 required:
                 - schedule
                 type: object
@@ -170,6 +174,9 @@ spec:
             x-kubernetes-validations:
             - message: viewOf cannot be set, changed or removed; delete the volume and apply it again
               rule: 'has(self.viewOf) ? has(oldSelf.viewOf) && self.viewOf == oldSelf.viewOf : !has(oldSelf.viewOf)'
+            - fieldPath: .backend
+              message: cannot change on a live volume; delete the volume and apply it again
+              rule: (has(self.backend) && self.backend == 'Image') == (has(oldSelf.backend) && oldSelf.backend == 'Image')
           status:
             default:
               observedGeneration: -1

@@ -91,6 +91,9 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              unavailable:
+                description: Why its disk cannot be reached, if so.
+                type: string
             required:
             - owner
             - phase

@@ -49,11 +49,11 @@ spec:
         description: What a power cut at one instant would have left of some volumes. It is kept on their own disks.
         properties:
           spec:
-            description: The snapshot that is wanted. It cannot change.
+            description: The snapshot that is wanted. Only keepFor can change.
             properties:
               keepFor:
-                default: 0s
-                description: How long its data stays after its deletion.
+                default: 3d
+                description: How long its data stays after its deletion. What a schedule rotates away goes at once.
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
@@ -83,8 +83,8 @@ spec:
             - volumes
             type: object
             x-kubernetes-validations:
-            - message: cannot change; take another snapshot
-              rule: self == oldSelf
+            - message: volumes and maxPause cannot change; take another snapshot
+              rule: self.volumes == oldSelf.volumes && self.maxPause == oldSelf.maxPause
           status:
             default:
               observedGeneration: -1
@@ -124,6 +124,11 @@ spec:
               held:
                 description: What its files take, the blocks that it shares with others included.
                 type: string
+              leftOut:
+                description: The other claims that its volumes' pods could write to when it was taken.
+                items:
+                  type: string
+                type: array
               node:
                 description: The node that has it now.
                 type: string
@@ -170,6 +175,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  volumes:
+                    description: The volumes that it is about. Empty stands for all.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - id
                 - message
@@ -184,7 +194,7 @@ spec:
                 items:
                   properties:
                     backend:
-                      description: The backend that the volume had.
+                      description: The backend that the volume had, unless it named none.
                       enum:
                       - Directory
                       - Image

@@ -52,6 +52,9 @@ spec:
           spec:
             description: What is known about the data. The record on disk holds the same.
             properties:
+              automaticBackend:
+                description: Whether its owner named no backend, so that it is a Quota on a store that enforces one, and else a Directory.
+                type: boolean
               backend:
                 description: 'How the data is kept: Directory, Quota or Image.'
                 enum:
@@ -63,6 +66,21 @@ spec:
                 default: false
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
+              copiedFrom:
+                description: The source that its owner named.
+                properties:
+                  lineage:
+                    description: The lineage of the volume that was copied, or that the snapshot is of. Absent if the data was there first.
+                    type: string
+                  snapshot:
+                    description: The snapshot's data, if the source is a snapshot.
+                    type: string
+                  source:
+                    description: Its kind and name, such as Snapshot/nightly.
+                    type: string
+                required:
+                - source
+                type: object
               copyFrom:
                 description: Other data that this is to be a copy of. It is removed once the copy is made.
                 properties:
@@ -78,7 +96,7 @@ spec:
                     description: The longest that the source's pods may be paused.
                     type: string
                   remote:
-                    description: The source is on another node, whose agent sends it.
+                    description: The source is on another node, whose agent sends it if it is asked within a day of the order.
                     type: boolean
                   room:
                     description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
@@ -101,6 +119,9 @@ spec:
                 type: string
               keepFor:
                 description: How long the data stays after its release.
+                type: string
+              lineage:
+                description: The first data of its volume, if this is a snapshot, or has taken over in a move or a rollback.
                 type: string
               multiPod:
                 description: Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
@@ -236,6 +257,11 @@ spec:
                 - from
                 - room
                 type: object
+              awaitedBy:
+                description: The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
+                items:
+                  type: string
+                type: array
               closed:
                 description: Set during a rollback, on the data that is to be replaced.
                 properties:
@@ -302,6 +328,9 @@ spec:
                   overSize:
                     description: What it really takes, while that is more than its size.
                     type: string
+                  pristine:
+                    description: 'For a clone that has been released: whether it is still just as it was copied.'
+                    type: boolean
                   quota:
                     description: How its limit stands, if the data on disk is a Quota.
                     properties:

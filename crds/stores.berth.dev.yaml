@@ -214,6 +214,21 @@ spec:
                 items:
                   type: string
                 type: array
+              shared:
+                description: The room that it has together with the other stores on its filesystem, if there are any.
+                properties:
+                  usable:
+                    description: The most that may be promised on all of them together.
+                    type: string
+                  with:
+                    description: The other stores.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - usable
+                - with
+                type: object
               unavailableBackends:
                 description: The others, each with its cause.
                 items:

@@ -80,6 +80,9 @@ metadata:
   name: "berth"
   labels:
     app.kubernetes.io/name: berth
+  annotations:
+    argocd.argoproj.io/sync-options: Force=true,ServerSideApply=false
+    berth.dev/namespace: berth-system
 provisioner: csi.berth.dev
 allowVolumeExpansion: true
 reclaimPolicy: Delete
@@ -91,6 +94,9 @@ metadata:
   name: "berth-image"
   labels:
     app.kubernetes.io/name: berth
+  annotations:
+    argocd.argoproj.io/sync-options: Force=true,ServerSideApply=false
+    berth.dev/namespace: berth-system
 provisioner: csi.berth.dev
 allowVolumeExpansion: true
 reclaimPolicy: Delete
@@ -104,6 +110,9 @@ metadata:
   name: "berth-immediate"
   labels:
     app.kubernetes.io/name: berth
+  annotations:
+    argocd.argoproj.io/sync-options: Force=true,ServerSideApply=false
+    berth.dev/namespace: berth-system
 provisioner: csi.berth.dev
 allowVolumeExpansion: true
 reclaimPolicy: Delete
@@ -115,6 +124,9 @@ metadata:
   name: "berth-quota"
   labels:
     app.kubernetes.io/name: berth
+  annotations:
+    argocd.argoproj.io/sync-options: Force=true,ServerSideApply=false
+    berth.dev/namespace: berth-system
 provisioner: csi.berth.dev
 allowVolumeExpansion: true
 reclaimPolicy: Delete
@@ -656,18 +668,15 @@ spec:
             description: The volume that is wanted.
             properties:
               backend:
-                default: Directory
-                description: Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Fixed, but that a Directory can become a Quota.
+                description: Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Without it, a new volume is a Quota where its store enforces one, and else a Directory. Fixed, but that a Directory can become a Quota.
                 enum:
                 - Directory
                 - Image
                 - Quota
+                - null
                 type: string
-                x-kubernetes-validations:
-                - message: cannot change on a live volume; delete the volume and apply it again
-                  rule: self == oldSelf || self != 'Image' && oldSelf != 'Image'
               copyOf:
-                description: What a new volume starts as a copy of. Data that its name already has comes first, and the source may go afterwards.
+                description: What a new volume starts as a copy of. Released data of its name comes first only if that was made from this very source. The source may go afterwards.
                 properties:
                   snapshot:
                     description: A Snapshot of this namespace. Without it, the volume is copied as it is now.
@@ -734,9 +743,16 @@ spec:
                     minimum: 1.0
                     type: integer
                   schedule:
-                    description: As for a CronJob, in UTC.
+                    description: As for a CronJob. The other claims of the volume's pods are taken at the same instant.
                     maxLength: 200
                     type: string
+                  timeZone:
+                    description: Such as Europe/Berlin. Without it, UTC.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of a time zone, such as Europe/Berlin
+                      rule: self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0
                 required:
                 - schedule
                 type: object
@@ -766,6 +782,9 @@ spec:
             x-kubernetes-validations:
             - message: viewOf cannot be set, changed or removed; delete the volume and apply it again
               rule: 'has(self.viewOf) ? has(oldSelf.viewOf) && self.viewOf == oldSelf.viewOf : !has(oldSelf.viewOf)'
+            - fieldPath: .backend
+              message: cannot change on a live volume; delete the volume and apply it again
+              rule: (has(self.backend) && self.backend == 'Image') == (has(oldSelf.backend) && oldSelf.backend == 'Image')
           status:
             default:
               observedGeneration: -1
@@ -900,11 +919,11 @@ spec:
         description: What a power cut at one instant would have left of some volumes. It is kept on their own disks.
         properties:
           spec:
-            description: The snapshot that is wanted. It cannot change.
+            description: The snapshot that is wanted. Only keepFor can change.
             properties:
               keepFor:
-                default: 0s
-                description: How long its data stays after its deletion.
+                default: 3d
+                description: How long its data stays after its deletion. What a schedule rotates away goes at once.
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
@@ -934,8 +953,8 @@ spec:
             - volumes
             type: object
             x-kubernetes-validations:
-            - message: cannot change; take another snapshot
-              rule: self == oldSelf
+            - message: volumes and maxPause cannot change; take another snapshot
+              rule: self.volumes == oldSelf.volumes && self.maxPause == oldSelf.maxPause
           status:
             default:
               observedGeneration: -1
@@ -975,6 +994,11 @@ spec:
               held:
                 description: What its files take, the blocks that it shares with others included.
                 type: string
+              leftOut:
+                description: The other claims that its volumes' pods could write to when it was taken.
+                items:
+                  type: string
+                type: array
               node:
                 description: The node that has it now.
                 type: string
@@ -1021,6 +1045,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  volumes:
+                    description: The volumes that it is about. Empty stands for all.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - id
                 - message
@@ -1035,7 +1064,7 @@ spec:
                 items:
                   properties:
                     backend:
-                      description: The backend that the volume had.
+                      description: The backend that the volume had, unless it named none.
                       enum:
                       - Directory
                       - Image
@@ -1521,6 +1550,21 @@ spec:
                 items:
                   type: string
                 type: array
+              shared:
+                description: The room that it has together with the other stores on its filesystem, if there are any.
+                properties:
+                  usable:
+                    description: The most that may be promised on all of them together.
+                    type: string
+                  with:
+                    description: The other stores.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - usable
+                - with
+                type: object
               unavailableBackends:
                 description: The others, each with its cause.
                 items:
@@ -1655,6 +1699,9 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              unavailable:
+                description: Why its disk cannot be reached, if so.
+                type: string
             required:
             - owner
             - phase
@@ -1724,6 +1771,9 @@ spec:
           spec:
             description: What is known about the data. The record on disk holds the same.
             properties:
+              automaticBackend:
+                description: Whether its owner named no backend, so that it is a Quota on a store that enforces one, and else a Directory.
+                type: boolean
               backend:
                 description: 'How the data is kept: Directory, Quota or Image.'
                 enum:
@@ -1735,6 +1785,21 @@ spec:
                 default: false
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
+              copiedFrom:
+                description: The source that its owner named.
+                properties:
+                  lineage:
+                    description: The lineage of the volume that was copied, or that the snapshot is of. Absent if the data was there first.
+                    type: string
+                  snapshot:
+                    description: The snapshot's data, if the source is a snapshot.
+                    type: string
+                  source:
+                    description: Its kind and name, such as Snapshot/nightly.
+                    type: string
+                required:
+                - source
+                type: object
               copyFrom:
                 description: Other data that this is to be a copy of. It is removed once the copy is made.
                 properties:
@@ -1750,7 +1815,7 @@ spec:
                     description: The longest that the source's pods may be paused.
                     type: string
                   remote:
-                    description: The source is on another node, whose agent sends it.
+                    description: The source is on another node, whose agent sends it if it is asked within a day of the order.
                     type: boolean
                   room:
                     description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
@@ -1773,6 +1838,9 @@ spec:
                 type: string
               keepFor:
                 description: How long the data stays after its release.
+                type: string
+              lineage:
+                description: The first data of its volume, if this is a snapshot, or has taken over in a move or a rollback.
                 type: string
               multiPod:
                 description: Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
@@ -1908,6 +1976,11 @@ spec:
                 - from
                 - room
                 type: object
+              awaitedBy:
+                description: The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
+                items:
+                  type: string
+                type: array
               closed:
                 description: Set during a rollback, on the data that is to be replaced.
                 properties:
@@ -1974,6 +2047,9 @@ spec:
                   overSize:
                     description: What it really takes, while that is more than its size.
                     type: string
+                  pristine:
+                    description: 'For a clone that has been released: whether it is still just as it was copied.'
+                    type: boolean
                   quota:
                     description: How its limit stands, if the data on disk is a Quota.
                     properties:
@@ -2213,6 +2289,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
+  # A move reads the pod template of a workload that is scaled down.
+  - apiGroups: [apps]
+    resources: [statefulsets, deployments]
+    verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [get, list, watch]
@@ -2223,6 +2303,12 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [berth-webhook]
     verbs: [get, list, watch, patch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 # The admission policy berth-agent narrows these writes, and the Role's, to the agent's own node.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2249,6 +2335,12 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -2283,6 +2375,28 @@ rules:
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-metrics-reader
+  labels:
+    app.kubernetes.io/name: berth
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+---
+# With this and the Role, `berth why` can show a tenant the classes, and the largest size that fits.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-classes
+  labels:
+    app.kubernetes.io/name: berth
+rules:
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: berth-controller
@@ -2305,6 +2419,16 @@ subjects:
   - {kind: ServiceAccount, name: berth-agent, namespace: "berth-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-classes
+  labels:
+    app.kubernetes.io/name: berth
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-classes}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: berth-controller
@@ -2322,7 +2446,7 @@ rules:
     resourceNames: [berth-webhook]
     verbs: [get, list, watch, patch]
   - apiGroups: [apps]
-    resources: [deployments, daemonsets]
+    resources: [daemonsets]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
@@ -2350,6 +2474,18 @@ rules:
     verbs: [get, list, watch, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-classes
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+rules:
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: berth-controller
@@ -2372,6 +2508,17 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
 subjects:
   - {kind: ServiceAccount, name: berth-agent, namespace: "berth-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-classes
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-classes}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
 apiVersion: v1
 kind: Service
@@ -2424,12 +2571,12 @@ spec:
       hostPID: true
       containers:
         - name: agent
-          image: "berth.dev/berth:0.1.0"
+          image: "berth.dev/berth:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [agent]
           env:
             - name: BERTH_SETTINGS
-              value: "{\"allowExec\":false,\"architectures\":[],\"capacityTracking\":true,\"certificateLifetime\":\"365d\",\"controllerMetricsPort\":8080,\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"holderAnnotations\":{},\"holderLabels\":{},\"holderUser\":65532,\"image\":\"berth.dev/berth:0.1.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"maxKeepFor\":\"Forever\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"protectNodes\":true,\"releaseAfterIdle\":\"10m\",\"reservationsEnabled\":true,\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"tenantsMayPurge\":true,\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\",\"webhookPort\":8443}"
+              value: "{\"allowExec\":false,\"architectures\":[],\"authenticateMetrics\":true,\"capacityTracking\":true,\"certificateLifetime\":\"365d\",\"controllerMetricsPort\":8080,\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"hardLimits\":true,\"holderAnnotations\":{},\"holderLabels\":{},\"holderUser\":65532,\"image\":\"berth.dev/berth:0.2.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"maxKeepFor\":\"Forever\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"protectNodes\":true,\"releaseAfterIdle\":\"10m\",\"reservationsEnabled\":true,\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"tenantsMayPurge\":true,\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\",\"webhookPort\":8443}"
             - name: BERTH_LOG
               value: info
             - name: BERTH_LOG_JSON
@@ -2448,12 +2595,12 @@ spec:
               cpu: 10m
               memory: 32Mi
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: metrics, scheme: HTTPS}
             periodSeconds: 1
             failureThreshold: 6
             timeoutSeconds: 2
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: metrics, scheme: HTTPS}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
@@ -2525,12 +2672,12 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "berth.dev/berth:0.1.0"
+          image: "berth.dev/berth:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [controller]
           env:
             - name: BERTH_SETTINGS
-              value: "{\"allowExec\":false,\"architectures\":[],\"capacityTracking\":true,\"certificateLifetime\":\"365d\",\"controllerMetricsPort\":8080,\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"holderAnnotations\":{},\"holderLabels\":{},\"holderUser\":65532,\"image\":\"berth.dev/berth:0.1.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"maxKeepFor\":\"Forever\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"protectNodes\":true,\"releaseAfterIdle\":\"10m\",\"reservationsEnabled\":true,\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"tenantsMayPurge\":true,\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\",\"webhookPort\":8443}"
+              value: "{\"allowExec\":false,\"architectures\":[],\"authenticateMetrics\":true,\"capacityTracking\":true,\"certificateLifetime\":\"365d\",\"controllerMetricsPort\":8080,\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"hardLimits\":true,\"holderAnnotations\":{},\"holderLabels\":{},\"holderUser\":65532,\"image\":\"berth.dev/berth:0.2.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"maxKeepFor\":\"Forever\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"protectNodes\":true,\"releaseAfterIdle\":\"10m\",\"reservationsEnabled\":true,\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"tenantsMayPurge\":true,\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\",\"webhookPort\":8443}"
             - name: BERTH_LOG
               value: info
             - name: BERTH_LOG_JSON
@@ -2549,12 +2696,12 @@ spec:
               cpu: 10m
               memory: 64Mi
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: metrics, scheme: HTTPS}
             periodSeconds: 1
             failureThreshold: 6
             timeoutSeconds: 2
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: metrics, scheme: HTTPS}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
@@ -2582,11 +2729,10 @@ webhooks:
   # A selector cannot say "or", so each label has its own webhook.
   - name: reservation.berth.dev
     admissionReviewVersions: [v1]
-    # Berth being down must stop nobody else.
-    failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
       service: {name: berth-webhook, namespace: "berth-system", path: /mutate, port: 443}
+    failurePolicy: Ignore
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -2600,11 +2746,10 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
   - name: tier.berth.dev
     admissionReviewVersions: [v1]
-    # Berth being down must stop nobody else.
-    failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
       service: {name: berth-webhook, namespace: "berth-system", path: /mutate, port: 443}
+    failurePolicy: Ignore
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -2620,11 +2765,10 @@ webhooks:
   # A copy of a pinned pod that has lost its label still has the pin.
   - name: unpin.berth.dev
     admissionReviewVersions: [v1]
-    # Berth being down must stop nobody else.
-    failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
       service: {name: berth-webhook, namespace: "berth-system", path: /mutate, port: 443}
+    failurePolicy: Ignore
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -2643,11 +2787,10 @@ webhooks:
   # Some container runtimes start a pod on a view only if it asks for that read-only.
   - name: view.berth.dev
     admissionReviewVersions: [v1]
-    # Berth being down must stop nobody else.
-    failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
       service: {name: berth-webhook, namespace: "berth-system", path: /view, port: 443}
+    failurePolicy: Ignore
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -2661,25 +2804,28 @@ webhooks:
         expression: >-
           object.spec.?volumes.orValue([]).exists(volume,
           has(volume.persistentVolumeClaim) && !volume.persistentVolumeClaim.?readOnly.orValue(false))
-  # The API server would drop some forms of a source, and the claim would start empty.
+  # The API server would drop some forms of a source, and the claim would start empty. No admission policy sees
+  # what was dropped, so these claims are refused while Berth is down, in every namespace.
   - name: source.berth.dev
     admissionReviewVersions: [v1]
-    # Berth being down must stop nobody else.
-    failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
       service: {name: berth-webhook, namespace: "berth-system", path: /claim, port: 443}
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: ["kube-system","berth-system"]
+    failurePolicy: Fail
     sideEffects: None
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumeclaims], scope: Namespaced}
     matchConditions:
+      # An apiGroup that was left out is null here.
       - name: starts-from-berth
-        expression: "'berth.dev' in [object.spec.?dataSource.?apiGroup.orValue(''), object.spec.?dataSourceRef.?apiGroup.orValue('')]"
+        expression: >-
+          [dyn(object.spec.?dataSource.orValue({})), dyn(object.spec.?dataSourceRef.orValue({}))].exists(source,
+          has(source.apiGroup) && type(source.apiGroup) == string && source.apiGroup != '' ?
+          source.apiGroup.startsWith('berth.dev') : has(source.kind) && source.kind == 'Snapshot')
+      - name: not-in-the-form-that-stays
+        expression: >-
+          object.spec.?dataSourceRef.?apiGroup.orValue('') != 'berth.dev' ||
+          object.spec.dataSourceRef.kind != 'Snapshot' || 'namespace' in object.spec.dataSourceRef
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -2691,13 +2837,13 @@ metadata:
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
+  # It has no path here. The controller writes a secret one, so that only the API server can make it count a binding.
   - name: guard.berth.dev
     admissionReviewVersions: [v1]
-    # Berth being down must stop nobody else.
-    failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
-      service: {name: berth-webhook, namespace: "berth-system", path: /guard, port: 443}
+      service: {name: berth-webhook, namespace: "berth-system", port: 443}
+    failurePolicy: Ignore
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -2711,11 +2857,10 @@ webhooks:
   # A scheduler marks a pod before it preempts it, and gives up if that is refused. No other update is sent here.
   - name: preemption.berth.dev
     admissionReviewVersions: [v1]
-    # Berth being down must stop nobody else.
-    failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
       service: {name: berth-webhook, namespace: "berth-system", path: /preemption, port: 443}
+    failurePolicy: Ignore
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -2733,11 +2878,10 @@ webhooks:
   # It only warns, of labels and annotations that look like Berth's and are not.
   - name: spelling.berth.dev
     admissionReviewVersions: [v1]
-    # Berth being down must stop nobody else.
-    failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
       service: {name: berth-webhook, namespace: "berth-system", path: /spelling, port: 443}
+    failurePolicy: Ignore
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -2915,8 +3059,12 @@ spec:
         (size(variables.size) <= 32 && variables.size.matches('^[+-]?[.]?[0-9][0-9.]*([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$') && isQuantity(variables.size))
     - name: measure
       expression: "!variables.sizeStays && variables.readable"
+    - name: schedules
+      expression: >-
+        has(variables.spec.snapshots) && variables.spec.?snapshots.?schedule != variables.was.?snapshots.?schedule ?
+        [string(variables.spec.snapshots.schedule)] : []
   validations:
-    # The API server has filled in the fields that have defaults.
+    # The API server has filled in the fields that have defaults. A stored view may have `backend: Directory` too.
     - expression: >-
         !variables.isView || variables.spec.all(field,
         field == 'viewOf' || variables.spec[field] in dyn([dyn(''), dyn({}), dyn([])]) ||
@@ -2950,8 +3098,20 @@ spec:
         ' that it has; make a smaller volume and copy the data to it. Only the backend Quota can shrink'
     - expression: >-
         variables.status.?backend.orValue('') != 'Quota' || variables.spec.?backend == variables.was.?backend ||
-        variables.spec.?backend.orValue('') == 'Quota'
-      message: "spec.backend: its data is a Quota, and cannot change back; put `backend: Quota` in its manifest"
+        variables.spec.?backend.orValue('Quota') == 'Quota'
+      message: "spec.backend: its data is a Quota, and cannot change back; put `backend: Quota` in its manifest, or no backend"
+    - expression: >-
+        variables.schedules.all(text, text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
+      message: >-
+        spec.snapshots.schedule: must be five fields as for a CronJob, such as "0 2 * * *", or a word such as @daily
+    - expression: >-
+        variables.schedules.all(text, text.lowerAscii().findAll('[+0-9a-z]+-[+0-9a-z]+').map(span, span.split('-').map(word,
+        word.matches('^[+0-9]') ? int(word) : {"apr":4,"aug":8,"dec":12,"feb":2,"fri":5,"jan":1,"jul":7,"jun":6,"mar":3,"may":5,"mon":1,"nov":11,"oct":10,"sat":6,"sep":9,"sun":0,"thu":4,"tue":2,"wed":3}[word])).all(ends, ends[0] <= ends[1]))
+      message: "spec.snapshots.schedule: a range must not end before it starts; write 22-23,0-2 for 22-2"
+    # A schedule that also names days of the week runs on those.
+    - expression: >-
+        variables.schedules.all(text, !text.lowerAscii().matches('^ *[^ ]+ +[^ ]+ +(0*3[01]([-/][-/0-9]+)?(,0*3[01]([-/][-/0-9]+)?)* +(0*2|feb)(,(0*2|feb))*|0*31([-/][-/0-9]+)?(,0*31([-/][-/0-9]+)?)* +(0*([2469]|11)|feb|apr|jun|sep|nov)(,(0*([2469]|11)|feb|apr|jun|sep|nov))*) +[*?] *$'))
+      message: "spec.snapshots.schedule: it would never run, because none of its months has that day"
     - expression: >-
         !variables.placed || variables.spec.?reservation.orValue('') == variables.was.?reservation.orValue('') ||
         has(variables.was.restoreFrom) && !has(variables.was.reservation)
@@ -3041,6 +3201,10 @@ spec:
       expression: >-
         variables.readable.filter(name, name.contains('/') && !(name in variables.outOfRange) &&
         [quantity(variables.amounts[name]).asApproximateFloat()].exists(count, count != double(int(count))))
+    - name: schedules
+      expression: >-
+        has(variables.spec.schedule) && variables.spec.?schedule.?start != variables.was.?schedule.?start ?
+        [string(variables.spec.schedule.start)] : []
   validations:
     - expression: oldObject != null || size(object.metadata.name) <= 63
       message: "metadata.name: must be at most 63 characters, to fit in the label berth.dev/reservation"
@@ -3058,6 +3222,18 @@ spec:
       messageExpression: >-
         'spec.resources.' + variables.fractional[0] + ': an extended resource must be a whole number'
     - expression: >-
+        variables.schedules.all(text, text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
+      message: >-
+        spec.schedule.start: must be five fields as for a CronJob, such as "0 2 * * *", or a word such as @daily
+    - expression: >-
+        variables.schedules.all(text, text.lowerAscii().findAll('[+0-9a-z]+-[+0-9a-z]+').map(span, span.split('-').map(word,
+        word.matches('^[+0-9]') ? int(word) : {"apr":4,"aug":8,"dec":12,"feb":2,"fri":5,"jan":1,"jul":7,"jun":6,"mar":3,"may":5,"mon":1,"nov":11,"oct":10,"sat":6,"sep":9,"sun":0,"thu":4,"tue":2,"wed":3}[word])).all(ends, ends[0] <= ends[1]))
+      message: "spec.schedule.start: a range must not end before it starts; write 22-23,0-2 for 22-2"
+    # A schedule that also names days of the week runs on those.
+    - expression: >-
+        variables.schedules.all(text, !text.lowerAscii().matches('^ *[^ ]+ +[^ ]+ +(0*3[01]([-/][-/0-9]+)?(,0*3[01]([-/][-/0-9]+)?)* +(0*2|feb)(,(0*2|feb))*|0*31([-/][-/0-9]+)?(,0*31([-/][-/0-9]+)?)* +(0*([2469]|11)|feb|apr|jun|sep|nov)(,(0*([2469]|11)|feb|apr|jun|sep|nov))*) +[*?] *$'))
+      message: "spec.schedule.start: it would never run, because none of its months has that day"
+    - expression: >-
         !variables.placed || variables.spec.?nodeSelector.orValue({}) == variables.was.?nodeSelector.orValue({}) ||
         has(variables.was.restoreFrom) && !has(variables.was.nodeSelector)
       message: "spec.nodeSelector: cannot change once it is placed; delete the Reservation and apply it again"
@@ -3073,6 +3249,226 @@ spec:
         !variables.placed || variables.spec.?spreadGroup.orValue('') == variables.was.?spreadGroup.orValue('') ||
         has(variables.was.restoreFrom) && !has(variables.was.spreadGroup)
       message: "spec.spreadGroup: cannot change once it is placed; delete the Reservation and apply it again"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-move
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [moves], scope: Namespaced}
+  matchConditions:
+    - name: its-rate-changes
+      expression: >-
+        dyn(object).?spec.?maxRate.hasValue() && dyn(object).spec.maxRate != '' &&
+        (oldObject == null || dyn(object).?spec.?maxRate != dyn(oldObject).?spec.?maxRate)
+  variables:
+    - name: rate
+      expression: >-
+        (type(dyn(object).spec.maxRate) == string || type(dyn(object).spec.maxRate) == int || type(dyn(object).spec.maxRate) == double ? string(dyn(object).spec.maxRate) : '')
+  validations:
+    - expression: >-
+        (size(variables.rate) <= 32 && variables.rate.matches('^[+-]?[.]?[0-9][0-9.]*([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$') && isQuantity(variables.rate)) &&
+        !quantity(variables.rate).isLessThan(quantity('1Mi'))
+      message: "spec.maxRate: must be a quantity of at least 1Mi, such as 100Mi"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-karpenter
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Node}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [karpenter.sh], apiVersions: ["*"], operations: [DELETE], resources: [nodeclaims], scope: Cluster}
+  validations:
+    - expression: >-
+        params.metadata.name != dyn(oldObject).?status.?nodeName.orValue('') ||
+        !params.metadata.?annotations[?'berth.dev/marks'].orValue('').contains('store-') ||
+        has(params.metadata.deletionTimestamp) ||
+        !params.?status.?conditions.orValue([]).exists(it, it.type == 'Ready' && it.status == 'True')
+      messageExpression: >-
+        'node ' + params.metadata.name + ' has data of Berth, which would go with it; run `berth drain ' +
+        params.metadata.name + '` first, or delete the Node itself'
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-claim-schedule
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [persistentvolumeclaims], scope: Namespaced}
+  matchConditions:
+    - name: has-a-schedule
+      expression: object.metadata.?annotations.orValue({}).exists(key, key in ["berth.dev/snapshot-schedule","berth.dev/snapshots-kept","berth.dev/snapshot-time-zone"])
+    # When it makes a claim again, it copies whatever annotations that had.
+    - name: not-the-controller
+      expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth-controller'
+  variables:
+    - name: now
+      expression: "[dyn(object).metadata.annotations]"
+    - name: before
+      expression: "oldObject == null ? [] : [dyn(dyn(oldObject).metadata.?annotations.orValue({}))]"
+    - name: schedules
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/snapshot-schedule'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/snapshot-schedule'].orValue('') == text))
+    - name: counts
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/snapshots-kept'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/snapshots-kept'].orValue('') == text))
+    - name: zones
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/snapshot-time-zone'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/snapshot-time-zone'].orValue('') == text))
+  validations:
+    - expression: size(variables.schedules) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
+      message: "annotation berth.dev/snapshot-schedule: this claim is a Berth PersistentVolume's; set spec.snapshots on that"
+    - expression: size(variables.counts) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
+      message: "annotation berth.dev/snapshots-kept: this claim is a Berth PersistentVolume's; set spec.snapshots on that"
+    - expression: size(variables.zones) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
+      message: "annotation berth.dev/snapshot-time-zone: this claim is a Berth PersistentVolume's; set spec.snapshots on that"
+    - expression: >-
+        variables.schedules.all(text, text.lowerAscii() == 'never' || text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
+      message: >-
+        annotation berth.dev/snapshot-schedule: must be five fields as for a CronJob, such as "0 2 * * *", or a word such as @daily, or Never
+    - expression: >-
+        variables.schedules.all(text, text.lowerAscii().findAll('[+0-9a-z]+-[+0-9a-z]+').map(span, span.split('-').map(word,
+        word.matches('^[+0-9]') ? int(word) : {"apr":4,"aug":8,"dec":12,"feb":2,"fri":5,"jan":1,"jul":7,"jun":6,"mar":3,"may":5,"mon":1,"nov":11,"oct":10,"sat":6,"sep":9,"sun":0,"thu":4,"tue":2,"wed":3}[word])).all(ends, ends[0] <= ends[1]))
+      message: "annotation berth.dev/snapshot-schedule: a range must not end before it starts; write 22-23,0-2 for 22-2"
+    # A schedule that also names days of the week runs on those.
+    - expression: >-
+        variables.schedules.all(text, !text.lowerAscii().matches('^ *[^ ]+ +[^ ]+ +(0*3[01]([-/][-/0-9]+)?(,0*3[01]([-/][-/0-9]+)?)* +(0*2|feb)(,(0*2|feb))*|0*31([-/][-/0-9]+)?(,0*31([-/][-/0-9]+)?)* +(0*([2469]|11)|feb|apr|jun|sep|nov)(,(0*([2469]|11)|feb|apr|jun|sep|nov))*) +[*?] *$'))
+      message: "annotation berth.dev/snapshot-schedule: it would never run, because none of its months has that day"
+    - expression: variables.counts.all(text, text.matches('^[+]?0*([1-9][0-9]{0,2}|1000)$'))
+      message: "annotation berth.dev/snapshots-kept: must be a whole number from 1 to 1000"
+    # An unknown zone is an error, for which the API server prints the expression and not the message.
+    - expression: |-
+        // annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin
+        variables.zones.all(zone, zone != 'Local' && !zone.contains(':') && timestamp(0).getHours(zone) >= 0)
+      message: "annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-template-schedule
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  # Otherwise the StatefulSet would be accepted, and its claims refused where nobody looks.
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [statefulsets], scope: Namespaced}
+  matchConditions:
+    - name: has-a-schedule
+      expression: >-
+        dyn(object).spec.?volumeClaimTemplates.orValue([]).exists(claim,
+        claim.?metadata.?annotations.orValue({}).exists(key, key in ["berth.dev/snapshot-schedule","berth.dev/snapshots-kept","berth.dev/snapshot-time-zone"]))
+  variables:
+    - name: now
+      expression: dyn(object).spec.volumeClaimTemplates.map(claim, dyn(claim.?metadata.?annotations.orValue({})))
+    - name: before
+      expression: >-
+        oldObject == null ? [] :
+        dyn(oldObject).spec.?volumeClaimTemplates.orValue([]).map(claim, dyn(claim.?metadata.?annotations.orValue({})))
+    - name: schedules
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/snapshot-schedule'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/snapshot-schedule'].orValue('') == text))
+    - name: counts
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/snapshots-kept'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/snapshots-kept'].orValue('') == text))
+    - name: zones
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/snapshot-time-zone'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/snapshot-time-zone'].orValue('') == text))
+  validations:
+    - expression: >-
+        variables.schedules.all(text, text.lowerAscii() == 'never' || text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
+      message: >-
+        spec.volumeClaimTemplates: annotation berth.dev/snapshot-schedule: must be five fields as for a CronJob, such as "0 2 * * *", or a word such as @daily, or Never
+    - expression: >-
+        variables.schedules.all(text, text.lowerAscii().findAll('[+0-9a-z]+-[+0-9a-z]+').map(span, span.split('-').map(word,
+        word.matches('^[+0-9]') ? int(word) : {"apr":4,"aug":8,"dec":12,"feb":2,"fri":5,"jan":1,"jul":7,"jun":6,"mar":3,"may":5,"mon":1,"nov":11,"oct":10,"sat":6,"sep":9,"sun":0,"thu":4,"tue":2,"wed":3}[word])).all(ends, ends[0] <= ends[1]))
+      message: "spec.volumeClaimTemplates: annotation berth.dev/snapshot-schedule: a range must not end before it starts; write 22-23,0-2 for 22-2"
+    # A schedule that also names days of the week runs on those.
+    - expression: >-
+        variables.schedules.all(text, !text.lowerAscii().matches('^ *[^ ]+ +[^ ]+ +(0*3[01]([-/][-/0-9]+)?(,0*3[01]([-/][-/0-9]+)?)* +(0*2|feb)(,(0*2|feb))*|0*31([-/][-/0-9]+)?(,0*31([-/][-/0-9]+)?)* +(0*([2469]|11)|feb|apr|jun|sep|nov)(,(0*([2469]|11)|feb|apr|jun|sep|nov))*) +[*?] *$'))
+      message: "spec.volumeClaimTemplates: annotation berth.dev/snapshot-schedule: it would never run, because none of its months has that day"
+    - expression: variables.counts.all(text, text.matches('^[+]?0*([1-9][0-9]{0,2}|1000)$'))
+      message: "spec.volumeClaimTemplates: annotation berth.dev/snapshots-kept: must be a whole number from 1 to 1000"
+    # An unknown zone is an error, for which the API server prints the expression and not the message.
+    - expression: |-
+        // spec.volumeClaimTemplates: annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin
+        variables.zones.all(zone, zone != 'Local' && !zone.contains(':') && timestamp(0).getHours(zone) >= 0)
+      message: "spec.volumeClaimTemplates: annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-class-schedule
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  # The parameters of a class cannot change later.
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [storage.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [storageclasses], scope: Cluster}
+  matchConditions:
+    - name: of-berth
+      expression: object.provisioner == 'csi.berth.dev' && has(object.parameters)
+  variables:
+    - name: now
+      expression: "[dyn(object).parameters]"
+    - name: before
+      expression: "[dyn({})]"
+    - name: schedules
+      expression: >-
+        variables.now.map(settings, string(settings[?'snapshotSchedule'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'snapshotSchedule'].orValue('') == text))
+    - name: counts
+      expression: >-
+        variables.now.map(settings, string(settings[?'snapshotsKept'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'snapshotsKept'].orValue('') == text))
+    - name: zones
+      expression: >-
+        variables.now.map(settings, string(settings[?'snapshotTimeZone'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'snapshotTimeZone'].orValue('') == text))
+  validations:
+    - expression: >-
+        variables.schedules.all(text, text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
+      message: >-
+        parameter snapshotSchedule: must be five fields as for a CronJob, such as "0 2 * * *", or a word such as @daily
+    - expression: >-
+        variables.schedules.all(text, text.lowerAscii().findAll('[+0-9a-z]+-[+0-9a-z]+').map(span, span.split('-').map(word,
+        word.matches('^[+0-9]') ? int(word) : {"apr":4,"aug":8,"dec":12,"feb":2,"fri":5,"jan":1,"jul":7,"jun":6,"mar":3,"may":5,"mon":1,"nov":11,"oct":10,"sat":6,"sep":9,"sun":0,"thu":4,"tue":2,"wed":3}[word])).all(ends, ends[0] <= ends[1]))
+      message: "parameter snapshotSchedule: a range must not end before it starts; write 22-23,0-2 for 22-2"
+    # A schedule that also names days of the week runs on those.
+    - expression: >-
+        variables.schedules.all(text, !text.lowerAscii().matches('^ *[^ ]+ +[^ ]+ +(0*3[01]([-/][-/0-9]+)?(,0*3[01]([-/][-/0-9]+)?)* +(0*2|feb)(,(0*2|feb))*|0*31([-/][-/0-9]+)?(,0*31([-/][-/0-9]+)?)* +(0*([2469]|11)|feb|apr|jun|sep|nov)(,(0*([2469]|11)|feb|apr|jun|sep|nov))*) +[*?] *$'))
+      message: "parameter snapshotSchedule: it would never run, because none of its months has that day"
+    - expression: variables.counts.all(text, text.matches('^[+]?0*([1-9][0-9]{0,2}|1000)$'))
+      message: "parameter snapshotsKept: must be a whole number from 1 to 1000"
+    # An unknown zone is an error, for which the API server prints the expression and not the message.
+    - expression: |-
+        // parameter snapshotTimeZone: must be the name of a time zone, such as Europe/Berlin
+        variables.zones.all(zone, zone != 'Local' && !zone.contains(':') && timestamp(0).getHours(zone) >= 0)
+      message: "parameter snapshotTimeZone: must be the name of a time zone, such as Europe/Berlin"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -3132,4 +3528,60 @@ metadata:
     app.kubernetes.io/name: berth
 spec:
   policyName: berth-reservation
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-move
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-move
+  validationActions: [Deny]
+---
+# Karpenter reads no mark of a node's when it scales a static NodePool down, or when the node expires.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-karpenter
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-karpenter
+  validationActions: [Deny]
+  paramRef:
+    selector:
+      matchExpressions:
+        - {key: karpenter.sh/nodepool, operator: Exists}
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-claim-schedule
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-claim-schedule
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-template-schedule
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-template-schedule
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-class-schedule
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-class-schedule
   validationActions: [Deny]

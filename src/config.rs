@@ -43,6 +43,10 @@ pub struct Settings {
     pub architectures: Vec<String>,
     /// Whether a volume sheds the `noexec` of its store's mount.
     pub allow_exec: bool,
+    /// Whether a new volume that names no backend is a Quota on a store that enforces one.
+    pub hard_limits: bool,
+    /// Whether the metrics port speaks TLS, and `/metrics` asks for a token.
+    pub authenticate_metrics: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -88,6 +92,8 @@ impl Default for Settings {
             holder_annotations: Labels::new(),
             architectures: Vec::new(),
             allow_exec: false,
+            hard_limits: true,
+            authenticate_metrics: true,
         }
     }
 }

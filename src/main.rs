@@ -75,7 +75,7 @@ async fn run_controller(arguments: controller::Arguments) -> anyhow::Result<()> 
     tokio::select! {
         stopped = controller.run() => stopped,
         failed = webhooks.clone().serve() => failed,
-        failed = telemetry::serve_probes(metrics_port, vec![controller.runtime.clone(), controller.clone(), webhooks]) => failed,
+        failed = controller.runtime.serve_probes(metrics_port, vec![controller.runtime.clone(), controller.clone(), webhooks]) => failed,
     }
 }
 

@@ -54,6 +54,10 @@ pub fn processes() -> PathBuf {
     Path::new(HOST).join("proc")
 }
 
+pub fn has_selinux() -> bool {
+    Path::new(HOST).join("sys/fs/selinux/enforce").exists()
+}
+
 /// Whether a directory is on a filesystem that the kubelet watches: its own, or that of the container images.
 pub fn is_kubelets(dir: &Path, kubelet_dir: &str, mounts: &[Mount]) -> bool {
     let device = |path: &Path| mountinfo::containing(mounts, path).map(|mount| mount.device);

@@ -59,6 +59,8 @@ pub struct Agent {
     /// The IDs stamped on this node's directories, copies included. Only their objects are watched.
     seen: watch::Sender<BTreeSet<StoreId>>,
     notes: Mutex<BTreeMap<VolumeId, host::Notes>>,
+    /// The IDs of the checks that are being answered.
+    checks: Mutex<BTreeSet<String>>,
     locks: Arc<locks::Locks>,
     operations: Operations,
     pauser: pause::Pauser,
@@ -116,6 +118,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         stores: Mutex::default(),
         seen: watch::Sender::default(),
         notes: Mutex::default(),
+        checks: Mutex::default(),
         locks: Arc::default(),
         operations: Operations::default(),
         long_walks: AtomicU32::new(0),
@@ -132,7 +135,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             csi::withdraw(&agent);
             Ok(stop?)
         }
-        failed = telemetry::serve_probes(METRICS_PORT, vec![agent.runtime.clone(), agent.clone()]) => failed,
+        failed = agent.runtime.serve_probes(METRICS_PORT, vec![agent.runtime.clone(), agent.clone()]) => failed,
         failed = csi::serve(agent.clone()) => failed,
         failed = agent.serve_transfers() => failed,
         () = agent.runtime.work(WORKERS, reconcile) => Ok(()),

@@ -26,7 +26,9 @@ macro_rules! event_reasons {
 }
 
 event_reasons! {
-    Borrowed, ClaimReplaced, CopyFound, DelayCapped, Evicted, FellBack, Lost, Moved, OlderDataExists, Orphaned, Populated, Preempted,
+    Borrowed, ClaimReplaced, CopyFound, DelayCapped, Evicted, FellBack,
+    HandedOver,
+    Lost, Moved, OlderDataExists, Orphaned, Populated, Preempted,
     Purged, Rebinding, Reclaimed, Released, Restored, RolledBack, RoomTakenBack,
 }
 
@@ -38,6 +40,7 @@ impl EventReason {
             | Self::ClaimReplaced
             | Self::Evicted
             | Self::FellBack
+            | Self::HandedOver
             | Self::Moved
             | Self::Populated
             | Self::Rebinding

@@ -1,5 +1,6 @@
 //! The resources of `berth.dev/v1`, and the names that Berth puts on other objects.
 
+pub mod check;
 mod event;
 #[cfg(test)]
 mod generate;
@@ -25,7 +26,7 @@ pub use report::{AgentReport, Endpoint, SeenStore};
 pub use reservation::{Lend, Loan, ReservationSpec, ReservationStatus, Timetable, Window};
 pub use schema::Condition;
 pub use snapshot::{RollbackPhase, RollbackRequest, RollbackStatus, SnapshotSpec, SnapshotStatus, SnapshotVolume};
-pub use store::{DrainStatus, Health, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
+pub use store::{DrainStatus, Health, SharedRoom, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
 pub use stored_volume::{
     Arrival, Closure, CopyOrder, Departure, DepartureStage, DiskState, Fault, Phase, Problem, QuotaState,
     StoredVolumeSpec, StoredVolumeStatus, TransferProgress,

@@ -33,7 +33,25 @@ pub const CONVERT_TO: &str = "berth.dev/convert-to";
 /// On a volume or claim: the longest pause for its scheduled snapshots, its VolumeSnapshots and its clones.
 pub const MAX_PAUSE: &str = "berth.dev/max-pause";
 
+/// On a claim: they take the place of its class's parameters for scheduled snapshots.
+pub const SNAPSHOT_SCHEDULE: &str = "berth.dev/snapshot-schedule";
+pub const SNAPSHOTS_KEPT: &str = "berth.dev/snapshots-kept";
+pub const SNAPSHOT_TIME_ZONE: &str = "berth.dev/snapshot-time-zone";
+
 // Berth writes these.
+/// On the chart's StorageClasses: Berth's namespace, where their CSIStorageCapacities are.
+pub const HOME: &str = "berth.dev/namespace";
+/// On a Snapshot that its schedule is deleting, so that its data goes at once.
+pub const ROTATED: &str = "berth.dev/rotated";
+/// On a VolumeSnapshotContent: how many of its snapshots have failed.
+pub const FAILURES: &str = "berth.dev/failures";
+/// On a Snapshot or a Store: a `Check`, and its `CheckResult`.
+pub const CHECK: &str = "berth.dev/check";
+pub const CHECK_RESULT: &str = "berth.dev/check-result";
+/// On a claim that Berth made, where a backup tool carries it along: `View`, its volume's backend, or `Automatic`.
+pub const MADE_AS: &str = "berth.dev/made-as";
+/// On a restored claim, in place of the selector that it cannot be given: its volume's UID, a slash, and its own.
+pub const TAKEN_BY: &str = "berth.dev/taken-by";
 /// On a Snapshot that a schedule took: the volume's name.
 pub const SCHEDULED_FOR: &str = "berth.dev/scheduled-for";
 /// On a claim: when its schedule last ran.
@@ -78,7 +96,7 @@ pub const MAKES_WAY_FOR: &str = "berth.dev/makes-way-for";
 pub const HOLDER: &str = "berth.dev/holder";
 /// On a holder, or a Reservation that is held ahead for a CronJob: a digest of all that it was made from.
 pub const SHAPE: &str = "berth.dev/shape";
-/// On a Node: those of the autoscalers' annotations that Berth set, and `data` if for that, joined by commas.
+/// On a Node: those of the autoscalers' annotations that Berth set, and the stores with data, joined by commas.
 pub const MARKS: &str = "berth.dev/marks";
 /// On a claim: about what its files take.
 pub const WRITTEN: &str = "berth.dev/written";
@@ -95,6 +113,12 @@ pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 /// Kubernetes keeps a deleted claim for finished pods too, which would keep its name from being used again.
 pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
 pub const PV_PROTECTION: &str = "kubernetes.io/pv-protection";
+/// Kubernetes puts this on a PV if it chose the claim, and the PV did not name one.
+pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+/// On all that Velero restores.
+pub const VELERO_RESTORE: &str = "velero.io/restore-name";
+/// In the selector of a claim that waits for Velero's data mover.
+pub const VELERO_DATA_MOVER: &str = "velero.io/dynamic-pv-restore";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 /// Cluster Autoscaler puts this on the nodes that it only imagines. They have all the other labels of a real one.
@@ -114,6 +138,8 @@ pub const AGENT: &str = "berth-agent";
 pub const WEBHOOK: &str = "berth-webhook";
 /// The one webhook that refuses something in every installation.
 pub const SOURCE_WEBHOOK: &str = "source.berth.dev";
+/// The one webhook whose answers change something.
+pub const GUARD_WEBHOOK: &str = "guard.berth.dev";
 pub const LEADER_LEASE: &str = "berth-leader";
 pub const INSTALLATION_LEASE: &str = "berth-installation";
 pub const AGENT_LEASE_PREFIX: &str = "berth-agent.";
@@ -129,9 +155,6 @@ pub fn store_label(store: &StoreId) -> String {
 pub fn agent_lease(node: &str) -> String {
     format!("{AGENT_LEASE_PREFIX}{node}")
 }
-
-/// The `reason` in the Status with which the pod webhook refuses a tier. An older `berth doctor` looks for it.
-pub const UNKNOWN_TIER: &str = "BerthUnknownTier";
 
 /// The chart's StorageClass for a backend.
 pub fn class_of(backend: Backend) -> &'static str {

@@ -61,6 +61,9 @@ pub struct ReleasedVolumeStatus {
     /// Why the namespace's users cannot purge it, if so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub purge_refused: Option<String>,
+    /// Why its disk cannot be reached, if so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unavailable: Option<String>,
     /// Its StoredVolume, and that of any data that has its name now, for the commands.
     #[schemars(schema_with = "schema::whole_objects")]
     pub stored_volumes: Vec<Value>,

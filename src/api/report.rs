@@ -13,7 +13,7 @@ pub struct AgentReport {
     /// Why the driver is not registered with the kubelet, if that has lasted.
     pub unregistered: Option<String>,
     pub installation: Option<String>,
-    /// Where other agents fetch data from it. Absent for an agent that is too old to send any.
+    /// Where other agents fetch data from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Endpoint>,
     pub stores: Vec<SeenStore>,

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The snapshot that is wanted. It cannot change.
+/// The snapshot that is wanted. Only keepFor can change.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "berth.dev",
@@ -26,7 +26,10 @@ use serde::{Deserialize, Serialize};
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot change; take another snapshot"}]))]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.volumes == oldSelf.volumes && self.maxPause == oldSelf.maxPause",
+    "message": "volumes and maxPause cannot change; take another snapshot",
+}]))]
 pub struct SnapshotSpec {
     /// Up to 16 claims or volumes of this namespace, all on one node.
     #[schemars(schema_with = "schema::volume_names")]
@@ -35,7 +38,7 @@ pub struct SnapshotSpec {
     #[serde(default = "default_max_pause")]
     #[schemars(schema_with = "schema::positive_duration")]
     pub max_pause: String,
-    /// How long its data stays after its deletion.
+    /// How long its data stays after its deletion. What a schedule rotates away goes at once.
     #[serde(default = "default_keep_for")]
     #[schemars(schema_with = "schema::duration")]
     pub keep_for: String,
@@ -46,7 +49,7 @@ fn default_max_pause() -> String {
 }
 
 fn default_keep_for() -> String {
-    "0s".into()
+    "3d".into()
 }
 
 impl SnapshotSpec {
@@ -84,6 +87,9 @@ pub struct SnapshotStatus {
     /// Its data.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<SnapshotVolume>,
+    /// The other claims that its volumes' pods could write to when it was taken.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
     /// The latest rollback to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback: Option<RollbackStatus>,
@@ -101,7 +107,7 @@ pub struct SnapshotVolume {
     pub volume_id: VolumeId,
     /// The size that the volume had. A copy of it needs at least as much.
     pub size: Bytes,
-    /// The backend that the volume had.
+    /// The backend that the volume had, unless it named none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
     /// The class of the store that has the copy.
@@ -119,6 +125,9 @@ pub struct RollbackRequest {
     /// The command sets this once it has seen the phase Stopped, so that one that was killed switches nothing.
     #[serde(default)]
     pub go_ahead: bool,
+    /// The volumes to roll back. Empty stands for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -140,6 +149,9 @@ pub struct RollbackStatus {
     pub phase: RollbackPhase,
     /// What it waits for, or why it failed.
     pub message: String,
+    /// The volumes that it is about. Empty stands for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<String>,
     /// The UIDs of the pods that must stop before it goes on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,

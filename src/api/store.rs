@@ -1,5 +1,5 @@
 use super::Condition;
-use crate::types::{Backend, Bytes};
+use crate::types::{Backend, Bytes, StoreId};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -111,6 +111,9 @@ pub struct StoreStatus {
     pub capacity: Bytes,
     /// The part of the capacity that files outside Berth's volumes leave. It follows the disk in coarse steps.
     pub usable: Bytes,
+    /// The room that it has together with the other stores on its filesystem, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<SharedRoom>,
     /// Healthy, Full or ReadOnly.
     pub health: Health,
     /// Its filesystem does not answer, as when it is frozen.
@@ -157,4 +160,19 @@ pub struct UnavailableBackend {
     pub backend: Backend,
     /// Why the store cannot serve it, and any command that would change that.
     pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SharedRoom {
+    /// The other stores.
+    pub with: Vec<StoreId>,
+    /// The most that may be promised on all of them together.
+    pub usable: Bytes,
+}
+
+impl StoreStatus {
+    /// The other stores on its filesystem.
+    pub fn neighbours(&self) -> &[StoreId] {
+        self.shared.as_ref().map_or(&[], |shared| &shared.with)
+    }
 }

@@ -65,7 +65,7 @@ pub struct CopyOrder {
     pub max_pause: Delay,
     /// The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.
     pub room: Bytes,
-    /// The source is on another node, whose agent sends it.
+    /// The source is on another node, whose agent sends it if it is asked within a day of the order.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub remote: bool,
 }
@@ -182,6 +182,9 @@ pub struct StoredVolumeStatus {
     /// The namespaces whose views may mount it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readers: Vec<String>,
+    /// The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited_by: Vec<String>,
     /// Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore_until: Option<Timestamp>,
@@ -227,6 +230,7 @@ impl StoredVolumeStatus {
             not_before: None,
             last_consumers: None,
             readers: Vec::new(),
+            awaited_by: Vec::new(),
             restore_until: None,
             import_until: None,
             purge: false,
@@ -277,6 +281,9 @@ pub struct DiskState {
     /// About what its files take while it has an owner. It follows them in steps of a tenth, and of at least 1Mi.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub written: Option<Bytes>,
+    /// For a clone that has been released: whether it is still just as it was copied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pristine: Option<bool>,
     /// The fence of a move: the data that has taken over from this. While it stands, this is never mounted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<VolumeId>,

@@ -35,7 +35,7 @@ pub enum OnRecreate {
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = view_is_fixed()))]
+#[schemars(extend("x-kubernetes-validations" = fixed_if_absent_too()))]
 pub struct VolumeSpec {
     /// The room to set aside, such as 5Gi. It can grow, and with the backend Quota also shrink. Required, but for a view.
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -56,10 +56,9 @@ pub struct VolumeSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(schema_with = "schema::short_name")]
     pub store_class: String,
-    /// Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Fixed, but that a Directory can become a Quota.
-    #[serde(default)]
-    #[schemars(extend("x-kubernetes-validations" = fixed_unless_converted()))]
-    pub backend: Backend,
+    /// Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Without it, a new volume is a Quota where its store enforces one, and else a Directory. Fixed, but that a Directory can become a Quota.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Backend>,
     /// How long the data stays after deletion: a duration such as 3d or 0s, or Forever.
     #[serde(default = "default_keep_for")]
     #[schemars(schema_with = "schema::duration")]
@@ -71,7 +70,7 @@ pub struct VolumeSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(regex(pattern = "^(vol-[0-9a-f]{20})?$"))]
     pub restore_from: String,
-    /// What a new volume starts as a copy of. Data that its name already has comes first, and the source may go afterwards.
+    /// What a new volume starts as a copy of. Released data of its name comes first only if that was made from this very source. The source may go afterwards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<CopyOf>,
     /// Takes snapshots of it by the clock.
@@ -108,9 +107,13 @@ pub struct CopyOf {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SnapshotSchedule {
-    /// As for a CronJob, in UTC.
+    /// As for a CronJob. The other claims of the volume's pods are taken at the same instant.
     #[schemars(length(max = 200))]
     pub schedule: String,
+    /// Such as Europe/Berlin. Without it, UTC.
+    #[serde(default, rename = "timeZone", skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::time_zone")]
+    pub time_zone: String,
     /// How many good snapshots are kept.
     #[serde(default = "SnapshotSchedule::default_keep")]
     #[schemars(range(min = 1, max = 1000))]
@@ -130,19 +133,17 @@ fn fixed() -> Value {
     }])
 }
 
-/// A volume that became a view would leave its data with nobody to look after it.
-fn view_is_fixed() -> Value {
+/// A volume that became a view would leave its data with nobody to look after it. The way back from Quota withdraws a
+/// conversion, and the chart's admission policy closes it once that is done.
+fn fixed_if_absent_too() -> Value {
     serde_json::json!([{
         "rule": schema::unchanged("viewOf"),
         "message": "viewOf cannot be set, changed or removed; delete the volume and apply it again",
+    }, {
+        "rule": "(has(self.backend) && self.backend == 'Image') == (has(oldSelf.backend) && oldSelf.backend == 'Image')",
+        "message": "cannot change on a live volume; delete the volume and apply it again",
+        "fieldPath": ".backend",
     }])
-}
-
-/// The way back withdraws a conversion. The chart's admission policy closes it once that is done.
-fn fixed_unless_converted() -> Value {
-    let mut rules = fixed();
-    rules[0]["rule"] = "self == oldSelf || self != 'Image' && oldSelf != 'Image'".into();
-    rules
 }
 
 fn default_keep_for() -> String {

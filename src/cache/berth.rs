@@ -1,7 +1,7 @@
 //! Berth's own kinds, and how they are indexed.
 
 use super::object::{Body, Object, Parsed, typed};
-use super::{By, Constraints, Meta, Name, Pod};
+use super::{By, Constraints, DataSource, Meta, Name, Pod};
 use crate::api::{
     Loan, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, ReservationSpec, ReservationStatus, StoreSpec, StoreStatus,
     StoredVolumeSpec, StoredVolumeStatus, VolumeSpec, VolumeStatus, names,
@@ -107,8 +107,24 @@ impl Body for BerthVolumeBody {
         let keys = [
             (!source.is_empty()).then(|| (By::StoredVolume, Name::of(source))),
             (!reservation.is_empty()).then(|| (By::Reservation, this.meta.name.sibling(reservation))),
+            this.source()
+                .filter(|_| this.status.volume_id.is_none())
+                .map(|source| (By::Source, this.meta.name.sibling(source.name()))),
         ];
         keys.into_iter().flatten().collect()
+    }
+}
+
+impl BerthVolumeBody {
+    /// What it is to start as a copy of.
+    pub fn source(&self) -> Option<DataSource> {
+        let copy_of = self.spec.copy_of.as_ref()?;
+        let volume = (!copy_of.volume.is_empty()).then(|| copy_of.volume.clone());
+        if copy_of.snapshot.is_empty() {
+            volume.map(DataSource::Claim)
+        } else {
+            Some(DataSource::Snapshot(copy_of.snapshot.clone(), volume))
+        }
     }
 }
 
@@ -188,6 +204,11 @@ impl Body for StoredVolumeBody {
                 .as_ref()
                 .map(|name| (By::Reservation, owner.sibling(name))),
         );
+        if let Some(first) = &this.attributes().lineage
+            && !this.attributes().is_snapshot()
+        {
+            keys.push((By::Lineage, Name::of(first.as_str())));
+        }
         if this.is_unowned() {
             keys.push((By::Unowned, Name::of(owner.namespace())));
         }
@@ -224,6 +245,13 @@ impl StoredVolumeBody {
 
     pub fn owner_name(&self) -> Name {
         Name::new(&self.attributes().owner.namespace, &self.attributes().owner.name)
+    }
+
+    /// What all the data of one volume has in common, through moves and rollbacks, and its snapshots too.
+    pub fn lineage(&self) -> &VolumeId {
+        let attributes = self.attributes();
+        let of_snapshot = attributes.snapshot_of.as_ref().map(|origin| &origin.data);
+        attributes.lineage.as_ref().or(of_snapshot).unwrap_or(&self.id)
     }
 
     /// Whether the data can still be had.

@@ -86,7 +86,24 @@ pub enum DataSource {
     VolumeSnapshot(String),
 }
 
+impl std::fmt::Display for DataSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kind = match self {
+            Self::Claim(_) => "PersistentVolumeClaim",
+            Self::Snapshot(..) => "Snapshot",
+            Self::VolumeSnapshot(_) => "VolumeSnapshot",
+        };
+        write!(f, "{kind}/{}", self.name())
+    }
+}
+
 impl DataSource {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Claim(name) | Self::Snapshot(name, _) | Self::VolumeSnapshot(name) => name,
+        }
+    }
+
     fn parse(json: &Value, namespace: &str) -> Option<Self> {
         let name = nonempty(&json["name"])?;
         if nonempty(&json["namespace"]).is_some_and(|other| other != namespace) {
@@ -112,8 +129,10 @@ pub struct PvcBody {
     pub bound: bool,
     /// Kubernetes has seen that its PV is gone.
     pub lost: bool,
-    /// The UID of the PersistentVolume that Berth made it for. A selector cannot be edited, unlike an owner reference.
+    /// The UID of the PersistentVolume that Berth made it for, or that has taken it from a backup tool.
     pub made_for: Option<String>,
+    /// The labels that its selector asks of a PV.
+    pub selects: Labels,
     /// What it is to start as a copy of.
     pub source: Option<DataSource>,
     /// The kind of its source, if a volume populator is to fill it.
@@ -141,6 +160,10 @@ impl Body for PvcBody {
             (source.is_none() && populator.is_none()).then_some(field),
             Some("selector"),
         ];
+        let taken_by = meta.annotation(names::TAKEN_BY).and_then(|uids| {
+            let volume = uids.strip_suffix(&meta.uid)?.strip_suffix('/')?;
+            Some(volume.to_owned())
+        });
         Ok(Self {
             class: meta
                 .annotation(names::CLASS_ANNOTATION)
@@ -152,7 +175,8 @@ impl Body for PvcBody {
             volume_name: nonempty(&spec["volumeName"]),
             bound: json["status"]["phase"] == "Bound",
             lost: json["status"]["phase"] == "Lost",
-            made_for: nonempty(&spec["selector"]["matchLabels"][names::OWNER]),
+            made_for: taken_by.or(nonempty(&spec["selector"]["matchLabels"][names::OWNER])),
+            selects: labels(&spec["selector"]["matchLabels"]),
             source,
             populator,
             unsupported: fields.into_iter().flatten().find(|field| match &spec[field] {
@@ -164,11 +188,19 @@ impl Body for PvcBody {
     }
 
     fn keys(this: &Pvc) -> Vec<(By, Name)> {
-        this.meta
-            .annotation(names::RESTORE_FROM)
-            .map(|id| (By::StoredVolume, Name::of(id)))
-            .into_iter()
-            .collect()
+        let mut keys = Vec::new();
+        if let Some(id) = this.meta.annotation(names::RESTORE_FROM) {
+            keys.push((By::StoredVolume, Name::of(id)));
+        }
+        if let Some(source) = &this.source
+            && !this.bound
+        {
+            keys.push((By::Source, this.meta.name.sibling(source.name())));
+        }
+        if this.populator.is_some() && !this.bound {
+            keys.push((By::Populating, Name::of(&this.meta.uid)));
+        }
+        keys
     }
 }
 
@@ -188,7 +220,10 @@ pub struct CorePvBody {
     pub data: Option<VolumeId>,
     /// The data that it only shows, if it is a view's.
     pub view_of: Option<VolumeId>,
+    /// The UID is empty until Kubernetes has bound a claim that the PV names.
     pub claim: Option<(Name, String)>,
+    /// Kubernetes chose that claim for it.
+    pub is_bound_by_controller: bool,
     pub capacity: Bytes,
     pub retain: bool,
     /// Whether its data is on one node's own disk.
@@ -200,10 +235,11 @@ static AFFINITIES: Shared<NodeSelector> = Shared::new();
 
 impl Body for CorePvBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
-        meta.keep_own_annotations();
-        meta.labels = Labels::new();
+        let is_bound_by_controller = meta.annotation(names::BOUND_BY_CONTROLLER).is_some();
         let (spec, claim) = (&json["spec"], &json["spec"]["claimRef"]);
         let ours = spec["csi"]["driver"] == names::DRIVER;
+        meta.keep_own_annotations();
+        meta.labels = meta.labels.only(|key| ours && key != names::OWNER);
         let required = &spec["nodeAffinity"]["required"];
         let affinity = typed::<Option<NodeSelector>>(required)?.map(|it| AFFINITIES.share(&[required], it));
         let terms = affinity.iter().flat_map(|affinity| &affinity.node_selector_terms);
@@ -225,6 +261,7 @@ impl Body for CorePvBody {
             view_of,
             claim: nonempty(&claim["name"])
                 .map(|name| (Name::new(&text(&claim["namespace"]), &name), text(&claim["uid"]))),
+            is_bound_by_controller,
             capacity: bytes(&spec["capacity"]),
             retain: spec["persistentVolumeReclaimPolicy"] == "Retain",
             local: ours || one_node || spec["local"].is_object() || spec["hostPath"].is_object(),
@@ -235,7 +272,17 @@ impl Body for CorePvBody {
     fn keys(this: &CorePv) -> Vec<(By, Name)> {
         let own = this.data.iter().map(|id| (By::StoredVolume, Name::of(id.as_str())));
         let shown = this.view_of.iter().map(|id| (By::View, Name::of(id.as_str())));
-        own.chain(shown).collect()
+        let offer = this.offered_to().map(|claim| (By::Claim, claim.clone()));
+        own.chain(shown).chain(offer).collect()
+    }
+}
+
+impl CorePv {
+    /// The claim that it names, unless Berth made it for that claim.
+    pub fn offered_to(&self) -> Option<&Name> {
+        let (name, uid) = self.claim.as_ref()?;
+        let is_made_for_it = self.meta.name.as_str().strip_prefix("pvc-") == Some(uid);
+        (self.data.is_some() && !is_made_for_it).then_some(name)
     }
 }
 

@@ -11,6 +11,7 @@ mod pod;
 mod shared;
 mod snapshot;
 mod table;
+mod workload;
 
 pub use self::core::*;
 pub use assume::AssumeCache;
@@ -22,6 +23,7 @@ pub use object::Meta;
 pub use pod::{Constraints, Pod, PodPhase, ReservationUse};
 pub use snapshot::*;
 pub use table::{AnyTable, By, Table, Topic};
+pub use workload::{Template, Workload, WorkloadBody};
 
 use crate::api::{AgentReport, names};
 use crate::config::Settings;
@@ -95,6 +97,8 @@ kinds! {
     Job jobs: JobBody = "batch/v1" "Job" "jobs";
     CronJob cron_jobs: CronJobBody = "batch/v1" "CronJob" "cronjobs";
     Deployment deployments: Bare = "apps/v1" "Deployment" "deployments";
+    AnyDeployment all_deployments: WorkloadBody = "apps/v1" "Deployment" "deployments";
+    StatefulSet stateful_sets: WorkloadBody = "apps/v1" "StatefulSet" "statefulsets";
     DaemonSet daemon_sets: DaemonSetBody = "apps/v1" "DaemonSet" "daemonsets";
     Lease leases: LeaseBody = "coordination.k8s.io/v1" "Lease" "leases";
     Crd crds: Bare = "apiextensions.k8s.io/v1" "CustomResourceDefinition" "customresourcedefinitions";

@@ -10,6 +10,8 @@ use k8s_openapi::api::core::v1::{NodeSelector, PodAffinityTerm, Toleration, Topo
 use serde_json::Value;
 use std::sync::Arc;
 
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
 pub type Pod = Object<PodBody>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,13 +69,15 @@ pub struct PodBody {
     pub read_only_claims: Box<[String]>,
     /// Whether it is a Ready agent. Other pods' readiness changes often, and no reconcile reads it.
     pub is_ready_agent: bool,
+    /// Velero is to write a backup's files into its volumes before it starts.
+    pub awaits_files: bool,
     pub gates: Box<[String]>,
     pub host_ports: Box<[i64]>,
     /// When it was bound, or last resized.
     pub arrived: Timestamp,
     /// Why the scheduler last turned it down.
     pub unschedulable: Option<String>,
-    /// Absent for a bound pod that uses no Reservation and no claim.
+    /// Absent for a bound pod that has no Reservation, no claim and no anti-affinity.
     pub constraints: Option<Arc<Constraints>>,
 }
 
@@ -134,6 +138,9 @@ impl Body for PodBody {
                 .collect(),
             is_ready_agent: meta.label(names::COMPONENT) == Some("agent")
                 && condition(json, "Ready")["status"] == "True",
+            awaits_files: items(&spec["initContainers"])
+                .iter()
+                .any(|it| it["name"] == "restore-wait"),
             host_ports: host_ports(spec),
             gates: items(&spec["schedulingGates"])
                 .iter()
@@ -143,7 +150,7 @@ impl Body for PodBody {
                 .filter_map(|entry| time(&entry["time"]))
                 .fold(bound_at, Timestamp::max),
             unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
-            constraints: if node.is_none() || !is_stranger {
+            constraints: if node.is_none() || !is_stranger || spec["affinity"]["podAntiAffinity"][REQUIRED].is_array() {
                 Some(constraints(spec)?)
             } else {
                 None
@@ -165,6 +172,10 @@ impl Body for PodBody {
             let nominated = this.nominated.as_deref().filter(|_| this.node.is_none());
             keys.extend(nominated.map(|node| (By::Nominated, Name::of(node))));
             keys.extend(this.reservation().map(|reservation| (By::Reservation, reservation)));
+            let mut avoided = this.constraints.iter().flat_map(|wants| &wants.anti_affinity);
+            if avoided.any(|term| term.namespaces.is_some() || term.namespace_selector.is_some()) {
+                keys.push((By::Avoiding, Name::default()));
+            }
             let is_plain = this.role == ReservationUse::Unreserved && !this.is_revocable;
             if is_plain && this.can_preempt && this.lacks_room() {
                 keys.push((By::Preempting, Name::default()));
@@ -211,7 +222,7 @@ fn host_ports(spec: &Value) -> Box<[i64]> {
 
 fn constraints(spec: &Value) -> Parsed<Arc<Constraints>> {
     static SHARED: Shared<Constraints> = Shared::new();
-    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
     let affinity = &spec["affinity"];
     let mut spread: Vec<TopologySpreadConstraint> = typed(&spec["topologySpreadConstraints"])?;
     spread.retain(|rule| rule.when_unsatisfiable == "DoNotSchedule");
@@ -237,19 +248,24 @@ fn constraints(spec: &Value) -> Parsed<Arc<Constraints>> {
 fn requests(json: &Value) -> Resources {
     let (spec, status) = (&json["spec"], &json["status"]);
     let infeasible = condition(json, "PodResizePending")["reason"] == "Infeasible";
+    // A container and the whole pod have the same fields for this.
+    let while_resizing = |asked: Resources, status: &Value| {
+        if !status["resources"].is_object() {
+            return asked;
+        }
+        let has = Resources::lenient(&status["resources"]["requests"])
+            .max(&Resources::lenient(&status["allocatedResources"]));
+        if infeasible { has } else { has.max(&asked) }
+    };
     let of = |container: &Value| {
-        let asked = Resources::lenient(&container["resources"]["requests"]);
         let mut statuses = items(&status["containerStatuses"])
             .iter()
             .chain(items(&status["initContainerStatuses"]));
-        match statuses.find(|status| status["name"] == container["name"] && status["resources"].is_object()) {
-            None => asked,
-            Some(status) => {
-                let has = Resources::lenient(&status["resources"]["requests"])
-                    .max(&Resources::lenient(&status["allocatedResources"]));
-                if infeasible { has } else { has.max(&asked) }
-            }
-        }
+        let own = statuses.find(|status| status["name"] == container["name"]);
+        while_resizing(
+            Resources::lenient(&container["resources"]["requests"]),
+            own.unwrap_or(&Value::Null),
+        )
     };
     let (mut running, mut peak) = (Resources::default(), Resources::default());
     for container in items(&spec["initContainers"]) {
@@ -263,8 +279,10 @@ fn requests(json: &Value) -> Resources {
         running += &of(container);
     }
     let mut total = running.max(&peak);
-    for (name, amount) in Resources::lenient(&spec["resources"]["requests"]).iter() {
-        total.set(name, amount);
+    let of_pod = Resources::lenient(&spec["resources"]["requests"]);
+    let counted = while_resizing(of_pod.clone(), status);
+    for (name, _) in of_pod.iter() {
+        total.set(name, counted.get(name));
     }
     (&total + &Resources::lenient(&spec["overhead"])).with("pods", 1)
 }

@@ -40,6 +40,14 @@ pub enum By {
     View,
     /// The namespace of data that has no owner, or is about to lose it.
     Unowned,
+    /// The name of what a volume or claim is to start as a copy of, until it has its data.
+    Source,
+    /// The first data of a volume that has other data now.
+    Lineage,
+    /// The UID of a claim that waits for a volume populator.
+    Populating,
+    /// Under the empty key: the pods whose anti-affinity reaches into other namespaces.
+    Avoiding,
 }
 
 /// Stands for the answer to one look-up. A collision only causes a needless reconcile.

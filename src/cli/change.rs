@@ -3,11 +3,17 @@
 use super::connection::{Connection, ensure_loaded, explain};
 use super::output::{remark, say};
 use super::subject;
-use crate::cache::{Cache, Kind, Name, StoredVolume};
-use crate::runtime::{Plan, execute};
+use crate::api::check::Check;
+use crate::api::names;
+use crate::cache::{Cache, Kind, Meta, Name, StoredVolume};
+use crate::domain::check;
+use crate::runtime::{Plan, Scope, execute};
 use crate::types::{VolumeId, some_of};
 use anyhow::{Context, bail};
 use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
@@ -88,6 +94,44 @@ pub async fn converge(
         }
         tokio::time::sleep(POLL).await;
     }
+}
+
+/// Has the controller or an agent answer a question about an object, so that a plan fails where the work would.
+pub async fn ask<Answer: DeserializeOwned>(
+    connection: &Connection,
+    object: &Meta,
+    question: impl Serialize,
+    waiting_for: impl Fn() -> String,
+) -> anyhow::Result<Answer> {
+    let id = VolumeId::random()?.to_string();
+    let asked = json!(Check {
+        id: id.clone(),
+        question
+    })
+    .to_string();
+    let scope = [Scope::one(object.kind, &object.name)];
+    let mut outcome: Option<Result<Answer, String>> = None;
+    let step = |cache: &Cache, plan: &mut Plan| {
+        let meta = cache.table(object.kind).meta(&object.name);
+        let meta = meta.with_context(|| format!("{} was deleted meanwhile", object.name))?;
+        outcome = outcome.take().or_else(|| check::result(meta, &id));
+        if outcome.is_some() {
+            if meta.annotation(names::CHECK) == Some(&asked) {
+                plan.patch(
+                    meta,
+                    json!({"metadata": {"annotations": {names::CHECK: null, names::CHECK_RESULT: null}}}),
+                );
+            }
+            return Ok(None);
+        }
+        // Another command's check goes first.
+        if check::pending::<serde_json::Value>(meta).is_none() {
+            plan.annotate(meta, names::CHECK, Some(&asked));
+        }
+        Ok(Some(waiting_for()))
+    };
+    converge(connection, async || connection.cache(&scope).await, step).await?;
+    outcome.context("its check got no answer")?.map_err(anyhow::Error::msg)
 }
 
 /// Which data a command is about.

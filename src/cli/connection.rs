@@ -108,11 +108,10 @@ impl Connection {
 
     pub async fn load(&self, cache: &mut Cache, scope: &Scope) -> anyhow::Result<()> {
         let take = |object: Value| drop(cache.table_mut(scope.kind).put(&object));
-        match self.api.list(scope, take).await {
-            // The chart in the cluster may be older than this command.
-            Err(ApiError::NotFound(_)) if matches!(scope.kind, Kind::Snapshot | Kind::Move) => {}
-            other => drop(other.map_err(|error| explain(error, scope.kind))?),
-        }
+        self.api
+            .list(scope, take)
+            .await
+            .map_err(|error| explain(error, scope.kind))?;
         cache.table_mut(scope.kind).set_loaded(true);
         Ok(())
     }
@@ -156,6 +155,14 @@ impl Connection {
         let was_read = self.load(cache, &Scope::all(kind)).await.is_ok();
         cache.table_mut(kind).set_loaded(true);
         was_read
+    }
+
+    /// The same for the StatefulSets and Deployments of one namespace, or with an empty name of all.
+    pub async fn load_workloads(&self, cache: &mut Cache, namespace: &str) {
+        for kind in [Kind::StatefulSet, Kind::AnyDeployment] {
+            let _ = self.load(cache, &Scope::within(kind, namespace)).await;
+            cache.table_mut(kind).set_loaded(true);
+        }
     }
 
     pub async fn cache(&self, scopes: &[Scope]) -> anyhow::Result<Cache> {

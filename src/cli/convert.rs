@@ -151,7 +151,7 @@ fn ask_for(cache: &Cache, owner: &Meta, target: Option<Backend>, plan: &mut Plan
         .get(&owner.name)
         .filter(|_| owner.kind == Kind::BerthVolume)
     {
-        Some(volume) if volume.spec.backend == backend => {}
+        Some(volume) if volume.spec.backend.unwrap_or_default() == backend => {}
         Some(_) => plan.patch(owner, json!({"spec": {"backend": backend}})),
         None => plan.annotate(
             owner,

@@ -150,7 +150,7 @@ fn leader(lease: &Value) -> Result<String, String> {
     }
 }
 
-/// The webhooks fail open, so only a refusal shows that the API server reaches them. The claim is never stored.
+/// Only a refusal from one of the webhooks shows that the API server reaches them. The claim is never stored.
 async fn webhooks(connection: &Connection, controller: &Value) -> anyhow::Result<(Grade, String)> {
     for kind in [Kind::Mutating, Kind::Validating] {
         let found = connection
@@ -193,6 +193,11 @@ async fn webhooks(connection: &Connection, controller: &Value) -> anyhow::Result
     let path = "/api/v1/namespaces/default/persistentvolumeclaims?dryRun=All";
     Ok(
         match connection.api.call(http::Method::POST, path, Some(&claim)).await {
+            Err(ApiError::Refused { message, .. })
+                if message.contains("failed calling webhook") && message.contains(names::SOURCE_WEBHOOK) =>
+            {
+                (Grade::Failed, platform::why_unreachable(controller))
+            }
             Err(ApiError::Refused { message, .. }) if message.contains(names::SOURCE_WEBHOOK) => {
                 (Grade::Ok, "the API server reaches them".into())
             }

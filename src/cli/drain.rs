@@ -173,7 +173,7 @@ async fn conclude(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()
     ensure!(
         is_safe,
         "all volumes have left, but other data has not. Keep a snapshot with `berth clone snapshot/NAME NEW`, and released \
-         data with `berth restore ID`; or give them up with `kubectl delete bsnap NAME` and `berth purge ID`. Then run this again"
+         data with `berth restore ID --to NEW`; or give them up with `kubectl delete bsnap NAME` and `berth purge ID`. Then run this again"
     );
     Ok(())
 }

@@ -4,10 +4,12 @@ use super::change::{Consent, converge};
 use super::connection::Connection;
 use super::output::say;
 use super::restoration::Restoration;
-use super::{stores, subject};
+use super::{change, stores, subject};
+use crate::api::check::ImportSize;
 use crate::api::{Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
-use crate::cache::object::nonempty;
+use crate::cache::object::{items, nonempty};
 use crate::cache::{By, Cache, Kind, Name, PodPhase, Pvc, StoredVolume};
+use crate::config::Settings;
 use crate::domain::ledger::StorageLedger;
 use crate::domain::lifecycle::{self, Ownership};
 use crate::domain::{predicates, purge, request, store};
@@ -33,7 +35,7 @@ pub struct Arguments {
     /// The directory on that node
     #[arg(long)]
     path: Option<String>,
-    /// The volume's size
+    /// The volume's size [default: the claim's, or a tenth more than the data takes if that is more]
     #[arg(long)]
     size: Option<Bytes>,
     /// The StorageClass of the new claim. Its backend must be Directory or Quota
@@ -83,6 +85,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             && data.exists()
     };
     let earlier = cache.stored_volumes.by(By::Claim, name.as_str()).find(begun);
+    let old = old_claim(&cache, &name)?;
     let import = match earlier {
         Some(data) => Import {
             id: data.id.clone(),
@@ -91,7 +94,6 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         },
         None => prepare(connection, &cache, &name, &arguments).await?,
     };
-    let old = old_claim(&cache, &name)?;
     let old_pv = old.and_then(|claim| claim.volume_name.as_ref());
     let mut progress = Progress {
         began: Timestamp::now(),
@@ -108,12 +110,8 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 import.id
             );
         }
-        let (id, node) = (&import.id, &import.node);
-        let can_check = cache.report_of(node).is_some_and(|report| report.pod.is_some());
-        ensure!(
-            can_check,
-            "the agent on {node} is too old to check what an earlier run imported; upgrade it first"
-        );
+        let id = &import.id;
+
         let lacks =
             || format!("pass --path to check {id} against its source, or take it as it is with `berth restore {id}`");
         progress.unchecked = Some(import.spec.import_from.clone().or(path).with_context(lacks)?);
@@ -228,6 +226,22 @@ fn old_claim<'c>(cache: &'c Cache, name: &Name) -> anyhow::Result<Option<&'c Pvc
     Ok(claim)
 }
 
+/// The chart's value, from the controller's own settings.
+async fn has_hard_limits(connection: &Connection, cache: &Cache) -> anyhow::Result<bool> {
+    let controller = connection
+        .find(Kind::Deployment, &cache.own(names::CONTROLLER))
+        .await?
+        .unwrap_or_default();
+    let variables = items(&controller["spec"]["template"]["spec"]["containers"][0]["env"]);
+    let written = variables
+        .iter()
+        .find(|it| it["name"] == Settings::VARIABLE)
+        .and_then(|it| it["value"].as_str());
+    Ok(written
+        .and_then(|json| Settings::parse(json).ok())
+        .is_some_and(|it| it.hard_limits))
+}
+
 async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Arguments) -> anyhow::Result<Import> {
     let claim = cache.claims.get(name);
     ensure!(
@@ -292,6 +306,30 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
     let best =
         best.with_context(|| format!("node {node} has no open store for this; `kubectl get stores` lists them"))?;
     store::serves(best, backend).map_err(|condition| anyhow!(condition.message))?;
+    let automatic_backend = request::named_backend(class) == Ok(None) && has_hard_limits(connection, cache).await?;
+    let backend = if automatic_backend {
+        store::automatic_backend(best)
+    } else {
+        backend
+    };
+    let progress = super::progress::Progress::new();
+    let measuring = || progress.patiently(&format!("the agent on {node} to measure {path}"));
+    let needs: ImportSize = change::ask(connection, &best.meta, &path, measuring).await?;
+    let needed = if backend.capabilities().has_quota {
+        needs.quota
+    } else {
+        needs.directory
+    };
+    ensure!(
+        needed <= size || given.size.is_none(),
+        "{path} needs a size of {}, which is more than --size {size}",
+        needed.ceil()
+    );
+    let size = if needed <= size {
+        size
+    } else {
+        (needed + Bytes::new(needed.get() / 10)).ceil()
+    };
     let (free, store) = (StorageLedger::of(cache, best).free(best), &best.id);
     ensure!(size <= free, "{store} has {free} free, and the volume needs {size}");
 
@@ -328,6 +366,9 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         retain: false,
         set_aside: false,
         snapshot_of: None,
+        automatic_backend,
+        lineage: None,
+        copied_from: None,
         created_at: Some(Timestamp::now()),
         released_at: None,
         installation: cache.installation().context("one of Berth's CRDs is missing")?,

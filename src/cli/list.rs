@@ -118,7 +118,15 @@ pub async fn volumes(connection: &Connection) -> anyhow::Result<()> {
 }
 
 fn volume_rows(cache: &Cache) -> Vec<Row<'_>> {
-    let claims = cache.claims.all().filter(|claim| request::is_class_claim(cache, claim));
+    // Without the classes, a claim that waits may be Berth's. One whose class is mistyped may be meant to be.
+    let may_be_ours = |claim: &Pvc| {
+        let is_pending = claim.volume_name.is_none() && claim.made_for.is_none();
+        is_pending && !claim.class.is_empty() && cache.classes.get(&claim.class).is_none()
+    };
+    let claims = cache
+        .claims
+        .all()
+        .filter(|claim| request::is_class_claim(cache, claim) || may_be_ours(claim));
     cache
         .volumes
         .all()
@@ -147,14 +155,13 @@ fn volume_row(volume: &BerthVolume) -> Row<'_> {
 
 fn claim_row<'c>(cache: &Cache, claim: &'c Pvc) -> Row<'c> {
     let (meta, data) = (&claim.meta, resolution::owned(cache, &claim.meta).next());
-    let (reason, message) = meta.waiting().unwrap_or((
-        if claim.bound {
-            "Bound"
-        } else {
-            "WaitingForFirstConsumer"
-        },
-        "",
-    ));
+    let state = match cache.classes.get(&claim.class) {
+        _ if claim.bound => "Bound",
+        Some(_) => "WaitingForFirstConsumer",
+        None if cache.classes.all().next().is_some() => "ClassMissing",
+        None => "Pending",
+    };
+    let (reason, message) = meta.waiting().unwrap_or((state, ""));
     let cells = vec![
         meta.name.name().into(),
         "pvc".into(),

@@ -21,6 +21,7 @@ mod reopen;
 mod restoration;
 mod restore;
 mod rollback;
+mod room_left;
 mod snapshot;
 mod snapshot_restore;
 mod status;

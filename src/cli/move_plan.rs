@@ -24,7 +24,9 @@ pub async fn read(connection: &Connection) -> anyhow::Result<Cache> {
         Kind::Namespace,
         Kind::Quota,
     ];
-    connection.cache_with_stores(&kinds.map(Scope::all)).await
+    let mut cache = connection.cache_with_stores(&kinds.map(Scope::all)).await?;
+    connection.load_workloads(&mut cache, "").await;
+    Ok(cache)
 }
 
 pub fn describe(cache: &Cache, name: &Name, group: &Group, to: &Destination, evicts: bool) -> String {

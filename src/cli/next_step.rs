@@ -1,8 +1,8 @@
 //! The command that ends a wait, or that shows what to change. It goes by reasons and remedies, never by messages.
 
 use super::connection::Connection;
-use super::output;
 use super::why::{Link, NO_LOAN};
+use super::{output, why};
 use crate::api::{Reason, Remedy};
 use crate::cache::Kind;
 
@@ -18,7 +18,7 @@ struct Right {
     namespace: String,
 }
 
-/// `restorable` is a claim of the waiting object's own that has older data.
+/// `restorable` is a claim of the waiting object's own that has older data, and none now.
 pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextStep {
     let step = |commands: Vec<String>, verb: &'static str, kind: Kind, namespace: &str| NextStep {
         commands,
@@ -42,9 +42,13 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
         ("pvc", name) => (Kind::Pvc, name),
         ("bsnap", name) => (Kind::Snapshot, name),
         ("move", name) => (Kind::Move, name),
+        ("store", name) => (Kind::Store, name),
         ("rsv", name) => (Kind::Reservation, name),
         (_, name) => (Kind::Pod, name),
     };
+    if kind == Kind::Store {
+        return anywhere(&format!("kubectl describe {object}"), "get", kind);
+    }
     if root.is_being_deleted {
         return on_data(&[&format!("restore {name}")]);
     }
@@ -75,6 +79,7 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
         return match root.reason.as_str() {
             "Unseen" | "SchedulingGated" => doctor(),
             "Unschedulable" => status(),
+            why::CLAIM_REFUSED => here("kubectl describe resourcequotas", "list", Kind::Quota),
             NO_LOAN => anywhere("berth usage -A", "list", Kind::Store),
             _ => describe(),
         };
@@ -104,8 +109,10 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
         (Reason::DisruptionBudget, _) => here("kubectl get poddisruptionbudgets", "list", Kind::Pod),
         (Reason::Interrupted, _) => doctor(),
         (Reason::Reclaiming, _) => here("kubectl get pods --watch", "list", Kind::Pod),
-        (Reason::ClaimTaken, _) => here(&format!("kubectl delete pvc/{name}"), "delete", Kind::Pvc),
-        (Reason::Lost, _) => here(&format!("kubectl delete {object}"), "delete", kind),
+        (Reason::ClaimTaken, _) => here(&format!("kubectl describe pvc/{name}"), "get", Kind::Pvc),
+        // A volume that is made again would take older data of its name unasked.
+        (Reason::Lost, Some(_)) => on_data(&["volumes --released"]),
+        (Reason::Lost, None) => here(&format!("kubectl delete {object}"), "delete", kind),
         (Reason::NoMatchingNode | Reason::NodeUnavailable | Reason::WrongNode, _) => {
             anywhere("kubectl get nodes --show-labels", "list", Kind::Node)
         }

@@ -6,7 +6,7 @@ use super::output::{remark, say};
 use super::tenant;
 use crate::api::{Phase, TenantAction};
 use crate::cache::{Cache, Kind, StoredVolume};
-use crate::domain::{purge, store};
+use crate::domain::purge;
 use crate::runtime::{Plan, Scope};
 use crate::types::VolumeId;
 use anyhow::{bail, ensure};
@@ -22,6 +22,11 @@ pub struct Arguments {
 fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
     let refusal = tenant::shown(cache, data).and_then(|shown| shown.status.as_ref()?.purge_refused.clone());
     purge::obstacle(cache, data).or(refusal)
+}
+
+fn is_given_up(cache: &Cache, data: &StoredVolume) -> bool {
+    let store = cache.stores.get(data.attributes().store.as_str());
+    tenant::shown(cache, data).is_none() && store.is_none_or(|store| store.spec.forgotten)
 }
 
 /// Asks the controller for the order. The request is for the data as the user was shown it.
@@ -65,7 +70,13 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
         say("There is nothing to purge.");
         return Ok(());
     }
-    for data in kept.iter().filter(|data| is_tenant && data.status.phase != Phase::Live) {
+    // A name also stands for the data that its volume has now, which nobody means.
+    let is_named_by_id = |data: &StoredVolume| selection.names.iter().any(|name| name.ends_with(data.id.as_str()));
+    let skipped: Vec<&&StoredVolume> = kept
+        .iter()
+        .filter(|data| data.status.phase != Phase::Live || is_named_by_id(data))
+        .collect();
+    for data in &skipped {
         remark(format!("skipping: {}", obstacle(&cache, data).unwrap_or_default()));
     }
     let line = |data: &&StoredVolume| {
@@ -96,9 +107,11 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
             } else {
                 purge::order(data, plan);
             }
-            let reachable = is_tenant || store::present(cache, &data.attributes().store).is_ok();
+            let is_ordered = !is_tenant || data.status.phase == Phase::Erasing;
+            let reachable = !is_ordered || tenant::why_unavailable(cache, data).is_none();
             match &data.status.problem {
-                _ if !reachable => away.push(data.id.to_string()),
+                // The controller drops the object of a disk that was given up.
+                _ if !reachable && !is_given_up(cache, data) => away.push(data.id.to_string()),
                 Some(problem) => erasing.push(format!("{} ({})", data.id, problem.message)),
                 None => erasing.push(data.id.to_string()),
             }
@@ -108,9 +121,11 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
     converge(connection, read, step).await?;
     away.iter().for_each(|id| {
         remark(format!(
-            "{id} is on a disk that is away; it is erased when that returns"
+            "{id} is on a disk that is away. It counts against no quota now, and is erased when that returns"
         ))
     });
-    say(format!("Purged {} of {}.", ids.len() - away.len(), ids.len()));
+    let (purged, all) = (ids.len() - away.len(), ids.len() + skipped.len());
+    ensure!(purged == all, "purged only {purged} of {all}");
+    say(format!("Purged {purged} of {all}."));
     Ok(())
 }

@@ -154,7 +154,7 @@ fn class_for<'t>(cache: &Cache, attributes: &'t VolumeAttributes) -> &'t str {
     };
     match attributes.owner.storage_class.as_deref() {
         Some(name) if cache.classes.get(name).is_some_and(serves) => name,
-        _ => names::class_of(attributes.backend),
+        _ => names::class_of(attributes.requested_backend()),
     }
 }
 
@@ -171,7 +171,7 @@ pub fn manifest(cache: &Cache, attributes: &VolumeAttributes, source: Option<&Vo
             let spec = RestoredVolumeSpec {
                 size: attributes.size,
                 shared: attributes.shared,
-                backend: attributes.backend,
+                backend: (!attributes.automatic_backend).then_some(attributes.backend),
                 keep_for: attributes.keep_for,
                 reservation: attributes.reservation.as_deref(),
                 restore_from: source,
@@ -225,7 +225,8 @@ pub fn manifest(cache: &Cache, attributes: &VolumeAttributes, source: Option<&Vo
 struct RestoredVolumeSpec<'a> {
     size: Bytes,
     shared: bool,
-    backend: Backend,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backend: Option<Backend>,
     keep_for: Delay,
     reservation: Option<&'a str>,
     restore_from: Option<&'a VolumeId>,

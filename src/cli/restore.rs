@@ -117,7 +117,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             let kinds = [Kind::BerthVolume, Kind::Pvc, Kind::Snapshot, Kind::Pod];
             return tenant::cache(connection, selection.within(connection), &kinds).await;
         }
-        connection.cache(scopes).await
+        connection.cache_with_stores(scopes).await
     };
     let mut cache = read(&scopes).await?;
     connection.load_if_allowed(&mut cache, Kind::CorePv).await;
@@ -247,6 +247,10 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         unclear == 0,
         "to say which data you mean, give its ID: berth restore VOLUME-ID"
     );
+    ensure!(
+        !has_work || skipped == 0 || selection.names.is_empty(),
+        "{skipped} of those that you named could not be restored"
+    );
     if !has_work {
         ensure!(
             skipped == 0 && selection.names.is_empty(),
@@ -299,6 +303,15 @@ fn choose<'c>(
         return Err(Skip::Blocked(
             "its pods still run; stop them first, or restore it under its own name".into(),
         ));
+    }
+    let has_other_data = |owner: &Meta| resolution::owned(cache, owner).any(|own| own.id != data.id && own.exists());
+    if in_the_way.is_some_and(has_other_data)
+        && let Some(why) = tenant::why_unavailable(cache, data)
+    {
+        return Err(Skip::Blocked(format!(
+            "{name} keeps its data, since no pod could mount {}: {why}",
+            data.id
+        )));
     }
     // After a restore, the data that made way is what a second run would find.
     let mut present = in_the_way.into_iter().flat_map(|owner| resolution::owned(cache, owner));

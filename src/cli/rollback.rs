@@ -5,9 +5,10 @@ use super::connection::Connection;
 use super::output::say;
 use super::progress::Progress;
 use super::restoration::pods_using;
-use super::subject;
+use super::{change, subject};
 use crate::api::{Reason, RollbackPhase, RollbackRequest, RollbackStatus, names};
 use crate::cache::{Cache, Kind, Name, Pod, Snapshot};
+use crate::domain::workloads;
 use crate::runtime::{Plan, Scope, Write};
 use crate::telemetry;
 use crate::types::{VolumeId, some_of};
@@ -23,8 +24,11 @@ const RENEWAL: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The Snapshot. All its volumes are rolled back
+    /// The Snapshot
     snapshot: String,
+    /// Roll back just these volumes. It is needed if their pods also write to claims that are not rolled back
+    #[arg(long, value_name = "VOLUME", value_delimiter = ',')]
+    only: Vec<String>,
     /// Evict the pods that use them, instead of waiting for those to stop
     #[arg(long)]
     restart: bool,
@@ -37,10 +41,13 @@ fn find<'c>(cache: &'c Cache, name: &Name) -> anyhow::Result<&'c Snapshot> {
     found.with_context(|| format!("there is no Snapshot {name}; `berth snapshots` lists them"))
 }
 
-fn pods_of<'c>(cache: &'c Cache, snapshot: &Snapshot) -> Vec<&'c Pod> {
-    let all = snapshot
-        .spec
-        .volumes
+/// With no names, all of a snapshot's volumes.
+fn chosen<'s>(snapshot: &'s Snapshot, only: &'s [String]) -> &'s [String] {
+    if only.is_empty() { &snapshot.spec.volumes } else { only }
+}
+
+fn pods_of<'c>(cache: &'c Cache, snapshot: &Snapshot, only: &[String]) -> Vec<&'c Pod> {
+    let all = chosen(snapshot, only)
         .iter()
         .flat_map(|volume| pods_using(cache, &snapshot.meta.name.sibling(volume)));
     all.map(|pod| (&pod.meta.name, pod))
@@ -56,19 +63,34 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     );
     let scopes = [Kind::Snapshot, Kind::Pvc, Kind::Pod].map(|kind| Scope::within(kind, &connection.namespace));
     let read = async || connection.cache(&scopes).await;
-    let cache = read().await?;
+    let mut cache = read().await?;
+    connection.load_workloads(&mut cache, &connection.namespace).await;
     let snapshot = find(&cache, &name)?;
-    if !arguments
-        .consent
-        .given(&plan_lines(&cache, snapshot, arguments.restart)?)?
-    {
-        return Ok(());
+    let mut only: Vec<String> = Vec::new();
+    for given in &arguments.only {
+        only.push(subject::parse(given, &[Kind::BerthVolume, Kind::Pvc])?.1.into());
     }
+    let lines = plan_lines(&cache, snapshot, &only, arguments.restart)?;
     let under_way = snapshot
         .status
         .rollback
         .as_ref()
         .filter(|rollback| rollback.is_under_way());
+    match under_way {
+        Some(other) => ensure!(
+            other.volumes == only,
+            "a rollback of {} to this Snapshot is under way",
+            some_of(chosen(snapshot, &other.volumes))
+        ),
+        None => change::ask(connection, &snapshot.meta, &only, || {
+            "the controller to check the plan".into()
+        })
+        .await
+        .context("nothing was rolled back")?,
+    }
+    if !arguments.consent.given(&lines)? {
+        return Ok(());
+    }
     let id = under_way.map_or_else(
         || VolumeId::random().map(|id| id.as_str()[4..].to_owned()),
         |rollback| Ok(rollback.id.clone()),
@@ -76,6 +98,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let mut rollback = Rollback {
         name: &name,
         id,
+        only,
         restart: arguments.restart,
         evicted: BTreeSet::new(),
         latest: None,
@@ -124,7 +147,27 @@ fn report(connection: &Connection, name: &Name, end: &RollbackStatus) {
     ));
 }
 
-fn plan_lines(cache: &Cache, snapshot: &Snapshot, restart: bool) -> anyhow::Result<Vec<String>> {
+/// The claims that are written together with those to be rolled back, and that would keep their newer data.
+fn left_as_they_are(cache: &Cache, snapshot: &Snapshot, only: &[String]) -> BTreeSet<String> {
+    let (name, volumes) = (&snapshot.meta.name, chosen(snapshot, only));
+    let mut others: BTreeSet<String> = snapshot
+        .spec
+        .volumes
+        .iter()
+        .chain(&snapshot.status.left_out)
+        .cloned()
+        .collect();
+    for volume in volumes {
+        others.extend(workloads::written_with(cache, &name.sibling(volume)));
+        for pod in workloads::absent_users(cache, &name.sibling(volume)) {
+            others.extend(workloads::written_by(&pod).cloned());
+        }
+    }
+    others.retain(|other| !volumes.contains(other) && cache.claims.get(name.sibling(other)).is_some());
+    others
+}
+
+fn plan_lines(cache: &Cache, snapshot: &Snapshot, only: &[String], restart: bool) -> anyhow::Result<Vec<String>> {
     let name = &snapshot.meta.name;
     ensure!(
         snapshot.reason() == Some(Reason::Taken),
@@ -133,7 +176,12 @@ fn plan_lines(cache: &Cache, snapshot: &Snapshot, restart: bool) -> anyhow::Resu
     );
     let taken = snapshot.status.taken_at.unwrap_or_default();
     let mut lines = Vec::new();
-    for volume in &snapshot.spec.volumes {
+    for volume in chosen(snapshot, only) {
+        ensure!(
+            snapshot.spec.volumes.contains(volume),
+            "Snapshot {name} has no volume {volume:?}; it has {}",
+            some_of(&snapshot.spec.volumes)
+        );
         ensure!(
             cache.claims.get(name.sibling(volume)).is_some(),
             "the volume {volume} is gone; `berth clone snapshot/{} {volume} --volume {volume}` makes it again",
@@ -143,7 +191,15 @@ fn plan_lines(cache: &Cache, snapshot: &Snapshot, restart: bool) -> anyhow::Resu
             "give {volume} the data that it had at {taken:.0}, and release its present data for its keepFor"
         ));
     }
-    let pods = pods_of(cache, snapshot);
+    let others = left_as_they_are(cache, snapshot, only);
+    ensure!(
+        others.is_empty() || !only.is_empty(),
+        "Snapshot {name} lacks {}, which its pods write to as well, and a database may not start with some of its \
+         volumes old and some new. To roll back part of a pod's volumes, name them: --only {}",
+        some_of(&others),
+        snapshot.spec.volumes.join(",")
+    );
+    let pods = pods_of(cache, snapshot, only);
     let bare = some_of(
         pods.iter()
             .filter(|pod| pod.meta.controller.is_none())
@@ -164,11 +220,7 @@ fn plan_lines(cache: &Cache, snapshot: &Snapshot, restart: bool) -> anyhow::Resu
             some_of(pods.iter().map(|pod| pod.meta.name.name()))
         ));
     }
-    let others = pods
-        .iter()
-        .flat_map(|pod| &pod.claims)
-        .filter(|claim| !snapshot.spec.volumes.contains(claim));
-    let others: BTreeSet<&String> = others.collect();
+
     if !others.is_empty() {
         lines.push(format!(
             "note: they also use these volumes, which are NOT rolled back: {}",
@@ -181,6 +233,7 @@ fn plan_lines(cache: &Cache, snapshot: &Snapshot, restart: bool) -> anyhow::Resu
 struct Rollback<'a> {
     name: &'a Name,
     id: String,
+    only: Vec<String>,
     restart: bool,
     /// The UIDs of the pods that have been told to stop.
     evicted: BTreeSet<String>,
@@ -213,6 +266,7 @@ impl Rollback<'_> {
                 id: self.id.clone(),
                 until: Timestamp::now() + REQUEST,
                 go_ahead,
+                volumes: self.only.clone(),
             };
             plan.annotate(&snapshot.meta, names::ROLLBACK, Some(&json!(request).to_string()));
         }
@@ -222,7 +276,7 @@ impl Rollback<'_> {
         if self.restart && status.phase == RollbackPhase::Stopping {
             // Their successors cannot start before the switch, and are not named.
             let named = |pod: &&Pod| status.pods.contains(&pod.meta.uid);
-            for pod in pods_of(cache, snapshot).into_iter().filter(named) {
+            for pod in pods_of(cache, snapshot, &self.only).into_iter().filter(named) {
                 if pod.meta.controller.is_some()
                     && pod.meta.deleted.is_none()
                     && self.evicted.insert(pod.meta.uid.clone())

@@ -29,7 +29,7 @@ pub struct Take {
     #[arg(long, default_value = "10s", value_name = "DURATION")]
     max_pause: Delay,
     /// How long its data stays after its deletion
-    #[arg(long, default_value = "0s", value_name = "DURATION")]
+    #[arg(long, default_value = "3d", value_name = "DURATION")]
     keep_for: Delay,
 }
 
@@ -152,7 +152,8 @@ pub async fn take(connection: &Connection, arguments: Take) -> anyhow::Result<()
 #[serde(rename_all = "camelCase")]
 struct CloneSpec {
     size: Bytes,
-    backend: Backend,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backend: Option<Backend>,
     #[serde(skip_serializing_if = "String::is_empty")]
     store_class: String,
     copy_of: CopyOf,
@@ -173,7 +174,7 @@ pub async fn clone(connection: &Connection, arguments: Clone) -> anyhow::Result<
     );
     let spec = CloneSpec {
         size: arguments.size.unwrap_or(size),
-        backend: arguments.backend.unwrap_or(like_source.backend),
+        backend: arguments.backend.or(like_source.backend),
         store_class: arguments.store_class.unwrap_or(like_source.store_class),
         ..like_source
     };
@@ -191,16 +192,17 @@ pub async fn clone(connection: &Connection, arguments: Clone) -> anyhow::Result<
 
 fn like_claim(cache: &Cache, claim: &Pvc) -> CloneSpec {
     let (volume, class) = (cache.volumes.get(&claim.meta.name), cache.classes.get(&claim.class));
-    let backend = volume
-        .map(|volume| volume.spec.backend)
-        .or_else(|| claim.meta.annotation(names::CONVERT_TO).map(|_| Backend::Quota))
-        .or_else(|| request::backend_of(class?).ok());
+    let backend = match volume {
+        Some(volume) => volume.spec.backend,
+        None if claim.meta.annotation(names::CONVERT_TO).is_some() => Some(Backend::Quota),
+        None => class.and_then(|class| request::named_backend(class).ok()?),
+    };
     let store_class = volume
         .map(|volume| volume.spec.store_class.as_str())
         .or_else(|| class?.parameters.get("storeClass"));
     CloneSpec {
         size: claim.capacity,
-        backend: backend.unwrap_or_default(),
+        backend,
         store_class: store_class.unwrap_or_default().into(),
         copy_of: CopyOf {
             volume: claim.meta.name.name().into(),
@@ -255,7 +257,7 @@ fn find_source(cache: &Cache, name: &Name, arguments: &Clone) -> anyhow::Result<
             let chosen = chosen.with_context(choose)?;
             Ok(CloneSpec {
                 size: chosen.size,
-                backend: chosen.backend.unwrap_or_default(),
+                backend: chosen.backend,
                 store_class: chosen.store_class.clone(),
                 copy_of: CopyOf {
                     snapshot: bare.into(),

@@ -4,7 +4,9 @@ use crate::cache::Kind;
 use anyhow::bail;
 
 /// Each kind's spellings. Messages use the first.
-const SPELLINGS: [(Kind, &[&str]); 7] = [
+const SPELLINGS: [(Kind, &[&str]); 9] = [
+    (Kind::Store, &["store"]),
+    (Kind::StatefulSet, &["statefulset", "st"]),
     (Kind::Pod, &["pod", "po"]),
     (Kind::BerthVolume, &["bpv", "volume", "persistentvolume"]),
     (Kind::Pvc, &["pvc", "claim", "persistentvolumeclaim"]),

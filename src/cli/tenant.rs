@@ -4,6 +4,7 @@
 use super::connection::Connection;
 use crate::api::{TenantAction, TenantRequest, names};
 use crate::cache::{Cache, Kind, Name, ReleasedVolume, StoredVolume};
+use crate::domain::store;
 use crate::runtime::{Plan, Scope};
 use anyhow::ensure;
 use jiff::SignedDuration;
@@ -72,6 +73,17 @@ pub fn shown<'c>(cache: &'c Cache, data: &StoredVolume) -> Option<&'c ReleasedVo
         return None;
     }
     cache.released.get(data.owner_name().sibling(data.id.as_str()))
+}
+
+/// Why the disk of some data cannot be reached, if so.
+pub fn why_unavailable(cache: &Cache, data: &StoredVolume) -> Option<String> {
+    match shown(cache, data) {
+        Some(shown) => shown.status.as_ref()?.unavailable.clone(),
+        None if cache.table(Kind::ReleasedVolume).is_loaded() => None,
+        None => store::present(cache, &data.attributes().store)
+            .err()
+            .map(|why| why.message),
+    }
 }
 
 pub fn release_of(shown: &ReleasedVolume) -> &str {

@@ -3,23 +3,27 @@
 use super::connection::Connection;
 use super::next_step::{self, NextStep};
 use super::output::{Colour, emit, paint, say, sentence};
-use super::{restoration, subject, tenant};
+use super::{restoration, room_left, subject, tenant};
 use crate::api::{Condition, Phase, Reason, Remedy, names};
-use crate::cache::object::{nonempty, text};
-use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Move, Name, Pod, PodPhase, Pvc, Reservation};
+use crate::cache::object::{condition, nonempty, text};
+use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Move, Name, Pod, PodPhase, Pvc, Reservation, StoredVolume};
 use crate::runtime::Scope;
+use crate::types::StoreId;
 use anyhow::Context;
 use serde::Serialize;
 use serde_json::json;
 
 /// The reason of a revocable pod that waits for room.
 pub const NO_LOAN: &str = "NothingToBorrow";
+/// The reason of a claim that the API server would not make.
+pub const CLAIM_REFUSED: &str = "ClaimRefused";
+const CLASS_MISSING: &str = "ClassMissing";
 const WHY_NO_LOAN: &str = "no node has free room for it, and no Reservation lends it any. One lends only with `lend` or a \
                            schedule, outside its window, not just after a pod has left it, and where this pod fits and may run";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// pod/NAME, bpv/NAME, pvc/NAME, rsv/NAME, snapshot/NAME or move/NAME. A bare name is tried as each, in that order
+    /// pod/NAME, bpv/NAME, pvc/NAME, rsv/NAME, snapshot/NAME, move/NAME, store/ID or statefulset/NAME. A bare name is tried as each, in that order
     #[arg(value_name = "[KIND/]NAME", num_args = 1..=2, required = true)]
     object: Vec<String>,
 }
@@ -162,7 +166,7 @@ fn of_claim(cache: &Cache, claim: &Pvc) -> Chain {
             "there is no StorageClass {}; `kubectl get storageclasses` lists them",
             claim.class
         );
-        return vec![Link::new("pvc", &claim.meta, true, "ClassMissing", &message)];
+        return vec![Link::new("pvc", &claim.meta, true, CLASS_MISSING, &message)];
     }
     let (reason, message) = if claim.bound {
         ("Bound", "it has its volume")
@@ -201,6 +205,11 @@ fn of_name(cache: &Cache, name: &Name) -> Chain {
 async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Result<Chain> {
     let link = |waits: bool, reason: &str, message: &str| Link::new("pod", &pod.meta, waits, reason, message);
     let own = match (&pod.node, &pod.unschedulable) {
+        (Some(node), _) if pod.phase == PodPhase::Running && has_lost_its_node(connection, pod).await? => link(
+            true,
+            Reason::NodeUnavailable.as_str(),
+            &format!("its node {node} does not answer, so nobody knows whether it still runs"),
+        ),
         (Some(node), _) if pod.phase != PodPhase::Pending => link(
             false,
             &format!("{:?}", pod.phase),
@@ -229,11 +238,66 @@ async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Re
         .filter(|_| pod.phase != PodPhase::Finished)
         .map(of_reservation);
     let claims = pod.claims.iter().filter(|_| pod.phase != PodPhase::Finished);
-    let claims = claims.map(|claim| of_name(cache, &pod.meta.name.sibling(claim)));
+    let mut causes: Vec<Chain> = Vec::new();
+    for claim in claims {
+        let name = pod.meta.name.sibling(claim);
+        let refusal = match cache.claims.get(&name) {
+            Some(_) => None,
+            None => refusal_of(connection, &name).await?,
+        };
+        causes.push(refusal.unwrap_or_else(|| of_name(cache, &name)));
+    }
     Ok(chain(
         Link::from_annotation("pod", &pod.meta).unwrap_or(own),
-        reservation.into_iter().chain(claims),
+        reservation.into_iter().chain(causes),
     ))
+}
+
+/// Only a node's kubelet says whether containers are ready, and Kubernetes marks the pods of one that is silent as not
+/// Ready. So that shows to a user who cannot read Nodes.
+async fn has_lost_its_node(connection: &Connection, pod: &Pod) -> anyhow::Result<bool> {
+    let whole = connection.find(Kind::Pod, &pod.meta.name).await?.unwrap_or_default();
+    let ready = condition(&whole, "Ready");
+    let is_marked = ready["status"] == "False" && ready["reason"] != "ReadinessGatesNotReady";
+    if is_marked && condition(&whole, "ContainersReady")["status"] == "True" {
+        return Ok(true);
+    }
+    let node = connection
+        .find(Kind::Node, &Name::of(pod.node.as_deref().unwrap_or("")))
+        .await;
+    Ok(node.is_ok_and(|node| node.is_none_or(|node| condition(&node, "Ready")["status"] != "True")))
+}
+
+/// Why a StatefulSet or an ephemeral volume could not make a claim is only in Events. `name` is that of the claim, its
+/// pod or its StatefulSet.
+async fn refusal_of(connection: &Connection, name: &Name) -> anyhow::Result<Option<Chain>> {
+    let scope = Scope::within(Kind::Event, name.namespace()).with_fields("type=Warning");
+    let events = connection.objects(&scope).await?;
+    let is_about_it = |event: &&serde_json::Value| {
+        let message = text(&event["message"]);
+        let is_of_a_claim = message.to_ascii_lowercase().contains("claim") && message.contains("forbidden");
+        let mut words = message.split([' ', '"', ':']);
+        is_of_a_claim && (event["involvedObject"]["name"] == name.name() || words.any(|word| word == name.name()))
+    };
+    let last = events
+        .iter()
+        .filter(is_about_it)
+        .max_by_key(|event| nonempty(&event["lastTimestamp"]));
+    Ok(last.map(|event| {
+        let subject = &event["involvedObject"];
+        vec![Link {
+            object: format!(
+                "{}/{}",
+                text(&subject["kind"]).to_ascii_lowercase(),
+                text(&subject["name"])
+            ),
+            waits: true,
+            reason: CLAIM_REFUSED.into(),
+            message: text(&event["message"]),
+            is_being_deleted: false,
+            remedy: None,
+        }]
+    }))
 }
 
 /// Why the kubelet does not start a pod is only in its Events.
@@ -248,21 +312,36 @@ async fn last_warning(connection: &Connection, pod: &Pod) -> anyhow::Result<Opti
     Ok(last.map(|event| (text(&event["reason"]), text(&event["message"]))))
 }
 
-/// The claims that the question is about, and that have released or orphaned data under their names.
-fn claims_with_older_data<'c>(cache: &'c Cache, name: &'c Name) -> Vec<&'c str> {
+/// Released or orphaned data under the name of a claim that the question is about.
+struct OlderData<'c> {
+    claim: &'c str,
+    latest: &'c StoredVolume,
+    /// The claim has other data now, which a restore under its name would replace.
+    is_in_use: bool,
+}
+
+fn older_data<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
     let claims: Vec<&str> = match cache.pods.get(name) {
         Some(pod) => pod.claims.iter().map(String::as_str).collect(),
         None => vec![name.name()],
     };
-    let has_older = |claim: &&str| {
-        let mut named = cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str());
-        named.any(|data| {
-            matches!(data.status.phase, Phase::Released | Phase::Orphaned)
-                && data.moved_to().is_none()
-                && data.status.arrival.is_none()
+    let is_older = |data: &&StoredVolume| {
+        matches!(data.status.phase, Phase::Released | Phase::Orphaned)
+            && data.moved_to().is_none()
+            && data.status.arrival.is_none()
+    };
+    let of_claim = |claim: &'c str| {
+        let name = name.sibling(claim);
+        let named = || cache.stored_volumes.by(By::Claim, name.as_str());
+        let latest = named().filter(is_older).max_by_key(|data| data.made_at())?;
+        let is_in_use = named().any(|data| data.status.phase == Phase::Live);
+        Some(OlderData {
+            claim,
+            latest,
+            is_in_use,
         })
     };
-    claims.into_iter().filter(has_older).collect()
+    claims.into_iter().filter_map(of_claim).collect()
 }
 
 async fn trace(
@@ -298,7 +377,23 @@ async fn trace(
         let link = Link::from_conditions("bsnap", &snapshot.meta, &snapshot.status.conditions);
         return Ok(Some(vec![link]));
     }
-    Ok(cache.moves.get(name).filter(|_| may_be(Kind::Move)).map(of_move))
+    if may_be(Kind::Move)
+        && let Some(object) = cache.moves.get(name)
+    {
+        return Ok(Some(of_move(object)));
+    }
+    if may_be(Kind::Store) && name.name().parse::<StoreId>().is_ok() {
+        let store = connection
+            .cache(&[Scope::one(Kind::Store, &Name::of(name.name()))])
+            .await?;
+        let link = store
+            .stores
+            .all()
+            .map(|it| Link::from_conditions("store", &it.meta, &it.status.conditions))
+            .next();
+        return Ok(link.map(|link| vec![link]));
+    }
+    refusal_of(connection, name).await
 }
 
 fn print_chain(links: &[Link]) {
@@ -316,7 +411,14 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let given = arguments.object.join("/");
     let namespace = &connection.namespace;
     let kinds = [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
-    let (kind, name) = subject::parse(&given, &[kinds.as_slice(), &[Kind::Snapshot, Kind::Move]].concat())?;
+    let (kind, name) = subject::parse(
+        &given,
+        &[
+            kinds.as_slice(),
+            &[Kind::Snapshot, Kind::Move, Kind::Store, Kind::StatefulSet],
+        ]
+        .concat(),
+    )?;
     let name = Name::new(namespace, name);
     let mut cache = connection
         .cache(&kinds.map(|kind| Scope::within(kind, namespace)))
@@ -338,10 +440,15 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         cache.stored_volumes = own.stored_volumes;
     }
     let links = trace(connection, &cache, kind, &name).await?;
-    let links = links.with_context(|| format!("namespace {namespace} has no {given:?}"))?;
-    let restorable = claims_with_older_data(&cache, &name);
+    let links = links.with_context(|| match kind {
+        Some(Kind::Store) => format!("there is no store {:?}; `kubectl get stores` lists them", name.name()),
+        Some(Kind::StatefulSet) => format!("no claim of {given:?} was refused; ask about one of its pods"),
+        _ => format!("namespace {namespace} has no {given:?}"),
+    })?;
+    let older = older_data(&cache, &name);
+    let restorable = older.iter().find(|older| !older.is_in_use).map(|older| older.claim);
     let root = links.last().filter(|root| root.waits);
-    let next = root.map(|root| next_step::suggest(root, namespace, restorable.first().copied()));
+    let next = root.map(|root| next_step::suggest(root, namespace, restorable));
     if connection
         .options
         .output
@@ -350,10 +457,34 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         return Ok(());
     }
     print_chain(&links);
-    for claim in restorable {
-        say(format!(
-            "Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back."
-        ));
+    for OlderData {
+        claim,
+        latest,
+        is_in_use,
+    } in older
+    {
+        say(if is_in_use {
+            let id = &latest.id;
+            format!(
+                "Older data of {claim} exists. `berth restore {id} --to NAME -n {namespace}` brings it back beside it."
+            )
+        } else {
+            format!("Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back.")
+        });
+    }
+    let is_about_size = |root: &Link| {
+        let reasons = [
+            CLASS_MISSING,
+            CLAIM_REFUSED,
+            Reason::ClaimMissing.as_str(),
+            Reason::NoRoom.as_str(),
+        ];
+        reasons.contains(&root.reason.as_str()) && !root.object.starts_with("rsv/")
+    };
+    if root.is_some_and(is_about_size)
+        && let Some(classes) = room_left::describe(connection, &cache).await
+    {
+        say(classes);
     }
     match next {
         Some(next) => say(next.hint(connection).await),

@@ -1,7 +1,7 @@
 //! What surrounds each of the controller's plans: its locks, and what is assumed while its writes are on their way.
 
 use crate::api::{EventReason, Reason};
-use crate::cache::Key;
+use crate::cache::{Key, Kind, Name};
 use crate::runtime::{ApiError, Plan, Registry, State, Write};
 use jiff::Timestamp;
 
@@ -14,7 +14,15 @@ pub struct InFlight {
 
 /// Reconciles a key. Returns nothing if the plan must wait for a lock, which enqueues the key again.
 pub fn begin(state: &mut State, registry: &Registry, key: &Key, now: Timestamp) -> Option<(Plan, InFlight)> {
-    let (plan, ()) = state.reconcile(key, now, |cache, plan| registry.reconcile(cache, key, plan));
+    let (mut plan, ()) = state.reconcile(key, now, |cache, plan| registry.reconcile(cache, key, plan));
+    // Room that is given away on one store is gone for the others on its filesystem too.
+    let stores = plan.pools.iter().filter(|(kind, _)| *kind == Kind::Store);
+    let neighbours: Vec<Key> = stores
+        .filter_map(|(_, id)| state.cache.stores.get(id))
+        .flat_map(|store| store.status.neighbours())
+        .map(|id| (Kind::Store, Name::of(id.as_str())))
+        .collect();
+    plan.pools.extend(neighbours);
     if !state.locks.begin(key, &plan.pools) {
         // Otherwise each placement on a store would have all who wait for that store reconcile again.
         state.queue.follow(key, &[]);

@@ -40,6 +40,8 @@ pub fn registry(settings: &Settings) -> Registry {
     registry.optional.extend([
         Scope::all(Kind::Job),
         Scope::all(Kind::CronJob),
+        Scope::all(Kind::StatefulSet),
+        Scope::all(Kind::AnyDeployment),
         Scope::all(Kind::ReleasedVolume),
         Scope::all(Kind::PriorityClass),
         own(Kind::DaemonSet),

@@ -12,7 +12,7 @@ use crate::cache::{By, Cache, Kind, Name, Store, reporter};
 use crate::domain::ledger::StorageLedger;
 use crate::domain::store;
 use crate::runtime::{Plan, ReadyCondition, difference, status};
-use crate::types::{Delay, some_of};
+use crate::types::{Bytes, Delay, some_of};
 use serde_json::json;
 
 /// An agent is not Ready for some seconds at each restart.
@@ -145,5 +145,6 @@ fn is_overcommitted(cache: &Cache, store: &Store) -> bool {
     // Below the capacity, `usable` stays up to two steps under the real room.
     let slack = (store::usable_step(status.capacity) + store::usable_step(status.capacity))
         .min(status.capacity.saturating_sub(status.usable));
-    StorageLedger::of(cache, store).promised() > status.usable + slack
+    let ledger = StorageLedger::of(cache, store);
+    ledger.promised() > ledger.usable(store, Bytes::ZERO) + slack
 }

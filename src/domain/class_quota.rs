@@ -4,8 +4,8 @@
 //! routes too. So Berth counts data by where it lies and how it is kept:
 //!
 //! - `berth-CLASS`: all that is on stores of that class, Reservations' unused storage included.
-//! - `berth-image` and `berth-quota`: all data with that backend.
-//! - `berth`: what none of those counts, which is a Directory on a store with no class.
+//! - `berth-image` and `berth-quota`: all data that asks for that backend.
+//! - `berth`: what none of those counts, which is the rest of the data on a store with no class.
 
 use super::ledger::StorageLedger;
 use super::quota;
@@ -81,11 +81,11 @@ fn counted(cache: &Cache, namespace: &str, class: &str) -> (Bytes, i64) {
     let disk_class = |id: &StoreId| cache.stores.get(id.as_str()).map_or("", |store| &store.status.class);
     let is_counted = |data: &&StoredVolume| {
         let attributes = data.attributes();
-        let of_source = attributes.snapshot_of.as_ref().and_then(|origin| origin.backend);
+
         counts(
             class,
             disk_class(&attributes.store),
-            Some(of_source.unwrap_or(attributes.backend)),
+            Some(attributes.requested_backend()),
         )
     };
     let data = || quota::data_of(cache, namespace).filter(is_counted);

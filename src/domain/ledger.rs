@@ -37,6 +37,11 @@ impl<'c> Share<'c> {
     }
 }
 
+/// Whether a resource is an extended one that a node's allocatable room lacks.
+pub fn is_unlisted(allocatable: &Resources, name: &str) -> bool {
+    name.contains('/') && allocatable.get(name) == 0
+}
+
 /// What a Reservation keeps from a node's other pods. Its pod needs one of the node's pod slots too.
 pub fn footprint(held: &Resources) -> Resources {
     let compute = held.compute();
@@ -214,7 +219,13 @@ impl<'c> NodeLedger<'c> {
         let after = self.committed();
         after
             .saturating_sub(&self.allocatable)
-            .only(|name| after.get(name) > before.get(name))
+            .only(|name| after.get(name) > before.get(name) && !self.passes_through(name))
+    }
+
+    /// An extended resource that the node does not list may be backed by DRA, of which only the scheduler keeps count.
+    fn passes_through(&self, name: &str) -> bool {
+        let is_held = self.shares.iter().any(|share| share.held.get(name) > 0);
+        is_unlisted(&self.allocatable, name) && !is_held
     }
 }
 
@@ -260,6 +271,10 @@ pub struct StorageLedger {
     pub reserved: Bytes,
     /// Held by snapshots, or set aside for those that are being taken.
     pub snapshots: Bytes,
+    /// Whether some of those have lost their Snapshot, so that `berth purge` would free them.
+    has_released_snapshots: bool,
+    /// Promised on the other stores of the same filesystem.
+    beside: Bytes,
     /// Some data whose erasure has run into trouble.
     stuck: Option<VolumeId>,
 }
@@ -289,6 +304,8 @@ impl StorageLedger {
                 let together = by_source.entry(&origin.data).or_default();
                 *together = taken.held_together.max(*together);
             }
+            let is_restorable = matches!(data.status.phase, Phase::Released | Phase::Orphaned);
+            ledger.has_released_snapshots |= attributes.is_snapshot() && is_restorable;
             if data.status.phase == Phase::Erasing && data.status.problem.is_some() {
                 ledger.stuck = Some(data.id.clone());
             }
@@ -306,9 +323,26 @@ impl StorageLedger {
     }
 
     pub fn of(cache: &Cache, store: &Store) -> Self {
-        let reservations = cache.reservations.by(By::Store, store.id.as_str());
-        let held = reservations.map(|it| (&it.meta.name, &store.id, it.status.held.storage()));
-        Self::count(cache, cache.stored_volumes.by(By::Store, store.id.as_str()), held)
+        let neighbours = store.status.neighbours().iter();
+        Self {
+            beside: neighbours.map(|id| Self::on(cache, id).promised()).sum(),
+            ..Self::on(cache, &store.id)
+        }
+    }
+
+    fn on(cache: &Cache, store: &StoreId) -> Self {
+        let reservations = cache.reservations.by(By::Store, store.as_str());
+        let held = reservations.map(|it| (&it.meta.name, store, it.status.held.storage()));
+        Self::count(cache, cache.stored_volumes.by(By::Store, store.as_str()), held)
+    }
+
+    /// The most that can be promised on a store, once `more_beside` is promised on the others of its filesystem.
+    pub fn usable(&self, store: &Store, more_beside: Bytes) -> Bytes {
+        let own = store.status.usable;
+        let shared = store.status.shared.as_ref();
+        shared.map_or(own, |shared| {
+            own.min(shared.usable.saturating_sub(self.beside + more_beside))
+        })
     }
 
     pub fn promised(&self) -> Bytes {
@@ -316,11 +350,12 @@ impl StorageLedger {
     }
 
     pub fn free(&self, store: &Store) -> Bytes {
-        store.status.usable.saturating_sub(self.promised())
+        self.usable(store, Bytes::ZERO).saturating_sub(self.promised())
     }
 
     pub fn purge_remedy(&self) -> Option<Remedy> {
-        (self.stuck.is_none() && self.released > Bytes::ZERO).then_some(Remedy::PurgeReleased)
+        let can_be_freed = self.released > Bytes::ZERO || self.has_released_snapshots;
+        (self.stuck.is_none() && can_be_freed).then_some(Remedy::PurgeReleased)
     }
 
     /// The end of a message about missing room.
@@ -337,6 +372,12 @@ impl StorageLedger {
         }
         if self.snapshots > Bytes::ZERO {
             hint += &format!("; snapshots hold {}", self.snapshots.ceil());
+        }
+        if self.has_released_snapshots {
+            hint += ", and `berth purge` frees those that were deleted";
+        }
+        if self.beside > Bytes::ZERO {
+            hint += &format!("; {} is promised on other stores of its filesystem", self.beside);
         }
         hint
     }

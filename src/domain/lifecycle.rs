@@ -65,6 +65,9 @@ pub fn transition(
         if data.status.phase == Phase::Live && phase != Phase::Live {
             status.arrival = None;
         }
+        if transition == Transition::Adopt {
+            status.awaited_by.clear();
+        }
         status.phase = phase;
         if phase != Phase::Erasing {
             restart_delay(status, now);
@@ -84,6 +87,7 @@ fn restart_delay(status: &mut StoredVolumeStatus, now: Timestamp) {
         disk.unused_since = None;
         disk.used = None;
         disk.written = None;
+        disk.pristine = None;
     }
 }
 

@@ -1,6 +1,8 @@
 //! Pure rules that more than one process uses.
 
+pub mod check;
 pub mod class_quota;
+pub mod clones;
 pub mod gate;
 pub mod ledger;
 pub mod lending;
@@ -20,3 +22,4 @@ pub mod source;
 pub mod store;
 pub mod usage;
 pub mod views;
+pub mod workloads;

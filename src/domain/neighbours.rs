@@ -5,6 +5,7 @@
 
 use super::predicates;
 use crate::cache::{By, Cache, Constraints, Node, Pod};
+use k8s_openapi::api::core::v1::PodAffinityTerm;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use std::collections::BTreeMap;
 
@@ -26,12 +27,63 @@ pub struct Neighbours<'a> {
     pod: &'a Pod,
     /// Those that move with it, and so count nowhere yet.
     companions: &'a [&'a Pod],
+    /// Those that a workload will make when it is scaled up. They count where their data is.
+    absent: &'a [Pod],
 }
 
 impl<'a> Neighbours<'a> {
     /// A pod whose volume has a target elsewhere counts there.
     pub fn after_moves(cache: &'a Cache, pod: &'a Pod, companions: &'a [&'a Pod]) -> Self {
-        Self { cache, pod, companions }
+        Self {
+            cache,
+            pod,
+            companions,
+            absent: &[],
+        }
+    }
+
+    pub fn with_absent(self, absent: &'a [Pod]) -> Self {
+        Self { absent, ..self }
+    }
+
+    fn counts(&self, other: &Pod) -> bool {
+        let is_companion = self.companions.iter().any(|it| it.meta.name == other.meta.name);
+        other.is_active() && other.meta.name != self.pod.meta.name && !is_companion
+    }
+
+    fn in_namespace(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        let present = self.cache.pods.in_namespace(self.pod.meta.name.namespace());
+        present.chain(self.absent)
+    }
+
+    /// Whether a term of another pod's is about this pod.
+    fn is_meant_by(&self, other: &Pod, term: &PodAffinityTerm) -> bool {
+        let namespace = self.pod.meta.name.namespace();
+        let listed = term.namespaces.as_deref().unwrap_or(&[]);
+        let is_in_reach = match &term.namespace_selector {
+            _ if listed.iter().any(|it| it == namespace) => true,
+            Some(selector) => {
+                let found = self.cache.namespaces.get(namespace);
+                found.is_some_and(|it| predicates::selects(selector, &it.meta.labels))
+            }
+            None => listed.is_empty() && other.meta.name.namespace() == namespace,
+        };
+        let selector = term.label_selector.as_ref();
+        is_in_reach && selector.is_some_and(|it| predicates::selects(it, &self.pod.meta.labels))
+    }
+
+    /// Whether the anti-affinity of another pod keeps this one off a node.
+    pub fn is_avoided_on(&self, node: &Node) -> bool {
+        let avoids = |other: &'a Pod| {
+            let mut terms = other.constraints.iter().flat_map(|wants| &wants.anti_affinity);
+            terms.any(|term| {
+                let key = &term.topology_key;
+                let is_there = |domain: &str| self.node_of(other).is_some_and(|it| it.meta.label(key) == Some(domain));
+                self.is_meant_by(other, term) && node.meta.label(key).is_some_and(is_there)
+            })
+        };
+        let others = self.in_namespace().chain(self.cache.pods.by(By::Avoiding, ""));
+        others.filter(|other| self.counts(other)).any(avoids)
     }
 
     fn node_of(&self, other: &'a Pod) -> Option<&'a Node> {
@@ -40,22 +92,24 @@ impl<'a> Neighbours<'a> {
             .iter()
             .flat_map(|claim| self.cache.moves.by(By::Claim, other.meta.name.sibling(claim).as_str()));
         let target = moves.find_map(|it| it.status.node.as_ref());
-        self.cache.nodes.get(target.or(other.node.as_ref())?)
+        let is_absent = self.absent.iter().any(|it| std::ptr::eq(it, other));
+        let node = match target.or(other.node.as_ref()) {
+            None if is_absent => &self.cache.data_of(other).next()?.status.node,
+            known => known?,
+        };
+        self.cache.nodes.get(node)
     }
 
     fn count_by_domain(&self, key: &str, selector: &Option<LabelSelector>) -> BTreeMap<&'a str, i32> {
-        let is_companion = |other: &Pod| self.companions.iter().any(|it| it.meta.name == other.meta.name);
         let is_selected = |other: &Pod| {
             selector
                 .as_ref()
                 .is_some_and(|it| predicates::selects(it, &other.meta.labels))
         };
         let mut counts = BTreeMap::new();
-        for other in self.cache.pods.in_namespace(self.pod.meta.name.namespace()) {
-            if other.is_active()
-                && other.meta.name != self.pod.meta.name
+        for other in self.in_namespace() {
+            if self.counts(other)
                 && is_selected(other)
-                && !is_companion(other)
                 && let Some(domain) = self.node_of(other).and_then(|host| host.meta.label(key))
             {
                 *counts.entry(domain).or_default() += 1;

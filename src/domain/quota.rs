@@ -3,11 +3,11 @@
 
 use super::ledger::StorageLedger;
 use super::membership::is_member;
-use super::predicates;
-use crate::api::{Reason, Remedy, names};
+use super::{predicates, store};
+use crate::api::{Phase, Reason, Remedy, names};
 use crate::cache::{By, Cache, Pod, PodPhase, Quota, Reservation, StoredVolume};
 use crate::runtime::ReadyCondition;
-use crate::types::{Bytes, Resources, STORAGE, StoreId};
+use crate::types::{Bytes, Delay, Resources, STORAGE, StoreId};
 use std::collections::BTreeMap;
 
 fn covers(quota: &Quota, class: Option<&str>) -> bool {
@@ -26,11 +26,21 @@ pub fn applying_to<'c>(cache: &'c Cache, namespace: &str) -> impl Iterator<Item 
         .filter(|quota| covers(quota, Some(names::PRIORITY_CLASS)))
 }
 
-/// A namespace's data, without that of an earlier one of its name.
+/// Whether data is only still there because its disk is away, so that its erasure cannot be carried out.
+fn is_unwanted(cache: &Cache, data: &StoredVolume) -> bool {
+    let has_no_delay = data.attributes().keep_for == Delay::ZERO && data.status.kept_because.is_none();
+    let is_due = data.status.phase == Phase::Erasing || data.status.phase == Phase::Released && has_no_delay;
+    is_due
+        && store::present(cache, &data.attributes().store)
+            .and_then(store::answers)
+            .is_err()
+}
+
+/// The data that counts against a namespace. That of an earlier one of its name does not.
 pub fn data_of<'c>(cache: &'c Cache, namespace: &str) -> impl Iterator<Item = &'c StoredVolume> + use<'c> {
     let uid = cache.namespaces.get(namespace).map(|it| &it.meta.uid);
     let named = cache.stored_volumes.by(By::Label, namespace);
-    named.filter(move |data| Some(&data.attributes().owner.namespace_uid) == uid)
+    named.filter(move |data| Some(&data.attributes().owner.namespace_uid) == uid && !is_unwanted(cache, data))
 }
 
 /// What Berth counts against one key of a quota, if it counts anything.

@@ -1,8 +1,8 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
 use super::{predicates, resolution, store};
-use crate::api::{CopyOf, OnRecreate, Reason, names};
-use crate::cache::{BerthVolume, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store};
+use crate::api::{OnRecreate, Reason, names};
+use crate::cache::{BerthVolume, By, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
 use crate::runtime::ReadyCondition;
 use crate::types::{
     Backend, Bytes, Delay, Labels, MountOptions, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId,
@@ -14,7 +14,7 @@ pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
 /// What a record takes of an owner's labels, and of its annotations, as JSON. Kubernetes allows 256Ki of annotations,
 /// but escapes can make that six times as much.
 const LARGEST_METADATA: usize = 300 << 10;
-const PARAMETERS: [&str; 8] = [
+const PARAMETERS: [&str; 9] = [
     "backend",
     "exclusive",
     "keepFor",
@@ -22,6 +22,7 @@ const PARAMETERS: [&str; 8] = [
     "reservation",
     "snapshotSchedule",
     "snapshotsKept",
+    "snapshotTimeZone",
     "storeClass",
 ];
 
@@ -32,7 +33,9 @@ pub struct Request<'c> {
     pub claim: Option<&'c Pvc>,
     pub class: Option<&'c Class>,
     pub size: Bytes,
+    /// Directory if it names none.
     pub backend: Backend,
+    pub names_its_backend: bool,
     /// The backend that its data is to be converted to, if that can be done.
     pub convert_to: Option<Backend>,
     pub block: bool,
@@ -87,20 +90,22 @@ fn flag(field: &str, text: &str) -> Result<bool, ReadyCondition> {
         .map_err(|_| invalid(field, "it must be \"true\" or \"false\""))
 }
 
-fn source_of(copy_of: &CopyOf) -> Option<DataSource> {
-    let volume = filled(&copy_of.volume).map(str::to_owned);
-    match filled(&copy_of.snapshot) {
-        Some(snapshot) => Some(DataSource::Snapshot(snapshot.into(), volume)),
-        None => volume.map(DataSource::Claim),
-    }
+/// The backend that a class names, if any.
+pub fn named_backend(class: &Class) -> Result<Option<Backend>, ReadyCondition> {
+    let field = format!("parameter backend of StorageClass {}", class.meta.name);
+    let named = class.parameters.get("backend").and_then(filled);
+    named.map(|text| variant(&field, text)).transpose()
 }
 
-/// The backend of a class's new volumes.
+/// The backend that a store must serve for a class.
 pub fn backend_of(class: &Class) -> Result<Backend, ReadyCondition> {
-    match class.parameters.get("backend").and_then(filled) {
-        Some(text) => variant(&format!("parameter backend of StorageClass {}", class.meta.name), text),
-        None => Ok(Backend::Directory),
-    }
+    named_backend(class).map(Option::unwrap_or_default)
+}
+
+/// Whether a backup tool has made this claim again, in place of one that Berth made for a PersistentVolume. Such tools
+/// drop the selector that tells so.
+pub fn is_restored_claim(claim: &Pvc) -> bool {
+    claim.made_for.is_none() && claim.meta.annotation(names::MADE_AS).is_some()
 }
 
 /// Whether a claim is a generic ephemeral volume. Only the pod can tell, since a StatefulSet or an operator may make a
@@ -172,6 +177,9 @@ pub fn lasting_annotations(owner: &Meta) -> Labels {
             names::KEEP_FOR,
             names::MAX_PAUSE,
             names::SCHEDULED_FOR,
+            names::SNAPSHOT_SCHEDULE,
+            names::SNAPSHOTS_KEPT,
+            names::SNAPSHOT_TIME_ZONE,
         ]
         .contains(&key)
             || !bookkeeping.iter().any(|prefix| key.starts_with(prefix))
@@ -217,7 +225,7 @@ impl<'c> Request<'c> {
             .claims
             .get(&volume.meta.name)
             .filter(|claim| claim.made_for.as_ref() == Some(&volume.meta.uid));
-        let class = class_for(cache, &spec.store_class, spec.backend);
+        let class = class_for(cache, &spec.store_class, spec.backend.unwrap_or_default());
         let keep_for = spec.keep_for.parse().map_err(|error| invalid("spec.keepFor", error))?;
         let pv = claim.and_then(|claim| pv_of(cache, claim).1);
         let request = Self {
@@ -230,8 +238,9 @@ impl<'c> Request<'c> {
                 .clone()
                 .try_into()
                 .map_err(|error| invalid("spec.size", error))?,
-            backend: spec.backend,
-            convert_to: Some(spec.backend),
+            backend: spec.backend.unwrap_or_default(),
+            names_its_backend: spec.backend.is_some(),
+            convert_to: spec.backend,
             block: false,
             shared: spec.shared,
             exclusive: None,
@@ -249,7 +258,7 @@ impl<'c> Request<'c> {
                 .map(str::parse)
                 .transpose()
                 .map_err(|error| invalid("spec.restoreFrom", error))?,
-            source: spec.copy_of.as_ref().and_then(source_of),
+            source: volume.source(),
             // A pod can start before the status is written, but not before the PV is.
             had: volume
                 .status
@@ -257,7 +266,7 @@ impl<'c> Request<'c> {
                 .as_ref()
                 .or(pv.and_then(|pv| pv.data.as_ref()))
                 .map(VolumeId::to_string),
-            at_once: spec.copy_of.as_ref().and_then(source_of).is_some()
+            at_once: volume.source().is_some()
                 || !spec.reservation.is_empty()
                 || !spec.node_selector.is_empty()
                 || class.is_none() && !spec.store_class.is_empty(),
@@ -288,7 +297,18 @@ impl<'c> Request<'c> {
         let was_ephemeral =
             || resolution::owned(cache, &claim.meta).any(|data| data.attributes().keep_for == Delay::ZERO);
         let ephemeral = is_ephemeral(cache, claim).unwrap_or_else(was_ephemeral);
-        let backend = class.map_or(Ok(Backend::Directory), backend_of)?;
+        let of_its_volume = annotation(names::MADE_AS).and_then(|text| variant(names::MADE_AS, text).ok());
+        let named = class.map_or(Ok(None), named_backend)?.or(of_its_volume);
+        let backend = named.unwrap_or_default();
+        // Its volume would take its released data back, unless the backup's files are about to be written over that.
+        let mut pods = is_restored_claim(claim).then(|| cache.pods.by(By::Claim, claim.meta.name.as_str()));
+        let as_its_volume = pods.as_mut().map(|pods| {
+            if pods.any(|pod| pod.awaits_files) {
+                OnRecreate::Empty
+            } else {
+                OnRecreate::Restore
+            }
+        });
         let own_choice = annotation(names::ON_RECREATE)
             .map(|text| variant(names::ON_RECREATE, text))
             .transpose()?;
@@ -310,6 +330,7 @@ impl<'c> Request<'c> {
             class,
             size: claim.size.max(backend.capabilities().smallest_size),
             backend,
+            names_its_backend: named.is_some(),
             convert_to: annotation(names::CONVERT_TO)
                 .map(|text| variant(names::CONVERT_TO, text))
                 .transpose()?,
@@ -331,6 +352,7 @@ impl<'c> Request<'c> {
             node_selector: &ANYWHERE,
             store_class: parameter("storeClass").unwrap_or(""),
             on_recreate: own_choice
+                .or(as_its_volume)
                 .or(class_choice.filter(|_| !ephemeral))
                 .unwrap_or(OnRecreate::Empty),
             insists_on_empty: own_choice == Some(OnRecreate::Empty),
@@ -369,16 +391,13 @@ impl<'c> Request<'c> {
         }
         MountOptions::parse(&class.mount_options, self.backend)
             .map_err(|error| invalid(&format!("mountOptions of StorageClass {}", claim.class), error))?;
-        if let Some(field) = claim.unsupported {
+        if claim.selects.get(names::VELERO_DATA_MOVER).is_some() {
+            Err(Reason::Populating.because("it gets its data from Velero's data mover"))
+        } else if let Some(field) = claim.unsupported {
             Err(invalid(
                 &format!("spec.{field}"),
                 "Berth cannot serve a claim that sets it so; it copies a claim, a VolumeSnapshot or a Snapshot of the same namespace, \
  and `berth restore` and `berth import` start from existing data",
-            ))
-        } else if claim.access_modes.iter().all(|mode| mode == "ReadOnlyMany") {
-            Err(invalid(
-                "spec.accessModes",
-                "ReadOnlyMany alone cannot be served; use ReadWriteMany, and mount it with readOnly",
             ))
         } else if self.block && !self.backend.capabilities().raw_block {
             Err(invalid(
@@ -423,6 +442,9 @@ impl<'c> Request<'c> {
         if self.shared || claim.has_mode("ReadWriteOncePod") {
             return false;
         }
+        if claim.access_modes.iter().all(|mode| mode == "ReadOnlyMany") {
+            return true;
+        }
         match (self.exclusive, old) {
             (Some(exclusive), _) => !exclusive,
             (None, Some(old)) if old.owner.uid == self.owner.uid => old.multi_pod,
@@ -431,6 +453,15 @@ impl<'c> Request<'c> {
             }
             (None, _) => !self.class_is_exclusive,
         }
+    }
+
+    /// Whether the store decides on the backend of its new data. A copy of a Directory or an Image gains no limit.
+    pub fn has_automatic_backend(&self, cache: &Cache, source: Option<&StoredVolume>) -> bool {
+        let is_limited = |data: &StoredVolume| {
+            let attributes = data.attributes();
+            attributes.automatic_backend || attributes.requested_backend().capabilities().has_quota
+        };
+        cache.settings.hard_limits && !self.names_its_backend && source.is_none_or(is_limited)
     }
 
     /// Whether new data may go on this node.
@@ -485,6 +516,9 @@ impl<'c> Request<'c> {
             retain,
             set_aside: false,
             snapshot_of: None,
+            automatic_backend: false,
+            lineage: None,
+            copied_from: None,
             created_at: None,
             released_at: None,
             installation: cache.installation()?,

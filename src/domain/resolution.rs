@@ -1,9 +1,10 @@
 //! Which data a request stands for. Every rule that keeps a volume from being silently empty, or somebody else's, is here.
 
+use super::clones;
 use super::lifecycle::{self, Ownership};
 use super::moves::succession;
 use super::request::Request;
-use crate::api::{OnRecreate, Phase, Reason};
+use crate::api::{OnRecreate, Phase, Reason, names};
 use crate::cache::{By, Cache, Kind, Meta, StoredVolume};
 use crate::runtime::ReadyCondition;
 use crate::types::{OwnerKind, some_of};
@@ -110,7 +111,8 @@ fn older<'c>(cache: &'c Cache, request: &Request) -> Option<&'c StoredVolume> {
 /// 3. Data that `restoreFrom` names.
 /// 4. Data of this name that nobody gave up.
 /// 5. An owner that once had data waits for it, and never starts empty.
-/// 6. The latest released data of this name, if `onRecreate` is Restore. Otherwise new data.
+/// 6. The latest released data of this name, if `onRecreate` is Restore and the request names no other source.
+///    Otherwise new data.
 pub fn resolve<'c>(cache: &'c Cache, request: &Request<'c>) -> Resolution<'c> {
     let candidates = Candidates::of(cache, request);
     candidates
@@ -135,7 +137,10 @@ impl<'c, 'r> Candidates<'c, 'r> {
     fn of(cache: &'c Cache, request: &'r Request<'c>) -> Self {
         let is_passed_over = |data: &StoredVolume| {
             let may_be_passed_over = request.insists_on_empty && !data.is_being_restored();
-            may_be_passed_over && (is_foreign(cache, data) || lifecycle::ownership(data) != Ownership::Owned)
+            let is_not_its_own = is_foreign(cache, data)
+                || lifecycle::ownership(data) != Ownership::Owned
+                || clones::names_another_source(request, data);
+            may_be_passed_over && is_not_its_own
         };
         let (released, unreleased) = cache
             .stored_volumes
@@ -237,7 +242,15 @@ impl<'c, 'r> Candidates<'c, 'r> {
             Some(data) if data.exists() => Some(self.adopt(data, None)),
             Some(data) if self.had(data) && is_given_up(data) => None,
             _ => {
-                let message = format!("this namespace has no data {id}; `berth volumes --released` lists what it has");
+                let message = if found.is_some_and(|data| self.had(data)) {
+                    format!(
+                        "its PV has {id}, the data of another namespace. To hand that over, an admin sets the PV's \
+                         claimRef to this claim, and removes the PV's annotation {}",
+                        names::BOUND_BY_CONTROLLER
+                    )
+                } else {
+                    format!("this namespace has no data {id}; `berth volumes --released` lists what it has")
+                };
                 Some(Resolution::Blocked {
                     condition: Reason::RestoreFailed.because(message),
                     about: self.others(),
@@ -249,6 +262,18 @@ impl<'c, 'r> Candidates<'c, 'r> {
     fn never_released(&self) -> Option<Resolution<'c>> {
         match self.unreleased.as_slice() {
             [] => None,
+            [only] if clones::names_another_source(self.request, only) && !self.had(only) => {
+                let condition = Reason::Ambiguous.because(format!(
+                    "it names a source, and {0} has its name, is not from that source, and was never given up. \
+                     `berth restore {0}` takes that data; onRecreate: Empty (on a claim, the annotation \
+                     berth.dev/on-recreate) takes the source's",
+                    only.id
+                ));
+                Some(Resolution::Blocked {
+                    condition,
+                    about: vec![only],
+                })
+            }
             [only] if lifecycle::ownership(only) == Ownership::Owned => Some(self.adopt(only, None)),
             // Somebody has turned it down before, or it is a copy that an unfinished import left.
             [_] => {
@@ -290,10 +315,18 @@ impl<'c, 'r> Candidates<'c, 'r> {
             .iter()
             .filter(|data| !data.is_left_behind())
             .max_by_key(|data| (!is_foreign(self.cache, data), data.attributes().released_at));
-        match latest {
-            Some(data) if self.request.on_recreate == OnRecreate::Restore => self.adopt(data, None),
-            _ => Resolution::Provision {
-                older: older(self.cache, self.request),
+        let new = || Resolution::Provision {
+            older: older(self.cache, self.request),
+        };
+        let Some(data) = latest.filter(|_| self.request.on_recreate == OnRecreate::Restore) else {
+            return new();
+        };
+        match clones::is_from_its_source(self.cache, self.request, data) {
+            Ok(true) => self.adopt(data, None),
+            Ok(false) => new(),
+            Err(condition) => Resolution::Blocked {
+                condition,
+                about: vec![data],
             },
         }
     }
@@ -316,6 +349,7 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
     let overrides_class = data.is_being_restored() && request.own_claim().is_some();
     // A claim keeps its class when its data is converted.
     let was_converted = request.own_claim().is_some() && request.backend.converts_to(attributes.backend);
+    let takes_either = attributes.automatic_backend && !request.backend.capabilities().own_filesystem;
     if attributes.is_snapshot() {
         failed(format!(
             "{id} is a snapshot's; use copyOf, after `berth restore {id}` if its Snapshot is gone"
@@ -343,7 +377,7 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
             .as_ref()
             .map_or("its agent has not begun", |problem| &problem.message);
         Some(Reason::Importing.because(format!("{id} is not imported yet: {state}")))
-    } else if attributes.backend != request.backend && !overrides_class && !was_converted {
+    } else if attributes.backend != request.backend && !overrides_class && !was_converted && !takes_either {
         failed(format!(
             "{id} has the backend {:?}; apply the volume again with that backend",
             attributes.backend

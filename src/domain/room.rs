@@ -42,11 +42,16 @@ pub fn fit_in_reservation(
 
 /// Checks that `more` fits outside every Reservation. Returns the free room before it.
 pub fn fit_free(cache: &Cache, store: &Store, more: Bytes) -> Result<Bytes, ReadyCondition> {
+    fit_free_beside(cache, store, more, Bytes::ZERO)
+}
+
+/// The same, while `beside` is asked of the other stores on its filesystem.
+pub fn fit_free_beside(cache: &Cache, store: &Store, more: Bytes, beside: Bytes) -> Result<Bytes, ReadyCondition> {
     let ledger = StorageLedger::of(cache, store);
     short_by(
         store,
         &ledger,
-        (ledger.promised() + more).saturating_sub(store.status.usable),
+        (ledger.promised() + more).saturating_sub(ledger.usable(store, beside)),
     )
     .map(|()| ledger.free(store))
 }

@@ -1,14 +1,17 @@
 //! Which data a copy is made of. Every name is looked up in one namespace, which so reaches only its own.
 
+use jiff::Timestamp;
+
 use super::request::Request;
 use super::resolution::{self, Resolution};
 use super::store;
 use crate::api::{CopyOrder, Phase, Reason, names};
-use crate::cache::{By, Cache, DataSource, Name, Snapshot, StoredVolume};
+use crate::cache::{By, Cache, DataSource, Meta, Name, Snapshot, StoredVolume};
 use crate::runtime::ReadyCondition;
-use crate::types::{Backend, Bytes, Delay, VolumeId, some_of};
+use crate::types::{Backend, Bytes, Delay, VolumeAttributes, VolumeId, some_of};
 
 pub const DEFAULT_MAX_PAUSE: Delay = Delay::Seconds(10);
+pub const ORDER_LIFE: Delay = Delay::Seconds(86_400);
 /// A pod that is paused for longer than this fails most liveness probes.
 const LONGEST_PAUSE: Delay = Delay::Seconds(300);
 
@@ -28,17 +31,18 @@ pub fn parse_max_pause(field: &str, text: &str) -> Result<Delay, ReadyCondition>
 
 /// The longest pause that a volume's owner allows, where no Snapshot says.
 pub fn max_pause_of(cache: &Cache, data: &StoredVolume) -> Result<Delay, ReadyCondition> {
+    Ok(named_max_pause(cache, data)?.unwrap_or(DEFAULT_MAX_PAUSE))
+}
+
+/// The same, if the owner names one.
+pub fn named_max_pause(cache: &Cache, data: &StoredVolume) -> Result<Option<Delay>, ReadyCondition> {
     let owner = resolution::owner_of(cache, data).filter(|_| !data.attributes().is_snapshot());
-    match owner
-        .and_then(|owner| owner.annotation(names::MAX_PAUSE))
+    let named = owner.and_then(|owner| owner.annotation(names::MAX_PAUSE));
+    let field = format!("{} of {}", names::MAX_PAUSE, data.attributes().owner.name);
+    named
         .filter(|text| !text.is_empty())
-    {
-        Some(text) => parse_max_pause(
-            &format!("{} of {}", names::MAX_PAUSE, data.attributes().owner.name),
-            text,
-        ),
-        None => Ok(DEFAULT_MAX_PAUSE),
-    }
+        .map(|text| parse_max_pause(&field, text))
+        .transpose()
 }
 
 /// The data that a claim or volume has now.
@@ -95,7 +99,52 @@ pub fn volume_of(piece: &StoredVolume) -> &str {
         .map_or("", |origin| &origin.volume)
 }
 
-/// Unless told which of several volumes, a copy takes the one of its own name.
+/// Unless told which of a snapshot's volumes, a copy takes the one of its own name.
+fn choose_volume<'v>(
+    copy: &Name,
+    snapshot: &str,
+    volumes: &'v [String],
+    told: Option<&str>,
+) -> Result<&'v str, ReadyCondition> {
+    let chosen = match (told, volumes) {
+        (None, [only]) => Some(only),
+        _ => volumes.iter().find(|name| *name == told.unwrap_or(copy.name())),
+    };
+    chosen.map(String::as_str).ok_or_else(|| {
+        Reason::InvalidSpec.because(format!(
+            "Snapshot {snapshot} has the volumes {}; the copy must have one of these names, or name one in a bpv's copyOf.volume",
+            some_of(volumes)
+        ))
+    })
+}
+
+/// The data of a source that was deleted while a request waited for it.
+fn kept_for<'c>(cache: &'c Cache, request: &Request, named: &DataSource) -> Option<&'c StoredVolume> {
+    let name = request.name().sibling(named.name());
+    let is_kept = |data: &&StoredVolume| {
+        data.status.awaited_by.contains(&request.owner.uid) && data.exists() && data.status.disk.is_some()
+    };
+    match named {
+        DataSource::Claim(_) => {
+            let all = cache.stored_volumes.by(By::Claim, name.as_str());
+            all.filter(is_kept)
+                .find(|data| data.moved_to().is_none() && !data.is_left_behind())
+        }
+        DataSource::Snapshot(bare, told) => {
+            let all = cache.stored_volumes.by(By::Snapshot, name.as_str());
+            all.filter(is_kept).find(|piece| {
+                let volumes = piece
+                    .attributes()
+                    .snapshot_of
+                    .as_ref()
+                    .map_or(&[][..], |of| &of.volumes);
+                choose_volume(request.name(), bare, volumes, told.as_deref()) == Ok(volume_of(piece))
+            })
+        }
+        DataSource::VolumeSnapshot(_) => None,
+    }
+}
+
 fn in_snapshot<'c>(
     cache: &'c Cache,
     copy: &Name,
@@ -107,19 +156,7 @@ fn in_snapshot<'c>(
         .get(copy.sibling(bare))
         .filter(|snapshot| snapshot.meta.deleted.is_none());
     let snapshot = snapshot.ok_or_else(|| unavailable(format!("this namespace has no Snapshot {bare}")))?;
-    let volumes = &snapshot.spec.volumes;
-    let volume = match (volume, volumes.as_slice()) {
-        (Some(volume), _) if volumes.iter().any(|name| name == volume) => volume,
-        (None, [only]) => only,
-        (None, _) if volumes.iter().any(|name| name == copy.name()) => copy.name(),
-        _ => {
-            let message = format!(
-                "Snapshot {bare} has the volumes {}; the copy must have one of these names, or name one in a bpv's copyOf.volume",
-                some_of(volumes)
-            );
-            return Err(Reason::InvalidSpec.because(message));
-        }
-    };
+    let volume = choose_volume(copy, bare, &snapshot.spec.volumes, volume)?;
     let piece = pieces(cache, snapshot)
         .into_iter()
         .find(|piece| volume_of(piece) == volume && piece.taken().is_some());
@@ -135,12 +172,13 @@ pub fn by_handle<'c>(cache: &'c Cache, handle: &str) -> Option<&'c StoredVolume>
         .filter(|data| data.attributes().is_snapshot() && data.exists())
 }
 
-fn in_volume_snapshot<'c>(cache: &'c Cache, name: &Name) -> Result<&'c StoredVolume, ReadyCondition> {
+/// The snapshot-controller keeps one that is deleted for the claims that were there before.
+fn in_volume_snapshot<'c>(cache: &'c Cache, name: &Name, copy: &Meta) -> Result<&'c StoredVolume, ReadyCondition> {
     let bare = name.name();
     let snapshot = cache
         .volume_snapshots
         .get(name)
-        .filter(|snapshot| snapshot.meta.deleted.is_none());
+        .filter(|snapshot| snapshot.meta.deleted.is_none_or(|deleted| deleted >= copy.created));
     let snapshot = snapshot.ok_or_else(|| unavailable(format!("this namespace has no VolumeSnapshot {bare}")))?;
     // Its user can name any content. Only an admin or the snapshot-controller can make a content name it back.
     let content = snapshot
@@ -159,19 +197,30 @@ fn in_volume_snapshot<'c>(cache: &'c Cache, name: &Name) -> Result<&'c StoredVol
         .ok_or_else(|| unavailable(format!("no store has {handle}, the data of VolumeSnapshot {bare}")))
 }
 
-/// The data that a new volume is to start as a copy of, if it asks for that.
-pub fn of_request<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c StoredVolume>, ReadyCondition> {
-    let data = match &request.source {
-        None => return Ok(None),
-        Some(DataSource::Claim(name)) if name == request.name().name() => {
-            return Err(Reason::InvalidSpec.because("it cannot start as a copy of itself"));
+/// The data that a request's source stands for, if it names one.
+pub fn find<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c StoredVolume>, ReadyCondition> {
+    let Some(named) = &request.source else { return Ok(None) };
+    if let Some(data) = kept_for(cache, request, named) {
+        return Ok(Some(data));
+    }
+    let found = match named {
+        DataSource::Claim(name) if name == request.name().name() => {
+            Err(Reason::InvalidSpec.because("it cannot start as a copy of itself"))
         }
-        Some(DataSource::Claim(name)) => data_of(cache, &request.name().sibling(name))?,
-        Some(DataSource::Snapshot(name, volume)) => in_snapshot(cache, request.name(), name, volume.as_deref())?,
-        Some(DataSource::VolumeSnapshot(name)) => in_volume_snapshot(cache, &request.name().sibling(name))?,
+        DataSource::Claim(name) => data_of(cache, &request.name().sibling(name)),
+        DataSource::Snapshot(name, volume) => in_snapshot(cache, request.name(), name, volume.as_deref()),
+        DataSource::VolumeSnapshot(name) => in_volume_snapshot(cache, &request.name().sibling(name), request.owner),
+    };
+    found.map(Some)
+}
+
+/// The same, if a new volume can start as a copy of it now.
+pub fn of_request<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c StoredVolume>, ReadyCondition> {
+    let Some(data) = find(cache, request)? else {
+        return Ok(None);
     };
     can_be_copied(data, request.size, request.block)?;
-    let home = store::present(cache, &data.attributes().store).and_then(store::can_copy);
+    let home = store::present(cache, &data.attributes().store).and_then(store::answers);
     home.map_err(|condition| condition.after("its source's node makes or sends the copy, but"))?;
     Ok(Some(data))
 }
@@ -201,18 +250,26 @@ pub fn scratch_room(source: &StoredVolume, backend: Backend) -> Bytes {
     }
 }
 
-/// The order for one volume.
+/// When the agent of a source on another node stops taking up the order for a copy. The copy's own agent can keep the
+/// order in place, but cannot change the age of its object.
+pub fn order_expires(copy: &StoredVolume) -> Option<Timestamp> {
+    let is_remote = copy.spec.copy_from.as_ref()?.remote;
+    is_remote.then(|| ORDER_LIFE.after(copy.meta.created))?
+}
+
+/// The order for one volume, which is to be on `node`.
 pub fn order(
     cache: &Cache,
     source: &StoredVolume,
     id: &VolumeId,
-    backend: Backend,
+    copy: &VolumeAttributes,
+    node: &str,
 ) -> Result<CopyOrder, ReadyCondition> {
     Ok(CopyOrder {
         data: source.id.clone(),
         group: vec![id.clone()],
         max_pause: max_pause_of(cache, source)?,
-        room: scratch_room(source, backend),
-        remote: false,
+        room: scratch_room(source, copy.backend),
+        remote: source.status.node != node,
     })
 }

@@ -113,11 +113,10 @@ pub fn health(store: &Store) -> Result<(), ReadyCondition> {
 /// Whether volumes of a backend work on it.
 pub fn serves(store: &Store, backend: Backend) -> Result<(), ReadyCondition> {
     let status = &store.status;
-    let why = match status.unavailable_backends.iter().find(|lack| lack.backend == backend) {
-        Some(lack) => &lack.message,
-        None if status.backends.is_empty() && backend.capabilities().has_quota => "its agent is too old; upgrade it",
-        None => return Ok(()),
+    let Some(lack) = status.unavailable_backends.iter().find(|lack| lack.backend == backend) else {
+        return Ok(());
     };
+    let why = &lack.message;
     Err(Reason::BackendUnavailable.because(format!(
         "{} at {} on {} cannot serve the backend {backend:?}: {why}",
         store.id, status.path, status.node
@@ -142,15 +141,13 @@ pub fn serving<'c>(
     Ok(found)
 }
 
-/// The agent of the first release would make empty data for an order to copy. It reports no backends.
-pub fn can_copy(store: &Store) -> Result<(), ReadyCondition> {
-    if store.status.backends.is_empty() {
-        return Err(Reason::AgentUnavailable.because(format!(
-            "the agent on {} is too old to make copies; upgrade it",
-            store.status.node
-        )));
+/// The backend of a volume that names none.
+pub fn automatic_backend(store: &Store) -> Backend {
+    if store.status.backends.contains(&Backend::Quota) {
+        Backend::Quota
+    } else {
+        Backend::Directory
     }
-    answers(store)
 }
 
 /// Whether its agent can send data to another, and fetch some.
@@ -158,7 +155,7 @@ pub fn can_transfer(cache: &Cache, store: &Store) -> Result<(), ReadyCondition> 
     let node = &store.status.node;
     if cache.report_of(node).is_none_or(|report| report.endpoint.is_none()) {
         return Err(Reason::AgentUnavailable.because(format!(
-            "the agent on {node} is too old to send or fetch data; upgrade it"
+            "the agent on {node} has not reported its address yet; `berth doctor` says more"
         )));
     }
     answers(store)

@@ -156,7 +156,8 @@ impl Api {
         Err(ApiError::of_answer(status, retry_after))
     }
 
-    /// An object as it was at one revision of etcd.
+    /// An object as it was at one revision of etcd. The API server answers other exact lists from snapshots of its own
+    /// cache, which would show nothing of etcd; a list of one name it passes on.
     pub async fn get_at(&self, kind: Kind, name: &Name, revision: u64) -> Result<Option<Value>, ApiError> {
         let (place, filter) = (collection(kind, name.namespace()), Scope::one(kind, name).filter);
         let path = format!("{place}?resourceVersion={revision}&resourceVersionMatch=Exact{filter}");

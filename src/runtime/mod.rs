@@ -12,6 +12,7 @@ pub mod objects;
 mod plan;
 mod queue;
 mod registry;
+mod scrape;
 mod state;
 pub mod status;
 #[cfg(test)]

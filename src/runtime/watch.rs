@@ -21,9 +21,12 @@ use std::convert::Infallible;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
-pub(super) const WATCH_LENGTH: Duration = Duration::from_secs(120);
+/// The server's bookmarks are a minute apart, so only the end of a watch shows in time that its connection is alive.
+pub(super) const WATCH_LENGTH: Duration = Duration::from_secs(22);
 /// A watch that outlasts its length by this much has lost its connection.
-const GRACE: Duration = Duration::from_secs(15);
+pub(super) const GRACE: Duration = Duration::from_secs(8);
+/// A watch that ends sooner than its length by this much was cut off, perhaps for a restore of etcd.
+const EARLY: Duration = Duration::from_secs(1);
 /// How often to look for a kind that the cluster does not have.
 const ABSENT_PAUSE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -269,7 +272,7 @@ impl Runtime {
             timeout(self.watch_length + GRACE, self.follow_once(scope, position, deletions))
                 .await
                 .map_err(silent)??;
-            if began.elapsed() + GRACE < self.watch_length {
+            if began.elapsed() + EARLY < self.watch_length {
                 return Err(ended_early());
             }
             if self.history.lock().epoch != position.epoch {

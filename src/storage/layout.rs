@@ -95,6 +95,10 @@ impl<F: Fs> Disk<F> {
         }
     }
 
+    pub fn stamp_path(&self) -> PathBuf {
+        self.root.join(STAMP)
+    }
+
     pub fn initialize(&self, id: StoreId, node: &str) -> io::Result<Stamp> {
         let stamp = Stamp {
             id,

@@ -8,6 +8,8 @@ mod layout;
 #[cfg(target_os = "linux")]
 pub mod linux;
 #[cfg(target_os = "linux")]
+pub mod pristine;
+#[cfg(target_os = "linux")]
 pub mod quota;
 mod record;
 mod record_v1;

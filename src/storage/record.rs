@@ -33,7 +33,7 @@ pub struct Record {
     pub attributes: VolumeAttributes,
 }
 
-/// Each file has a version of its own, so that raising one leaves the other readable after a rollback.
+/// Each file has a version of its own.
 pub trait VersionedFile: Serialize + DeserializeOwned {
     const VERSION: u64;
 }

@@ -1,9 +1,9 @@
 //! Version 1 of `record.json`, field by field. It has types of its own, so that no change to the API changes a disk.
-//! A field may be added if it is left out at its default, and if a release that ignores it loses no data.
+//! A field may be added if it is left out at its default, so that each record without it still means the same.
 
 use super::Record;
 use crate::types::{
-    Backend, Bytes, Delay, Labels, Origin, Owner, OwnerKind, StoreId, Taken, VolumeAttributes, VolumeId,
+    Backend, Bytes, CopiedFrom, Delay, Labels, Origin, Owner, OwnerKind, StoreId, Taken, VolumeAttributes, VolumeId,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,22 @@ struct TermsV1 {
     released_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     snapshot_of: Option<OriginV1>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    automatic_backend: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lineage: Option<VolumeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    copied_from: Option<CopiedFromV1>,
     installation: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CopiedFromV1 {
+    source: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lineage: Option<VolumeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    snapshot: Option<VolumeId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -157,9 +172,10 @@ macro_rules! same_fields {
 }
 
 same_fields! { Owner, OwnerV1: kind, namespace, namespace_uid, name, uid, labels, annotations, storage_class, access_modes }
+same_fields! { CopiedFrom, CopiedFromV1: source, lineage, snapshot }
 same_fields! { Origin, OriginV1: volume, data, volumes, backend }
 same_fields! { Taken, TakenV1: at, pause_millis, cloned, held, held_together }
 same_fields! {
     VolumeAttributes, TermsV1: store, owner, size, backend, block, shared, multi_pod, reservation, keep_for, retain,
-    set_aside, created_at, released_at, installation; snapshot_of
+    set_aside, created_at, released_at, installation, automatic_backend, lineage; snapshot_of, copied_from
 }

@@ -51,6 +51,9 @@ pub struct VolumeAttributes {
     pub size: Bytes,
     /// How the data is kept: Directory, Quota or Image.
     pub backend: Backend,
+    /// Whether its owner named no backend, so that it is a Quota on a store that enforces one, and else a Directory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub automatic_backend: bool,
     /// Whether pods get a raw block device instead of a filesystem.
     #[serde(default)]
     pub block: bool,
@@ -80,6 +83,12 @@ pub struct VolumeAttributes {
     /// What it is a snapshot of, if it is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_of: Option<Origin>,
+    /// The first data of its volume, if this is a snapshot, or has taken over in a move or a rollback.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<VolumeId>,
+    /// The source that its owner named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied_from: Option<CopiedFrom>,
     /// The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
     pub installation: String,
 }
@@ -95,6 +104,18 @@ pub struct Origin {
     /// The backend that the data had, if the snapshot has another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CopiedFrom {
+    /// Its kind and name, such as Snapshot/nightly.
+    pub source: String,
+    /// The lineage of the volume that was copied, or that the snapshot is of. Absent if the data was there first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<VolumeId>,
+    /// The snapshot's data, if the source is a snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<VolumeId>,
 }
 
 /// How a snapshot or a clone was taken.
@@ -116,6 +137,15 @@ pub struct Taken {
 impl VolumeAttributes {
     pub fn is_snapshot(&self) -> bool {
         self.owner.kind == OwnerKind::Snapshot
+    }
+
+    /// The backend that its owner asked for, which is what a class's quota goes by.
+    pub fn requested_backend(&self) -> Backend {
+        if self.automatic_backend {
+            return Backend::Directory;
+        }
+        let of_source = self.snapshot_of.as_ref().and_then(|origin| origin.backend);
+        of_source.unwrap_or(self.backend)
     }
 
     pub fn is_exclusive(&self) -> bool {

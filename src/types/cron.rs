@@ -19,13 +19,13 @@ const MOST_DAYS: usize = 8 * 366;
 )]
 pub struct CronError(String);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Field {
     values: u64,
     is_star: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cron {
     minute: Field,
     hour: Field,

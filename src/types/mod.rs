@@ -11,7 +11,7 @@ mod mount_options;
 pub mod quantity;
 mod resources;
 
-pub use attributes::{Origin, Owner, OwnerKind, Taken, VolumeAttributes};
+pub use attributes::{CopiedFrom, Origin, Owner, OwnerKind, Taken, VolumeAttributes};
 pub use backend::{Backend, Capabilities};
 pub use bytes::Bytes;
 pub use cron::Cron;

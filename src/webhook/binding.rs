@@ -9,7 +9,7 @@ use crate::api::names;
 use crate::cache::{Cache, Kind, Name, Pod};
 use crate::runtime::Api;
 use axum::body::Bytes;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
@@ -26,7 +26,6 @@ use tokio::time::{Instant, timeout};
 /// How long a refusal waits for the cache to learn what the scheduler already knows.
 const CATCH_UP: Duration = Duration::from_millis(500);
 const FORWARD_TIMEOUT: Duration = Duration::from_millis(900);
-pub const FORWARDED: &str = "/guard/forwarded";
 
 /// The leader's address, and the version of the Secret with the certificates that it may show.
 type Peer = (IpAddr, Option<u64>);
@@ -80,25 +79,43 @@ impl Question {
     }
 }
 
-pub async fn handle(State(webhooks): State<Arc<Webhooks>>, body: Bytes) -> Response {
-    if let Some(answer) = forward(&webhooks, body.clone()).await {
+fn is_api_server(webhooks: &Webhooks, token: &str) -> bool {
+    certificate::is_guard_token(&webhooks.runtime.state().cache, token)
+}
+
+pub async fn handle(State(webhooks): State<Arc<Webhooks>>, Path(token): Path<String>, body: Bytes) -> Response {
+    let is_proven = is_api_server(&webhooks, &token);
+    if is_proven && let Some(answer) = forward(&webhooks, &token, body.clone()).await {
         return ([(CONTENT_TYPE, "application/json")], answer).into_response();
     }
     // This replica's cache knows all but what the leader has just assumed, which is better than failing open.
     match Review::parse(&body) {
-        Ok(review) => handle_here(State(webhooks), review).await.into_response(),
+        Ok(review) => rule(&webhooks, review, is_proven).await.into_response(),
         Err(rejection) => rejection.into_response(),
     }
 }
 
-pub async fn handle_here(State(webhooks): State<Arc<Webhooks>>, review: Review<DynamicObject>) -> Answer {
+pub async fn handle_forwarded(
+    State(webhooks): State<Arc<Webhooks>>,
+    Path(token): Path<String>,
+    review: Review<DynamicObject>,
+) -> Answer {
+    rule(&webhooks, review, is_api_server(&webhooks, &token)).await
+}
+
+pub async fn handle_unproven(State(webhooks): State<Arc<Webhooks>>, review: Review<DynamicObject>) -> Answer {
+    rule(&webhooks, review, false).await
+}
+
+/// Any pod can reach this port, so a caller that is not proven to be the API server gets an answer, and changes nothing.
+async fn rule(webhooks: &Webhooks, review: Review<DynamicObject>, is_proven: bool) -> Answer {
     let began = Instant::now();
     let Some(question) = Question::of(&review.0) else {
         return review.answer(None);
     };
     let mut refusal = None;
     let certain = webhooks.runtime.until(|state| {
-        let decision = question.decide(&mut state.cache, review.0.dry_run);
+        let decision = question.decide(&mut state.cache, review.0.dry_run || !is_proven);
         let is_certain = !matches!(decision, AdmissionDecision::Unsure(_));
         refusal = match decision {
             AdmissionDecision::Allow => None,
@@ -107,6 +124,9 @@ pub async fn handle_here(State(webhooks): State<Arc<Webhooks>>, review: Review<D
         is_certain.then_some(())
     });
     let _ = timeout(CATCH_UP, certain).await;
+    if !is_proven {
+        return review.answer(refusal);
+    }
     webhooks.metrics.count(refusal.is_none(), began.elapsed());
     if let Some(why) = &refusal {
         tracing::info!(pod = %question.pod(), why, "refused a binding or a resize");
@@ -115,9 +135,10 @@ pub async fn handle_here(State(webhooks): State<Arc<Webhooks>>, review: Review<D
 }
 
 /// Returns the leader's answer, to be passed on as it is.
-async fn forward(webhooks: &Webhooks, review: Bytes) -> Option<Bytes> {
+async fn forward(webhooks: &Webhooks, token: &str, review: Bytes) -> Option<Bytes> {
     let leader = other_leader(webhooks)?;
-    let answer = leader.call_with_bytes(http::Method::POST, FORWARDED, review);
+    let path = format!("/guard/{token}/forwarded");
+    let answer = leader.call_with_bytes(http::Method::POST, &path, review);
     timeout(FORWARD_TIMEOUT, answer).await.ok()?.ok()
 }
 

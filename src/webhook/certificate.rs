@@ -4,19 +4,22 @@
 //! one until the API server has had time to learn of the new.
 //!
 //! Reads: the Secret and both webhook configurations.
-//! Writes: the Secret, and each webhook's `caBundle`.
+//! Writes: the Secret, each webhook's `caBundle`, and the guard's path.
 //! Keeps true: the API server trusts whichever certificate a replica shows.
 
+use super::Webhooks;
 use crate::api::names;
 use crate::cache::object::items;
 use crate::cache::{Cache, Meta, Name};
 use crate::runtime::Plan;
-use crate::types::Delay;
+use crate::types::{Delay, VolumeId, digest};
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -24,6 +27,9 @@ use std::sync::Arc;
 
 const CURRENT: &str = "current.json";
 const PREVIOUS: &str = "previous.json";
+/// The API server shows no certificate to a webhook, so it is known by this word in the guard's path. Only those who
+/// may read the webhook configuration can learn it.
+const TOKEN: &str = "guard-token";
 const SETTLING: SignedDuration = SignedDuration::from_secs(3);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 const SHORTEST_LIFE: Delay = Delay::Seconds(15);
@@ -39,6 +45,17 @@ struct Pair {
 
 pub fn host(cache: &Cache) -> String {
     format!("{}.{}.svc", names::WEBHOOK, cache.settings.namespace)
+}
+
+pub fn guard_path(cache: &Cache) -> Option<String> {
+    let stored = cache.secrets.get(cache.own(names::WEBHOOK))?.0["data"][TOKEN].as_str()?;
+    Some(format!("/guard/{}", digest(&[stored], 32)))
+}
+
+pub fn is_guard_token(cache: &Cache, token: &str) -> bool {
+    let given = format!("/guard/{token}");
+    let is_equal = |path: String| verify_slices_are_equal(path.as_bytes(), given.as_bytes()).is_ok();
+    guard_path(cache).is_some_and(is_equal)
 }
 
 fn lifetime(cache: &Cache) -> Delay {
@@ -109,15 +126,28 @@ pub fn outdated(cache: &Cache) -> impl Iterator<Item = (&Meta, Vec<Value>)> {
     let configurations = [cache.mutating.get(names::WEBHOOK), cache.validating.get(names::WEBHOOK)];
     configurations.into_iter().flatten().filter_map(move |configuration| {
         let mut webhooks = items(&configuration.0["webhooks"]).to_vec();
-        webhooks
-            .iter_mut()
-            .for_each(|webhook| webhook["clientConfig"]["caBundle"] = json!(bundle));
+        for webhook in &mut webhooks {
+            webhook["clientConfig"]["caBundle"] = json!(bundle);
+            if webhook["name"] == names::GUARD_WEBHOOK
+                && let Some(path) = guard_path(cache)
+            {
+                webhook["clientConfig"]["service"]["path"] = json!(path);
+            }
+        }
         (webhooks != items(&configuration.0["webhooks"])).then_some((&configuration.meta, webhooks))
     })
 }
 
 pub fn reconcile(cache: &Cache, name: &Name, plan: &mut Plan) {
     let Some(secret) = cache.secrets.get(name) else { return };
+    if guard_path(cache).is_none()
+        && let Ok(word) = VolumeId::random()
+    {
+        return plan.patch(
+            &secret.meta,
+            json!({"data": {TOKEN: BASE64_STANDARD.encode(word.as_str())}}),
+        );
+    }
     let current = Pair::stored(cache, CURRENT).filter(|pair| pair.usable().is_some());
     if current
         .as_ref()
@@ -131,6 +161,20 @@ pub fn reconcile(cache: &Cache, name: &Name, plan: &mut Plan) {
             json!({"data": {CURRENT: new.encoded(), PREVIOUS: current.map(|old| old.encoded())}}),
         ),
         Err(error) => tracing::error!(%error, "cannot make a certificate"),
+    }
+}
+
+pub struct Resolver(pub Arc<Webhooks>);
+
+impl std::fmt::Debug for Resolver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Resolver")
+    }
+}
+
+impl ResolvesServerCert for Resolver {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.certificates.current(&self.0.runtime.state().cache)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The admission webhooks, served over TLS by every controller replica. Each fails open.
+//! The admission webhooks, served over TLS by every controller replica. All but that of a claim's source fail open.
 
 mod binding;
 mod certificate;
@@ -9,7 +9,7 @@ pub mod new_pod;
 pub mod preemption;
 mod review;
 mod spelling;
-mod tls;
+
 mod view;
 
 use crate::api::names;
@@ -58,14 +58,18 @@ impl Webhooks {
 
     pub async fn serve(self: Arc<Self>) -> anyhow::Result<()> {
         let port = self.runtime.state().cache.settings.webhook_port;
-        let listener = tls::Listener::start(telemetry::listen(port).await?, self.clone())?;
+        let certificates = Arc::new(certificate::Resolver(self.clone()));
+        let listener = telemetry::tls::Listener::start(telemetry::listen(port).await?, certificates)?;
         let routes = Router::new()
             .route("/mutate", post(new_pod::handle))
             .route("/claim", post(new_claim::handle))
             .route("/view", post(view::handle))
             .route("/spelling", post(spelling::handle))
-            .route("/guard", post(binding::handle))
-            .route(binding::FORWARDED, post(binding::handle_here))
+            // The chart gives the guard no path, so the API server calls the root until the leader has written one.
+            .route("/", post(binding::handle_unproven))
+            .route("/guard", post(binding::handle_unproven))
+            .route("/guard/{token}", post(binding::handle))
+            .route("/guard/{token}/forwarded", post(binding::handle_forwarded))
             .route("/preemption", post(preemption::handle))
             .with_state(self)
             .layer(DefaultBodyLimit::max(LARGEST_REVIEW));

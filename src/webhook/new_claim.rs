@@ -18,9 +18,16 @@ pub struct Sources {
 /// The `dataSourceRef` that a claim is to have, or why the claim is refused.
 fn lasting_source(sources: &Sources, namespace: &str) -> Result<Option<TypedObjectReference>, String> {
     let given = sources.data_source_ref.as_ref().or(sources.data_source.as_ref());
-    let Some(source) = given.filter(|source| source.api_group.as_deref() == Some("berth.dev")) else {
-        return Ok(None);
-    };
+    let Some(source) = given else { return Ok(None) };
+    match source.api_group.as_deref().unwrap_or("") {
+        "berth.dev" => {}
+        group if group.starts_with("berth.dev") || group.is_empty() && source.kind == "Snapshot" => {
+            return Err(format!(
+                "the apiGroup of Berth's Snapshot is berth.dev, and not {group:?}"
+            ));
+        }
+        _ => return Ok(None),
+    }
     if source.kind != "Snapshot" {
         return Err(format!(
             "a claim cannot start from a {:?} of berth.dev; name a Snapshot, or a PersistentVolumeClaim with no apiGroup",

@@ -59,13 +59,7 @@ pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<NewPod
             .allowed()
             .with_patch(Patch(patch))
             .unwrap_or_else(|error| review.refused(error)),
-        Err(refusal) => {
-            let mut response = review.refused(&refusal);
-            if matches!(refusal, Refusal::UnknownTier(_)) {
-                response.result.reason = names::UNKNOWN_TIER.into();
-            }
-            response
-        }
+        Err(refusal) => review.refused(refusal),
     };
     Json(response.into_review())
 }

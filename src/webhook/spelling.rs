@@ -15,7 +15,10 @@ enum KeyPosition {
     Elsewhere,
 }
 
-const USERS_KEYS: [(&str, KeyPosition); 11] = [
+const USERS_KEYS: [(&str, KeyPosition); 14] = [
+    (names::SNAPSHOT_SCHEDULE, KeyPosition::ClaimAnnotation),
+    (names::SNAPSHOTS_KEPT, KeyPosition::ClaimAnnotation),
+    (names::SNAPSHOT_TIME_ZONE, KeyPosition::ClaimAnnotation),
     (names::LEND, KeyPosition::PodAnnotation),
     (names::KEEP_FOR, KeyPosition::ClaimAnnotation),
     (names::RESERVATION, KeyPosition::PodLabel),
@@ -29,7 +32,9 @@ const USERS_KEYS: [(&str, KeyPosition); 11] = [
     (names::MAX_PAUSE, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
-const BERTHS_KEYS: [&str; 16] = [
+const BERTHS_KEYS: [&str; 18] = [
+    names::MADE_AS,
+    names::TAKEN_BY,
     names::SHAPE,
     names::WRITTEN,
     names::DRAIN,
@@ -74,6 +79,11 @@ pub fn warnings(object: &Value) -> Vec<String> {
             Some((names::KEEP_FOR, _)) if object["kind"] == "PersistentVolume" => {
                 Some(format!("{key} has no effect here: set spec.keepFor"))
             }
+            Some((names::SNAPSHOT_SCHEDULE | names::SNAPSHOTS_KEPT | names::SNAPSHOT_TIME_ZONE, _))
+                if object["kind"] == "PersistentVolume" =>
+            {
+                Some(format!("{key} has no effect here: set spec.snapshots"))
+            }
             Some((names::LEND, place))
                 if is_in_place(key, *place) && !is_in_place(names::TIER, KeyPosition::PodLabel) =>
             {
@@ -84,7 +94,13 @@ pub fn warnings(object: &Value) -> Vec<String> {
             }
             Some((_, place)) if is_in_place(key, *place) || is_tier_reservation => None,
             Some((_, place)) => Some(format!("{key} has no effect here: it is {}", place.describe())),
-            None => nearest(key).map(|known| format!("Berth does not know {key}; did you mean {known}?")),
+            None if BERTHS_KEYS.contains(&key.as_str()) => None,
+            None => match nearest(key) {
+                Some(known) => Some(format!("Berth does not know {key}; did you mean {known}?")),
+                None => key
+                    .starts_with(names::PREFIX)
+                    .then(|| format!("Berth does not know {key}")),
+            },
         };
         warnings.extend(warning.filter(|warning| !warnings.contains(warning)));
         if warnings.len() == MOST_WARNINGS {
@@ -133,7 +149,7 @@ fn keys(object: &Value) -> Vec<(String, KeyPosition)> {
 /// The key that was most likely meant, if this one looks like a slip.
 fn nearest(key: &str) -> Option<&'static str> {
     let (prefix, name) = key.split_once('/')?;
-    if !prefix.starts_with("berth") || BERTHS_KEYS.contains(&key) {
+    if !prefix.starts_with("berth") {
         return None;
     }
     let name = name.to_ascii_lowercase();
@@ -142,7 +158,12 @@ fn nearest(key: &str) -> Option<&'static str> {
         .iter()
         .map(|(known, _)| *known)
         .min_by_key(|known| distance(known))?;
-    (key.starts_with(names::PREFIX) || distance(known) <= NEAR).then_some(known)
+    let most_edits = if key.starts_with(names::PREFIX) {
+        NEAR.max(name.len() / 3)
+    } else {
+        NEAR
+    };
+    (distance(known) <= most_edits).then_some(known)
 }
 
 pub async fn handle(review: Review<DynamicObject>) -> Answer {

@@ -50,6 +50,7 @@ pub fn reconcile(object: Option<Value>, observed: &ObservedVolume, seconds: i64)
 pub fn with_facts<T>(entry: &Entry, in_use: bool, work: impl FnOnce(ObservedVolume) -> T) -> T {
     let (store, id) = (&store_of("one"), &id("a"));
     work(ObservedVolume {
+        pristine: None,
         node: "one",
         store,
         id,
@@ -195,16 +196,6 @@ fn empty_data_is_made_only_for_an_object_that_never_had_any_and_the_record_follo
     ] {
         assert_eq!(outcome(object, &entry, false, 0), expected, "{case}");
     }
-}
-
-#[test]
-fn a_snapshot_keeps_its_origin_when_the_crd_of_an_older_release_prunes_it_from_the_object() {
-    let pruned = json!({"spec": {"owner": {"kind": "Snapshot", "name": "snap", "uid": "ns/snap"}}});
-    let origin = json!({"volume": "data", "data": id("b"), "volumes": ["data"]});
-    let entry = whole(merged(pruned.clone(), json!({"spec": {"snapshotOf": origin}})));
-    let (action, object) = with_facts(&entry, false, |observed| reconcile(Some(pruned), &observed, 0));
-    assert_eq!(action, None);
-    assert_eq!(object["spec"]["snapshotOf"], origin);
 }
 
 #[test]

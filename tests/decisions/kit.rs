@@ -137,6 +137,68 @@ impl Cluster {
         self.get(Kind::StoredVolume, id(word).as_str())
     }
 
+    /// The StoredVolume that carries an owner's UID, or null.
+    pub fn data_of(&self, owner: &str) -> Value {
+        let mut all = self.cache.stored_volumes.all();
+        let own = all.find(|data| data.attributes().owner.uid == owner);
+        own.map_or(Value::Null, |data| self.get(Kind::StoredVolume, data.id.as_str()))
+    }
+
+    /// The reason and the message of an object's first condition.
+    pub fn says(&self, kind: Kind, name: &str) -> String {
+        let ready = &self.get(kind, name)["status"]["conditions"][0];
+        format!(
+            "{}: {}",
+            ready["reason"].as_str().unwrap_or(""),
+            ready["message"].as_str().unwrap_or("")
+        )
+    }
+
+    /// A bound claim with live data on node `one`. The data's ID is made from the claim's name.
+    pub fn bound_claim(&mut self, name: &str, changes: Value) {
+        let (uid, pv) = (format!("ns/{name}"), format!("pvc-ns-{name}"));
+        let owner = json!({"kind": "PersistentVolumeClaim", "name": name, "uid": uid});
+        self.data(name, json!({"spec": {"owner": owner}}));
+        let csi = json!({"driver": names::DRIVER, "volumeHandle": id(name)});
+        let claim = json!({"namespace": "ns", "name": name, "uid": uid});
+        self.put(
+            Kind::CorePv,
+            &pv,
+            json!({"spec": {"csi": csi, "claimRef": claim, "capacity": {"storage": "16Mi"}}}),
+        );
+        let status = json!({"phase": "Bound", "capacity": {"storage": "16Mi"}});
+        let bound =
+            json!({"metadata": {"finalizers": [names::FINALIZER]}, "spec": {"volumeName": pv}, "status": status});
+        self.claim(name, merged(bound, changes));
+    }
+
+    /// A Snapshot that was taken after so many seconds. Each of its volumes comes with the word of its data.
+    pub fn snapshot(&mut self, name: &str, seconds: i64, volumes: &[(&str, &str)], changes: Value) {
+        self.put(Kind::Crd, names::SNAPSHOT_CRD, json!({}));
+        let (uid, at) = (format!("ns/{name}"), after(seconds));
+        let all: Vec<&str> = volumes.iter().map(|(volume, _)| *volume).collect();
+        for (volume, word) in volumes {
+            let taken = json!({"at": at, "pauseMillis": 1, "cloned": true, "held": "1Mi", "heldTogether": "1Mi"});
+            let spec = json!({
+                "owner": {"kind": "Snapshot", "name": name, "uid": uid},
+                "snapshotOf": {"volume": volume, "data": id(word), "volumes": all},
+                "createdAt": at,
+            });
+            self.data(
+                &format!("{name}/{volume}"),
+                json!({"spec": spec, "status": {"disk": {"taken": taken}}}),
+            );
+        }
+        let ready =
+            json!({"type": "Ready", "status": "True", "reason": "Taken", "message": "", "lastTransitionTime": at});
+        let snapshot = json!({
+            "metadata": {"creationTimestamp": at, "finalizers": [names::FINALIZER]},
+            "spec": {"volumes": all},
+            "status": {"conditions": [ready], "takenAt": at},
+        });
+        self.put(Kind::Snapshot, &uid, merged(snapshot, changes));
+    }
+
     pub fn pod(&mut self, name: &str, cpu: &str, changes: Value) {
         let pod = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}});
         self.put(Kind::Pod, &format!("ns/{name}"), merged(pod, changes));
@@ -163,4 +225,13 @@ impl Cluster {
         }
         writes
     }
+}
+
+/// Changes to `Cluster::pod` that have it run on node `one` with these claims.
+pub fn mounting(claims: &[&str]) -> Value {
+    let volumes: Vec<Value> = claims
+        .iter()
+        .map(|claim| json!({"persistentVolumeClaim": {"claimName": claim}}))
+        .collect();
+    json!({"spec": {"nodeName": "one", "volumes": volumes}, "status": {"phase": "Running"}})
 }

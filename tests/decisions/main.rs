@@ -4,13 +4,16 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod autoscalers;
+mod backup_tools;
 mod class_quota;
+mod clones;
 mod disk;
 mod formats;
 mod imports;
 mod kit;
 mod lending;
 mod moves;
+mod neighbours;
 mod placement;
 mod populators;
 mod preemption;
@@ -18,6 +21,7 @@ mod quota;
 mod reservations;
 mod resolution;
 mod retention;
+mod schedules;
 mod self_service;
 mod snapshots;
 mod stores;

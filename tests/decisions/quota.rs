@@ -33,11 +33,7 @@ fn settle(cluster: &mut Cluster) -> String {
 
 #[test]
 fn a_new_quota_goes_only_to_a_store_that_serves_it() {
-    for (second, expected) in [
-        (enforcing(), Ok("two")),
-        (not_enforcing(), Err("run this")),
-        (json!({}), Err("too old")),
-    ] {
+    for (second, expected) in [(enforcing(), Ok("two")), (not_enforcing(), Err("run this"))] {
         let mut cluster = Cluster::new();
         cluster.node("two", "20Mi");
         cluster.put(Kind::Node, "two", json!({"metadata": {"labels": {"any": "one"}}}));
@@ -235,5 +231,26 @@ fn a_mount_waits_for_a_conversion_but_not_for_one_that_has_failed() {
             "{fault:?}"
         );
         assert!(!access::awaits_conversion(data, &record(quota())));
+    }
+}
+
+#[test]
+fn a_volume_that_names_no_backend_gets_a_limit_where_its_store_enforces_one_unless_it_is_a_copy_of_a_directory() {
+    let copy = json!({"copyOf": {"volume": "old"}});
+    for (case, store, spec, expected) in [
+        ("enforced", enforcing(), json!({}), "Quota"),
+        ("not enforced", not_enforcing(), json!({}), "Directory"),
+        ("named", enforcing(), json!({"backend": "Directory"}), "Directory"),
+        ("a copy", enforcing(), copy, "Directory"),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.put(Kind::Store, store_of("one").as_str(), store);
+        cluster.put(Kind::BerthVolume, "ns/old", json!({"spec": {"size": "16Mi"}}));
+        cluster.data("old", json!({"spec": {"owner": {"name": "old", "uid": "ns/old"}}}));
+        cluster.volume(json!({"spec": merged(json!({"nodeSelector": {"kubernetes.io/hostname": "one"}}), spec)}));
+        cluster.reconcile(Kind::BerthVolume, "ns/old", 0);
+        cluster.reconcile(Kind::BerthVolume, "ns/data", 0);
+        assert_eq!(cluster.data_of("ns/data")["spec"]["backend"], expected, "{case}");
+        assert_eq!(cluster.stored("old")["spec"]["backend"], "Directory", "{case}");
     }
 }

@@ -144,8 +144,8 @@ fn rotation_counts_only_good_snapshots() {
             let ready =
                 json!({"type": "Ready", "status": "", "reason": reason, "message": "", "lastTransitionTime": START});
             let meta = json!({"creationTimestamp": after(at as i64), "annotations": {names::SCHEDULED_FOR: "data"}});
-            let snapshot = json!({"metadata": meta, "spec": {"volumes": ["data"]}, "status": {"conditions": [ready]}});
-            cluster.put(Kind::Snapshot, &format!("ns/{at}"), snapshot);
+            let changes = json!({"metadata": meta, "status": {"conditions": [ready]}});
+            cluster.snapshot(&at.to_string(), at as i64, &[("data", "a")], changes);
         }
         cluster.reconcile(Kind::BerthVolume, "ns/data", 10);
         let left: Vec<usize> = cluster
@@ -180,5 +180,26 @@ fn the_agent_takes_a_group_whole_or_not_at_all_and_never_again_after_a_failure()
             Job::Impossible(_) => "impossible",
         };
         assert_eq!(found, expected);
+    }
+}
+
+#[test]
+fn a_deleted_snapshot_keeps_its_data_unless_it_says_otherwise_or_was_rotated() {
+    let rotated = |uid: &str| json!({"metadata": {"annotations": {"berth.dev/rotated": uid}}});
+    let at_once = json!({"spec": {"keepFor": "0s"}});
+    for (case, changes, has_lineage, expected) in [
+        ("the default", json!({}), true, "3d"),
+        ("its own wish", at_once.clone(), true, "0s"),
+        ("the default that it was stored with", at_once, false, "3d"),
+        ("rotated", rotated("ns/snap"), true, "0s"),
+        ("back from a backup with that note", rotated("earlier"), true, "3d"),
+    ] {
+        let mut cluster = with_volume();
+        let deleted = json!({"metadata": {"deletionTimestamp": START}});
+        cluster.snapshot("snap", 0, &[("data", "a")], merged(deleted, changes));
+        let lineage = json!({"spec": {"lineage": has_lineage.then(|| id("a"))}});
+        cluster.put(Kind::StoredVolume, id("snap/data").as_str(), lineage);
+        cluster.reconcile(Kind::Snapshot, "ns/snap", 0);
+        assert_eq!(cluster.stored("snap/data")["spec"]["keepFor"], expected, "{case}");
     }
 }

@@ -236,10 +236,6 @@ fn a_claim_that_cannot_be_served_gets_an_event_with_the_cause_and_no_volume() {
         (claim("typo", &typo, "16Mi"), "unknown parameter \"keepfor\""),
         (claim("option", &option, "16Mi"), "unknown option \"bind\""),
         (
-            claim("readers", "berth", "16Mi").spec(json!({"accessModes": ["ReadOnlyMany"]})),
-            "spec.accessModes",
-        ),
-        (
             claim("block", "berth", "16Mi").spec(json!({"volumeMode": "Block"})),
             "Block needs a StorageClass with backend: Image",
         ),

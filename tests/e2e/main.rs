@@ -6,7 +6,9 @@
 mod support;
 
 mod access;
+mod advice;
 mod autoscalers;
+mod backup_tools;
 mod backups;
 mod classes;
 mod clones;
@@ -26,6 +28,7 @@ mod manual;
 mod monitoring;
 mod move_faults;
 mod moves;
+mod neighbours;
 mod off_node;
 mod platforms;
 mod populators;
@@ -40,6 +43,7 @@ mod security;
 mod self_service;
 mod snapshot_faults;
 mod snapshots;
+mod sources;
 mod status;
 mod tier;
 mod undo;

@@ -24,34 +24,29 @@ fn every_query_of_the_dashboard_has_an_answer() {
         tempfile::tempdir().unwrap(),
         [release::pods("controller"), release::pods("agent")].concat(),
     );
-    let free_address = || {
-        std::net::TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-    };
-    // This machine has no route to the pods.
-    let proxy = free_address();
-    let _proxy = kubectl(&format!("proxy --port {}", proxy.port())).start();
     let target = |pod: &Value| {
-        let path = format!(
-            "/api/v1/namespaces/berth-system/pods/{}:8080/proxy/metrics",
-            name_of(pod)
-        );
-        json!({"targets": [proxy], "labels": {"__metrics_path__": path, "pod": name_of(pod)}})
+        let address = format!("{}:8080", text(&pod["status"]["podIP"]));
+        json!({"targets": [address], "labels": {"pod": name_of(pod)}})
     };
-    let job = json!({"job_name": "berth", "static_configs": pods.iter().map(target).collect::<Value>()});
+    // As the chart's PodMonitor has it.
+    let job = json!({
+        "job_name": "berth",
+        "scheme": "https",
+        "tls_config": {"insecure_skip_verify": true},
+        "authorization": {"credentials": release::metrics_token().unwrap()},
+        "static_configs": pods.iter().map(target).collect::<Value>(),
+    });
     let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});
     std::fs::write(dir.path().join("config.yaml"), config.to_string()).unwrap();
-    let address = free_address();
+    let address = "127.0.0.1:9090";
     let flags = format!(
         "--config.file={0}/config.yaml --storage.tsdb.path={0}/data --web.listen-address={address}",
         dir.path().display()
     );
-    let _prometheus = Run::new("prometheus").words(&flags).start();
+    let _prometheus = release::beside_the_api_server("prometheus").words(&flags).start();
     let answer = |query: &str| {
         eventually(&format!("{query} has an answer"), || {
-            let found = Run::new("promtool")
+            let found = release::beside_the_api_server("promtool")
                 .words(&format!("query instant http://{address}"))
                 .arg(query)
                 .attempt()?;

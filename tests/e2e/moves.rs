@@ -214,13 +214,11 @@ fn a_move_keeps_to_quotas_spread_groups_and_its_pods_own_rules() {
         move_of("shy", &["data-shy-0"]).spec(to_node(&other)),
         move_of("pinned", &["pinned"]).spec(to_node("node2")),
         move_of("missing", &["nothing"]),
-        move_of("slow", &["idle"]).spec(json!({"maxRate": "fast"})),
     ]);
     t.reason("move/spread", "NoMatchingNode", "two of the same spreadGroup");
     t.reason("move/shy", "NoMatchingNode", "anti-affinity");
     t.reason("move/pinned", "NoMatchingNode", "pod pinned cannot run on node node2");
     t.reason("move/missing", "SourceUnavailable", "no volume or Berth claim nothing");
-    t.reason("move/slow", "InvalidSpec", "spec.maxRate");
     t.has("resourcequota/room", "/status/hard/requests.storage", "36Mi");
     t.apply([move_of("idle", &["idle"]).spec(to_node("node2"))]);
     t.reason("move/idle", "QuotaExceeded", "its data is kept beside the copy");

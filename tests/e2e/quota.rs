@@ -174,3 +174,35 @@ fn a_quota_moves_only_to_a_store_that_serves_it_and_keeps_its_limit() {
     );
     assert!((13..16).contains(&t.flood("db-0", "/data")));
 }
+
+#[test]
+fn a_volume_with_no_backend_has_a_limit_wherever_it_can_and_no_snapshot_counts_against_that() {
+    let t = Scenario::alone("automatic");
+    let _disk = btrfs(&t);
+    // `btrfs quota enable --simple`, which older btrfs-progs lack.
+    let enable = r#"perl -e 'open(D, "<", "/mnt/bay") and ioctl(D, 0xc0109428, $a = pack("QQ", 4, 0)) or die $!'"#;
+    cluster::on(1, enable).ok();
+    let store = store_in_bay(1);
+    t.until(&format!("store/{store}"), "serves Quota", |it| {
+        items(&it["status"]["backends"]).contains(&json!("Quota"))
+    });
+    t.apply([claim("data", "berth-bay", "32Mi"), pod("user").mount("data")]);
+    t.running("user");
+    assert!(t.flood("user", "/data") <= 32);
+    let write = "rm -f /data/file; sync -f /data; dd if=/dev/urandom of=/data/file bs=1M count=20 conv=fsync";
+    eventually("the flood's room is back", || t.exec("user", write).attempt());
+    t.berth("snapshot data --name snap").ok();
+    eventually("the file can be written again", || t.exec("user", write).attempt());
+    let sum = t.fill("user");
+
+    let move_to = |flags: &str| {
+        t.delete("pod/user");
+        t.berth("move data --yes").words(flags).ok();
+        t.apply([pod("user").mount("data")]);
+        assert_eq!(t.checksum("user"), sum);
+        text(&t.get(&format!("storedvolume/{}", t.claim_id("data")))["spec"]["backend"])
+    };
+    assert_eq!(move_to("--store-class small"), "Directory");
+    assert_eq!(move_to(&format!("--to {store}")), "Quota");
+    assert!(t.flood("user", "/data") <= 12);
+}

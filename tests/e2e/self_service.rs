@@ -2,17 +2,6 @@
 
 use crate::support::*;
 
-/// Returns a way to run commands as a user with `edit` in the namespace.
-fn editor(t: &Namespace) -> impl Fn(&str) -> Run + use<> {
-    t.kubectl(&format!("create rolebinding edit --clusterrole edit --user {}", t.name))
-        .ok();
-    eventually("the role is in force", || {
-        t.kubectl("get releasedvolumes --as").arg(&t.name).attempt()
-    });
-    let name = t.name.clone();
-    move |words: &str| berth(&format!("--as {name} -n {name} {words}"))
-}
-
 fn released(t: &Namespace, name: &str) -> String {
     t.apply([volume(name, "16Mi").on("node1")]);
     let id = id_of(&t.ready(&format!("bpv/{name}")));
@@ -24,7 +13,7 @@ fn released(t: &Namespace, name: &str) -> String {
 #[test]
 fn an_editor_lists_restores_and_purges_the_namespaces_own_data() {
     let t = Scenario::shared("editor");
-    let as_editor = editor(&t);
+    let as_editor = t.editor();
     t.apply([stateful_set_with_claims(&pod("db"), 1, "berth", "16Mi")]);
     let (sum, id) = (t.fill("db-0"), t.claim_id("data-db-0"));
     t.start_deleting("pvc/data-db-0 pod/db-0");
@@ -58,7 +47,7 @@ fn an_editor_reaches_no_data_of_another_namespace_or_of_an_earlier_one() {
     let (earlier, theirs) = (released(&t, "data"), released(&neighbour, "data"));
     let copy = neighbour.get(&format!("releasedvolume/{theirs}"));
     t.recreate();
-    let as_editor = editor(&t);
+    let as_editor = t.editor();
     assert_says(&as_editor("volumes --released").printed(), "No released data");
     for id in [&earlier, &theirs] {
         for command in ["restore", "purge"] {
@@ -78,7 +67,7 @@ fn an_editor_reaches_no_data_of_another_namespace_or_of_an_earlier_one() {
 #[test]
 fn a_class_quota_holds_by_every_route_and_usage_shows_what_takes_it() {
     let t = Scenario::shared("budget");
-    let as_editor = editor(&t);
+    let as_editor = t.editor();
     let small = |name: &str| volume(name, "8Mi").spec(json!({"storeClass": "small"})).on("node2");
     t.apply([
         small("data"),
@@ -139,7 +128,7 @@ fn a_class_quota_holds_by_every_route_and_usage_shows_what_takes_it() {
 #[test]
 fn an_admin_turns_purging_off_and_caps_new_delays() {
     let t = Scenario::alone("limits");
-    let as_editor = editor(&t);
+    let as_editor = t.editor();
     let kept = |name: &str, delay: &str| volume(name, "16Mi").on("node1").spec(json!({"keepFor": delay}));
     t.apply([volume("declared", "16Mi")]);
     t.has("pvc/declared", "/status/phase", "Pending");
@@ -191,7 +180,7 @@ fn a_claim_on_a_class_of_another_name_does_not_get_round_a_class_quota() {
 #[ignore = "`make soak` runs it"]
 fn usage_tells_used_room_from_idle_and_live_data_from_released_data_and_snapshots() {
     let t = Scenario::shared("figures");
-    let as_editor = editor(&t);
+    let as_editor = t.editor();
     let requests = json!({"resources": {"requests": {"memory": "10Mi"}}});
     t.apply([
         resource_quota("team", json!({"requests.storage": "1Gi"})),

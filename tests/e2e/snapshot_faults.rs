@@ -85,7 +85,7 @@ fn wherever_the_agent_dies_a_snapshot_is_whole_or_has_failed() {
             let agent = release::agent("node1");
             let is_alive = format!("test -e /proc/{}", release::pid(&agent));
             let _tracer = kill_at(&agent, call, count);
-            t.apply([snapshot(&name, &["data", "wal"])]);
+            t.apply([snapshot(&name, &["data", "wal"]).spec(json!({"keepFor": "0s"}))]);
             let object = format!("bsnap/{name}");
             let died = eventually("the agent dies, or the snapshot is Ready", || {
                 let died = cluster::on(1, &is_alive).attempt().is_err();
@@ -119,4 +119,71 @@ fn wherever_the_agent_dies_a_snapshot_is_whole_or_has_failed() {
     t.assert_undisturbed(&user);
     let staging = cluster::volume_dir("node1", &t.claim_id("data")).join("../../staging");
     assert_eq!(std::fs::read_dir(staging).unwrap().count(), 0);
+}
+
+/// The directory of a pod's cgroup that has its freezer, for a script on its machine.
+fn freezer_of(pod: &Value) -> String {
+    let uid = uid_of(pod);
+    format!("$(dirname $(find /sys/fs/cgroup -path '*pod{uid}/freezer.state' -o -path '*pod{uid}/cgroup.freeze'))")
+}
+
+#[test]
+fn a_snapshot_fails_if_a_writer_is_outside_its_pods_cgroup() {
+    let t = Scenario::shared("escaped");
+    let raw = json!({"volumeMounts": [], "volumeDevices": [{"name": "data", "devicePath": "/dev/raw"}]});
+    t.apply([
+        volume("files", "16Mi").on("node1"),
+        pod("files").mount("files").script(WRITER),
+        claim("raw", "berth-image", "16Mi").spec(json!({"volumeMode": "Block"})),
+        pod("raw").on("node1").mount("raw").container(raw),
+    ]);
+    let (files, raw) = (t.running("files"), t.running("raw"));
+    let escape = |pod: &Value, processes: &str| {
+        let script = format!(
+            "own={}; out=$(dirname $own)/{}; mkdir -p $out; for pid in {processes}; do echo $pid >$out/cgroup.procs || true; done",
+            freezer_of(pod),
+            t.name
+        );
+        cluster::on(1, &script).ok();
+    };
+    escape(&files, &release::pid(&files));
+    escape(&raw, "$(find $own -name cgroup.procs | xargs cat)");
+    t.apply([snapshot("files", &["files"]), snapshot("raw", &["raw"])]);
+    t.reason("bsnap/files", "CopyFailed", "is in none of their cgroups");
+    t.reason(
+        "bsnap/raw",
+        "CopyFailed",
+        "pod raw runs, and no process is in its cgroup",
+    );
+}
+
+/// A process that waits for a frozen filesystem can be stopped by no freezer, as one that is just starting may not be.
+#[test]
+fn pods_run_between_the_tries_to_pause_one_that_will_not_stop_and_the_failure_says_so() {
+    let t = Scenario::shared("freezing");
+    let privileged = json!({"securityContext": {"privileged": true}});
+    t.apply([
+        volume("data", "16Mi").on("node1").spec(json!({"shared": true})),
+        volume("stuck", "16Mi").on("node1").spec(json!({"backend": "Image"})),
+        pod("writer")
+            .mount("data")
+            .script("while :; do date +%s >>/data/log; sleep 0.01; done"),
+        pod("starter").mount("data").mount("stuck").container(privileged),
+    ]);
+    t.all_ready("pods", 2);
+    let thaw = t.exec("starter", "fsfreeze --unfreeze /data2");
+    t.afterwards(move || drop(thaw.printed()));
+    t.sh(
+        "starter",
+        "fsfreeze --freeze /data2; touch /data2/file >/dev/null 2>&1 &",
+    );
+    t.apply([snapshot("snap", &["data"]).spec(json!({"maxPause": "8s"}))]);
+    t.reason("bsnap/snap", "CopyFailed", "did not stop within 8s");
+    let seconds: Vec<u64> = t
+        .sh("writer", "uniq /data/log")
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
+    let longest = seconds.windows(2).map(|pair| pair[1] - pair[0]).max();
+    assert!(longest < Some(7), "it never ran between the tries: {seconds:?}");
 }

@@ -148,6 +148,12 @@ fn a_snapshot_counts_against_its_namespaces_quota() {
     t.patching("bsnap/big", json!({"spec": {"maxPause": "1m"}}))
         .refused("cannot change");
     t.delete("bsnap/big");
+    t.reason(
+        "bpv/more",
+        "QuotaExceeded",
+        "`berth purge` frees those that were deleted",
+    );
+    t.berth("purge snapshot/big --yes").ok();
     t.reason("bpv/more", "Bound", "");
 }
 
@@ -156,17 +162,17 @@ fn a_schedule_takes_snapshots_and_rotates_them() {
     let t = Scenario::shared("schedule");
     t.apply([volume("data", "16Mi")
         .on("node1")
-        .spec(json!({"snapshots": {"schedule": "every day", "keep": 1}}))]);
-    t.reason("bpv/data", "InvalidSpec", "is not a schedule");
+        .spec(json!({"snapshots": {"schedule": "@yearly", "keep": 1}}))]);
     t.apply([
         snapshot("older", &["data"]).annotation("berth.dev/scheduled-for", "data"),
         snapshot("own", &["data"]),
     ]);
-    t.all_ready("bsnap", 2);
+    let older = text(&t.all_ready("bsnap", 2)[0]["status"]["volumes"][0]["volumeID"]);
     t.patch("bpv/data", json!({"spec": {"snapshots": {"schedule": "@daily"}}}));
     t.kubectl("annotate --overwrite pvc/data berth.dev/last-scheduled=2020-01-01T00:00:00Z")
         .ok();
     t.gone("bsnap/older");
+    cluster::wait_until_erased(&older);
     let names: Vec<String> = t.all_ready("bsnap", 2).iter().map(name_of).collect();
     assert!(names[0].starts_with("data-2") && names[1] == "own", "{names:?}");
 }

@@ -115,6 +115,8 @@ impl Machine {
         let Ok(Some(stamp)) = self.disk.stamp() else { return };
         let listing = self.disk.list().unwrap();
         let store = ObservedStore {
+            taken: Bytes::ZERO,
+            device: None,
             settings: StoreSettings {
                 path: "/disk".into(),
                 ..StoreSettings::default()
@@ -250,6 +252,10 @@ impl VolumeHost for SimulatedHost<'_> {
 
     fn is_in_use(&self, _: &VolumeAttributes) -> bool {
         self.in_use
+    }
+
+    fn is_pristine(&self, _: &VolumeAttributes) -> bool {
+        false
     }
 
     fn resize(&self, _: &VolumeAttributes) -> io::Result<()> {

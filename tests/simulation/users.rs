@@ -117,7 +117,11 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
                 .flatten()
                 .map(|it| Name::of(it).name().into())
                 .collect();
-            server.create(Kind::Snapshot, name, json!({"spec": {"volumes": volumes}}));
+            server.create(
+                Kind::Snapshot,
+                name,
+                json!({"spec": {"volumes": volumes, "keepFor": "0s"}}),
+            );
         }
         UserAction::Move { name, when_stopped } => {
             let spec = json!({"volumes": [Name::of(name).name()], "cutover": if when_stopped { "WhenStopped" } else { "Evict" }});

@@ -25,6 +25,20 @@ impl Namespace {
         self.create();
     }
 
+    /// Returns a way to run commands as a user with `edit` in the namespace.
+    pub fn editor(&self) -> impl Fn(&str) -> Run + use<> {
+        self.kubectl(&format!(
+            "create rolebinding edit --clusterrole edit --user {}",
+            self.name
+        ))
+        .ok();
+        eventually("the role is in force", || {
+            self.kubectl("get releasedvolumes --as").arg(&self.name).attempt()
+        });
+        let name = self.name.clone();
+        move |words: &str| berth(&format!("--as {name} -n {name} {words}"))
+    }
+
     pub fn kubectl(&self, words: &str) -> Run {
         kubectl("-n").arg(&self.name).words(words)
     }

@@ -4,9 +4,10 @@ use super::Scenario;
 use super::cluster;
 use super::json::{is_ready, items, name_of, node_of, text};
 use super::namespace::Namespace;
-use super::objects::{Manifest, TIER, pod, resource_quota};
+use super::objects::{Manifest, TIER, object, pod, resource_quota};
 use super::run::Run;
 use super::wait::{Check, eventually, require, within};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -198,9 +199,50 @@ pub fn kill(pod: &Value) {
     signal(pod, "SIGKILL");
 }
 
+/// Only the control plane has a route to the pods.
+pub fn beside_the_api_server(program: &str) -> Run {
+    Run::new("nsenter").arg("--net=/run/netns/berth-cp").arg(program)
+}
+
+/// Calls a pod of Berth's over TLS, and fails unless the answer is a success.
+pub fn call(pod: &Value, port: u16, path: &str) -> Run {
+    let url = format!("https://{}:{port}/{path}", text(&pod["status"]["podIP"]));
+    beside_the_api_server("curl")
+        .words("-sSk --fail-with-body --noproxy * --max-time 20")
+        .arg(url)
+}
+
+/// A token that may read the metrics.
+pub fn metrics_token() -> Check<String> {
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "berth-metrics-reader"});
+    let subject = json!({"kind": "ServiceAccount", "name": "scraper", "namespace": "default"});
+    let binding = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "scraper")
+        .with(json!({"roleRef": role, "subjects": [subject]}));
+    let default = Namespace {
+        name: "default".to_owned(),
+    };
+    default
+        .send("apply", [object("v1", "ServiceAccount", "scraper"), binding])
+        .attempt()?;
+    Ok(default
+        .kubectl("create token scraper --duration 24h")
+        .attempt()?
+        .trim()
+        .to_owned())
+}
+
 pub fn try_fetch(pod: &Value, page: &str) -> Check<String> {
-    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}:8080/proxy/{page}", name_of(pod));
-    super::run::kubectl("get --raw").arg(&path).attempt()
+    static TOKEN: Mutex<Option<String>> = Mutex::new(None);
+    let known = TOKEN.lock().clone();
+    let token = known.map_or_else(metrics_token, Ok)?;
+    let answer = call(pod, 8080, page)
+        .arg("-H")
+        .arg(format!("Authorization: Bearer {token}"))
+        .attempt();
+    // Its account may have gone with a restore of etcd.
+    let is_refused = answer.as_ref().is_err_and(|why| why.contains("needs a bearer token"));
+    *TOKEN.lock() = (!is_refused).then_some(token);
+    answer
 }
 
 pub fn metrics(pod: &Value) -> String {

@@ -534,18 +534,15 @@ spec:
             description: The volume that is wanted.
             properties:
               backend:
-                default: Directory
-                description: Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Fixed, but that a Directory can become a Quota.
+                description: Directory has no hard limit. Quota is a directory that the store's filesystem holds to its size. Image is a preallocated ext4 image. Without it, a new volume is a Quota where its store enforces one, and else a Directory. Fixed, but that a Directory can become a Quota.
                 enum:
                 - Directory
                 - Image
                 - Quota
+                - null
                 type: string
-                x-kubernetes-validations:
-                - message: cannot change on a live volume; delete the volume and apply it again
-                  rule: self == oldSelf || self != 'Image' && oldSelf != 'Image'
               copyOf:
-                description: What a new volume starts as a copy of. Data that its name already has comes first, and the source may go afterwards.
+                description: What a new volume starts as a copy of. Released data of its name comes first only if that was made from this very source. The source may go afterwards.
                 properties:
                   snapshot:
                     description: A Snapshot of this namespace. Without it, the volume is copied as it is now.
@@ -612,9 +609,16 @@ spec:
                     minimum: 1.0
                     type: integer
                   schedule:
-                    description: As for a CronJob, in UTC.
+                    description: As for a CronJob. The other claims of the volume's pods are taken at the same instant.
                     maxLength: 200
                     type: string
+                  timeZone:
+                    description: Such as Europe/Berlin. Without it, UTC.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of a time zone, such as Europe/Berlin
+                      rule: self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0
                 required:
                 - schedule
                 type: object
@@ -644,6 +648,9 @@ spec:
             x-kubernetes-validations:
             - message: viewOf cannot be set, changed or removed; delete the volume and apply it again
               rule: 'has(self.viewOf) ? has(oldSelf.viewOf) && self.viewOf == oldSelf.viewOf : !has(oldSelf.viewOf)'
+            - fieldPath: .backend
+              message: cannot change on a live volume; delete the volume and apply it again
+              rule: (has(self.backend) && self.backend == 'Image') == (has(oldSelf.backend) && oldSelf.backend == 'Image')
           status:
             default:
               observedGeneration: -1
@@ -778,11 +785,11 @@ spec:
         description: What a power cut at one instant would have left of some volumes. It is kept on their own disks.
         properties:
           spec:
-            description: The snapshot that is wanted. It cannot change.
+            description: The snapshot that is wanted. Only keepFor can change.
             properties:
               keepFor:
-                default: 0s
-                description: How long its data stays after its deletion.
+                default: 3d
+                description: How long its data stays after its deletion. What a schedule rotates away goes at once.
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
@@ -812,8 +819,8 @@ spec:
             - volumes
             type: object
             x-kubernetes-validations:
-            - message: cannot change; take another snapshot
-              rule: self == oldSelf
+            - message: volumes and maxPause cannot change; take another snapshot
+              rule: self.volumes == oldSelf.volumes && self.maxPause == oldSelf.maxPause
           status:
             default:
               observedGeneration: -1
@@ -853,6 +860,11 @@ spec:
               held:
                 description: What its files take, the blocks that it shares with others included.
                 type: string
+              leftOut:
+                description: The other claims that its volumes' pods could write to when it was taken.
+                items:
+                  type: string
+                type: array
               node:
                 description: The node that has it now.
                 type: string
@@ -899,6 +911,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  volumes:
+                    description: The volumes that it is about. Empty stands for all.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - id
                 - message
@@ -913,7 +930,7 @@ spec:
                 items:
                   properties:
                     backend:
-                      description: The backend that the volume had.
+                      description: The backend that the volume had, unless it named none.
                       enum:
                       - Directory
                       - Image
@@ -1399,6 +1416,21 @@ spec:
                 items:
                   type: string
                 type: array
+              shared:
+                description: The room that it has together with the other stores on its filesystem, if there are any.
+                properties:
+                  usable:
+                    description: The most that may be promised on all of them together.
+                    type: string
+                  with:
+                    description: The other stores.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - usable
+                - with
+                type: object
               unavailableBackends:
                 description: The others, each with its cause.
                 items:
@@ -1533,6 +1565,9 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              unavailable:
+                description: Why its disk cannot be reached, if so.
+                type: string
             required:
             - owner
             - phase
@@ -1602,6 +1637,9 @@ spec:
           spec:
             description: What is known about the data. The record on disk holds the same.
             properties:
+              automaticBackend:
+                description: Whether its owner named no backend, so that it is a Quota on a store that enforces one, and else a Directory.
+                type: boolean
               backend:
                 description: 'How the data is kept: Directory, Quota or Image.'
                 enum:
@@ -1613,6 +1651,21 @@ spec:
                 default: false
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
+              copiedFrom:
+                description: The source that its owner named.
+                properties:
+                  lineage:
+                    description: The lineage of the volume that was copied, or that the snapshot is of. Absent if the data was there first.
+                    type: string
+                  snapshot:
+                    description: The snapshot's data, if the source is a snapshot.
+                    type: string
+                  source:
+                    description: Its kind and name, such as Snapshot/nightly.
+                    type: string
+                required:
+                - source
+                type: object
               copyFrom:
                 description: Other data that this is to be a copy of. It is removed once the copy is made.
                 properties:
@@ -1628,7 +1681,7 @@ spec:
                     description: The longest that the source's pods may be paused.
                     type: string
                   remote:
-                    description: The source is on another node, whose agent sends it.
+                    description: The source is on another node, whose agent sends it if it is asked within a day of the order.
                     type: boolean
                   room:
                     description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
@@ -1651,6 +1704,9 @@ spec:
                 type: string
               keepFor:
                 description: How long the data stays after its release.
+                type: string
+              lineage:
+                description: The first data of its volume, if this is a snapshot, or has taken over in a move or a rollback.
                 type: string
               multiPod:
                 description: Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
@@ -1786,6 +1842,11 @@ spec:
                 - from
                 - room
                 type: object
+              awaitedBy:
+                description: The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
+                items:
+                  type: string
+                type: array
               closed:
                 description: Set during a rollback, on the data that is to be replaced.
                 properties:
@@ -1852,6 +1913,9 @@ spec:
                   overSize:
                     description: What it really takes, while that is more than its size.
                     type: string
+                  pristine:
+                    description: 'For a clone that has been released: whether it is still just as it was copied.'
+                    type: boolean
                   quota:
                     description: How its limit stands, if the data on disk is a Quota.
                     properties:

@@ -56,7 +56,9 @@ spec:
 {{- $_ = set $class "volumeBindingMode" ($class.volumeBindingMode | default "WaitForFirstConsumer") }}
 {{- /* Argo CD has no `lookup`. A forced apply replaces a class if a patch is refused, but only from the client's side. */}}
 {{- $argo := dict "argocd.argoproj.io/sync-options" "Force=true,ServerSideApply=false" }}
-{{- include "berth.class" (list $ $name $class (include "berth.overlay" (list $argo $class.annotations) | fromJson)) }}
+{{- /* `berth why` finds the room of a class in this namespace. */}}
+{{- $own := set $argo "berth.dev/namespace" $.Release.Namespace }}
+{{- include "berth.class" (list $ $name $class (include "berth.overlay" (list $own $class.annotations) | fromJson)) }}
 {{- $live := lookup "storage.k8s.io/v1" "StorageClass" "" $name }}
 {{- if and $live (ne (include "berth.class.fixed" $live) (include "berth.class.fixed" $class)) }}
 {{- include "berth.class.replacement" (list $ $name $class) }}

@@ -2,7 +2,7 @@
 
 use crate::agent::host_paths;
 use crate::agent::volume::access::Mounter;
-use crate::types::VolumeId;
+use crate::types::{Handle, VolumeId};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -20,6 +20,17 @@ pub fn pod_uid(kubelet_dir: &Path, point: &Path) -> Option<String> {
         Err(_) => inside.file_name(),
     };
     Some(uid?.to_string_lossy().into_owned())
+}
+
+/// Whether a pod gets a volume only for reading, or again in part, at one of the kubelet's mount points. The kubelet
+/// notes the volume's handle beside its own.
+pub fn is_view_or_sub_path(point: &Path) -> bool {
+    let handle = || {
+        let noted: serde_json::Value =
+            serde_json::from_slice(&fs::read(point.with_file_name("vol_data.json")).ok()?).ok()?;
+        noted["volumeHandle"].as_str()?.parse::<Handle>().ok()
+    };
+    point.iter().any(|part| part == "volume-subpaths") || handle().is_some_and(|handle| handle.is_view)
 }
 
 impl Mounters<'_> {
@@ -58,7 +69,7 @@ impl Mounters<'_> {
             .collect()
     }
 
-    fn name_of(&self, uid: &str) -> Option<String> {
+    pub fn name_of(&self, uid: &str) -> Option<String> {
         let noted = fs::read_to_string(self.note_of(uid))
             .ok()
             .filter(|name| !name.is_empty());
@@ -66,7 +77,7 @@ impl Mounters<'_> {
     }
 }
 
-/// For a mount with no note, as the first release made them. The kubelet keeps a pod's logs in `NAMESPACE_NAME_UID`.
+/// For a mount whose note could not be written. The kubelet keeps a pod's logs in `NAMESPACE_NAME_UID`.
 fn name_from_logs(uid: &str) -> Option<String> {
     let entries = fs::read_dir(host_paths::locate(Path::new("/var/log/pods")).ok()?).ok()?;
     entries.flatten().find_map(|entry| {

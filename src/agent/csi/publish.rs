@@ -5,7 +5,7 @@ use super::mounters::Mounters;
 use crate::agent::store::active::ActiveStore;
 use crate::agent::store::usage;
 use crate::agent::volume::access::{self, NoMount};
-use crate::agent::{Agent, blocking, data_key, scan_key};
+use crate::agent::{Agent, blocking, data_key, host_paths, scan_key};
 use crate::cache::{Kind, Name};
 use crate::runtime::State;
 use crate::storage::backend::Publication;
@@ -64,7 +64,7 @@ impl Agent {
         Ok(path)
     }
 
-    fn mounters<'a>(&'a self, id: &'a VolumeId) -> Mounters<'a> {
+    pub fn mounters<'a>(&'a self, id: &'a VolumeId) -> Mounters<'a> {
         Mounters {
             kubelet_dir: Path::new(&self.settings.kubelet_dir),
             id,
@@ -202,12 +202,18 @@ impl Agent {
             ));
         }
         let name = Name::new(pod("namespace"), pod("name"));
+        let others = self.mounters(id).others(&points, target);
         let record = if handle.is_view {
             access::may_read(&data, &entry, &name)?
         } else {
-            access::may_mount(&data, &entry, &name, &self.mounters(id).others(&points, target))?
+            access::may_mount(&data, &entry, &name, &others)?
         };
-        let group = group?;
+        // As on a local PV, only the first pod's group is applied: a second would take the files from under it.
+        let group = if others.is_empty() || record.attributes.shared {
+            group?
+        } else {
+            None
+        };
         if points.is_empty() && access::awaits_conversion(&data, record) {
             self.enqueue(data_key(id));
             return Err(NoMount::NotYet(format!("{id} is being converted")));
@@ -245,6 +251,7 @@ impl Agent {
                 target,
                 options: &options,
                 group,
+                needs_label: request.read_only && points.is_empty() && host_paths::has_selinux(),
             })
             .map_err(failed)
     }

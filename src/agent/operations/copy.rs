@@ -2,19 +2,19 @@
 //! when all of a group are whole and synced is any moved in.
 
 use super::{NeedsRoom, Worker};
-use crate::agent::csi::mounters::pod_uid;
 use crate::agent::data_key;
+use crate::agent::pause::Writers;
 use crate::agent::store::active::ActiveStore;
 use crate::agent::volume::copy::{self, Job, Part};
 use crate::agent::volume::locks::Lock;
 use crate::agent::volume::reconcile;
 use crate::api::Problem;
 use crate::cache::StoredVolume;
-use crate::storage::backend::{self, VolumeData};
+use crate::storage::backend::{self, Notes, VolumeData};
 use crate::storage::copy::{Copier, held, reshape};
 use crate::storage::quota::Quotas;
-use crate::storage::{Entry, Record, walk};
-use crate::types::{Bytes, Delay, Taken, VolumeAttributes, VolumeId};
+use crate::storage::{Entry, Record, pristine, walk};
+use crate::types::{Bytes, Taken, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -74,6 +74,25 @@ impl Draft {
             } else {
                 target.size.ceil()
             }
+    }
+}
+
+/// The instant that some copies show.
+struct Moment {
+    at: Timestamp,
+    /// How long pods were paused for it.
+    pause: Duration,
+    /// Each source's, as they were then.
+    notes: Vec<Notes>,
+}
+
+impl Moment {
+    fn of(drafts: &[Draft], at: Timestamp, pause: Duration) -> io::Result<Self> {
+        let notes = drafts
+            .iter()
+            .map(|draft| draft.source().notes())
+            .collect::<io::Result<_>>()?;
+        Ok(Self { at, pause, notes })
     }
 }
 
@@ -159,7 +178,7 @@ impl Worker {
         };
         let copied = if drafts.iter().all(|draft| draft.attributes.is_snapshot()) {
             let copied = copiers.iter_mut().try_for_each(|copier| copier.last_pass(&mut watch));
-            copied.map(|()| (Timestamp::now(), Duration::ZERO))
+            copied.and_then(|()| Moment::of(drafts, Timestamp::now(), Duration::ZERO))
         } else {
             catch_up(drafts, &mut copiers, &mut watch).and_then(|()| self.last_pass(drafts, &mut copiers, &mut watch))
         };
@@ -169,14 +188,14 @@ impl Worker {
         {
             check_room(drafts, needs(&copiers))?;
         }
-        let (at, pause) = copied?;
+        let Moment { at, pause, notes } = copied?;
         let mut takes = Vec::new();
-        for (draft, copier) in drafts.iter().zip(copiers) {
+        for ((draft, copier), notes) in drafts.iter().zip(copiers).zip(notes) {
             // What is being erased vanishes with no error, and that begins with a rename.
             whole(&draft.from, &draft.part.source.id)?;
             let cloned = copier.clones();
             copier.finish()?;
-            draft.source().notes()?.write_to(&draft.dir)?;
+            notes.write_to(&draft.dir)?;
             let held = held::alone(&draft.path())?;
             takes.push(Taken {
                 at,
@@ -198,43 +217,42 @@ impl Worker {
         self.move_in(drafts)
     }
 
-    /// No pod can mount or unmount a source meanwhile. Returns the instant, and how long pods were paused.
+    /// No pod can mount or unmount a source meanwhile.
     fn last_pass(
         &self,
         drafts: &[Draft],
         copiers: &mut [Copier],
         watch: &mut dyn FnMut(Bytes) -> io::Result<()>,
-    ) -> io::Result<(Timestamp, Duration)> {
+    ) -> io::Result<Moment> {
         let _locks = self.lock_all(drafts.iter().map(|draft| &draft.part.source.id));
-        let (kubelet_dir, mut pods) = (Path::new(&self.agent.settings.kubelet_dir), BTreeSet::new());
+
         for (draft, copier) in drafts.iter().zip(copiers.iter()) {
             if whole(&draft.from, &draft.part.source.id)?.attributes.size != draft.attributes.size {
                 return Err(not_yet("its source has been resized"));
             }
-            pods.extend(
-                draft
-                    .source()
-                    .mount_points()?
-                    .iter()
-                    .filter_map(|point| pod_uid(kubelet_dir, point)),
-            );
+
             // What is written out now need not be during the pause.
             draft.source().flush()?;
             if copier.clones() {
                 copier.flush_source()?;
             }
         }
-        let limit = match drafts.iter().map(|draft| draft.part.order.max_pause).min() {
-            Some(Delay::Seconds(seconds)) => Duration::from_secs(seconds),
-            _ => return Err(io::Error::other("its pause has no limit")),
-        };
-        let pause = self.agent.pauser.pause(pods, limit)?;
-        let (at, is_paused) = (Timestamp::now(), pause.watch());
-        for (draft, copier) in drafts.iter().zip(copiers) {
-            draft.source().flush()?;
-            copier.last_pass(&mut |count| is_paused().and_then(|()| watch(count)))?;
-        }
-        Ok((at, pause.end()?))
+        let limit = drafts
+            .iter()
+            .map(|draft| draft.part.order.max_pause)
+            .min()
+            .unwrap_or_default();
+        let sources: Vec<VolumeData> = drafts.iter().map(Draft::source).collect();
+        let mut at = Timestamp::now();
+        let pause = Writers::of(&self.agent, &self.tasks, &sources)?.while_paused(&self.id, limit, |is_paused| {
+            at = Timestamp::now();
+            for (source, copier) in sources.iter().zip(copiers) {
+                source.flush()?;
+                copier.last_pass(&mut |count| is_paused().and_then(|()| watch(count)))?;
+            }
+            Ok(())
+        })?;
+        Moment::of(drafts, at, pause)
     }
 
     /// The first of the group goes last, so that it is whole only if all are.
@@ -255,6 +273,7 @@ impl Worker {
             draft.to.disk.move_in(draft.id())?;
             tracing::info!(id = %draft.id(), source = %draft.part.source.id, "made the copy");
         }
+        self.agent.pauser.forget(&self.id);
         Ok(())
     }
 }
@@ -343,6 +362,10 @@ pub fn complete_volume(
     if target.backend.capabilities().has_quota {
         let used = walk::usage(&dir.join(backend::of(target.backend).data_name()), || Ok(()))?;
         Quotas::of(&store.disk.root)?.check_fit(used, target.size)?;
+    }
+    // What a rollback gives a volume was written by that volume's own pods.
+    if clone.status.replaces.is_none() {
+        pristine::begin(dir)?;
     }
     // Even at the same size, the source's own growth may have been unfinished.
     let is_image = |attributes: &VolumeAttributes| attributes.backend.capabilities().own_filesystem;

@@ -6,9 +6,10 @@ use crate::agent::data_key;
 use crate::agent::volume::{copy, reconcile};
 use crate::api::{Fault, Problem, TransferProgress};
 use crate::cache::{Kind, Name, StoredVolume};
-use crate::storage::backend;
 use crate::storage::copy::remote::{Receiver, Report, Summary, interruption, is_interruption};
 use crate::storage::copy::{held, reshape};
+use crate::storage::quota::Quotas;
+use crate::storage::{backend, walk};
 use crate::types::{Bytes, Taken, VolumeAttributes};
 use jiff::Timestamp;
 use std::io::{self, ErrorKind};
@@ -88,7 +89,7 @@ impl Worker {
                 }
                 Err(error) if error.kind() == ErrorKind::StorageFull => {
                     return Err(io::Error::other(format!(
-                        "the disk of {} on {} is full",
+                        "the disk of {} on {} is full ({error})",
                         self.store.id, self.agent.node
                     )));
                 }
@@ -179,7 +180,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Gives the copy its record. A move's is just like its source, and a clone may have another size and backend.
+    /// Gives the copy its record. A move's is like its source, and a clone may have another size and backend.
     fn complete(&self, dir: &Path, sent: &VolumeAttributes, summary: &Summary) -> io::Result<()> {
         let target = self.wanted()?;
         let mut watch = |_| self.agent.operations.ensure_not_cancelled(&self.id);
@@ -194,9 +195,17 @@ impl Worker {
             };
             return local::complete_volume(&self.store, &target, dir, sent, taken, &mut watch);
         }
-        let record = reconcile::first_record(&target);
-        if (record.attributes.size, record.attributes.backend) != (sent.size, sent.backend) {
+        let mut record = reconcile::first_record(&target);
+        let asked = &mut record.attributes;
+        if asked.size != sent.size || asked.backend != sent.backend && !asked.automatic_backend {
             return Err(interruption("its source has been resized or converted"));
+        }
+        // Under a limit that it has passed already, its pods could not write at all.
+        if sent.backend.converts_to(asked.backend) {
+            let used = walk::usage(&dir.join(backend::of(sent.backend).data_name()), || Ok(()))?;
+            if Quotas::of(&self.store.disk.root)?.check_fit(used, asked.size).is_err() {
+                asked.backend = sent.backend;
+            }
         }
         reshape::reshape(dir, sent, &record.attributes, &mut watch)?;
         self.store.disk.record_staged(&self.id, &record, summary.resize_due)

@@ -1,5 +1,6 @@
 //! The freezer of a pod's cgroup, in version 1 or 2.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -63,6 +64,14 @@ impl Freezer {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// The IDs of the processes in it, and in the cgroups below it.
+    pub fn processes(&self) -> BTreeSet<u32> {
+        let listed = fs::read_to_string(self.0.join("cgroup.procs")).unwrap_or_default();
+        let own = listed.lines().filter_map(|line| line.parse().ok());
+        own.chain(subdirectories(&self.0).flat_map(|dir| Self(dir).processes()))
+            .collect()
     }
 
     pub fn set(&self, frozen: bool) -> io::Result<()> {

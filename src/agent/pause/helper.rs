@@ -10,6 +10,11 @@ use std::time::{Duration, Instant};
 pub const FROZEN: &str = "frozen";
 pub const TIMED_OUT: &str = "timed out";
 
+pub const NOT_STOPPED: &str = "not stopped";
+/// How long the first try waits for the pods to stand still. Each further try waits twice as long.
+const FIRST_TRY: Duration = Duration::from_millis(100);
+/// How long they run between two tries.
+const BETWEEN_TRIES: Duration = Duration::from_millis(20);
 const POLL: Duration = Duration::from_millis(2);
 /// What resuming may take on a busy node.
 const MARGIN: Duration = Duration::from_millis(100);
@@ -46,22 +51,36 @@ pub fn run(Arguments { milliseconds, cgroups }: Arguments) {
     }
 }
 
-fn hold(freezers: &[Freezer], done: &Receiver<bool>, deadline: Instant) -> io::Result<()> {
-    let all = |holds: fn(&Freezer) -> io::Result<bool>| {
-        freezers
-            .iter()
-            .try_fold(true, |so_far, freezer| Ok::<_, io::Error>(holds(freezer)? && so_far))
-    };
+fn all(freezers: &[Freezer], holds: fn(&Freezer) -> io::Result<bool>) -> io::Result<bool> {
+    freezers
+        .iter()
+        .try_fold(true, |so_far, freezer| Ok(holds(freezer)? && so_far))
+}
+
+/// A process that is starting may wait for one that has been stopped already, and then never stops itself. So all run
+/// again for a moment, if they do not stand still soon.
+fn freeze(freezers: &[Freezer], done: &Receiver<bool>, deadline: Instant) -> io::Result<()> {
+    let (mut patience, mut began) = (FIRST_TRY, Instant::now());
     // Version 1 may need to be told again.
-    while !all(|freezer| freezer.set(true).and_then(|()| freezer.is_frozen()))? {
+    while !all(freezers, |freezer| freezer.set(true).and_then(|()| freezer.is_frozen()))? {
         if Instant::now() > deadline || done.recv_timeout(POLL) != Err(RecvTimeoutError::Timeout) {
-            return Err(io::Error::other(TIMED_OUT));
+            return Err(io::Error::other(NOT_STOPPED));
+        }
+        if began.elapsed() > patience {
+            freezers.iter().try_for_each(|freezer| freezer.set(false))?;
+            std::thread::sleep(BETWEEN_TRIES);
+            (patience, began) = (patience * 2, Instant::now());
         }
     }
+    Ok(())
+}
+
+fn hold(freezers: &[Freezer], done: &Receiver<bool>, deadline: Instant) -> io::Result<()> {
+    freeze(freezers, done, deadline)?;
     tell(FROZEN);
     done.recv_timeout(deadline.saturating_duration_since(Instant::now()))
         .map_err(|_| io::Error::other(TIMED_OUT))?;
-    if all(Freezer::is_set)? {
+    if all(freezers, Freezer::is_set)? {
         Ok(())
     } else {
         Err(io::Error::other("something else resumed them"))

@@ -5,14 +5,24 @@
 
 mod cgroup;
 pub mod helper;
+mod writers;
+
+pub use writers::Writers;
+
+/// Longer than the order for a clone from another node lasts.
+const REMEMBERED_FOR: Duration = Duration::from_secs(2 * 86_400);
+/// A shorter pause would be over before any pass.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 
 use cgroup::Freezer;
 use parking_lot::{Condvar, Mutex};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
+
+use crate::types::VolumeId;
 
 pub struct Pauser {
     /// Has a file for each paused pod, in case the helper is killed together with the agent.
@@ -20,6 +30,8 @@ pub struct Pauser {
     /// The UIDs of the pods that are paused. One pause would end another of the same pod.
     paused: Mutex<BTreeSet<String>>,
     resumed: Condvar,
+    /// For each copy that may be tried again: how long pods have been paused for it, and when last.
+    spent: Mutex<BTreeMap<VolumeId, (Duration, Instant)>>,
 }
 
 /// The pods resume when it is dropped, if not before.
@@ -28,8 +40,11 @@ pub struct Pause<'a> {
     pods: BTreeSet<String>,
     freezers: Vec<Freezer>,
     helper: Option<Child>,
+    copy: VolumeId,
     began: Instant,
+    /// For all the tries of this copy, and what is left for this one.
     limit: Duration,
+    left: Duration,
 }
 
 impl Pauser {
@@ -45,11 +60,27 @@ impl Pauser {
             notes,
             paused: Mutex::default(),
             resumed: Condvar::new(),
+            spent: Mutex::default(),
         }
     }
 
+    pub fn forget(&self, copy: &VolumeId) {
+        self.spent.lock().remove(copy);
+    }
+
+    fn spend(&self, copy: &VolumeId, time: Duration) {
+        let mut spent = self.spent.lock();
+        let before = spent.get(copy).map_or(Duration::ZERO, |(before, _)| *before);
+        spent.retain(|_, (_, last)| last.elapsed() < REMEMBERED_FOR);
+        spent.insert(copy.clone(), (before + time, Instant::now()));
+    }
+
     /// Returns when all the pods stand still. With none, there is no limit to how long it lasts.
-    pub fn pause(&self, pods: BTreeSet<String>, limit: Duration) -> io::Result<Pause<'_>> {
+    fn pause(&self, copy: &VolumeId, pods: BTreeSet<String>, limit: Duration) -> io::Result<Pause<'_>> {
+        let left = limit.saturating_sub(self.spent.lock().get(copy).map_or(Duration::ZERO, |(spent, _)| *spent));
+        if left < SHORTEST_PAUSE && !pods.is_empty() {
+            return Err(too_long(limit));
+        }
         let freezers = pods.iter().map(|uid| Freezer::of_pod(uid)).collect::<io::Result<_>>()?;
         let mut paused = self.paused.lock();
         self.resumed
@@ -61,8 +92,10 @@ impl Pauser {
             pods,
             freezers,
             helper: None,
+            copy: copy.clone(),
             began: Instant::now(),
             limit,
+            left,
         };
         if !pause.pods.is_empty() {
             pause.begin()?;
@@ -81,7 +114,7 @@ impl Pause<'_> {
         let mut command = Command::new("/proc/self/exe");
         command
             .arg("pause")
-            .arg(self.limit.as_millis().to_string())
+            .arg(self.left.as_millis().to_string())
             .args(self.freezers.iter().map(Freezer::path));
         // The container's own output would keep the runtime waiting for the helper.
         self.helper = Some(
@@ -113,6 +146,10 @@ impl Pause<'_> {
     fn failure(&self, said: &str) -> io::Error {
         match said {
             helper::TIMED_OUT => too_long(self.limit),
+            helper::NOT_STOPPED => io::Error::other(format!(
+                "a process of its pods did not stop within {}s, so they were resumed; it may be waiting for a disk or a network filesystem",
+                self.limit.as_secs()
+            )),
             "" => io::Error::other("the process that paused its pods was killed"),
             why => io::Error::other(format!("its pods cannot be paused: {why}")),
         }
@@ -120,7 +157,7 @@ impl Pause<'_> {
 
     /// A callback that fails once the pods have been resumed, since what is copied after that is of no use.
     pub fn watch(&self) -> impl Fn() -> io::Result<()> + use<> {
-        let (deadline, limit) = (self.helper.is_some().then(|| self.began + self.limit), self.limit);
+        let (deadline, limit) = (self.helper.is_some().then(|| self.began + self.left), self.limit);
         move || {
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 Err(too_long(limit))
@@ -157,6 +194,7 @@ impl Drop for Pause<'_> {
         if let Some(mut helper) = self.helper.take() {
             // That closes its input.
             let _ = helper.wait();
+            self.pauser.spend(&self.copy, self.began.elapsed());
             self.freezers.iter().for_each(|freezer| drop(freezer.set(false)));
         }
         self.pods

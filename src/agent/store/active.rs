@@ -28,6 +28,8 @@ pub struct ActiveStore {
     pub listing: Mutex<Listing>,
     /// The latest measurement of `ObservedStore::room`, until it is reported.
     pub room: Mutex<Option<RangeInclusive<Bytes>>>,
+    /// The least that its volumes took at that measurement.
+    pub taken: Mutex<Bytes>,
     pub counted: Mutex<snapshots::Counted>,
     pub free: Mutex<Bytes>,
     /// Asks for its volumes to be measured before the interval is over.
@@ -50,6 +52,7 @@ impl ActiveStore {
             stamping: Mutex::default(),
             listing: Mutex::default(),
             room: Mutex::default(),
+            taken: Mutex::default(),
             counted: Mutex::default(),
             free: Mutex::default(),
             remeasure: Notify::new(),
@@ -130,6 +133,8 @@ impl ActiveStore {
 
     /// Blocks for as long as the filesystem takes no writes. An idle disk is left to rest.
     pub fn probe(&self) {
+        // The stamp is no directory, so this fails with no I/O, but only after it has waited for a thaw.
+        let _ = std::fs::remove_dir(self.disk.stamp_path());
         if self.working.load(Ordering::Relaxed) > 0 {
             let _ =
                 std::fs::File::open(&self.disk.root).and_then(|root| root.set_modified(std::time::SystemTime::now()));

@@ -5,4 +5,5 @@ pub mod backends;
 pub mod reconcile;
 pub mod scan;
 mod snapshots;
+mod thaw;
 pub mod usage;

@@ -5,7 +5,7 @@
 //! Keeps true: a directory is used only if the Store names this node and no copy is ahead of it.
 
 use super::backends::Support;
-use crate::api::{AgentReport, Endpoint, Health, SeenStore, StoreSpec, StoreStatus, names};
+use crate::api::{AgentReport, Endpoint, Health, SeenStore, SharedRoom, StoreSpec, StoreStatus, names};
 use crate::cache::{Cache, Kind, Meta, Name};
 use crate::config::StoreSettings;
 use crate::domain::store;
@@ -33,7 +33,11 @@ pub struct ObservedStore {
     /// What the disk has free plus what its volumes take, if both were measured at one time. Where copies share blocks,
     /// only its bounds are known.
     pub room: Option<RangeInclusive<Bytes>>,
-    /// The part of that which is never promised.
+    /// The least that its volumes took when they were last measured.
+    pub taken: Bytes,
+    /// The number of its filesystem's device.
+    pub device: Option<u64>,
+    /// The part of the room that is never promised.
     pub keep_free: Bytes,
     /// This is an earlier look, and the latest has not come back.
     pub unresponsive: bool,
@@ -139,13 +143,38 @@ pub fn reconcile(cache: &Cache, node: &str, observed: &ObservedNode, plan: &mut 
     if old != Some(&report) {
         publish_report(cache, &owner.meta, &report, plan);
     }
-    stores
-        .iter()
-        .filter(|it| holds(cache, node, observed, it))
-        .for_each(|it| describe(cache, node, it, plan));
+    let held: Vec<&ObservedStore> = stores.iter().filter(|it| holds(cache, node, observed, it)).collect();
+    held.iter().for_each(|it| describe(cache, node, it, &held, plan));
 }
 
-fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
+/// The room of a store together with the others on its filesystem. Each alone counts all of its free space as its own.
+fn shared_room(seen: &ObservedStore, all: &[&ObservedStore], old: Option<&StoreStatus>) -> Option<SharedRoom> {
+    // A directory with a project quota of its own shows that as its size.
+    let is_together = |it: &&&ObservedStore| it.device == seen.device && it.space.size == seen.space.size;
+    let together: Vec<&ObservedStore> = all.iter().filter(is_together).copied().collect();
+    let others = || together.iter().filter(|it| it.stamp.id != seen.stamp.id);
+    let with: Vec<_> = others().map(|it| it.stamp.id.clone()).collect();
+    if with.is_empty() || seen.device.is_none() {
+        return None;
+    }
+    let before = old
+        .and_then(|old| old.shared.as_ref())
+        .filter(|shared| shared.with == with);
+    let own = match (room_of(seen, old), before) {
+        (Some(room), _) => room,
+        (None, Some(before)) => return Some(before.clone()),
+        (None, None) => seen.space.available + seen.taken,
+    };
+    let room = (own + others().map(|it| it.taken).sum()).saturating_sub(seen.keep_free);
+    let whole = seen.space.total.floor();
+    let capacity: Bytes = together.iter().map(|it| it.settings.capacity.unwrap_or(whole)).sum();
+    Some(SharedRoom {
+        with,
+        usable: usable(room, capacity.min(whole), before.map(|before| before.usable)),
+    })
+}
+
+fn describe(cache: &Cache, node: &str, seen: &ObservedStore, all: &[&ObservedStore], plan: &mut Plan) {
     let (id, space) = (&seen.stamp.id, &seen.space);
     let store = cache.stores.get(id.as_str());
     let old = store.map(|store| &store.status);
@@ -185,6 +214,7 @@ fn describe(cache: &Cache, node: &str, seen: &ObservedStore, plan: &mut Plan) {
                 old.map(|old| old.usable),
             ),
         },
+        shared: shared_room(seen, all, old),
         health: if space.read_only {
             Health::ReadOnly
         } else if full {

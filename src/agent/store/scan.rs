@@ -6,6 +6,7 @@
 use super::active::ActiveStore;
 use super::backends::Support;
 use super::reconcile::{self, ObservedNode, ObservedStore};
+use super::thaw;
 use crate::agent::{Agent, data_key, host_paths, scan_key};
 use crate::cache::{By, Kind};
 use crate::config::StoreSettings;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 const INTERVAL: SignedDuration = SignedDuration::from_secs(3);
 /// How long a report waits for the looks that it began.
 const LOOK_TIMEOUT: Duration = Duration::from_secs(1);
+const THAW_AFTER: Duration = Duration::from_secs(2);
 const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(15);
 
 /// What is known of one configured directory.
@@ -32,6 +34,8 @@ pub struct Scan {
     began: Option<Instant>,
     /// The last that came back: a store, or why there is none.
     result: Option<Result<ObservedStore, String>>,
+    /// The last try to thaw it during this look.
+    thawing: Option<tokio::task::JoinHandle<io::Result<()>>>,
 }
 
 impl Agent {
@@ -78,6 +82,7 @@ impl Agent {
         self.stores
             .lock()
             .retain(|id, store| usable.contains(&(id.clone(), store.path.clone())));
+        usable.iter().for_each(|(id, _)| self.answer_check(id));
         self.execute(plan).await
     }
 
@@ -94,6 +99,13 @@ impl Agent {
             scans.retain(|path, _| mine().any(|store| store.path == *path));
             for settings in mine() {
                 let look = scans.entry(settings.path.clone()).or_default();
+                let is_stuck = look.began.is_some_and(|began| began.elapsed() > THAW_AFTER);
+                if is_stuck && look.thawing.as_ref().is_none_or(|task| task.is_finished()) {
+                    let path = settings.path.clone();
+                    look.thawing = Some(tokio::task::spawn_blocking(move || {
+                        thaw::if_a_pod_could_have_frozen(&path)
+                    }));
+                }
                 if look.began.is_none() {
                     look.began = Some(Instant::now());
                     let (agent, settings) = (self.clone(), settings.clone());
@@ -138,6 +150,7 @@ impl Agent {
             *look = Scan {
                 began: None,
                 result: Some(result),
+                thawing: None,
             };
         }
     }
@@ -168,6 +181,8 @@ impl Agent {
             volumes: listing.volumes.len() - flaws.len(),
             problems: flaws.into_iter().chain(foreign).collect(),
             room: None,
+            taken: Default::default(),
+            device: mountinfo::containing(&mounts, &disk.root).map(|mount| mount.device),
             keep_free: reconcile::keep_free(
                 settings,
                 &space,
@@ -227,6 +242,7 @@ impl Agent {
         let _ = store.keep_spare(&observed.space);
         *store.free.lock() = observed.space.available;
         observed.room = store.room.lock().take();
+        observed.taken = *store.taken.lock();
 
         let old = std::mem::replace(&mut *store.listing.lock(), listing.clone());
         let mut changed: BTreeSet<VolumeId> = old.volumes.symmetric_difference(&listing.volumes).cloned().collect();

@@ -266,7 +266,10 @@ impl Agent {
             }
         }
         shared += by_source.into_values().sum();
-        store.verify().map(|()| *store.room.lock() = Some(own..=own + shared))
+        store.verify()?;
+        *store.taken.lock() = own.saturating_sub(space.available);
+        *store.room.lock() = Some(own..=own + shared);
+        Ok(())
     }
 
     /// Absent until its first walk ends, since its files would pass for somebody else's.

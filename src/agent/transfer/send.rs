@@ -1,17 +1,21 @@
 //! Sends one source to one copy, for as long as an order says so.
 
+use jiff::Timestamp;
+
 use super::Stream;
 use crate::agent::Agent;
-use crate::agent::csi::mounters::pod_uid;
+use crate::agent::pause::Writers;
 use crate::agent::store::active::ActiveStore;
 use crate::agent::volume::copy::{self, Purpose};
 use crate::api::{Departure, DepartureStage};
 use crate::cache::{Kind, Name, StoredVolume};
+use crate::domain::source;
 use crate::storage::copy::remote::{Sender, Summary, interruption, is_interruption};
 use crate::storage::{Entry, Record};
 use crate::types::{Bytes, Delay, VolumeId};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -32,6 +36,8 @@ pub struct Session<'a> {
     source: VolumeId,
     copy: VolumeId,
     purpose: Purpose,
+    /// No connection is taken up after this.
+    expires: Option<Timestamp>,
     pub peer_node: String,
 }
 
@@ -96,6 +102,7 @@ impl<'a> Session<'a> {
             .ok_or_else(refused)?;
         let target: StoredVolume = tasks.block_on(agent.fetch(Kind::StoredVolume, &Name::of(copy.as_str())))?;
         let purpose = copy::why_send(&data, &target).ok_or_else(refused)?;
+        let expires = source::order_expires(&target);
         Ok(Self {
             agent,
             tasks,
@@ -104,13 +111,19 @@ impl<'a> Session<'a> {
             source,
             copy,
             purpose,
+            expires,
         })
     }
 
     pub fn run(&self, stream: Stream) -> io::Result<()> {
         let (record, _) = self.whole()?;
         let mut sender = Sender::new(stream, &self.store.volume(&self.source, &record.attributes).path());
+        let has_expired = self.expires.is_some_and(|end| end <= Timestamp::now());
         let sent = sender.greet().and_then(|()| match self.purpose {
+            _ if has_expired => Err(io::Error::other(format!(
+                "its order is over {} old",
+                source::ORDER_LIFE
+            ))),
             Purpose::Move => self.send_move(&mut sender),
             Purpose::Clone { max_pause } => self.send_clone(&mut sender, &record, max_pause),
         });
@@ -254,31 +267,24 @@ impl<'a> Session<'a> {
         // Each try pauses pods, so none follows a failure unasked.
         let summary = self
             .send_paused(sender, max_pause)
-            .map_err(|error| io::Error::other(error.to_string()))?;
+            .map_err(|error| match error.kind() {
+                ErrorKind::WouldBlock => interruption(error),
+                _ => io::Error::other(error.to_string()),
+            })?;
         sender.finish(summary)
     }
 
     /// No pod can mount or unmount the source meanwhile.
     fn send_paused(&self, sender: &mut Sender<Stream>, max_pause: Delay) -> io::Result<Summary> {
-        let Delay::Seconds(limit) = max_pause else {
-            return Err(io::Error::other("its pause has no limit"));
-        };
         let _lock = self.tasks.block_on(self.agent.locks.lock(&self.source));
         let (record, resize_due) = self.whole()?;
-        let (volume, kubelet_dir) = (
-            self.store.volume(&self.source, &record.attributes),
-            Path::new(&self.agent.settings.kubelet_dir),
-        );
-        let pods = volume
-            .mount_points()?
-            .iter()
-            .filter_map(|point| pod_uid(kubelet_dir, point))
-            .collect();
+        let volume = self.store.volume(&self.source, &record.attributes);
         volume.flush()?;
-        let pause = self.agent.pauser.pause(pods, Duration::from_secs(limit))?;
-        let is_paused = pause.watch();
-        volume.flush()?;
-        sender.last_pass(&mut |_| is_paused())?;
-        self.summary(&record, resize_due, pause.end()?)
+        let writers = Writers::of(self.agent, self.tasks, std::slice::from_ref(&volume))?;
+        let pause = writers.while_paused(&self.copy, max_pause, |is_paused| {
+            volume.flush()?;
+            sender.last_pass(&mut |_| is_paused())
+        })?;
+        self.summary(&record, resize_due, pause)
     }
 }

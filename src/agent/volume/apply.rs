@@ -17,6 +17,8 @@ pub trait VolumeHost {
     fn reconcile(&self, observed: &ObservedVolume) -> (Plan, Option<DiskAction>);
     fn is_in_use(&self, attributes: &VolumeAttributes) -> bool;
     fn resize(&self, attributes: &VolumeAttributes) -> io::Result<()>;
+    /// Whether it is a clone that nothing has written to.
+    fn is_pristine(&self, attributes: &VolumeAttributes) -> bool;
     /// Holds a Quota volume to the size in its record, or says why that is not in force. It may rewrite the record.
     fn enforce_quota(&self, record: &Record) -> io::Result<()>;
     /// Fails unless the store could hold the data to this size.
@@ -58,6 +60,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
         } = *self;
         let mut failure = None;
         let mut verified = false;
+        let mut pristine = None;
         let mut actions = 0;
         let mut is_under_way = false;
         loop {
@@ -72,6 +75,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                 measured,
                 sweep_failure,
                 verified,
+                pristine,
                 not_enforced,
                 failure: failure.clone(),
             };
@@ -98,6 +102,9 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                 });
             };
             actions += 1;
+            if let (DiskAction::LookForWrites, Entry::Whole { record, .. }) = (&action, &entry) {
+                pristine = Some(host.is_pristine(&record.attributes));
+            }
             let progress = self.perform(&action, &entry, host);
             is_under_way = !matches!(progress, Progress::Done(_));
             failure = match progress {
@@ -166,7 +173,9 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             (DiskAction::Shrink(new) | DiskAction::Convert(new), Entry::Whole { record, .. }) => host
                 .check_fit(record, new.attributes.size)
                 .and_then(|()| disk.rewrite(id, new)),
-            (DiskAction::Resize | DiskAction::Shrink(_) | DiskAction::Convert(_), _) => Ok(()),
+            (DiskAction::Resize | DiskAction::Shrink(_) | DiskAction::Convert(_) | DiskAction::LookForWrites, _) => {
+                Ok(())
+            }
             (DiskAction::Erase, _) => disk.discard(id).inspect(|()| tracing::info!(%id, "erasing the data")),
         };
         Progress::Done(result)
@@ -222,6 +231,9 @@ fn explain_copy(error: &io::Error) -> Problem {
         },
         None if error.kind() == ErrorKind::WouldBlock => {
             Problem::new(Fault::Copying, format!("it waits, because {error}"))
+        }
+        None if error.kind() == ErrorKind::StorageFull => {
+            Problem::new(Fault::CopyFailed, format!("the disk of its store is full ({error})"))
         }
         None => Problem::new(Fault::CopyFailed, error),
     }

@@ -234,6 +234,10 @@ impl VolumeHost for RealHost<'_> {
         self.volume(attributes).resize()
     }
 
+    fn is_pristine(&self, attributes: &VolumeAttributes) -> bool {
+        self.volume(attributes).is_pristine()
+    }
+
     fn enforce_quota(&self, record: &Record) -> io::Result<()> {
         self.store.enforce_quota(self.id, record)
     }

@@ -11,6 +11,7 @@ use super::fence;
 use super::measured::{self, Measured};
 use crate::api::{DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, names};
 use crate::cache::{Cache, StoredVolume};
+use crate::domain::clones;
 use crate::domain::lifecycle::{self, Transition};
 use crate::runtime::Plan;
 use crate::storage::{Entry, Record};
@@ -29,6 +30,8 @@ pub struct ObservedVolume<'a> {
     pub sweep_failure: Option<&'a str>,
     /// It has just been compared with the source of its import.
     pub verified: bool,
+    /// Whether it is a clone that nothing wrote to, if that has just been looked into.
+    pub pristine: Option<bool>,
     /// Why the limit of a Quota volume is not in force.
     pub not_enforced: Option<String>,
     /// The action that was asked for has just failed, so it is to be reported and not asked for again.
@@ -54,6 +57,8 @@ pub enum DiskAction {
     Copy,
     /// Makes it as a copy of data that another agent sends, or its own from another store.
     Receive,
+    /// Finds out whether anything has written to a clone. It changes nothing.
+    LookForWrites,
     Erase,
 }
 
@@ -317,7 +322,7 @@ fn with_data(
     };
     let was_made_empty = data.spec.copy_from.is_some() && record.taken.is_none();
     let problem = was_made_empty
-        .then(|| Problem::new(Fault::CopyFailed, "an older release made it empty"))
+        .then(|| Problem::new(Fault::CopyFailed, "its data on the disk is no copy"))
         .or(problem);
     let mut disk = measured::disk_state(cache, observed, data, record, resize_due);
     disk.serial = record.serial.max(known_serial(data));
@@ -325,11 +330,18 @@ fn with_data(
     if wanted != *record || agreement == Agreement::RecordBehind {
         disk.unused_since = None;
     }
+    if disk.unused_since.is_some() {
+        let known = data
+            .status
+            .disk
+            .as_ref()
+            .filter(|known| known.unused_since == disk.unused_since);
+        disk.pristine = observed.pristine.or(known.and_then(|known| known.pristine));
+    }
     plan.edit(data, |spec, status| {
         spec.import_from = unverified_source(observed, data).cloned();
         spec.copy_from.take_if(|_| record.taken.is_some());
-        // The CRD of an older release prunes it.
-        spec.attributes.snapshot_of.clone_from(&record.attributes.snapshot_of);
+
         if let Some(closure) = &mut status.closed {
             closure.unmounted = !observed.in_use;
         }
@@ -404,8 +416,14 @@ fn next_action(
         Some(source) if import_is_wanted(data, now) => Next::act(DiskAction::Verify(source.clone())),
         Some(_) => Next::Report(Some(import_stopped())),
         None if resize_due => Next::act(DiskAction::Resize),
+        None if is_yet_to_be_looked_into(observed, data, record) => Next::act(DiskAction::LookForWrites),
         None => Next::Report(None),
     }
+}
+
+fn is_yet_to_be_looked_into(observed: &ObservedVolume, data: &StoredVolume, record: &Record) -> bool {
+    let is_known = observed.pristine.is_some() || data.status.disk.as_ref().is_some_and(|disk| disk.pristine.is_some());
+    clones::is_released_clone(&record.attributes) && record.unused_since.is_some() && !is_known
 }
 
 /// The change of size or backend that an owner has asked for, if any.

@@ -318,6 +318,7 @@ impl<'c> MoveReconciler<'c, '_> {
                 store: own.store.clone(),
                 size: own.size,
                 backend: own.backend,
+                lineage: Some(source.lineage().clone()),
                 ..source.attributes().clone()
             };
         });
@@ -386,7 +387,7 @@ impl<'c> MoveReconciler<'c, '_> {
         snapshots.dedup();
         if !snapshots.is_empty() {
             message += &format!(
-                ". These Snapshots stay where they were taken, and can be cloned from there: {}",
+                ". These Snapshots stay where they were taken, and can be cloned or rolled back to from there: {}",
                 some_of(snapshots)
             );
         }

@@ -8,11 +8,11 @@ use crate::api::{
 use crate::cache::StoredVolume;
 use crate::controller::volume::provision;
 use crate::domain::class_quota::{self, Demand};
-use crate::domain::moves::target::backend_on_disk;
+use crate::domain::moves::target::backend_on;
 use crate::domain::request::DEFAULT_KEEP_FOR;
 use crate::domain::{lifecycle, quota, room, store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Bytes, StoreId, VolumeAttributes};
+use crate::types::{Backend, Bytes, StoreId, VolumeAttributes};
 use std::collections::BTreeMap;
 
 /// The size in the source's record, which a copy must have too.
@@ -66,11 +66,12 @@ impl MoveReconciler<'_, '_> {
             if needs > has {
                 *more.entry(&moved.store).or_default() += needs.saturating_sub(has);
                 if let Some((source, store)) = source.zip(self.cache.stores.get(moved.store.as_str())) {
-                    demands.push(Demand::to_add(
-                        store,
-                        backend_on_disk(source),
-                        needs.saturating_sub(has),
-                    ));
+                    let backend = if source.attributes().automatic_backend {
+                        source.attributes().requested_backend()
+                    } else {
+                        backend_on(source, store)
+                    };
+                    demands.push(Demand::to_add(store, backend, needs.saturating_sub(has)));
                 }
             }
         }
@@ -91,12 +92,16 @@ impl MoveReconciler<'_, '_> {
                 by: self.object.meta.name.name().into(),
                 room: source.charge().saturating_sub(size_on_disk(source)),
             };
+            let backend = match self.cache.stores.get(pair.moved.store.as_str()) {
+                Some(target) => backend_on(source, target),
+                None => continue,
+            };
             match pair.copy {
-                None => self.create_copy(pair, source, arrival),
+                None => self.create_copy(pair, source, backend, arrival),
                 Some(copy) => {
                     self.plan.edit(copy, |spec, status| {
                         spec.attributes.size = size_on_disk(source);
-                        spec.attributes.backend = backend_on_disk(source);
+                        spec.attributes.backend = backend;
                         status.arrival = Some(Box::new(arrival));
                     });
                 }
@@ -105,11 +110,12 @@ impl MoveReconciler<'_, '_> {
         Ok(())
     }
 
-    fn create_copy(&mut self, pair: Pair, source: &StoredVolume, arrival: Arrival) {
+    fn create_copy(&mut self, pair: Pair, source: &StoredVolume, backend: Backend, arrival: Arrival) {
         let mut attributes = VolumeAttributes {
             store: pair.moved.store.clone(),
             size: size_on_disk(source),
-            backend: backend_on_disk(source),
+            backend,
+            lineage: Some(source.lineage().clone()),
             keep_for: DEFAULT_KEEP_FOR,
             retain: false,
             released_at: Some(self.plan.now),

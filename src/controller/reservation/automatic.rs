@@ -7,7 +7,7 @@
 use super::cron_job;
 use crate::api::{Lend, ReservationSpec, names};
 use crate::cache::{By, Cache, Kind, Name, Pod, Reservation};
-use crate::domain::{gate, membership, predicates};
+use crate::domain::{gate, ledger, membership, predicates};
 use crate::runtime::objects::{self, BerthObject};
 use crate::runtime::{Plan, difference, status};
 use crate::types::Delay;
@@ -196,7 +196,18 @@ pub fn spec(cache: &Cache, pod: &Pod, instance: &Instance) -> ReservationSpec {
     } else {
         cache.settings.release_after_idle
     };
-    let requests: BTreeMap<String, String> = pod.requests.compute().into();
+    // A holder that asked for a resource which DRA backs would take a real device.
+    let of_slot = || cache.reservations.get(pod.reservation()?)?.status.node.as_ref();
+    let node = pod
+        .node
+        .as_ref()
+        .or_else(of_slot)
+        .and_then(|name| cache.nodes.get(name));
+    let can_be_held = |name: &str| node.is_none_or(|node| !ledger::is_unlisted(&node.allocatable, name));
+    let mut requests: BTreeMap<String, String> = pod.requests.compute().only(can_be_held).into();
+    if requests.is_empty() {
+        requests.insert("cpu".into(), "1m".into());
+    }
     let tolerations = pod
         .constraints
         .iter()

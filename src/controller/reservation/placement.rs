@@ -277,7 +277,7 @@ fn on_node<'c>(
         if home.is_none() {
             store::open(cache, store)?;
             for volume in cache.volumes.by(By::Reservation, reservation.meta.name.as_str()) {
-                store::serves(store, volume.spec.backend)?;
+                store::serves(store, volume.spec.backend.unwrap_or_default())?;
             }
         }
         fits(cache, reservation, placement, wanted, now).map(|()| placement)

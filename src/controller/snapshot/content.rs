@@ -5,13 +5,14 @@
 //! Writes: the Snapshot, the data's delay, and the content's status, annotation and finalizer.
 //! Keeps true: only the deletion of a content with the policy Delete lets the data go.
 
-use crate::api::{Phase, Reason, SnapshotSpec};
+use crate::api::{Phase, Reason, SnapshotSpec, names};
 use crate::cache::{By, Cache, Content, Kind, Name, Snapshot, StoredVolume};
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::{resolution, source};
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, Write};
 use crate::types::Delay;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
@@ -20,8 +21,9 @@ const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bo
 const BEING_CREATED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-created";
 /// The snapshot-controller sets it once the VolumeSnapshot is gone or going.
 const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
-/// Each try may pause the pods.
-const RETRY: Delay = Delay::Seconds(300);
+/// The seconds from a failure to the next try double from the first figure to the second. Each try may pause the pods.
+const FIRST_RETRY: u64 = 2;
+const LAST_RETRY: u64 = 300;
 
 pub fn reconcile(cache: &Cache, content: &Content, plan: &mut Plan) {
     if !content.ours {
@@ -99,12 +101,34 @@ fn create<'c>(
         }
         None | Some(Reason::Copying | Reason::Provisioning) => Ok(None),
         Some(reason) => {
-            if reason == Reason::CopyFailed && plan.due(RETRY.after(snapshot.meta.created)) {
+            let failures: u32 = content
+                .meta
+                .annotation(names::FAILURES)
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(0);
+            if reason == Reason::CopyFailed && snapshot.meta.deleted.is_none() && plan.due(retry_at(snapshot, failures))
+            {
                 plan.delete(&snapshot.meta);
+                plan.annotate(
+                    &content.meta,
+                    names::FAILURES,
+                    Some(&failures.saturating_add(1).to_string()),
+                );
             }
             Err(format!("{}: {}", reason.as_str(), snapshot.message()))
         }
     }
+}
+
+fn retry_at(failed: &Snapshot, earlier_failures: u32) -> Option<Timestamp> {
+    let failed_at = failed
+        .status
+        .conditions
+        .iter()
+        .map(|it| it.last_transition_time)
+        .max()?;
+    let seconds = FIRST_RETRY.saturating_mul(2u64.saturating_pow(earlier_failures));
+    Delay::Seconds(seconds.min(LAST_RETRY)).after(failed_at)
 }
 
 fn report_ready(content: &Content, data: &StoredVolume, plan: &mut Plan) {

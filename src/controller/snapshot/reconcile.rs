@@ -4,13 +4,16 @@
 //! Writes: a StoredVolume for each of its volumes, its finalizer and its status.
 //! Keeps true: it is Ready only while all its data is on disk and of one instant, and it is never taken a second time.
 
+use std::collections::BTreeSet;
+
 use super::{rollback, take};
 use crate::api::{EventReason, Fault, Phase, Reason, SnapshotStatus, SnapshotVolume, names};
 use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
 use crate::controller::installation;
 use crate::controller::volume::provision;
 use crate::domain::lifecycle::{self, Transition};
-use crate::domain::{resolution, source};
+use crate::domain::request::DEFAULT_KEEP_FOR;
+use crate::domain::{clones, resolution, source, workloads};
 use crate::runtime::{Plan, ReadyCondition, status};
 use crate::types::{Bytes, Delay, some_of};
 
@@ -35,11 +38,25 @@ pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
         rollback: rollback::advance(cache, snapshot, &pieces, &condition, plan),
         ..old.clone()
     };
+    if old.taken_at.is_none() {
+        new.left_out = left_out(cache, snapshot);
+    }
     if condition.reason == Reason::Taken {
         describe(cache, &pieces, &mut new);
     }
+    rollback::answer_check(cache, snapshot, &pieces, plan);
     plan.set_status(&snapshot.meta, old, &new);
     plan.announce(&snapshot.meta, &old.conditions, [Some(&condition), None]);
+}
+
+/// A pod may come or go while it is taken, so all that were seen count.
+fn left_out(cache: &Cache, snapshot: &Snapshot) -> Vec<String> {
+    let volumes = &snapshot.spec.volumes;
+    let mut others: BTreeSet<String> = snapshot.status.left_out.iter().cloned().collect();
+    for volume in volumes {
+        others.extend(workloads::written_with(cache, &snapshot.meta.name.sibling(volume)));
+    }
+    others.into_iter().filter(|other| !volumes.contains(other)).collect()
 }
 
 fn describe(cache: &Cache, pieces: &[&StoredVolume], status: &mut SnapshotStatus) {
@@ -51,13 +68,13 @@ fn describe(cache: &Cache, pieces: &[&StoredVolume], status: &mut SnapshotStatus
     status.held = Some(taken().map(|taken| taken.held).sum::<Bytes>().ceil());
     let volume = |piece: &&StoredVolume| {
         let attributes = piece.attributes();
-        let original = attributes.snapshot_of.as_ref().and_then(|origin| origin.backend);
+
         let store = cache.stores.get(attributes.store.as_str());
         SnapshotVolume {
             name: source::volume_of(piece).into(),
             volume_id: piece.id.clone(),
             size: attributes.size,
-            backend: Some(original.unwrap_or(attributes.backend)),
+            backend: (!attributes.automatic_backend).then(|| attributes.requested_backend()),
             store_class: store.map(|store| store.status.class.clone()).unwrap_or_default(),
         }
     };
@@ -68,7 +85,9 @@ fn describe(cache: &Cache, pieces: &[&StoredVolume], status: &mut SnapshotStatus
 fn assess(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &mut Plan) -> Result<(), ReadyCondition> {
     // The failure is on record, so what it left can go.
     if snapshot.reason() == Some(Reason::CopyFailed) {
-        give_up(pieces, Delay::ZERO, plan);
+        pieces
+            .iter()
+            .for_each(|piece| give_up(piece, Delay::ZERO, Vec::new(), plan));
         return Err(Reason::CopyFailed.because(snapshot.message()));
     }
     adopt(cache, snapshot, pieces, plan)?;
@@ -177,13 +196,31 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
     Err(Reason::Provisioning.because("it is taking up its existing data"))
 }
 
-fn give_up(pieces: &[&StoredVolume], keep_for: Delay, plan: &mut Plan) {
+fn give_up(piece: &StoredVolume, keep_for: Delay, awaited_by: Vec<String>, plan: &mut Plan) {
     let now = plan.now;
-    for piece in pieces.iter().filter(|piece| !piece.is_released()) {
-        lifecycle::transition(piece, Transition::Release, plan, |spec, _| {
+    if !piece.is_released() {
+        lifecycle::transition(piece, Transition::Release, plan, |spec, status| {
             spec.attributes.released_at = Some(now);
             spec.attributes.keep_for = keep_for;
+            status.awaited_by = awaited_by;
         });
+    }
+}
+
+/// How long a deleted Snapshot's data stays.
+fn delay_of(cache: &Cache, snapshot: &Snapshot, piece: &StoredVolume) -> Delay {
+    let (asked, usual) = (
+        take::keep_for(snapshot),
+        DEFAULT_KEEP_FOR.min(cache.settings.max_keep_for),
+    );
+    // Before snapshots recorded a lineage the default was 0s, and a default cannot be told from a wish.
+    let has_former_default = asked == Delay::ZERO && piece.attributes().lineage.is_none();
+    if snapshot.meta.annotation(names::ROTATED) == Some(&snapshot.meta.uid) {
+        Delay::ZERO
+    } else if asked == DEFAULT_KEEP_FOR || has_former_default {
+        usual
+    } else {
+        asked
     }
 }
 
@@ -198,15 +235,18 @@ fn release(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &
         plan.confirm(cache, Kind::Crd, &Name::of(names::SNAPSHOT_CRD));
         rollback::drop_drafts(cache, snapshot, plan);
         let has_failed = snapshot.reason() == Some(Reason::CopyFailed);
-        give_up(
-            pieces,
+        for piece in pieces {
             if has_failed {
-                Delay::ZERO
+                give_up(piece, Delay::ZERO, Vec::new(), plan);
             } else {
-                take::keep_for(snapshot)
-            },
-            plan,
-        );
+                give_up(
+                    piece,
+                    delay_of(cache, snapshot, piece),
+                    clones::awaited_by(cache, piece),
+                    plan,
+                );
+            }
+        }
     }
     plan.drop_finalizer(&snapshot.meta, names::FINALIZER);
 }

@@ -8,19 +8,20 @@
 //! Until the last step a request that is withdrawn or lapses leaves all as it was. From then on nothing stops it.
 //! No pod can start with some of its volumes old and some new, because the old stay closed.
 
+use crate::api::check::Check;
 use crate::api::{
-    Closure, EventReason, Fault, Phase, Reason, RollbackPhase, RollbackRequest, RollbackStatus, StoredVolumeSpec,
-    StoredVolumeStatus, names,
+    Closure, CopyOrder, EventReason, Fault, Phase, Reason, RollbackPhase, RollbackRequest, RollbackStatus,
+    StoredVolumeSpec, StoredVolumeStatus, names,
 };
 use crate::cache::{By, Cache, Pod, PodPhase, Snapshot, StoredVolume};
 use crate::controller::volume::provision;
 use crate::domain::class_quota::{self, Demand};
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::request::{self, DEFAULT_KEEP_FOR, Request};
-use crate::domain::views;
+use crate::domain::{check, views};
 use crate::domain::{quota, resolution, room, source, store};
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Bytes, Delay, VolumeAttributes, VolumeId, some_of};
+use crate::types::{Bytes, Delay, StoreId, VolumeAttributes, VolumeId, some_of};
 
 /// Even with `keepFor: 0s`, there is this long to undo a rollback.
 const LEAST_KEEP_FOR: Delay = Delay::Seconds(3600);
@@ -98,6 +99,7 @@ pub fn advance(
             id: new.id,
             phase: RollbackPhase::Copying,
             message: "its copies".into(),
+            volumes: new.volumes,
             pods: Vec::new(),
             left_behind: Vec::new(),
         });
@@ -139,9 +141,52 @@ pub fn advance(
         id: current.id.clone(),
         phase,
         message,
+        volumes: current.volumes.clone(),
         pods,
         left_behind,
     })
+}
+
+/// With no names, all of them.
+fn chosen<'c>(pieces: &[&'c StoredVolume], volumes: &[String]) -> Vec<&'c StoredVolume> {
+    let is_chosen =
+        |piece: &&StoredVolume| volumes.is_empty() || volumes.iter().any(|it| it == source::volume_of(piece));
+    pieces.iter().copied().filter(is_chosen).collect()
+}
+
+fn present_data<'c>(cache: &'c Cache, snapshot: &Snapshot, volume: &str) -> Result<&'c StoredVolume, ReadyCondition> {
+    let data = source::data_of(cache, &snapshot.meta.name.sibling(volume))?;
+    if let Some(departure) = &data.status.departure {
+        return Err(Reason::InUse.because(format!("Move {} is moving {volume}", departure.by)));
+    }
+    match &data.status.closed {
+        Some(closure) if closure.snapshot != snapshot.meta.name.name() => {
+            Err(Reason::InUse.because(format!("a rollback to {} is under way", closure.snapshot)))
+        }
+        _ => Ok(data),
+    }
+}
+
+/// Tells `berth rollback`, before it shows its plan, whether a rollback of some volumes could begin now.
+pub fn answer_check(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &mut Plan) {
+    let Some(check): Option<Check<Vec<String>>> = check::pending(&snapshot.meta) else {
+        return;
+    };
+    let mut earlier: Vec<(&StoredVolume, Bytes)> = Vec::new();
+    let outcome = chosen(pieces, &check.question).into_iter().try_for_each(|piece| {
+        let volume = source::volume_of(piece);
+        let data = present_data(cache, snapshot, volume)?;
+        let order =
+            order_draft(cache, &piece.id, piece, data, &earlier).map_err(|why| why.after(format!("{volume}:")))?;
+        earlier.push((data, data.attributes().size + order.room));
+        Ok(())
+    });
+    check::answer(
+        &snapshot.meta,
+        check.id,
+        outcome.map_err(|why: ReadyCondition| why.message),
+        plan,
+    );
 }
 
 fn prepare(
@@ -153,12 +198,9 @@ fn prepare(
 ) -> Result<Progress, ReadyCondition> {
     let mut present = Vec::new();
     let mut unfinished = None;
-    for piece in pieces {
+    for piece in chosen(pieces, &current.volumes) {
         let volume = source::volume_of(piece);
-        let data = source::data_of(cache, &snapshot.meta.name.sibling(volume))?;
-        if let Some(departure) = &data.status.departure {
-            return Err(Reason::InUse.because(format!("Move {} is moving {volume}", departure.by)));
-        }
+        let data = present_data(cache, snapshot, volume)?;
         let id = draft_id(snapshot, &current.id, volume);
         let Some(draft) = cache.stored_volumes.get(id.as_str()) else {
             // One at a time, so that each is weighed against the room that the last has left.
@@ -190,6 +232,46 @@ fn prepare(
     }
 }
 
+/// The order for a draft, if there is room for it beside `earlier` ones that have no objects.
+fn order_draft(
+    cache: &Cache,
+    id: &VolumeId,
+    piece: &StoredVolume,
+    data: &StoredVolume,
+    earlier: &[(&StoredVolume, Bytes)],
+) -> Result<CopyOrder, ReadyCondition> {
+    let of = data.attributes();
+    source::can_be_copied(piece, of.size, of.block)?;
+    let order = source::order(cache, piece, id, of, &data.status.node)?;
+    let home = store::present(cache, &of.store)?;
+    store::writable(cache, home)?;
+    if order.remote {
+        store::can_transfer(cache, home)?;
+        store::can_transfer(cache, store::present(cache, &piece.attributes().store)?)?;
+    }
+    let all = [earlier, &[(data, of.size + order.room)]].concat();
+    let on = |stores: &[StoreId]| -> Bytes {
+        let there = all.iter().filter(|(data, _)| stores.contains(&data.attributes().store));
+        there.map(|(_, more)| *more).sum()
+    };
+    let demand = |(data, more): &(&StoredVolume, Bytes)| {
+        let store = cache.stores.get(data.attributes().store.as_str())?;
+        Some(Demand::to_add(store, data.attributes().requested_backend(), *more))
+    };
+    let demands: Vec<Demand> = all.iter().filter_map(demand).collect();
+    let both = |why: ReadyCondition| why.after("its present data is kept beside the new, and");
+    room::fit_free_beside(
+        cache,
+        home,
+        on(std::slice::from_ref(&home.id)),
+        on(home.status.neighbours()),
+    )
+    .map_err(both)?;
+    quota::admit_storage(cache, &of.owner.namespace, all.iter().map(|(_, more)| *more).sum()).map_err(both)?;
+    class_quota::admit(cache, &of.owner.namespace, &demands).map_err(both)?;
+    Ok(order)
+}
+
 fn make_draft(
     cache: &Cache,
     snapshot: &Snapshot,
@@ -198,24 +280,10 @@ fn make_draft(
     data: &StoredVolume,
     plan: &mut Plan,
 ) -> Result<(), ReadyCondition> {
-    let of = data.attributes();
-    source::can_be_copied(piece, of.size, of.block)?;
-    if piece.status.node != data.status.node {
-        return Err(Reason::WrongNode.because(format!(
-            "it is on {}, and its snapshot on {}",
-            data.status.node, piece.status.node
-        )));
-    }
-    let order = source::order(cache, piece, id, of.backend)?;
-    let home = store::present(cache, &of.store)?;
-    store::writable(cache, home).and_then(|()| store::can_copy(home))?;
-    let more: Bytes = of.size + order.room;
-    let both = |why: ReadyCondition| why.after("its present data is kept beside the new, and");
-    room::fit_free(cache, home, more).map_err(both)?;
-    quota::admit_storage(cache, &of.owner.namespace, more).map_err(both)?;
-    class_quota::admit(cache, &of.owner.namespace, &[Demand::to_add(home, of.backend, more)]).map_err(both)?;
+    let (of, order) = (data.attributes(), order_draft(cache, id, piece, data, &[])?);
     plan.allocate(&snapshot.meta, Some(&of.store));
     let mut attributes = VolumeAttributes {
+        lineage: Some(piece.lineage().clone()),
         reservation: None,
         keep_for: DEFAULT_KEEP_FOR,
         retain: false,
@@ -270,9 +338,6 @@ fn stop(
     let (mut left, mut were_closed) = (Vec::new(), true);
     for data in present {
         match &data.status.closed {
-            Some(closure) if closure.snapshot != own => {
-                return Err(Reason::InUse.because(format!("a rollback to {} is under way", closure.snapshot)));
-            }
             Some(_) => left.extend(pods_in_the_way(cache, data)),
             None => {
                 let pods = pods_of(cache, data).map(|pod| pod.meta.uid.clone()).collect();
@@ -369,6 +434,7 @@ fn switch_one(cache: &Cache, request: &str, draft: &StoredVolume, plan: &mut Pla
                 size: own.size,
                 backend: own.backend,
                 created_at: own.created_at,
+                lineage: own.lineage.clone(),
                 ..old.attributes().clone()
             };
         });

@@ -1,70 +1,179 @@
-//! Takes a volume's snapshots by the clock, and rotates them. It runs within the volume's own reconcile.
+//! Takes a volume's snapshots by the clock, with the other claims of its pods, and rotates them. It runs within the
+//! volume's own reconcile.
 //!
-//! Reads: the schedule, the claim's note of its last run, and the Snapshots that it has taken.
+//! Reads: the schedule, the claim's note of its last run, the volume's pods, and the Snapshots that it has taken.
 //! Writes: Snapshots, and that note.
-//! Keeps true: a good snapshot goes only while `keep` newer ones are good.
+//! Keeps true: a good snapshot goes only while `keep` newer ones are good, and are of the same data.
 
-use crate::api::{Reason, SnapshotSchedule, SnapshotSpec, names};
-use crate::cache::{By, Cache, Kind, Snapshot, StoredVolume};
-use crate::domain::request::Request;
-use crate::domain::source;
-use crate::runtime::objects::{self, BerthObject};
-use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Cron, digest};
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use crate::api::{Reason, SnapshotSchedule, SnapshotSpec, names};
+use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
+use crate::domain::request::Request;
+use crate::domain::{source, workloads};
+use crate::runtime::objects::{self, BerthObject};
+use crate::runtime::{Plan, ReadyCondition};
+use crate::types::{Cron, VolumeId, digest};
+
 const MOST_KEPT: usize = 1000;
+/// The most that a Snapshot can have.
+const MOST_VOLUMES: usize = 16;
 /// Leaves room for the time in a name of 253 characters.
 const LONGEST_PREFIX: usize = 230;
 
-fn schedule_of(cache: &Cache, request: &Request) -> Result<Option<(Cron, usize)>, ReadyCondition> {
-    let invalid = |field: &str, why: &dyn std::fmt::Display| Reason::InvalidSpec.because(format!("{field}: {why}"));
-    if request.own_claim().is_none() {
-        let Some(own) = cache
-            .volumes
-            .get(request.name())
-            .and_then(|volume| volume.spec.snapshots.as_ref())
-        else {
-            return Ok(None);
-        };
-        let cron = own
-            .schedule
-            .parse()
-            .map_err(|error| invalid("spec.snapshots.schedule", &error))?;
-        return Ok(Some((cron, own.keep.max(1) as usize)));
+#[derive(PartialEq)]
+struct Schedule {
+    cron: Cron,
+    zone: TimeZone,
+    keep: usize,
+}
+
+/// One part of a schedule as its user wrote it, and where.
+struct Setting {
+    field: String,
+    text: String,
+}
+
+impl Setting {
+    fn parse<T, E: std::fmt::Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, ReadyCondition> {
+        parse(&self.text).map_err(|why| Reason::InvalidSpec.because(format!("{}: {why}", self.field)))
     }
-    let parameter = |key: &str| request.class?.parameters.get(key).filter(|text| !text.is_empty());
-    let Some(schedule) = parameter("snapshotSchedule") else {
+}
+
+/// The schedule, the time zone and the count. A claim's annotations outrank its class's parameters.
+fn settings(cache: &Cache, request: &Request) -> [Option<Setting>; 3] {
+    let given = |field: String, text: &str| {
+        (!text.is_empty()).then(|| Setting {
+            field,
+            text: text.into(),
+        })
+    };
+    if let Some(claim) = request.own_claim() {
+        let keys = [
+            (names::SNAPSHOT_SCHEDULE, "snapshotSchedule"),
+            (names::SNAPSHOT_TIME_ZONE, "snapshotTimeZone"),
+            (names::SNAPSHOTS_KEPT, "snapshotsKept"),
+        ];
+        return keys.map(|(annotation, parameter)| {
+            let own = claim
+                .meta
+                .annotation(annotation)
+                .and_then(|text| given(annotation.into(), text));
+            let field = format!("parameter {parameter} of its StorageClass");
+            own.or_else(|| given(field, request.class?.parameters.get(parameter)?))
+        });
+    }
+    match cache
+        .volumes
+        .get(request.name())
+        .and_then(|it| it.spec.snapshots.as_ref())
+    {
+        Some(own) => [
+            given("spec.snapshots.schedule".into(), &own.schedule),
+            given("spec.snapshots.timeZone".into(), &own.time_zone),
+            given("spec.snapshots.keep".into(), &own.keep.to_string()),
+        ],
+        None => [None, None, None],
+    }
+}
+
+fn is_never(setting: &Setting) -> bool {
+    setting.text.eq_ignore_ascii_case("never")
+}
+
+fn schedule_of(cache: &Cache, request: &Request) -> Result<Option<Schedule>, ReadyCondition> {
+    let [cron, zone, keep] = settings(cache, request);
+    let Some(cron) = cron.filter(|it| !is_never(it)) else {
         return Ok(None);
     };
-    let cron = schedule
-        .parse()
-        .map_err(|error| invalid("parameter snapshotSchedule of its StorageClass", &error))?;
-    let keep = parameter("snapshotsKept").map_or(Some(SnapshotSchedule::default_keep() as usize), |text| {
-        text.parse().ok()
-    });
-    let keep = keep.filter(|keep| (1..=MOST_KEPT).contains(keep));
-    let bad_count = || {
-        invalid(
-            "parameter snapshotsKept of its StorageClass",
-            &format!("it must be from 1 to {MOST_KEPT}"),
-        )
+    let count = |text: &str| match text.parse() {
+        Ok(count @ 1..=MOST_KEPT) => Ok(count),
+        _ => Err(format!("it must be from 1 to {MOST_KEPT}")),
     };
-    Ok(Some((cron, keep.ok_or_else(bad_count)?)))
+    Ok(Some(Schedule {
+        cron: cron.parse(str::parse::<Cron>)?,
+        zone: zone.map_or(Ok(TimeZone::UTC), |zone| zone.parse(TimeZone::get))?,
+        keep: keep.map_or(Ok(SnapshotSchedule::default_keep() as usize), |keep| keep.parse(count))?,
+    }))
+}
+
+/// What a volume's schedule has taken, newest first.
+fn taken_for<'c>(cache: &'c Cache, volume: &Name) -> Vec<&'c Snapshot> {
+    let all = cache.snapshots.by(By::Claim, volume.as_str());
+    let mut staying: Vec<&Snapshot> = all.filter(|snapshot| snapshot.meta.deleted.is_none()).collect();
+    staying.sort_by_key(|snapshot| std::cmp::Reverse(instant_of(snapshot)));
+    staying
+}
+
+fn instant_of(snapshot: &Snapshot) -> Timestamp {
+    snapshot.status.taken_at.unwrap_or(snapshot.meta.created)
+}
+
+/// The volumes to take at one instant with this one, itself included, in the order of their names.
+fn group_of(cache: &Cache, volume: &Name, node: &str) -> Vec<String> {
+    let mut names: BTreeSet<String> = workloads::written_with(cache, volume);
+    if names.is_empty() {
+        // It has no pod now, and the next will most likely have the claims of the last.
+        let is_scheduled_with_it = |it: &&Snapshot| {
+            it.meta.annotation(names::SCHEDULED_FOR).is_some() && it.spec.volumes.iter().any(|it| it == volume.name())
+        };
+        let all = cache.snapshots.in_namespace(volume.namespace());
+        let last = all.filter(is_scheduled_with_it).max_by_key(|it| instant_of(it));
+        names.extend(last.into_iter().flat_map(|it| it.spec.volumes.iter().cloned()));
+    }
+    let can_be_taken = |name: &Name| {
+        let Some(Ok(request)) = Request::named(cache, name) else {
+            return false;
+        };
+        let [cron, ..] = settings(cache, &request);
+        let is_here = source::data_of(cache, name).is_ok_and(|data| data.exists() && data.status.node == node);
+        is_here && !cron.as_ref().is_some_and(is_never)
+    };
+    names.retain(|name| can_be_taken(&volume.sibling(name)));
+    names.insert(volume.name().into());
+    let names: Vec<String> = names.into_iter().collect();
+    let own = names
+        .chunks(MOST_VOLUMES)
+        .find(|some| some.iter().any(|it| it == volume.name()));
+    own.unwrap_or_default().to_vec()
+}
+
+/// Of the volumes of a group that have the same schedule, the first takes the snapshots for all.
+fn leader(cache: &Cache, volume: &Name, node: &str, schedule: &Schedule, group: &[String]) -> Name {
+    let takes_all = |other: &Name| {
+        let Some(Ok(request)) = Request::named(cache, other) else {
+            return false;
+        };
+        let has_the_same = schedule_of(cache, &request).is_ok_and(|it| it.as_ref() == Some(schedule));
+        let is_served = request.claim.is_some_and(|claim| claim.bound);
+        let its_group = group_of(cache, other, node);
+        has_the_same && is_served && group.iter().all(|name| its_group.contains(name))
+    };
+    let earlier = group.iter().take_while(|name| *name != volume.name());
+    let first = earlier.map(|name| volume.sibling(name)).find(takes_all);
+    first.unwrap_or_else(|| volume.clone())
 }
 
 pub fn run(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Plan) -> Result<(), ReadyCondition> {
-    let (Some((cron, keep)), Some(claim)) = (schedule_of(cache, request)?, request.claim) else {
+    let (Some(schedule), Some(claim)) = (schedule_of(cache, request)?, request.claim) else {
         return Ok(());
     };
     if request.ephemeral || !claim.bound {
         return Ok(());
     }
-    let all = cache.snapshots.by(By::Claim, request.name().as_str());
-    let mut own: Vec<&Snapshot> = all.filter(|snapshot| snapshot.meta.deleted.is_none()).collect();
-    own.sort_by_key(|snapshot| std::cmp::Reverse(snapshot.status.taken_at.unwrap_or(snapshot.meta.created)));
-    rotate(&own, keep, plan);
+    let (volume, node) = (request.name(), &data.status.node);
+    let group = group_of(cache, volume, node);
+    let leader = leader(cache, volume, node, &schedule, &group);
+    let own = taken_for(cache, volume);
+    if leader != *volume {
+        rotate(cache, &own, &taken_for(cache, &leader), schedule.keep, plan);
+        return Ok(());
+    }
+    rotate(cache, &own, &[], schedule.keep, plan);
 
     let last = claim
         .meta
@@ -74,25 +183,37 @@ pub fn run(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Pla
         .iter()
         .any(|snapshot| snapshot.status.taken_at.is_none() && !snapshot.reason().is_some_and(Reason::is_stalled));
     // Runs that were missed come to one.
-    if !plan.due(cron.next_after(last.unwrap_or(claim.meta.created))) || is_taking_one {
+    let due = schedule
+        .cron
+        .next_in_zone(last.unwrap_or(claim.meta.created), &schedule.zone);
+    if !plan.due(due) || is_taking_one {
         return Ok(());
     }
-    let volume = request.name().name();
-    let name = request.name().sibling(&name_at(volume, plan.now));
+    let name = volume.sibling(&name_at(volume.name(), plan.now));
     if cache.snapshots.get(&name).is_none() {
         let metadata = ObjectMeta {
-            annotations: objects::map([(names::SCHEDULED_FOR, volume)]),
+            annotations: objects::map([(names::SCHEDULED_FOR, volume.name())]),
             ..Default::default()
         };
-        let max_pause = source::max_pause_of(cache, data)?.to_string();
         let spec = SnapshotSpec {
-            max_pause,
-            ..SnapshotSpec::of(vec![volume.into()])
+            max_pause: max_pause(cache, data, &group)?.to_string(),
+            ..SnapshotSpec::of(group)
         };
         plan.create(Kind::Snapshot, &name, BerthObject::new(metadata, spec));
     }
     plan.annotate(&claim.meta, names::LAST_SCHEDULED, Some(&format!("{:.0}", plan.now)));
     Ok(())
+}
+
+/// The shortest of those that the group's volumes name.
+fn max_pause(cache: &Cache, data: &StoredVolume, group: &[String]) -> Result<crate::types::Delay, ReadyCondition> {
+    let mut named = Vec::new();
+    for name in group {
+        if let Ok(member) = source::data_of(cache, &data.owner_name().sibling(name)) {
+            named.extend(source::named_max_pause(cache, member)?);
+        }
+    }
+    Ok(named.into_iter().min().unwrap_or(source::DEFAULT_MAX_PAUSE))
 }
 
 fn name_at(volume: &str, time: Timestamp) -> String {
@@ -104,22 +225,34 @@ fn name_at(volume: &str, time: Timestamp) -> String {
     format!("{prefix}-{}", time.strftime("%Y%m%d-%H%M"))
 }
 
-/// `all` is newest first. A failure stays until something newer takes its place, so that it can be seen.
-fn rotate(all: &[&Snapshot], keep: usize, plan: &mut Plan) {
-    let is_in_use = |snapshot: &Snapshot| {
-        let is_rolling_back = snapshot
-            .status
-            .rollback
-            .as_ref()
-            .is_some_and(|rollback| rollback.is_under_way());
-        is_rolling_back || snapshot.meta.annotation(names::ROLLBACK).is_some()
-    };
-    let good = all.iter().filter(|snapshot| snapshot.reason() == Some(Reason::Taken));
-    let failed = all
-        .iter()
-        .skip(1)
-        .filter(|snapshot| snapshot.reason() == Some(Reason::CopyFailed));
-    for snapshot in good.skip(keep).chain(failed).filter(|snapshot| !is_in_use(snapshot)) {
-        plan.delete(&snapshot.meta);
+/// Deletes those of `own` whose volumes each have `keep` newer snapshots, there or among `others`. A later volume of the
+/// same name has another lineage, so its snapshots displace none. A failure stays until something newer takes its place,
+/// so that it can be seen.
+fn rotate(cache: &Cache, own: &[&Snapshot], others: &[&Snapshot], keep: usize, plan: &mut Plan) {
+    let mut all: Vec<(&Snapshot, bool)> = own.iter().map(|it| (*it, true)).collect();
+    all.extend(others.iter().map(|it| (*it, false)));
+    all.sort_by_key(|(snapshot, _)| std::cmp::Reverse(instant_of(snapshot)));
+    let mut seen: BTreeMap<&VolumeId, usize> = BTreeMap::new();
+    for (position, (snapshot, is_own)) in all.into_iter().enumerate() {
+        let is_displaced = match snapshot.reason() {
+            Some(Reason::CopyFailed) => position > 0,
+            Some(Reason::Taken) => {
+                let mut fewest_newer: Option<usize> = None;
+                for piece in source::pieces(cache, snapshot) {
+                    let newer = seen.entry(piece.lineage()).or_default();
+                    fewest_newer = Some(fewest_newer.unwrap_or(*newer).min(*newer));
+                    *newer += 1;
+                }
+                fewest_newer >= Some(keep)
+            }
+            _ => false,
+        };
+        let is_rolling_back = snapshot.status.rollback.as_ref().is_some_and(|it| it.is_under_way());
+        let is_in_use = is_rolling_back || snapshot.meta.annotation(names::ROLLBACK).is_some();
+        if is_own && is_displaced && !is_in_use {
+            // With its UID, the note means nothing on a Snapshot that comes back from a backup.
+            plan.annotate(&snapshot.meta, names::ROTATED, Some(&snapshot.meta.uid));
+            plan.delete(&snapshot.meta);
+        }
     }
 }

@@ -87,6 +87,8 @@ fn attributes(snapshot: &Snapshot, source: &StoredVolume, plan: &Plan) -> Volume
             annotations: request::lasting_annotations(&snapshot.meta),
             ..of.owner.clone()
         },
+        lineage: Some(source.lineage().clone()),
+        copied_from: None,
         snapshot_of: Some(Origin {
             volume: of.owner.name.clone(),
             data: source.id.clone(),
@@ -167,7 +169,7 @@ fn grant(
         let home = cache.stores.get(source.attributes().store.as_str())?;
         Some(Demand::to_add(
             home,
-            source.attributes().backend,
+            source.attributes().requested_backend(),
             (*need).max(Bytes::new(1)),
         ))
     };
@@ -180,11 +182,11 @@ fn grant(
     for (source, need) in sources.iter().zip(needs) {
         is_free_to_copy(cache, source)?;
         let home = store::present(cache, &source.attributes().store)?;
-        store::writable(cache, home).and_then(|()| store::can_copy(home))?;
-        let neighbours = sources
-            .iter()
-            .zip(needs)
-            .filter(|(other, _)| other.attributes().store == home.id);
+        store::writable(cache, home)?;
+        let neighbours = sources.iter().zip(needs).filter(|(other, _)| {
+            let store = &other.attributes().store;
+            *store == home.id || home.status.neighbours().contains(store)
+        });
         let needed_here: Bytes = neighbours.map(|(_, need)| *need).sum();
         let spare = room::fit_free(cache, home, needed_here)?.saturating_sub(needed_here);
         let spare = spare_quota.map_or(spare, |quota| quota.min(spare));

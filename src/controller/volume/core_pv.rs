@@ -4,7 +4,7 @@
 //! Writes: the PV, and its claim's capacity.
 //! Keeps true: a PV is as large as its data, and goes with its claim unless it is retained. Deleting one erases nothing.
 
-use super::{populator, rebind};
+use super::{handover, rebind};
 use crate::api::{Phase, names};
 use crate::cache::{By, Cache, CorePv, Kind, Pvc, StoredVolume};
 use crate::domain::moves::succession;
@@ -192,13 +192,14 @@ pub fn pv_for(claim: &Pvc, data: &StoredVolume, volume_handle: String) -> v1::Pe
     }
 }
 
-/// Removes a PV whose claim is gone, and passes on the data of one that a populator has filled.
+/// Removes a PV whose claim is gone, and passes on the data of one that has been given to another claim.
 pub fn reconcile(cache: &Cache, pv: &CorePv, plan: &mut Plan) {
     if pv.data.is_none() && pv.view_of.is_none() {
         return;
     }
-    populator::hand_over(cache, pv, plan);
-    let Some((claim_name, claim_uid)) = &pv.claim else {
+    handover::hand_over(cache, pv, plan);
+    // With no UID, it names a claim that is yet to be bound.
+    let Some((claim_name, claim_uid)) = pv.claim.as_ref().filter(|(_, uid)| !uid.is_empty()) else {
         return;
     };
     let is_its_claim =

@@ -4,7 +4,7 @@ use crate::api::{Phase, Reason, names};
 use crate::cache::{Cache, Reservation, StoredVolume};
 use crate::domain::class_quota::{self, Demand};
 use crate::domain::request::Request;
-use crate::domain::{ledger, quota, retention, room, store};
+use crate::domain::{clones, ledger, quota, retention, room, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Backend, Bytes, OwnerKind, VolumeAttributes};
 use std::cmp::Ordering;
@@ -18,7 +18,14 @@ pub fn renewed(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<
         None if keeps_reservation => old.reservation.clone(),
         named => named.clone(),
     };
+    let settles_backend = request.names_its_backend && request.backend == old.backend
+        || request
+            .convert_to
+            .is_some_and(|backend| backend.capabilities().has_quota);
     Some(VolumeAttributes {
+        automatic_backend: old.automatic_backend && !settles_backend,
+        lineage: old.lineage.clone(),
+        copied_from: clones::renewed_source(request, data),
         size: old.size,
         backend: old.backend,
         block: old.block,
@@ -160,7 +167,7 @@ fn room_to_grow(cache: &Cache, data: &StoredVolume, more: Bytes) -> Result<(), R
         return Ok(());
     }
     let reservation = backing_reservation(cache, data);
-    let demand = Demand::to_add(store, attributes.backend, more).already_held(reservation.is_some());
+    let demand = Demand::to_add(store, attributes.requested_backend(), more).already_held(reservation.is_some());
     class_quota::admit(cache, &attributes.owner.namespace, &[demand])?;
     match reservation {
         Some(reservation) => room::fit_in_reservation(cache, reservation, store, more),

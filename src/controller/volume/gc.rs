@@ -5,12 +5,12 @@
 //! Keeps true: data is ordered erased only after its whole delay with no owner, no mount and nobody waiting for it.
 
 use crate::api::{EventReason, Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
-use crate::cache::{By, Cache, Kind, Name, StoredVolume};
+use crate::cache::{By, Cache, Kind, Meta, Name, StoredVolume};
 use crate::controller::moves::leftovers;
 use crate::controller::snapshot::rollback;
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::request::Request;
-use crate::domain::{resolution, retention, store};
+use crate::domain::{clones, resolution, retention, source, store};
 use crate::runtime::Plan;
 use crate::types::Delay;
 use jiff::Timestamp;
@@ -41,7 +41,14 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
         plan.edit(data, |_, status| status.node = store.status.node.clone());
         return;
     }
-    let is_forgotten = store.is_some_and(|store| store.spec.forgotten);
+    let is_forgotten = match store {
+        Some(store) => store.spec.forgotten,
+        // Deleting the Store of a dead disk does not bring its data back.
+        None => {
+            let is_given_up = data.status.phase == Phase::Lost || data.status.purge;
+            is_given_up && cache.leases.count(By::Store, attributes.store.as_str()) == 0
+        }
+    };
     if data.status.phase == Phase::Erasing {
         if is_forgotten {
             plan.delete(&data.meta);
@@ -104,10 +111,19 @@ fn expire_lost(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
 /// Runs the delay of data with no owner, and orders it erased at the end.
 fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
     let kept_because = if is_ours {
-        why_wanted(cache, data)
+        why_wanted(cache, data, plan)
     } else {
         Some("it is from another installation; `berth restore` or `berth purge` decides".into())
     };
+    let is_due_later = data.status.phase == Phase::Released && data.attributes().keep_for != Delay::ZERO;
+    if kept_because.is_none()
+        && is_due_later
+        && let Some(why) = clones::why_disposable(cache, data)
+        && plan.sees_everything(cache)
+    {
+        plan.edit(data, |spec, _| spec.attributes.keep_for = Delay::ZERO);
+        return plan.event(&data.meta, EventReason::Purged, &why);
+    }
     // Whoever was waiting for the data gets a whole delay to try again.
     let wait_has_ended = kept_because.is_none() && data.status.kept_because.is_some();
     let not_before = if wait_has_ended {
@@ -192,7 +208,7 @@ pub fn why_content_stands(cache: &Cache, data: &StoredVolume) -> Option<String> 
 }
 
 /// Why data must outlast its delay, if somebody may still want it.
-pub fn why_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
+pub fn why_wanted(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option<String> {
     if data.is_being_restored() {
         return Some("`berth restore` is giving it back".into());
     }
@@ -200,8 +216,17 @@ pub fn why_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
         return Some(why);
     }
     let mut copies = cache.stored_volumes.by(By::StoredVolume, data.id.as_str());
-    if let Some(copy) = copies.find(|copy| copy.status.fault() != Some(Fault::CopyFailed) && copy.exists()) {
+    if let Some(copy) = copies.find(|copy| {
+        let has_failed = copy.status.fault() == Some(Fault::CopyFailed) || plan.due(source::order_expires(copy));
+        copy.exists() && !has_failed
+    }) {
         return Some(format!("{} is being copied from it", copy.owner_name()));
+    }
+    if !data.status.awaited_by.is_empty() {
+        let is_noted = |owner: &&Meta| data.status.awaited_by.contains(&owner.uid);
+        if let Some(clone) = clones::waiting_for(cache, data).into_iter().find(is_noted) {
+            return Some(format!("{} is to be copied from it", clone.name));
+        }
     }
     if data.attributes().is_snapshot() {
         return why_snapshot_is_wanted(cache, data);

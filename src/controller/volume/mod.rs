@@ -3,6 +3,7 @@
 pub mod core_pv;
 pub mod expand;
 pub mod gc;
+mod handover;
 pub mod persistent_volume;
 pub mod placement;
 pub mod populator;
@@ -10,5 +11,6 @@ pub mod provision;
 pub mod pvc;
 mod rebind;
 pub mod release;
+mod restored_claim;
 pub mod self_service;
 mod view;

@@ -5,7 +5,7 @@
 //! Keeps true: the claim of its name is bound to its data, and that data is released only when no pod uses it.
 
 use super::provision::{self, Provisioned};
-use super::{core_pv, rebind, release, view};
+use super::{core_pv, rebind, release, restored_claim, view};
 use crate::api::{EventReason, Reason, VolumeStatus, names};
 use crate::cache::{BerthVolume, By, Cache, Kind, Pvc, StoredVolume};
 use crate::domain::lifecycle::{self, Ownership};
@@ -47,8 +47,13 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
             data: resolution::owned(cache, &volume.meta).next(),
             condition,
         }
-    } else if taken {
-        Provisioned::without_data(claim_taken(volume))
+    } else if let Some(claim) = claim.filter(|_| taken) {
+        Provisioned::without_data(match &request {
+            Ok(request) if restored_claim::is_for(cache, volume, claim) => {
+                restored_claim::take(cache, request, claim, plan)
+            }
+            _ => claim_taken(volume),
+        })
     } else {
         request.map_or_else(
             |condition| Provisioned { data: None, condition },
@@ -61,7 +66,7 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
 pub fn claim_taken(volume: &BerthVolume) -> ReadyCondition {
     let name = volume.meta.name.name();
     Reason::ClaimTaken.because(format!(
-        "the claim {name} exists and is not this volume's; delete it, or give the volume another name"
+        "the claim {name} exists and is not this volume's; give the volume another name"
     ))
 }
 
@@ -141,6 +146,7 @@ fn sync_claim(
     if !core_pv::bind(cache, request, claim, data, plan) {
         return Some(binding());
     }
+    plan.annotate(&claim.meta, names::MADE_AS, Some(&made_as(request)));
     if claim.size < claim.capacity {
         plan.patch(
             &claim.meta,
@@ -183,8 +189,17 @@ pub fn discard(claim: &Pvc, consumers: &[String], plan: &mut Plan) {
     plan.delete(&claim.meta);
 }
 
+fn made_as(request: &Request) -> String {
+    if request.names_its_backend {
+        format!("{:?}", request.backend)
+    } else {
+        "Automatic".into()
+    }
+}
+
 fn new_claim(request: &Request, data: Option<&StoredVolume>) -> v1::PersistentVolumeClaim {
     let mut metadata = ObjectMeta {
+        annotations: objects::map([(names::MADE_AS, &made_as(request))]),
         owner_references: Some(vec![objects::controlled_by(request.owner)]),
         ..Default::default()
     };
@@ -195,7 +210,8 @@ fn new_claim(request: &Request, data: Option<&StoredVolume>) -> v1::PersistentVo
         // The scheduler leaves a pod alone until a claim of this class is bound, and then takes it up at once.
         class = names::IMMEDIATE_CLASS;
         // Saves Kubernetes a write that would cross Berth's.
-        metadata.annotations = objects::map([(names::PROVISIONER, names::DRIVER)]);
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.insert(names::PROVISIONER.into(), names::DRIVER.into());
     }
     // A claim binds only to a PV that is at least as large.
     let size = data.map_or(request.size, |data| data.capacity());

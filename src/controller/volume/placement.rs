@@ -1,14 +1,14 @@
 //! Chooses a store for new data. A pod's new volumes are placed together or not at all.
 
 use super::provision;
-use crate::api::{CopyOrder, EventReason, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
+use crate::api::{EventReason, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{By, Cache, Node, Pod, Reservation, Store, StoredVolume};
 use crate::controller::installation;
 use crate::domain::class_quota::{self, Demand};
 use crate::domain::ledger::NodeLedger;
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
-use crate::domain::{membership, predicates, quota, room, search, source, store};
+use crate::domain::{clones, membership, predicates, quota, room, search, source, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, StoreId, VolumeId};
 use std::collections::BTreeMap;
@@ -182,15 +182,19 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         // The owner's UID is random, so the ID is too; and a write that is tried twice makes one volume.
         let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
         let status = StoredVolumeStatus::new(Phase::Live, &spot.store.status.node);
-        let order = source::of_request(cache, request).and_then(|source| {
-            let order = |source: &StoredVolume| {
-                let remote = source.status.node != spot.store.status.node;
-                source::order(cache, source, &id, request.backend).map(|order| CopyOrder { remote, ..order })
-            };
-            source.map(order).transpose()
-        });
+        let source = match source::of_request(cache, request) {
+            Ok(source) => source,
+            Err(condition) => return Placed::NotYet(condition),
+        };
+        if request.has_automatic_backend(cache, source) {
+            attributes.automatic_backend = true;
+            attributes.backend = store::automatic_backend(spot.store);
+        }
+        let named = request.source.as_ref().zip(source);
+        attributes.copied_from = named.map(|(named, data)| clones::copied_from(named, data));
+        let order = source.map(|source| source::order(cache, source, &id, &attributes, &status.node));
         let kept = attributes.keep_for;
-        let copy_from = match order {
+        let copy_from = match order.transpose() {
             Ok(order) => order.map(Box::new),
             Err(condition) => return Placed::NotYet(condition),
         };
@@ -205,24 +209,38 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         provision::tell_of_cap(request, kept, plan);
         if let Resolution::Provision { older: Some(older) } = resolution::resolve(cache, request)
             && !request.ephemeral
-            && request.source.is_none()
+            && is_worth_a_warning(request, older)
         {
             // It follows the write at once, so that no failure of a sibling's can lose it.
-            plan.steps
-                .push(plan.new_event(request.owner, EventReason::OlderDataExists, &older_data(cache, older)));
+            plan.steps.push(plan.new_event(
+                request.owner,
+                EventReason::OlderDataExists,
+                &older_data(cache, request, older),
+            ));
         }
     }
     Placed::Yes
 }
 
-fn older_data(cache: &Cache, older: &StoredVolume) -> String {
+/// A backup tool makes a clone of the same name each time.
+fn is_worth_a_warning(request: &Request, older: &StoredVolume) -> bool {
+    let pristine = older.status.disk.as_ref().and_then(|disk| disk.pristine);
+    request.source.is_none() || pristine != Some(true)
+}
+
+fn older_data(cache: &Cache, request: &Request, older: &StoredVolume) -> String {
     let origin = if resolution::is_foreign(cache, older) {
         ", from an earlier namespace of this name"
     } else {
         ""
     };
+    let start = match &request.source {
+        Some(source) => format!("as a copy of {source}"),
+        None => "empty".into(),
+    };
     format!(
-        "this volume starts empty, but older data of its name exists: {0}{origin}. `berth restore {0}` brings it back",
+        "this volume starts {start}, but older data of its name exists: {0}{origin}. `berth restore {0} --to NAME` \
+         brings that back beside it",
         older.id
     )
 }
@@ -371,7 +389,11 @@ fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spo
             let more = before + size;
             let free = match reservation {
                 Some(reservation) => fit_new_in_reservation(cache, reservation, store, more).map(|()| Bytes::ZERO),
-                None => store::open(cache, store).and_then(|()| room::fit_free(cache, store, more)),
+                None => {
+                    let neighbours = store.status.neighbours().iter();
+                    let beside: Bytes = neighbours.filter_map(|id| taken.get(&(id, None)).copied()).sum();
+                    store::open(cache, store).and_then(|()| room::fit_free_beside(cache, store, more, beside))
+                }
             };
             free.map(|free| Spot {
                 store,

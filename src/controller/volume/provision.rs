@@ -1,5 +1,7 @@
 //! The path that every volume and claim takes to its data: it has some, adopts some, or gets new data.
 
+use jiff::Timestamp;
+
 use super::placement::{self, Placed};
 use super::{expand, release};
 use crate::api::{Departure, EventReason, Fault, Health, Phase, Reason};
@@ -10,12 +12,17 @@ use crate::domain::lifecycle::{self, Transition};
 use crate::domain::moves::succession;
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
-use crate::domain::store;
+use crate::domain::{clones, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::Delay;
 
 /// The wait before new data that an agent had no room for is placed again.
 const RETRY_PLACEMENT: Delay = Delay::Seconds(5);
+
+/// How long after a volume the source that it names may be applied, in the same run of kubectl or Helm.
+const SOURCE_LAG: Delay = Delay::Seconds(5);
+/// How long after a claim a backup tool may restore its pod.
+const POD_LAG: Delay = Delay::Seconds(60);
 
 pub struct Provisioned<'c> {
     /// The owner's data, once it is on disk.
@@ -48,6 +55,11 @@ pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -
             Placed::Yes => preparing(),
             Placed::NotYet(condition) => condition,
         },
+        Resolution::Adopt { data, .. }
+            if choice_settles_at(cache, request, data).is_some_and(|at| !plan.due(Some(at))) =>
+        {
+            preparing()
+        }
         Resolution::Adopt { data, instead_of } => adopt_when_unused(cache, request, data, instead_of, plan),
         Resolution::Bound { data, .. } if matches!(data.status.phase, Phase::Released | Phase::Orphaned) => {
             adopt_when_unused(cache, request, data, None, plan)
@@ -62,6 +74,22 @@ pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -
         }
     };
     Provisioned::without_data(wait)
+}
+
+/// Until when an object may yet turn up which shows that released data is not what the request is to have.
+fn choice_settles_at(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Timestamp> {
+    let is_asked_for = data.is_being_restored() || request.restore_from.is_some();
+    if is_asked_for || !data.is_released() {
+        return None;
+    }
+    if request.source.is_some() && !clones::has_its_source(cache, request) {
+        return SOURCE_LAG.after(request.owner.created);
+    }
+    let is_restored = request.own_claim().is_some_and(request::is_restored_claim);
+    if is_restored && cache.pods.count(By::Claim, request.name().as_str()) == 0 {
+        return POD_LAG.after(request.owner.created);
+    }
+    None
 }
 
 fn adopt_when_unused(

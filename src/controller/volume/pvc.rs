@@ -5,7 +5,7 @@
 //! Keeps true: it is bound to its data, and that data is released only when no pod uses it.
 
 use super::provision::{self, Provisioned};
-use super::{core_pv, populator, release};
+use super::{core_pv, handover, populator, release};
 use crate::api::{Reason, names};
 use crate::cache::{Cache, Kind, Pvc};
 use crate::domain::request::{self, Request};
@@ -26,7 +26,7 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
         }
         return;
     }
-    if pv.is_some_and(|pv| populator::handover(cache, pv).is_some()) {
+    if pv.is_some_and(|pv| handover::of(cache, pv).is_some()) {
         return;
     }
     let request = Request::of_claim(cache, claim);
@@ -43,6 +43,7 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
             release::close(cache, &claim.meta, &consumers, plan)
         }
         Err(condition) => condition,
+        Ok(_) if let Some(wait) = handover::awaited_by(cache, claim) => wait,
         Ok(request) => {
             let Provisioned { data, condition } = provision::provision(cache, &request, plan);
             if let Some(data) = data {

@@ -5,7 +5,7 @@ use crate::cache::{By, Cache, Meta, Pod, PodPhase, StoredVolume};
 use crate::domain::lifecycle::{self, Transition};
 use crate::domain::moves::succession;
 use crate::domain::request::{DEFAULT_KEEP_FOR, Request};
-use crate::domain::{resolution, retention, views};
+use crate::domain::{clones, resolution, retention, views};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Delay, some_of};
 use jiff::Timestamp;
@@ -28,7 +28,10 @@ pub fn consumers(cache: &Cache, owner: &Meta) -> Vec<String> {
 /// Lets no new pod into a deleted owner's data. The scheduler does that too, but can be bypassed.
 pub fn close(cache: &Cache, owner: &Meta, consumers: &[String], plan: &mut Plan) -> ReadyCondition {
     for data in resolution::owned(cache, owner) {
-        plan.edit(data, |_, status| status.last_consumers = Some(consumers.to_vec()));
+        plan.edit(data, |_, status| {
+            status.last_consumers = Some(consumers.to_vec());
+            status.awaited_by = clones::awaited_by(cache, data);
+        });
     }
     in_use("it is deleted", consumers)
 }
@@ -65,6 +68,11 @@ pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mu
                     lifecycle::disown(&mut spec.attributes);
                     status.departure = None;
                 }
+                if makes_way {
+                    // It is no longer what a manifest with that source stands for.
+                    spec.attributes.copied_from = None;
+                }
+                status.awaited_by = clones::awaited_by(cache, data);
                 spec.attributes.released_at = Some(now);
                 spec.attributes.keep_for = retention::keep_for(cache, request, data).max(least);
                 spec.attributes.retain = retention::is_retained(cache, request, data);

@@ -9,7 +9,7 @@ use super::gc;
 use crate::api::{EventReason, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, TenantAction, names};
 use crate::cache::{By, Cache, Kind, Name, ReleasedVolume, StoredVolume};
 use crate::domain::lifecycle::{self, Ownership};
-use crate::domain::{purge, retention};
+use crate::domain::{purge, retention, store};
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, difference};
 use crate::types::{Delay, digest};
@@ -54,7 +54,7 @@ pub fn reconcile_namespace(cache: &Cache, namespace: &str, plan: &mut Plan) {
             let object = BerthObject {
                 metadata: Default::default(),
                 spec: ReleasedVolumeSpec::default(),
-                status: Some(status_of(cache, data)),
+                status: Some(status_of(cache, data, plan)),
             };
             plan.create(Kind::ReleasedVolume, &name, object);
         }
@@ -73,7 +73,7 @@ pub fn reconcile(cache: &Cache, shown: &ReleasedVolume, plan: &mut Plan) {
     if !data.is_unowned() && (shown.spec.request.is_none() || !plan.debounce(AFTERGLOW)) {
         return plan.delete(&shown.meta);
     }
-    let status = status_of(cache, data);
+    let status = status_of(cache, data, plan);
     let request = shown.spec.request.as_ref().filter(|request| {
         let is_current = plan.now < request.until && Some(request.until) <= LONGEST_REQUEST.after(plan.now);
         is_current && request.release == status.release
@@ -108,7 +108,7 @@ pub fn reconcile(cache: &Cache, shown: &ReleasedVolume, plan: &mut Plan) {
     }
 }
 
-fn why_no_purge(cache: &Cache, data: &StoredVolume) -> Option<String> {
+fn why_no_purge(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option<String> {
     let attributes = data.attributes();
     let only_admins = |why: &str| Some(format!("only an admin can purge {}, because {why}", data.id));
     if !cache.settings.tenants_may_purge {
@@ -123,11 +123,11 @@ fn why_no_purge(cache: &Cache, data: &StoredVolume) -> Option<String> {
         only_admins("an admin has imported it")
     } else {
         let of_content = || attributes.is_snapshot().then(|| gc::why_content_stands(cache, data))?;
-        only_admins(&gc::why_wanted(cache, data).or_else(of_content)?)
+        only_admins(&gc::why_wanted(cache, data, plan).or_else(of_content)?)
     }
 }
 
-fn status_of(cache: &Cache, data: &StoredVolume) -> ReleasedVolumeStatus {
+fn status_of(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> ReleasedVolumeStatus {
     let attributes = data.attributes();
     let same_name = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
     let present = same_name
@@ -144,7 +144,8 @@ fn status_of(cache: &Cache, data: &StoredVolume) -> ReleasedVolumeStatus {
         size: attributes.size,
         erase_at: data.status.erase_at,
         release: digest(&[&data.meta.uid, &attributes.owner.uid, &released_at, &is_live], 16),
-        purge_refused: why_no_purge(cache, data),
+        purge_refused: why_no_purge(cache, data, plan),
+        unavailable: store::present(cache, &attributes.store).err().map(|why| why.message),
         stored_volumes: [data].into_iter().chain(present).map(whole).collect(),
     }
 }

@@ -15,6 +15,8 @@ use crate::types::{Bytes, Handle};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+const VIEW: &str = "View";
+
 pub fn reconcile(cache: &Cache, view: &BerthVolume, of: &ViewOf, plan: &mut Plan) {
     if view.meta.deleted.is_some() {
         return plan.drop_finalizer(&view.meta, names::FINALIZER);
@@ -67,7 +69,9 @@ fn serve(
         plan.create(Kind::Pvc, &view.meta.name, new_claim(view));
         return binding;
     };
-    if claim.made_for.is_none() {
+    // A backup tool has made this one again, without the selector that it needs.
+    let is_restored = claim.meta.annotation(names::MADE_AS) == Some(VIEW) && claim.volume_name.is_none();
+    if claim.made_for.is_none() && !is_restored {
         return persistent_volume::claim_taken(view);
     }
     if claim.made_for.as_ref() != Some(&view.meta.uid) || claim.meta.deleted.is_some() {
@@ -81,6 +85,7 @@ fn serve(
     if !bind(cache, claim, data, plan) {
         return binding;
     }
+    plan.annotate(&claim.meta, names::MADE_AS, Some(VIEW));
     replace_early_pods(cache, claim, plan);
     match provision::health(cache, data) {
         Ok(()) => Reason::Bound.because(format!("it reads {} on {}", data.owner_name(), data.status.node)),
@@ -142,6 +147,7 @@ fn new_claim(view: &BerthVolume) -> v1::PersistentVolumeClaim {
     };
     v1::PersistentVolumeClaim {
         metadata: ObjectMeta {
+            annotations: objects::map([(names::MADE_AS, VIEW)]),
             owner_references: Some(vec![objects::controlled_by(&view.meta)]),
             ..Default::default()
         },

@@ -1,10 +1,10 @@
 //! All that must be on one node together: volumes, their Reservations, the pods of both, and those pods' other volumes.
 
 use crate::api::{MoveSpec, Phase, Reason};
-use crate::cache::{By, Cache, Move, Name, Pod, PodPhase, Reservation, StoredVolume};
+use crate::cache::{By, Cache, Move, Name, Pod, PodPhase, Pvc, Reservation, StoredVolume};
 use crate::domain::request::Request;
 use crate::domain::resolution::{self, Resolution};
-use crate::domain::{ledger, membership, source};
+use crate::domain::{ledger, membership, source, workloads};
 use crate::runtime::ReadyCondition;
 use crate::types::StoreId;
 
@@ -22,15 +22,32 @@ pub struct Group<'c> {
     pub reservations: Vec<&'c Reservation>,
     /// Those that have not finished, on a node or not.
     pub pods: Vec<&'c Pod>,
+    /// Those that its workloads will make when they are scaled up.
+    pub absent_pods: Vec<Pod>,
     /// The stores of what was asked for. What else is on the node may stay there, if the node does.
     pub leaving: Vec<&'c StoreId>,
     pub node: &'c str,
+}
+
+/// The claim that a volume populator made this one for. Populators end the name of their own with the other's UID.
+fn filled_for<'c>(cache: &'c Cache, claim: &Name) -> Option<&'c Pvc> {
+    const UID_LENGTH: usize = 36;
+    let name = claim.name();
+    let uid = name.get(name.len().checked_sub(UID_LENGTH)?..)?;
+    cache.claims.by(By::Populating, uid).next()
 }
 
 /// A volume with data that no other data contests.
 fn settled<'c>(cache: &'c Cache, name: &Name) -> Result<Volume<'c>, ReadyCondition> {
     let data = source::data_of(cache, name)?;
     let request = Request::named(cache, name).unwrap_or_else(|| Err(Reason::SourceUnavailable.because(name)))?;
+    if let Some(filled) = filled_for(cache, name) {
+        return Err(Reason::Populating.because(format!(
+            "a volume populator is filling {} for the claim {}, and it can move once that claim is bound",
+            name.name(),
+            filled.meta.name
+        )));
+    }
     match resolution::resolve(cache, &request) {
         Resolution::Bound { conflicts, .. } if !conflicts.is_empty() => {
             Err(Reason::SourceUnavailable.because(format!(
@@ -120,6 +137,13 @@ impl<'c> Group<'c> {
             ledger::drawn_from(cache, data).and_then(|it| cache.reservations.get(name.sibling(it)))
         {
             self.add_reservation(cache, reservation)?;
+        }
+        for pod in workloads::absent_users(cache, name) {
+            if self.absent_pods.iter().all(|known| known.meta.name != pod.meta.name) {
+                let claims: Vec<Name> = pod.claims.iter().map(|claim| name.sibling(claim)).collect();
+                self.absent_pods.push(pod);
+                claims.iter().try_for_each(|claim| self.add_claim(cache, claim))?;
+            }
         }
         cache
             .pods

@@ -5,7 +5,7 @@ use crate::api::{Destination, Reason, names};
 use crate::cache::{By, Cache, Constraints, Name, Node, Pod, Reservation, Store, StoredVolume};
 use crate::domain::class_quota::{self, Demand};
 use crate::domain::ledger::{self, NodeLedger};
-use crate::domain::{membership, neighbours, predicates, quota, room, search, store};
+use crate::domain::{membership, neighbours, predicates, quota, room, search, store, workloads};
 use crate::runtime::ReadyCondition;
 use crate::types::{Backend, Bytes, StoreId};
 use jiff::Timestamp;
@@ -140,9 +140,11 @@ impl<'g, 'c> Search<'g, 'c> {
                 continue;
             }
             let try_store = |store: &'c Store| {
-                let more = taken.get(&store.id).copied().unwrap_or_default() + load.room();
+                let taken_on = |id: &StoreId| taken.get(id).copied().unwrap_or_default();
+                let beside: Bytes = store.status.neighbours().iter().map(taken_on).sum();
                 self.check_store(&load, store)?;
-                room::fit_free(self.cache, store, more).map(|free| (store, free))
+                room::fit_free_beside(self.cache, store, taken_on(&store.id) + load.room(), beside)
+                    .map(|free| (store, free))
             };
             let stores = store::on_node(self.cache, name).filter(|store| self.is_asked_for(&load, store));
             let mut tries = stores.map(try_store).peekable();
@@ -192,7 +194,7 @@ impl<'g, 'c> Search<'g, 'c> {
         )
         .map_err(|why| why.after("its data is kept beside the copy, and"))?;
         for volume in &load.volumes {
-            store::serves(store, backend_on_disk(volume.data))?;
+            store::serves(store, backend_on(volume.data, store))?;
             store::can_transfer(self.cache, store)?;
         }
         Ok(())
@@ -247,14 +249,16 @@ impl<'g, 'c> Search<'g, 'c> {
                 );
             }
         }
-        if self.group.pods.is_empty() && self.group.reservations.is_empty() {
+        let pods: Vec<&Pod> = self.group.pods.iter().copied().chain(&self.group.absent_pods).collect();
+        if pods.is_empty() && self.group.reservations.is_empty() {
             // With no pod to tell which taints are tolerated, only a node that was asked for may have any.
             let is_asked_for = !self.to.node_selector.is_empty() || !self.to.store.is_empty();
             return predicates::closed_to(node, &[])
                 .filter(|_| !is_asked_for)
                 .map_or(Ok(()), Err);
         }
-        for pod in &self.group.pods {
+        let absent = workloads::absent_pods(cache, self.name.namespace());
+        for pod in &pods {
             let Some(wants) = &pod.constraints else { continue };
             let barred = |why: &str| {
                 Err(Reason::NoMatchingNode
@@ -278,9 +282,15 @@ impl<'g, 'c> Search<'g, 'c> {
             }) {
                 return barred("it has a volume that is not Berth's, and is not there");
             }
-            let suits = || neighbours::Neighbours::after_moves(cache, pod, &self.group.pods).suit(wants, node, false);
-            if name != self.group.node && !(suits() && neighbours::has_free_ports(cache, pod, node)) {
+            if name == self.group.node {
+                continue;
+            }
+            let neighbours = neighbours::Neighbours::after_moves(cache, pod, &pods).with_absent(&absent);
+            if !neighbours.suit(wants, node, false) || !neighbours::has_free_ports(cache, pod, node) {
                 return barred("its pod affinity, anti-affinity, spread or host ports rule that out");
+            }
+            if neighbours.is_avoided_on(node) {
+                return barred("the anti-affinity of another pod rules that out");
             }
         }
         Ok(())
@@ -317,8 +327,11 @@ impl<'g, 'c> Search<'g, 'c> {
     }
 }
 
-/// A conversion that was only asked for is made on the target.
-pub fn backend_on_disk(data: &StoredVolume) -> Backend {
+/// The backend of a move's copy. A conversion that was only asked for is made there afterwards.
+pub fn backend_on(data: &StoredVolume, target: &Store) -> Backend {
+    if data.attributes().automatic_backend {
+        return store::automatic_backend(target);
+    }
     match data.attributes().backend {
         backend if backend.capabilities().has_quota && !data.has_quota() => Backend::Directory,
         backend => backend,

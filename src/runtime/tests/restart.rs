@@ -81,6 +81,8 @@ impl Server {
         } else if query.contains("watch=1") {
             return self.watch();
         } else if query.contains("Exact") {
+            // Without that, an API server may answer from a snapshot of its cache, and never ask etcd.
+            assert!(query.contains("fieldSelector=metadata.name"), "{query}");
             let answer = self.answers.pop_front();
             (Call::Witness, answer.unwrap_or(page([pod(0, CHANGED_AT)])))
         } else {
@@ -220,5 +222,26 @@ async fn a_watch_that_did_not_break_is_not_renewed_once_etcd_may_have_gone_back(
             () = runtime.watch(Scope::all(Kind::Pod)) => unreachable!(),
             call = timeout(Duration::from_secs(60), call_after_the_watch) => assert_eq!(call.unwrap(), expected),
         }
+    }
+}
+
+#[tokio::test]
+async fn a_watch_that_has_fallen_silent_is_given_up_within_half_a_minute() {
+    let (runtime, server) = serve(Vec::new()).await;
+    server.lock().calls.push(Call::Watch);
+    let noticed = async {
+        while server.lock().count(Call::Watch) < 2 {
+            tokio::task::yield_now().await;
+        }
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(30)).await;
+        tokio::time::resume();
+        while server.lock().count(Call::Watch) < 3 {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::select! {
+        () = runtime.watch(Scope::all(Kind::Pod)) => unreachable!(),
+        waited = timeout(Duration::from_secs(50), noticed) => waited.unwrap(),
     }
 }

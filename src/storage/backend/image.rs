@@ -1,7 +1,7 @@
 //! A preallocated file on a loop device, with ext4 in it or handed to pods raw.
 
 use super::StorageBackend;
-use crate::storage::{Fs, RealFs, Space};
+use crate::storage::{Fs, RealFs, Space, pristine};
 use crate::types::{Bytes, VolumeAttributes};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -123,6 +123,9 @@ fn publish_device(volume: &VolumeData, publication: &Publication) -> io::Result<
             return Err(io::Error::other("its device is still attached for an earlier pod"));
         }
     };
+    if !volume.disk.space()?.read_only {
+        pristine::note_mount(&volume.dir(), &volume.path())?;
+    }
     if let Some(parent) = publication.target.parent() {
         std::fs::create_dir_all(parent)?;
     }

@@ -1,8 +1,10 @@
 //! One volume's data on a real disk, whatever its backend.
 
 use super::StorageBackend;
-use crate::storage::linux::mount;
 use crate::storage::linux::ownership::{self, FsGroup};
+use crate::storage::linux::{ext4, mount, selinux};
+use crate::storage::pristine;
+use crate::storage::pristine::Baseline;
 use crate::storage::{Disk, Fs, RealFs, Space};
 use crate::types::{Bytes, MountOptions, VolumeAttributes, VolumeId};
 use serde::{Deserialize, Serialize};
@@ -17,11 +19,12 @@ pub struct VolumeData<'a> {
     pub attributes: &'a VolumeAttributes,
 }
 
-/// The small files beside the data that say how it is to be served.
+/// The small files beside the data that say how it is to be served, or repaired.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Notes {
     ownership: Option<Vec<u8>>,
     large_sectors: Option<Vec<u8>>,
+    saved_superblock: Option<Vec<u8>>,
 }
 
 impl Notes {
@@ -29,6 +32,7 @@ impl Notes {
         for (name, note) in [
             (ownership::NOTE, &self.ownership),
             (super::image::LARGE_SECTORS, &self.large_sectors),
+            (ext4::SAVED_SUPERBLOCK, &self.saved_superblock),
         ] {
             if let Some(note) = note {
                 RealFs.write(&dir.join(name), note)?;
@@ -44,6 +48,8 @@ pub struct Publication<'a> {
     pub target: &'a Path,
     pub options: &'a MountOptions,
     pub group: Option<FsGroup>,
+    /// Whether the files need an SELinux label that the container runtime will not give them.
+    pub needs_label: bool,
 }
 
 impl Publication<'_> {
@@ -94,6 +100,7 @@ impl VolumeData<'_> {
         let notes = Notes {
             ownership: read(ownership::NOTE)?,
             large_sectors: read(super::image::LARGE_SECTORS)?,
+            saved_superblock: read(ext4::SAVED_SUPERBLOCK)?,
         };
         // No note is found on a disk that has been unmounted, either.
         std::fs::metadata(self.path())?;
@@ -130,9 +137,33 @@ impl VolumeData<'_> {
 
     /// Gives a pod the directory that has the volume's files, with the ownership that it asked for.
     pub fn bind_files(&self, files: &Path, publication: &Publication) -> io::Result<()> {
-        if !publication.is_read_only() && !RealFs.space(files)?.read_only {
-            ownership::apply(files, &self.dir(), self.attributes.shared, publication.group)?;
+        if !RealFs.space(files)?.read_only {
+            if !publication.is_read_only() {
+                ownership::apply(files, &self.dir(), self.attributes.shared, publication.group)?;
+            }
+            if publication.needs_label {
+                selinux::open_to_containers(files)?;
+            }
+            pristine::note_mount(&self.dir(), files)?;
         }
         mount::bind(files, publication.target, publication.options)
+    }
+
+    /// Whether it is a clone that nothing has written to. Nothing may have it mounted.
+    pub fn is_pristine(&self) -> bool {
+        let noted = match pristine::baseline(&self.dir()) {
+            Baseline::Written => return false,
+            Baseline::NeverMounted => return true,
+            Baseline::Fingerprint(noted) => noted,
+        };
+        if self.backend().is_directory() || self.attributes.block {
+            return pristine::matches(&self.path(), &noted);
+        }
+        let mut matches = false;
+        let looked = super::image::with_files(&self.path(), |files| {
+            matches = pristine::matches(files, &noted);
+            Ok(())
+        });
+        looked.is_ok() && matches
     }
 }

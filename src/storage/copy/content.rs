@@ -33,8 +33,8 @@ pub fn await_writes(file: &File) {
     let _ = fs::seek(file, SeekFrom::Data(0));
 }
 
-/// Writes only what differs.
-pub fn update(from: &File, to: &File, watch: Watch) -> io::Result<()> {
+/// Writes only what differs. With `may_share`, the kernel may fill a new file with the blocks of the old.
+pub fn update(from: &File, to: &File, may_share: bool, watch: Watch) -> io::Result<()> {
     await_writes(from);
     let (length, is_new) = (from.metadata()?.len(), to.metadata()?.len() == 0);
     to.set_len(length)?;
@@ -52,7 +52,7 @@ pub fn update(from: &File, to: &File, watch: Watch) -> io::Result<()> {
         }
         // The hole that a live source has just got there ends this pass, and the next one looks again.
         offset = if data.is_empty() { length } else { data.end };
-        if is_new {
+        if is_new && may_share {
             fill(from, to, data, watch)?
         } else {
             mend(from, to, data, watch)?
@@ -62,13 +62,13 @@ pub fn update(from: &File, to: &File, watch: Watch) -> io::Result<()> {
 }
 
 /// The same for a source whose pods are paused. The kernel may yet be writing to an image for them.
-pub fn update_until_still(from: &File, to: &File, watch: Watch) -> io::Result<()> {
+pub fn update_until_still(from: &File, to: &File, may_share: bool, watch: Watch) -> io::Result<()> {
     loop {
         let changed = attributes::changed_at(&fs::fstat(from)?);
         if Timestamp::now().duration_since(changed).abs() < TICK {
             std::thread::sleep(TICK.unsigned_abs());
         }
-        update(from, to, watch)?;
+        update(from, to, may_share, watch)?;
         if attributes::changed_at(&fs::fstat(from)?) == changed {
             return Ok(());
         }

@@ -10,6 +10,7 @@ pub mod held;
 pub mod intake;
 mod place;
 pub mod remote;
+mod renames;
 pub mod reshape;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ mod verify;
 use super::linux::filesystem::Filesystem;
 use super::walk::open_dir;
 use super::{Fs, RealFs};
+use crate::storage::linux::btrfs::Qgroups;
 use crate::types::{Bytes, VolumeId};
 use jiff::{SignedDuration, Timestamp};
 use rustix::fd::{AsFd, OwnedFd};
@@ -68,6 +70,8 @@ pub struct Copier {
     /// Open from the start, since `syncfs` tells only of the failed writes that came after its file was opened.
     home: OwnedFd,
     can_clone: bool,
+    may_share: bool,
+    tracker: renames::Tracker,
     /// The most that the files may take that are not cloned, and what they did take in the last pass.
     room: Bytes,
     taken: Bytes,
@@ -85,6 +89,8 @@ impl Copier {
             source: source.into(),
             copy: copy.into(),
             can_clone: can_clone(source, parent_of(copy)?)?,
+            may_share: may_share(source),
+            tracker: renames::Tracker::default(),
             home: std::fs::File::open(parent_of(copy)?)?.into(),
             room,
             taken: Bytes::ZERO,
@@ -129,6 +135,7 @@ impl Copier {
         RealFs.remove(&self.links_dir())?;
         RealFs.make_dir(&self.links_dir(), 0o700)?;
         self.passes += 1;
+        let links = open_dir(CWD, self.links_dir())?;
         let mut pass = tree::Pass {
             number: self.passes,
             room: self.room,
@@ -136,7 +143,9 @@ impl Copier {
             source,
             trusted_before: PassStart::trusted_before(self.last_pass, &self.source)?,
             can_clone: self.can_clone,
-            links: open_dir(CWD, self.links_dir())?,
+            may_share: self.may_share,
+            tracker: &mut self.tracker,
+            links,
             watch,
             entries: 0,
         };
@@ -202,8 +211,17 @@ fn parent_of(path: &Path) -> io::Result<&Path> {
         .ok_or_else(|| io::Error::other("the root cannot be copied"))
 }
 
+/// Under btrfs's simple quotas, the blocks that a copy kept would go on counting against its source's limit.
+fn may_share(source: &Path) -> bool {
+    let is_subvolume = RealFs.is_subvolume(source).unwrap_or(false);
+    !(is_subvolume && Qgroups::on(source).is_ok_and(|qgroups| qgroups.are_simple()))
+}
+
 /// Tries it with two files that have no name.
 fn can_clone(source: &Path, home: &Path) -> io::Result<bool> {
+    if !may_share(source) {
+        return Ok(false);
+    }
     let unnamed = |dir: &Path| {
         fs::open(
             dir,

@@ -2,7 +2,8 @@
 
 use super::{Watch, copy_still};
 use crate::storage::backend::{self, image};
-use crate::storage::{Fs, RealFs};
+use crate::storage::linux::ext4;
+use crate::storage::{Fs, RealFs, walk};
 use crate::types::VolumeAttributes;
 use std::io;
 use std::path::Path;
@@ -17,7 +18,15 @@ pub fn reshape(dir: &Path, source: &VolumeAttributes, target: &VolumeAttributes,
         (false, false) => return new_backend.grow(&RealFs, &new, target.size),
         (true, false) => {
             new_backend.create(&RealFs, &new, target)?;
-            image::with_files(&new, |files| copy_still(&old, files, watch).map(drop))?;
+            image::with_files(&new, |files| match copy_still(&old, files, watch) {
+                // The image has all its blocks, so the store's own disk is not what is full.
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(io::Error::other(format!(
+                    "its files do not fit in an Image of {}, where ext4 takes some of the room; give it a size of {}",
+                    target.size,
+                    ext4::size_for(walk::usage(&old, || Ok(()))?)
+                ))),
+                other => other.map(drop),
+            })?;
             RealFs.sync(&new)?;
         }
         (false, true) => image::with_files(&old, |files| copy_still(files, &new, watch).map(drop))?,

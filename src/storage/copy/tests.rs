@@ -99,7 +99,8 @@ pub fn change(root: &Path, random: &mut fastrand::Rng) -> io::Result<()> {
     let (path, other) = (pick(), pick());
     // Each file has the same size and time, so that neither tells of a change.
     let overwrite = |file: File, byte: u8| {
-        file.write_all_at(&[byte], 5000)?;
+        // They are heavy enough for their renames to be followed.
+        file.write_all_at(&[byte; 70 << 10], 5000)?;
         file.set_modified(std::time::UNIX_EPOCH)
     };
     match random.u8(..12) {
@@ -201,4 +202,43 @@ fn a_file_that_a_pass_read_in_the_middle_of_a_long_write_is_copied_again() {
     fs::write(copy.join("log"), "first half").unwrap();
     copier.last_pass(&mut |_| Ok(())).unwrap();
     assert_eq!(describe(&copy), describe(&source));
+}
+
+/// A large file and a directory of small ones, and ways to move them that no one directory's listing tells of.
+pub fn fill_for_renames(source: &Path) -> [(PathBuf, PathBuf); 2] {
+    for dir in ["first", "second", "first/many"] {
+        fs::create_dir(source.join(dir)).unwrap();
+    }
+    fs::write(source.join("second/large"), vec![1; 4 << 20]).unwrap();
+    (0..64).for_each(|n| fs::write(source.join(format!("first/many/{n}")), [2; 32 << 10]).unwrap());
+    [("second/large", "first/renamed"), ("first/many", "second/moved")]
+        .map(|(from, to)| (source.join(from), source.join(to)))
+}
+
+#[test]
+fn what_was_renamed_between_passes_is_renamed_in_the_copy() {
+    let (_dir, source, copy) = trees();
+    let renames = fill_for_renames(&source);
+    let mut copier = Copier::new(&source, &copy, Bytes::mebi(9)).unwrap();
+    copier.can_clone = false;
+    copier.live_pass(&mut |_| Ok(())).unwrap();
+    let before = ["second/large", "first/many/7"].map(|path| File::open(copy.join(path)).unwrap());
+    renames.iter().for_each(|(from, to)| fs::rename(from, to).unwrap());
+    copier.last_pass(&mut |_| Ok(())).unwrap();
+    copier.finish().unwrap();
+    assert_eq!(describe(&copy), describe(&source));
+    assert_eq!(before.map(|file| file.metadata().unwrap().nlink()), [1, 1]);
+}
+
+#[test]
+fn a_failure_names_its_file() {
+    let (_dir, source, copy) = trees();
+    fs::create_dir(source.join("deep")).unwrap();
+    fs::write(source.join("deep/file\n"), "content").unwrap();
+    let mut fail = |count: Bytes| match count {
+        Bytes::ZERO => Ok(()),
+        _ => Err(rustix::io::Errno::IO.into()),
+    };
+    let said = copy_still(&source, &copy, &mut fail).unwrap_err().to_string();
+    assert!(said.starts_with(r#""deep/file\n": Input/output error"#), "{said}");
 }

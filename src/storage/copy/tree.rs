@@ -3,6 +3,7 @@
 use super::place::{
     Place, is_real, kind_of, mirrors, name_of, note_mirror, open_directory, open_regular, room_of, was_replaced,
 };
+use super::renames::{Rearranger, Target, Tracker};
 use super::{Watch, attributes, content, parent_of};
 use crate::storage::walk::{self, DirEntry, open_dir};
 use crate::types::Bytes;
@@ -31,6 +32,8 @@ pub struct Pass<'a> {
     pub source: Source,
     pub trusted_before: Option<Timestamp>,
     pub can_clone: bool,
+    pub may_share: bool,
+    pub tracker: &'a mut Tracker,
     /// Has a name for each copied file that has several, so that no list of them need be kept in memory.
     pub links: OwnedFd,
     pub watch: Watch<'a>,
@@ -39,6 +42,12 @@ pub struct Pass<'a> {
 
 impl Pass<'_> {
     pub fn run(&mut self, source: &Path, copy: &Path) -> io::Result<()> {
+        // Clones take no room, and making one again costs no more than renaming it.
+        if !self.can_clone {
+            let mut rearranger = Rearranger::new(copy);
+            self.tracker.begin_pass(source, self.trusted_before, &mut rearranger)?;
+            rearranger.finish()?;
+        }
         let (from, to) = (File::open(parent_of(source)?)?, File::open(parent_of(copy)?)?);
         let (name, new_name) = (name_of(source)?, name_of(copy)?);
         let stat = fs::statat(&from, &name, AtFlags::SYMLINK_NOFOLLOW)?;
@@ -59,8 +68,10 @@ impl Pass<'_> {
     }
 
     fn is_unchanged(&self, stat: &Stat) -> bool {
-        self.trusted_before
-            .is_some_and(|time| attributes::changed_at(stat) < time)
+        let is_old = self
+            .trusted_before
+            .is_some_and(|time| attributes::changed_at(stat) < time);
+        is_old && !self.tracker.is_disturbed()
     }
 
     /// `is_mirrored` says that the last pass filled this entry's place from this entry's directory.
@@ -134,8 +145,8 @@ impl Pass<'_> {
             (self.watch)(Bytes::new(entry.stat.st_blocks.saturating_mul(512)))?;
         } else {
             match self.source {
-                Source::Still => content::update_until_still(&from, &to, self.watch)?,
-                Source::Live { .. } => content::update(&from, &to, self.watch)?,
+                Source::Still => content::update_until_still(&from, &to, self.may_share, self.watch)?,
+                Source::Live { .. } => content::update(&from, &to, self.may_share, self.watch)?,
             }
             self.take_room(&fs::fstat(&to)?)?;
         }
@@ -177,21 +188,52 @@ impl Pass<'_> {
     }
 
     fn child(&mut self, from: &OwnedFd, place: Place, is_mirrored: bool, depth: usize) -> io::Result<()> {
-        let copied = fs::statat(from, place.name, AtFlags::SYMLINK_NOFOLLOW)
-            .map_err(io::Error::from)
-            .and_then(|stat| {
-                let entry = DirEntry {
-                    parent: from.as_fd(),
-                    name: place.name,
-                    stat: &stat,
-                };
-                self.entry(&entry, place, is_mirrored, depth)
-            });
-        match copied {
+        self.tracker.enter(place.name);
+        let copied = match self.copy_child(from, place, is_mirrored, depth) {
             // With nothing in its place, the next pass cannot take it for copied.
-            Err(error) if self.source != Source::Still && was_replaced(&error) => place.clear(),
+            Err(error) if self.source != Source::Still && was_replaced(&error) => place.clear().map(|()| None),
             other => other,
+        };
+        let copied = copied.map_err(|error| self.tracker.explain(error))?;
+        self.tracker.leave(copied.as_ref().filter(|_| !self.can_clone));
+        Ok(())
+    }
+
+    /// Returns the entry, unless it is left for the next pass.
+    fn copy_child(
+        &mut self,
+        from: &OwnedFd,
+        place: Place,
+        is_mirrored: bool,
+        depth: usize,
+    ) -> io::Result<Option<Stat>> {
+        let stat = fs::statat(from, place.name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if self.source != Source::Still && self.tracker.has_copied(&stat) {
+            return place.clear().map(|()| None);
         }
+        let entry = DirEntry {
+            parent: from.as_fd(),
+            name: place.name,
+            stat: &stat,
+        };
+        self.entry(&entry, place, is_mirrored, depth).map(|()| Some(stat))
+    }
+}
+
+impl Target for Rearranger {
+    fn hold(&mut self, from: &[CString], number: u32) -> io::Result<()> {
+        Rearranger::hold(self, from, number)
+    }
+
+    fn put(&mut self, number: u32, to: &[CString]) -> io::Result<()> {
+        Rearranger::put(self, number, to)
+    }
+
+    fn prune(&mut self, at: &[CString], source: &OwnedFd) -> io::Result<bool> {
+        let Some(dir) = self.directory(at) else {
+            return Ok(false);
+        };
+        remove_what_is_gone(source, &dir).map(|()| true)
     }
 }
 

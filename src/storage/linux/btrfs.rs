@@ -76,6 +76,11 @@ impl Qgroups {
         self.sysfs.exists()
     }
 
+    /// Simple quotas charge a block to the subvolume that wrote it, for as long as any file has it.
+    pub fn are_simple(&self) -> bool {
+        std::fs::read_to_string(self.sysfs.join("mode")).is_ok_and(|mode| mode.trim() == "squota")
+    }
+
     /// btrfs stops counting while they are. Linux tells of that from 6.1.
     pub fn are_inconsistent(&self) -> bool {
         self.figure("inconsistent").is_ok_and(|flag| flag != 0)

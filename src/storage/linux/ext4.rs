@@ -3,6 +3,7 @@
 use super::loop_device::Loop;
 use super::mount;
 use super::superblock::Superblock;
+use crate::storage::walk::Usage;
 use crate::storage::{Fs, RealFs};
 use crate::types::Bytes;
 use std::io::{self, ErrorKind};
@@ -15,7 +16,7 @@ const FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetyp
                         large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
 
 /// Beside an image while resize2fs works on it: its superblock from before.
-const SAVED_SUPERBLOCK: &str = "superblock";
+pub const SAVED_SUPERBLOCK: &str = "superblock";
 
 fn run(program: &str, arguments: &[&str], target: &Path, worst_status: i32) -> io::Result<()> {
     let mut command = Command::new(Path::new("/usr/sbin").join(program));
@@ -52,6 +53,17 @@ pub fn format(image: &Path) -> io::Result<()> {
         0,
     )?;
     refill(image)
+}
+
+/// A size at which an image that `format` has made takes these files.
+pub fn size_for(files: Usage) -> Bytes {
+    const BYTES_PER_INODE: u64 = 16 << 10;
+    const OWN_INODES: u64 = 64;
+    // The journal and the tables take up to a sixth of a small image, and a twentieth of a large one.
+    let bytes = files.bytes.get();
+    let overhead = (bytes / 5).min(bytes / 20 + Bytes::mebi(256).get()) + Bytes::mebi(8).get();
+    let for_inodes = files.inodes.saturating_add(OWN_INODES).saturating_mul(BYTES_PER_INODE);
+    Bytes::new(bytes.saturating_add(overhead).max(for_inodes)).ceil()
 }
 
 /// Replays the journal, and repairs what can be repaired without a choice. The image must not be attached.

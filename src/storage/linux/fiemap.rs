@@ -115,3 +115,8 @@ pub fn extents(file: BorrowedFd, mut visit: impl FnMut(&Extent)) -> io::Result<(
     }
     Ok(())
 }
+
+/// ZFS clones files, and cannot say where their blocks are.
+pub fn works_on(file: BorrowedFd) -> bool {
+    Extents::of(file).read().is_ok()
+}

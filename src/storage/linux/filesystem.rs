@@ -46,3 +46,9 @@ pub fn sector_size(path: &Path) -> Option<u32> {
         .map(|dir| dir.join("queue/logical_block_size"));
     sizes.find_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
 }
+
+/// Whether the device mapper holds back all I/O to the disk under a path.
+pub fn is_suspended(path: &Path) -> bool {
+    let flag = in_sysfs(path).and_then(|device| std::fs::read_to_string(device.join("dm/suspended")));
+    flag.is_ok_and(|flag| flag.trim() == "1")
+}

@@ -1,7 +1,7 @@
 //! Reads the kernel's mount tables. Paths in them are bytes, which the crates for this take for UTF-8.
 
 use crate::types::VolumeId;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
@@ -13,6 +13,7 @@ pub struct Mount {
     /// The path of its source within its filesystem.
     pub root: PathBuf,
     pub point: PathBuf,
+    pub read_only: bool,
     /// The type of its filesystem.
     pub kind: String,
     /// Its device, as that was named when it was mounted.
@@ -31,17 +32,26 @@ impl Mount {
         ids.last()
     }
 
+    /// Whether it is one of the kubelet's own, as the node has it or a container that sees the kubelet's directory.
+    pub fn is_kubelets(&self) -> bool {
+        self.point
+            .iter()
+            .any(|part| part == "kubernetes.io~csi" || part == "volume-subpaths")
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.split(|byte| *byte == b' ').skip(2);
         let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
         let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
         let root = unescape(fields.next()?);
         let point = unescape(fields.next()?);
+        let read_only = fields.next()?.starts_with(b"ro");
         let mut rest = fields.skip_while(|field| *field != b"-").skip(1);
         Some(Self {
             device,
             root,
             point,
+            read_only,
             kind: String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned(),
             source: unescape(rest.next().unwrap_or_default()),
         })
@@ -90,24 +100,30 @@ pub fn is_mounted_anywhere(dir: &Path, processes: &Path) -> io::Result<bool> {
         return Ok(false);
     };
     let root = home.root.join(dir.strip_prefix(&home.point).map_err(io::Error::other)?);
-    let mut namespaces = BTreeSet::new();
-    for process in std::fs::read_dir(processes)? {
-        let process = process?.path();
-        // A process may end at any moment, and other entries are no processes at all.
-        let is_new = std::fs::read_link(process.join("ns/mnt")).is_ok_and(|namespace| namespaces.insert(namespace));
-        let mounts = if is_new {
-            table_of(&process).unwrap_or_default()
-        } else {
-            Vec::new()
+    let is_of_it = |mount: &Mount| mount.device == home.device && mount.root.starts_with(&root);
+    Ok(!processes_with(processes, is_of_it)?.is_empty())
+}
+
+/// The directories, under a `/proc`, of the processes that see some mount.
+pub fn processes_with(processes: &Path, is_meant: impl Fn(&Mount) -> bool) -> io::Result<Vec<PathBuf>> {
+    let mut namespaces: BTreeMap<PathBuf, bool> = BTreeMap::new();
+    let mut found = Vec::new();
+    for entry in std::fs::read_dir(processes)? {
+        let entry = entry?;
+        let (process, is_process) = (entry.path(), entry.file_name().to_string_lossy().parse::<u32>().is_ok());
+        // A process may end at any moment.
+        let (true, Ok(namespace)) = (is_process, std::fs::read_link(process.join("ns/mnt"))) else {
+            continue;
         };
-        if mounts
-            .iter()
-            .any(|mount| mount.device == home.device && mount.root.starts_with(&root))
-        {
-            return Ok(true);
+        if !namespaces.contains_key(&namespace) {
+            let Ok(mounts) = table_of(&process) else { continue };
+            namespaces.insert(namespace.clone(), mounts.iter().any(&is_meant));
+        }
+        if namespaces.get(&namespace) == Some(&true) {
+            found.push(process);
         }
     }
-    Ok(false)
+    Ok(found)
 }
 
 #[cfg(test)]
@@ -121,6 +137,7 @@ mod tests {
         assert_eq!(
             mount,
             Mount {
+                read_only: false,
                 device: rustix::fs::makedev(7, 3),
                 root: r"/a\b".into(),
                 point: "/mnt/my disk".into(),

@@ -41,6 +41,12 @@ pub fn limit_for(size: Bytes) -> Usage {
     }
 }
 
+/// The least size whose limit these files are within.
+pub fn size_for(used: Usage) -> Bytes {
+    let inodes = if used.inodes > FEWEST_INODES { used.inodes } else { 0 };
+    used.bytes.max(Bytes::new(inodes.saturating_mul(BYTES_PER_INODE)))
+}
+
 impl Quotas {
     /// Sets the limit in a volume's record, or says why that is not in force. Files are brought under it only while
     /// nothing has them mounted. It may add a project ID to the record. `processes` is the node's `/proc`.

@@ -83,6 +83,9 @@ pub fn sweep(qgroups: &Qgroups, disk: &Disk<RealFs>, id: &VolumeId) -> io::Resul
     let _ = qgroups.set_limit(subvolume, None);
     disk.sweep(id)?;
     // From Linux 6.11 this is refused, and the kernel does it by itself.
-    let _ = qgroups.remove(subvolume);
+    // A simple quota's qgroup is needed for as long as another file has one of its blocks.
+    if !qgroups.are_simple() {
+        let _ = qgroups.remove(subvolume);
+    }
     Ok(())
 }

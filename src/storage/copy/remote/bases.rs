@@ -4,6 +4,7 @@
 //! goes to another block, so where both still have the same one, nothing has changed.
 
 use crate::storage::copy::{attributes, can_clone};
+use crate::storage::linux::fiemap;
 use crate::storage::linux::fiemap::{Extent, Extents};
 use crate::storage::{Fs, RealFs};
 use rustix::fd::AsFd;
@@ -29,9 +30,19 @@ fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Tries it on a file with no name.
+pub(super) fn has_extents(dir: &Path) -> io::Result<bool> {
+    let file = fs::open(
+        dir,
+        fs::OFlags::TMPFILE | fs::OFlags::RDWR | fs::OFlags::CLOEXEC,
+        fs::Mode::empty(),
+    )?;
+    Ok(fiemap::works_on(file.as_fd()))
+}
+
 impl Bases {
     pub fn new(source: &Path, dir: &Path) -> io::Result<Option<Self>> {
-        if !can_clone(source, dir)? {
+        if !can_clone(source, dir)? || !has_extents(dir)? {
             return Ok(None);
         }
         let (old, new) = (dir.join("old"), dir.join("new"));
@@ -42,6 +53,11 @@ impl Bases {
 
     pub fn is_worth_one(file: &Stat) -> bool {
         file.st_size >= SMALLEST
+    }
+
+    /// For a path at which the receiver has another file now.
+    pub fn forget(&self, key: &str) -> io::Result<()> {
+        if_there(std::fs::remove_file(self.old.join(key))).map(drop)
     }
 
     /// A pass can come to one path twice, if its directory changes meanwhile.

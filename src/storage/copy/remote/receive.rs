@@ -4,6 +4,8 @@
 use super::wire::{self, Answer, Item, Message, Special, Standing, Summary, Wire, interruption, malformed, unexpected};
 use crate::storage::copy::attributes::{self, Inode};
 use crate::storage::copy::place::{self, Place};
+use crate::storage::copy::renames;
+use crate::storage::copy::renames::{Rearranger, Trail};
 use crate::storage::copy::{check_and_sync, held, parent_of};
 use crate::storage::walk::{self, open_dir};
 use crate::storage::{Fs, RealFs};
@@ -36,6 +38,8 @@ pub struct Receiver<'r, S> {
     connection: VolumeId,
     passes: u64,
     is_last_pass: bool,
+    /// The entry at hand. It stays at the one that failed.
+    trail: Trail,
     pub(super) buffer: Vec<u8>,
     /// It stops the transfer by failing.
     watch: &'r mut dyn FnMut(Report) -> io::Result<()>,
@@ -57,6 +61,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
             connection: VolumeId::random()?,
             passes: 0,
             is_last_pass: false,
+            trail: Trail::new(),
             buffer: Vec::new(),
             watch,
         })
@@ -70,7 +75,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
         if outcome.as_ref().is_err_and(wire::is_interruption) && self.passes > 0 {
             fs::syncfs(&home)?;
         }
-        outcome
+        outcome.map_err(|error| renames::at(&self.trail, error))
     }
 
     fn take_passes(&mut self, home: &OwnedFd, is_directory: bool) -> io::Result<Summary> {
@@ -136,7 +141,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
         let links_dir = self.copy.with_extension("links");
         RealFs.remove(&links_dir)?;
         RealFs.make_dir(&links_dir, 0o700)?;
-        let root = match self.next()? {
+        let root = match self.rearrange()? {
             Message::Entry(_, item @ Item::Directory { .. }) if is_directory => item,
             Message::Entry(_, item @ (Item::File { .. } | Item::Unchanged { .. })) if !is_directory => item,
             _ => return Err(malformed("data of another backend")),
@@ -150,6 +155,28 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
         match self.next()? {
             Message::EndPass { entries } => Ok(entries),
             _ => Err(unexpected()),
+        }
+    }
+
+    /// Follows the source's renames and removals. Returns the first message that is about something else.
+    fn rearrange(&mut self) -> io::Result<Message> {
+        let copy = Rearranger::new(&self.copy);
+        loop {
+            match self.next()? {
+                Message::Hold { from, number } => copy.hold(wire::check_trail(&from)?, number)?,
+                Message::Put { number, to } => copy.put(number, wire::check_trail(&to)?)?,
+                Message::Prune(at) => match copy.directory(wire::check_trail(&at)?) {
+                    Some(dir) => {
+                        self.wire.send(&Answer::Standing(Standing::Stale))?;
+                        self.remove_what_is_gone(&dir)?;
+                    }
+                    None => {
+                        self.wire.send(&Answer::Standing(Standing::Empty))?;
+                        self.wire.send(&Answer::Names(Vec::new()))?;
+                    }
+                },
+                other => return copy.finish().map(|()| other),
+            }
         }
     }
 
@@ -269,6 +296,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
             match self.next()? {
                 Message::Entry(name, item) => {
                     wire::check_name(&name)?;
+                    self.trail.push(name.clone());
                     self.entry(
                         Place {
                             parent: dir.as_fd(),
@@ -278,6 +306,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
                         links,
                         depth + 1,
                     )?;
+                    self.trail.pop();
                 }
                 first => return self.attributes(first, Inode::Open(dir.as_fd())),
             }

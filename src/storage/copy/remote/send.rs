@@ -4,13 +4,14 @@ use super::bases::Bases;
 use super::wire::{self, Answer, Item, Message, Special, Standing, Summary, Wire, unexpected};
 use crate::storage::copy::attributes::{self, Inode};
 use crate::storage::copy::place::{self, Place};
+use crate::storage::copy::renames::{Target, Tracker};
 use crate::storage::copy::{PassStart, Watch, content, held, parent_of};
 use crate::storage::walk::{self, DirEntry};
 use crate::types::{Bytes, digest};
 use jiff::Timestamp;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, Dir, FileType, Stat};
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub struct Sender<S> {
     total: Bytes,
     last_pass: Option<PassStart>,
     bases: Option<Bases>,
+    tracker: Tracker,
     /// Whether another pass would shorten the last one but little.
     pub is_caught_up: bool,
 }
@@ -37,6 +39,7 @@ impl<S: Read + Write> Sender<S> {
             total: Bytes::ZERO,
             last_pass: None,
             bases: None,
+            tracker: Tracker::default(),
             is_caught_up: false,
         }
     }
@@ -118,6 +121,9 @@ impl<S: Read + Write> Sender<S> {
             done: Bytes::ZERO,
             told: Instant::now(),
         };
+        let (source, mut tracker) = (pass.sender.source.clone(), std::mem::take(&mut pass.sender.tracker));
+        tracker.begin_pass(&source, trusted_before, &mut pass)?;
+        pass.sender.tracker = tracker;
         let stat = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW)?;
         let is_file = place::kind_of(&stat) == FileType::RegularFile;
         // No tenant can put another file in the root's place.
@@ -195,6 +201,7 @@ impl<S: Read + Write> Pass<'_, S> {
 
     fn is_unchanged(&self, parent: &Directory, stat: &Stat) -> bool {
         parent.standing == Standing::Mirrored
+            && !self.sender.tracker.is_disturbed()
             && self
                 .trusted_before
                 .is_some_and(|time| attributes::changed_at(stat) < time)
@@ -218,7 +225,11 @@ impl<S: Read + Write> Pass<'_, S> {
         let is_unchanged = self.is_unchanged(parent, entry.stat);
         let has_other_names = entry.stat.st_nlink > 1;
         if let Some(bases) = self.bases().filter(|_| Bases::is_worth_one(entry.stat)) {
-            bases.visit(&parent.key_of(entry.name), is_unchanged && !has_other_names)?;
+            let key = parent.key_of(entry.name);
+            if self.sender.tracker.was_elsewhere() {
+                bases.forget(&key)?;
+            }
+            bases.visit(&key, is_unchanged && !has_other_names)?;
         }
         if has_other_names {
             self.say(entry.name, Item::LinkTo(entry.identity()))?;
@@ -330,18 +341,28 @@ impl<S: Read + Write> Pass<'_, S> {
     }
 
     fn child(&mut self, parent: &Directory, name: &CStr) -> io::Result<()> {
+        self.sender.tracker.enter(name);
+        let sent = self.send_child(parent, name);
+        let sent = sent.map_err(|error| self.sender.tracker.explain(error))?;
+        self.sender.tracker.leave(sent.as_ref());
+        Ok(())
+    }
+
+    /// Returns the entry, unless it is left for the next pass.
+    fn send_child(&mut self, parent: &Directory, name: &CStr) -> io::Result<Option<Stat>> {
         let stat = fs::statat(parent.handle, name, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from);
-        match self.unless_replaced(name, stat)? {
-            Some(stat) => self.entry(
-                parent,
-                &DirEntry {
-                    parent: parent.handle,
-                    name,
-                    stat: &stat,
-                },
-            ),
-            None => Ok(()),
+        let Some(stat) = self.unless_replaced(name, stat)? else {
+            return Ok(None);
+        };
+        if self.is_live && self.sender.tracker.has_copied(&stat) {
+            return self.say(name, Item::Removed).map(|()| None);
         }
+        let entry = DirEntry {
+            parent: parent.handle,
+            name,
+            stat: &stat,
+        };
+        self.entry(parent, &entry).map(|()| Some(stat))
     }
 
     /// Learns what the receiver has in a directory's place, and tells it which of its names are gone.
@@ -371,5 +392,23 @@ impl<S: Read + Write> Pass<'_, S> {
             self.wire().send(&Message::Gone(gone))?;
             self.note_sent(0)?;
         }
+    }
+}
+
+impl<S: Read + Write> Target for Pass<'_, S> {
+    fn hold(&mut self, from: &[CString], number: u32) -> io::Result<()> {
+        self.wire().send(&Message::Hold {
+            from: from.into(),
+            number,
+        })
+    }
+
+    fn put(&mut self, number: u32, to: &[CString]) -> io::Result<()> {
+        self.wire().send(&Message::Put { number, to: to.into() })
+    }
+
+    fn prune(&mut self, at: &[CString], source: &OwnedFd) -> io::Result<bool> {
+        self.wire().send(&Message::Prune(at.into()))?;
+        Ok(self.ask_about(source)? != Standing::Empty)
     }
 }

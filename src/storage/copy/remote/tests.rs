@@ -3,7 +3,7 @@
 use super::wire::{Item, Message, Special, Standing, VERSION, Wire};
 use super::*;
 use crate::storage::copy::MARGIN;
-use crate::storage::copy::tests::{change, describe, fill_with_oddities, trees};
+use crate::storage::copy::tests::{change, describe, fill_for_renames, fill_with_oddities, trees};
 use crate::types::{Backend, Bytes};
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -378,4 +378,91 @@ fn no_stream_however_made_or_damaged_has_a_receiver_panic_or_touch_anything_outs
         assert_eq!(describe(&outside), before, "seed {seed}");
     }
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2);
+}
+
+#[test]
+fn a_rename_sends_no_data_again_and_the_copy_never_has_any_twice() {
+    let (_dir, source, copy) = trees();
+    let renames = fill_for_renames(&source);
+    age();
+    let (mut sent, mut most) = (Bytes::ZERO, Bytes::ZERO);
+    let passes = |sender: &mut Sender<_>| {
+        sender.live_pass(&mut |_| Ok(()))?;
+        renames.iter().for_each(|(from, to)| fs::rename(from, to).unwrap());
+        sender.live_pass(&mut |count| {
+            sent += count;
+            most = most.max(crate::storage::walk::usage(&copy, || Ok(())).unwrap_or_default().bytes);
+            Ok(())
+        })?;
+        sender.last_pass(&mut |_| Ok(()))
+    };
+    transfer(&source, &copy, ROOM, passes).unwrap();
+    assert_eq!(describe(&copy), describe(&source));
+    assert_eq!(sent, Bytes::ZERO);
+    assert!(most < Bytes::mebi(7), "{most}");
+}
+
+#[test]
+fn what_is_gone_makes_way_before_anything_new_arrives_also_on_a_new_connection() {
+    let (_dir, source, copy) = trees();
+    let renames = fill_for_renames(&source);
+    transfer(&source, &copy, ROOM, |sender| sender.last_pass(&mut |_| Ok(()))).unwrap();
+    renames.iter().for_each(|(from, to)| fs::rename(from, to).unwrap());
+    let has_old = || {
+        ["second/large", "first/many"]
+            .iter()
+            .any(|path| copy.join(path).exists())
+    };
+    let mut watch = |sent: Bytes| {
+        assert!(sent == Bytes::ZERO || !has_old());
+        Ok(())
+    };
+    transfer(&source, &copy, ROOM, |sender| sender.last_pass(&mut watch)).unwrap();
+    assert_eq!(describe(&copy), describe(&source));
+}
+
+#[test]
+fn no_rename_reaches_outside_the_copy() {
+    let trail = |names: &[&str]| -> Vec<CString> { names.iter().map(|name| CString::new(*name).unwrap()).collect() };
+    for outside in [
+        trail(&["..", "source", "victim"]),
+        trail(&["../source/victim"]),
+        trail(&["link", "victim"]),
+    ] {
+        let (_dir, source, copy) = trees();
+        fs::write(source.join("victim"), "whole").unwrap();
+        fs::create_dir(&copy).unwrap();
+        fs::write(copy.join("own"), "").unwrap();
+        std::os::unix::fs::symlink(&source, copy.join("link")).unwrap();
+        let (near, far) = UnixStream::pair().unwrap();
+        let mut wire = Wire::new(near);
+        for message in [
+            Message::Version(VERSION),
+            Message::BeginPass { is_last: true },
+            Message::Hold {
+                from: trail(&["own"]),
+                number: 0,
+            },
+            Message::Hold {
+                from: outside.clone(),
+                number: 1,
+            },
+            Message::Put { number: 0, to: outside },
+            Message::EndPass { entries: 0 },
+        ] {
+            wire.send(&message).unwrap();
+        }
+        wire.flush().unwrap();
+        Receiver::new(far, &copy, ROOM, &mut |_| Ok(()))
+            .unwrap()
+            .run(true)
+            .unwrap_err();
+        assert_eq!(fs::read_to_string(source.join("victim")).unwrap(), "whole");
+    }
+}
+
+/// tmpfs has none, as ZFS has none.
+#[test]
+fn no_clones_are_kept_on_a_filesystem_that_cannot_say_where_their_blocks_are() {
+    assert!(!super::bases::has_extents(Path::new("/dev/shm")).unwrap());
 }

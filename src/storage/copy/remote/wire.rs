@@ -10,7 +10,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Read, Write};
 
 /// Raised at any change to the messages. Agents of two versions do not talk, and the transfer waits for the upgrade.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// More than the longest message that a sender makes, which has an extended attribute of 64Ki.
 const LONGEST_MESSAGE: usize = 128 << 10;
 /// The most that one `Data` carries.
@@ -78,7 +78,7 @@ pub enum Item {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     Version(u32),
-    /// The root's entry follows.
+    /// Any number of `Hold`, `Put` and `Prune` follow, and then the root's entry.
     BeginPass {
         is_last: bool,
     },
@@ -123,6 +123,16 @@ pub enum Message {
     },
     Failed(String),
     Finish(Summary),
+    /// These three are the calls of `renames::Target`. The last is answered as a directory's entry is.
+    Hold {
+        from: Vec<CString>,
+        number: u32,
+    },
+    Put {
+        number: u32,
+        to: Vec<CString>,
+    },
+    Prune(Vec<CString>),
 }
 
 /// What the source's record and directory said after the last pass.
@@ -236,6 +246,13 @@ impl<S: Read + Write> Wire<S> {
     pub fn receive_unframed(&mut self, buffer: &mut [u8]) -> io::Result<()> {
         self.stream.read_exact(buffer).map_err(broken)
     }
+}
+
+pub fn check_trail(trail: &[CString]) -> io::Result<&[CString]> {
+    if trail.len() > crate::storage::walk::DEEPEST + 1 {
+        return Err(malformed("a path that is nested too deep"));
+    }
+    trail.iter().try_for_each(check_name).map(|()| trail)
 }
 
 /// Refuses all but one entry's name, so that nothing can be reached outside the directory at hand.

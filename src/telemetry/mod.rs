@@ -1,5 +1,7 @@
 //! What every long-running command has: logs, probes, metrics and a way to be stopped.
 
+pub mod tls;
+
 use anyhow::Context;
 use axum::Router;
 use axum::extract::State;
@@ -7,7 +9,6 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use std::sync::Arc;
@@ -54,11 +55,6 @@ pub fn probes(parts: Vec<Arc<dyn Monitored>>) -> Router {
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
         .with_state(parts)
-}
-
-pub async fn serve_probes(port: u16, parts: Vec<Arc<dyn Monitored>>) -> anyhow::Result<()> {
-    let listener = listen(port).await?.tap_io(|stream| drop(stream.set_nodelay(true)));
-    Ok(axum::serve(listener, probes(parts)).await?)
 }
 
 async fn readiness(State(parts): State<Vec<Arc<dyn Monitored>>>) -> StatusCode {

@@ -1,13 +1,13 @@
 //! Accepts TLS connections with whichever certificate is current.
 
-use super::Webhooks;
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::server::ResolvesServerCert;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
@@ -15,18 +15,12 @@ use tokio_rustls::server::TlsStream;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct Resolver(Arc<Webhooks>);
-
-impl fmt::Debug for Resolver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Resolver")
-    }
-}
-
-impl ResolvesServerCert for Resolver {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.certificates.current(&self.0.runtime.state().cache)
-    }
+/// A certificate that lasts as long as the process, for callers that do not check it.
+pub fn self_signed() -> anyhow::Result<Arc<dyn ResolvesServerCert>> {
+    let made = rcgen::generate_simple_self_signed(["berth".to_owned()])?;
+    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    let certified = CertifiedKey::from_der(vec![made.cert.der().clone()], key.into(), &default_provider())?;
+    Ok(Arc::new(SingleCertAndKey::from(certified)))
 }
 
 pub struct Listener {
@@ -36,12 +30,12 @@ pub struct Listener {
 
 impl Listener {
     /// Each handshake has its own task, so that a silent client holds up no other.
-    pub fn start(mut tcp: TcpListener, webhooks: Arc<Webhooks>) -> io::Result<Self> {
+    pub fn start(mut tcp: TcpListener, certificates: Arc<dyn ResolvesServerCert>) -> io::Result<Self> {
         let config = rustls::ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(Resolver(webhooks)));
+            .with_cert_resolver(certificates);
         let (acceptor, address) = (TlsAcceptor::from(Arc::new(config)), tcp.local_addr()?);
         let (sender, greeted) = mpsc::channel(16);
         tokio::spawn(async move {

@@ -1,0 +1,155 @@
+//! The pods that can write to some volumes, and whether pausing their cgroups stops all their processes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::Pause;
+use super::cgroup::Freezer;
+use crate::agent::csi::mounters::{is_view_or_sub_path, pod_uid};
+use crate::agent::{Agent, host_paths};
+use crate::cache::object::items;
+use crate::cache::{Kind, Name};
+use crate::storage::backend::VolumeData;
+use crate::storage::linux::mountinfo::{self, Mount};
+use crate::types::{Delay, VolumeId};
+
+/// A process that a runtime is just starting is outside its cgroup for a moment, and a pod's status lags its end.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(200);
+
+/// The caller holds the volumes' locks, so no pod comes or goes.
+pub struct Writers<'a> {
+    agent: &'a Agent,
+    tasks: &'a tokio::runtime::Handle,
+    /// By UID, each with its name if that is known.
+    pods: BTreeMap<String, Option<Name>>,
+    /// The kubelet's mounts of the volumes' files.
+    mounts: Vec<Mount>,
+}
+
+impl<'a> Writers<'a> {
+    pub fn of(agent: &'a Agent, tasks: &'a tokio::runtime::Handle, volumes: &[VolumeData]) -> io::Result<Self> {
+        let kubelet_dir = Path::new(&agent.settings.kubelet_dir);
+        let (mut pods, mut points) = (BTreeMap::new(), BTreeSet::new());
+        for volume in volumes {
+            for point in volume
+                .mount_points()?
+                .into_iter()
+                .filter(|point| !is_view_or_sub_path(point))
+            {
+                let Some(uid) = pod_uid(kubelet_dir, &point) else {
+                    continue;
+                };
+                let name = agent.mounters(volume.id).name_of(&uid);
+                pods.insert(
+                    uid,
+                    name.map(|name| Name::new(&volume.attributes.owner.namespace, &name)),
+                );
+                points.insert(point);
+            }
+        }
+        let mut mounts = mountinfo::table()?;
+        mounts.retain(|mount| points.contains(&mount.point) && mount.is_kubelets());
+        Ok(Self {
+            agent,
+            tasks,
+            pods,
+            mounts,
+        })
+    }
+
+    /// Runs `work` while they stand still, and returns for how long they did. `work` gets a check that fails once they run
+    /// again. All the tries of one copy share the limit. Only a failure with `WouldBlock` has paused nobody.
+    pub fn while_paused(
+        &self,
+        copy: &VolumeId,
+        limit: Delay,
+        work: impl FnOnce(&dyn Fn() -> io::Result<()>) -> io::Result<()>,
+    ) -> io::Result<Duration> {
+        let Delay::Seconds(limit) = limit else {
+            return Err(io::Error::other("its pause has no limit"));
+        };
+        self.ensure_contained()?;
+        let pods = self.pods.keys().cloned().collect();
+        let pause: Pause = self.agent.pauser.pause(copy, pods, Duration::from_secs(limit))?;
+        work(&pause.watch())?;
+        let paused = pause.end()?;
+        // A container may have started meanwhile.
+        self.ensure_contained().map_err(io::Error::other).map(|()| paused)
+    }
+
+    fn ensure_contained(&self) -> io::Result<()> {
+        let began = Instant::now();
+        loop {
+            match self.escape()? {
+                None => return Ok(()),
+                Some(why) if began.elapsed() > PATIENCE => {
+                    return Err(io::Error::other(format!(
+                        "its pods cannot be paused: {why}. That is so under a sandbox such as Kata or gVisor, or if the \
+                         kubelet and the container runtime have different cgroup drivers; stop the pods first"
+                    )));
+                }
+                Some(_) => std::thread::sleep(POLL),
+            }
+        }
+    }
+
+    /// What a pause would leave running, if anything.
+    fn escape(&self) -> io::Result<Option<String>> {
+        // In this order, so that a process that was forked in between is not taken for one outside.
+        let with_access = self.processes_with_access()?;
+        let mut contained: BTreeSet<u32> = BTreeSet::new();
+        for (uid, name) in &self.pods {
+            let own = Freezer::of_pod(uid)
+                .map(|freezer| freezer.processes())
+                .unwrap_or_default();
+            if own.is_empty()
+                && let Some(name) = name
+                && self.is_running(uid, name)?
+            {
+                return Ok(Some(format!(
+                    "pod {} runs, and no process is in its cgroup",
+                    name.name()
+                )));
+            }
+            contained.extend(own);
+        }
+        let is_outside = |process: &&PathBuf| {
+            let id = process.file_name().and_then(|id| id.to_str()?.parse().ok());
+            let is_alive = || process.join("ns/mnt").read_link().is_ok();
+            id.is_some_and(|id: u32| !contained.contains(&id)) && is_alive()
+        };
+        Ok(with_access.iter().find(is_outside).map(|process| {
+            let command = std::fs::read_to_string(process.join("comm")).unwrap_or_default();
+            format!(
+                "the process {:?} can write to the volume, and is in none of their cgroups",
+                command.trim_end()
+            )
+        }))
+    }
+
+    /// Those in a container that has the volumes' files mounted for writing.
+    fn processes_with_access(&self) -> io::Result<Vec<PathBuf>> {
+        if self.mounts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let gives_access = |mount: &Mount| {
+            let is_part_of = |own: &Mount| mount.device == own.device && mount.root.starts_with(&own.root);
+            !mount.read_only && !mount.is_kubelets() && self.mounts.iter().any(is_part_of)
+        };
+        mountinfo::processes_with(&host_paths::processes(), gives_access)
+    }
+
+    fn is_running(&self, uid: &str, name: &Name) -> io::Result<bool> {
+        let found = self.tasks.block_on(self.agent.runtime.api.get(Kind::Pod, name));
+        let pod = found
+            .map_err(|error| io::Error::new(ErrorKind::WouldBlock, error))?
+            .unwrap_or_default();
+        let mut containers = items(&pod["status"]["containerStatuses"])
+            .iter()
+            .chain(items(&pod["status"]["initContainerStatuses"]));
+        Ok(pod["metadata"]["uid"] == uid && containers.any(|it| it["state"]["running"].is_object()))
+    }
+}

@@ -1,0 +1,216 @@
+//! Which data a volume that names a source gets, how long a source is kept for it, and when a clone has nothing to keep.
+
+use crate::kit::{Cluster, START, after, id, merged, orphaned, released, store_of};
+use berth::api::names;
+use berth::cache::Kind;
+use serde_json::{Value, json};
+
+const DAY: i64 = 86_400;
+
+/// With the claim `prod`, and its Snapshots `early` and `late`.
+fn with_sources() -> Cluster {
+    let mut cluster = Cluster::new();
+    cluster.put(
+        Kind::Store,
+        store_of("one").as_str(),
+        json!({"status": {"backends": ["Directory"]}}),
+    );
+    cluster.bound_claim("prod", json!({}));
+    cluster.snapshot("early", 0, &[("prod", "prod")], json!({}));
+    cluster.snapshot("late", 1, &[("prod", "prod")], json!({}));
+    cluster
+}
+
+fn from_snapshot(name: &str, piece: &str) -> Value {
+    let source = json!({"source": format!("Snapshot/{name}"), "lineage": id("prod"), "snapshot": id(piece)});
+    json!({"spec": {"copiedFrom": source}})
+}
+
+fn from_claim(lineage: &str, pristine: Option<bool>) -> Value {
+    let source = json!({"source": "PersistentVolumeClaim/prod", "lineage": id(lineage)});
+    json!({"spec": {"copiedFrom": source}, "status": {"disk": {"pristine": pristine}}})
+}
+
+/// What `ns/data` gets: `old`, the word of the data that it is to be a copy of, or nothing.
+fn outcome(cluster: &mut Cluster, seconds: i64) -> &'static str {
+    cluster.reconcile(Kind::BerthVolume, "ns/data", seconds);
+    let data = cluster.data_of("ns/data");
+    if data["metadata"]["name"] == id("old").as_str() {
+        return "old";
+    }
+    let is_source = |word: &&str| data["spec"]["copyFrom"]["data"] == id(word).as_str();
+    let source = ["prod", "early/prod", "late/prod"].into_iter().find(is_source);
+    source.unwrap_or(if data.is_null() { "nothing" } else { "empty" })
+}
+
+#[test]
+fn released_data_comes_first_only_if_it_was_made_from_that_very_source() {
+    let (snapshot, live) = (|name: &str| json!({"snapshot": name}), || json!({"volume": "prod"}));
+    for (case, copy_of, old, seconds, expected) in [
+        (
+            "the same snapshot",
+            snapshot("early"),
+            from_snapshot("early", "early/prod"),
+            0,
+            "old",
+        ),
+        (
+            "a newer one",
+            snapshot("late"),
+            from_snapshot("early", "early/prod"),
+            0,
+            "late/prod",
+        ),
+        (
+            "a newer one of that name",
+            snapshot("late"),
+            from_snapshot("late", "rotated"),
+            0,
+            "late/prod",
+        ),
+        ("data that was no copy", snapshot("late"), json!({}), 0, "late/prod"),
+        (
+            "a source that may be applied next",
+            snapshot("gone"),
+            from_snapshot("gone", "gone"),
+            0,
+            "nothing",
+        ),
+        (
+            "a source that is gone",
+            snapshot("gone"),
+            from_snapshot("gone", "gone"),
+            5,
+            "old",
+        ),
+        (
+            "another that is missing",
+            snapshot("typo"),
+            from_snapshot("gone", "gone"),
+            5,
+            "nothing",
+        ),
+        ("a clone with writes", live(), from_claim("prod", Some(false)), 0, "old"),
+        ("a clone with none", live(), from_claim("prod", Some(true)), 0, "prod"),
+        (
+            "a clone that is yet to be looked at",
+            live(),
+            from_claim("prod", None),
+            0,
+            "nothing",
+        ),
+        (
+            "a clone of an earlier volume",
+            live(),
+            from_claim("earlier", Some(false)),
+            0,
+            "prod",
+        ),
+    ] {
+        let mut cluster = with_sources();
+        cluster.data("old", merged(released(0), old));
+        cluster.volume(json!({"spec": {"copyOf": copy_of}}));
+        assert_eq!(outcome(&mut cluster, seconds), expected, "{case}");
+    }
+}
+
+#[test]
+fn data_that_nobody_gave_up_and_that_is_not_from_the_source_makes_its_user_choose() {
+    for (old, on_recreate, expected) in [
+        (from_snapshot("late", "late/prod"), "Restore", "old"),
+        (json!({}), "Restore", "nothing"),
+        (json!({}), "Empty", "late/prod"),
+    ] {
+        let mut cluster = with_sources();
+        cluster.data("old", merged(orphaned(), old));
+        cluster.volume(json!({"spec": {"copyOf": {"snapshot": "late"}, "onRecreate": on_recreate}}));
+        assert_eq!(outcome(&mut cluster, 0), expected, "{on_recreate}");
+    }
+}
+
+#[test]
+fn a_clone_that_was_stored_with_no_source_comes_back_by_the_same_manifest() {
+    let mut cluster = with_sources();
+    cluster.data("old", json!({"spec": {"createdAt": after(5)}}));
+    cluster.volume(json!({"spec": {"copyOf": {"snapshot": "late"}}}));
+    cluster.reconcile(Kind::BerthVolume, "ns/data", 6);
+    cluster.remove(Kind::Pvc, "ns/data");
+    cluster.put(Kind::BerthVolume, "ns/data", json!({"status": null}));
+    cluster.put(Kind::StoredVolume, id("old").as_str(), released(7));
+    assert_eq!(outcome(&mut cluster, 8), "old");
+}
+
+#[test]
+fn a_source_that_is_deleted_is_kept_for_the_clones_that_were_there_and_for_no_later_one() {
+    let deleted = json!({"metadata": {"deletionTimestamp": START, "annotations": {names::KEEP_FOR: "0s"}}});
+    for (kind, name, word, copy_of) in [
+        (Kind::Pvc, "ns/prod", "prod", json!({"volume": "prod"})),
+        (Kind::Snapshot, "ns/late", "late/prod", json!({"snapshot": "late"})),
+    ] {
+        for was_there in [true, false] {
+            let (mut cluster, clone) = (with_sources(), json!({"spec": {"copyOf": copy_of}}));
+            if was_there {
+                cluster.volume(clone.clone());
+            }
+            cluster.put(kind, name, deleted.clone());
+            cluster.reconcile(kind, name, 0);
+            cluster.remove(kind, name);
+            cluster.volume(clone);
+            let unused = json!({"spec": {"keepFor": "0s"}, "status": {"disk": {"unusedSince": START}}});
+            cluster.put(Kind::StoredVolume, id(word).as_str(), unused);
+            cluster.reconcile(Kind::StoredVolume, id(word).as_str(), 60);
+            let expected = if was_there { word } else { "nothing" };
+            assert_eq!(outcome(&mut cluster, 60), expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_deleted_clone_goes_at_once_only_if_it_was_brief_and_unwritten_and_its_source_is_there() {
+    let spec = |changes: Value| json!({"spec": changes});
+    let own_delay = json!({"owner": {"kind": "PersistentVolumeClaim", "annotations": {names::KEEP_FOR: "3d"}}});
+    for (case, changes, source, expected) in [
+        ("nothing to keep", json!({}), json!({}), "0s"),
+        ("written to", from_claim("prod", Some(false)), json!({}), "3d"),
+        (
+            "not known yet",
+            json!({"status": {"disk": {"pristine": null}}}),
+            json!({}),
+            "3d",
+        ),
+        ("a day old", spec(json!({"createdAt": after(-DAY)})), json!({}), "3d"),
+        ("its source is deleted", json!({}), released(0), "3d"),
+        (
+            "its source is lost",
+            json!({}),
+            json!({"status": {"phase": "Lost"}}),
+            "3d",
+        ),
+        ("a delay of its own", spec(json!({"keepFor": "7d"})), json!({}), "7d"),
+        ("a claim's own delay", spec(own_delay), json!({}), "3d"),
+        ("left by a rollback", spec(json!({"setAside": true})), json!({}), "3d"),
+    ] {
+        let mut cluster = with_sources();
+        let clone = merged(
+            merged(released(0), from_claim("prod", Some(true))),
+            spec(json!({"keepFor": "3d", "createdAt": after(-60)})),
+        );
+        cluster.data("old", merged(clone, changes));
+        cluster.put(Kind::StoredVolume, id("prod").as_str(), source);
+        cluster.reconcile(Kind::StoredVolume, id("old").as_str(), 1);
+        assert_eq!(cluster.stored("old")["spec"]["keepFor"], expected, "{case}");
+    }
+}
+
+#[test]
+fn the_order_for_a_clone_on_another_node_keeps_its_source_for_a_day_and_no_longer() {
+    for (seconds, expected) in [(DAY - 1, "Released"), (DAY, "Erasing")] {
+        let mut cluster = with_sources();
+        cluster.data("old", released(0));
+        let order = json!({"data": id("old"), "group": [id("copy")], "maxPause": "10s", "room": "0", "remote": true});
+        let copy = json!({"spec": {"owner": {"name": "copy"}, "copyFrom": order}, "status": {"disk": null}});
+        cluster.data("copy", copy);
+        cluster.reconcile(Kind::StoredVolume, id("old").as_str(), seconds);
+        assert_eq!(cluster.stored("old")["status"]["phase"], expected);
+    }
+}

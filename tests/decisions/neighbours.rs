@@ -1,0 +1,179 @@
+//! What one volume, store or pod must leave to the others.
+
+use crate::kit::{Cluster, START, id, merged, mounting, released, store_of};
+use berth::api::names;
+use berth::cache::{Kind, Name};
+use berth::domain::ledger::NodeLedger;
+use berth::domain::quota;
+use berth::types::{Bytes, StoreId};
+use serde_json::{Value, json};
+
+/// Two nodes whose agents can send data, and the claim `data` on `one`.
+fn ready_to_move() -> Cluster {
+    let mut cluster = Cluster::new();
+    cluster.node("two", "100Mi");
+    for node in ["one", "two"] {
+        let store = json!({"id": store_of(node), "path": "/disk", "volumes": 1});
+        let report = json!({"endpoint": {"address": "127.0.0.1", "certificate": ""}, "stores": [store]});
+        let lease = json!({"metadata": {"annotations": {names::REPORT: report.to_string()}}});
+        cluster.put(
+            Kind::Lease,
+            &format!("berth-system/{}", names::agent_lease(node)),
+            lease,
+        );
+    }
+    cluster.bound_claim("data", json!({}));
+    cluster
+}
+
+fn move_away(cluster: &mut Cluster, claim: &str) -> String {
+    cluster.put(Kind::Move, "ns/off", json!({"spec": {"volumes": [claim]}}));
+    cluster.reconcile(Kind::Move, "ns/off", 0);
+    cluster.says(Kind::Move, "ns/off")
+}
+
+fn avoiding(app: &str, more: Value) -> Value {
+    let term = json!({"topologyKey": names::HOSTNAME, "labelSelector": {"matchLabels": {"app": app}}});
+    let rule = json!({"requiredDuringSchedulingIgnoredDuringExecution": [merged(term, more)]});
+    json!({"spec": {"affinity": {"podAntiAffinity": rule}}})
+}
+
+#[test]
+fn a_move_keeps_to_the_anti_affinity_of_other_pods() {
+    for (case, other, rule, expected) in [
+        (
+            "its own namespace",
+            "ns/other",
+            avoiding("db", json!({})),
+            "another pod",
+        ),
+        ("about other pods", "ns/other", avoiding("web", json!({})), "Placing"),
+        ("another namespace", "far/other", avoiding("db", json!({})), "Placing"),
+        (
+            "one that reaches here",
+            "far/other",
+            avoiding("db", json!({"namespaceSelector": {}})),
+            "another pod",
+        ),
+    ] {
+        let mut cluster = ready_to_move();
+        cluster.pod(
+            "db",
+            "1m",
+            merged(mounting(&["data"]), json!({"metadata": {"labels": {"app": "db"}}})),
+        );
+        cluster.put(Kind::Pod, other, merged(rule, json!({"spec": {"nodeName": "two"}})));
+        let said = move_away(&mut cluster, "data");
+        assert!(said.contains(expected), "{case}: {said}");
+    }
+}
+
+#[test]
+fn a_claim_that_a_populator_fills_moves_only_once_the_other_is_bound() {
+    const UID: &str = "01234567-0123-0123-0123-0123456789ab";
+    for (phase, expected) in [("Pending", "Populating"), ("Bound", "Placing")] {
+        let mut cluster = ready_to_move();
+        cluster.bound_claim(&format!("prime-{UID}"), json!({}));
+        let source = json!({"apiGroup": "example.com", "kind": "Hello", "name": "world"});
+        let filled = json!({"metadata": {"uid": UID}, "spec": {"dataSourceRef": source}, "status": {"phase": phase}});
+        cluster.claim("filled", filled);
+        let said = move_away(&mut cluster, &format!("prime-{UID}"));
+        assert!(said.starts_with(expected), "{said}");
+    }
+}
+
+#[test]
+fn two_stores_on_one_filesystem_promise_its_room_once() {
+    let other = StoreId::derive(&["other"]);
+    for (size, is_placed) in [("40Mi", true), ("41Mi", false)] {
+        let mut cluster = Cluster::new();
+        let shared = json!({"status": {"shared": {"with": [other], "usable": "100Mi"}}});
+        cluster.put(Kind::Store, store_of("one").as_str(), shared);
+        let beside = json!({"store": other, "size": "60Mi", "owner": {"name": "beside", "uid": "beside"}});
+        cluster.data("beside", json!({"spec": beside}));
+        cluster.volume(json!({"spec": {"size": size, "nodeSelector": {names::HOSTNAME: "one"}}}));
+        cluster.reconcile(Kind::BerthVolume, "ns/data", 0);
+        assert_eq!(!cluster.data_of("ns/data").is_null(), is_placed, "{size}");
+    }
+}
+
+#[test]
+fn data_that_nobody_can_want_counts_against_no_quota_while_its_node_is_gone() {
+    let ephemeral = merged(released(0), json!({"spec": {"keepFor": "0s"}}));
+    let purged = merged(released(0), json!({"status": {"phase": "Erasing", "purge": true}}));
+    for (case, data, expected) in [
+        ("ephemeral", ephemeral, 0),
+        ("purged", purged, 0),
+        ("released", released(0), 16),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.data("a", data);
+        cluster.remove(Kind::Node, "one");
+        assert_eq!(
+            quota::storage(&cluster.cache, "ns", None).0.promised(),
+            Bytes::mebi(expected),
+            "{case}"
+        );
+    }
+}
+
+#[test]
+fn lost_data_stays_lost_when_its_store_is_deleted_and_can_be_purged() {
+    let mut cluster = Cluster::new();
+    cluster.data("a", merged(released(0), json!({"status": {"phase": "Lost"}})));
+    cluster.remove(Kind::Store, store_of("one").as_str());
+    cluster.reconcile(Kind::StoredVolume, id("a").as_str(), 1);
+    assert_eq!(cluster.stored("a")["status"]["phase"], "Lost");
+    cluster.put(
+        Kind::StoredVolume,
+        id("a").as_str(),
+        json!({"status": {"phase": "Erasing", "purge": true}}),
+    );
+    cluster.reconcile(Kind::StoredVolume, id("a").as_str(), 2);
+    assert!(cluster.stored("a").is_null());
+}
+
+#[test]
+fn a_resize_of_a_whole_pod_counts_at_the_larger_size_until_it_is_done() {
+    let infeasible = json!([{"type": "PodResizePending", "reason": "Infeasible"}]);
+    for (asked, has, conditions, expected) in [("200m", "600m", json!([]), 600), ("9", "600m", infeasible, 600)] {
+        let mut cluster = Cluster::new();
+        let status = json!({"resources": {"requests": {"cpu": has}}, "conditions": conditions});
+        cluster.pod(
+            "db",
+            "1m",
+            json!({"spec": {"resources": {"requests": {"cpu": asked}}}, "status": status}),
+        );
+        assert_eq!(
+            cluster.cache.pods.get("ns/db").unwrap().requests.get("cpu"),
+            expected,
+            "{asked}"
+        );
+    }
+}
+
+#[test]
+fn an_extended_resource_that_its_node_does_not_list_is_neither_held_nor_a_reason_to_keep_a_pod_waiting() {
+    let mut cluster = Cluster::new();
+    let containers = json!([{"resources": {"requests": {"cpu": "100m", "example.com/gpu": "1"}}}]);
+    let labels = json!({names::TIER: "reserved"});
+    cluster.pod(
+        "db",
+        "1m",
+        json!({"metadata": {"labels": labels}, "spec": {"nodeName": "one", "containers": containers}}),
+    );
+    cluster.reconcile(Kind::Pod, "ns/db", 0);
+    let (cache, name) = (&cluster.cache, Name::of("ns/db"));
+    let held: Vec<&String> = cache
+        .reservations
+        .all()
+        .flat_map(|it| it.spec.resources.keys())
+        .collect();
+    assert_eq!(held, ["cpu"]);
+    let mut ledger = NodeLedger::of(cache, cache.nodes.get("one").unwrap(), Some(&name), START);
+    assert!(
+        ledger
+            .missing_for(|ledger| ledger.add(cache.pods.get(&name).unwrap()))
+            .is_empty()
+    );
+}
