@@ -50,6 +50,8 @@ pub const CHECK: &str = "berth.dev/check";
 pub const CHECK_RESULT: &str = "berth.dev/check-result";
 /// On a claim that Berth made, where a backup tool carries it along: `View`, its volume's backend, or `Automatic`.
 pub const MADE_AS: &str = "berth.dev/made-as";
+/// Beside it: its volume's `copyOf`, as JSON.
+pub const MADE_FROM: &str = "berth.dev/made-from";
 /// On a restored claim, in place of the selector that it cannot be given: its volume's UID, a slash, and its own.
 pub const TAKEN_BY: &str = "berth.dev/taken-by";
 /// On a Snapshot that a schedule took: the volume's name.

@@ -118,13 +118,7 @@ impl Body for BerthVolumeBody {
 impl BerthVolumeBody {
     /// What it is to start as a copy of.
     pub fn source(&self) -> Option<DataSource> {
-        let copy_of = self.spec.copy_of.as_ref()?;
-        let volume = (!copy_of.volume.is_empty()).then(|| copy_of.volume.clone());
-        if copy_of.snapshot.is_empty() {
-            volume.map(DataSource::Claim)
-        } else {
-            Some(DataSource::Snapshot(copy_of.snapshot.clone(), volume))
-        }
+        DataSource::of_copy(self.spec.copy_of.as_ref()?)
     }
 }
 

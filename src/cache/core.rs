@@ -3,7 +3,7 @@
 use super::object::{Body, Object, Parsed, condition, items, labels, nonempty, text, texts, typed};
 use super::shared::Shared;
 use super::{By, Meta, Name};
-use crate::api::{AgentReport, names};
+use crate::api::{AgentReport, CopyOf, names};
 use crate::types::{Bytes, Handle, Labels, Resources, VolumeId};
 use k8s_openapi::api::core::v1::{NodeSelector, ScopedResourceSelectorRequirement, Taint, TopologySelectorTerm};
 use serde_json::Value;
@@ -98,6 +98,15 @@ impl std::fmt::Display for DataSource {
 }
 
 impl DataSource {
+    pub fn of_copy(copy_of: &CopyOf) -> Option<Self> {
+        let volume = (!copy_of.volume.is_empty()).then(|| copy_of.volume.clone());
+        if copy_of.snapshot.is_empty() {
+            volume.map(Self::Claim)
+        } else {
+            Some(Self::Snapshot(copy_of.snapshot.clone(), volume))
+        }
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::Claim(name) | Self::Snapshot(name, _) | Self::VolumeSnapshot(name) => name,

@@ -69,7 +69,7 @@ pub fn describe(cache: &Cache, name: &Name, group: &Group, to: &Destination, evi
             line += &format!("; {verb} {pods}");
         }
     }
-    if group.pods.is_empty() {
+    if group.pods.is_empty() && group.absent_pods.is_empty() {
         line += "; it has no pod now, so nothing checks that its next pod can run there";
     }
     line

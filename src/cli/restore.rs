@@ -294,7 +294,7 @@ fn choose<'c>(
         let id = piece.map_or("VOLUME-ID", |data| data.id.as_str());
         let cure = match is_own_name && !is_foreign_claim {
             true => format!("`berth restore {id}` replaces it, and `--to NAME` restores beside it"),
-            false => format!("delete it first, or run `berth restore {id} --to NAME`"),
+            false => format!("`berth restore {id} --to NAME` restores under another name"),
         };
         return Err(Skip::Blocked(format!("{name} exists, with other data; {cure}")));
     }

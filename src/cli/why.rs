@@ -7,8 +7,9 @@ use super::{restoration, room_left, subject, tenant};
 use crate::api::{Condition, Phase, Reason, Remedy, names};
 use crate::cache::object::{condition, nonempty, text};
 use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Move, Name, Pod, PodPhase, Pvc, Reservation, StoredVolume};
+use crate::domain::request;
 use crate::runtime::Scope;
-use crate::types::StoreId;
+use crate::types::{StoreId, VolumeId};
 use anyhow::Context;
 use serde::Serialize;
 use serde_json::json;
@@ -325,16 +326,24 @@ fn older_data<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
         Some(pod) => pod.claims.iter().map(String::as_str).collect(),
         None => vec![name.name()],
     };
+    let is_lost = |id: &VolumeId| {
+        let copy = cache.stored_volumes.get(id.as_str());
+        copy.is_some_and(|it| it.status.phase == Phase::Lost)
+    };
     let is_older = |data: &&StoredVolume| {
         matches!(data.status.phase, Phase::Released | Phase::Orphaned)
-            && data.moved_to().is_none()
+            && data.moved_to().is_none_or(is_lost)
             && data.status.arrival.is_none()
     };
     let of_claim = |claim: &'c str| {
         let name = name.sibling(claim);
         let named = || cache.stored_volumes.by(By::Claim, name.as_str());
         let latest = named().filter(is_older).max_by_key(|data| data.made_at())?;
-        let is_in_use = named().any(|data| data.status.phase == Phase::Live);
+        let is_another_drivers = cache
+            .claims
+            .get(&name)
+            .is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(cache, it));
+        let is_in_use = is_another_drivers || named().any(|data| data.status.phase == Phase::Live);
         Some(OlderData {
             claim,
             latest,

@@ -68,29 +68,41 @@ pub fn has_its_source(cache: &Cache, request: &Request) -> bool {
 /// its name is all there is to go by. An error is a reason to wait for the answer.
 pub fn is_from_its_source(cache: &Cache, request: &Request, data: &StoredVolume) -> Result<bool, ReadyCondition> {
     let Some(named) = &request.source else { return Ok(true) };
-    let recorded = match &data.attributes().copied_from {
-        Some(recorded) if !names_another_source(request, data) => recorded,
-        _ => return Ok(false),
+    let recorded = data.attributes().copied_from.as_ref();
+    // Data gets a lineage at its release, unless that was before data recorded its source.
+    let is_unrecorded = recorded.is_none() && data.attributes().lineage.is_none();
+    if names_another_source(request, data) && !is_unrecorded {
+        return Ok(false);
+    }
+    let unknown = || {
+        Reason::Ambiguous.because(format!(
+            "the released data {0} has its name, and does not record whether it is from {named}. `berth restore {0}` takes \
+             that data; onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate) takes the source's",
+            data.id
+        ))
     };
     if !has_its_source(cache, request) {
-        return Ok(true);
+        return if is_unrecorded { Err(unknown()) } else { Ok(true) };
     }
     if let DataSource::Claim(name) = named {
         let mut named = cache
             .stored_volumes
             .by(By::Claim, request.name().sibling(name).as_str());
         let present = named.find(|it| it.status.phase == Phase::Live);
-        return match (present, &recorded.lineage) {
+        return match (present, recorded.and_then(|it| it.lineage.as_ref())) {
             (Some(present), Some(lineage)) if present.lineage() == lineage => has_writes_of_its_own(data),
             (Some(_), Some(_)) => Ok(false),
-            _ => Ok(true),
+            (None, _) if !is_unrecorded => Ok(true),
+            _ => Err(unknown()),
         };
     }
-    Ok(match (source::find(cache, request)?, &recorded.snapshot) {
-        (Some(piece), Some(id)) => piece.id == *id,
-        (Some(piece), None) => piece.made_at() <= data.made_at(),
-        (None, _) => true,
-    })
+    let piece = source::find(cache, request)?;
+    match (piece, recorded.and_then(|it| it.snapshot.as_ref())) {
+        (Some(piece), Some(id)) => Ok(piece.id == *id),
+        (Some(piece), None) if piece.made_at() > data.made_at() => Ok(false),
+        _ if is_unrecorded => Err(unknown()),
+        _ => Ok(true),
+    }
 }
 
 /// Without any, a clone of a volume is only an earlier instant of that volume.

@@ -219,13 +219,24 @@ impl<'c> NodeLedger<'c> {
         let after = self.committed();
         after
             .saturating_sub(&self.allocatable)
-            .only(|name| after.get(name) > before.get(name) && !self.passes_through(name))
+            .only(|name| after.get(name) > before.get(name) && !self.is_from_dra(name))
     }
 
-    /// An extended resource that the node does not list may be backed by DRA, of which only the scheduler keeps count.
-    fn passes_through(&self, name: &str) -> bool {
+    /// The same for a pod that the scheduler has sent here, or can send nowhere else. DRA may back on this node what a
+    /// device plugin serves on others.
+    pub fn missing_for_arrival(&mut self, pod: &Pod) -> Resources {
+        let missing = self.missing_for(|ledger| ledger.add(pod));
+        missing.only(|name| !self.may_be_from_dra(name))
+    }
+
+    /// Only the scheduler keeps count of such a resource.
+    fn may_be_from_dra(&self, name: &str) -> bool {
         let is_held = self.shares.iter().any(|share| share.held.get(name) > 0);
         is_unlisted(&self.allocatable, name) && !is_held
+    }
+
+    fn is_from_dra(&self, name: &str) -> bool {
+        self.may_be_from_dra(name) && self.cache.nodes.all().all(|node| is_unlisted(&node.allocatable, name))
     }
 }
 

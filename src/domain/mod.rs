@@ -15,6 +15,7 @@ pub mod purge;
 pub mod quota;
 pub mod request;
 pub mod resolution;
+pub mod restored;
 pub mod retention;
 pub mod room;
 pub mod search;

@@ -1,8 +1,8 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
-use super::{predicates, resolution, store};
+use super::{predicates, resolution, restored, store};
 use crate::api::{OnRecreate, Reason, names};
-use crate::cache::{BerthVolume, By, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
+use crate::cache::{BerthVolume, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
 use crate::runtime::ReadyCondition;
 use crate::types::{
     Backend, Bytes, Delay, Labels, MountOptions, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId,
@@ -100,12 +100,6 @@ pub fn named_backend(class: &Class) -> Result<Option<Backend>, ReadyCondition> {
 /// The backend that a store must serve for a class.
 pub fn backend_of(class: &Class) -> Result<Backend, ReadyCondition> {
     named_backend(class).map(Option::unwrap_or_default)
-}
-
-/// Whether a backup tool has made this claim again, in place of one that Berth made for a PersistentVolume. Such tools
-/// drop the selector that tells so.
-pub fn is_restored_claim(claim: &Pvc) -> bool {
-    claim.made_for.is_none() && claim.meta.annotation(names::MADE_AS).is_some()
 }
 
 /// Whether a claim is a generic ephemeral volume. Only the pod can tell, since a StatefulSet or an operator may make a
@@ -298,17 +292,9 @@ impl<'c> Request<'c> {
             || resolution::owned(cache, &claim.meta).any(|data| data.attributes().keep_for == Delay::ZERO);
         let ephemeral = is_ephemeral(cache, claim).unwrap_or_else(was_ephemeral);
         let of_its_volume = annotation(names::MADE_AS).and_then(|text| variant(names::MADE_AS, text).ok());
+        let as_its_volume = restored::as_its_volume(cache, claim);
         let named = class.map_or(Ok(None), named_backend)?.or(of_its_volume);
         let backend = named.unwrap_or_default();
-        // Its volume would take its released data back, unless the backup's files are about to be written over that.
-        let mut pods = is_restored_claim(claim).then(|| cache.pods.by(By::Claim, claim.meta.name.as_str()));
-        let as_its_volume = pods.as_mut().map(|pods| {
-            if pods.any(|pod| pod.awaits_files) {
-                OnRecreate::Empty
-            } else {
-                OnRecreate::Restore
-            }
-        });
         let own_choice = annotation(names::ON_RECREATE)
             .map(|text| variant(names::ON_RECREATE, text))
             .transpose()?;
@@ -352,12 +338,12 @@ impl<'c> Request<'c> {
             node_selector: &ANYWHERE,
             store_class: parameter("storeClass").unwrap_or(""),
             on_recreate: own_choice
-                .or(as_its_volume)
+                .or(as_its_volume.as_ref().map(|it| it.on_recreate))
                 .or(class_choice.filter(|_| !ephemeral))
                 .unwrap_or(OnRecreate::Empty),
             insists_on_empty: own_choice == Some(OnRecreate::Empty),
             restore_from: source.or(adopted),
-            source: claim.source.clone(),
+            source: claim.source.clone().or(as_its_volume.and_then(|it| it.source)),
             had: pv
                 .and_then(|pv| pv.data.as_ref())
                 .map(VolumeId::to_string)

@@ -1,9 +1,9 @@
 //! Which data a request stands for. Every rule that keeps a volume from being silently empty, or somebody else's, is here.
 
-use super::clones;
 use super::lifecycle::{self, Ownership};
 use super::moves::succession;
 use super::request::Request;
+use super::{clones, source};
 use crate::api::{OnRecreate, Phase, Reason, names};
 use crate::cache::{By, Cache, Kind, Meta, StoredVolume};
 use crate::runtime::ReadyCondition;
@@ -323,7 +323,15 @@ impl<'c, 'r> Candidates<'c, 'r> {
         };
         match clones::is_from_its_source(self.cache, self.request, data) {
             Ok(true) => self.adopt(data, None),
-            Ok(false) => new(),
+            Ok(false) if clones::has_its_source(self.cache, self.request) => new(),
+            // The name may be a mistake, and the data all that its user has.
+            Ok(false) => match source::find(self.cache, self.request) {
+                Ok(_) => new(),
+                Err(condition) => Resolution::Blocked {
+                    condition,
+                    about: vec![data],
+                },
+            },
             Err(condition) => Resolution::Blocked {
                 condition,
                 about: vec![data],

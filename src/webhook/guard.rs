@@ -131,7 +131,7 @@ fn judge(cache: &Cache, name: &Name, uid: Option<&str>, node: &str, now: Timesta
         return AdmissionDecision::Allow;
     }
     let mut ledger = NodeLedger::of(cache, node, Some(name), now).guarded();
-    let missing = ledger.missing_for(|ledger| ledger.add(pod));
+    let missing = ledger.missing_for_arrival(pod);
     // Where no held room is at stake, the scheduler's own count is the better one. Room that an owner seems to use is at
     // stake too: the scheduler may have heard of the owner's exit first.
     let missing = if is_assumed {

@@ -32,8 +32,9 @@ const USERS_KEYS: [(&str, KeyPosition); 14] = [
     (names::MAX_PAUSE, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
-const BERTHS_KEYS: [&str; 18] = [
+const BERTHS_KEYS: [&str; 19] = [
     names::MADE_AS,
+    names::MADE_FROM,
     names::TAKEN_BY,
     names::SHAPE,
     names::WRITTEN,

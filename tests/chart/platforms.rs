@@ -160,7 +160,8 @@ fn extra_labels_and_annotations_reach_objects_and_pods_but_no_selector() {
                 "StorageClass/berth",
                 "/metadata/annotations",
                 "{note: b, storageclass.kubernetes.io/is-default-class: 'true', \
-                 argocd.argoproj.io/sync-options: 'Force=true,ServerSideApply=false'}",
+                 argocd.argoproj.io/sync-options: 'Force=true,ServerSideApply=false', \
+                 berth.dev/namespace: berth-system}",
             ),
         ],
     );

@@ -109,10 +109,10 @@ fn a_restored_claim_takes_released_data_back_unless_a_backups_files_would_be_wri
         let mut cluster = Cluster::new();
         cluster.data("old", released(0));
         cluster.claim("data", restored());
-        cluster.reconcile(Kind::Pvc, "ns/data", 1);
+        cluster.reconcile(Kind::Pvc, "ns/data", 3600);
         assert!(cluster.data_of("ns/data").is_null());
         cluster.pod("db", "1m", merged(mounting(&["data"]), pod));
-        cluster.reconcile(Kind::Pvc, "ns/data", 2);
+        cluster.reconcile(Kind::Pvc, "ns/data", 3601);
         assert_eq!(cluster.stored("old")["status"]["phase"] == "Live", takes_it);
     }
 }

@@ -1,6 +1,6 @@
 //! Which data a volume that names a source gets, how long a source is kept for it, and when a clone has nothing to keep.
 
-use crate::kit::{Cluster, START, after, id, merged, orphaned, released, store_of};
+use crate::kit::{Cluster, START, after, id, merged, mounting, orphaned, released, store_of};
 use berth::api::names;
 use berth::cache::Kind;
 use serde_json::{Value, json};
@@ -46,6 +46,8 @@ fn outcome(cluster: &mut Cluster, seconds: i64) -> &'static str {
 #[test]
 fn released_data_comes_first_only_if_it_was_made_from_that_very_source() {
     let (snapshot, live) = (|name: &str| json!({"snapshot": name}), || json!({"volume": "prod"}));
+    let made = |seconds: i64| json!({"spec": {"createdAt": after(seconds)}});
+    let no_copy = |seconds: i64| merged(made(seconds), json!({"spec": {"lineage": id("old")}}));
     for (case, copy_of, old, seconds, expected) in [
         (
             "the same snapshot",
@@ -68,7 +70,17 @@ fn released_data_comes_first_only_if_it_was_made_from_that_very_source() {
             0,
             "late/prod",
         ),
-        ("data that was no copy", snapshot("late"), json!({}), 0, "late/prod"),
+        ("data that was no copy", snapshot("late"), no_copy(5), 0, "late/prod"),
+        ("no record, and older", snapshot("late"), made(0), 0, "late/prod"),
+        ("no record, and newer", snapshot("late"), made(5), 5, "nothing"),
+        ("no record of a volume", live(), made(5), 5, "nothing"),
+        (
+            "no record of which volume",
+            live(),
+            json!({"spec": {"copiedFrom": {"source": "PersistentVolumeClaim/prod"}}}),
+            0,
+            "nothing",
+        ),
         (
             "a source that may be applied next",
             snapshot("gone"),
@@ -111,6 +123,37 @@ fn released_data_comes_first_only_if_it_was_made_from_that_very_source() {
         cluster.data("old", merged(released(0), old));
         cluster.volume(json!({"spec": {"copyOf": copy_of}}));
         assert_eq!(outcome(&mut cluster, seconds), expected, "{case}");
+    }
+}
+
+#[test]
+fn released_data_is_kept_while_the_volume_of_its_name_waits_for_a_source() {
+    for old in [json!({}), json!({"spec": {"lineage": id("old")}})] {
+        let mut cluster = with_sources();
+        cluster.data("old", merged(released(0), old));
+        cluster.volume(json!({"spec": {"copyOf": {"snapshot": "gone"}}}));
+        cluster.reconcile(Kind::StoredVolume, id("old").as_str(), 30 * DAY);
+        assert_eq!(cluster.stored("old")["status"]["phase"], "Released");
+    }
+}
+
+#[test]
+fn a_restored_claim_starts_from_the_source_of_its_volume_unless_a_backups_files_are_to_fill_it() {
+    let filling = json!({"spec": {"initContainers": [{"name": "restore-wait"}]}});
+    for (pod, expected) in [(json!({}), json!(id("late/prod"))), (filling, Value::Null)] {
+        let mut before = with_sources();
+        before.volume(json!({"spec": {"copyOf": {"snapshot": "late"}}}));
+        before.reconcile(Kind::BerthVolume, "ns/data", 2);
+        let carried = before.get(Kind::Pvc, "ns/data")["metadata"]["annotations"].clone();
+
+        let mut cluster = with_sources();
+        let annotations = merged(carried, json!({names::SELECTED_NODE: "one"}));
+        cluster.claim("data", json!({"metadata": {"annotations": annotations}}));
+        cluster.pod("db", "1m", merged(mounting(&["data"]), pod));
+        cluster.reconcile(Kind::Pvc, "ns/data", 2);
+        let data = cluster.data_of("ns/data");
+        assert!(!data.is_null());
+        assert_eq!(data["spec"]["copyFrom"]["data"], expected);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::kit::{Cluster, START, id, merged, mounting, released, store_of};
 use berth::api::names;
-use berth::cache::{Kind, Name};
+use berth::cache::{Cache, Kind, Name};
 use berth::domain::ledger::NodeLedger;
 use berth::domain::quota;
 use berth::types::{Bytes, StoreId};
@@ -170,10 +170,20 @@ fn an_extended_resource_that_its_node_does_not_list_is_neither_held_nor_a_reason
         .flat_map(|it| it.spec.resources.keys())
         .collect();
     assert_eq!(held, ["cpu"]);
-    let mut ledger = NodeLedger::of(cache, cache.nodes.get("one").unwrap(), Some(&name), START);
-    assert!(
-        ledger
-            .missing_for(|ledger| ledger.add(cache.pods.get(&name).unwrap()))
-            .is_empty()
+    // Whether the node is one to choose for the pod, and whether the pod may stay on it.
+    let fits = |cache: &Cache| {
+        let ledger = || NodeLedger::of(cache, cache.nodes.get("one").unwrap(), Some(&name), START);
+        let pod = cache.pods.get(&name).unwrap();
+        [
+            ledger().missing_for(|ledger| ledger.add(pod)).is_empty(),
+            ledger().missing_for_arrival(pod).is_empty(),
+        ]
+    };
+    assert_eq!(fits(cache), [true, true]);
+    cluster.put(
+        Kind::Node,
+        "two",
+        json!({"status": {"allocatable": {"example.com/gpu": "1"}}}),
     );
+    assert_eq!(fits(&cluster.cache), [false, true]);
 }

@@ -1,6 +1,6 @@
 //! When a schedule takes a snapshot, of which claims, and which snapshots displace which.
 
-use crate::kit::{Cluster, mounting};
+use crate::kit::{Cluster, id, mounting, store_of};
 use berth::cache::Kind;
 use serde_json::{Value, json};
 
@@ -78,6 +78,24 @@ fn claims_stay_together_while_their_pod_is_away() {
     let scheduled = annotated(json!({"berth.dev/scheduled-for": "data"}));
     cluster.snapshot("last", 0, &[("data", "data"), ("wal", "wal")], scheduled);
     assert_eq!(taken_by(&mut cluster, HOUR), ["data+wal", "data+wal"]);
+}
+
+#[test]
+fn a_claim_that_is_gone_or_whose_disk_is_away_does_not_stop_the_schedule_of_another() {
+    let is_away = |cluster: &mut Cluster| {
+        let elsewhere = json!({"spec": {"store": store_of("unplugged")}});
+        cluster.put(Kind::StoredVolume, id("wal").as_str(), elsewhere);
+    };
+    let is_gone = |cluster: &mut Cluster| cluster.remove(Kind::Pvc, "ns/wal");
+    for mishap in [&is_away as &dyn Fn(&mut Cluster), &is_gone] {
+        let mut cluster = with_class(json!({}));
+        cluster.bound_claim("data", annotated(json!({"berth.dev/snapshot-schedule": "@hourly"})));
+        cluster.pod("db", "1m", mounting(&["data", "wal"]));
+        assert_eq!(taken_by(&mut cluster, HOUR), ["data+wal"]);
+        mishap(&mut cluster);
+        taken_by(&mut cluster, 2 * HOUR);
+        assert_eq!(taken_by(&mut cluster, 2 * HOUR), ["data"]);
+    }
 }
 
 #[test]

@@ -67,6 +67,9 @@ fn a_successor_of_the_same_name_waits_for_a_force_deleted_pod() {
         stubborn.spec(json!({"terminationGracePeriodSeconds": 90})),
     ]);
     let count = t.written_past("db", 0);
+    // A kubelet that first hears of a deletion as a forced one kills the pod within 2 s.
+    t.delete("pod/db --wait=false");
+    t.event("db", "Killing", "");
     t.delete("pod/db --force");
     t.apply([db.script(WRITER)]);
     t.event("db", "FailedMount", "an earlier pod db");

@@ -5,8 +5,8 @@ use crate::support::*;
 const MOVER: &str = "velero.io/dynamic-pv-restore";
 
 /// Fills a claim in the tool's own namespace, and deletes it with its PV retained. Returns the checksum and the PV.
-fn fill_and_free(tool: &Namespace, name: &str) -> (String, String) {
-    tool.apply([claim(name, "berth", "16Mi"), pod(name).mount(name)]);
+fn fill_and_free(tool: &Namespace, name: &str, node: &str) -> (String, String) {
+    tool.apply([claim(name, "berth", "16Mi"), pod(name).on(node).mount(name)]);
     let sum = tool.fill(name);
     let pv = text(&tool.get(&format!("pvc/{name}"))["spec"]["volumeName"]);
     tool.patch(
@@ -47,12 +47,7 @@ fn the_data_mover_fills_the_claim_of_a_restored_volume_which_then_takes_it() {
     });
     let node = text(&target_claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"]);
     t.reason("bpv/data", "Populating", "data mover");
-    velero.apply([
-        claim("temporary", "berth", "16Mi"),
-        pod("temporary").on(&node).mount("temporary"),
-    ]);
-    velero.running("temporary");
-    let (sum, pv) = fill_and_free(&velero, "temporary");
+    let (sum, pv) = fill_and_free(&velero, "temporary", &node);
     t.patch("pvc/data", json!({"spec": {"volumeName": pv}}));
     let target = json!({"namespace": t.name, "name": "data", "uid": null, "resourceVersion": null});
     t.patch(
@@ -78,7 +73,7 @@ fn the_data_mover_fills_the_claim_of_a_restored_volume_which_then_takes_it() {
 #[test]
 fn a_freed_pv_hands_its_data_to_the_claim_that_selects_it() {
     let t = Scenario::shared("selected");
-    let (sum, pv) = fill_and_free(&t.another_namespace("velero"), "temporary");
+    let (sum, pv) = fill_and_free(&t.another_namespace("velero"), "temporary", "node2");
     // Its class keeps the claims of other tests away from it.
     t.apply_global(storage_class(&t.name, json!({})));
     let freed = json!({"claimRef": null, "storageClassName": t.name, "persistentVolumeReclaimPolicy": "Delete"});

@@ -52,7 +52,7 @@ fn a_reservation_goes_there_and_back_with_its_volumes_which_keep_their_claims() 
     t.patch("move/there", json!({"spec": {"cutover": "Evict"}}));
     assert_says(
         &text(&condition(&done(&t, "there"), "Ready")["message"]),
-        "stay where they were taken, and can be cloned from there: before",
+        "stay where they were taken, and can be cloned or rolled back to from there: before",
     );
     let second = t.successor(&first);
     assert_eq!((node_of(&second), t.checksum("db-0")), ("node2".into(), sum.clone()));

@@ -18,6 +18,7 @@ fn a_snapshot_pauses_no_reader_of_another_namespace() {
     other.running("reader");
     t.berth("snapshot data --name snap").ok();
     assert_eq!(t.get("bsnap/snap")["status"]["pause"], "0.00s");
+    other.delete("pod/reader");
 }
 
 #[test]
@@ -141,7 +142,7 @@ fn a_move_keeps_to_the_template_of_a_workload_that_is_scaled_down_and_takes_its_
 }
 
 #[test]
-fn karpenter_cannot_delete_the_claim_of_a_running_node_that_has_data() {
+fn karpenter_cannot_delete_the_claim_of_a_node_that_has_data() {
     let t = Scenario::shared("karpenter");
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});

@@ -147,7 +147,7 @@ impl<'c> PendingPods<'c> {
         let mut without_borrowers = ledger.clone();
         without_borrowers.share(reservation).lent = Resources::default();
         let (name, node) = (reservation.meta.name.name(), &placement.node.meta.name);
-        let missing = |ledger: &NodeLedger, pod: &Pod| ledger.clone().missing_for(|ledger| ledger.add(pod));
+        let missing = |ledger: &NodeLedger, pod: &Pod| ledger.clone().missing_for_arrival(pod);
         for pod in Self::pending(cache, reservation) {
             let lacking = missing(&without_borrowers, pod);
             if let Err(condition) = obstacle(cache, pod, placement) {

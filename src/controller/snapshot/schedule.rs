@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::api::{Reason, SnapshotSchedule, SnapshotSpec, names};
 use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
 use crate::domain::request::Request;
-use crate::domain::{source, workloads};
+use crate::domain::{source, store, workloads};
 use crate::runtime::objects::{self, BerthObject};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Cron, VolumeId, digest};
@@ -130,7 +130,9 @@ fn group_of(cache: &Cache, volume: &Name, node: &str) -> Vec<String> {
             return false;
         };
         let [cron, ..] = settings(cache, &request);
-        let is_here = source::data_of(cache, name).is_ok_and(|data| data.exists() && data.status.node == node);
+        let is_here = source::data_of(cache, name).is_ok_and(|data| {
+            data.exists() && data.status.node == node && store::present(cache, &data.attributes().store).is_ok()
+        });
         is_here && !cron.as_ref().is_some_and(is_never)
     };
     names.retain(|name| can_be_taken(&volume.sibling(name)));
@@ -179,14 +181,23 @@ pub fn run(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Pla
         .meta
         .annotation(names::LAST_SCHEDULED)
         .and_then(|time| time.parse().ok());
-    let is_taking_one = own
-        .iter()
-        .any(|snapshot| snapshot.status.taken_at.is_none() && !snapshot.reason().is_some_and(Reason::is_stalled));
     // Runs that were missed come to one.
     let due = schedule
         .cron
         .next_in_zone(last.unwrap_or(claim.meta.created), &schedule.zone);
-    if !plan.due(due) || is_taking_one {
+    if !plan.due(due) {
+        return Ok(());
+    }
+    let is_open = |it: &&&Snapshot| it.status.taken_at.is_none() && !it.reason().is_some_and(Reason::is_stalled);
+    if let Some(open) = own.iter().find(is_open) {
+        // It may wait for a volume that the next would leave out.
+        if open.spec.volumes != group
+            && source::pieces(cache, open)
+                .into_iter()
+                .all(|it| it.status.disk.is_none())
+        {
+            plan.delete(&open.meta);
+        }
         return Ok(());
     }
     let name = volume.sibling(&name_at(volume.name(), plan.now));

@@ -10,7 +10,7 @@ use crate::api::{EventReason, Reason, VolumeStatus, names};
 use crate::cache::{BerthVolume, By, Cache, Kind, Pvc, StoredVolume};
 use crate::domain::lifecycle::{self, Ownership};
 use crate::domain::request::{self, Request};
-use crate::domain::resolution;
+use crate::domain::{resolution, restored};
 use crate::runtime::{Plan, ReadyCondition, Write, objects, status};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -146,7 +146,9 @@ fn sync_claim(
     if !core_pv::bind(cache, request, claim, data, plan) {
         return Some(binding());
     }
-    plan.annotate(&claim.meta, names::MADE_AS, Some(&made_as(request)));
+    for (key, value) in restored::annotations(request) {
+        plan.annotate(&claim.meta, key, value.as_deref());
+    }
     if claim.size < claim.capacity {
         plan.patch(
             &claim.meta,
@@ -189,17 +191,10 @@ pub fn discard(claim: &Pvc, consumers: &[String], plan: &mut Plan) {
     plan.delete(&claim.meta);
 }
 
-fn made_as(request: &Request) -> String {
-    if request.names_its_backend {
-        format!("{:?}", request.backend)
-    } else {
-        "Automatic".into()
-    }
-}
-
 fn new_claim(request: &Request, data: Option<&StoredVolume>) -> v1::PersistentVolumeClaim {
+    let given = restored::annotations(request).into_iter();
     let mut metadata = ObjectMeta {
-        annotations: objects::map([(names::MADE_AS, &made_as(request))]),
+        annotations: Some(given.filter_map(|(key, value)| Some((key.into(), value?))).collect()),
         owner_references: Some(vec![objects::controlled_by(request.owner)]),
         ..Default::default()
     };

@@ -1,7 +1,5 @@
 //! The path that every volume and claim takes to its data: it has some, adopts some, or gets new data.
 
-use jiff::Timestamp;
-
 use super::placement::{self, Placed};
 use super::{expand, release};
 use crate::api::{Departure, EventReason, Fault, Health, Phase, Reason};
@@ -12,7 +10,7 @@ use crate::domain::lifecycle::{self, Transition};
 use crate::domain::moves::succession;
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
-use crate::domain::{clones, store};
+use crate::domain::{clones, restored, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::Delay;
 
@@ -21,8 +19,6 @@ const RETRY_PLACEMENT: Delay = Delay::Seconds(5);
 
 /// How long after a volume the source that it names may be applied, in the same run of kubectl or Helm.
 const SOURCE_LAG: Delay = Delay::Seconds(5);
-/// How long after a claim a backup tool may restore its pod.
-const POD_LAG: Delay = Delay::Seconds(60);
 
 pub struct Provisioned<'c> {
     /// The owner's data, once it is on disk.
@@ -55,11 +51,7 @@ pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -
             Placed::Yes => preparing(),
             Placed::NotYet(condition) => condition,
         },
-        Resolution::Adopt { data, .. }
-            if choice_settles_at(cache, request, data).is_some_and(|at| !plan.due(Some(at))) =>
-        {
-            preparing()
-        }
+        Resolution::Adopt { data, .. } if let Some(wait) = why_undecided(cache, request, data, plan) => wait,
         Resolution::Adopt { data, instead_of } => adopt_when_unused(cache, request, data, instead_of, plan),
         Resolution::Bound { data, .. } if matches!(data.status.phase, Phase::Released | Phase::Orphaned) => {
             adopt_when_unused(cache, request, data, None, plan)
@@ -76,20 +68,21 @@ pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -
     Provisioned::without_data(wait)
 }
 
-/// Until when an object may yet turn up which shows that released data is not what the request is to have.
-fn choice_settles_at(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Timestamp> {
+/// The wait for an object that may yet turn up, and show that released data is not what the request is to have.
+fn why_undecided(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Plan) -> Option<ReadyCondition> {
     let is_asked_for = data.is_being_restored() || request.restore_from.is_some();
     if is_asked_for || !data.is_released() {
         return None;
     }
-    if request.source.is_some() && !clones::has_its_source(cache, request) {
-        return SOURCE_LAG.after(request.owner.created);
-    }
-    let is_restored = request.own_claim().is_some_and(request::is_restored_claim);
+    let is_restored = request.own_claim().is_some_and(restored::is_restored_claim);
     if is_restored && cache.pods.count(By::Claim, request.name().as_str()) == 0 {
-        return POD_LAG.after(request.owner.created);
+        return Some(Reason::WaitingForFirstConsumer.because(format!(
+            "its first pod shows whether a backup's files are to fill it; if not, it gets its released data {}",
+            data.id
+        )));
     }
-    None
+    let lacks_source = request.source.is_some() && !clones::has_its_source(cache, request);
+    (lacks_source && !plan.due(SOURCE_LAG.after(request.owner.created))).then(preparing)
 }
 
 fn adopt_when_unused(
@@ -114,9 +107,19 @@ fn await_agent(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> ReadyCond
     if data.status.fault() == Some(Fault::NoRoom) && plan.due(RETRY_PLACEMENT.after(data.meta.created)) {
         plan.delete(&data.meta);
     }
+    let order = data.spec.copy_from.as_ref();
+    let source = order.and_then(|order| cache.stored_volumes.get(order.data.as_str()));
+    let first = source
+        .filter(|source| source.is_released())
+        .map_or_else(String::new, |source| {
+            format!(
+                "bring its deleted source back with `berth restore {}`, then ",
+                source.id
+            )
+        });
     match health(cache, data) {
         Err(failed) if failed.reason == Reason::CopyFailed => Reason::CopyFailed.because(format!(
-            "{}. To try again, delete it and apply it again",
+            "{}. To try again, {first}delete it and apply it again",
             failed.message
         )),
         other => other.err().unwrap_or_else(preparing),

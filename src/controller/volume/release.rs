@@ -73,6 +73,7 @@ pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mu
                     spec.attributes.copied_from = None;
                 }
                 status.awaited_by = clones::awaited_by(cache, data);
+                spec.attributes.lineage = Some(data.lineage().clone());
                 spec.attributes.released_at = Some(now);
                 spec.attributes.keep_for = retention::keep_for(cache, request, data).max(least);
                 spec.attributes.retain = retention::is_retained(cache, request, data);

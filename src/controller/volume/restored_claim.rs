@@ -9,7 +9,7 @@ use super::expand;
 use crate::api::{EventReason, Phase, Reason, names};
 use crate::cache::{BerthVolume, Cache, Kind, Pvc, StoredVolume};
 use crate::domain::request::{self, Request};
-use crate::domain::resolution;
+use crate::domain::{resolution, restored};
 use crate::runtime::{Plan, ReadyCondition, objects};
 
 /// Whether a claim with no such selector as Berth gives its own is this volume's all the same.
@@ -17,7 +17,7 @@ pub fn is_for(cache: &Cache, volume: &BerthVolume, claim: &Pvc) -> bool {
     let restore = claim.meta.label(names::VELERO_RESTORE);
     let came_together = restore.is_some() && restore == volume.meta.label(names::VELERO_RESTORE);
     let is_free = claim.meta.controller.is_none() && claim.meta.deleted.is_none();
-    (request::is_restored_claim(claim) || came_together) && is_free && request::is_class_claim(cache, claim)
+    (restored::is_restored_claim(claim) || came_together) && is_free && request::is_class_claim(cache, claim)
 }
 
 fn bound_data<'c>(cache: &'c Cache, claim: &Pvc) -> Option<&'c StoredVolume> {

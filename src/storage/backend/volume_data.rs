@@ -137,15 +137,19 @@ impl VolumeData<'_> {
 
     /// Gives a pod the directory that has the volume's files, with the ownership that it asked for.
     pub fn bind_files(&self, files: &Path, publication: &Publication) -> io::Result<()> {
-        if !RealFs.space(files)?.read_only {
-            if !publication.is_read_only() {
-                ownership::apply(files, &self.dir(), self.attributes.shared, publication.group)?;
-            }
-            if publication.needs_label {
-                selinux::open_to_containers(files)?;
-            }
-            pristine::note_mount(&self.dir(), files)?;
+        if RealFs.space(files)?.read_only {
+            // Nothing can be noted, so the pod must not write once the disk is writable again.
+            let mut options = publication.options.clone();
+            options.flags.push("ro");
+            return mount::bind(files, publication.target, &options);
         }
+        if !publication.is_read_only() {
+            ownership::apply(files, &self.dir(), self.attributes.shared, publication.group)?;
+        }
+        if publication.needs_label {
+            selinux::open_to_containers(files)?;
+        }
+        pristine::note_mount(&self.dir(), files)?;
         mount::bind(files, publication.target, publication.options)
     }
 
