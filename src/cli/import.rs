@@ -12,7 +12,7 @@ use crate::cache::{By, Cache, Kind, Name, PodPhase, Pvc, StoredVolume};
 use crate::config::Settings;
 use crate::domain::ledger::StorageLedger;
 use crate::domain::lifecycle::{self, Ownership};
-use crate::domain::{predicates, purge, request, store};
+use crate::domain::{lasting, predicates, purge, request, store};
 use crate::runtime::{Plan, Scope};
 use crate::telemetry;
 use crate::types::{Bytes, Delay, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId, some_of};
@@ -343,12 +343,8 @@ async fn prepare(connection: &Connection, cache: &Cache, name: &Name, given: &Ar
         namespace_uid: namespace.meta.uid.clone(),
         name: name.name().into(),
         uid: String::new(),
-        labels: claim
-            .map(|claim| request::lasting_labels(&claim.meta))
-            .unwrap_or_default(),
-        annotations: claim
-            .map(|claim| request::lasting_annotations(&claim.meta))
-            .unwrap_or_default(),
+        labels: claim.map(|claim| lasting::labels(&claim.meta)).unwrap_or_default(),
+        annotations: claim.map(|claim| lasting::annotations(&claim.meta)).unwrap_or_default(),
         storage_class: Some(given.class.clone()),
         access_modes: claim.map_or_else(|| vec!["ReadWriteOnce".into()], |claim| claim.access_modes.clone()),
     };

@@ -12,6 +12,7 @@ mod list;
 mod move_plan;
 mod moves;
 mod next_step;
+mod older_data;
 mod output;
 mod platform;
 mod progress;

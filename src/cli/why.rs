@@ -2,14 +2,14 @@
 
 use super::connection::Connection;
 use super::next_step::{self, NextStep};
+use super::older_data::{self, OlderData};
 use super::output::{Colour, emit, paint, say, sentence};
 use super::{restoration, room_left, subject, tenant};
-use crate::api::{Condition, Phase, Reason, Remedy, names};
+use crate::api::{Condition, Reason, Remedy, names};
 use crate::cache::object::{condition, nonempty, text};
-use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Move, Name, Pod, PodPhase, Pvc, Reservation, StoredVolume};
-use crate::domain::request;
+use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Move, Name, Pod, PodPhase, Pvc, Reservation};
 use crate::runtime::Scope;
-use crate::types::{StoreId, VolumeId};
+use crate::types::StoreId;
 use anyhow::Context;
 use serde::Serialize;
 use serde_json::json;
@@ -313,46 +313,6 @@ async fn last_warning(connection: &Connection, pod: &Pod) -> anyhow::Result<Opti
     Ok(last.map(|event| (text(&event["reason"]), text(&event["message"]))))
 }
 
-/// Released or orphaned data under the name of a claim that the question is about.
-struct OlderData<'c> {
-    claim: &'c str,
-    latest: &'c StoredVolume,
-    /// The claim has other data now, which a restore under its name would replace.
-    is_in_use: bool,
-}
-
-fn older_data<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
-    let claims: Vec<&str> = match cache.pods.get(name) {
-        Some(pod) => pod.claims.iter().map(String::as_str).collect(),
-        None => vec![name.name()],
-    };
-    let is_lost = |id: &VolumeId| {
-        let copy = cache.stored_volumes.get(id.as_str());
-        copy.is_some_and(|it| it.status.phase == Phase::Lost)
-    };
-    let is_older = |data: &&StoredVolume| {
-        matches!(data.status.phase, Phase::Released | Phase::Orphaned)
-            && data.moved_to().is_none_or(is_lost)
-            && data.status.arrival.is_none()
-    };
-    let of_claim = |claim: &'c str| {
-        let name = name.sibling(claim);
-        let named = || cache.stored_volumes.by(By::Claim, name.as_str());
-        let latest = named().filter(is_older).max_by_key(|data| data.made_at())?;
-        let is_another_drivers = cache
-            .claims
-            .get(&name)
-            .is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(cache, it));
-        let is_in_use = is_another_drivers || named().any(|data| data.status.phase == Phase::Live);
-        Some(OlderData {
-            claim,
-            latest,
-            is_in_use,
-        })
-    };
-    claims.into_iter().filter_map(of_claim).collect()
-}
-
 async fn trace(
     connection: &Connection,
     cache: &Cache,
@@ -454,7 +414,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         Some(Kind::StatefulSet) => format!("no claim of {given:?} was refused; ask about one of its pods"),
         _ => format!("namespace {namespace} has no {given:?}"),
     })?;
-    let older = older_data(&cache, &name);
+    let older = older_data::of(&cache, &name);
     let restorable = older.iter().find(|older| !older.is_in_use).map(|older| older.claim);
     let root = links.last().filter(|root| root.waits);
     let next = root.map(|root| next_step::suggest(root, namespace, restorable));

@@ -4,6 +4,7 @@ pub mod check;
 pub mod class_quota;
 pub mod clones;
 pub mod gate;
+pub mod lasting;
 pub mod ledger;
 pub mod lending;
 pub mod lifecycle;

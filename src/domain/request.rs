@@ -3,6 +3,7 @@
 use super::{predicates, resolution, restored, store};
 use crate::api::{OnRecreate, Reason, names};
 use crate::cache::{BerthVolume, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
+use crate::domain::lasting;
 use crate::runtime::ReadyCondition;
 use crate::types::{
     Backend, Bytes, Delay, Labels, MountOptions, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId,
@@ -11,9 +12,6 @@ use serde::de::DeserializeOwned;
 use std::sync::LazyLock;
 
 pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
-/// What a record takes of an owner's labels, and of its annotations, as JSON. Kubernetes allows 256Ki of annotations,
-/// but escapes can make that six times as much.
-const LARGEST_METADATA: usize = 300 << 10;
 const PARAMETERS: [&str; 9] = [
     "backend",
     "exclusive",
@@ -149,36 +147,6 @@ pub fn is_class_claim(cache: &Cache, claim: &Pvc) -> bool {
     let ours =
         claim.meta.has_finalizer() || !foreign_pv && cache.classes.get(&claim.class).is_some_and(|class| class.ours);
     ours && claim.made_for.is_none()
-}
-
-/// The labels that an owner should have again if it is made anew.
-pub fn lasting_labels(owner: &Meta) -> Labels {
-    owner.labels.within(LARGEST_METADATA)
-}
-
-/// The same for its annotations.
-pub fn lasting_annotations(owner: &Meta) -> Labels {
-    let bookkeeping = [
-        "pv.kubernetes.io/",
-        "volume.kubernetes.io/",
-        "volume.beta.kubernetes.io/",
-        names::PREFIX,
-    ];
-    let lasts = |key: &str| {
-        [
-            names::EXCLUSIVE,
-            names::CONVERT_TO,
-            names::KEEP_FOR,
-            names::MAX_PAUSE,
-            names::SCHEDULED_FOR,
-            names::SNAPSHOT_SCHEDULE,
-            names::SNAPSHOTS_KEPT,
-            names::SNAPSHOT_TIME_ZONE,
-        ]
-        .contains(&key)
-            || !bookkeeping.iter().any(|prefix| key.starts_with(prefix))
-    };
-    owner.annotations.only(lasts).within(LARGEST_METADATA)
 }
 
 /// Whether Kubernetes' binder is about to note the provisioner on a claim. A write that crossed its own would earn the
@@ -481,8 +449,8 @@ impl<'c> Request<'c> {
                 namespace_uid: cache.namespaces.get(self.name().namespace())?.meta.uid.clone(),
                 name: self.name().name().into(),
                 uid: self.owner.uid.clone(),
-                labels: lasting_labels(self.owner),
-                annotations: lasting_annotations(self.owner),
+                labels: lasting::labels(self.owner),
+                annotations: lasting::annotations(self.owner),
                 storage_class: claim.map(|claim| claim.class.clone()),
                 access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.clone()),
             },

@@ -100,7 +100,7 @@ fn an_editor_cannot_reach_the_data_or_the_room_of_another_namespace() {
     });
     own.reason("bpv/by-id", "RestoreFailed", "this namespace has no data");
     own.waits("pvc/by-annotation", "RestoreFailed", "this namespace has no data");
-    own.waits("pvc/by-pv", "RestoreFailed", "this namespace has no data");
+    own.waits("pvc/by-pv", "RestoreFailed", "the data of another namespace");
     assert_ne!(id_of(&own.reason("bpv/data", "Bound", "")), id);
     editor(own.patching("bpv/data --subresource status", status)).refused("only Berth's controller");
     own.waits("pod/by-label", "ReservationMissing", "");

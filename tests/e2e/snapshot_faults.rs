@@ -157,7 +157,7 @@ fn a_snapshot_fails_if_a_writer_is_outside_its_pods_cgroup() {
     );
 }
 
-/// A process that waits for a frozen filesystem can be stopped by no freezer, as one that is just starting may not be.
+/// A process that waits for a disk can be stopped by no freezer, as one that is just starting may not be.
 #[test]
 fn pods_run_between_the_tries_to_pause_one_that_will_not_stop_and_the_failure_says_so() {
     let t = Scenario::shared("freezing");
@@ -173,10 +173,17 @@ fn pods_run_between_the_tries_to_pause_one_that_will_not_stop_and_the_failure_sa
     t.all_ready("pods", 2);
     let thaw = t.exec("starter", "fsfreeze --unfreeze /data2");
     t.afterwards(move || drop(thaw.printed()));
-    t.sh(
-        "starter",
-        "fsfreeze --freeze /data2; touch /data2/file >/dev/null 2>&1 &",
+    let starter = t.get("pod/starter");
+    // The disk is a loop device on the frozen volume, and goes when its writer ends.
+    let script = format!(
+        "files=/proc/{pid}/root/data2; truncate -s 1M $files/disk; disk=$(losetup --find --show $files/disk)
+         exec 3<$disk; losetup --detach $disk; fsfreeze --freeze $files
+         dd if=/dev/zero of=$disk bs=4096 count=1 oflag=direct </dev/null >/dev/null 2>&1 &
+         echo $! >$(grep -rlx --include cgroup.procs {pid} {cgroup})",
+        pid = release::pid(&starter),
+        cgroup = freezer_of(&starter),
     );
+    cluster::on(1, &script).ok();
     t.apply([snapshot("snap", &["data"]).spec(json!({"maxPause": "8s"}))]);
     t.reason("bsnap/snap", "CopyFailed", "did not stop within 8s");
     let seconds: Vec<u64> = t

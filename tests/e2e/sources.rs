@@ -104,9 +104,8 @@ fn a_directory_that_does_not_fit_in_an_image_of_its_size_names_a_size_that_it_fi
         .split("give it a size of ")
         .nth(1)
         .and_then(|rest| rest.split('.').next());
-    t.berth("clone data roomy --backend Image --size")
-        .arg(size.expect(&said))
-        .ok();
+    let size = size.expect(&said);
+    t.berth(&format!("clone data roomy --backend Image --size {size}")).ok();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::machine::Machine;
 use crate::oracle::token_path;
 use berth::agent::operations::Progress;
 use berth::agent::volume::copy;
-use berth::agent::volume::reconcile::first_record;
+use berth::agent::volume::records::first_record;
 use berth::api::{Fault, Problem, TransferProgress};
 use berth::cache::{By, Cache, StoredVolume};
 use berth::storage::{Disk, Entry, Fs, Record};

@@ -5,7 +5,7 @@ use crate::fs::MemoryFs;
 use crate::oracle::Failure;
 use berth::agent::operations::NeedsRoom;
 use berth::agent::volume::copy::{self, Job};
-use berth::agent::volume::reconcile::first_record;
+use berth::agent::volume::records::first_record;
 use berth::api::Reason;
 use berth::cache::Cache;
 use berth::storage::{Disk, Entry, Fs, Record};

@@ -7,7 +7,7 @@ use crate::agent::pause::Writers;
 use crate::agent::store::active::ActiveStore;
 use crate::agent::volume::copy::{self, Job, Part};
 use crate::agent::volume::locks::Lock;
-use crate::agent::volume::reconcile;
+use crate::agent::volume::records;
 use crate::api::Problem;
 use crate::cache::StoredVolume;
 use crate::storage::backend::{self, Notes, VolumeData};
@@ -335,7 +335,7 @@ fn complete(draft: &Draft, taken: Taken, watch: &mut dyn FnMut(Bytes) -> io::Res
     }
     let mut record = Record {
         taken: Some(taken),
-        ..reconcile::first_record(target)
+        ..records::first_record(target)
     };
     record.attributes.size = draft.attributes.size;
     draft.to.disk.record_staged(draft.id(), &record, false)
@@ -352,7 +352,7 @@ pub fn complete_volume(
 ) -> io::Result<()> {
     let record = Record {
         taken: Some(taken),
-        ..reconcile::first_record(clone)
+        ..records::first_record(clone)
     };
     let target = &record.attributes;
     if target.size < source.size {

@@ -3,7 +3,7 @@
 
 use super::{Worker, copy as local};
 use crate::agent::data_key;
-use crate::agent::volume::{copy, reconcile};
+use crate::agent::volume::{copy, records};
 use crate::api::{Fault, Problem, TransferProgress};
 use crate::cache::{Kind, Name, StoredVolume};
 use crate::storage::copy::remote::{Receiver, Report, Summary, interruption, is_interruption};
@@ -195,7 +195,7 @@ impl Worker {
             };
             return local::complete_volume(&self.store, &target, dir, sent, taken, &mut watch);
         }
-        let mut record = reconcile::first_record(&target);
+        let mut record = records::first_record(&target);
         let asked = &mut record.attributes;
         if asked.size != sent.size || asked.backend != sent.backend && !asked.automatic_backend {
             return Err(interruption("its source has been resized or converted"));

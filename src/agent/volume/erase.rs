@@ -3,7 +3,7 @@
 //! The order is a StoredVolume in the phase Erasing, from `controller::volume::gc` or from `domain::purge`. An order can
 //! come back with a backup of etcd, so the agent checks it against the record on disk and the kernel's mounts.
 
-use super::reconcile::Agreement;
+use super::records::Agreement;
 use crate::api::Phase;
 use crate::cache::StoredVolume;
 use crate::config::Settings;

@@ -1,6 +1,7 @@
 //! Turns what a volume's files take into the figures of its StoredVolume.
 
-use super::reconcile::{self, ObservedVolume};
+use super::reconcile::ObservedVolume;
+use super::records;
 use crate::api::{DiskState, Phase, QuotaState};
 use crate::cache::{Cache, StoredVolume};
 use crate::domain::retention;
@@ -35,7 +36,7 @@ pub fn disk_state(
         full: old.full,
         used: old.used,
         written: old.written,
-        ..reconcile::recorded_state(record)
+        ..records::recorded_state(record)
     };
     if let Some(why) = &observed.not_enforced {
         state.quota = Some(QuotaState {

@@ -9,3 +9,4 @@ pub mod host;
 pub mod locks;
 pub mod measured;
 pub mod reconcile;
+pub mod records;

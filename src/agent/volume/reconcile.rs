@@ -9,13 +9,14 @@ use super::copy::{self, Job};
 use super::erase::{self, Erasure};
 use super::fence;
 use super::measured::{self, Measured};
-use crate::api::{DiskState, Fault, Phase, Problem, QuotaState, StoredVolumeSpec, names};
+use super::records::{Agreement, first_record, known_serial, recorded_state, replacement_record};
+use crate::api::{Fault, Phase, Problem, StoredVolumeSpec, names};
 use crate::cache::{Cache, StoredVolume};
 use crate::domain::clones;
 use crate::domain::lifecycle::{self, Transition};
 use crate::runtime::Plan;
 use crate::storage::{Entry, Record};
-use crate::types::{Backend, StoreId, VolumeAttributes, VolumeId};
+use crate::types::{StoreId, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 
 pub struct ObservedVolume<'a> {
@@ -109,40 +110,6 @@ pub fn reconcile(cache: &Cache, observed: &ObservedVolume, plan: &mut Plan) -> O
     None
 }
 
-/// The record for data that has lost its own.
-fn replacement_record(data: &StoredVolume) -> Record {
-    let mut record = first_record(data);
-    if let Some(disk) = &data.status.disk
-        && !data.is_from_backup()
-    {
-        record.attributes.size = disk.size;
-        record.taken.clone_from(&disk.taken);
-        record.moved_to.clone_from(&disk.moved_to);
-        // A conversion that was only asked for has yet to be checked.
-        if record.attributes.backend.capabilities().has_quota && disk.quota.is_none() {
-            record.attributes.backend = Backend::Directory;
-        }
-    }
-    record
-}
-
-fn known_serial(data: &StoredVolume) -> i64 {
-    data.status.disk.as_ref().map_or(0, |disk| disk.serial)
-}
-
-pub fn first_record(data: &StoredVolume) -> Record {
-    let live = data.status.phase == Phase::Live;
-    Record {
-        serial: known_serial(data).saturating_add(1),
-        live,
-        unused_since: None,
-        project: None,
-        taken: None,
-        moved_to: None,
-        attributes: data.attributes().clone(),
-    }
-}
-
 /// Empty data is made only for an object that has never had any.
 fn without_data(
     cache: &Cache,
@@ -221,22 +188,6 @@ fn discover(cache: &Cache, observed: &ObservedVolume, record: &Record, plan: &mu
     }
 }
 
-pub fn recorded_state(record: &Record) -> DiskState {
-    let has_quota = record.attributes.backend.capabilities().has_quota;
-    DiskState {
-        serial: record.serial,
-        size: record.attributes.size,
-        unused_since: record.unused_since,
-        moved_to: record.moved_to.clone(),
-        taken: record.taken.clone().filter(|_| record.attributes.is_snapshot()),
-        quota: has_quota.then(|| QuotaState {
-            enforced: true,
-            message: String::new(),
-        }),
-        ..DiskState::default()
-    }
-}
-
 /// Takes back an order or a delay that the disk does not bear out. The whole delay starts again.
 fn cancel_erase(data: &StoredVolume, attributes: &VolumeAttributes, record: Option<&Record>, plan: &mut Plan) {
     let released = attributes.released_at.is_some();
@@ -254,26 +205,6 @@ fn cancel_erase(data: &StoredVolume, attributes: &VolumeAttributes, record: Opti
             status.disk = Some(recorded_state(record));
         }
     });
-}
-
-/// How a StoredVolume compares with the record, by the count of the record's writes that each has.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Agreement {
-    InStep,
-    /// The object has not heard of the last write. It may have just been made, or come from a backup of etcd.
-    ObjectBehind,
-    /// The disk was put back from a backup or a copy.
-    RecordBehind,
-}
-
-impl Agreement {
-    pub fn of(data: &StoredVolume, record: &Record) -> Self {
-        match known_serial(data).cmp(&record.serial) {
-            std::cmp::Ordering::Equal => Self::InStep,
-            std::cmp::Ordering::Less => Self::ObjectBehind,
-            std::cmp::Ordering::Greater => Self::RecordBehind,
-        }
-    }
 }
 
 /// What to do about data that is whole.

@@ -8,7 +8,7 @@ use crate::cache::{By, Cache, Snapshot, StoredVolume};
 use crate::controller::installation;
 use crate::controller::volume::provision;
 use crate::domain::class_quota::{self, Demand};
-use crate::domain::{quota, request, room, source, store};
+use crate::domain::{lasting, quota, room, source, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Backend, Bytes, Delay, Origin, Owner, OwnerKind, VolumeAttributes, VolumeId};
 
@@ -83,8 +83,8 @@ fn attributes(snapshot: &Snapshot, source: &StoredVolume, plan: &Plan) -> Volume
             kind: OwnerKind::Snapshot,
             name: snapshot.meta.name.name().into(),
             uid: snapshot.meta.uid.clone(),
-            labels: request::lasting_labels(&snapshot.meta),
-            annotations: request::lasting_annotations(&snapshot.meta),
+            labels: lasting::labels(&snapshot.meta),
+            annotations: lasting::annotations(&snapshot.meta),
             ..of.owner.clone()
         },
         lineage: Some(source.lineage().clone()),

@@ -1,0 +1,76 @@
+//! A record from a StoredVolume, a StoredVolume's state from a record, and which of the two is behind.
+
+use crate::api::{DiskState, Phase, QuotaState};
+use crate::cache::StoredVolume;
+use crate::storage::Record;
+use crate::types::Backend;
+
+/// The record for data that has lost its own.
+pub fn replacement_record(data: &StoredVolume) -> Record {
+    let mut record = first_record(data);
+    if let Some(disk) = &data.status.disk
+        && !data.is_from_backup()
+    {
+        record.attributes.size = disk.size;
+        record.taken.clone_from(&disk.taken);
+        record.moved_to.clone_from(&disk.moved_to);
+        // A conversion that was only asked for has yet to be checked.
+        if record.attributes.backend.capabilities().has_quota && disk.quota.is_none() {
+            record.attributes.backend = Backend::Directory;
+        }
+    }
+    record
+}
+
+pub fn known_serial(data: &StoredVolume) -> i64 {
+    data.status.disk.as_ref().map_or(0, |disk| disk.serial)
+}
+
+pub fn first_record(data: &StoredVolume) -> Record {
+    let live = data.status.phase == Phase::Live;
+    Record {
+        serial: known_serial(data).saturating_add(1),
+        live,
+        unused_since: None,
+        project: None,
+        taken: None,
+        moved_to: None,
+        attributes: data.attributes().clone(),
+    }
+}
+
+pub fn recorded_state(record: &Record) -> DiskState {
+    let has_quota = record.attributes.backend.capabilities().has_quota;
+    DiskState {
+        serial: record.serial,
+        size: record.attributes.size,
+        unused_since: record.unused_since,
+        moved_to: record.moved_to.clone(),
+        taken: record.taken.clone().filter(|_| record.attributes.is_snapshot()),
+        quota: has_quota.then(|| QuotaState {
+            enforced: true,
+            message: String::new(),
+        }),
+        ..DiskState::default()
+    }
+}
+
+/// How a StoredVolume compares with the record, by the count of the record's writes that each has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Agreement {
+    InStep,
+    /// The object has not heard of the last write. It may have just been made, or come from a backup of etcd.
+    ObjectBehind,
+    /// The disk was put back from a backup or a copy.
+    RecordBehind,
+}
+
+impl Agreement {
+    pub fn of(data: &StoredVolume, record: &Record) -> Self {
+        match known_serial(data).cmp(&record.serial) {
+            std::cmp::Ordering::Equal => Self::InStep,
+            std::cmp::Ordering::Less => Self::ObjectBehind,
+            std::cmp::Ordering::Greater => Self::RecordBehind,
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The data that `berth why` offers to bring back.
+
+use crate::api::Phase;
+use crate::cache::{By, Cache, Name, StoredVolume};
+use crate::domain::request;
+use crate::types::VolumeId;
+
+/// Released or orphaned data under the name of a claim that the question is about.
+pub struct OlderData<'c> {
+    pub claim: &'c str,
+    pub latest: &'c StoredVolume,
+    /// The claim has other data now, which a restore under its name would replace.
+    pub is_in_use: bool,
+}
+
+pub fn of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
+    let claims: Vec<&str> = match cache.pods.get(name) {
+        Some(pod) => pod.claims.iter().map(String::as_str).collect(),
+        None => vec![name.name()],
+    };
+    let is_lost = |id: &VolumeId| {
+        let copy = cache.stored_volumes.get(id.as_str());
+        copy.is_some_and(|it| it.status.phase == Phase::Lost)
+    };
+    let is_older = |data: &&StoredVolume| {
+        matches!(data.status.phase, Phase::Released | Phase::Orphaned)
+            && data.moved_to().is_none_or(is_lost)
+            && data.status.arrival.is_none()
+    };
+    let of_claim = |claim: &'c str| {
+        let name = name.sibling(claim);
+        let named = || cache.stored_volumes.by(By::Claim, name.as_str());
+        let latest = named().filter(is_older).max_by_key(|data| data.made_at())?;
+        let is_another_drivers = cache
+            .claims
+            .get(&name)
+            .is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(cache, it));
+        let is_in_use = is_another_drivers || named().any(|data| data.status.phase == Phase::Live);
+        Some(OlderData {
+            claim,
+            latest,
+            is_in_use,
+        })
+    };
+    claims.into_iter().filter_map(of_claim).collect()
+}
