@@ -72,7 +72,9 @@ fn two_stores_on_one_filesystem_do_not_both_promise_its_room() {
             .spec(json!({"storeClass": class, "keepFor": "0s"}))
     };
     t.afterwards(move || {
-        release::reset();
+        release::installing("helm", json!({})).words("--force-conflicts").ok();
+        // Until then the old agent would make them again.
+        release::system().kubectl("rollout status daemonset/berth-agent").ok();
         kubectl("delete stores").words(&ids.join(" ")).ok();
     });
     t.apply([on("left")]);

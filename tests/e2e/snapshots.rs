@@ -123,6 +123,7 @@ fn snapshots_are_charged_once_for_shared_blocks_and_leave_every_volume_its_room(
     assert_says(&t.berth("why snapshot/five").ok(), "bsnap/five: NoRoom");
     overwrite();
     t.delete("bsnap/one bsnap/two bsnap/three");
+    t.berth("purge snapshot/one snapshot/two snapshot/three --yes").ok();
     t.ready("bsnap/five");
     assert_eq!(promised_to_snapshots(&store), 126);
     assert_eq!(t.get(&format!("store/{store}"))["status"]["overcommitted"], Value::Null);

@@ -77,7 +77,8 @@ fn what_the_last_release_stored_works_after_an_upgrade_under_running_pods() {
     t.delete("pod/user pod/twin");
     t.apply([pod("user").mount("data"), pod("twin").mount("clone")]);
     assert_eq!(t.checksum("user"), late_sum);
-    assert_eq!(t.ready("bpv/data")["status"]["backend"], "Directory");
+    let id = id_of(&t.ready("bpv/data"));
+    t.has(&format!("storedvolume/{id}"), "/spec/backend", "Directory");
 
     assert_eq!(t.checksum("twin"), early_sum);
     assert_eq!(t.ready("bsnap/early")["status"]["takenAt"], taken_at);

@@ -89,7 +89,7 @@ impl Copier {
             source: source.into(),
             copy: copy.into(),
             can_clone: can_clone(source, parent_of(copy)?)?,
-            may_share: may_share(source),
+            may_share: may_share(source, parent_of(copy)?),
             tracker: renames::Tracker::default(),
             home: std::fs::File::open(parent_of(copy)?)?.into(),
             room,
@@ -211,15 +211,16 @@ fn parent_of(path: &Path) -> io::Result<&Path> {
         .ok_or_else(|| io::Error::other("the root cannot be copied"))
 }
 
-/// Under btrfs's simple quotas, the blocks that a copy kept would go on counting against its source's limit.
-fn may_share(source: &Path) -> bool {
-    let is_subvolume = RealFs.is_subvolume(source).unwrap_or(false);
+/// Under btrfs's simple quotas, the blocks that a copy kept would go on counting against its source's limit, and not
+/// against that of the subvolume `home`.
+fn may_share(source: &Path, home: &Path) -> bool {
+    let is_subvolume = [source, home].iter().any(|it| RealFs.is_subvolume(it).unwrap_or(false));
     !(is_subvolume && Qgroups::on(source).is_ok_and(|qgroups| qgroups.are_simple()))
 }
 
 /// Tries it with two files that have no name.
 fn can_clone(source: &Path, home: &Path) -> io::Result<bool> {
-    if !may_share(source) {
+    if !may_share(source, home) {
         return Ok(false);
     }
     let unnamed = |dir: &Path| {
