@@ -3292,8 +3292,7 @@ spec:
     - expression: >-
         params.metadata.name != dyn(oldObject).?status.?nodeName.orValue('') ||
         !params.metadata.?annotations[?'berth.dev/marks'].orValue('').contains('store-') ||
-        has(params.metadata.deletionTimestamp) ||
-        !params.?status.?conditions.orValue([]).exists(it, it.type == 'Ready' && it.status == 'True')
+                has(params.metadata.deletionTimestamp)
       messageExpression: >-
         'node ' + params.metadata.name + ' has data of Berth, which would go with it; run `berth drain ' +
         params.metadata.name + '` first, or delete the Node itself'

@@ -55,7 +55,7 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
     match (&root.remedy, restorable) {
         // What takes the room may be the only copy of this very claim.
         (Some(Remedy::PurgeReleased), Some(claim)) => return on_data(&[&format!("restore {claim}")]),
-        (Some(Remedy::PurgeReleased), None) => return on_data(&["volumes --released", "purge NAME"]),
+        (Some(Remedy::PurgeReleased), None) => return on_data(&["volumes --released", "purge ID"]),
         (Some(Remedy::UncordonNode(node)), _) => {
             return anywhere(&format!("kubectl uncordon {node}"), "patch", Kind::Node);
         }

@@ -5,7 +5,7 @@ use crate::api::Phase;
 use crate::cache::{By, Cache, Kind, Name, StoredVolume};
 use crate::domain::resolution;
 use crate::runtime::Plan;
-use crate::types::VolumeId;
+use crate::types::{VolumeId, some_of};
 use anyhow::bail;
 use k8s_openapi::api::core::v1;
 
@@ -22,7 +22,10 @@ impl SnapshotRestoration {
         };
         let (name, made) = (first.owner_name(), first.attributes().created_at);
         if asked.iter().any(|data| data.attributes().created_at != made) {
-            return Err("several snapshots have had this name; give the ID of one".into());
+            let ids = some_of(asked.iter().map(|data| &data.id));
+            return Err(format!(
+                "several snapshots have had this name; give the ID of one: {ids}"
+            ));
         }
         if cache
             .snapshots

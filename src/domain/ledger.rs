@@ -387,9 +387,20 @@ impl StorageLedger {
         if self.has_released_snapshots {
             hint += ", and `berth purge` frees those that were deleted";
         }
-        if self.beside > Bytes::ZERO {
-            hint += &format!("; {} is promised on other stores of its filesystem", self.beside);
-        }
         hint
+    }
+
+    /// The most that a purge could free.
+    pub fn purgeable(&self) -> Bytes {
+        let snapshots = self.has_released_snapshots.then_some(self.snapshots);
+        self.released + snapshots.unwrap_or_default()
+    }
+
+    /// The end of such a message, if the other stores of the filesystem are what limits this one.
+    pub fn neighbours_hint(&self, store: &Store) -> String {
+        if self.beside == Bytes::ZERO || self.usable(store, Bytes::ZERO) == store.status.usable {
+            return String::new();
+        }
+        format!("; {} is promised on other stores of its filesystem", self.beside)
     }
 }

@@ -314,7 +314,14 @@ impl<'c, 'r> Candidates<'c, 'r> {
             .released
             .iter()
             .filter(|data| !data.is_left_behind())
-            .max_by_key(|data| (!is_foreign(self.cache, data), data.attributes().released_at));
+            .max_by_key(|data| {
+                let has_its_source = !clones::names_another_source(self.request, data);
+                (
+                    !is_foreign(self.cache, data),
+                    has_its_source,
+                    data.attributes().released_at,
+                )
+            });
         let new = || Resolution::Provision {
             older: older(self.cache, self.request),
         };

@@ -60,12 +60,16 @@ fn short_by(store: &Store, ledger: &StorageLedger, missing: Bytes) -> Result<(),
     if missing == Bytes::ZERO {
         return Ok(());
     }
+    let (id, node) = (&store.id, &store.status.node);
+    let lack = format!(
+        "{id} on {node} has {missing} too little room{}",
+        ledger.neighbours_hint(store)
+    );
+    // Nobody is to erase data in vain.
+    if ledger.purgeable() > Bytes::ZERO && ledger.purgeable() < missing {
+        return Err(Reason::NoRoom.because(format!("{lack}, which is more than its released data takes")));
+    }
     Err(Reason::NoRoom
-        .because(format!(
-            "{} on {} has {missing} too little room{}",
-            store.id,
-            store.status.node,
-            ledger.purge_hint()
-        ))
+        .because(lack + &ledger.purge_hint())
         .with_remedy(ledger.purge_remedy()))
 }

@@ -92,6 +92,28 @@ fn a_store_of_format_1_with_a_quota_its_snapshot_and_a_clone_opens_whole() {
 }
 
 #[test]
+fn a_store_of_format_1_whose_copies_name_their_sources_opens_whole() {
+    let (_dir, disk, store, ids) = open_fixture("store-v1-sources");
+    let read = |name: &str| {
+        let found = ids.iter().find_map(|id| match disk.entry(&store, id) {
+            Entry::Whole { record, .. } if record.attributes.owner.name == name => Some((id, record.attributes)),
+            _ => None,
+        });
+        found.expect(name)
+    };
+    let [(data_id, data), (first_id, first), (clone_id, clone)] = ["data", "first", "clone"].map(read);
+    assert!(data.automatic_backend);
+    assert_eq!(first.lineage.as_ref(), Some(data_id));
+    let from = clone.copied_from.unwrap();
+    assert_eq!(
+        (from.source.as_str(), from.lineage.as_ref(), from.snapshot.as_ref()),
+        ("Snapshot/first", Some(data_id), Some(first_id))
+    );
+    let note = pristine::baseline(&disk.volume_dir(clone_id));
+    assert!(matches!(note, pristine::Baseline::NeverMounted));
+}
+
+#[test]
 fn no_flipped_bit_or_cut_makes_a_record_read_as_another() {
     let (_dir, disk, store, ids) = fixture();
     let (path, entry) = (

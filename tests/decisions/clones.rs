@@ -127,6 +127,15 @@ fn released_data_comes_first_only_if_it_was_made_from_that_very_source() {
 }
 
 #[test]
+fn the_latest_released_data_from_the_source_comes_before_later_data_from_another() {
+    let mut cluster = with_sources();
+    cluster.data("old", merged(released(0), from_snapshot("early", "early/prod")));
+    cluster.data("later", merged(released(1), from_snapshot("late", "late/prod")));
+    cluster.volume(json!({"spec": {"copyOf": {"snapshot": "early"}}}));
+    assert_eq!(outcome(&mut cluster, 2), "old");
+}
+
+#[test]
 fn released_data_is_kept_while_the_volume_of_its_name_waits_for_a_source() {
     for old in [json!({}), json!({"spec": {"lineage": id("old")}})] {
         let mut cluster = with_sources();

@@ -43,6 +43,14 @@ fn loans_views_and_released_volumes_stored_by_version_1_are_read_whole() {
     );
 }
 
+#[test]
+fn lineages_sources_and_time_zones_stored_by_version_1_are_read_whole() {
+    assert_read_whole(
+        include_str!("../fixtures/cluster-v1-sources.yaml"),
+        [Kind::Snapshot, Kind::BerthVolume, Kind::Store, Kind::StoredVolume],
+    );
+}
+
 fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
     let stored: Value = serde_yaml::from_str(fixture).unwrap();
     let mut cache = Cache::new(Settings::default());

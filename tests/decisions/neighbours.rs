@@ -187,3 +187,22 @@ fn an_extended_resource_that_its_node_does_not_list_is_neither_held_nor_a_reason
     );
     assert_eq!(fits(&cluster.cache), [false, true]);
 }
+
+#[test]
+fn a_purge_is_advised_only_where_it_would_make_enough_room() {
+    let mut cluster = Cluster::new();
+    cluster.data("old", released(0));
+    let cache = &cluster.cache;
+    let store = cache.stores.get(store_of("one").as_str()).unwrap();
+    let usable = store.status.usable;
+    for (asked, is_advised) in [(usable, true), (usable + usable, false)] {
+        let refusal = berth::domain::room::fit_free(cache, store, asked).unwrap_err();
+        assert_eq!(
+            refusal.message.contains("berth purge"),
+            is_advised,
+            "{}",
+            refusal.message
+        );
+        assert_eq!(refusal.remedy.is_some(), is_advised);
+    }
+}

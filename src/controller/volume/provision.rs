@@ -1,9 +1,13 @@
 //! The path that every volume and claim takes to its data: it has some, adopts some, or gets new data.
 
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
 use super::placement::{self, Placed};
 use super::{expand, release};
 use crate::api::{Departure, EventReason, Fault, Health, Phase, Reason};
-use crate::cache::{By, Cache, StoredVolume};
+use crate::cache::{By, Cache, Meta, StoredVolume};
 use crate::controller::moves::leftovers;
 use crate::controller::snapshot::{rollback, schedule};
 use crate::domain::lifecycle::{self, Transition};
@@ -12,7 +16,7 @@ use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
 use crate::domain::{clones, restored, store};
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::Delay;
+use crate::types::{Delay, Labels, OwnerKind};
 
 /// The wait before new data that an agent had no room for is placed again.
 const RETRY_PLACEMENT: Delay = Delay::Seconds(5);
@@ -157,7 +161,16 @@ fn maintain(
         schedule
     };
     match first_trouble() {
-        Ok(()) => Reason::Bound.because(format!("{} is on {}", data.id, data.status.node)),
+        Ok(()) => {
+            let is_recorded = data.attributes().copied_from.is_some();
+            let aside = match &request.source {
+                Some(named) if is_recorded && clones::names_another_source(request, data) => {
+                    format!(". It is not from {named}: a source counts only when a volume is made")
+                }
+                _ => String::new(),
+            };
+            Reason::Bound.because(format!("{} is on {}{aside}", data.id, data.status.node))
+        }
         Err(condition) => condition,
     }
 }
@@ -276,11 +289,32 @@ fn orphan(data: &StoredVolume, plan: &mut Plan) {
     });
 }
 
+/// A StatefulSet may make a claim again before `berth restore` can, and without what was set on the old one, such as its
+/// schedule of snapshots. Returns whether the claim still lacks any of that.
+fn restore_metadata(claim: &Meta, data: &StoredVolume, plan: &mut Plan) -> bool {
+    let had = &data.attributes().owner;
+    let lacking =
+        |old: &Labels, new: &Labels| -> BTreeMap<String, String> { old.only(|key| new.get(key).is_none()).into() };
+    let labels = lacking(&had.labels, &claim.labels);
+    let annotations = lacking(&had.annotations, &claim.annotations);
+    let lacks_any = had.kind == OwnerKind::PersistentVolumeClaim && labels.len() + annotations.len() > 0;
+    if lacks_any {
+        plan.patch(
+            claim,
+            json!({"metadata": {"labels": labels, "annotations": annotations}}),
+        );
+    }
+    lacks_any
+}
+
 /// Gives existing data to an owner. An order to erase it competes for the same compare-and-swap.
 fn adopt(cache: &Cache, request: &Request, data: &StoredVolume, instead_of: Option<&StoredVolume>, plan: &mut Plan) {
     let Some(attributes) = expand::renewed(cache, request, data) else {
         return;
     };
+    if data.is_being_restored() && request.own_claim().is_some() && restore_metadata(request.owner, data, plan) {
+        return;
+    }
 
     if attributes.reservation != data.attributes().reservation {
         plan.allocate(request.owner, Some(&attributes.store));
