@@ -76,6 +76,7 @@ fn postgresql_under_pgbench_moves_there_and_back_and_three_replicas_are_drained_
     t.berth("clone snapshot/kept rescued").ok();
     t.has("bpv/rescued", "/status/node", "node2");
     t.delete("bsnap/kept");
+    t.berth("purge snapshot/kept --yes").ok();
     let said = eventually("the node is empty", || berth("drain node1 --yes").attempt());
     assert_says(
         &said,

@@ -117,7 +117,7 @@ fn an_import_comes_under_its_quota_and_one_that_is_too_large_is_left_alone() {
             "import old --yes --node node9 --class berth-ext4 --path {source} --size {size}"
         ))
     };
-    import("4Mi").refused("which is more than 4Mi");
+    import("4Mi").refused("which is more than --size 4Mi");
     import("8Mi").ok();
     t.apply([vm::user("user", &["old"])]);
     t.running("user");
