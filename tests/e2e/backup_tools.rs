@@ -74,13 +74,15 @@ fn the_data_mover_fills_the_claim_of_a_restored_volume_which_then_takes_it() {
 fn a_freed_pv_hands_its_data_to_the_claim_that_selects_it() {
     let t = Scenario::shared("selected");
     let (sum, pv) = fill_and_free(&t.another_namespace("velero"), "temporary", "node2");
-    // Its class keeps the claims of other tests away from it.
-    t.apply_global(storage_class(&t.name, json!({})));
+    // Its class keeps the claims of other tests away from it. A scheduler that had yet to see the PV freed would choose
+    // a node, after which Kubernetes binds only by name.
+    t.apply_global(storage_class(&t.name, json!({})).with(json!({"volumeBindingMode": "Immediate"})));
     let freed = json!({"claimRef": null, "storageClassName": t.name, "persistentVolumeReclaimPolicy": "Delete"});
     t.patch(
         &format!("pv/{pv}"),
         json!({"metadata": {"labels": {MOVER: t.name}}, "spec": freed}),
     );
+    t.has(&format!("pv/{pv}"), "/status/phase", "Available");
     let selector = json!({"selector": {"matchLabels": {MOVER: t.name}}});
     t.apply([claim("data", &t.name, "16Mi").spec(selector), pod("user").mount("data")]);
     assert_eq!(t.checksum("user"), sum);
