@@ -276,6 +276,7 @@ fn a_clone_and_a_restore_are_sent_to_the_node_that_their_pod_must_run_on() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn on_a_reflink_store_a_move_finds_what_changed_from_clones_that_it_then_removes() {
     let t = Scenario::alone("move-reflink");
     let disks = [

@@ -75,6 +75,7 @@ fn upgrading(helm: &str, values: Value) -> Run {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn either_helm_replaces_a_class_whose_fixed_fields_change_and_its_volumes_stay() {
     let t = Scenario::alone("reclassed");
     release::install(with_class(json!({"parameters": {"keepFor": "1h"}})));

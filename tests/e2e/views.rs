@@ -61,6 +61,7 @@ fn a_view_is_read_only_whatever_the_pod_asks_and_its_readers_hold_the_deletion_b
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_view_follows_a_move_and_its_deletion_touches_no_data() {
     let t = Scenario::shared("viewmove");
     let guest = t.another_namespace("guest");
