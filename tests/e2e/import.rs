@@ -102,6 +102,16 @@ fn an_import_that_is_interrupted_leaves_no_order_behind_and_can_be_run_again() {
     let agent = release::agent("node1");
     release::signal(&agent, "SIGSTOP");
     let import = t.berth("import data --yes").start();
+    // The stopped agent cannot measure the directory.
+    eventually("the command has its answer", || {
+        let question = |store: &Value| text(&store["metadata"]["annotations"]["berth.dev/check"]);
+        let asked = t.list("stores").into_iter().find(|store| !question(store).is_empty());
+        let store = asked.ok_or("no store is asked")?;
+        let check: Value = serde_json::from_str(&question(&store)).unwrap();
+        let answer = json!({"id": check["id"], "outcome": {"Ok": {"directory": "2Mi", "quota": "2Mi"}}});
+        let noted = json!({"metadata": {"annotations": {"berth.dev/check-result": answer.to_string()}}});
+        t.patching(&format!("store/{}", name_of(&store)), noted).attempt()
+    });
     eventually("the order is given", || require(!t.stored().is_empty(), ""));
     drop(import);
     // An agent that is started anew sees only what has become of the order.
