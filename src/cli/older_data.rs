@@ -34,7 +34,7 @@ pub fn of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
         let is_another_drivers = cache
             .claims
             .get(&name)
-            .is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(cache, it));
+            .is_some_and(|it| request::is_foreign_claim(cache, it));
         let is_in_use = is_another_drivers || named().any(|data| data.status.phase == Phase::Live);
         Some(OlderData {
             claim,

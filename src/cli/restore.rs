@@ -289,7 +289,7 @@ fn choose<'c>(
     let is_foreign_claim = cache
         .claims
         .get(name)
-        .is_some_and(|it| it.made_for.is_none() && !request::is_class_claim(cache, it));
+        .is_some_and(|it| request::is_foreign_claim(cache, it));
     if is_foreign_claim || in_the_way.is_some() && (asked == Asked::InBulk || !is_own_name) {
         let id = piece.map_or("VOLUME-ID", |data| data.id.as_str());
         let cure = match is_own_name && !is_foreign_claim {

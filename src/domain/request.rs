@@ -149,6 +149,11 @@ pub fn is_class_claim(cache: &Cache, claim: &Pvc) -> bool {
     ours && claim.made_for.is_none()
 }
 
+/// Whether a claim is a user's own that Berth does not serve.
+pub fn is_foreign_claim(cache: &Cache, claim: &Pvc) -> bool {
+    claim.made_for.is_none() && !is_class_claim(cache, claim)
+}
+
 /// Whether Kubernetes' binder is about to note the provisioner on a claim. A write that crossed its own would earn the
 /// claim a ProvisioningFailed warning, so Berth waits for the note, as every provisioner does.
 pub fn awaits_binder(cache: &Cache, claim: &Pvc) -> bool {
