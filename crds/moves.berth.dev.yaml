@@ -111,7 +111,7 @@ spec:
             description: Where it goes, and how far it has come.
             properties:
               attempts:
-                description: How often a node has been chosen. It is chosen again if the last one no longer fits.
+                description: How often its stores have been chosen. They are chosen again if the last ones no longer fit.
                 format: int32
                 type: integer
               conditions:
@@ -199,23 +199,22 @@ spec:
                   type: object
                 type: array
               volumes:
-                description: The volumes that go.
+                description: The volumes that get other data.
                 items:
                   properties:
                     from:
-                      description: The ID of the data that it leaves behind.
+                      description: The ID of its old data, if it has any.
                       type: string
                     name:
                       description: Its claim.
                       type: string
                     store:
-                      description: The store that it goes to.
+                      description: The store of its new data.
                       type: string
                     to:
                       description: The ID of its new data.
                       type: string
                   required:
-                  - from
                   - name
                   - store
                   - to

@@ -35,13 +35,11 @@ spec:
             description: What the namespace's users ask for.
             properties:
               request:
-                description: Set by `berth restore` and `berth purge`.
+                description: Set by `berth purge`.
                 properties:
                   action:
-                    description: Restore keeps the data for the next volume or claim of its name. Watch only has this object outlast a restore by a moment. Purge erases the data.
+                    description: Purge, which erases the data.
                     enum:
-                    - Restore
-                    - Watch
                     - Purge
                     type: string
                   release:
@@ -68,8 +66,9 @@ spec:
                 description: The name of the volume, claim or Snapshot that had it.
                 type: string
               phase:
-                description: As in its StoredVolume. Live while its owner is being deleted, and just after a restore.
+                description: As in its StoredVolume. Live while its owner is being deleted.
                 enum:
+                - Incoming
                 - Live
                 - Released
                 - Orphaned

@@ -147,44 +147,9 @@ spec:
                 minimum: 0.0
                 type: integer
               rollback:
-                description: The latest rollback to it.
-                properties:
-                  id:
-                    description: The request that this is about.
-                    type: string
-                  leftBehind:
-                    description: The data that the volumes had before. Restoring it undoes the rollback.
-                    items:
-                      type: string
-                    type: array
-                  message:
-                    description: What it waits for, or why it failed.
-                    type: string
-                  phase:
-                    description: Copying, Stopping, Stopped, Switching, Done or Failed. Before Switching, nothing has changed.
-                    enum:
-                    - Copying
-                    - Stopping
-                    - Stopped
-                    - Switching
-                    - Done
-                    - Failed
-                    type: string
-                  pods:
-                    description: The UIDs of the pods that must stop before it goes on.
-                    items:
-                      type: string
-                    type: array
-                  volumes:
-                    description: The volumes that it is about. Empty stands for all.
-                    items:
-                      type: string
-                    type: array
-                required:
-                - id
-                - message
-                - phase
+                description: A rollback that Berth 0.1.0 began. It is removed once that is over.
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               takenAt:
                 description: The instant that it shows.
                 format: date-time

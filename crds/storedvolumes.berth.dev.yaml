@@ -82,7 +82,7 @@ spec:
                 - source
                 type: object
               copyFrom:
-                description: Other data that this is to be a copy of. It is removed once the copy is made.
+                description: A volume or snapshot that it is being copied from. It has at most one of the three sources, and only until it is whole.
                 properties:
                   data:
                     description: The source.
@@ -96,7 +96,7 @@ spec:
                     description: The longest that the source's pods may be paused.
                     type: string
                   remote:
-                    description: The source is on another node, whose agent sends it if it is asked within a day of the order.
+                    description: The source is on another node, whose agent sends it if it is asked within a day of the request.
                     type: boolean
                   room:
                     description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
@@ -111,9 +111,78 @@ spec:
                 description: When the data was made, if that is known.
                 format: date-time
                 type: string
+              generation:
+                description: Above that of all the data that it has replaced. Of a volume's data, the highest generation is current.
+                format: int64
+                type: integer
+              history:
+                description: The latest 32 Moves and 32 Restores of its volume, the oldest first. None of them is done again.
+                items:
+                  properties:
+                    at:
+                      description: When the new data was promoted.
+                      format: date-time
+                      type: string
+                    by:
+                      description: What asked for it.
+                      properties:
+                        kind:
+                          description: Move or Restore.
+                          enum:
+                          - Move
+                          - Restore
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        spec:
+                          description: A digest of the part of its spec that cannot change.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - spec
+                      type: object
+                    data:
+                      description: The data that the volume had until then.
+                      type: string
+                  required:
+                  - at
+                  - by
+                  type: object
+                type: array
               importFrom:
-                description: A directory on the node to take the data from. Set by `berth import`.
+                description: The directory on the node that it is being imported from.
                 type: string
+              incoming:
+                description: The role of data that a Move or a Restore has yet to promote.
+                properties:
+                  by:
+                    description: What it was made for.
+                    properties:
+                      kind:
+                        description: Move or Restore.
+                        enum:
+                        - Move
+                        - Restore
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      spec:
+                        description: A digest of the part of its spec that cannot change.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    - spec
+                    type: object
+                  replaces:
+                    description: The data that it is to replace. Absent for an import.
+                    type: string
+                required:
+                - by
+                type: object
               installation:
                 description: The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
                 type: string
@@ -121,8 +190,21 @@ spec:
                 description: How long the data stays after its release.
                 type: string
               lineage:
-                description: The first data of its volume, if this is a snapshot, or has taken over in a move or a rollback.
+                description: The first data of its volume, which it began as a copy of. Without it, this is the first.
                 type: string
+              moveFrom:
+                description: The data that it is being moved from.
+                properties:
+                  data:
+                    description: The source.
+                    type: string
+                  room:
+                    description: What the source takes beyond its size.
+                    type: string
+                required:
+                - data
+                - room
+                type: object
               multiPod:
                 description: Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
                 type: boolean
@@ -164,7 +246,7 @@ spec:
                     description: The StorageClass of a claim.
                     type: string
                   uid:
-                    description: The owner's UID. Empty if the data was set aside or has had no owner yet.
+                    description: The owner's UID. Empty if the data is incoming, superseded or set aside.
                     type: string
                 required:
                 - kind
@@ -184,7 +266,7 @@ spec:
                 description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
                 type: boolean
               setAside:
-                description: Whether its owner chose other data in its place, or gave its dead disk up.
+                description: The role of data that a user passed over when several pieces claimed one name.
                 type: boolean
               shared:
                 default: false
@@ -194,7 +276,7 @@ spec:
                 description: The room promised to the data.
                 type: string
               snapshotOf:
-                description: What it is a snapshot of, if it is one.
+                description: 'The role of a snapshot: what it is of. Data has at most one role, and with none it is a volume''s.'
                 properties:
                   backend:
                     description: The backend that the data had, if the snapshot has another.
@@ -223,6 +305,19 @@ spec:
               store:
                 description: The store that has the data.
                 type: string
+              superseded:
+                description: The role of data whose volume has other data now.
+                properties:
+                  by:
+                    description: Its successor. Absent if that was erased in good order, or if this never was current.
+                    type: string
+                  moved:
+                    description: Whether its successor began with all that this has.
+                    type: boolean
+                type: object
+              supersedes:
+                description: The data that it replaced.
+                type: string
             required:
             - backend
             - installation
@@ -240,91 +335,27 @@ spec:
               phase: Orphaned
             description: What is to become of the data, and what the agent found on disk.
             properties:
-              arrival:
-                description: Set during a move, on the copy. Its agent removes it once the record on disk names the owner.
-                properties:
-                  by:
-                    description: The Move.
-                    type: string
-                  from:
-                    description: The source.
-                    type: string
-                  room:
-                    description: What the source takes beyond its size.
-                    type: string
-                required:
-                - by
-                - from
-                - room
-                type: object
               awaitedBy:
                 description: The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
                 items:
                   type: string
                 type: array
-              closed:
-                description: Set during a rollback, on the data that is to be replaced.
-                properties:
-                  pods:
-                    description: The UIDs of the pods that had the data, and must stop first.
-                    items:
-                      type: string
-                    type: array
-                  snapshot:
-                    description: The Snapshot that is being rolled back to.
-                    type: string
-                  unmounted:
-                    description: The agent has seen this, and that nothing has the data mounted.
-                    type: boolean
-                required:
-                - pods
-                - snapshot
-                type: object
-              departure:
-                description: Set during a move, on the data that is sent. Its agent removes it if the move is given up.
-                properties:
-                  by:
-                    description: The Move.
-                    type: string
-                  maxRate:
-                    description: The most to send each second, until it is closed.
-                    type: string
-                  mayClone:
-                    description: Its store has the room for reflinked clones of its files, which show what has changed.
-                    type: boolean
-                  node:
-                    description: The node whose agent may fetch it.
-                    type: string
-                  stage:
-                    description: Copying; Closed to new mounts; Redirected, when it is fenced as soon as it is unmounted; Abandoned; or Reopening, when its fence is lifted.
-                    enum:
-                    - Copying
-                    - Closed
-                    - Redirected
-                    - Abandoned
-                    - Reopening
-                    type: string
-                  to:
-                    description: The copy.
-                    type: string
-                required:
-                - by
-                - node
-                - stage
-                - to
-                type: object
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
+                  fence:
+                    description: The data that is about to take its place. While this stands, it is never mounted.
+                    type: string
                   filesystemSize:
                     description: The size that pods still see, while an image's filesystem has yet to grow.
                     type: string
                   full:
                     description: Whether a volume with a hard limit is out of blocks or inodes.
                     type: boolean
-                  movedTo:
-                    description: 'The fence of a move: the data that has taken over from this. While it stands, this is never mounted.'
-                    type: string
+                  generation:
+                    description: The generation in the record.
+                    format: int64
+                    type: integer
                   overSize:
                     description: What it really takes, while that is more than its size.
                     type: string
@@ -343,6 +374,10 @@ spec:
                     required:
                     - enforced
                     type: object
+                  seenAt:
+                    description: The latest probe that found it whole.
+                    format: date-time
+                    type: string
                   serial:
                     description: Counts the writes of the record. An object that is behind came from a backup, and is not obeyed.
                     format: int64
@@ -396,10 +431,6 @@ spec:
                 description: When the data will be erased. Absent if no delay is running.
                 format: date-time
                 type: string
-              importUntil:
-                description: Set and renewed by `berth import`. After this time the agent leaves the source alone.
-                format: date-time
-                type: string
               keptBecause:
                 description: Why the delay is not running.
                 type: string
@@ -408,6 +439,9 @@ spec:
                 items:
                   type: string
                 type: array
+              lastPass:
+                description: No pod can get at the directory of its import any more, so the agent may take that.
+                type: boolean
               node:
                 description: The node that has its store. Only that node's agent may write this object.
                 type: string
@@ -418,14 +452,72 @@ spec:
               outdatedSize:
                 description: The size that its owner asked for when the data was found to be larger. It shrinks only if that changes.
                 type: string
+              outgoing:
+                description: Set while a Move or a Restore replaces it. Its agent removes it if that is given up.
+                properties:
+                  abortedAt:
+                    description: When it was given up.
+                    format: date-time
+                    type: string
+                  by:
+                    description: What asks for that.
+                    properties:
+                      kind:
+                        description: Move or Restore.
+                        enum:
+                        - Move
+                        - Restore
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      spec:
+                        description: A digest of the part of its spec that cannot change.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    - spec
+                    type: object
+                  maxRate:
+                    description: The most to send each second while its pods run.
+                    type: string
+                  mayClone:
+                    description: Its store has the room for reflinked clones of its files, which show what has changed.
+                    type: boolean
+                  node:
+                    description: In a Move, the one node whose agent may fetch it.
+                    type: string
+                  stage:
+                    description: Filling; Stopping, when no new pod mounts it; Fencing, when it is fenced once it is unmounted; Aborting; or Lifting, when its fence is lifted.
+                    enum:
+                    - Filling
+                    - Stopping
+                    - Fencing
+                    - Aborting
+                    - Lifting
+                    type: string
+                  to:
+                    description: The data that is to take its place.
+                    type: string
+                required:
+                - by
+                - stage
+                - to
+                type: object
               phase:
-                description: Live, Released, Orphaned, Erasing or Lost.
+                description: Incoming, Live, Released, Orphaned, Erasing or Lost.
                 enum:
+                - Incoming
                 - Live
                 - Released
                 - Orphaned
                 - Erasing
                 - Lost
+                type: string
+              probe:
+                description: Asks the agent whether the data is whole. It answers by moving this time to disk.seenAt.
+                format: date-time
                 type: string
               problem:
                 description: What keeps the agent from doing as asked.
@@ -438,12 +530,10 @@ spec:
                     - RecordDamaged
                     - DiskError
                     - GrowthPending
-                    - Importing
-                    - ImportFailed
                     - DoesNotFit
                     - ConversionPending
-                    - Copying
                     - CopyFailed
+                    - Unsupported
                     type: string
                   message:
                     description: The details.
@@ -453,14 +543,24 @@ spec:
                     items:
                       type: string
                     type: array
+                required:
+                - fault
+                - message
+                type: object
+              progress:
+                description: How far it has been filled.
+                properties:
+                  message:
+                    description: How far it has come, or what it waits for.
+                    type: string
                   percent:
-                    description: How far the work has come, if the fault is long work that is under way.
+                    description: The same in percent. Absent while it waits.
                     format: uint8
                     maximum: 255
                     minimum: 0
                     type: integer
                   transfer:
-                    description: How far a copy from another agent has come, while its data flows.
+                    description: The figures of a copy in passes.
                     properties:
                       copied:
                         description: How much has been sent at least once.
@@ -481,7 +581,6 @@ spec:
                     - rate
                     type: object
                 required:
-                - fault
                 - message
                 type: object
               purge:
@@ -492,13 +591,6 @@ spec:
                 items:
                   type: string
                 type: array
-              replaces:
-                description: 'Set during a rollback, on the new data: the ID of the old.'
-                type: string
-              restoreUntil:
-                description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
-                format: date-time
-                type: string
               shrink:
                 description: Its owner has lowered its size. Without this, a size that is below the disk's is taken to be from a backup.
                 type: boolean
@@ -506,6 +598,7 @@ spec:
             - node
             - phase
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

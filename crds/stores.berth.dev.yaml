@@ -190,6 +190,11 @@ spec:
                 description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
                 type: integer
+              features:
+                description: What its agent can do that not every release's can.
+                items:
+                  type: string
+                type: array
               filesystem:
                 description: The type of its filesystem, such as xfs.
                 type: string

@@ -21,3 +21,4 @@ data:
   resource.customizations.health.berth.dev_PersistentVolume: *health
   resource.customizations.health.berth.dev_Snapshot: *health
   resource.customizations.health.berth.dev_Move: *health
+  resource.customizations.health.berth.dev_Restore: *health

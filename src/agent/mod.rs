@@ -1,5 +1,6 @@
 //! `berth agent`: looks after the stores on one node, and mounts their volumes for the kubelet.
 
+pub mod copy;
 mod csi;
 mod host_paths;
 pub mod operations;

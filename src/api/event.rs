@@ -26,17 +26,18 @@ macro_rules! event_reasons {
 }
 
 event_reasons! {
-    Borrowed, ClaimReplaced, CopyFound, DelayCapped, Evicted, FellBack,
+    AlreadyDone, Borrowed, ClaimReplaced, CopyFound, DelayCapped, Evicted, FellBack,
     HandedOver,
     Lost, Moved, OlderDataExists, Orphaned, Populated, Preempted,
-    Purged, Rebinding, Reclaimed, Released, Restored, RolledBack, RoomTakenBack,
+    Purged, Rebinding, Reclaimed, Released, Restored, RolledBack, RoomTakenBack, Superseded,
 }
 
 impl EventReason {
     pub fn is_warning(self) -> bool {
         match self {
             Self::Condition(reason) => !reason.is_ready(),
-            Self::Borrowed
+            Self::AlreadyDone
+            | Self::Borrowed
             | Self::ClaimReplaced
             | Self::Evicted
             | Self::FellBack

@@ -35,6 +35,7 @@ fn crds() -> Vec<Value> {
         (PersistentVolume::crd(), None),
         (snapshot::Snapshot::crd(), None),
         (moves::Move::crd(), None),
+        (restore::Restore::crd(), None),
         (
             Store::crd(),
             status(inline().into_root_schema_for::<StoreStatus>(), no_store),
@@ -55,6 +56,11 @@ fn crds() -> Vec<Value> {
         match plain_status {
             Some(status) => schema["properties"]["status"] = status,
             None => schema["properties"]["status"]["default"] = json!({"observedGeneration": -1}),
+        }
+        if crd["spec"]["names"]["kind"] == "StoredVolume" {
+            // The API server would otherwise drop the fields that `upgrade` reads.
+            let status = crd.pointer_mut(&format!("{SCHEMA}/properties/status")).unwrap();
+            status["x-kubernetes-preserve-unknown-fields"] = json!(true);
         }
         tidy(&mut crd);
         crd

@@ -9,26 +9,31 @@ pub mod names;
 mod reason;
 mod released_volume;
 mod remedy;
+mod replacement;
 mod report;
 mod reservation;
+mod restore;
 mod schema;
 mod snapshot;
 mod store;
 mod stored_volume;
+pub mod upgrade;
 mod volume;
 
 pub use event::EventReason;
-pub use moves::{Cutover, Destination, MovePhase, MoveSpec, MoveStatus, MovedReservation, MovedVolume};
+pub use moves::{Destination, MoveSpec, MoveStatus, MovedReservation};
 pub use reason::Reason;
 pub use released_volume::{ReleasedVolumeSpec, ReleasedVolumeStatus, TenantAction, TenantRequest};
 pub use remedy::Remedy;
+pub use replacement::{Cutover, Outgoing, ReplacedVolume, ReplacementPhase, ReplacementStatus, Stage};
 pub use report::{AgentReport, Endpoint, SeenStore};
 pub use reservation::{Lend, Loan, ReservationSpec, ReservationStatus, Timetable, Window};
+pub use restore::{ImportSource, RestoreSource, RestoreSpec, RestoreStatus};
 pub use schema::Condition;
-pub use snapshot::{RollbackPhase, RollbackRequest, RollbackStatus, SnapshotSpec, SnapshotStatus, SnapshotVolume};
-pub use store::{DrainStatus, Health, SharedRoom, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
+pub use snapshot::{SnapshotSpec, SnapshotStatus, SnapshotVolume};
+pub use store::{DrainStatus, Feature, Health, SharedRoom, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
 pub use stored_volume::{
-    Arrival, Closure, CopyOrder, Departure, DepartureStage, DiskState, Fault, Phase, Problem, QuotaState,
-    StoredVolumeSpec, StoredVolumeStatus, TransferProgress,
+    CopyProgress, CopyRequest, DiskState, Fault, Fill, MoveRequest, Phase, Problem, QuotaState, StoredVolumeSpec,
+    StoredVolumeStatus, TransferProgress,
 };
 pub use volume::{CopyOf, OnRecreate, SnapshotSchedule, ViewOf, VolumeSpec, VolumeStatus};

@@ -1,6 +1,5 @@
-use super::{Condition, schema};
-use crate::types::{Bytes, Labels, StoreId, VolumeId};
-use jiff::Timestamp;
+use super::{Cutover, ReplacementStatus, schema};
+use crate::types::{Bytes, Labels, StoreId};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,44 +81,19 @@ impl Destination {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Cutover {
-    #[default]
-    Evict,
-    WhenStopped,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum MovePhase {
-    Waiting,
-    Copying,
-    CuttingOver,
-    Done,
-    Failed,
-}
-
 /// Where it goes, and how far it has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MoveStatus {
-    /// The generation that this status describes.
-    #[serde(default = "schema::unobserved")]
-    pub observed_generation: i64,
-    /// Waiting, Copying, CuttingOver, Done or Failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub phase: Option<MovePhase>,
+    #[serde(flatten)]
+    pub progress: ReplacementStatus,
     /// The node that it leaves.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
     /// The node that it goes to, once that is chosen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// How often a node has been chosen. It is chosen again if the last one no longer fits.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub attempts: Option<i32>,
-    /// The volumes that go.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub volumes: Vec<MovedVolume>,
+
     /// The Reservations that go.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reservations: Vec<MovedReservation>,
@@ -132,34 +106,14 @@ pub struct MoveStatus {
     /// How much is copied each second.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<Bytes>,
-    /// When its cutover began.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cutover_at: Option<Timestamp>,
-    /// Whether it is done, and why not.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub conditions: Vec<Condition>,
 }
 
-impl MoveStatus {
-    pub fn is_over(&self) -> bool {
-        matches!(self.phase, Some(MovePhase::Done | MovePhase::Failed))
-    }
+impl std::ops::Deref for MoveStatus {
+    type Target = ReplacementStatus;
 
-    pub fn is_cutting_over(&self) -> bool {
-        self.phase == Some(MovePhase::CuttingOver)
+    fn deref(&self) -> &ReplacementStatus {
+        &self.progress
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct MovedVolume {
-    /// Its claim.
-    pub name: String,
-    /// The ID of the data that it leaves behind.
-    pub from: VolumeId,
-    /// The ID of its new data.
-    pub to: VolumeId,
-    /// The store that it goes to.
-    pub store: StoreId,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -58,15 +58,13 @@ pub const TAKEN_BY: &str = "berth.dev/taken-by";
 pub const SCHEDULED_FOR: &str = "berth.dev/scheduled-for";
 /// On a claim: when its schedule last ran.
 pub const LAST_SCHEDULED: &str = "berth.dev/last-scheduled";
-/// On a Snapshot: a `RollbackRequest`.
-pub const ROLLBACK: &str = "berth.dev/rollback";
-/// On a claim: the last rollback that gave it other data.
-pub const ROLLED_BACK: &str = "berth.dev/rolled-back";
+/// On a Snapshot, where a backup tool carries it along: the IDs of its data, joined by commas.
+pub const DATA: &str = "berth.dev/data";
 /// On a Move that a drain made: the store's ID.
 pub const DRAIN: &str = "berth.dev/drain";
 /// On a Reservation that holds another's room for a Move: the store that it must be on.
 pub const STANDS_IN_ON: &str = "berth.dev/stands-in-on";
-/// On a PV that was made again for a bound claim: the data that a move takes the claim from, or nothing.
+/// On a PV that was made again for a bound claim: the data that is being replaced, or nothing.
 pub const REMADE: &str = "berth.dev/remade";
 /// On such a claim: a version of its new PV. Writing it has Kubernetes look at the claim at once.
 pub const REBOUND: &str = "berth.dev/rebound";
@@ -92,8 +90,7 @@ pub const PIN: &str = "berth.dev/pin";
 pub const OWN_PRIORITY_CLASS: &str = "berth.dev/own-priority-class";
 /// On such a pod: the times at which Berth began to preempt others for it, joined by commas.
 pub const PREEMPTED_AT: &str = "berth.dev/preempted-at";
-/// On a volume or claim that `berth restore` is replacing: the ID of the data that it makes way for.
-pub const MAKES_WAY_FOR: &str = "berth.dev/makes-way-for";
+
 /// On a holder. As a label it is the Reservation's UID, and as an annotation its namespace and name.
 pub const HOLDER: &str = "berth.dev/holder";
 /// On a holder, or a Reservation that is held ahead for a CronJob: a digest of all that it was made from.

@@ -17,12 +17,12 @@ macro_rules! reasons {
 
 reasons! {
     // All is well.
-    Available, Bound, Cordoned, Drained, Draining, Held, Idle, Moved, Taken, WaitingForFirstConsumer,
+    Available, Bound, Cordoned, Drained, Draining, Held, Idle, Moved, Restored, Taken, WaitingForFirstConsumer,
     // Berth is at work.
     Copying, CuttingOver, Placing, Provisioning,
     // Something else must happen first.
     AgentUnavailable, Ambiguous, BackendUnavailable, ClaimMissing, ClaimTaken, ConversionPending, CopyFailed, DiskError,
-    DisruptionBudget, DoesNotFit, Forgotten, GrowthPending, Importing, InUse, Interrupted, InvalidSpec, Lost, MoveFailed,
+    DisruptionBudget, DoesNotFit, Forgotten, GrowthPending, InUse, Interrupted, InvalidSpec, Lost, MoveFailed,
     NoMatchingNode, NoRoom, NodeUnavailable, NotEnforced, NotSelected, NotShared, OtherGates, OverSize, Populating, QuotaExceeded,
     Reclaiming, RecordDamaged, Rejected, ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed,
     Short, SourceUnavailable, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode,
@@ -37,7 +37,17 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            Available | Bound | Cordoned | Drained | Draining | Held | Idle | Moved | Taken | WaitingForFirstConsumer
+            Available
+                | Bound
+                | Cordoned
+                | Drained
+                | Draining
+                | Held
+                | Idle
+                | Moved
+                | Restored
+                | Taken
+                | WaitingForFirstConsumer
         )
     }
 

@@ -21,21 +21,19 @@ use serde_json::Value;
     printcolumn = r#"{"name":"Erase-At","type":"string","jsonPath":".status.eraseAt"}"#
 )]
 pub struct ReleasedVolumeSpec {
-    /// Set by `berth restore` and `berth purge`.
+    /// Set by `berth purge`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<TenantRequest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum TenantAction {
-    Restore,
-    Watch,
     Purge,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TenantRequest {
-    /// Restore keeps the data for the next volume or claim of its name. Watch only has this object outlast a restore by a moment. Purge erases the data.
+    /// Purge, which erases the data.
     pub action: TenantAction,
     /// The `status.release` that the request is about. It has no effect once that has changed.
     pub release: String,
@@ -49,7 +47,7 @@ pub struct TenantRequest {
 pub struct ReleasedVolumeStatus {
     /// The name of the volume, claim or Snapshot that had it.
     pub owner: String,
-    /// As in its StoredVolume. Live while its owner is being deleted, and just after a restore.
+    /// As in its StoredVolume. Live while its owner is being deleted.
     pub phase: Phase,
     /// The room promised to it.
     pub size: Bytes,

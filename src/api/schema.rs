@@ -97,8 +97,12 @@ pub fn object_name(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "maxLength": 253, "pattern": "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"})
 }
 
-pub fn whole_objects(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}})
+pub fn whole_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub fn whole_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": whole_object(generator)})
 }
 
 /// A name that must fit in a label's value. Empty stands for absent, as templates often leave it.
@@ -126,4 +130,11 @@ pub fn volume_names(generator: &mut SchemaGenerator) -> Schema {
 /// Until the controller has seen an object, kstatus must not take it for healthy.
 pub fn unobserved() -> i64 {
     -1
+}
+
+pub fn volume_ids(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "maxLength": 416, "x-kubernetes-validations": [{
+        "rule": "self.matches('^vol-[0-9a-f]{20}(, ?vol-[0-9a-f]{20}){0,15}$')",
+        "message": "must be up to 16 volumeIDs with commas between them, as in `berth volumes --released`",
+    }]})
 }

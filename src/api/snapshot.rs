@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// The snapshot that is wanted. Only keepFor can change.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,9 +91,10 @@ pub struct SnapshotStatus {
     /// The other claims that its volumes' pods could write to when it was taken.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
-    /// The latest rollback to it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rollback: Option<RollbackStatus>,
+    /// A rollback that Berth 0.1.0 began. It is removed once that is over.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    #[schemars(schema_with = "schema::whole_object")]
+    pub rollback: Value,
     /// Whether it is Ready, and why not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -113,55 +115,4 @@ pub struct SnapshotVolume {
     /// The class of the store that has the copy.
     #[serde(default, rename = "storeClass", skip_serializing_if = "String::is_empty")]
     pub store_class: String,
-}
-
-/// What `berth rollback` writes in an annotation, as JSON.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RollbackRequest {
-    pub id: String,
-    /// The command keeps renewing this, so that the volumes open again soon after it is killed.
-    pub until: Timestamp,
-    /// The command sets this once it has seen the phase Stopped, so that one that was killed switches nothing.
-    #[serde(default)]
-    pub go_ahead: bool,
-    /// The volumes to roll back. Empty stands for all.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub volumes: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum RollbackPhase {
-    Copying,
-    Stopping,
-    Stopped,
-    Switching,
-    Done,
-    Failed,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RollbackStatus {
-    /// The request that this is about.
-    pub id: String,
-    /// Copying, Stopping, Stopped, Switching, Done or Failed. Before Switching, nothing has changed.
-    pub phase: RollbackPhase,
-    /// What it waits for, or why it failed.
-    pub message: String,
-    /// The volumes that it is about. Empty stands for all.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub volumes: Vec<String>,
-    /// The UIDs of the pods that must stop before it goes on.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub pods: Vec<String>,
-    /// The data that the volumes had before. Restoring it undoes the rollback.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub left_behind: Vec<VolumeId>,
-}
-
-impl RollbackStatus {
-    pub fn is_under_way(&self) -> bool {
-        !matches!(self.phase, RollbackPhase::Done | RollbackPhase::Failed)
-    }
 }

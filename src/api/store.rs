@@ -12,6 +12,21 @@ pub enum Health {
     ReadOnly,
 }
 
+/// What not every release's agent can do. The controller asks it of no agent that does not list it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    /// Incoming and outgoing data, with generations.
+    Replace,
+}
+
+impl Feature {
+    pub const ALL: [Self; 1] = [Self::Replace];
+
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+}
+
 /// What an admin has decided about the store.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -101,6 +116,9 @@ pub struct StoreStatus {
     /// The type of its filesystem, such as xfs.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub filesystem: String,
+    /// What its agent can do that not every release's can.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
     /// The backends that it can serve.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backends: Vec<Backend>,

@@ -1,3 +1,4 @@
+use super::Outgoing;
 use crate::types::{Bytes, Delay, Taken, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 use kube::CustomResource;
@@ -6,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
+    Incoming,
     Live,
     Released,
     Orphaned,
@@ -36,27 +38,68 @@ pub enum Phase {
 pub struct StoredVolumeSpec {
     #[serde(flatten)]
     pub attributes: VolumeAttributes,
-    /// A directory on the node to take the data from. Set by `berth import`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub import_from: Option<String>,
-    /// Other data that this is to be a copy of. It is removed once the copy is made.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub copy_from: Option<Box<CopyOrder>>,
+    #[serde(flatten)]
+    pub fill: Fill,
 }
 
 impl StoredVolumeSpec {
-    pub fn new(attributes: VolumeAttributes) -> Self {
-        Self {
-            attributes,
-            import_from: None,
-            copy_from: None,
+    pub fn new(attributes: VolumeAttributes, fill: Fill) -> Self {
+        Self { attributes, fill }
+    }
+}
+
+/// What new data starts with. The agent sets it back once the data is whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "FillFields", into = "FillFields")]
+pub enum Fill {
+    #[default]
+    Nothing,
+    Copy(Box<CopyRequest>),
+    Move(MoveRequest),
+    Import(String),
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct FillFields {
+    /// A volume or snapshot that it is being copied from. It has at most one of the three sources, and only until it is whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    copy_from: Option<Box<CopyRequest>>,
+    /// The data that it is being moved from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    move_from: Option<MoveRequest>,
+    /// The directory on the node that it is being imported from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    import_from: Option<String>,
+}
+
+impl From<FillFields> for Fill {
+    fn from(fields: FillFields) -> Self {
+        match (fields.copy_from, fields.move_from, fields.import_from) {
+            (Some(request), _, _) => Self::Copy(request),
+            (_, Some(request), _) => Self::Move(request),
+            (_, _, Some(path)) => Self::Import(path),
+            _ => Self::Nothing,
         }
+    }
+}
+
+impl From<Fill> for FillFields {
+    fn from(fill: Fill) -> Self {
+        let mut fields = Self::default();
+        match fill {
+            Fill::Nothing => {}
+            Fill::Copy(request) => fields.copy_from = Some(request),
+            Fill::Move(request) => fields.move_from = Some(request),
+            Fill::Import(path) => fields.import_from = Some(path),
+        }
+        fields
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct CopyOrder {
+pub struct CopyRequest {
     /// The source.
     pub data: VolumeId,
     /// All the copies that are taken at one instant, this one included. The first reports for them all.
@@ -65,73 +108,54 @@ pub struct CopyOrder {
     pub max_pause: Delay,
     /// The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.
     pub room: Bytes,
-    /// The source is on another node, whose agent sends it if it is asked within a day of the order.
+    /// The source is on another node, whose agent sends it if it is asked within a day of the request.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub remote: bool,
 }
 
-/// The order to a move's source. Its agent sends it to no other copy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Departure {
-    /// The copy.
-    pub to: VolumeId,
-    /// The node whose agent may fetch it.
-    pub node: String,
-    /// The Move.
-    pub by: String,
-    /// Copying; Closed to new mounts; Redirected, when it is fenced as soon as it is unmounted; Abandoned; or Reopening, when its fence is lifted.
-    pub stage: DepartureStage,
-    /// The most to send each second, until it is closed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub max_rate: Option<Bytes>,
-    /// Its store has the room for reflinked clones of its files, which show what has changed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub may_clone: bool,
-}
-
-impl Departure {
-    /// The order to lift the fence that names this copy, and no other.
-    pub fn reopening(copy: &VolumeId) -> Self {
-        Self {
-            to: copy.clone(),
-            node: String::new(),
-            by: String::new(),
-            stage: DepartureStage::Reopening,
-            max_rate: None,
-            may_clone: false,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub enum DepartureStage {
-    Copying,
-    Closed,
-    Redirected,
-    Abandoned,
-    Reopening,
-}
-
-impl DepartureStage {
-    pub fn is_under_way(self) -> bool {
-        matches!(self, Self::Copying | Self::Closed | Self::Redirected)
-    }
-
-    pub fn is_closed(self) -> bool {
-        matches!(self, Self::Closed | Self::Redirected)
-    }
-}
-
-/// The order to a move's copy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Arrival {
+pub struct MoveRequest {
     /// The source.
-    pub from: VolumeId,
-    /// The Move.
-    pub by: String,
+    pub data: VolumeId,
     /// What the source takes beyond its size.
     pub room: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CopyProgress {
+    /// How far it has come, or what it waits for.
+    pub message: String,
+    /// The same in percent. Absent while it waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub percent: Option<u8>,
+    /// The figures of a copy in passes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<TransferProgress>,
+}
+
+impl CopyProgress {
+    pub fn of(done: Bytes, total: Bytes) -> Self {
+        let percent = (done.get() / (total.get() / 100).max(1)).min(99) as u8;
+        Self {
+            message: format!("{percent}% copied"),
+            percent: Some(percent),
+            transfer: None,
+        }
+    }
+
+    pub fn transferring(transfer: TransferProgress) -> Self {
+        Self {
+            transfer: Some(transfer.clone()),
+            ..Self::of(transfer.copied, transfer.copied + transfer.left)
+        }
+    }
+
+    pub fn waiting(message: String) -> Self {
+        Self {
+            message,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -147,23 +171,11 @@ pub struct TransferProgress {
     pub is_caught_up: bool,
 }
 
-/// A rollback lets no pod mount the data that it is about to replace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Closure {
-    /// The Snapshot that is being rolled back to.
-    pub snapshot: String,
-    /// The UIDs of the pods that had the data, and must stop first.
-    pub pods: Vec<String>,
-    /// The agent has seen this, and that nothing has the data mounted.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub unmounted: bool,
-}
-
 /// What is to become of the data, and what the agent found on disk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredVolumeStatus {
-    /// Live, Released, Orphaned, Erasing or Lost.
+    /// Incoming, Live, Released, Orphaned, Erasing or Lost.
     pub phase: Phase,
     /// The node that has its store. Only that node's agent may write this object.
     pub node: String,
@@ -185,12 +197,12 @@ pub struct StoredVolumeStatus {
     /// The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited_by: Vec<String>,
-    /// Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
+    /// No pod can get at the directory of its import any more, so the agent may take that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub last_pass: bool,
+    /// Asks the agent whether the data is whole. It answers by moving this time to disk.seenAt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub restore_until: Option<Timestamp>,
-    /// Set and renewed by `berth import`. After this time the agent leaves the source alone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub import_until: Option<Timestamp>,
+    pub probe: Option<Timestamp>,
     /// An admin ordered the erasure with `berth purge`, so no delay applies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub purge: bool,
@@ -200,18 +212,12 @@ pub struct StoredVolumeStatus {
     /// The size that its owner asked for when the data was found to be larger. It shrinks only if that changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outdated_size: Option<Bytes>,
-    /// Set during a rollback, on the data that is to be replaced.
+    /// Set while a Move or a Restore replaces it. Its agent removes it if that is given up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub closed: Option<Box<Closure>>,
-    /// Set during a rollback, on the new data: the ID of the old.
+    pub outgoing: Option<Box<Outgoing>>,
+    /// How far it has been filled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub replaces: Option<VolumeId>,
-    /// Set during a move, on the data that is sent. Its agent removes it if the move is given up.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub departure: Option<Box<Departure>>,
-    /// Set during a move, on the copy. Its agent removes it once the record on disk names the owner.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub arrival: Option<Box<Arrival>>,
+    pub progress: Option<Box<CopyProgress>>,
     /// What the agent last read from disk. Absent until the data exists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<DiskState>,
@@ -231,13 +237,11 @@ impl StoredVolumeStatus {
             last_consumers: None,
             readers: Vec::new(),
             awaited_by: Vec::new(),
-            restore_until: None,
-            import_until: None,
+            last_pass: false,
+            probe: None,
             purge: false,
-            closed: None,
-            replaces: None,
-            departure: None,
-            arrival: None,
+            outgoing: None,
+            progress: None,
             shrink: false,
             outdated_size: None,
             disk: None,
@@ -284,9 +288,15 @@ pub struct DiskState {
     /// For a clone that has been released: whether it is still just as it was copied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pristine: Option<bool>,
-    /// The fence of a move: the data that has taken over from this. While it stands, this is never mounted.
+    /// The generation in the record.
+    #[serde(default, skip_serializing_if = "crate::types::is_zero")]
+    pub generation: i64,
+    /// The data that is about to take its place. While this stands, it is never mounted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub moved_to: Option<VolumeId>,
+    pub fence: Option<VolumeId>,
+    /// The latest probe that found it whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -305,12 +315,10 @@ pub enum Fault {
     RecordDamaged,
     DiskError,
     GrowthPending,
-    Importing,
-    ImportFailed,
     DoesNotFit,
     ConversionPending,
-    Copying,
     CopyFailed,
+    Unsupported,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -319,15 +327,10 @@ pub struct Problem {
     pub fault: Fault,
     /// The details.
     pub message: String,
-    /// How far the work has come, if the fault is long work that is under way.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub percent: Option<u8>,
+
     /// The room that each copy of its group needs, if they had too little.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<Bytes>,
-    /// How far a copy from another agent has come, while its data flows.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub transfer: Option<TransferProgress>,
 }
 
 impl Problem {
@@ -335,32 +338,7 @@ impl Problem {
         Self {
             fault,
             message: message.to_string(),
-            percent: None,
             needs: Vec::new(),
-            transfer: None,
-        }
-    }
-
-    pub fn copying(percent: u8) -> Self {
-        Self {
-            percent: Some(percent),
-            ..Self::new(Fault::Copying, format!("{percent}% copied"))
-        }
-    }
-
-    pub fn transferring(progress: TransferProgress) -> Self {
-        let total = progress.copied + progress.left;
-        let percent = (progress.copied.get() / (total.get() / 100).max(1)).min(99) as u8;
-        Self {
-            transfer: Some(progress),
-            ..Self::copying(percent)
-        }
-    }
-
-    pub fn importing(percent: u8) -> Self {
-        Self {
-            percent: Some(percent),
-            ..Self::new(Fault::Importing, format!("{percent}% copied and verified"))
         }
     }
 }

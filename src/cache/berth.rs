@@ -3,10 +3,11 @@
 use super::object::{Body, Object, Parsed, typed};
 use super::{By, Constraints, DataSource, Meta, Name, Pod};
 use crate::api::{
-    Loan, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, ReservationSpec, ReservationStatus, StoreSpec, StoreStatus,
-    StoredVolumeSpec, StoredVolumeStatus, VolumeSpec, VolumeStatus, names,
+    CopyRequest, Fault, Fill, Loan, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, ReservationSpec,
+    ReservationStatus, Stage, StoreSpec, StoreStatus, StoredVolumeSpec, StoredVolumeStatus, VolumeSpec, VolumeStatus,
+    names, upgrade,
 };
-use crate::types::{Bytes, StoreId, Taken, VolumeAttributes, VolumeId};
+use crate::types::{Backend, Bytes, Role, StoreId, Taken, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -175,14 +176,36 @@ pub struct StoredVolumeBody {
     pub id: VolumeId,
     pub spec: StoredVolumeSpec,
     pub status: StoredVolumeStatus,
+    /// The spec and the status as they are stored, if that is in an earlier release's form.
+    pub former: Option<Box<Value>>,
+    /// A field of the spec that this release does not know, while there is no data yet.
+    pub unknown_field: Option<String>,
+}
+
+fn unknown_field(stored: &Value, spec: &StoredVolumeSpec) -> Option<String> {
+    let known = serde_json::json!(spec);
+    let is_set = |value: &Value| !value.is_null() && *value != false && *value != 0;
+    let mut fields = stored.as_object()?.iter();
+    let (name, _) = fields.find(|(name, value)| known.get(name).is_none() && is_set(value))?;
+    Some(name.clone())
 }
 
 impl Body for StoredVolumeBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        let upgraded = upgrade::stored_volume(json);
+        let (spec_json, status_json) = match &upgraded {
+            Some((spec, status)) => (spec, status),
+            None => (&json["spec"], &json["status"]),
+        };
+        let spec = StoredVolumeSpec::deserialize(spec_json)?;
+        let status = StoredVolumeStatus::deserialize(status_json)?;
+        let as_stored = || Box::new(serde_json::json!({"spec": json["spec"], "status": json["status"]}));
         Ok(Self {
             id: Deserialize::deserialize(&json["metadata"]["name"])?,
-            spec: Deserialize::deserialize(&json["spec"])?,
-            status: Deserialize::deserialize(&json["status"])?,
+            former: upgraded.is_some().then(as_stored),
+            unknown_field: status.disk.is_none().then(|| unknown_field(spec_json, &spec)).flatten(),
+            spec,
+            status,
         })
     }
 
@@ -203,6 +226,7 @@ impl Body for StoredVolumeBody {
         {
             keys.push((By::Lineage, Name::of(first.as_str())));
         }
+        keys.extend(this.superseded_by().map(|id| (By::Successor, Name::of(id.as_str()))));
         if this.is_unowned() {
             keys.push((By::Unowned, Name::of(owner.namespace())));
         }
@@ -216,9 +240,7 @@ impl Body for StoredVolumeBody {
             owner,
         ));
         keys.extend(
-            this.spec
-                .copy_from
-                .as_ref()
+            this.copy_request()
                 .map(|order| (By::StoredVolume, Name::of(order.data.as_str()))),
         );
         keys
@@ -241,10 +263,10 @@ impl StoredVolumeBody {
         Name::new(&self.attributes().owner.namespace, &self.attributes().owner.name)
     }
 
-    /// What all the data of one volume has in common, through moves and rollbacks, and its snapshots too.
+    /// What all the data of one volume has in common, through Moves and rollbacks, and its snapshots too.
     pub fn lineage(&self) -> &VolumeId {
         let attributes = self.attributes();
-        let of_snapshot = attributes.snapshot_of.as_ref().map(|origin| &origin.data);
+        let of_snapshot = attributes.origin().map(|origin| &origin.data);
         attributes.lineage.as_ref().or(of_snapshot).unwrap_or(&self.id)
     }
 
@@ -255,7 +277,11 @@ impl StoredVolumeBody {
 
     /// Whether it has no owner, or one that is being deleted and waits for its pods.
     pub fn is_unowned(&self) -> bool {
-        self.status.phase != Phase::Live || self.status.last_consumers.is_some()
+        match self.status.phase {
+            Phase::Incoming => false,
+            Phase::Live => self.status.last_consumers.is_some(),
+            Phase::Released | Phase::Orphaned | Phase::Erasing | Phase::Lost => true,
+        }
     }
 
     /// Whether its owner gave it up on purpose.
@@ -271,14 +297,47 @@ impl StoredVolumeBody {
         }
     }
 
-    /// Whether the data on disk is a Quota, and was not just asked to become one.
-    pub fn has_quota(&self) -> bool {
-        self.status.disk.as_ref().is_some_and(|disk| disk.quota.is_some())
+    /// The backend that it has, which is not one that it was only asked to be converted to.
+    pub fn backend_on_disk(&self) -> Backend {
+        match (self.attributes().backend, &self.status.disk) {
+            (Backend::Quota, Some(disk)) if disk.quota.is_none() && !self.is_from_backup() => Backend::Directory,
+            (backend, _) => backend,
+        }
     }
 
-    /// Whether `berth restore` is waiting to give it to the next owner of its name.
-    pub fn is_being_restored(&self) -> bool {
-        self.status.restore_until.is_some()
+    pub fn role(&self) -> &Role {
+        &self.attributes().role
+    }
+
+    pub fn copy_request(&self) -> Option<&CopyRequest> {
+        match &self.spec.fill {
+            Fill::Copy(request) => Some(request),
+            _ => None,
+        }
+    }
+
+    /// Whether its agent last found all of it on the disk.
+    pub fn is_whole(&self) -> bool {
+        let is_damaged = matches!(
+            self.status.fault(),
+            Some(Fault::Missing | Fault::RecordDamaged | Fault::CopyFailed)
+        );
+        self.exists() && self.status.disk.is_some() && !is_damaged
+    }
+
+    /// Whether the record on disk has its generation.
+    pub fn is_recorded(&self) -> bool {
+        let on_disk = self.status.disk.as_ref().map(|disk| disk.generation);
+        on_disk == Some(self.attributes().generation)
+    }
+
+    /// How far its replacement has come, if it has one.
+    pub fn stage(&self) -> Option<Stage> {
+        Some(self.status.outgoing.as_ref()?.stage)
+    }
+
+    pub fn percent(&self) -> Option<u8> {
+        self.status.progress.as_ref()?.percent
     }
 
     /// Whether a backup tool made this object, with no status, and no agent has compared it with the disk yet.
@@ -286,14 +345,20 @@ impl StoredVolumeBody {
         self.status.disk.as_ref().is_some_and(|disk| disk.serial == 0)
     }
 
-    /// Whether a rollback or a move has left it behind, or has yet to give it to its volume. Nothing takes such data unasked.
-    pub fn is_left_behind(&self) -> bool {
-        self.attributes().set_aside && self.is_released() && !self.is_being_restored()
+    pub fn is_superseded(&self) -> bool {
+        matches!(self.role(), Role::Superseded(_))
     }
 
-    /// The data that has taken over from it, if its record has the fence of a move.
-    pub fn moved_to(&self) -> Option<&VolumeId> {
-        self.status.disk.as_ref()?.moved_to.as_ref()
+    pub fn superseded_by(&self) -> Option<&VolumeId> {
+        match self.role() {
+            Role::Superseded(superseded) => superseded.by.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The data that is about to take its place, if its record says so.
+    pub fn fence(&self) -> Option<&VolumeId> {
+        self.status.disk.as_ref()?.fence.as_ref()
     }
 
     /// How it was taken, if it is a snapshot that is on disk.
@@ -304,12 +369,16 @@ impl StoredVolumeBody {
     /// The room that it takes from its store. What a snapshot holds is counted with the others of its source.
     pub fn charge(&self) -> Bytes {
         let attributes = self.attributes();
-        let for_copying = self.spec.copy_from.as_ref().map_or(Bytes::ZERO, |order| order.room);
+        let for_copying = match &self.spec.fill {
+            Fill::Copy(request) => request.room,
+            Fill::Move(request) => request.room,
+            Fill::Nothing | Fill::Import(_) => Bytes::ZERO,
+        };
         match (self.status.phase, &self.status.disk) {
             (Phase::Lost, _) => Bytes::ZERO,
             _ if attributes.is_snapshot() => for_copying,
             (_, Some(disk)) => attributes.size.max(disk.size).max(disk.over_size.unwrap_or_default()),
-            (_, None) => attributes.size + for_copying + self.status.arrival.as_ref().map_or(Bytes::ZERO, |it| it.room),
+            (_, None) => attributes.size + for_copying,
         }
     }
 }

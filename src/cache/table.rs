@@ -44,6 +44,8 @@ pub enum By {
     Source,
     /// The first data of a volume that has other data now.
     Lineage,
+    /// The data that has superseded some data.
+    Successor,
     /// The UID of a claim that waits for a volume populator.
     Populating,
     /// Under the empty key: the pods whose anti-affinity reaches into other namespaces.

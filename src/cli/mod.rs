@@ -1,43 +1,21 @@
 //! The user's commands. They also run as `kubectl berth`.
 
-mod change;
-mod connection;
-mod convert;
-mod doctor;
-mod drain;
-mod import;
-mod inspect;
-mod kubeconfig;
-mod list;
-mod move_plan;
-mod moves;
-mod next_step;
-mod older_data;
+mod cluster;
+mod data;
+mod diagnose;
+mod nodes;
 mod output;
-mod platform;
-mod progress;
-mod purge;
-mod quota_check;
-mod reopen;
-mod restoration;
-mod restore;
-mod rollback;
-mod room_left;
-mod snapshot;
-mod snapshot_restore;
-mod status;
-mod stores;
-mod subject;
-mod tenant;
-mod uninstall;
-mod usage;
-mod why;
 
-pub use connection::Options;
+pub use cluster::connection::Options;
+pub use data::restore::respell_new_name;
 pub use output::report;
-pub use restore::respell_new_name;
 
-use connection::Connection;
+use cluster::connection::Connection;
+
+use cluster::change;
+use data::{convert, import, purge, restore, rollback, snapshot};
+use diagnose::{doctor, inspect, list, status, usage, why};
+use nodes::{drain, forget, moves, stores, uninstall};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -72,7 +50,7 @@ pub enum Command {
     Why(why::Arguments),
     /// Check the webhooks, agents, stores and versions
     Doctor,
-    /// Bring released or orphaned data back
+    /// Bring released or orphaned data back, or start a volume afresh
     Restore(restore::Arguments),
     /// Erase released or orphaned data now
     Purge(purge::Arguments),
@@ -84,8 +62,8 @@ pub enum Command {
     Cordon(stores::Place),
     /// Open them again, and call their drain off
     Uncordon(stores::Place),
-    /// Give a dead disk up
-    Forget(stores::Forget),
+    /// Give up a dead disk, or all those of a dead node
+    Forget(forget::Arguments),
     /// Use an outdated copy of a store whose disk is gone
     Adopt(stores::Adopt),
     /// List the volumes in a store's directory. Needs no cluster
@@ -121,7 +99,7 @@ pub async fn run(command: Command, options: Options, mut program: clap::Command)
         Command::Convert(arguments) => convert::run(&connection().await?, arguments).await,
         Command::Cordon(target) => stores::cordon(&connection().await?, target, true).await,
         Command::Uncordon(target) => stores::cordon(&connection().await?, target, false).await,
-        Command::Forget(arguments) => stores::forget(&connection().await?, arguments).await,
+        Command::Forget(arguments) => forget::run(&connection().await?, arguments).await,
         Command::Adopt(arguments) => stores::adopt(&connection().await?, arguments).await,
         Command::Inspect { path } => inspect::run(path, options.output),
         Command::Uninstall(consent) => uninstall::run(&connection().await?, consent).await,

@@ -1,9 +1,9 @@
 //! The controller's metrics. Only the leader reports the cluster's state, so that sums do not count it twice.
 
 use super::Controller;
-use super::volume::provision;
-use crate::api::{Condition, Cutover, MovePhase, Phase, Reason};
+use crate::api::{Condition, Cutover, Phase, Reason, ReplacementPhase};
 use crate::cache::{Cache, Move, Name, Store, StoredVolume};
+use crate::domain::data::health;
 use crate::domain::ledger::StorageLedger;
 use crate::domain::store;
 use crate::domain::usage::{self, Usage};
@@ -33,6 +33,7 @@ impl Monitored for Controller {
             measure_stores(cache, page);
             measure_objects(cache, page);
             measure_moves(cache, page);
+            measure_restores(cache, page);
             measure_namespaces(cache, page);
         }
     }
@@ -144,9 +145,12 @@ fn named(name: &Name) -> Tags {
 
 fn measure_moves(cache: &Cache, page: &mut MetricsPage) {
     let state = |it: &Move| {
-        let reason = it.reason().map_or("Unknown", Reason::as_str);
+        let reason = it.status.reason().map_or("Unknown", Reason::as_str);
         vec![
-            ("phase", format!("{:?}", it.status.phase.unwrap_or(MovePhase::Waiting))),
+            (
+                "phase",
+                format!("{:?}", it.status.phase.unwrap_or(ReplacementPhase::Waiting)),
+            ),
             ("reason", reason.to_owned()),
         ]
     };
@@ -156,16 +160,35 @@ fn measure_moves(cache: &Cache, page: &mut MetricsPage) {
         "Moves by phase and reason",
         cache.moves.all().map(|it| (state(it), 1)),
     );
-    let unfinished = || cache.moves.all().filter(|it| it.status.phase != Some(MovePhase::Done));
+    let unfinished = || {
+        cache
+            .moves
+            .all()
+            .filter(|it| it.status.phase != Some(ReplacementPhase::Done))
+    };
     let left = unfinished().filter_map(|it| Some((named(&it.meta.name), it.status.left?.signed())));
     gauges(page, "move_left_bytes", "What a Move has yet to copy", left);
-    let waits_as_asked = |it: &Move| it.spec.cutover == Cutover::WhenStopped && it.reason() == Some(Reason::InUse);
-    let stuck = unfinished().filter(|it| it.reason() != Some(Reason::Copying) && !waits_as_asked(it));
+    let waits_as_asked =
+        |it: &Move| it.spec.cutover == Cutover::WhenStopped && it.status.reason() == Some(Reason::InUse);
+    let stuck = unfinished().filter(|it| it.status.reason() != Some(Reason::Copying) && !waits_as_asked(it));
     gauges(
         page,
         "move_waiting",
         "1 for each Move that is not done, not copying, and not waiting for its pods to stop as it was asked to",
         stuck.map(|it| (named(&it.meta.name), 1)),
+    );
+}
+
+fn measure_restores(cache: &Cache, page: &mut MetricsPage) {
+    let waiting = cache
+        .restores
+        .all()
+        .filter(|it| !matches!(it.status.reason(), Some(Reason::Copying | Reason::Restored)));
+    gauges(
+        page,
+        "restore_waiting",
+        "1 for each Restore that is neither done nor copying",
+        waiting.map(|it| (named(&it.meta.name), 1)),
     );
 }
 
@@ -225,7 +248,7 @@ fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
         .stored_volumes
         .all()
         .filter(|data| data.status.phase == Phase::Live);
-    let not_enforced = live.filter(|data| provision::why_not_enforced(cache, data).is_some());
+    let not_enforced = live.filter(|data| health::why_not_enforced(cache, data).is_some());
     gauges(
         page,
         "volume_not_enforced",

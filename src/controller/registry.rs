@@ -17,6 +17,7 @@ pub fn registry(settings: &Settings) -> Registry {
         Kind::BerthVolume,
         Kind::Snapshot,
         Kind::Move,
+        Kind::Restore,
         Kind::Store,
         Kind::StoredVolume,
     ];
@@ -60,6 +61,9 @@ pub fn registry(settings: &Settings) -> Registry {
     });
     registry.add_for_all(Kind::Move, |cache, name, plan| {
         if_present(cache, &cache.moves, name, plan, moves::reconcile)
+    });
+    registry.add_for_all(Kind::Restore, |cache, name, plan| {
+        if_present(cache, &cache.restores, name, plan, super::restore::reconcile)
     });
     registry.add(Reconciler {
         kind: Kind::SnapshotContent,

@@ -306,10 +306,10 @@ impl StorageLedger {
             let attributes = data.attributes();
             match data.status.phase {
                 _ if attributes.is_snapshot() => ledger.snapshots += data.charge(),
-                Phase::Live => ledger.live += data.charge(),
+                Phase::Incoming | Phase::Live => ledger.live += data.charge(),
                 _ => ledger.released += data.charge(),
             }
-            if let (Some(origin), Some(taken)) = (&attributes.snapshot_of, data.taken())
+            if let (Some(origin), Some(taken)) = (attributes.origin(), data.taken())
                 && data.status.phase != Phase::Lost
             {
                 let together = by_source.entry(&origin.data).or_default();

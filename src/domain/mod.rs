@@ -2,26 +2,29 @@
 
 pub mod check;
 pub mod class_quota;
-pub mod clones;
+pub mod data;
 pub mod gate;
-pub mod lasting;
+
 pub mod ledger;
 pub mod lending;
-pub mod lifecycle;
+
 pub mod membership;
 pub mod moves;
 pub mod neighbours;
+pub mod placement;
+pub mod populator;
 pub mod predicates;
-pub mod purge;
 pub mod quota;
+pub mod replacements;
 pub mod request;
 pub mod resolution;
+pub mod restore;
 pub mod restored;
-pub mod retention;
+
 pub mod room;
 pub mod search;
 pub mod source;
 pub mod store;
 pub mod usage;
-pub mod views;
+
 pub mod workloads;

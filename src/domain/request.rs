@@ -1,9 +1,9 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
+use super::data::attributes;
 use super::{predicates, resolution, restored, store};
 use crate::api::{OnRecreate, Reason, names};
 use crate::cache::{BerthVolume, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
-use crate::domain::lasting;
 use crate::runtime::ReadyCondition;
 use crate::types::{
     Backend, Bytes, Delay, Labels, MountOptions, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId,
@@ -124,17 +124,26 @@ pub fn class_for<'c>(cache: &'c Cache, store_class: &str, backend: Backend) -> O
         let serves = |class: &&Class| class.ours && class.parameters.get("storeClass").unwrap_or("") == store_class;
         cache.classes.get(name).filter(serves)
     };
-    let needs_quota = backend.capabilities().has_quota;
-    let has_quota = |class: &&Class| backend_of(class).is_ok_and(|backend| backend.capabilities().has_quota);
+    let is_for_quotas = |class: &&Class| backend_of(class) == Ok(Backend::Quota);
     if store_class.is_empty() {
-        let special = needs_quota.then(|| find(names::QUOTA_CLASS, "")).flatten();
-        return special.filter(has_quota).or_else(|| find(names::STORAGE_CLASS, ""));
+        return match find(names::QUOTA_CLASS, "").filter(is_for_quotas) {
+            Some(class) if backend == Backend::Quota => Some(class),
+            _ => find(names::STORAGE_CLASS, ""),
+        };
     }
     match find(&format!("{}-{store_class}", names::STORAGE_CLASS), store_class) {
         // It would hide the stores with no quotas, where this volume could go.
-        Some(class) if has_quota(&class) && !needs_quota => find(names::STORAGE_CLASS, ""),
+        Some(class) if is_for_quotas(&class) && backend != Backend::Quota => find(names::STORAGE_CLASS, ""),
         other => other,
     }
+}
+
+/// The volume or the user's own claim that has a name, even while it is being deleted.
+pub fn holder_of<'c>(cache: &'c Cache, name: &Name) -> Option<&'c Meta> {
+    let claim = cache.claims.get(name).filter(|claim| claim.made_for.is_none());
+    claim
+        .map(|claim| &claim.meta)
+        .or(cache.volumes.get(name).map(|volume| &volume.meta))
 }
 
 /// Whether a claim is a user's own that Berth serves.
@@ -418,7 +427,7 @@ impl<'c> Request<'c> {
     pub fn has_automatic_backend(&self, cache: &Cache, source: Option<&StoredVolume>) -> bool {
         let is_limited = |data: &StoredVolume| {
             let attributes = data.attributes();
-            attributes.automatic_backend || attributes.requested_backend().capabilities().has_quota
+            attributes.automatic_backend || attributes.requested_backend() == Backend::Quota
         };
         cache.settings.hard_limits && !self.names_its_backend && source.is_none_or(is_limited)
     }
@@ -446,20 +455,18 @@ impl<'c> Request<'c> {
     /// The attributes of new data for this request. Absent while the namespace or the installation is not known.
     pub fn attributes(&self, cache: &Cache, store: &StoreId) -> Option<VolumeAttributes> {
         let (claim, retain) = (self.own_claim(), self.class_retains());
+        let owner = Owner {
+            kind: self.kind,
+            namespace: self.name().namespace().into(),
+            namespace_uid: cache.namespaces.get(self.name().namespace())?.meta.uid.clone(),
+            name: self.name().name().into(),
+            uid: self.owner.uid.clone(),
+            labels: attributes::lasting_labels(self.owner),
+            annotations: attributes::lasting_annotations(self.owner),
+            storage_class: claim.map(|claim| claim.class.clone()),
+            access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.clone()),
+        };
         Some(VolumeAttributes {
-            store: store.clone(),
-            owner: Owner {
-                kind: self.kind,
-                namespace: self.name().namespace().into(),
-                namespace_uid: cache.namespaces.get(self.name().namespace())?.meta.uid.clone(),
-                name: self.name().name().into(),
-                uid: self.owner.uid.clone(),
-                labels: lasting::labels(self.owner),
-                annotations: lasting::annotations(self.owner),
-                storage_class: claim.map(|claim| claim.class.clone()),
-                access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.clone()),
-            },
-            size: self.size,
             backend: self.backend,
             block: self.block,
             shared: self.shared,
@@ -473,14 +480,7 @@ impl<'c> Request<'c> {
                     .min(cache.settings.max_keep_for)
             },
             retain,
-            set_aside: false,
-            snapshot_of: None,
-            automatic_backend: false,
-            lineage: None,
-            copied_from: None,
-            created_at: None,
-            released_at: None,
-            installation: cache.installation()?,
+            ..VolumeAttributes::new(store, owner, self.size, cache.installation()?)
         })
     }
 }

@@ -1,13 +1,13 @@
 //! Which data a request stands for. Every rule that keeps a volume from being silently empty, or somebody else's, is here.
 
-use super::lifecycle::{self, Ownership};
-use super::moves::succession;
+use super::data::lifecycle::Ownership;
+use super::data::{clones, lifecycle, lineage};
 use super::request::Request;
-use super::{clones, source};
-use crate::api::{OnRecreate, Phase, Reason, names};
+use super::source;
+use crate::api::{Fill, OnRecreate, Phase, Reason, names};
 use crate::cache::{By, Cache, Kind, Meta, StoredVolume};
 use crate::runtime::ReadyCondition;
-use crate::types::{OwnerKind, some_of};
+use crate::types::{OwnerKind, Role, some_of};
 
 pub enum Resolution<'c> {
     /// It has its data. `conflicts` is other unreleased data that claims its name.
@@ -106,8 +106,8 @@ fn older<'c>(cache: &'c Cache, request: &Request) -> Option<&'c StoredVolume> {
 
 /// Tries the rules in this order, and takes the first that has an answer:
 ///
-/// 1. Data that carries the owner's UID is its own. In a rollback or a move that is the new data.
-/// 2. Data that `berth restore` has marked. An admin outranks what a template says.
+/// 1. Data that carries the owner's UID is its own; of several generations, the highest.
+/// 2. An owner that a Restore is about to give data waits for that.
 /// 3. Data that `restoreFrom` names.
 /// 4. Data of this name that nobody gave up.
 /// 5. An owner that once had data waits for it, and never starts empty.
@@ -117,7 +117,7 @@ pub fn resolve<'c>(cache: &'c Cache, request: &Request<'c>) -> Resolution<'c> {
     let candidates = Candidates::of(cache, request);
     candidates
         .own()
-        .or_else(|| candidates.being_restored())
+        .or_else(|| candidates.awaits_restore())
         .or_else(|| candidates.chosen())
         .or_else(|| candidates.never_released())
         .or_else(|| candidates.awaited())
@@ -136,27 +136,22 @@ struct Candidates<'c, 'r> {
 impl<'c, 'r> Candidates<'c, 'r> {
     fn of(cache: &'c Cache, request: &'r Request<'c>) -> Self {
         let is_passed_over = |data: &StoredVolume| {
-            let may_be_passed_over = request.insists_on_empty && !data.is_being_restored();
             let is_not_its_own = is_foreign(cache, data)
                 || lifecycle::ownership(data) != Ownership::Owned
                 || clones::names_another_source(request, data);
-            may_be_passed_over && is_not_its_own
+            matches!(data.role(), Role::Incoming(_)) || request.insists_on_empty && is_not_its_own
         };
         let (released, unreleased) = cache
             .stored_volumes
             .by(By::Claim, request.name().as_str())
             .filter(|data| data.attributes().owner.uid != request.owner.uid)
             .filter(|data| data.exists() && !is_passed_over(data))
-            .partition(|data| data.is_released());
-        let is_own = |data: &StoredVolume| {
-            data.attributes().owner.uid == request.owner.uid && data.status.phase != Phase::Erasing
-        };
+            .partition(|data| data.is_released() || data.is_superseded());
+        let is_outdated = |old: &StoredVolume| owned(cache, request.owner).any(|new| lineage::supersedes(new, old));
         Self {
             cache,
             request,
-            own: owned(cache, request.owner)
-                .filter(|data| !succession::successors(cache, data).any(is_own))
-                .collect(),
+            own: owned(cache, request.owner).filter(|data| !is_outdated(data)).collect(),
             released,
             unreleased,
         }
@@ -186,17 +181,6 @@ impl<'c, 'r> Candidates<'c, 'r> {
     }
 
     fn own(&self) -> Option<Resolution<'c>> {
-        let replaces_its_own = |data: &&&StoredVolume| {
-            self.own
-                .iter()
-                .any(|old| data.status.replaces.as_ref() == Some(&old.id))
-        };
-        if let Some(data) = self.own.iter().find(replaces_its_own) {
-            return Some(Resolution::Bound {
-                data,
-                conflicts: Vec::new(),
-            });
-        }
         let data = *self.own.iter().find(|data| self.had(data)).or(self.own.first())?;
         let other_own = self.own.iter().filter(|other| other.id != data.id && other.exists());
         let conflicts: Vec<&StoredVolume> = other_own.chain(&self.unreleased).copied().collect();
@@ -218,21 +202,23 @@ impl<'c, 'r> Candidates<'c, 'r> {
         Some(Resolution::Bound { data, conflicts })
     }
 
-    fn being_restored(&self) -> Option<Resolution<'c>> {
-        let mut marked = self.others().into_iter().filter(|data| data.is_being_restored());
-        let data = marked.find(|data| self.request.had.is_none() || self.had(data))?;
-        Some(self.adopt(data, None))
+    fn awaits_restore(&self) -> Option<Resolution<'c>> {
+        let restore = self.cache.restores.by(By::Claim, self.request.name().as_str()).next()?;
+        let (name, state) = (restore.meta.name.name(), restore.status.message());
+        Some(Resolution::Blocked {
+            condition: Reason::CuttingOver.because(format!("it gets its data from Restore {name}, where {state}")),
+            about: Vec::new(),
+        })
     }
 
     fn chosen(&self) -> Option<Resolution<'c>> {
         let id = self.request.restore_from.as_ref()?;
         let found = self.cache.stored_volumes.get(id.as_str());
         match found.filter(|data| data.attributes().owner.namespace == self.request.name().namespace()) {
-            // The field may be from before the rollback, or meant to undo it.
-            Some(data) if data.is_left_behind() && data.owner_name() == *self.request.name() => {
-                let cause = if data.moved_to().is_some() { "move" } else { "rollback" };
+            // The field may be from before the replacement, or meant to undo it.
+            Some(data) if data.is_superseded() && data.owner_name() == *self.request.name() => {
                 let message = format!(
-                    "it names {id}, which a {cause} left behind; run `berth restore {id}` to have that, or remove the name"
+                    "it names {id}, which was superseded; run `berth restore {id}` to have that, or remove the name"
                 );
                 Some(Resolution::Blocked {
                     condition: Reason::Ambiguous.because(message),
@@ -240,7 +226,7 @@ impl<'c, 'r> Candidates<'c, 'r> {
                 })
             }
             Some(data) if data.exists() => Some(self.adopt(data, None)),
-            Some(data) if self.had(data) && is_given_up(data) => None,
+
             _ => {
                 let message = if found.is_some_and(|data| self.had(data)) {
                     format!(
@@ -297,12 +283,18 @@ impl<'c, 'r> Candidates<'c, 'r> {
 
     fn awaited(&self) -> Option<Resolution<'c>> {
         let had = self.request.had.as_deref()?;
-        if self.cache.stored_volumes.get(had).is_some_and(is_given_up) {
-            return None;
-        }
-        let condition = Reason::StoreUnavailable.because(format!(
-            "this volume had data ({had}) that no store reports now; it returns with its disk. To start empty, delete the volume and apply it again"
-        ));
+        let name = self.request.name().name();
+        let why = match self.cache.stored_volumes.get(had).and_then(|old| old.superseded_by()) {
+            Some(new) => format!(
+                "its data {had} was superseded by {new}, which is released or on a disk that is away. Wait for that disk, \
+                 or choose among `berth volumes --released` with `berth restore ID`"
+            ),
+            None => format!(
+                "it had the data {had}, which no store reports now. Mount that disk on any node to get it back, or run \
+                 `berth restore {name} --empty` to start afresh"
+            ),
+        };
+        let condition = Reason::StoreUnavailable.because(why);
         Some(Resolution::Blocked {
             condition,
             about: self.released.clone(),
@@ -313,7 +305,7 @@ impl<'c, 'r> Candidates<'c, 'r> {
         let latest = self
             .released
             .iter()
-            .filter(|data| !data.is_left_behind())
+            .filter(|data| !data.is_superseded())
             .max_by_key(|data| {
                 let has_its_source = !clones::names_another_source(self.request, data);
                 (
@@ -347,8 +339,22 @@ impl<'c, 'r> Candidates<'c, 'r> {
     }
 }
 
-fn is_given_up(data: &StoredVolume) -> bool {
-    lifecycle::ownership(data) == Ownership::GivenUp
+/// Why no volume of its namespace can have some data, if so.
+pub fn can_be_taken(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
+    let (id, namespace) = (&data.id, &data.attributes().owner.namespace);
+    let failed = |why: String| Err(Reason::RestoreFailed.because(format!("{why}. The data is kept")));
+    match data.role() {
+        Role::Snapshot(_) => failed(format!(
+            "{id} is a snapshot's; use copyOf, after `berth restore {id}` if its Snapshot is gone"
+        )),
+        Role::Incoming(incoming) => failed(format!("{id} is being made for {}", incoming.by)),
+        _ if data.spec.fill != Fill::Nothing => failed(format!("{id} is a copy that was never finished")),
+        _ if is_foreign(cache, data) => Err(Reason::RestoreAvailable.because(format!(
+            "{id} has this name, but is from an earlier namespace {namespace}. An admin can run `berth restore -n {namespace}`; \
+             or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)"
+        ))),
+        Role::Volume | Role::Superseded(_) | Role::SetAside => Ok(()),
+    }
 }
 
 fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<ReadyCondition> {
@@ -360,23 +366,12 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
     let elsewhere = reservation
         .and_then(|it| it.status.store.as_ref())
         .filter(|store| **store != attributes.store);
-    // A claim's class may have come to mean something else. That is no reason to deny an admin's restore.
-    let overrides_class = data.is_being_restored() && request.own_claim().is_some();
+
     // A claim keeps its class when its data is converted.
     let was_converted = request.own_claim().is_some() && request.backend.converts_to(attributes.backend);
     let takes_either = attributes.automatic_backend && !request.backend.capabilities().own_filesystem;
-    if attributes.is_snapshot() {
-        failed(format!(
-            "{id} is a snapshot's; use copyOf, after `berth restore {id}` if its Snapshot is gone"
-        ))
-    } else if data.spec.copy_from.is_some() || data.status.arrival.is_some() && data.is_released() {
-        failed(format!("{id} is a copy that was never finished"))
-    } else if is_foreign(cache, data) {
-        let namespace = &attributes.owner.namespace;
-        Some(Reason::RestoreAvailable.because(format!(
-            "{id} has this name, but is from an earlier namespace {namespace}. An admin can run `berth restore -n {namespace}`; \
-             or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)"
-        )))
+    if let Err(condition) = can_be_taken(cache, data) {
+        Some(condition)
     } else if let Some(owner) =
         owner_of(cache, data).filter(|owner| !data.is_released() && owner.uid != request.owner.uid)
     {
@@ -385,14 +380,7 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
             owner.kind.name(),
             owner.name.name()
         ))
-    } else if data.spec.import_from.is_some() {
-        let state = data
-            .status
-            .problem
-            .as_ref()
-            .map_or("its agent has not begun", |problem| &problem.message);
-        Some(Reason::Importing.because(format!("{id} is not imported yet: {state}")))
-    } else if attributes.backend != request.backend && !overrides_class && !was_converted && !takes_either {
+    } else if attributes.backend != request.backend && !was_converted && !takes_either {
         failed(format!(
             "{id} has the backend {:?}; apply the volume again with that backend",
             attributes.backend
@@ -406,7 +394,7 @@ fn obstacle(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<Rea
             "{id} has the size {0}, and cannot shrink in a restore; set spec.size to at least {0}",
             attributes.size
         ))
-    } else if !overrides_class && let Some(store) = elsewhere {
+    } else if let Some(store) = elsewhere {
         failed(format!(
             "{id} is on {}, but the Reservation is on {store}; use another Reservation, or none",
             attributes.store

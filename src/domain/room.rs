@@ -1,10 +1,12 @@
 //! Whether more storage fits on a store, and what to say if it does not.
 
+use super::class_quota::{self, Demand};
 use super::ledger::{self, StorageLedger};
+use super::quota;
 use crate::api::{Reason, Remedy};
 use crate::cache::{Cache, Reservation, Store};
 use crate::runtime::ReadyCondition;
-use crate::types::Bytes;
+use crate::types::{Backend, Bytes, StoreId};
 
 /// Checks that `more` fits in what is left of a Reservation's storage.
 pub fn fit_in_reservation(
@@ -72,4 +74,40 @@ fn short_by(store: &Store, ledger: &StorageLedger, missing: Bytes) -> Result<(),
     Err(Reason::NoRoom
         .because(lack + &ledger.purge_hint())
         .with_remedy(ledger.purge_remedy()))
+}
+
+/// Room that a copy needs beside its source, outside every Reservation.
+pub struct Need<'c> {
+    pub store: &'c Store,
+    /// What a class's quota goes by.
+    pub backend: Backend,
+    pub size: Bytes,
+}
+
+/// Checks that some copies fit on their stores together.
+pub fn fit_together(cache: &Cache, needs: &[Need]) -> Result<(), ReadyCondition> {
+    let on = |stores: &[StoreId]| -> Bytes {
+        let there = needs.iter().filter(|need| stores.contains(&need.store.id));
+        there.map(|need| need.size).sum()
+    };
+    for Need { store, .. } in needs {
+        fit_free_beside(
+            cache,
+            store,
+            on(std::slice::from_ref(&store.id)),
+            on(store.status.neighbours()),
+        )?;
+    }
+    Ok(())
+}
+
+/// Checks that a namespace's quotas allow them.
+pub fn admit_together(cache: &Cache, namespace: &str, needs: &[Need]) -> Result<(), ReadyCondition> {
+    let demands: Vec<Demand> = needs
+        .iter()
+        .map(|need| Demand::to_add(need.store, need.backend, need.size))
+        .collect();
+    quota::admit_storage(cache, namespace, needs.iter().map(|need| need.size).sum())
+        .and_then(|()| class_quota::admit(cache, namespace, &demands).map(drop))
+        .map_err(|why| why.after("its present data is kept beside the new, and"))
 }

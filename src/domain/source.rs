@@ -5,13 +5,13 @@ use jiff::Timestamp;
 use super::request::Request;
 use super::resolution::{self, Resolution};
 use super::store;
-use crate::api::{CopyOrder, Phase, Reason, names};
+use crate::api::{CopyRequest, Phase, Reason, names};
 use crate::cache::{By, Cache, DataSource, Meta, Name, Snapshot, StoredVolume};
 use crate::runtime::ReadyCondition;
-use crate::types::{Backend, Bytes, Delay, VolumeAttributes, VolumeId, some_of};
+use crate::types::{Backend, Bytes, Delay, Role, VolumeAttributes, VolumeId, some_of};
 
 pub const DEFAULT_MAX_PAUSE: Delay = Delay::Seconds(10);
-pub const ORDER_LIFE: Delay = Delay::Seconds(86_400);
+pub const REQUEST_LIFE: Delay = Delay::Seconds(86_400);
 /// A pod that is paused for longer than this fails most liveness probes.
 const LONGEST_PAUSE: Delay = Delay::Seconds(300);
 
@@ -92,11 +92,7 @@ pub fn pieces<'c>(cache: &'c Cache, snapshot: &Snapshot) -> Vec<&'c StoredVolume
 
 /// The claim that a snapshot's data was taken of.
 pub fn volume_of(piece: &StoredVolume) -> &str {
-    piece
-        .attributes()
-        .snapshot_of
-        .as_ref()
-        .map_or("", |origin| &origin.volume)
+    piece.attributes().origin().map_or("", |origin| &origin.volume)
 }
 
 /// Unless told which of a snapshot's volumes, a copy takes the one of its own name.
@@ -128,21 +124,47 @@ fn kept_for<'c>(cache: &'c Cache, request: &Request, named: &DataSource) -> Opti
         DataSource::Claim(_) => {
             let all = cache.stored_volumes.by(By::Claim, name.as_str());
             all.filter(is_kept)
-                .find(|data| data.moved_to().is_none() && !data.is_left_behind())
+                .find(|data| data.fence().is_none() && *data.role() == Role::Volume)
         }
         DataSource::Snapshot(bare, told) => {
             let all = cache.stored_volumes.by(By::Snapshot, name.as_str());
             all.filter(is_kept).find(|piece| {
-                let volumes = piece
-                    .attributes()
-                    .snapshot_of
-                    .as_ref()
-                    .map_or(&[][..], |of| &of.volumes);
+                let volumes = piece.attributes().origin().map_or(&[][..], |of| &of.volumes);
                 choose_volume(request.name(), bare, volumes, told.as_deref()) == Ok(volume_of(piece))
             })
         }
         DataSource::VolumeSnapshot(_) => None,
     }
+}
+
+fn staying_snapshot<'c>(cache: &'c Cache, name: &Name) -> Result<&'c Snapshot, ReadyCondition> {
+    let found = cache
+        .snapshots
+        .get(name)
+        .filter(|snapshot| snapshot.meta.deleted.is_none());
+    found.ok_or_else(|| {
+        let bare = name.name();
+        let mut kept = cache.stored_volumes.by(By::Snapshot, name.as_str());
+        if kept.any(|data| data.exists() && !resolution::is_foreign(cache, data)) {
+            unavailable(format!(
+                "this namespace has no Snapshot {bare}; `berth restore snapshot/{bare}` brings it back"
+            ))
+        } else {
+            unavailable(format!("this namespace has no Snapshot {bare}"))
+        }
+    })
+}
+
+pub fn ready_snapshot<'c>(cache: &'c Cache, name: &Name) -> Result<&'c Snapshot, ReadyCondition> {
+    let snapshot = staying_snapshot(cache, name)?;
+    if snapshot.reason() != Some(Reason::Taken) {
+        return Err(unavailable(format!(
+            "Snapshot {} is not Ready: {}",
+            name.name(),
+            snapshot.message()
+        )));
+    }
+    Ok(snapshot)
 }
 
 fn in_snapshot<'c>(
@@ -151,11 +173,7 @@ fn in_snapshot<'c>(
     bare: &str,
     volume: Option<&str>,
 ) -> Result<&'c StoredVolume, ReadyCondition> {
-    let snapshot = cache
-        .snapshots
-        .get(copy.sibling(bare))
-        .filter(|snapshot| snapshot.meta.deleted.is_none());
-    let snapshot = snapshot.ok_or_else(|| unavailable(format!("this namespace has no Snapshot {bare}")))?;
+    let snapshot = staying_snapshot(cache, &copy.sibling(bare))?;
     let volume = choose_volume(copy, bare, &snapshot.spec.volumes, volume)?;
     let piece = pieces(cache, snapshot)
         .into_iter()
@@ -252,20 +270,20 @@ pub fn scratch_room(source: &StoredVolume, backend: Backend) -> Bytes {
 
 /// When the agent of a source on another node stops taking up the order for a copy. The copy's own agent can keep the
 /// order in place, but cannot change the age of its object.
-pub fn order_expires(copy: &StoredVolume) -> Option<Timestamp> {
-    let is_remote = copy.spec.copy_from.as_ref()?.remote;
-    is_remote.then(|| ORDER_LIFE.after(copy.meta.created))?
+pub fn request_expires(copy: &StoredVolume) -> Option<Timestamp> {
+    let is_remote = copy.copy_request()?.remote;
+    is_remote.then(|| REQUEST_LIFE.after(copy.meta.created))?
 }
 
-/// The order for one volume, which is to be on `node`.
-pub fn order(
+/// The request for one volume, which is to be on `node`.
+pub fn copy_request(
     cache: &Cache,
     source: &StoredVolume,
     id: &VolumeId,
     copy: &VolumeAttributes,
     node: &str,
-) -> Result<CopyOrder, ReadyCondition> {
-    Ok(CopyOrder {
+) -> Result<CopyRequest, ReadyCondition> {
+    Ok(CopyRequest {
         data: source.id.clone(),
         group: vec![id.clone()],
         max_pause: max_pause_of(cache, source)?,

@@ -1,6 +1,6 @@
 //! Where a store is, and whether it can be used.
 
-use crate::api::{Health, Reason, Remedy, SeenStore};
+use crate::api::{Feature, Health, Reason, Remedy, SeenStore};
 use crate::cache::{By, Cache, Store};
 use crate::runtime::ReadyCondition;
 use crate::types::{Backend, Bytes, StoreId};
@@ -66,6 +66,22 @@ pub fn present<'c>(cache: &'c Cache, id: &StoreId) -> Result<&'c Store, ReadyCon
         .get(id.as_str())
         .ok_or_else(|| Reason::StoreUnavailable.because(format!("no node reports {id}")))?;
     whereabouts(cache, store).map(|()| store)
+}
+
+/// The store, if it is present and gets its work done.
+pub fn reachable<'c>(cache: &'c Cache, id: &StoreId) -> Result<&'c Store, ReadyCondition> {
+    let store = present(cache, id)?;
+    answers(store).map(|()| store)
+}
+
+pub fn supports(store: &Store, feature: Feature) -> Result<(), ReadyCondition> {
+    if store.status.features.contains(&feature.name()) {
+        return Ok(());
+    }
+    let node = &store.status.node;
+    Err(Reason::AgentUnavailable.because(format!(
+        "the agent on {node} is of an older release, and must be upgraded first"
+    )))
 }
 
 /// Whether new data can be written to it.

@@ -268,7 +268,7 @@ impl Plan {
         }
     }
 
-    /// Edits a StoredVolume. Returns whether that changed it.
+    /// Edits a StoredVolume, and writes one of an earlier release in today's form. Returns whether that changed it.
     pub fn edit(
         &mut self,
         data: &StoredVolume,
@@ -276,9 +276,12 @@ impl Plan {
     ) -> bool {
         let (mut spec, mut status) = (data.spec.clone(), data.status.clone());
         change(&mut spec, &mut status);
-        let changed = spec != data.spec || status != data.status;
+        let changed = spec != data.spec || status != data.status || data.former.is_some();
         if changed {
-            let old = json!({"spec": data.spec, "status": data.status});
+            let old = match &data.former {
+                Some(former) => Value::clone(former),
+                None => json!({"spec": data.spec, "status": data.status}),
+            };
             self.patch(&data.meta, difference(&old, &json!({"spec": spec, "status": status})));
         }
         changed

@@ -142,7 +142,7 @@ impl Plan {
     }
 
     /// Records why a pod or claim waits. Their status is not Berth's to write, so it goes in annotations.
-    pub fn tell_wait(&mut self, meta: &Meta, condition: Option<&ReadyCondition>) {
+    pub fn report_wait(&mut self, meta: &Meta, condition: Option<&ReadyCondition>) {
         let Some(condition) = condition.filter(|condition| !condition.reason.is_ready()) else {
             if meta.annotation(names::WAITING).is_some() {
                 self.annotate_wait(meta, None, None);

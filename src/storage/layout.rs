@@ -207,7 +207,7 @@ impl<F: Fs> Disk<F> {
 
     fn lacks_subvolume(&self, id: &VolumeId, record: &Record) -> io::Result<bool> {
         let backend = record.attributes.backend;
-        if !backend.capabilities().has_quota || self.fs.is_dir(&self.volume_dir(id).join(IS_SUBVOLUME))?.is_none() {
+        if backend != Backend::Quota || self.fs.is_dir(&self.volume_dir(id).join(IS_SUBVOLUME))?.is_none() {
             return Ok(false);
         }
         let data = self.data_path(id, backend);
@@ -290,6 +290,14 @@ impl<F: Fs> Disk<F> {
         self.replace(&self.volume_dir(id), RECORD, record)
     }
 
+    /// Writes a record of an earlier version again, as it is, in today's.
+    pub fn upgrade_record(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
+        if record::is_outdated::<Record>(&self.fs.read(&self.volume_dir(id).join(RECORD))?) {
+            self.rewrite(id, record)?;
+        }
+        Ok(())
+    }
+
     /// Gives a volume the size in its new record. A filesystem or device of its own is then due to be resized.
     pub fn grow(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
         let VolumeAttributes { backend, size, .. } = record.attributes;
@@ -361,10 +369,10 @@ impl<F: Fs> Disk<F> {
     }
 
     /// Sets an inode aside for the next write of a volume's record.
-    pub fn keep_draft(&self, id: &VolumeId) -> io::Result<()> {
-        let draft = draft_of(&self.volume_dir(id), RECORD);
-        if self.fs.is_dir(&draft)?.is_none() {
-            self.fs.write(&draft, b"")
+    pub fn keep_inode(&self, id: &VolumeId) -> io::Result<()> {
+        let temporary = temporary_of(&self.volume_dir(id), RECORD);
+        if self.fs.is_dir(&temporary)?.is_none() {
+            self.fs.write(&temporary, b"")
         } else {
             Ok(())
         }
@@ -398,20 +406,20 @@ impl<F: Fs> Disk<F> {
     }
 
     fn replace(&self, dir: &Path, name: &str, body: &impl VersionedFile) -> io::Result<()> {
-        let (draft, bytes) = (draft_of(dir, name), record::encode(body)?);
+        let (temporary, bytes) = (temporary_of(dir, name), record::encode(body)?);
         self.with_spare(|| {
-            self.fs.write(&draft, &bytes)?;
-            self.fs.sync(&draft)?;
-            self.fs.rename(&draft, &dir.join(name))?;
+            self.fs.write(&temporary, &bytes)?;
+            self.fs.sync(&temporary)?;
+            self.fs.rename(&temporary, &dir.join(name))?;
             // The inode that this has freed is kept for the next write, in case pods use up the rest.
-            let _ = self.fs.write(&draft, b"");
+            let _ = self.fs.write(&temporary, b"");
             self.fs.sync(dir)
         })
     }
 
     fn with_spare(&self, change: impl Fn() -> io::Result<()>) -> io::Result<()> {
         match change() {
-            Err(error) if error.kind() == ErrorKind::StorageFull => {
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
                 self.fs.remove(&self.root.join(SPARE))?;
                 self.fs.sync(&self.root)?;
                 change()
@@ -432,6 +440,6 @@ impl Disk<RealFs> {
     }
 }
 
-fn draft_of(dir: &Path, name: &str) -> PathBuf {
+fn temporary_of(dir: &Path, name: &str) -> PathBuf {
     dir.join(format!("{name}.new"))
 }

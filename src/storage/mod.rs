@@ -12,7 +12,7 @@ pub mod pristine;
 #[cfg(target_os = "linux")]
 pub mod quota;
 mod record;
-mod record_v1;
+mod record_v2;
 #[cfg(test)]
 mod tests;
 pub mod walk;

@@ -1,10 +1,11 @@
 //! The two files that Berth reads back: a store's stamp and a volume's record.
 
-use super::record_v1::RecordV1;
+use super::record_v2::RecordV2;
 use crate::types::{StoreId, Taken, VolumeAttributes, VolumeId, digest};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,7 +17,7 @@ pub struct Stamp {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "RecordV1", into = "RecordV1")]
+#[serde(from = "RecordV2", into = "RecordV2")]
 pub struct Record {
     /// Counts the writes of this record.
     pub serial: i64,
@@ -28,14 +29,19 @@ pub struct Record {
     pub project: Option<u32>,
     /// Present if the data began as a copy.
     pub taken: Option<Taken>,
-    /// The fence of a move: the data that has taken over from this. While it stands, this is never mounted.
-    pub moved_to: Option<VolumeId>,
+    /// The data that is about to take its place. While this stands, it is never mounted.
+    pub fence: Option<VolumeId>,
     pub attributes: VolumeAttributes,
 }
 
 /// Each file has a version of its own.
 pub trait VersionedFile: Serialize + DeserializeOwned {
     const VERSION: u64;
+
+    /// Turns the body of the version before into this one's.
+    fn upgrade(body: Value) -> Value {
+        body
+    }
 }
 
 impl VersionedFile for Stamp {
@@ -43,7 +49,11 @@ impl VersionedFile for Stamp {
 }
 
 impl VersionedFile for Record {
-    const VERSION: u64 = 1;
+    const VERSION: u64 = 2;
+
+    fn upgrade(body: Value) -> Value {
+        super::record_v2::upgrade(body)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -86,5 +96,13 @@ pub fn decode<T: VersionedFile>(bytes: &[u8]) -> Result<T, FormatError> {
     if version == 0 || sha256 != digest(&[body.get()], 64) {
         return Err(FormatError::Damaged("its checksum does not match".into()));
     }
+    if version < T::VERSION {
+        let old: Value = serde_json::from_str(body.get()).map_err(damaged)?;
+        return serde_json::from_value(T::upgrade(old)).map_err(damaged);
+    }
     serde_json::from_str(body.get()).map_err(damaged)
+}
+
+pub fn is_outdated<T: VersionedFile>(bytes: &[u8]) -> bool {
+    serde_json::from_slice(bytes).is_ok_and(|Versioned { version }| version < T::VERSION)
 }

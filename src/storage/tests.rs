@@ -1,8 +1,8 @@
 //! The disk format on a real filesystem. The simulation covers crashes and lost writes.
 
 use super::*;
-use crate::types::MountOptions;
 use crate::types::{Backend, Bytes, Delay, StoreId, VolumeId};
+use crate::types::{MountOptions, Role};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -73,8 +73,8 @@ fn a_store_of_format_1_with_a_quota_its_snapshot_and_a_clone_opens_whole() {
         let greeting = disk.data_path(id, record.attributes.backend).join("greeting");
         assert_eq!(fs::read_to_string(greeting).unwrap(), "hello\n");
         (
-            record.attributes.owner.name,
-            record.attributes.snapshot_of.map(|origin| origin.volume),
+            record.attributes.owner.name.clone(),
+            record.attributes.origin().map(|origin| origin.volume.clone()),
             record.project.is_some(),
             record.taken.is_some(),
         )
@@ -235,26 +235,11 @@ fn a_store_of_format_1_with_what_a_move_left_behind_opens_whole_and_fenced() {
     let Entry::Whole { record, .. } = disk.entry(&store, &ids[0]) else {
         panic!()
     };
-    assert!(record.moved_to.is_some() && record.attributes.set_aside && !record.live);
+    assert!(record.fence.is_some() && matches!(record.attributes.role, Role::Superseded(_)) && !record.live);
     assert_eq!(
         fs::read_to_string(disk.data_path(&ids[0], Backend::Directory).join("greeting")).unwrap(),
         "hello\n"
     );
-}
-
-#[test]
-fn a_record_of_format_1_is_written_back_byte_for_byte() {
-    for (_dir, disk, store, ids) in ["store-v1", "store-v1-copies", "store-v1-moves"].map(open_fixture) {
-        for id in &ids {
-            let path = disk.volume_dir(id).join("record.json");
-            let before = fs::read_to_string(&path).unwrap();
-            let Entry::Whole { record, .. } = disk.entry(&store, id) else {
-                panic!()
-            };
-            disk.rewrite(id, &record).unwrap();
-            assert_eq!(fs::read_to_string(path).unwrap(), before);
-        }
-    }
 }
 
 #[test]
@@ -303,4 +288,19 @@ fn a_volume_whose_disk_has_gone_is_not_taken_to_have_no_notes() {
     assert!(volume.notes().is_ok());
     drop(dir);
     assert!(volume.notes().is_err());
+}
+
+#[test]
+fn a_record_of_format_1_says_the_same_once_it_is_written_in_format_2() {
+    let fixtures = ["store-v1", "store-v1-copies", "store-v1-moves", "store-v1-sources"];
+    for (_dir, disk, store, ids) in fixtures.map(open_fixture) {
+        for id in &ids {
+            let before = disk.entry(&store, id);
+            let Entry::Whole { record, .. } = &before else { panic!() };
+            disk.rewrite(id, record).unwrap();
+            let written = fs::read_to_string(disk.volume_dir(id).join("record.json")).unwrap();
+            assert!(written.starts_with(r#"{"version": 2,"#));
+            assert_eq!(disk.entry(&store, id), before);
+        }
+    }
 }

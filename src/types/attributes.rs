@@ -1,6 +1,6 @@
 //! What is known about a piece of data: a `StoredVolume`'s spec. `storage::record` says how it is written to a disk.
 
-use super::{Backend, Bytes, Delay, Labels, StoreId, VolumeId};
+use super::{Backend, Bytes, Delay, Labels, Origin, Replaced, Role, StoreId, VolumeId};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ pub struct Owner {
     pub namespace_uid: String,
     /// The owner's name.
     pub name: String,
-    /// The owner's UID. Empty if the data was set aside or has had no owner yet.
+    /// The owner's UID. Empty if the data is incoming, superseded or set aside.
     pub uid: String,
     /// The owner's labels, which `berth restore` puts back.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
@@ -71,39 +71,31 @@ pub struct VolumeAttributes {
     /// Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retain: bool,
-    /// Whether its owner chose other data in its place, or gave its dead disk up.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub set_aside: bool,
+    #[serde(flatten)]
+    pub role: Role,
     /// When the data was made, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created_at: Option<Timestamp>,
     /// When the owner gave the data up. Absent if it never did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released_at: Option<Timestamp>,
-    /// What it is a snapshot of, if it is one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub snapshot_of: Option<Origin>,
-    /// The first data of its volume, if this is a snapshot, or has taken over in a move or a rollback.
+    /// The first data of its volume, which it began as a copy of. Without it, this is the first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lineage: Option<VolumeId>,
+    /// Above that of all the data that it has replaced. Of a volume's data, the highest generation is current.
+    #[serde(default, skip_serializing_if = "super::is_zero")]
+    pub generation: i64,
+    /// The data that it replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub supersedes: Option<VolumeId>,
+    /// The latest 32 Moves and 32 Restores of its volume, the oldest first. None of them is done again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Replaced>,
     /// The source that its owner named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copied_from: Option<CopiedFrom>,
     /// The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
     pub installation: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Origin {
-    /// The name of the claim.
-    pub volume: String,
-    /// The data that the claim had.
-    pub data: VolumeId,
-    /// All the claims that were taken at that instant.
-    pub volumes: Vec<String>,
-    /// The backend that the data had, if the snapshot has another.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub backend: Option<Backend>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -135,8 +127,48 @@ pub struct Taken {
 }
 
 impl VolumeAttributes {
+    /// Those of a plain, exclusive Directory that is kept for ever.
+    pub fn new(store: &StoreId, owner: Owner, size: Bytes, installation: String) -> Self {
+        Self {
+            store: store.clone(),
+            owner,
+            size,
+            backend: Backend::Directory,
+            automatic_backend: false,
+            block: false,
+            shared: false,
+            multi_pod: false,
+            reservation: None,
+            keep_for: Delay::Forever,
+            retain: false,
+            role: Role::Volume,
+            created_at: None,
+            released_at: None,
+            lineage: None,
+            generation: 0,
+            supersedes: None,
+            history: Vec::new(),
+            copied_from: None,
+            installation,
+        }
+    }
+
     pub fn is_snapshot(&self) -> bool {
         self.owner.kind == OwnerKind::Snapshot
+    }
+
+    /// What it is a snapshot of, if it is one.
+    pub fn origin(&self) -> Option<&Origin> {
+        match &self.role {
+            Role::Snapshot(origin) => Some(origin),
+            _ => None,
+        }
+    }
+
+    /// Gives it a role in which it has no owner.
+    pub fn disown(&mut self, role: Role) {
+        self.owner.uid.clear();
+        self.role = role;
     }
 
     /// The backend that its owner asked for, which is what a class's quota goes by.
@@ -144,7 +176,7 @@ impl VolumeAttributes {
         if self.automatic_backend {
             return Backend::Directory;
         }
-        let of_source = self.snapshot_of.as_ref().and_then(|origin| origin.backend);
+        let of_source = self.origin().and_then(|origin| origin.backend);
         of_source.unwrap_or(self.backend)
     }
 

@@ -18,9 +18,8 @@ pub struct Capabilities {
     /// A volume is a filesystem of its own. Its size is a hard limit, it takes that filesystem's mount options, and
     /// its use is read off and not found by a walk.
     pub own_filesystem: bool,
-    /// The store's own filesystem holds a volume to its size and counts what it takes. Not every store can. The size
-    /// is only a figure there, so it can be lowered too.
-    pub has_quota: bool,
+    /// Its size is a limit that can be lowered.
+    pub shrinks: bool,
     /// A volume takes all its blocks when it is made, so a store that fills up does not hurt it.
     pub preallocates: bool,
     /// A pod can have a volume as a raw block device.
@@ -37,25 +36,33 @@ impl Backend {
         match self {
             Self::Directory => Capabilities {
                 own_filesystem: false,
-                has_quota: false,
+                shrinks: false,
                 preallocates: false,
                 raw_block: false,
                 smallest_size: Bytes::ZERO,
             },
             Self::Image => Capabilities {
                 own_filesystem: true,
-                has_quota: false,
+                shrinks: false,
                 preallocates: true,
                 raw_block: true,
                 smallest_size: Bytes::mebi(16),
             },
             Self::Quota => Capabilities {
                 own_filesystem: false,
-                has_quota: true,
+                shrinks: true,
                 preallocates: false,
                 raw_block: false,
                 smallest_size: Bytes::ZERO,
             },
+        }
+    }
+
+    /// Nothing writes to a snapshot, so it needs no limit.
+    pub fn of_snapshots(self) -> Self {
+        match self {
+            Self::Quota => Self::Directory,
+            Self::Directory | Self::Image => self,
         }
     }
 

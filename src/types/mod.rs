@@ -10,8 +10,9 @@ mod labels;
 mod mount_options;
 pub mod quantity;
 mod resources;
+mod role;
 
-pub use attributes::{CopiedFrom, Origin, Owner, OwnerKind, Taken, VolumeAttributes};
+pub use attributes::{CopiedFrom, Owner, OwnerKind, Taken, VolumeAttributes};
 pub use backend::{Backend, Capabilities};
 pub use bytes::Bytes;
 pub use cron::Cron;
@@ -20,6 +21,7 @@ pub use ids::{Handle, StoreId, VolumeId, digest};
 pub use labels::Labels;
 pub use mount_options::MountOptions;
 pub use resources::{Resources, STORAGE};
+pub use role::{Incoming, Origin, Replaced, RequestKind, Requester, Role, Superseded};
 
 /// Gives a type the schema of the plainer one that it is written as.
 macro_rules! written_as {
@@ -57,4 +59,8 @@ pub fn shell_word(text: &str) -> String {
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
     }
+}
+
+pub fn is_zero(number: &i64) -> bool {
+    *number == 0
 }

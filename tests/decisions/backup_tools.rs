@@ -118,24 +118,6 @@ fn a_restored_claim_takes_released_data_back_unless_a_backups_files_would_be_wri
 }
 
 #[test]
-fn a_claim_that_its_workload_made_again_during_a_restore_gets_back_what_was_set_on_the_old_one() {
-    let mut cluster = Cluster::new();
-    let owner = json!({
-        "kind": "PersistentVolumeClaim",
-        "labels": {"app": "old", "backup": "yes"},
-        "annotations": {names::SNAPSHOT_SCHEDULE: "@daily"},
-    });
-    let marked = json!({"spec": {"owner": owner}, "status": {"restoreUntil": after(60)}});
-    cluster.data("old", merged(released(0), marked));
-    cluster.claim("data", json!({"metadata": {"labels": {"app": "new"}}}));
-    (0..2).for_each(|_| drop(cluster.reconcile(Kind::Pvc, "ns/data", 1)));
-    assert_eq!(cluster.stored("old")["status"]["phase"], "Live");
-    let metadata = cluster.get(Kind::Pvc, "ns/data")["metadata"].clone();
-    assert_eq!(metadata["labels"], json!({"app": "new", "backup": "yes"}));
-    assert_eq!(metadata["annotations"][names::SNAPSHOT_SCHEDULE], "@daily");
-}
-
-#[test]
 fn a_failed_volume_snapshot_is_tried_again_within_seconds_and_then_less_and_less_often() {
     for (failures, due) in [(None, 2), (Some("3"), 16), (Some("99"), 300)] {
         let mut cluster = Cluster::new();

@@ -1,6 +1,6 @@
 //! What an agent does about one piece of data, and whom it lets mount it.
 
-use crate::kit::{Cluster, START, after, id, merged, orphaned, released, store_of};
+use crate::kit::{Cluster, after, id, merged, released, store_of};
 use berth::agent::volume::access::{self, Mounter, NoMount};
 use berth::agent::volume::measured::Measured;
 use berth::agent::volume::reconcile::{DiskAction, ObservedVolume};
@@ -21,7 +21,7 @@ pub fn record(changes: Value) -> Record {
     let disk = data.status.disk.clone().unwrap();
     let live = data.status.phase == Phase::Live;
     Record {
-        moved_to: disk.moved_to,
+        fence: disk.fence,
         serial: disk.serial,
         live,
         unused_since: disk.unused_since,
@@ -58,7 +58,7 @@ pub fn with_facts<T>(entry: &Entry, in_use: bool, work: impl FnOnce(ObservedVolu
         in_use,
         measured: None,
         sweep_failure: None,
-        verified: false,
+        progress: None,
         not_enforced: None,
         failure: None,
     })
@@ -199,28 +199,6 @@ fn empty_data_is_made_only_for_an_object_that_never_had_any_and_the_record_follo
 }
 
 #[test]
-fn an_import_goes_on_only_while_its_command_does_and_a_second_run_is_checked() {
-    let again = merged(
-        orphaned(),
-        json!({"spec": {"importFrom": "/srv"}, "status": {"importUntil": after(60)}}),
-    );
-    let mut first = again.clone();
-    first["status"]["disk"] = Value::Null;
-    let prepared = Entry::DataMissing(record(orphaned()));
-    let imported = whole(merged(orphaned(), json!({"status": {"disk": {"unusedSince": START}}})));
-    for (object, entry, seconds, expected) in [
-        (&first, &Entry::Absent, 59, "Prepare"),
-        (&first, &prepared, 59, "Import"),
-        (&first, &prepared, 60, "Orphaned ImportFailed"),
-        (&first, &imported, 60, "Orphaned"),
-        (&again, &imported, 59, "Verify"),
-        (&again, &imported, 60, "Orphaned ImportFailed"),
-    ] {
-        assert_eq!(outcome(Some(object.clone()), entry, false, seconds), expected);
-    }
-}
-
-#[test]
 fn the_figures_tell_what_pods_can_use_and_what_released_data_holds() {
     let disk = |object: Value, entry: Entry, measured: Measured| {
         let (_, object) = with_facts(&entry, false, |observed| {
@@ -356,9 +334,34 @@ fn a_pod_mounts_only_live_data_of_its_namespace_and_beside_those_that_the_mode_a
         );
         let answer = match access::may_mount(data, &entry, &Name::of(pod), &others) {
             Ok(_) => "mounts".into(),
-            Err(NoMount::NotYet(_) | NoMount::Arriving(_)) => "not yet".into(),
+            Err(NoMount::NotYet(_) | NoMount::Incoming(_)) => "not yet".into(),
             Err(NoMount::Refused(why)) => why,
         };
         assert!(answer.contains(expected), "{case}: {answer}");
+    }
+}
+
+#[test]
+fn an_import_takes_its_directory_only_while_its_data_is_incoming() {
+    let by = json!({"kind": "Restore", "name": "in", "spec": ""});
+    let incoming = json!({"spec": {"owner": {"uid": ""}, "incoming": {"by": by}}, "status": {"phase": "Incoming"}});
+    let prepared = Entry::DataMissing(record(incoming.clone()));
+    for (phase, entry, expected) in [
+        ("Incoming", &Entry::Absent, "Prepare"),
+        ("Incoming", &prepared, "Fill"),
+        ("Orphaned", &prepared, "Orphaned Missing"),
+    ] {
+        let changes = json!({"spec": {"importFrom": "/srv"}, "status": {"phase": phase}});
+        let mut object = merged(incoming.clone(), changes);
+        object["status"]["disk"] = Value::Null;
+        assert_eq!(outcome(Some(object), entry, false, 0), expected);
+    }
+}
+
+#[test]
+fn an_agent_makes_no_data_for_a_spec_with_a_field_that_it_does_not_know() {
+    for (spec, expected) in [(json!({}), "Create"), (json!({"backupFrom": "s3"}), "Live Unsupported")] {
+        let object = json!({"spec": spec, "status": {"disk": null}});
+        assert_eq!(outcome(Some(object), &Entry::Absent, false, 0), expected);
     }
 }

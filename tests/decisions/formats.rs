@@ -1,5 +1,6 @@
 //! What releases have stored in clusters.
 
+use crate::kit::merged;
 use berth::cache::object::name_of;
 use berth::cache::{Cache, Kind};
 use berth::config::Settings;
@@ -70,7 +71,41 @@ fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
             Kind::Store => cache.stores.get(name).map(|it| json!([it.spec, it.status])),
             _ => cache.stored_volumes.get(name).map(|it| json!([it.spec, it.status])),
         };
-        assert_eq!(read, Some(json!([object["spec"], object["status"]])));
+        assert_eq!(read, Some(in_todays_form(object)));
     }
     assert!(kinds.iter().all(|kind| !cache.table(*kind).names().is_empty()));
+}
+
+/// The spec and the status of an object. The data of a move of version 1 had no role.
+fn in_todays_form(object: &Value) -> Value {
+    let status = &object["status"];
+    let (fence, arrival, departure) = (&status["disk"]["movedTo"], &status["arrival"], &status["departure"]);
+    let mover = |name: &Value| json!({"kind": "Move", "name": name, "spec": ""});
+    let changes = if fence.is_string() {
+        json!({
+            "spec": {"setAside": null, "superseded": {"by": fence, "moved": true}},
+            "status": {"disk": {"movedTo": null, "fence": fence}},
+        })
+    } else if arrival.is_object() {
+        json!({
+            "spec": {
+                "setAside": null,
+                "releasedAt": null,
+                "incoming": {"by": mover(&arrival["by"]), "replaces": arrival["from"]},
+                "moveFrom": {"data": arrival["from"], "room": arrival["room"]},
+            },
+            "status": {"phase": "Incoming", "arrival": null, "problem": null, "keptBecause": null},
+        })
+    } else if departure.is_object() {
+        let outgoing = merged(
+            departure.clone(),
+            json!({"by": mover(&departure["by"]), "stage": "Filling"}),
+        );
+        json!({"status": {"departure": null, "outgoing": outgoing}})
+    } else {
+        json!({})
+    };
+    let new = merged(object.clone(), changes);
+
+    json!([new["spec"], new["status"]])
 }

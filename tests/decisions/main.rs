@@ -20,6 +20,7 @@ mod preemption;
 mod quota;
 mod reservations;
 mod resolution;
+mod restores;
 mod retention;
 mod schedules;
 mod self_service;

@@ -2,24 +2,37 @@
 
 use crate::disk::{reconcile, record, with_facts};
 use crate::kit::{Cluster, after, id, merged, store_of};
+use berth::agent::copy::request::{Purpose, why_send};
 use berth::agent::volume::access;
-use berth::agent::volume::copy::{self, Purpose};
 use berth::agent::volume::reconcile::DiskAction;
 use berth::api::names;
 use berth::cache::{Kind, Name};
 use berth::storage::Entry;
 use serde_json::{Value, json};
 
-fn departing(stage: &str, to: &str) -> Value {
-    json!({"status": {"departure": {"to": id(to), "node": "two", "by": "off", "stage": stage}}})
+/// The Move `ns/off`, of the volume `data`.
+fn mover() -> Value {
+    json!({"kind": "Move", "name": "off", "spec": "digest"})
+}
+
+fn outgoing(stage: &str, to: &str) -> Value {
+    json!({"status": {"outgoing": {"to": id(to), "node": "two", "by": mover(), "stage": stage}}})
+}
+
+/// Changes that make data the promoted copy of `a`.
+fn promoted(changes: Value) -> Value {
+    let history = json!([{"by": mover(), "at": after(0), "data": id("a")}]);
+    let spec = json!({"generation": 1, "supersedes": id("a"), "lineage": id("a"), "history": history});
+    on_two(merged(json!({"spec": spec}), changes))
 }
 
 fn fenced() -> Value {
-    json!({"status": {"disk": {"movedTo": id("b")}}})
+    json!({"status": {"disk": {"fence": id("b")}}})
 }
 
-fn left_behind() -> Value {
-    json!({"spec": {"owner": {"uid": ""}, "setAside": true, "releasedAt": after(0)}, "status": {"phase": "Released"}})
+fn superseded(moved: bool) -> Value {
+    let spec = json!({"owner": {"uid": ""}, "superseded": {"by": id("b"), "moved": moved}, "releasedAt": after(0)});
+    json!({"spec": spec, "status": {"phase": "Released"}})
 }
 
 fn on_two(changes: Value) -> Value {
@@ -31,17 +44,19 @@ fn on_two(changes: Value) -> Value {
 }
 
 /// Data on the node `two` that is not on its disk yet.
-fn ordered(changes: Value) -> Value {
+fn unmade(changes: Value) -> Value {
     let mut data = on_two(changes);
     data["status"]["disk"] = Value::Null;
     data
 }
 
-fn arriving() -> Value {
-    ordered(merged(
-        left_behind(),
-        json!({"status": {"arrival": {"from": id("a"), "by": "off", "room": "0"}}}),
-    ))
+fn incoming() -> Value {
+    let spec = json!({
+        "owner": {"uid": ""},
+        "incoming": {"by": mover(), "replaces": id("a")},
+        "moveFrom": {"data": id("a"), "room": "0"},
+    });
+    unmade(json!({"spec": spec, "status": {"phase": "Incoming"}}))
 }
 
 fn whole(changes: Value) -> Entry {
@@ -61,20 +76,14 @@ fn two_nodes() -> Cluster {
 #[test]
 fn a_source_is_fenced_only_when_redirected_and_unmounted_and_opened_only_by_the_order_that_names_its_fence() {
     for (case, object, recorded, in_use, is_fenced) in [
-        ("copying", departing("Copying", "b"), json!({}), false, false),
-        ("closed", departing("Closed", "b"), json!({}), false, false),
-        ("mounted", departing("Redirected", "b"), json!({}), true, false),
-        ("unmounted", departing("Redirected", "b"), json!({}), false, true),
+        ("copying", outgoing("Filling", "b"), json!({}), false, false),
+        ("closed", outgoing("Stopping", "b"), json!({}), false, false),
+        ("mounted", outgoing("Fencing", "b"), json!({}), true, false),
+        ("unmounted", outgoing("Fencing", "b"), json!({}), false, true),
         ("no order", json!({}), fenced(), false, true),
-        ("abandoned", departing("Abandoned", "b"), fenced(), false, true),
-        (
-            "another's reopening",
-            departing("Reopening", "c"),
-            fenced(),
-            false,
-            true,
-        ),
-        ("reopening", departing("Reopening", "b"), fenced(), false, false),
+        ("abandoned", outgoing("Aborting", "b"), fenced(), false, true),
+        ("another's reopening", outgoing("Lifting", "c"), fenced(), false, true),
+        ("reopening", outgoing("Lifting", "b"), fenced(), false, false),
     ] {
         let (action, _) = with_facts(&whole(recorded.clone()), in_use, |observed| {
             reconcile(Some(object), &observed, 0)
@@ -84,7 +93,7 @@ fn a_source_is_fenced_only_when_redirected_and_unmounted_and_opened_only_by_the_
             None => record(recorded),
             other => panic!("{case}: {other:?}"),
         };
-        assert_eq!(afterwards.moved_to, is_fenced.then(|| id("b")), "{case}");
+        assert_eq!(afterwards.fence, is_fenced.then(|| id("b")), "{case}");
     }
 }
 
@@ -97,30 +106,25 @@ fn an_object_from_a_backup_neither_revives_what_a_move_left_behind_nor_fences_wh
         })
         .1
     };
-    let object = look(departing("Copying", "b"), merged(left_behind(), fenced()));
+    let object = look(outgoing("Filling", "b"), merged(superseded(true), fenced()));
     assert_eq!(
-        (&object["status"]["phase"], &object["spec"]["setAside"]),
-        (&json!("Released"), &json!(true))
+        (&object["status"]["phase"], &object["spec"]["superseded"]["by"]),
+        (&json!("Released"), &json!(id("b")))
     );
     assert_eq!(
-        look(departing("Redirected", "b"), json!({}))["status"]["departure"],
+        look(outgoing("Fencing", "b"), json!({}))["status"]["outgoing"],
         Value::Null
     );
 }
 
 #[test]
 fn no_pod_mounts_a_source_that_is_closed_or_fenced_or_a_copy_that_has_no_owner() {
-    let whole_copy = merged(arriving(), json!({"status": {"disk": {"serial": 1, "size": "16Mi"}}}));
+    let whole_copy = merged(incoming(), json!({"status": {"disk": {"serial": 1, "size": "16Mi"}}}));
     for (case, object, recorded, mounts) in [
-        ("copying", departing("Copying", "b"), json!({}), true),
-        ("closed", departing("Closed", "b"), json!({}), false),
+        ("copying", outgoing("Filling", "b"), json!({}), true),
+        ("closed", outgoing("Stopping", "b"), json!({}), false),
         ("fenced, and etcd knows nothing", json!({}), fenced(), false),
-        (
-            "abandoned before the fence",
-            departing("Abandoned", "b"),
-            json!({}),
-            true,
-        ),
+        ("abandoned before the fence", outgoing("Aborting", "b"), json!({}), true),
         ("a whole copy", whole_copy.clone(), whole_copy, false),
     ] {
         let mut cluster = Cluster::new();
@@ -137,25 +141,25 @@ fn no_pod_mounts_a_source_that_is_closed_or_fenced_or_a_copy_that_has_no_owner()
 #[test]
 fn an_agent_sends_only_what_a_current_order_names_to_the_node_that_it_names() {
     let order = |data: &str, remote: bool| json!({"data": id(data), "group": [id("b")], "maxPause": "10s", "room": "0", "remote": remote});
-    let clone = |data: &str, remote: bool| ordered(json!({"spec": {"copyFrom": order(data, remote)}}));
+    let clone = |data: &str, remote: bool| unmade(json!({"spec": {"copyFrom": order(data, remote)}}));
     for (case, source, target, expected) in [
-        ("a move", departing("Copying", "b"), arriving(), "move"),
-        ("only the copy's own word", json!({}), arriving(), "no"),
-        ("another copy's move", departing("Copying", "c"), arriving(), "no"),
+        ("a move", outgoing("Filling", "b"), incoming(), "move"),
+        ("only the copy's own word", json!({}), incoming(), "no"),
+        ("another copy's move", outgoing("Filling", "c"), incoming(), "no"),
         (
             "another node",
-            departing("Copying", "b"),
-            merged(arriving(), json!({"status": {"node": "three"}})),
+            outgoing("Filling", "b"),
+            merged(incoming(), json!({"status": {"node": "three"}})),
             "no",
         ),
-        ("given up", departing("Abandoned", "b"), arriving(), "no"),
+        ("given up", outgoing("Aborting", "b"), incoming(), "no"),
         ("a clone", json!({}), clone("a", true), "clone"),
         ("a clone of other data", json!({}), clone("c", true), "no"),
         ("a local clone", json!({}), clone("a", false), "no"),
         (
             "a clone that was given up",
             json!({}),
-            merged(clone("a", true), left_behind()),
+            merged(clone("a", true), superseded(true)),
             "no",
         ),
     ] {
@@ -163,7 +167,7 @@ fn an_agent_sends_only_what_a_current_order_names_to_the_node_that_it_names() {
         cluster.data("a", source);
         cluster.data("b", target);
         let [source, target] = ["a", "b"].map(|word| cluster.cache.stored_volumes.get(id(word).as_str()).unwrap());
-        let answer = match copy::why_send(source, target) {
+        let answer = match why_send(source, target) {
             Some(Purpose::Move) => "move",
             Some(Purpose::Clone { .. }) => "clone",
             None => "no",
@@ -176,17 +180,17 @@ fn an_agent_sends_only_what_a_current_order_names_to_the_node_that_it_names() {
 fn a_fence_is_lifted_only_once_its_copy_is_gone_and_never_had_an_owner() {
     let lost = json!({"status": {"phase": "Lost"}});
     for (case, copy, stage) in [
-        ("its agent has not dropped it", Some(arriving()), "Abandoned"),
-        ("it has an owner", Some(on_two(json!({}))), "Abandoned"),
-        ("lost with an owner", Some(on_two(lost.clone())), "Abandoned"),
-        ("lost with none", Some(merged(arriving(), lost)), "Reopening"),
-        ("dropped", None, "Reopening"),
+        ("its agent has not dropped it", Some(incoming()), "Aborting"),
+        ("it has an owner", Some(promoted(json!({}))), "Aborting"),
+        ("lost with an owner", Some(promoted(lost.clone())), "Aborting"),
+        ("lost with none", Some(merged(incoming(), lost)), "Lifting"),
+        ("dropped", None, "Lifting"),
     ] {
         let mut cluster = two_nodes();
-        cluster.data("a", merged(departing("Redirected", "b"), fenced()));
+        cluster.data("a", merged(outgoing("Fencing", "b"), fenced()));
         copy.into_iter().for_each(|copy| cluster.data("b", copy));
         (0..2).for_each(|_| drop(cluster.reconcile(Kind::StoredVolume, id("a").as_str(), 0)));
-        assert_eq!(cluster.stored("a")["status"]["departure"]["stage"], stage, "{case}");
+        assert_eq!(cluster.stored("a")["status"]["outgoing"]["stage"], stage, "{case}");
     }
 }
 
@@ -208,11 +212,11 @@ fn a_copy_that_nobody_wants_goes_at_once_only_if_its_source_is_there() {
             cluster.put(Kind::Node, "one", json!({"status": {"conditions": []}}));
         }
         cluster.data("a", source);
-        cluster.data("b", arriving());
+        cluster.data("b", incoming());
         cluster.reconcile(Kind::StoredVolume, id("b").as_str(), 0);
         let copy = cluster.stored("b");
         assert_eq!(
-            (&copy["spec"]["keepFor"], copy["status"]["arrival"].is_object()),
+            (&copy["spec"]["keepFor"], copy["spec"]["incoming"].is_object()),
             (&json!(keep_for), is_wanted),
             "{case}"
         );
@@ -220,23 +224,28 @@ fn a_copy_that_nobody_wants_goes_at_once_only_if_its_source_is_there() {
 }
 
 #[test]
-fn the_old_data_is_left_behind_only_when_it_is_fenced_and_the_new_record_names_the_owner() {
-    let unrecorded = json!({"status": {"arrival": {"from": id("a"), "by": "off", "room": "0"}}});
+fn the_old_data_is_released_only_when_a_higher_generation_is_on_a_disk() {
+    let recorded = json!({"status": {"disk": {"generation": 1}}});
     for (case, old, new, phase) in [
-        ("done", fenced(), json!({}), "Released"),
-        ("no fence", json!({}), json!({}), "Live"),
-        ("no owner in the record", fenced(), unrecorded, "Live"),
+        ("done", fenced(), recorded.clone(), "Released"),
+        (
+            "its agent has yet to say whether it is fenced",
+            json!({}),
+            recorded.clone(),
+            "Live",
+        ),
+        ("not in the record yet", fenced(), json!({}), "Live"),
         (
             "the new data is lost",
             fenced(),
-            json!({"status": {"phase": "Lost"}}),
+            merged(recorded.clone(), json!({"status": {"phase": "Lost"}})),
             "Live",
         ),
     ] {
         let mut cluster = two_nodes();
         cluster.data("a", old);
-        cluster.data("b", on_two(new));
-        cluster.reconcile(Kind::BerthVolume, "ns/data", 0);
+        cluster.data("b", promoted(new));
+        cluster.reconcile(Kind::StoredVolume, id("a").as_str(), 0);
         assert_eq!(cluster.stored("a")["status"]["phase"], phase, "{case}");
     }
 }
@@ -263,7 +272,7 @@ fn a_volume_whose_data_is_lost_is_not_told_to_start_empty_while_a_move_has_left_
 #[test]
 fn a_claim_stays_while_etcd_knows_only_of_the_data_that_a_move_left_behind() {
     let mut cluster = two_nodes();
-    cluster.data("a", merged(left_behind(), fenced()));
+    cluster.data("a", merged(superseded(true), fenced()));
     let selector = json!({"matchLabels": {names::OWNER: "ns/data"}});
     cluster.claim(
         "data",
@@ -276,8 +285,8 @@ fn a_claim_stays_while_etcd_knows_only_of_the_data_that_a_move_left_behind() {
 #[test]
 fn a_move_whose_copy_is_lost_after_it_got_its_owner_fails_and_does_not_hold_its_source() {
     let mut cluster = two_nodes();
-    cluster.data("a", merged(departing("Redirected", "b"), fenced()));
-    cluster.data("b", on_two(json!({"status": {"phase": "Lost"}})));
+    cluster.data("a", merged(outgoing("Fencing", "b"), fenced()));
+    cluster.data("b", promoted(json!({"status": {"phase": "Lost"}})));
     let volumes = json!([{"name": "data", "from": id("a"), "to": id("b"), "store": store_of("two")}]);
     cluster.put(
         Kind::Move,
@@ -287,18 +296,18 @@ fn a_move_whose_copy_is_lost_after_it_got_its_owner_fails_and_does_not_hold_its_
     cluster.reconcile(Kind::Move, "ns/off", 0);
     cluster.reconcile(Kind::StoredVolume, id("a").as_str(), 0);
     assert_eq!(cluster.get(Kind::Move, "ns/off")["status"]["phase"], "Failed");
-    assert_eq!(cluster.stored("a")["status"]["departure"]["stage"], "Abandoned");
+    assert_eq!(cluster.stored("a")["status"]["outgoing"]["stage"], "Aborting");
 }
 
 #[test]
 fn a_disk_is_safe_to_remove_only_if_all_that_is_on_it_lives_on_elsewhere() {
-    let moved = merged(left_behind(), fenced());
+    let moved = merged(superseded(true), fenced());
     for (case, data, node_down, is_safe) in [
         ("an old copy", moved.clone(), None, true),
         ("an old copy of what is away", moved.clone(), Some("two"), false),
         ("a disk that nobody can look at", moved, Some("one"), false),
         ("a volume", json!({}), None, false),
-        ("what a rollback left", left_behind(), None, false),
+        ("what a rollback left", superseded(false), None, false),
         ("orphaned data", crate::kit::orphaned(), None, false),
         (
             "a snapshot",
@@ -313,7 +322,7 @@ fn a_disk_is_safe_to_remove_only_if_all_that_is_on_it_lives_on_elsewhere() {
             .for_each(|node| cluster.put(Kind::Node, node, json!({"status": {"conditions": []}})));
         cluster.put(Kind::Store, store.as_str(), json!({"spec": {"drain": true}}));
         cluster.data("a", data);
-        cluster.data("b", on_two(json!({})));
+        cluster.data("b", promoted(json!({})));
         cluster.reconcile(Kind::Store, store.as_str(), 0);
         assert_eq!(
             cluster.get(Kind::Store, store.as_str())["status"]["drain"]["safeToRemove"],
@@ -329,9 +338,9 @@ fn a_move_gives_way_to_a_populator_that_hands_the_volume_on() {
         let mut cluster = Cluster::new();
         cluster.node("two", "100Mi");
         let of_claim = json!({"spec": {"owner": {"kind": "PersistentVolumeClaim"}}});
-        cluster.data("a", merged(merged(departing("Redirected", "b"), fenced()), of_claim));
+        cluster.data("a", merged(merged(outgoing("Fencing", "b"), fenced()), of_claim));
         let whole = json!({"status": {"disk": {"serial": 1, "size": "16Mi"}}});
-        cluster.data("b", merged(arriving(), whole));
+        cluster.data("b", merged(incoming(), whole));
         cluster.claim("data", json!({"spec": {"volumeName": "pv"}}));
         let source = json!({"apiGroup": "hello.example.com", "kind": "Hello", "name": "greeting"});
         cluster.claim("target", json!({"spec": {"dataSourceRef": source}}));
@@ -352,4 +361,17 @@ fn a_move_gives_way_to_a_populator_that_hands_the_volume_on() {
             !is_adopted
         );
     }
+}
+
+#[test]
+fn data_that_was_never_fenced_is_kept_for_good_whatever_its_successor_says_of_a_move() {
+    let mut cluster = two_nodes();
+    cluster.data("a", json!({}));
+    cluster.data("b", promoted(json!({})));
+    cluster.play(1);
+    let old = cluster.stored("a");
+    assert_eq!(
+        [&old["status"]["phase"], &old["spec"]["keepFor"]],
+        ["Released", "Forever"]
+    );
 }

@@ -1,6 +1,6 @@
 //! Which data a volume or claim stands for.
 
-use crate::kit::{Cluster, after, id, merged, orphaned, released};
+use crate::kit::{Cluster, id, merged, orphaned, released};
 use berth::cache::{Kind, Name, StoredVolume};
 use berth::domain::request::Request;
 use berth::domain::resolution::{self, Resolution};
@@ -35,10 +35,6 @@ fn with_pieces(pieces: Vec<Value>) -> Cluster {
 
 fn foreign(piece: Value) -> Value {
     merged(piece, json!({"spec": {"owner": {"namespaceUID": "earlier"}}}))
-}
-
-fn marked(piece: Value) -> Value {
-    merged(piece, json!({"status": {"restoreUntil": after(3600)}}))
 }
 
 fn image(piece: Value) -> Value {
@@ -105,13 +101,7 @@ fn a_volume_gets_the_data_of_its_name_or_waits_but_is_never_silently_empty() {
         ("set aside", &plain, vec![aside.clone(), released(0)], "Ambiguous"),
         ("and named after all", &from("a"), vec![aside.clone()], "takes a"),
         ("or passed over", &empty, vec![aside], "starts empty beside a"),
-        ("half imported", &plain, vec![importing], "Importing"),
-        (
-            "an admin's choice",
-            &empty,
-            vec![marked(released(0)), released(9)],
-            "takes a",
-        ),
+        ("half imported", &plain, vec![importing], "RestoreFailed"),
     ] {
         let mut cluster = with_pieces(pieces);
         cluster.volume(volume.clone());
@@ -145,30 +135,6 @@ fn a_claim_starts_empty_beside_released_data_unless_somebody_asks_for_that() {
             &json!({"spec": {"volumeName": "gone"}}),
             vec![],
             "StoreUnavailable",
-        ),
-        (
-            "an admin's choice",
-            &plain,
-            vec![marked(released(0)), released(9)],
-            "takes a",
-        ),
-        (
-            "which outranks a template",
-            &from,
-            vec![marked(released(0)), released(9)],
-            "takes a",
-        ),
-        (
-            "and a changed class",
-            &plain,
-            vec![marked(image(released(0)))],
-            "takes a",
-        ),
-        (
-            "but displaces nothing",
-            &plain,
-            vec![json!({}), marked(released(0))],
-            "has a",
         ),
     ] {
         let mut cluster = with_pieces(pieces);

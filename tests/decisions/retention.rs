@@ -95,8 +95,8 @@ fn erasure_is_ordered_only_when_the_whole_delay_is_over_and_nobody_wants_the_dat
         ),
         (
             "being restored",
-            with(json!({"status": {"restoreUntil": after(WEEK)}})),
-            nothing,
+            released(0),
+            |it| it.restore("undo", json!({"from": {"data": id("a")}})),
             HOUR,
             "Released",
         ),
@@ -109,23 +109,6 @@ fn erasure_is_ordered_only_when_the_whole_delay_is_over_and_nobody_wants_the_dat
         (0..3).for_each(|_| drop(cluster.reconcile(Kind::StoredVolume, id("a").as_str(), seconds)));
         assert_eq!(cluster.stored("a")["status"]["phase"], phase, "{case}");
     }
-}
-
-#[test]
-fn the_mark_of_an_interrupted_restore_lapses_and_the_whole_delay_starts_again() {
-    let mut cluster = Cluster::new();
-    cluster.data(
-        "a",
-        merged(released(0), json!({"status": {"restoreUntil": after(2 * HOUR)}})),
-    );
-    for seconds in [HOUR, 2 * HOUR, 2 * HOUR] {
-        cluster.reconcile(Kind::StoredVolume, id("a").as_str(), seconds);
-    }
-    let status = &cluster.stored("a")["status"];
-    assert_eq!(
-        (&status["restoreUntil"], &status["eraseAt"]),
-        (&Value::Null, &json!(after(3 * HOUR)))
-    );
 }
 
 #[test]
@@ -189,16 +172,6 @@ fn a_class_that_is_replaced_lengthens_the_delay_of_its_claims_but_never_shortens
         cluster.claim("data", json!({}));
         assert_eq!(delay_after_deletion(cluster, "data", recorded), delay);
     }
-}
-
-#[test]
-fn data_that_makes_way_for_a_restore_is_kept_for_three_days_at_least() {
-    let mut cluster = Cluster::new();
-    cluster.claim(
-        "data",
-        json!({"metadata": {"annotations": {names::MAKES_WAY_FOR: id("b")}}}),
-    );
-    assert_eq!(delay_after_deletion(cluster, "data", "1h"), "3d");
 }
 
 #[test]

@@ -42,7 +42,6 @@ fn a_purge_reaches_only_the_data_that_it_was_asked_for_as_it_then_was() {
         json!({"spec": {"owner": {"namespaceUID": "earlier"}}}),
         json!({"spec": {"retain": true}}),
         json!({"spec": {"installation": "another"}}),
-        json!({"status": {"restoreUntil": after(100)}}),
     ] {
         assert_eq!(
             phase(requested("Purge", change(changes.clone()))),
@@ -54,6 +53,8 @@ fn a_purge_reaches_only_the_data_that_it_was_asked_for_as_it_then_was() {
     assert_eq!(phase(turned_off), "Released");
     let wanted_again = requested("Purge", |cluster| cluster.volume(json!({})));
     assert_eq!(phase(wanted_again), "Released");
+    let being_restored = |cluster: &mut Cluster| cluster.restore("undo", json!({"from": {"data": id("a")}}));
+    assert_eq!(phase(requested("Purge", being_restored)), "Released");
     let expired = |cluster: &mut Cluster| {
         cluster.put(
             Kind::ReleasedVolume,
@@ -65,17 +66,13 @@ fn a_purge_reaches_only_the_data_that_it_was_asked_for_as_it_then_was() {
 }
 
 #[test]
-fn a_restore_marks_only_this_namespaces_data_and_no_other_is_shown() {
-    assert_eq!(
-        requested("Restore", |_| ()).stored("a")["status"]["restoreUntil"],
-        json!(after(3600))
-    );
-    let mut cluster = requested("Restore", |cluster| {
+fn the_data_of_an_earlier_namespace_is_neither_purged_nor_shown() {
+    let mut cluster = requested("Purge", |cluster| {
         cluster.cache.settings.trust_namespace_names = true;
         cluster.put(Kind::Namespace, "ns", json!({"metadata": {"uid": "later"}}));
     });
     cluster.reconcile(Kind::Namespace, "ns", 3);
-    assert_eq!(cluster.stored("a")["status"]["restoreUntil"], Value::Null);
+    assert_eq!(cluster.stored("a")["status"]["phase"], "Released");
     assert_eq!(cluster.get(Kind::ReleasedVolume, &shown()), Value::Null);
 }
 

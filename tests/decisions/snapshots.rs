@@ -1,7 +1,7 @@
 //! What snapshots are charged, which of them rotation removes, and when one is taken or let go.
 
 use crate::kit::{Cluster, START, after, id, merged, store_of};
-use berth::agent::volume::copy::{self, Job};
+use berth::agent::copy::request::{Work, work_for};
 use berth::api::names;
 use berth::cache::Kind;
 use berth::domain::ledger::StorageLedger;
@@ -92,11 +92,7 @@ fn a_snapshot_is_ordered_only_if_it_has_never_been_taken_and_is_given_no_more_ro
             json!({"spec": {"volumes": ["data"]}, "status": merged(json!({"observedGeneration": 0}), status)}),
         );
         cluster.reconcile(Kind::Snapshot, "ns/snap", 0);
-        let order = cluster
-            .cache
-            .stored_volumes
-            .all()
-            .find_map(|data| data.spec.copy_from.as_ref());
+        let order = cluster.cache.stored_volumes.all().find_map(|data| data.copy_request());
         assert_eq!(
             (
                 reason(&cluster).as_str(),
@@ -174,10 +170,10 @@ fn the_agent_takes_a_group_whole_or_not_at_all_and_never_again_after_a_failure()
         let mut cluster = with_volume();
         cluster.data("first", merged(ordered.clone(), first));
         second.into_iter().for_each(|second| cluster.data("second", second));
-        let found = match copy::job_for(&cluster.cache, &id(asked)) {
-            Job::Take(_) => "take",
-            Job::Wait => "wait",
-            Job::Impossible(_) => "impossible",
+        let found = match work_for(&cluster.cache, &id(asked)) {
+            Work::Take(_) => "take",
+            Work::Wait => "wait",
+            Work::Impossible(_) => "impossible",
         };
         assert_eq!(found, expected);
     }

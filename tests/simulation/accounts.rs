@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 #[derive(Default)]
 pub struct Accounts {
     is_disturbed: bool,
+    was_disturbed: bool,
     tolerated: BTreeMap<String, i64>,
     pub steps: usize,
     pub steps_checked: usize,
@@ -24,7 +25,12 @@ impl Accounts {
         self.is_disturbed
     }
 
+    pub fn was_disturbed(&self) -> bool {
+        self.was_disturbed
+    }
+
     pub fn disturbed(&mut self) {
+        self.was_disturbed = true;
         self.is_disturbed = true;
     }
 

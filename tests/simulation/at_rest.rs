@@ -2,9 +2,10 @@
 
 use crate::cluster::Cluster;
 use crate::oracle::{self, Failure};
-use berth::api::{Phase, Reason, names};
+use berth::api::{Fill, Phase, Reason, names};
 use berth::cache::{By, ReservationUse};
-use berth::domain::request::DEFAULT_KEEP_FOR;
+use berth::storage::Entry;
+use berth::types::{Delay, VolumeId};
 use std::collections::BTreeSet;
 
 /// What must hold once faults have stopped and all has come to rest.
@@ -20,12 +21,12 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
             .stored_volumes
             .by(By::Store, machine.store.as_str())
             .filter(|data| data.status.phase != Phase::Lost)
-            // A snapshot that waits for room, or a copy that waits for its last pass, has none on the disk.
-            .filter(|data| data.spec.copy_from.is_none())
-            .filter(|data| data.status.arrival.is_none() || data.status.disk.is_some())
+            // What waits for room or for its last pass has no data on the disk.
+            .filter(|data| data.spec.fill == Fill::Nothing)
             .map(|data| data.id.clone());
+        let is_whole = |id: &VolumeId| !matches!(machine.disk.entry(&machine.store, id), Entry::DataMissing(_));
         promise!(
-            known.collect::<BTreeSet<_>>() == listing.volumes,
+            known.collect::<BTreeSet<_>>() == listing.volumes.into_iter().filter(is_whole).collect(),
             "the cluster and the disk of {} disagree",
             machine.node
         );
@@ -52,12 +53,17 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
             snapshot.status
         );
     }
-    for object in truth.moves.all() {
+    let of_moves = truth.moves.all().map(|it| (&it.meta, &it.status.progress));
+    for (meta, status) in of_moves.chain(truth.restores.all().map(|it| (&it.meta, &it.status.progress))) {
         let is_stuck = matches!(
-            object.reason(),
+            status.reason(),
             None | Some(Reason::Placing | Reason::Copying | Reason::CuttingOver | Reason::Interrupted)
         );
-        promise!(!is_stuck, "Move {} is stuck: {:?}", object.meta.name, object.status);
+        // Only its user can end these waits.
+        let waits_for_user = ["the deletion of", "berth forget", "is ending"]
+            .iter()
+            .any(|it| status.message().contains(it));
+        promise!(!is_stuck || waits_for_user, "{:?} is stuck: {status:?}", meta.key());
     }
     for volume in truth.volumes.all() {
         let reason = volume.status.conditions.first().map(|ready| ready.reason.as_str());
@@ -80,7 +86,7 @@ pub fn check_empty(cluster: &Cluster) -> Result<(), Failure> {
         truth.claims.all().count(),
         truth.pvs.all().count(),
         truth.reservations.all().count(),
-        truth.moves.all().count(),
+        truth.moves.all().count() + truth.restores.all().count(),
     ];
     promise!(
         left == [0; 6],
@@ -89,8 +95,8 @@ pub fn check_empty(cluster: &Cluster) -> Result<(), Failure> {
     for data in truth.stored_volumes.all() {
         let kept = !data.attributes().is_snapshot() && oracle::keep_for(data.owner_name().as_str()).is_none()
             || data.status.kept_because.is_some()
-            // A move's copy that has lost its object stays for the usual three days.
-            || data.is_left_behind() && data.moved_to().is_none() && data.status.erase_at.is_some() && data.attributes().keep_for == DEFAULT_KEEP_FOR
+            // A user is told of what may be the only copy, or may have been written to, and purges it.
+            || data.attributes().keep_for == Delay::Forever && data.attributes().owner.uid.is_empty()
             || data.status.phase == Phase::Lost;
         promise!(
             kept && data.status.phase != Phase::Live,

@@ -49,12 +49,32 @@ pub enum UserAction {
     /// Each volume has one name for a Snapshot. It may take a second volume along.
     Snapshot(&'static str, Option<&'static str>),
     DeleteSnapshot(&'static str),
-    /// Each volume has one name for a Move, too.
+    /// A volume has one Move at a time, and one Restore. Each has a new name.
     Move {
         name: &'static str,
         when_stopped: bool,
     },
     DeleteMove(&'static str),
+    /// It may take a second volume along.
+    Restore(&'static str, Option<&'static str>, Source),
+    DeleteRestore(&'static str),
+    /// A volume's Move, Restore and Snapshot are deleted, and come again with no status, as from Git or a backup tool.
+    ApplyAgain(&'static str),
+    /// Applies the first as a copy of the second.
+    Clone(&'static str, &'static str),
+    /// The other namespace gets a view of it, and a pod that reads that.
+    View(&'static str),
+    /// Gives the dead disks up.
+    Forget,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Source {
+    Snapshot,
+    /// One of the pieces of data of its name.
+    Data(u8),
+    Empty,
+    Directory,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +87,8 @@ pub enum Mishap {
     FillDisk(usize),
     Rename(usize),
     SwapDisks,
+    /// A blank disk takes its place.
+    KillDisk(usize),
     CopyStore(usize),
     /// Another replica takes over, and the old leader does not stop.
     SecondLeader,
@@ -101,11 +123,12 @@ struct Theme {
     reserving: bool,
     snapshotting: bool,
     moving: bool,
+    restoring: bool,
     /// A bit for each kind of fault.
     faults: u32,
 }
 
-const KINDS_OF_FAULT: u32 = 10;
+const KINDS_OF_FAULT: u32 = 11;
 
 pub fn generate(seed: u64) -> Vec<Step> {
     let mut random = Rng::with_seed(seed);
@@ -115,11 +138,14 @@ pub fn generate(seed: u64) -> Vec<Step> {
             .collect(),
         reserving: random.bool(),
         snapshotting: seed.is_multiple_of(3),
-        moving: seed % 4 == 1,
+        moving: seed % 4 == 1 || seed % 16 == 2,
+        restoring: seed % 4 == 2 || seed % 16 == 1,
         faults: random.u32(..) & random.u32(..) | 1 << random.u32(..KINDS_OF_FAULT),
     };
-    let mut actions = if theme.moving {
-        theme.moves(&mut random)
+    let mut actions = if theme.moving || theme.restoring {
+        theme.replacements(&mut random)
+    } else if seed % 16 == 3 {
+        theme.first_data(&mut random)
     } else if random.u8(..8) == 0 {
         stale_order(theme.names[0], &mut random)
     } else {
@@ -201,8 +227,17 @@ impl Theme {
         self.names[random.usize(..self.names.len())]
     }
 
-    /// A volume is moved twice under its pod, with whatever else happens between any two steps.
-    fn moves(&self, random: &mut Rng) -> Vec<Action> {
+    fn source(random: &mut Rng) -> Source {
+        [
+            Source::Snapshot,
+            Source::Data(random.u8(..)),
+            Source::Empty,
+            Source::Directory,
+        ][random.usize(..4)]
+    }
+
+    /// A volume gets other data twice under its pod, with whatever else happens between any two steps.
+    fn replacements(&self, random: &mut Rng) -> Vec<Action> {
         let name = self.names[0];
         let (namespace, reservation) = (name.split_once('/').unwrap().0, self.reserving.then_some("red"));
         let second = self
@@ -218,12 +253,13 @@ impl Theme {
             tier: false,
             cpu: 100,
         });
+        let shared = random.u8(..4) == 0;
         let apply = |name| UserAction::Apply {
             name,
             mebibytes: 20,
             reservation,
             at_once: false,
-            shared: false,
+            shared,
         };
         let reserve = reservation.map(|name| UserAction::Reserve {
             namespace,
@@ -237,14 +273,30 @@ impl Theme {
             .map(Action::User)
             .collect();
         actions.extend([pod, Action::Settle]);
-        for _ in 0..2 {
-            actions.push(Action::User(UserAction::Move {
-                name,
-                when_stopped: false,
+        if self.restoring {
+            actions.extend([Action::User(UserAction::Snapshot(name, second)), Action::Rounds(4)]);
+        }
+        if shared {
+            actions.extend([Action::User(UserAction::View(name)), Action::Rounds(4)]);
+        }
+        for round in 0..2 {
+            let source = match (round, random.u8(..4)) {
+                (1, 0..3) => Source::Data(random.u8(..)),
+                (_, 0) => Source::Empty,
+                _ => Source::Snapshot,
+            };
+            // A backup from before, which knows nothing of it.
+            actions.extend((random.u8(..6) == 0).then_some(Action::Mishap(Mishap::Snapshot)));
+            actions.push(Action::User(match self.restoring && (!self.moving || random.bool()) {
+                true => UserAction::Restore(name, second, source),
+                false => UserAction::Move {
+                    name,
+                    when_stopped: false,
+                },
             }));
             // Chance alone would seldom put a backup back between a fence and the end of its move.
             let (backup_at, rewind_at) = if random.u8(..3) == 0 {
-                (random.u8(..4), random.u8(4..10))
+                (random.u8(..8), random.u8(2..14))
             } else {
                 (u8::MAX, u8::MAX)
             };
@@ -258,15 +310,59 @@ impl Theme {
                     0..3 => self.fault(random),
                     3..5 => self.action(random),
                     5 if random.u8(..4) == 0 => Some(Action::User(UserAction::DeleteMove(name))),
+                    6 if random.u8(..4) == 0 => Some(Action::User(UserAction::DeleteRestore(name))),
                     _ => None,
                 });
             }
-            actions.extend([
-                Action::Settle,
-                Action::User(UserAction::DeleteMove(name)),
-                pod,
-                Action::Rounds(2),
-            ]);
+            actions.extend(match random.u8(..8) {
+                0 | 1 => vec![Action::Settle, Action::User(UserAction::ApplyAgain(name))],
+                // Its node dies before the old copy's delay is over, and still counts as Ready.
+                2 => vec![
+                    Action::Mishap(Mishap::Partition(random.usize(..2))),
+                    Action::Wait(61),
+                    Action::Rounds(3),
+                ],
+                3 => vec![
+                    Action::Mishap(Mishap::KillDisk(random.usize(..2))),
+                    Action::Wait(61),
+                    Action::User(UserAction::Forget),
+                ],
+                _ => Vec::new(),
+            });
+            actions.extend([Action::Settle, pod, Action::Rounds(2)]);
+            actions.extend([UserAction::DeleteMove(name), UserAction::DeleteRestore(name)].map(Action::User));
+            actions.push(Action::Rounds(1));
+        }
+        actions
+    }
+
+    /// A claim is imported, and a volume is cloned from it.
+    fn first_data(&self, random: &mut Rng) -> Vec<Action> {
+        let (claim, clone) = ("open/claim", ["open/brief", "open/usual"][random.usize(..2)]);
+        let mut actions = Vec::new();
+        for (slot, name, action) in [
+            (0, claim, UserAction::Restore(claim, None, Source::Directory)),
+            (1, clone, UserAction::Clone(clone, claim)),
+        ] {
+            actions.push(Action::User(action));
+            for _ in 0..10 {
+                actions.push(Action::Rounds(1));
+                actions.extend(match random.u8(..24) {
+                    0..6 => self.fault(random),
+                    6 => Some(Action::User(UserAction::DeleteRestore(claim))),
+                    _ => None,
+                });
+            }
+            let claims = [Some(name), None];
+            let pod = UserAction::StartPod {
+                namespace: "open",
+                slot,
+                claims,
+                reservation: None,
+                tier: false,
+                cpu: 100,
+            };
+            actions.extend([Action::User(pod), Action::Settle]);
         }
         actions
     }
@@ -302,6 +398,19 @@ impl Theme {
             } else {
                 UserAction::Snapshot(name, second)
             });
+        }
+        if self.restoring && random.u8(..4) == 0 {
+            let second = Some(self.name(random)).filter(|other| *other != name && other.starts_with(namespace));
+            return Some(match random.u8(..8) {
+                0 | 1 => UserAction::DeleteRestore(name),
+                2 => UserAction::ApplyAgain(name),
+                3 => UserAction::Forget,
+                _ => UserAction::Restore(name, second, Self::source(random)),
+            });
+        }
+        if self.snapshotting && random.u8(..8) == 0 {
+            let source = Some(self.name(random)).filter(|other| *other != name && other.starts_with(namespace));
+            return Some(source.map_or(UserAction::View(name), |source| UserAction::Clone(name, source)));
         }
         if self.moving && random.u8(..6) == 0 {
             return Some(if random.bool() {
@@ -365,6 +474,8 @@ impl Theme {
             (6, true) => Mishap::Rename(machine),
             (6, false) => Mishap::SwapDisks,
             (7, _) => Mishap::CopyStore(machine),
+            (8, true) if random.bool() => Mishap::KillDisk(machine),
+            (8, _) => return Some(Action::User(UserAction::Forget)),
             (_, true) => Mishap::Snapshot,
             (_, false) => Mishap::Rewind,
         }))

@@ -2,8 +2,10 @@
 
 use crate::api::Server;
 use crate::cluster::Trouble;
+use crate::copies::Sent;
 use crate::fs::{CAPACITY, MemoryFs};
-use crate::moves::{self, Sent};
+
+use crate::copies;
 use crate::snapshots;
 use crate::watches::Watches;
 use berth::agent::operations::{Operation, Progress};
@@ -32,6 +34,8 @@ pub struct Mount {
     pub pod: Name,
     pub pod_uid: String,
     pub claim: Name,
+    pub claim_uid: String,
+    pub is_view: bool,
     pub id: VolumeId,
     /// Whether its user asked for a volume that admits several pods.
     pub shared: bool,
@@ -192,7 +196,7 @@ impl Machine {
             sweep_failure: None,
         };
         let applied = reconciler.run(&host);
-        if applied.failure.is_some() && !applied.is_under_way {
+        if applied.must_retry {
             self.watches.state.queue.add_at(key, server.now + RETRY);
         }
         if self.disk.list().unwrap().trash.contains(&id) && self.disk.sweep(&id).is_ok() {
@@ -262,7 +266,7 @@ impl VolumeHost for SimulatedHost<'_> {
         Ok(())
     }
 
-    fn enforce_quota(&self, _: &Record) -> io::Result<()> {
+    fn enforce_limit(&self, _: &Record) -> io::Result<()> {
         Ok(())
     }
 
@@ -271,18 +275,13 @@ impl VolumeHost for SimulatedHost<'_> {
     }
 
     fn operate(&self, operation: Operation) -> Progress {
-        let id = self.key.1.as_str().parse().unwrap();
-        if operation == Operation::Receive {
-            return moves::receive(&self.state.borrow().cache, self.disk, &id, self.sent);
+        let cache = &self.state.borrow().cache;
+        let target = cache.stored_volumes.get(&self.key.1).unwrap();
+        match operation {
+            Operation::Receive => copies::receive(target, self.disk, self.sent, self.now),
+            Operation::Import(_) => copies::import(target, self.disk),
+            Operation::Copy => Progress::Done(snapshots::take(cache, self.disk, self.store, &target.id, self.now)),
         }
-        assert_eq!(operation, Operation::Copy);
-        Progress::Done(snapshots::take(
-            &self.state.borrow().cache,
-            self.disk,
-            self.store,
-            &id,
-            self.now,
-        ))
     }
 
     fn cancel_operation(&self) -> bool {

@@ -2,14 +2,17 @@
 
 use crate::api::{Server, Snapshot};
 use crate::cluster::{Cluster, SPARE, Trouble, register};
+use crate::fs::MemoryFs;
 use crate::history::{self, Action, Mishap, NAMES, NAMESPACES, RESERVATIONS, SLOTS, Step, UserAction};
 use crate::machine::Machine;
 use crate::oracle::{Failure, Oracle};
 use crate::replica::Replica;
-use crate::{at_rest, users};
+use crate::story::Story;
+use crate::{at_rest, oracle, users};
 use berth::api::names;
 use berth::cache::Kind;
 use berth::storage::Disk;
+use berth::types::StoreId;
 use fastrand::Rng;
 use jiff::SignedDuration;
 use serde_json::json;
@@ -19,34 +22,63 @@ pub struct Run {
     pub oracle: Oracle,
     snapshot: Option<Snapshot>,
     renames: usize,
+    story: Option<Story>,
 }
 
 impl Run {
-    /// Plays the steps, lets all come to rest, and deletes everything.
-    pub fn play(steps: &[Step]) -> Result<Oracle, Failure> {
-        let mut run = Self {
+    fn new(story: Option<Story>) -> Self {
+        Self {
             cluster: Cluster::new(),
             oracle: Oracle::default(),
             snapshot: None,
             renames: 0,
-        };
-        run.step((Action::Rounds(2), 0))?;
-        steps.iter().try_for_each(|step| run.step(*step))?;
-        run.settle(3)?;
+            story,
+        }
+    }
+
+    pub fn play(steps: &[Step]) -> Result<Oracle, Failure> {
+        let mut run = Self::new(None);
+        run.play_to_the_end(steps).map(|()| run.oracle)
+    }
+
+    pub fn story_of(steps: &[Step]) -> String {
+        let mut run = Self::new(Some(Story::default()));
+        let failure = run.play_to_the_end(steps).unwrap_err();
+        format!("{failure}\n{}", run.story.unwrap().text)
+    }
+
+    /// Plays the steps, lets all come to rest, and deletes everything.
+    fn play_to_the_end(&mut self, steps: &[Step]) -> Result<(), Failure> {
+        self.step((Action::Rounds(2), 0))?;
+        steps.iter().try_for_each(|step| self.step(*step))?;
+        self.settle(3)?;
         let reservations = NAMESPACES
             .into_iter()
             .flat_map(|namespace| RESERVATIONS.map(|name| UserAction::Unreserve(namespace, name)));
         for action in (0..SLOTS)
             .map(UserAction::ForceDeletePod)
+            .chain([UserAction::Forget])
+            .chain(NAMES.map(UserAction::DeleteRestore))
+            .chain(["open/view", "limited/view"].map(UserAction::Delete))
             .chain(NAMES.map(UserAction::Delete))
             .chain(NAMES.map(UserAction::DeleteSnapshot))
             .chain(NAMES.map(UserAction::DeleteMove))
             .chain(reservations)
         {
-            run.step((Action::User(action), 0))?;
+            self.step((Action::User(action), 0))?;
         }
-        run.settle(1000)?;
-        at_rest::check_empty(&run.cluster).map(|()| run.oracle)
+        self.settle(1000)?;
+        // Each piece of data may wait for its successor's delay, and then for its own.
+        let is_counting_down = |cluster: &Cluster| {
+            let mut all = cluster.server.truth.stored_volumes.all();
+            all.any(|data| data.status.erase_at.is_some())
+        };
+        for _ in 0..20 {
+            if is_counting_down(&self.cluster) {
+                self.settle(oracle::REPLACED_KEEP_FOR as i64)?;
+            }
+        }
+        at_rest::check_empty(&self.cluster)
     }
 
     /// Heals, and runs until nothing is written, even after `pause` and after the longest back-off.
@@ -125,6 +157,9 @@ impl Run {
             }
             Action::Settle => return self.settle(3),
         }
+        if let Some(story) = &mut self.story {
+            story.note(action, &self.cluster);
+        }
         self.oracle.check(&self.cluster)
     }
 
@@ -163,10 +198,20 @@ impl Run {
                     .filter(|machine| !machine.cut_off)
                     .for_each(|machine| machine.watches.list(server));
             }
+            Mishap::KillDisk(at) if self.oracle.dead.is_empty() && copy.is_none() => {
+                let machine = &mut machines[at];
+                self.oracle.disk_died(machine);
+                machine.store = StoreId::derive(&["blank"]);
+                machine.disk.fs = MemoryFs::new();
+                machine.disk.initialize(machine.store.clone(), &machine.node).unwrap();
+                reboot(machine, server);
+            }
+            Mishap::KillDisk(_) => {}
             Mishap::Partition(at) => {
                 machines[at].cut_off = true;
                 if random.bool() {
                     server.patch(Kind::Node, &machines[at].node, json!({"status": {"conditions": []}}));
+                    self.oracle.was_cut_off = true;
                 }
             }
             Mishap::PowerOff(at, writes) => {

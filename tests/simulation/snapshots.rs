@@ -1,15 +1,17 @@
-//! Snapshots on the filesystem in memory, and the promises about them. Each copy holds only when it was made.
+//! Snapshots on the filesystem in memory, and the promises about them. Clones are made the same way.
 
 use crate::cluster::Cluster;
+use crate::copies;
 use crate::fs::MemoryFs;
 use crate::oracle::Failure;
-use berth::agent::operations::NeedsRoom;
-use berth::agent::volume::copy::{self, Job};
+use berth::agent::copy::request;
+use berth::agent::copy::request::Work;
 use berth::agent::volume::records::first_record;
 use berth::api::Reason;
 use berth::cache::Cache;
-use berth::storage::{Disk, Entry, Fs, Record};
-use berth::types::{Backend, Bytes, StoreId, Taken, VolumeId};
+use berth::storage::copy::CopyError;
+use berth::storage::{Disk, Entry, Record};
+use berth::types::{Bytes, StoreId, VolumeId};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -19,51 +21,41 @@ pub const HELD: Bytes = Bytes::mebi(10);
 
 /// Follows the steps of the real agent.
 pub fn take(cache: &Cache, disk: &Disk<MemoryFs>, store: &StoreId, id: &VolumeId, now: Timestamp) -> io::Result<()> {
-    let Job::Take(parts) = copy::job_for(cache, id) else {
+    let Work::Take(parts) = request::work_for(cache, id) else {
         panic!("{id} was not ordered")
     };
     if parts
         .iter()
         .any(|part| disk.entry(store, &part.target.id) != Entry::Absent)
     {
-        return Err(io::Error::other(copy::INTERRUPTED));
+        return Err(io::Error::other(request::INTERRUPTED));
     }
-    if parts.iter().any(|part| part.order.room < HELD) {
-        return Err(io::Error::other(NeedsRoom(vec![HELD; parts.len()])));
+    if parts
+        .iter()
+        .any(|part| part.request.room < HELD && part.target.attributes().is_snapshot())
+    {
+        return Err(CopyError::NeedsRoom(vec![HELD; parts.len()]).into());
+    }
+    if parts
+        .iter()
+        .any(|part| !matches!(disk.entry(store, &part.source.id), Entry::Whole { .. }))
+    {
+        return Err(io::Error::other("its source is no longer whole"));
     }
     // Two tries in the same second are two instants.
     let instant = format!("{now} {}", disk.fs.inodes_made());
     for part in &parts {
         let is_older = |other: &&VolumeId| match disk.entry(store, other) {
-            Entry::Whole { record, .. } => record
-                .attributes
-                .snapshot_of
-                .is_some_and(|of| of.data == part.source.id),
+            Entry::Whole { record, .. } => record.attributes.origin().is_some_and(|of| of.data == part.source.id),
             _ => false,
         };
         let older = disk.list()?.volumes.iter().filter(is_older).count() as u64;
-        let taken = Taken {
-            at: now,
-            pause_millis: 0,
-            cloned: false,
-            held: HELD,
-            held_together: Bytes::new(HELD.get() * (older + 1)),
+        let record = Record {
+            taken: copies::taken(now, HELD, Bytes::new(HELD.get() * (older + 1))),
+            ..first_record(&part.target)
         };
-        let dir = disk.stage(&part.target.id)?;
-        match part.target.attributes().backend {
-            Backend::Image => disk.fs.write(&dir.join("image"), b"")?,
-            _ => disk.fs.make_dir(&dir.join("data"), 0o777)?,
-        }
-        disk.fs.write(&dir.join("instant"), instant.as_bytes())?;
-        disk.fs.sync(&dir.join("instant"))?;
-        disk.record_staged(
-            &part.target.id,
-            &Record {
-                taken: Some(taken),
-                ..first_record(&part.target)
-            },
-            false,
-        )?;
+        let token = format!("{} at {instant}", copies::copy_token(disk, &part.source.id));
+        copies::stage(disk, &part.target.id, &record, Some(&token))?;
     }
     parts.iter().rev().try_for_each(|part| disk.move_in(&part.target.id))
 }
@@ -71,13 +63,26 @@ pub fn take(cache: &Cache, disk: &Disk<MemoryFs>, store: &StoreId, id: &VolumeId
 /// By a Snapshot's UID: the instant that it showed when it was first Ready.
 #[derive(Default)]
 pub struct Instants {
-    seen: BTreeMap<String, Vec<u8>>,
+    seen: BTreeMap<String, String>,
+    /// Their disks have died.
+    lost: BTreeSet<VolumeId>,
     /// Users have deleted these, so a rewind may bring them back with no data.
     deleted: BTreeSet<String>,
     pub count: usize,
 }
 
 impl Instants {
+    /// A Snapshot that a backup tool makes again is to show the same instant.
+    pub fn came_again(&mut self, old_uid: &str, new_uid: &str) {
+        if let Some(instant) = self.seen.get(old_uid).cloned() {
+            self.seen.insert(new_uid.into(), instant);
+        }
+    }
+
+    pub fn forget(&mut self, ids: &BTreeSet<VolumeId>) {
+        self.lost.extend(ids.iter().cloned());
+    }
+
     pub fn check(&mut self, cluster: &Cluster) -> Result<(), Failure> {
         let all = || cluster.server.truth.snapshots.all();
         let staying: BTreeSet<&String> = all()
@@ -97,13 +102,15 @@ impl Instants {
                 snapshot.status.volumes.len() == snapshot.spec.volumes.len(),
                 "{name} is Ready with a volume missing"
             );
-            for volume in &snapshot.status.volumes {
+            for volume in snapshot
+                .status
+                .volumes
+                .iter()
+                .filter(|it| !self.lost.contains(&it.volume_id))
+            {
                 let read = |machine: &crate::machine::Machine| {
-                    machine
-                        .disk
-                        .fs
-                        .read(&machine.disk.volume_dir(&volume.volume_id).join("instant"))
-                        .ok()
+                    let token = crate::oracle::token_of(&machine.disk, &volume.volume_id)?;
+                    Some(token.rsplit_once(" at ")?.1.to_owned())
                 };
                 let Some(instant) = cluster.machines.iter().find_map(read) else {
                     return Err(format!(

@@ -51,6 +51,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Move {{ $labels.namespace }}/{{ $labels.name }} has failed, or has got no further for 15 minutes. `kubectl berth why move/{{ $labels.name }} -n {{ $labels.namespace }}` says why."
+            - alert: BerthRestoreStuck
+        expr: max by (namespace, name) (berth_restore_waiting) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Restore {{ $labels.namespace }}/{{ $labels.name }} has failed, or has waited for 15 minutes. `kubectl berth why restore/{{ $labels.name }} -n {{ $labels.namespace }}` says why."
       - alert: BerthGuardKeepsRefusing
         expr: sum(rate(berth_guard_decisions_total{result="refused"}[5m])) > 0.05
         for: 10m

@@ -883,44 +883,9 @@ spec:
                 minimum: 0.0
                 type: integer
               rollback:
-                description: The latest rollback to it.
-                properties:
-                  id:
-                    description: The request that this is about.
-                    type: string
-                  leftBehind:
-                    description: The data that the volumes had before. Restoring it undoes the rollback.
-                    items:
-                      type: string
-                    type: array
-                  message:
-                    description: What it waits for, or why it failed.
-                    type: string
-                  phase:
-                    description: Copying, Stopping, Stopped, Switching, Done or Failed. Before Switching, nothing has changed.
-                    enum:
-                    - Copying
-                    - Stopping
-                    - Stopped
-                    - Switching
-                    - Done
-                    - Failed
-                    type: string
-                  pods:
-                    description: The UIDs of the pods that must stop before it goes on.
-                    items:
-                      type: string
-                    type: array
-                  volumes:
-                    description: The volumes that it is about. Empty stands for all.
-                    items:
-                      type: string
-                    type: array
-                required:
-                - id
-                - message
-                - phase
+                description: A rollback that Berth 0.1.0 began. It is removed once that is over.
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               takenAt:
                 description: The instant that it shows.
                 format: date-time
@@ -1079,7 +1044,7 @@ spec:
             description: Where it goes, and how far it has come.
             properties:
               attempts:
-                description: How often a node has been chosen. It is chosen again if the last one no longer fits.
+                description: How often its stores have been chosen. They are chosen again if the last ones no longer fit.
                 format: int32
                 type: integer
               conditions:
@@ -1167,23 +1132,251 @@ spec:
                   type: object
                 type: array
               volumes:
-                description: The volumes that go.
+                description: The volumes that get other data.
                 items:
                   properties:
                     from:
-                      description: The ID of the data that it leaves behind.
+                      description: The ID of its old data, if it has any.
                       type: string
                     name:
                       description: Its claim.
                       type: string
                     store:
-                      description: The store that it goes to.
+                      description: The store of its new data.
                       type: string
                     to:
                       description: The ID of its new data.
                       type: string
                   required:
-                  - from
+                  - name
+                  - store
+                  - to
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
+  name: restores.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Restore
+    plural: restores
+    singular: restore
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: 'Gives volumes other data, once: a snapshot''s, released data, a directory, or none. What they had is kept.'
+        properties:
+          spec:
+            description: Which volumes get what. Its volumes and from cannot change.
+            properties:
+              cutover:
+                default: Evict
+                description: Evict stops their pods once the new data is ready. WhenStopped then lets no new pod in, and waits until they stop.
+                enum:
+                - Evict
+                - WhenStopped
+                type: string
+              from:
+                description: What they get. It has one field.
+                properties:
+                  data:
+                    description: The volumeID of data of this namespace that has no owner, or several with commas between them. A volume or claim that is gone is made again.
+                    maxLength: 416
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be up to 16 volumeIDs with commas between them, as in `berth volumes --released`
+                      rule: self.matches('^vol-[0-9a-f]{20}(, ?vol-[0-9a-f]{20}){0,15}$')
+                  directory:
+                    description: A directory on a node, to import. Only an admin may name one.
+                    properties:
+                      node:
+                        description: The node.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      path:
+                        description: Its absolute path there.
+                        maxLength: 4096
+                        pattern: ^/
+                        type: string
+                      size:
+                        description: The volume's size. Without it, that of the claim that it replaces.
+                        x-kubernetes-preserve-unknown-fields: true
+                      storageClass:
+                        description: The StorageClass of the new claim. Without it, berth.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      store:
+                        description: The ID of the store to import into. Without it, the node's store with the most room.
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a store's ID, as in `kubectl get stores`; for a node, use nodeSelector
+                          rule: self.matches('^(store-[0-9a-f]{16})?$')
+                    required:
+                    - node
+                    - path
+                    type: object
+                  empty:
+                    description: New, empty data.
+                    type: boolean
+                  snapshot:
+                    description: A Snapshot of this namespace, to roll back to.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: 'give one of snapshot, data, directory and empty: true'
+                  rule: '[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty].exists_one(it, it)'
+              onlyIfLost:
+                description: It fails, and changes nothing, if a volume has data that is not lost, as when its disk has returned meanwhile.
+                type: boolean
+              volumes:
+                description: Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot has, or those that had the data.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+            required:
+            - from
+            type: object
+            x-kubernetes-validations:
+            - message: volumes cannot change; make a Restore of another name
+              rule: 'has(self.volumes) ? has(oldSelf.volumes) && self.volumes == oldSelf.volumes : !has(oldSelf.volumes)'
+            - message: from cannot change; make a Restore of another name
+              rule: self.from == oldSelf.from
+            - message: from.empty needs volumes
+              rule: has(self.volumes) || !has(self.from.empty) || !self.from.empty
+            - message: from.directory needs one name in volumes
+              rule: '!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1'
+            - message: volumes must have one name for each ID in from.data
+              rule: '!has(self.from.data) || !has(self.volumes) || size(self.volumes) == size(self.from.data.split('',''))'
+          status:
+            default:
+              observedGeneration: -1
+            description: How far it has come.
+            properties:
+              attempts:
+                description: How often its stores have been chosen. They are chosen again if the last ones no longer fit.
+                format: int32
+                type: integer
+              conditions:
+                description: Whether it is done, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              cutoverAt:
+                description: When its cutover began.
+                format: date-time
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              percent:
+                description: How far its copy has come, in percent, while that is being made.
+                format: uint8
+                maximum: 255.0
+                minimum: 0.0
+                type: integer
+              phase:
+                description: Waiting, Copying, CuttingOver, Done or Failed.
+                enum:
+                - Waiting
+                - Copying
+                - CuttingOver
+                - Done
+                - Failed
+                - null
+                type: string
+              replaced:
+                description: The IDs of the data that the volumes had. Restoring those undoes it.
+                items:
+                  type: string
+                type: array
+              volumes:
+                description: The volumes that get other data.
+                items:
+                  properties:
+                    from:
+                      description: The ID of its old data, if it has any.
+                      type: string
+                    name:
+                      description: Its claim.
+                      type: string
+                    store:
+                      description: The store of its new data.
+                      type: string
+                    to:
+                      description: The ID of its new data.
+                      type: string
+                  required:
                   - name
                   - store
                   - to
@@ -1392,6 +1585,11 @@ spec:
                 description: Raised at each agent start, at each mount, and when a copy shows up. A copy with a lower epoch is out of date.
                 format: int64
                 type: integer
+              features:
+                description: What its agent can do that not every release's can.
+                items:
+                  type: string
+                type: array
               filesystem:
                 description: The type of its filesystem, such as xfs.
                 type: string
@@ -1509,13 +1707,11 @@ spec:
             description: What the namespace's users ask for.
             properties:
               request:
-                description: Set by `berth restore` and `berth purge`.
+                description: Set by `berth purge`.
                 properties:
                   action:
-                    description: Restore keeps the data for the next volume or claim of its name. Watch only has this object outlast a restore by a moment. Purge erases the data.
+                    description: Purge, which erases the data.
                     enum:
-                    - Restore
-                    - Watch
                     - Purge
                     type: string
                   release:
@@ -1542,8 +1738,9 @@ spec:
                 description: The name of the volume, claim or Snapshot that had it.
                 type: string
               phase:
-                description: As in its StoredVolume. Live while its owner is being deleted, and just after a restore.
+                description: As in its StoredVolume. Live while its owner is being deleted.
                 enum:
+                - Incoming
                 - Live
                 - Released
                 - Orphaned
@@ -1667,7 +1864,7 @@ spec:
                 - source
                 type: object
               copyFrom:
-                description: Other data that this is to be a copy of. It is removed once the copy is made.
+                description: A volume or snapshot that it is being copied from. It has at most one of the three sources, and only until it is whole.
                 properties:
                   data:
                     description: The source.
@@ -1681,7 +1878,7 @@ spec:
                     description: The longest that the source's pods may be paused.
                     type: string
                   remote:
-                    description: The source is on another node, whose agent sends it if it is asked within a day of the order.
+                    description: The source is on another node, whose agent sends it if it is asked within a day of the request.
                     type: boolean
                   room:
                     description: 'The room that is set aside for it: for a snapshot all that it may add, and for a volume more than its size.'
@@ -1696,9 +1893,78 @@ spec:
                 description: When the data was made, if that is known.
                 format: date-time
                 type: string
+              generation:
+                description: Above that of all the data that it has replaced. Of a volume's data, the highest generation is current.
+                format: int64
+                type: integer
+              history:
+                description: The latest 32 Moves and 32 Restores of its volume, the oldest first. None of them is done again.
+                items:
+                  properties:
+                    at:
+                      description: When the new data was promoted.
+                      format: date-time
+                      type: string
+                    by:
+                      description: What asked for it.
+                      properties:
+                        kind:
+                          description: Move or Restore.
+                          enum:
+                          - Move
+                          - Restore
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        spec:
+                          description: A digest of the part of its spec that cannot change.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - spec
+                      type: object
+                    data:
+                      description: The data that the volume had until then.
+                      type: string
+                  required:
+                  - at
+                  - by
+                  type: object
+                type: array
               importFrom:
-                description: A directory on the node to take the data from. Set by `berth import`.
+                description: The directory on the node that it is being imported from.
                 type: string
+              incoming:
+                description: The role of data that a Move or a Restore has yet to promote.
+                properties:
+                  by:
+                    description: What it was made for.
+                    properties:
+                      kind:
+                        description: Move or Restore.
+                        enum:
+                        - Move
+                        - Restore
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      spec:
+                        description: A digest of the part of its spec that cannot change.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    - spec
+                    type: object
+                  replaces:
+                    description: The data that it is to replace. Absent for an import.
+                    type: string
+                required:
+                - by
+                type: object
               installation:
                 description: The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
                 type: string
@@ -1706,8 +1972,21 @@ spec:
                 description: How long the data stays after its release.
                 type: string
               lineage:
-                description: The first data of its volume, if this is a snapshot, or has taken over in a move or a rollback.
+                description: The first data of its volume, which it began as a copy of. Without it, this is the first.
                 type: string
+              moveFrom:
+                description: The data that it is being moved from.
+                properties:
+                  data:
+                    description: The source.
+                    type: string
+                  room:
+                    description: What the source takes beyond its size.
+                    type: string
+                required:
+                - data
+                - room
+                type: object
               multiPod:
                 description: Whether several pods may mount it at once with its files' permissions as they are, as ReadWriteOnce allows.
                 type: boolean
@@ -1749,7 +2028,7 @@ spec:
                     description: The StorageClass of a claim.
                     type: string
                   uid:
-                    description: The owner's UID. Empty if the data was set aside or has had no owner yet.
+                    description: The owner's UID. Empty if the data is incoming, superseded or set aside.
                     type: string
                 required:
                 - kind
@@ -1769,7 +2048,7 @@ spec:
                 description: Whether its PV has the reclaim policy Retain. Any later PV of this data gets that too.
                 type: boolean
               setAside:
-                description: Whether its owner chose other data in its place, or gave its dead disk up.
+                description: The role of data that a user passed over when several pieces claimed one name.
                 type: boolean
               shared:
                 default: false
@@ -1779,7 +2058,7 @@ spec:
                 description: The room promised to the data.
                 type: string
               snapshotOf:
-                description: What it is a snapshot of, if it is one.
+                description: 'The role of a snapshot: what it is of. Data has at most one role, and with none it is a volume''s.'
                 properties:
                   backend:
                     description: The backend that the data had, if the snapshot has another.
@@ -1808,6 +2087,19 @@ spec:
               store:
                 description: The store that has the data.
                 type: string
+              superseded:
+                description: The role of data whose volume has other data now.
+                properties:
+                  by:
+                    description: Its successor. Absent if that was erased in good order, or if this never was current.
+                    type: string
+                  moved:
+                    description: Whether its successor began with all that this has.
+                    type: boolean
+                type: object
+              supersedes:
+                description: The data that it replaced.
+                type: string
             required:
             - backend
             - installation
@@ -1825,91 +2117,27 @@ spec:
               phase: Orphaned
             description: What is to become of the data, and what the agent found on disk.
             properties:
-              arrival:
-                description: Set during a move, on the copy. Its agent removes it once the record on disk names the owner.
-                properties:
-                  by:
-                    description: The Move.
-                    type: string
-                  from:
-                    description: The source.
-                    type: string
-                  room:
-                    description: What the source takes beyond its size.
-                    type: string
-                required:
-                - by
-                - from
-                - room
-                type: object
               awaitedBy:
                 description: The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
                 items:
                   type: string
                 type: array
-              closed:
-                description: Set during a rollback, on the data that is to be replaced.
-                properties:
-                  pods:
-                    description: The UIDs of the pods that had the data, and must stop first.
-                    items:
-                      type: string
-                    type: array
-                  snapshot:
-                    description: The Snapshot that is being rolled back to.
-                    type: string
-                  unmounted:
-                    description: The agent has seen this, and that nothing has the data mounted.
-                    type: boolean
-                required:
-                - pods
-                - snapshot
-                type: object
-              departure:
-                description: Set during a move, on the data that is sent. Its agent removes it if the move is given up.
-                properties:
-                  by:
-                    description: The Move.
-                    type: string
-                  maxRate:
-                    description: The most to send each second, until it is closed.
-                    type: string
-                  mayClone:
-                    description: Its store has the room for reflinked clones of its files, which show what has changed.
-                    type: boolean
-                  node:
-                    description: The node whose agent may fetch it.
-                    type: string
-                  stage:
-                    description: Copying; Closed to new mounts; Redirected, when it is fenced as soon as it is unmounted; Abandoned; or Reopening, when its fence is lifted.
-                    enum:
-                    - Copying
-                    - Closed
-                    - Redirected
-                    - Abandoned
-                    - Reopening
-                    type: string
-                  to:
-                    description: The copy.
-                    type: string
-                required:
-                - by
-                - node
-                - stage
-                - to
-                type: object
               disk:
                 description: What the agent last read from disk. Absent until the data exists.
                 properties:
+                  fence:
+                    description: The data that is about to take its place. While this stands, it is never mounted.
+                    type: string
                   filesystemSize:
                     description: The size that pods still see, while an image's filesystem has yet to grow.
                     type: string
                   full:
                     description: Whether a volume with a hard limit is out of blocks or inodes.
                     type: boolean
-                  movedTo:
-                    description: 'The fence of a move: the data that has taken over from this. While it stands, this is never mounted.'
-                    type: string
+                  generation:
+                    description: The generation in the record.
+                    format: int64
+                    type: integer
                   overSize:
                     description: What it really takes, while that is more than its size.
                     type: string
@@ -1928,6 +2156,10 @@ spec:
                     required:
                     - enforced
                     type: object
+                  seenAt:
+                    description: The latest probe that found it whole.
+                    format: date-time
+                    type: string
                   serial:
                     description: Counts the writes of the record. An object that is behind came from a backup, and is not obeyed.
                     format: int64
@@ -1981,10 +2213,6 @@ spec:
                 description: When the data will be erased. Absent if no delay is running.
                 format: date-time
                 type: string
-              importUntil:
-                description: Set and renewed by `berth import`. After this time the agent leaves the source alone.
-                format: date-time
-                type: string
               keptBecause:
                 description: Why the delay is not running.
                 type: string
@@ -1993,6 +2221,9 @@ spec:
                 items:
                   type: string
                 type: array
+              lastPass:
+                description: No pod can get at the directory of its import any more, so the agent may take that.
+                type: boolean
               node:
                 description: The node that has its store. Only that node's agent may write this object.
                 type: string
@@ -2003,14 +2234,72 @@ spec:
               outdatedSize:
                 description: The size that its owner asked for when the data was found to be larger. It shrinks only if that changes.
                 type: string
+              outgoing:
+                description: Set while a Move or a Restore replaces it. Its agent removes it if that is given up.
+                properties:
+                  abortedAt:
+                    description: When it was given up.
+                    format: date-time
+                    type: string
+                  by:
+                    description: What asks for that.
+                    properties:
+                      kind:
+                        description: Move or Restore.
+                        enum:
+                        - Move
+                        - Restore
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      spec:
+                        description: A digest of the part of its spec that cannot change.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    - spec
+                    type: object
+                  maxRate:
+                    description: The most to send each second while its pods run.
+                    type: string
+                  mayClone:
+                    description: Its store has the room for reflinked clones of its files, which show what has changed.
+                    type: boolean
+                  node:
+                    description: In a Move, the one node whose agent may fetch it.
+                    type: string
+                  stage:
+                    description: Filling; Stopping, when no new pod mounts it; Fencing, when it is fenced once it is unmounted; Aborting; or Lifting, when its fence is lifted.
+                    enum:
+                    - Filling
+                    - Stopping
+                    - Fencing
+                    - Aborting
+                    - Lifting
+                    type: string
+                  to:
+                    description: The data that is to take its place.
+                    type: string
+                required:
+                - by
+                - stage
+                - to
+                type: object
               phase:
-                description: Live, Released, Orphaned, Erasing or Lost.
+                description: Incoming, Live, Released, Orphaned, Erasing or Lost.
                 enum:
+                - Incoming
                 - Live
                 - Released
                 - Orphaned
                 - Erasing
                 - Lost
+                type: string
+              probe:
+                description: Asks the agent whether the data is whole. It answers by moving this time to disk.seenAt.
+                format: date-time
                 type: string
               problem:
                 description: What keeps the agent from doing as asked.
@@ -2023,12 +2312,10 @@ spec:
                     - RecordDamaged
                     - DiskError
                     - GrowthPending
-                    - Importing
-                    - ImportFailed
                     - DoesNotFit
                     - ConversionPending
-                    - Copying
                     - CopyFailed
+                    - Unsupported
                     type: string
                   message:
                     description: The details.
@@ -2038,14 +2325,24 @@ spec:
                     items:
                       type: string
                     type: array
+                required:
+                - fault
+                - message
+                type: object
+              progress:
+                description: How far it has been filled.
+                properties:
+                  message:
+                    description: How far it has come, or what it waits for.
+                    type: string
                   percent:
-                    description: How far the work has come, if the fault is long work that is under way.
+                    description: The same in percent. Absent while it waits.
                     format: uint8
                     maximum: 255
                     minimum: 0
                     type: integer
                   transfer:
-                    description: How far a copy from another agent has come, while its data flows.
+                    description: The figures of a copy in passes.
                     properties:
                       copied:
                         description: How much has been sent at least once.
@@ -2066,7 +2363,6 @@ spec:
                     - rate
                     type: object
                 required:
-                - fault
                 - message
                 type: object
               purge:
@@ -2077,13 +2373,6 @@ spec:
                 items:
                   type: string
                 type: array
-              replaces:
-                description: 'Set during a rollback, on the new data: the ID of the old.'
-                type: string
-              restoreUntil:
-                description: Set by `berth restore`. Until then the data is kept, and the next volume or claim of its name gets it.
-                format: date-time
-                type: string
               shrink:
                 description: Its owner has lowered its size. Without this, a size that is below the disk's is taken to be from a backup.
                 type: boolean
@@ -2091,6 +2380,7 @@ spec:
             - node
             - phase
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

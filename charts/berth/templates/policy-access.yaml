@@ -5,7 +5,7 @@
       - apiGroups: [berth.dev]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status]
+        resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status]
         scope: Namespaced
   matchConditions:
     - name: not-the-controller
@@ -13,6 +13,19 @@
   validations:
     - expression: authorizer.group('berth.dev').resource('stores').check('update').allowed()
       message: "status: only Berth's controller, or someone who may update stores.berth.dev, may write it"
+      reason: Forbidden
+---
+{{ include "berth.policy" "berth-import" }}
+  # An import reads any directory of a node.
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE], resources: [restores], scope: Namespaced}
+  matchConditions:
+    - name: from-a-directory
+      expression: dyn(object).?spec.?from.?directory.hasValue()
+  validations:
+    - expression: authorizer.group('berth.dev').resource('storedvolumes').check('create').allowed()
+      message: "spec.from.directory: only someone who may create storedvolumes.berth.dev may import a directory"
       reason: Forbidden
 ---
 {{ include "berth.policy" "berth-agent" }}
@@ -50,8 +63,8 @@
       reason: Forbidden
     - expression: >-
         variables.kind != 'storedvolumes' || request.operation != 'CREATE' ||
-        dyn(object).?status.?phase.orValue('') in ['Orphaned', 'Released']
-      message: "status.phase: an agent may create a StoredVolume only as Orphaned or Released"
+        dyn(object).?status.?phase.orValue('') in ['Orphaned', 'Released', 'Incoming']
+      message: "status.phase: an agent may create a StoredVolume only as Orphaned, Released or Incoming"
       reason: Forbidden
     - expression: >-
         variables.importFrom == '' ||

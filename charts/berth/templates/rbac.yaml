@@ -20,13 +20,17 @@ rules:
     resources: [reservations, snapshots, moves, storedvolumes, releasedvolumes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [berth.dev]
-    resources: [persistentvolumes]
+    resources: [restores]
     verbs: [get, list, watch, patch]
+  # A Restore makes a deleted volume again.
+  - apiGroups: [berth.dev]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch]
   - apiGroups: [berth.dev]
     resources: [stores]
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [berth.dev]
-    resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status]
+    resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status]
     verbs: [patch]
   # It does the work of the sidecar csi-snapshotter, where the cluster has these kinds.
   - apiGroups: [snapshot.storage.k8s.io]
@@ -46,7 +50,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Intruders, borrowers, the pods that an owner's own priority would have preempted, and those whose volumes are moved.
+  # Intruders, borrowers, the pods that an owner's own priority would have preempted, and those whose volumes get other data.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -183,7 +187,7 @@ metadata:
 rules:
   # Stores and StoredVolumes have no namespace, so only a cluster-wide binding shows them.
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots, moves, releasedvolumes, stores, storedvolumes]
+    resources: [reservations, persistentvolumes, snapshots, moves, restores, releasedvolumes, stores, storedvolumes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -196,9 +200,9 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots, moves]
+    resources: [reservations, persistentvolumes, snapshots, moves, restores]
     verbs: [create, update, patch, delete, deletecollection]
-  # To ask for a restore or a purge.
+  # To ask for a purge.
   - apiGroups: [berth.dev]
     resources: [releasedvolumes]
     verbs: [patch]

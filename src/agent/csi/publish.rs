@@ -6,6 +6,7 @@ use crate::agent::store::active::ActiveStore;
 use crate::agent::store::usage;
 use crate::agent::volume::access::{self, NoMount};
 use crate::agent::{Agent, blocking, data_key, host_paths, scan_key};
+use crate::api::Phase;
 use crate::cache::{Kind, Name};
 use crate::runtime::State;
 use crate::storage::backend::Publication;
@@ -26,7 +27,7 @@ use tonic::Status;
 /// The kubelet backs off for long after a failure, so a wait that may be short is sat out here.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(8);
 /// The kubelet gives a call two minutes.
-const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(100);
+const PROMOTION_TIMEOUT: Duration = Duration::from_secs(100);
 const PAUSE: Duration = Duration::from_millis(25);
 /// The epochs of a burst of mounts are reported in one write.
 const EPOCH_DELAY: SignedDuration = SignedDuration::from_secs(1);
@@ -92,11 +93,11 @@ impl Agent {
             match lock.run(mount).await? {
                 Ok(()) => break Ok(()),
                 Err(NoMount::NotYet(_)) if Instant::now() < deadline => tokio::time::sleep(pause).await,
-                Err(NoMount::Arriving(_)) if began.elapsed() < ARRIVAL_TIMEOUT => {
+                Err(NoMount::Incoming(_)) if began.elapsed() < PROMOTION_TIMEOUT => {
                     (deadline, pause) = (Instant::now() + PUBLISH_TIMEOUT, PAUSE);
-                    self.await_arrival(&id).await;
+                    self.await_promotion(&id).await;
                 }
-                Err(NoMount::NotYet(why) | NoMount::Arriving(why)) => break Err(Status::unavailable(why)),
+                Err(NoMount::NotYet(why) | NoMount::Incoming(why)) => break Err(Status::unavailable(why)),
                 Err(NoMount::Refused(why)) => break Err(Status::failed_precondition(why)),
             }
             pause = (pause * 2).min(PAUSE * 10);
@@ -110,11 +111,12 @@ impl Agent {
         outcome.inspect_err(|status| tracing::warn!(%id, why = status.message(), "refused a mount"))
     }
 
-    /// Returns when a move's copy has its owner or has lost its order, or else after a few seconds.
-    async fn await_arrival(&self, id: &VolumeId) {
+    /// Returns when incoming data has been promoted or dropped, or else after a few seconds.
+    async fn await_promotion(&self, id: &VolumeId) {
         let is_over = |state: &mut State| {
             let data = state.cache.stored_volumes.get(id.as_str());
-            data.is_none_or(|data| data.status.arrival.is_none()).then_some(())
+            data.is_none_or(|data| data.status.phase != Phase::Incoming && data.is_recorded())
+                .then_some(())
         };
         let _ = tokio::time::timeout(PUBLISH_TIMEOUT / 2, self.runtime.until(is_over)).await;
     }
@@ -231,9 +233,9 @@ impl Agent {
         options.allows_exec = self.settings.allow_exec;
         options.is_locked = handle.is_view && !request.read_only;
         let volume = store.volume(id, &record.attributes);
-        if record.attributes.backend.capabilities().has_quota && points.is_empty() {
+        if points.is_empty() {
             // As for a resize: the pod gets its data either way.
-            let _ = store.enforce_quota(id, record);
+            let _ = store.enforce_limit(id, record);
         }
         if matches!(entry, Entry::Whole { resize_due: true, .. }) && points.is_empty() {
             // The pod gets its data whether or not that works, and the next look at the volume reports it.

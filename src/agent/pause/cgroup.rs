@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use crate::storage::copy::not_yet;
+
 /// The node's own.
 const ROOT: &str = "/host/sys/fs/cgroup";
 /// Below the root: a kubelet's own root perhaps, its pods, a class of service, and the pod.
@@ -46,19 +48,14 @@ impl Freezer {
         Self(dir)
     }
 
-    /// It fails with `WouldBlock`, because a pod that is just starting or stopping has a mount and no cgroup.
+    /// It fails with `CopyError::NotYet`, because a pod that is just starting or stopping has a mount and no cgroup.
     pub fn of_pod(uid: &str) -> io::Result<Self> {
         let root = if is_version_2() {
             ROOT.into()
         } else {
             Path::new(ROOT).join("freezer")
         };
-        let absent = || {
-            io::Error::new(
-                io::ErrorKind::WouldBlock,
-                format!("the pod with UID {uid} has no cgroup to pause it by"),
-            )
-        };
+        let absent = || not_yet(format!("the pod with UID {uid} has no cgroup to pause it by"));
         find(&root, uid).map(Self).ok_or_else(absent)
     }
 

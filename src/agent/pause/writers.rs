@@ -1,7 +1,7 @@
 //! The pods that can write to some volumes, and whether pausing their cgroups stops all their processes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use crate::agent::{Agent, host_paths};
 use crate::cache::object::items;
 use crate::cache::{Kind, Name};
 use crate::storage::backend::VolumeData;
+use crate::storage::copy::not_yet;
 use crate::storage::linux::mountinfo::{self, Mount};
 use crate::types::{Delay, VolumeId};
 
@@ -144,9 +145,7 @@ impl<'a> Writers<'a> {
 
     fn is_running(&self, uid: &str, name: &Name) -> io::Result<bool> {
         let found = self.tasks.block_on(self.agent.runtime.api.get(Kind::Pod, name));
-        let pod = found
-            .map_err(|error| io::Error::new(ErrorKind::WouldBlock, error))?
-            .unwrap_or_default();
+        let pod = found.map_err(not_yet)?.unwrap_or_default();
         let mut containers = items(&pod["status"]["containerStatuses"])
             .iter()
             .chain(items(&pod["status"]["initContainerStatuses"]));

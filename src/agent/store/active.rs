@@ -2,9 +2,10 @@
 
 use super::{backends, snapshots};
 use crate::agent::host_paths;
-use crate::storage::backend::VolumeData;
+use crate::storage::backend::{self, VolumeData};
+use crate::storage::copy::not_yet;
 use crate::storage::quota::Quotas;
-use crate::storage::{Disk, Fs, Listing, RealFs, Record, Space, Stamp};
+use crate::storage::{Disk, Entry, Listing, RealFs, Record, Space, Stamp};
 use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
 use parking_lot::Mutex;
 use std::io;
@@ -71,13 +72,21 @@ impl ActiveStore {
         }
     }
 
-    /// Holds a Quota volume to the size in its record, or says why that is not in force. The caller has its lock.
-    pub fn enforce_quota(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
-        let volume = self.volume(id, &record.attributes);
-        if !RealFs.is_subvolume(&volume.path())? {
-            self.disk.note_subvolume(id, false)?;
+    /// Holds a volume to the size in its record, or says why that is not in force. The caller has its lock.
+    pub fn enforce_limit(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
+        let limit = backend::of(record.attributes.backend).limit();
+        limit.enforce(&self.volume(id, &record.attributes), record, &host_paths::processes())
+    }
+
+    /// The record of a copy's source, and whether that is due to be resized. A disk that went away may come back.
+    pub fn whole(&self, id: &VolumeId) -> io::Result<(Record, bool)> {
+        self.verify().map_err(not_yet)?;
+        match self.disk.entry(&self.id, id) {
+            Entry::Whole { record, resize_due } => Ok((record, resize_due)),
+            _ => Err(io::Error::other(format!(
+                "its source {id} is no longer whole on its disk"
+            ))),
         }
-        Quotas::of(&self.disk.root)?.enforce(&volume, record, &host_paths::processes())
     }
 
     pub fn sweep(&self, id: &VolumeId) -> io::Result<()> {
@@ -145,6 +154,7 @@ impl ActiveStore {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::Fs;
     use std::fs;
     use std::path::Path;
 

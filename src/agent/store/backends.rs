@@ -22,7 +22,7 @@ impl Support {
         };
         let quotas = Quotas::check(store);
         let why_not = |backend: Backend| match &quotas {
-            Err(cause) if backend.capabilities().has_quota => {
+            Err(cause) if backend == Backend::Quota => {
                 Some(cause.advice(&host_paths::on_node(&mount.point), &mount.source))
             }
             _ if backend.capabilities().preallocates && !can_preallocate => {

@@ -5,7 +5,7 @@
 //! Keeps true: a directory is used only if the Store names this node and no copy is ahead of it.
 
 use super::backends::Support;
-use crate::api::{AgentReport, Endpoint, Health, SeenStore, SharedRoom, StoreSpec, StoreStatus, names};
+use crate::api::{AgentReport, Endpoint, Feature, Health, SeenStore, SharedRoom, StoreSpec, StoreStatus, names};
 use crate::cache::{Cache, Kind, Meta, Name};
 use crate::config::StoreSettings;
 use crate::domain::store;
@@ -203,6 +203,7 @@ fn describe(cache: &Cache, node: &str, seen: &ObservedStore, all: &[&ObservedSto
         path: seen.settings.path.clone(),
         class: seen.settings.class.clone(),
         filesystem: seen.support.filesystem.clone(),
+        features: Feature::ALL.map(Feature::name).into(),
         backends: seen.support.backends(),
         unavailable_backends: seen.support.unavailable.clone(),
         capacity,

@@ -20,10 +20,12 @@ impl ActiveStore {
         let mut all: BTreeMap<VolumeId, Family> = BTreeMap::new();
         for id in self.disk.list()?.volumes {
             if let Entry::Whole { record, .. } = self.disk.entry(&self.id, &id)
-                && let (Some(origin), Some(taken)) = (record.attributes.snapshot_of, record.taken)
+                && let (Some(origin), Some(taken)) = (record.attributes.origin(), &record.taken)
             {
                 let data = self.disk.data_path(&id, record.attributes.backend);
-                all.entry(origin.data).or_default().insert(id, (data, taken.held));
+                all.entry(origin.data.clone())
+                    .or_default()
+                    .insert(id, (data, taken.held));
             }
         }
         self.counted.lock().retain(|source, _| all.contains_key(source));

@@ -5,8 +5,8 @@
 use super::active::ActiveStore;
 use crate::agent::{Agent, blocking, data_key, scan_key};
 use crate::cache::StoredVolume;
+use crate::storage::backend;
 use crate::storage::linux::mountinfo;
-use crate::storage::quota::{self, Quotas};
 use crate::storage::walk::{self, Usage};
 use crate::storage::{Entry, Fs, RealFs, Record, Space};
 use crate::telemetry::{MetricsPage, Monitored, Tags, gauges};
@@ -154,20 +154,14 @@ impl Agent {
 
     /// Returns whether the store's filesystem has a count of the volume, so that it needs no walk.
     fn read_quota(&self, store: &ActiveStore, id: &VolumeId, record: &Record, is_mounted: bool) -> bool {
-        if !record.attributes.backend.capabilities().has_quota {
-            return false;
-        }
         let volume = store.volume(id, &record.attributes);
-        let usage = Quotas::of(&store.disk.root)
-            .ok()
-            .and_then(|quotas| quotas.used(&volume, record).ok());
+        let counted = backend::of(record.attributes.backend).limit().count(&volume, record);
         let mut all = self.notes.lock();
         let notes = all.entry(id.clone()).or_default();
-        let Some(usage) = usage else {
+        let Some((usage, limit)) = counted else {
             notes.free = None;
             return false;
         };
-        let limit = quota::limit_for(record.attributes.size);
         let has_inodes = usage.inodes < limit.inodes;
         notes.usage = Some(usage);
         notes.free = Some(if has_inodes {
@@ -248,9 +242,7 @@ impl Agent {
                 _ => None,
             };
             let taken = record.as_ref().and_then(|record| record.taken.as_ref());
-            let origin = record
-                .as_ref()
-                .and_then(|record| record.attributes.snapshot_of.as_ref());
+            let origin = record.as_ref().and_then(|record| record.attributes.origin());
             match (taken, origin) {
                 (Some(taken), Some(origin)) if taken.cloned => {
                     let latest = self.notes.lock().get(id).and_then(|notes| notes.held_together);

@@ -1,9 +1,8 @@
 //! Connections between agents. The one with the copy connects, and the one with the source sends.
 //!
-//! A connection opens with the two IDs in the clear. From them the sender finds the order, and from that the one node
+//! A connection opens with the two IDs in the clear. From them the sender finds the request, and from that the one node
 //! that may ask. TLS follows, in which each side trusts only the certificate in the Lease of the other's node.
 
-mod send;
 mod tls;
 
 pub use tls::{Identity, Stream};
@@ -67,7 +66,7 @@ impl Agent {
         tcp.set_nonblocking(false)?;
         prepare(&tcp)?;
         let (source, copy) = (read_id(&tcp)?, read_id(&tcp)?);
-        let session = send::Session::open(self, tasks, source, copy)?;
+        let session = super::copy::send::Session::open(self, tasks, source, copy)?;
         let peer = tasks.block_on(self.endpoint_of(&session.peer_node))?;
         session.run(self.identity.accept(tcp, &peer)?)
     }

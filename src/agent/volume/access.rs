@@ -3,13 +3,14 @@
 use crate::api::{Fault, Phase, names};
 use crate::cache::{Name, StoredVolume};
 use crate::storage::{Entry, Record};
+use crate::types::Role;
 
 #[derive(Debug, PartialEq)]
 pub enum NoMount {
     /// The cluster and the record do not agree yet, which is most often over in a moment.
     NotYet(String),
-    /// A move is about to give the data its owner.
-    Arriving(String),
+    /// A Move or a Restore is about to give the data its owner.
+    Incoming(String),
     Refused(String),
 }
 
@@ -34,9 +35,9 @@ pub fn may_mount<'a>(
 /// The same through a view, which the caller must mount read-only.
 pub fn may_read<'a>(data: &StoredVolume, entry: &'a Entry, pod: &Name) -> Result<&'a Record, NoMount> {
     let is_listed = data.status.readers.iter().any(|listed| listed == pod.namespace());
-    let is_arriving = data.status.arrival.is_some() && data.status.phase != Phase::Live;
+
     let is_shared_with_it = is_listed && data.attributes().shared;
-    if !is_arriving && !is_shared_with_it {
+    if data.status.phase != Phase::Incoming && !is_shared_with_it {
         return Err(NoMount::NotYet(
             "the volume that this view names is not shared with this namespace".into(),
         ));
@@ -59,9 +60,9 @@ fn may_mount_as<'a>(
 ) -> Result<&'a Record, NoMount> {
     let (id, phase) = (&data.id, data.status.phase);
     let as_consumer = if route == Route::View { pod.as_str() } else { pod.name() };
-    if data.status.arrival.is_some() && phase != Phase::Live {
-        return Err(NoMount::Arriving(format!(
-            "{} is being moved here, and its last pass is not over",
+    if phase == Phase::Incoming {
+        return Err(NoMount::Incoming(format!(
+            "the new data of {} is not ready yet",
             data.attributes().owner.name
         )));
     }
@@ -71,30 +72,25 @@ fn may_mount_as<'a>(
         _ => return Err(NoMount::Refused(format!("the data of {id} is not on this node's disk"))),
     };
     let (owner, recorded) = (&data.attributes().owner, &record.attributes.owner);
+    let is_in_step = data.status.disk.is_some() && record.attributes.generation == data.attributes().generation;
     if record.attributes.is_snapshot() {
         Err(NoMount::Refused(format!("{id} is a snapshot's; mount a copy of it")))
-    } else if record.moved_to.is_some() || data.status.departure.as_ref().is_some_and(|it| it.stage.is_closed()) {
-        let why = format!("{id} is closed by a move of {0}; `berth why {0}` says more", owner.name);
-        let is_reopening = data
-            .status
-            .departure
-            .as_ref()
-            .is_some_and(|it| !it.stage.is_under_way());
-        Err(if is_reopening {
-            NoMount::NotYet(why)
-        } else {
-            NoMount::Refused(why)
-        })
-    } else if data.status.closed.is_some() || data.is_left_behind() {
+    } else if let Some(outgoing) = data.status.outgoing.as_ref().filter(|it| it.stage.is_closed()) {
         Err(NoMount::Refused(format!(
-            "{} is being rolled back; if this pod is not replaced after that, delete it",
+            "{} is giving {} other data; if this pod is not replaced after that, delete it",
+            outgoing.by, owner.name
+        )))
+    } else if record.fence.is_some() || matches!(record.attributes.role, Role::Superseded(_)) {
+        // The record may be about to follow a Restore, or to have its fence lifted.
+        Err(NoMount::NotYet(format!(
+            "{id} is fenced or superseded; `berth why {}` says more",
             owner.name
         )))
     } else if phase != Phase::Live {
         Err(NoMount::NotYet(format!(
             "{id} is {phase:?}, and only Live data is mounted"
         )))
-    } else if !record.live || recorded.uid != owner.uid || data.status.disk.is_none() {
+    } else if !record.live || recorded.uid != owner.uid || !is_in_step {
         let why = data.status.problem.as_ref().map_or("", |problem| &problem.message);
         Err(NoMount::NotYet(format!(
             "the owner of {id} is not recorded on disk yet. {why}"

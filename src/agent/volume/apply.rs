@@ -2,9 +2,10 @@
 
 use super::measured::Measured;
 use super::reconcile::{DiskAction, ObservedVolume};
-use crate::agent::operations::{NeedsRoom, Operation, Progress};
-use crate::api::{Fault, Problem};
+use crate::agent::operations::{Operation, Progress};
+use crate::api::{CopyProgress, Fault, Problem};
 use crate::runtime::Plan;
+use crate::storage::copy::CopyError;
 use crate::storage::{Disk, Entry, Fs, Record};
 use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
 use std::io::{self, ErrorKind};
@@ -19,8 +20,8 @@ pub trait VolumeHost {
     fn resize(&self, attributes: &VolumeAttributes) -> io::Result<()>;
     /// Whether it is a clone that nothing has written to.
     fn is_pristine(&self, attributes: &VolumeAttributes) -> bool;
-    /// Holds a Quota volume to the size in its record, or says why that is not in force. It may rewrite the record.
-    fn enforce_quota(&self, record: &Record) -> io::Result<()>;
+    /// Holds a volume to the size in its record, or says why that is not in force. It may rewrite the record.
+    fn enforce_limit(&self, record: &Record) -> io::Result<()>;
     /// Fails unless the store could hold the data to this size.
     fn check_fit(&self, record: &Record, size: Bytes) -> io::Result<()>;
     /// Starts long work if it is not under way, and says how it stands.
@@ -43,8 +44,8 @@ pub struct Applied {
     pub plan: Plan,
     pub entry: Entry,
     pub failure: Option<Problem>,
-    /// The failure only tells how long work stands.
-    pub is_under_way: bool,
+    /// Nothing else will lead to another try.
+    pub must_retry: bool,
 }
 
 impl<F: Fs> VolumeReconciler<'_, F> {
@@ -58,8 +59,8 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             sweep_failure,
             ..
         } = *self;
-        let mut failure = None;
-        let mut verified = false;
+        let mut failure: Option<Problem> = None;
+        let mut progress: Option<CopyProgress> = None;
         let mut pristine = None;
         let mut actions = 0;
         let mut is_under_way = false;
@@ -74,23 +75,21 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                 in_use,
                 measured,
                 sweep_failure,
-                verified,
                 pristine,
                 not_enforced,
                 failure: failure.clone(),
+                progress: progress.clone(),
             };
+            let must_retry = !is_under_way && (failure.is_some() || progress.is_some());
             let (plan, action) = host.reconcile(&observed);
             let action = if actions < MOST_ACTIONS { action } else { None };
-            let is_operation = matches!(
-                action,
-                Some(DiskAction::Import(_) | DiskAction::Verify(_) | DiskAction::Copy | DiskAction::Receive)
-            );
+            let is_operation = matches!(action, Some(DiskAction::Fill(_)));
             if !is_operation && !is_under_way && host.cancel_operation() {
                 return Applied {
                     plan: Plan::new(plan.now),
                     entry,
                     failure,
-                    is_under_way,
+                    must_retry,
                 };
             }
             let Some(action) = action else {
@@ -98,28 +97,33 @@ impl<F: Fs> VolumeReconciler<'_, F> {
                     plan,
                     entry,
                     failure,
-                    is_under_way,
+                    must_retry,
                 });
             };
             actions += 1;
             if let (DiskAction::LookForWrites, Entry::Whole { record, .. }) = (&action, &entry) {
                 pristine = Some(host.is_pristine(&record.attributes));
             }
-            let progress = self.perform(&action, &entry, host);
-            is_under_way = !matches!(progress, Progress::Done(_));
-            failure = match progress {
+            let outcome = self.perform(&action, &entry, host);
+            is_under_way = !matches!(outcome, Progress::Done(_));
+            (failure, progress) = match outcome {
                 Progress::Started => {
                     return Applied {
                         plan,
                         entry,
                         failure,
-                        is_under_way,
+                        must_retry,
                     };
                 }
-                Progress::Told(problem) => Some(problem),
-                Progress::Done(result) => result.err().map(|error| explain(&action, &error)),
+                Progress::UnderWay(progress) => (None, Some(progress)),
+                Progress::Done(Ok(())) => (None, None),
+                Progress::Done(Err(error)) => match CopyError::of(&error) {
+                    Some(CopyError::NotYet(why)) => {
+                        (None, Some(CopyProgress::waiting(format!("it waits, because {why}"))))
+                    }
+                    _ => (Some(explain(&action, &error)), None),
+                },
             };
-            verified |= matches!(action, DiskAction::Verify(_)) && failure.is_none();
         }
     }
 
@@ -127,8 +131,8 @@ impl<F: Fs> VolumeReconciler<'_, F> {
     /// trouble with it must hold up no other change, so it is no action of the reconcile.
     fn look(&self, host: &impl VolumeHost) -> (Entry, Option<String>) {
         match self.disk.entry(self.store, self.id) {
-            Entry::Whole { record, .. } if record.live && record.attributes.backend.capabilities().has_quota => {
-                let failure = host.enforce_quota(&record).err();
+            Entry::Whole { record, .. } if record.live => {
+                let failure = host.enforce_limit(&record).err();
                 (
                     self.disk.entry(self.store, self.id),
                     failure.map(|error| error.to_string()),
@@ -150,6 +154,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
         Applied {
             plan: Plan::new(applied.plan.now),
             failure,
+            must_retry: true,
             ..applied
         }
     }
@@ -157,10 +162,7 @@ impl<F: Fs> VolumeReconciler<'_, F> {
     fn perform(&self, action: &DiskAction, entry: &Entry, host: &impl VolumeHost) -> Progress {
         let Self { disk, id, .. } = *self;
         let result = match (action, entry) {
-            (DiskAction::Import(source), _) => return host.operate(Operation::Import(source.clone())),
-            (DiskAction::Verify(source), _) => return host.operate(Operation::VerifyImport(source.clone())),
-            (DiskAction::Copy, _) => return host.operate(Operation::Copy),
-            (DiskAction::Receive, _) => return host.operate(Operation::Receive),
+            (DiskAction::Fill(operation), _) => return host.operate(operation.clone()),
             (DiskAction::Create(record), _) => disk
                 .create(id, record, true)
                 .inspect(|()| tracing::info!(%id, "made the data")),
@@ -192,21 +194,29 @@ fn explain(action: &DiskAction, error: &io::Error) -> Problem {
                 record.attributes.size
             ),
         ),
-        DiskAction::Copy | DiskAction::Receive => explain_copy(error),
+        DiskAction::Fill(Operation::Import(source)) => Problem::new(
+            Fault::CopyFailed,
+            format!("{source} is untouched, and cannot be imported: {error}"),
+        ),
+        DiskAction::Fill(_) => match CopyError::of(error) {
+            Some(CopyError::NeedsRoom(needs)) => Problem {
+                needs: needs.clone(),
+                ..Problem::new(Fault::NoRoom, error)
+            },
+            _ if full => Problem::new(Fault::CopyFailed, format!("the disk of its store is full ({error})")),
+            _ => Problem::new(Fault::CopyFailed, error),
+        },
         DiskAction::Shrink(_) => cannot("shrink", error),
         DiskAction::Convert(_) => cannot("become a Quota", error),
         DiskAction::Resize if error.kind() == ErrorKind::Unsupported => Problem::new(Fault::GrowthPending, error),
-        DiskAction::Verify(_) => Problem::new(Fault::ImportFailed, error),
+
         DiskAction::Resize => Problem::new(
             Fault::GrowthPending,
             format!(
                 "its image has grown, and its filesystem follows once its pods have stopped; growing it in use failed: {error}"
             ),
         ),
-        DiskAction::Import(source) => Problem::new(
-            Fault::ImportFailed,
-            format!("{source} is untouched, and cannot be imported: {error}"),
-        ),
+
         _ => Problem::new(Fault::DiskError, format!("cannot write to the disk: {error}")),
     }
 }
@@ -219,22 +229,5 @@ fn cannot(change: &str, error: &io::Error) -> Problem {
         )
     } else {
         Problem::new(Fault::DiskError, format!("it cannot {change}: {error}"))
-    }
-}
-
-/// Only what could not begin is tried again.
-fn explain_copy(error: &io::Error) -> Problem {
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(NeedsRoom(needs)) => Problem {
-            needs: needs.clone(),
-            ..Problem::new(Fault::NoRoom, error)
-        },
-        None if error.kind() == ErrorKind::WouldBlock => {
-            Problem::new(Fault::Copying, format!("it waits, because {error}"))
-        }
-        None if error.kind() == ErrorKind::StorageFull => {
-            Problem::new(Fault::CopyFailed, format!("the disk of its store is full ({error})"))
-        }
-        None => Problem::new(Fault::CopyFailed, error),
     }
 }

@@ -1,13 +1,13 @@
 //! Whether the agent obeys an order to erase. No data is erased anywhere else.
 //!
-//! The order is a StoredVolume in the phase Erasing, from `controller::volume::gc` or from `domain::purge`. An order can
+//! The order is a StoredVolume in the phase Erasing, from `controller::volume::gc` or from `domain::data::purge`. An order can
 //! come back with a backup of etcd, so the agent checks it against the record on disk and the kernel's mounts.
 
 use super::records::Agreement;
 use crate::api::Phase;
 use crate::cache::StoredVolume;
 use crate::config::Settings;
-use crate::domain::retention;
+use crate::domain::data::retention;
 use crate::storage::Record;
 use jiff::Timestamp;
 

@@ -1,41 +1,50 @@
-//! The fence of a move, in its source's record. It is what keeps one copy writable at a time, whatever the cluster says.
+//! What keeps one copy of a volume writable at a time, whatever the cluster says: the fence in the record of data that is
+//! being replaced, and after that the generation and the role there, which never go back.
 //!
-//! The last pass is sent only from a fenced source, and a copy is whole only after that pass.
+//! A Move's last pass is sent only from a fenced source, and its copy is whole only after that pass.
 
-use crate::api::{DepartureStage, Phase, StoredVolumeStatus};
+use std::cmp::Ordering;
+
+use crate::api::{Phase, Stage, StoredVolumeStatus};
 use crate::cache::StoredVolume;
 use crate::storage::Record;
-use crate::types::VolumeId;
+use crate::types::{Role, VolumeAttributes, VolumeId};
 
 /// The fence that the record should have. An object that knows of none, as after a restore of etcd, lifts none.
 pub fn wanted(data: &StoredVolume, record: &Record, in_use: bool) -> Option<VolumeId> {
-    let order = data.status.departure.as_ref();
-    match (&record.moved_to, order.map(|it| (it.stage, &it.to))) {
-        (None, Some((DepartureStage::Redirected, copy))) if !in_use && data.status.phase == Phase::Live => {
-            Some(copy.clone())
-        }
-        (Some(fence), Some((DepartureStage::Reopening, copy))) if fence == copy => None,
+    // From here on its role keeps it closed, or a user has chosen it again.
+    if data.is_superseded() || data.attributes().generation > record.attributes.generation {
+        return None;
+    }
+    let request = data.status.outgoing.as_ref().map(|it| (it.stage, &it.to));
+    match (&record.fence, request) {
+        (None, Some((Stage::Fencing, target))) if !in_use && data.status.phase == Phase::Live => Some(target.clone()),
+        (Some(fence), Some((Stage::Lifting, target))) if fence == target => None,
         (fence, _) => fence.clone(),
     }
 }
 
-/// Whether the record says that a move has left the data behind, while its object still has it in use.
-pub fn has_left_behind(data: &StoredVolume, record: &Record) -> bool {
-    let is_restored = data
-        .status
-        .departure
-        .as_ref()
-        .is_some_and(|it| it.stage == DepartureStage::Reopening);
-    let is_left = record.moved_to.is_some() && record.attributes.set_aside && record.attributes.released_at.is_some();
-    is_left && data.status.phase == Phase::Live && !is_restored
+/// Which of two accounts of one piece of data is the later. Within a generation, data is superseded for good.
+pub fn compare(one: &VolumeAttributes, other: &VolumeAttributes) -> Ordering {
+    let by_role = match (&one.role, &other.role) {
+        (Role::Superseded(_), Role::Volume | Role::SetAside) => Ordering::Greater,
+        (Role::Volume | Role::SetAside, Role::Superseded(_)) => Ordering::Less,
+        _ => Ordering::Equal,
+    };
+    one.generation.cmp(&other.generation).then(by_role)
 }
 
-/// Only the agent can tell when the record leaves an order nothing more to do. An object that has missed two writes may
-/// be from before a fence that has since been lifted, and its copy would lack what was written after that.
-pub fn clear_finished_orders(status: &mut StoredVolumeStatus, record: &Record, known_serial: i64) {
-    let is_stale = |stage: DepartureStage| stage.is_closed() && record.serial.saturating_sub(known_serial) > 1;
-    status
-        .departure
-        .take_if(|it| (!it.stage.is_under_way() || is_stale(it.stage)) && record.moved_to.as_ref() != Some(&it.to));
-    status.arrival.take_if(|_| record.live);
+/// Only the agent can tell when the record leaves a request nothing more to do. An object that has missed two writes may
+/// be from before a fence that has since been lifted or set again.
+pub fn clear_finished_request(status: &mut StoredVolumeStatus, record: &Record, known_serial: i64) {
+    let is_stale = record.serial.saturating_sub(known_serial) > 1;
+    status.outgoing.take_if(|outgoing| {
+        let is_fenced = record.fence.as_ref() == Some(&outgoing.to);
+        match outgoing.stage {
+            Stage::Filling => false,
+            Stage::Stopping | Stage::Fencing => is_stale && !is_fenced,
+            Stage::Aborting => !is_fenced,
+            Stage::Lifting => is_stale || !is_fenced,
+        }
+    });
 }

@@ -1,19 +1,18 @@
 //! Reconciles volumes on real disks, each under its own lock.
 
 use super::apply::{Applied, VolumeHost, VolumeReconciler};
-use super::copy;
 use super::measured::Measured;
 use super::reconcile::{self, DiskAction, ObservedVolume};
 use crate::agent::operations::{Operation, Progress, Worker};
 use crate::agent::store::active::ActiveStore;
 use crate::agent::{Agent, blocking, data_key, scan_key};
-use crate::api::{Fault, Phase};
+use crate::api::{Fault, Phase, Stage};
 use crate::runtime::{Outcome, Plan};
 use crate::storage::backend::VolumeData;
 use crate::storage::quota::{self, Quotas};
 use crate::storage::walk::Usage;
 use crate::storage::{Entry, Record};
-use crate::types::{Bytes, VolumeAttributes, VolumeId};
+use crate::types::{Backend, Bytes, VolumeAttributes, VolumeId};
 use jiff::{SignedDuration, Timestamp};
 use std::io;
 use std::sync::Arc;
@@ -35,6 +34,8 @@ pub struct Notes {
     pub walking: bool,
     /// Why its directory cannot be used.
     pub flaw: Option<String>,
+    /// Its record has been checked for an earlier version.
+    is_upgraded: bool,
     sweeping: bool,
     sweep_failure: Option<String>,
 }
@@ -124,7 +125,7 @@ impl RealHost<'_> {
         // A transfer goes on from what it had when the agent stopped.
         let may_resume = agent
             .stored_volume(id)
-            .is_some_and(|data| copy::remote_source(&data).is_some());
+            .is_some_and(|data| crate::agent::copy::request::remote_source(&data).is_some());
         if !agent.operations.is_staging(id) && !may_resume {
             let _ = store.disk.unstage(id);
         }
@@ -137,7 +138,7 @@ impl RealHost<'_> {
             plan,
             entry,
             failure,
-            is_under_way,
+            must_retry,
         } = VolumeReconciler {
             disk: &store.disk,
             node: &agent.node,
@@ -149,11 +150,13 @@ impl RealHost<'_> {
         .run(self);
         // A disk that went away meanwhile must not be reported as having lost its data.
         store.verify()?;
-        if let Some(failure) = failure.filter(|_| !is_under_way) {
-            tracing::warn!(%id, why = failure.message, "a change to the disk failed");
+        if must_retry {
             agent
                 .runtime
                 .change(|state| state.queue.add_at(&data_key(id), Timestamp::now() + RETRY));
+        }
+        if let Some(failure) = failure {
+            tracing::warn!(%id, why = failure.message, "a change to the disk failed");
             if failure.fault == Fault::NoRoom {
                 store.remeasure.notify_one();
             }
@@ -161,7 +164,11 @@ impl RealHost<'_> {
         if let Entry::Whole { record, .. } = &entry {
             // A scan notices only what differs from the last listing. Data that came and went between two would be missed.
             store.listing.lock().volumes.insert(id.clone());
-            let _ = store.disk.keep_draft(id);
+            let _ = store.disk.keep_inode(id);
+            if !agent.notes.lock().get(id).is_some_and(|notes| notes.is_upgraded) {
+                let is_upgraded = store.disk.upgrade_record(id, record).is_ok();
+                agent.notes.lock().entry(id.clone()).or_default().is_upgraded = is_upgraded;
+            }
             // What data took when it was given up helps to choose what to restore.
             if record.unused_since.is_some() && !record.attributes.block && !plan.is_empty() {
                 store.remeasure.notify_one();
@@ -222,8 +229,7 @@ impl VolumeHost for RealHost<'_> {
             let asked = data.attributes();
             let is_unchanged = asked.shared == attributes.shared && asked.multi_pod == attributes.multi_pod;
             data.status.phase == Phase::Live
-                && data.status.closed.is_none()
-                && !data.status.departure.as_ref().is_some_and(|it| it.stage.is_closed())
+                && !data.stage().is_some_and(Stage::is_closed)
                 && is_unchanged
                 && asked.backend == attributes.backend
         });
@@ -238,14 +244,14 @@ impl VolumeHost for RealHost<'_> {
         self.volume(attributes).is_pristine()
     }
 
-    fn enforce_quota(&self, record: &Record) -> io::Result<()> {
-        self.store.enforce_quota(self.id, record)
+    fn enforce_limit(&self, record: &Record) -> io::Result<()> {
+        self.store.enforce_limit(self.id, record)
     }
 
     fn check_fit(&self, record: &Record, size: Bytes) -> io::Result<()> {
         let quotas = Quotas::of(&self.store.disk.root)?;
         quotas.check_fit(quotas.used_now(&self.volume(&record.attributes), record)?, size)?;
-        if !record.attributes.backend.capabilities().has_quota {
+        if record.attributes.backend.converts_to(Backend::Quota) {
             quota::check_tree(&self.volume(&record.attributes).path())?;
         }
         self.store.remeasure.notify_one();

@@ -4,7 +4,7 @@ use super::reconcile::ObservedVolume;
 use super::records;
 use crate::api::{DiskState, Phase, QuotaState};
 use crate::cache::{Cache, StoredVolume};
-use crate::domain::retention;
+use crate::domain::data::retention;
 use crate::storage::Record;
 use crate::types::{Bytes, Delay};
 
@@ -36,6 +36,7 @@ pub fn disk_state(
         full: old.full,
         used: old.used,
         written: old.written,
+        seen_at: old.seen_at.max(data.status.probe),
         ..records::recorded_state(record)
     };
     if let Some(why) = &observed.not_enforced {

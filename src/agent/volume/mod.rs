@@ -2,7 +2,7 @@
 
 pub mod access;
 pub mod apply;
-pub mod copy;
+
 pub mod erase;
 pub mod fence;
 pub mod host;

@@ -5,19 +5,20 @@
 //! Keeps true: empty data is made only for an object that never had any and is no copy, the record follows only an object that has seen
 //! its last write, and nothing is erased unless `erase` allows it.
 
-use super::copy::{self, Job};
 use super::erase::{self, Erasure};
 use super::fence;
 use super::measured::{self, Measured};
 use super::records::{Agreement, first_record, known_serial, recorded_state, replacement_record};
-use crate::api::{Fault, Phase, Problem, StoredVolumeSpec, names};
+use crate::agent::copy::request;
+use crate::agent::copy::request::Work;
+use crate::agent::operations::Operation;
+use crate::api::{CopyProgress, Fault, Fill, Phase, Problem, Stage, StoredVolumeSpec, names};
 use crate::cache::{Cache, StoredVolume};
-use crate::domain::clones;
-use crate::domain::lifecycle::{self, Transition};
+use crate::domain::data::clones;
+use crate::domain::data::lifecycle::{self, Transition};
 use crate::runtime::Plan;
 use crate::storage::{Entry, Record};
 use crate::types::{StoreId, VolumeAttributes, VolumeId};
-use jiff::Timestamp;
 
 pub struct ObservedVolume<'a> {
     pub node: &'a str,
@@ -29,14 +30,15 @@ pub struct ObservedVolume<'a> {
     pub measured: Option<Measured>,
     /// Why the last try to delete its files failed.
     pub sweep_failure: Option<&'a str>,
-    /// It has just been compared with the source of its import.
-    pub verified: bool,
+
     /// Whether it is a clone that nothing wrote to, if that has just been looked into.
     pub pristine: Option<bool>,
     /// Why the limit of a Quota volume is not in force.
     pub not_enforced: Option<String>,
     /// The action that was asked for has just failed, so it is to be reported and not asked for again.
     pub failure: Option<Problem>,
+    /// The same, for one that is under way.
+    pub progress: Option<CopyProgress>,
 }
 
 /// One change to the disk. The reconcile runs again after it.
@@ -51,13 +53,8 @@ pub enum DiskAction {
     Convert(Record),
     /// Makes a record with no data, for an import to fill.
     Prepare(Record),
-    Import(String),
-    /// Compares imported data with its source, which may have been used since.
-    Verify(String),
-    /// Makes it as a copy, together with the rest of its group.
-    Copy,
-    /// Makes it as a copy of data that another agent sends, or its own from another store.
-    Receive,
+    /// Makes it from other data, which takes long.
+    Fill(Operation),
     /// Finds out whether anything has written to a clone. It changes nothing.
     LookForWrites,
     Erase,
@@ -70,7 +67,7 @@ pub fn reconcile(cache: &Cache, observed: &ObservedVolume, plan: &mut Plan) -> O
         }
         return None;
     };
-    if data.attributes().store != *observed.store || data.status.node != observed.node {
+    if data.attributes().store != *observed.store || data.status.node != observed.node || data.former.is_some() {
         return None;
     }
     let is_erasing = data.status.phase == Phase::Erasing;
@@ -96,115 +93,91 @@ pub fn reconcile(cache: &Cache, observed: &ObservedVolume, plan: &mut Plan) -> O
             Err(Problem::new(Fault::Missing, "its directory on the disk has no data"))
         }
         Entry::Unrecorded { intact: true } if is_erasing => {
-            cancel_erase(data, data.attributes(), None, plan);
+            recall(data, data.attributes(), None, plan);
             Ok(None)
         }
         Entry::Unrecorded { intact: true } => Ok(Some(DiskAction::Rewrite(replacement_record(data)))),
     };
-    let problem = match (wanted, &observed.failure) {
-        (Ok(Some(_)), Some(failure)) => failure.clone(),
-        (Ok(action), _) => return action,
-        (Err(problem), _) => problem,
+    let (problem, progress) = match wanted {
+        Ok(Some(_)) if observed.failure.is_some() || observed.progress.is_some() => {
+            (observed.failure.clone(), observed.progress.clone())
+        }
+        Ok(action) => return action,
+        Err(problem) => (Some(problem), None),
     };
-    plan.edit(data, |_, status| status.problem = Some(Box::new(problem)));
+    plan.edit(data, |_, status| {
+        status.problem = problem.map(Box::new);
+        status.progress = progress.map(Box::new);
+    });
     None
 }
 
-/// Empty data is made only for an object that has never had any.
+/// Empty data is made only for an object that has never had any, and all of which this release understands.
 fn without_data(
     cache: &Cache,
     observed: &ObservedVolume,
     data: &StoredVolume,
     plan: &mut Plan,
 ) -> Result<Option<DiskAction>, Problem> {
+    let (phase, fault) = (data.status.phase, data.status.fault());
     let has_directory = *observed.entry != Entry::Absent;
-    if data.status.phase == Phase::Erasing && !has_directory {
+    let is_wanted = matches!(phase, Phase::Incoming | Phase::Live);
+    if !has_directory && (phase == Phase::Erasing || !is_wanted && data.status.disk.is_none()) {
         plan.delete(&data.meta);
         return Ok(None);
     }
     if data.status.disk.is_some() {
         return Err(Problem::new(Fault::Missing, "its data is no longer on the disk"));
     }
-    if let Some(source) = &data.spec.import_from {
-        if !import_is_wanted(data, plan.now) {
-            return Err(import_stopped());
+    if let Some(field) = &data.unknown_field {
+        let message = format!("its agent does not know spec.{field}, and makes nothing until it is upgraded");
+        return Err(Problem::new(Fault::Unsupported, message));
+    }
+    let fill = |operation: Operation| Ok(Some(DiskAction::Fill(operation)));
+    match &data.spec.fill {
+        // Each try may pause pods, so none follows a failure unasked.
+        _ if fault == Some(Fault::CopyFailed) => Ok(None),
+        Fill::Import(source) if phase == Phase::Incoming && has_directory => fill(Operation::Import(source.clone())),
+        _ if has_directory => Err(Problem::new(Fault::Missing, "its directory on the disk has no data")),
+        Fill::Import(_) => Ok(Some(DiskAction::Prepare(first_record(data)))),
+        Fill::Move(_) => fill(Operation::Receive),
+        Fill::Copy(request) if request.remote => fill(Operation::Receive),
+        Fill::Copy(_) => match request::work_for(cache, observed.id) {
+            Work::Take(_) => fill(Operation::Copy),
+            Work::Wait => Ok(None),
+            Work::Impossible(why) => Err(Problem::new(Fault::CopyFailed, why)),
+        },
+        Fill::Nothing if data.attributes().is_snapshot() => Err(Problem::new(Fault::Missing, "it was never taken")),
+        // The controller places it again, and must not race with a second try.
+        Fill::Nothing if fault == Some(Fault::NoRoom) && phase == Phase::Live => Ok(None),
+        Fill::Nothing => Ok(Some(DiskAction::Create(first_record(data)))),
+    }
+}
+
+/// Takes back what an object says and the disk does not bear out. The whole delay starts again.
+fn recall(data: &StoredVolume, attributes: &VolumeAttributes, record: Option<&Record>, plan: &mut Plan) {
+    let phase = lifecycle::unowned_phase(attributes);
+    lifecycle::transition(data, Transition::Recall(phase), plan, |spec, status| {
+        if fence::compare(attributes, &spec.attributes).is_gt() {
+            status.outgoing = None;
         }
-        return Ok(Some(if has_directory {
-            DiskAction::Import(source.clone())
-        } else {
-            DiskAction::Prepare(first_record(data))
-        }));
-    }
-    if has_directory {
-        return Err(Problem::new(Fault::Missing, "its directory on the disk has no data"));
-    }
-    if copy::remote_source(data).is_some() {
-        return Ok(Some(DiskAction::Receive));
-    }
-    // It has failed, and stays for its Move to see.
-    if data.status.arrival.is_some() {
-        return Ok(None);
-    }
-    if copy::is_wanted(data) {
-        return match copy::job_for(cache, observed.id) {
-            Job::Take(_) => Ok(Some(DiskAction::Copy)),
-            Job::Wait => Ok(None),
-            Job::Impossible(why) => Err(Problem::new(Fault::CopyFailed, why)),
-        };
-    }
-    if data.status.phase != Phase::Live {
-        plan.delete(&data.meta);
-        return Ok(None);
-    }
-    if data.attributes().is_snapshot() {
-        return Err(Problem::new(Fault::Missing, "it was never taken"));
-    }
-    // The controller places it again, and must not race with a second try.
-    if data.status.fault() == Some(Fault::NoRoom) {
-        return Ok(None);
-    }
-    Ok(Some(DiskAction::Create(first_record(data))))
-}
-
-/// `berth import` makes sure that no pod uses the source, so its order holds only for as long as it keeps renewing it.
-pub fn import_is_wanted(data: &StoredVolume, now: Timestamp) -> bool {
-    let stands = data.spec.import_from.is_some() && data.status.phase != Phase::Erasing;
-    stands && data.status.import_until.is_none_or(|until| now < until)
-}
-
-fn import_stopped() -> Problem {
-    Problem::new(
-        Fault::ImportFailed,
-        "`berth import` has stopped, so the source is left alone; run it again",
-    )
+        spec.attributes = attributes.clone();
+        status.purge = false;
+        if let Some(record) = record {
+            spec.fill = Fill::Nothing;
+            status.progress = None;
+            status.disk = Some(recorded_state(record));
+        }
+    });
 }
 
 /// Makes the object for data that has none. The disks are the truth about what exists.
 fn discover(cache: &Cache, observed: &ObservedVolume, record: &Record, plan: &mut Plan) {
     if cache.installation().is_some() {
-        let spec = StoredVolumeSpec::new(record.attributes.clone());
+        let spec = StoredVolumeSpec::new(record.attributes.clone(), Fill::Nothing);
         let status = lifecycle::discovered(&record.attributes, recorded_state(record), observed.node, plan.now);
         plan.create_stored_volume(observed.id, &spec, &status);
     }
-}
-
-/// Takes back an order or a delay that the disk does not bear out. The whole delay starts again.
-fn cancel_erase(data: &StoredVolume, attributes: &VolumeAttributes, record: Option<&Record>, plan: &mut Plan) {
-    let released = attributes.released_at.is_some();
-    let is_live = data.status.phase == Phase::Live;
-    let transition = if is_live {
-        Transition::RecallRelease
-    } else {
-        Transition::CancelErase { released }
-    };
-    lifecycle::transition(data, transition, plan, |spec, status| {
-        status.departure.take_if(|_| is_live);
-        spec.attributes = attributes.clone();
-        status.purge = false;
-        if let Some(record) = record {
-            status.disk = Some(recorded_state(record));
-        }
-    });
 }
 
 /// What to do about data that is whole.
@@ -213,7 +186,7 @@ enum Next {
     /// Leave the disk as it is, and report it, with this problem if any.
     Report(Option<Problem>),
     /// The object is not to be believed.
-    CancelErase,
+    Recall,
 }
 
 impl Next {
@@ -235,23 +208,23 @@ fn with_data(
     let next = if data.status.phase == Phase::Erasing {
         next_for_order(cache, observed, data, record, plan)
     } else {
-        next_action(observed, data, record, &wanted, resize_due, plan.now)
+        next_action(observed, data, record, &wanted, resize_due)
     };
     let problem = match next {
         Next::Act(action) if observed.failure.is_none() => return Some(*action),
         Next::Act(_) => observed.failure.clone(),
         Next::Report(problem) => problem,
-        Next::CancelErase => {
+        Next::Recall => {
             let trusted = if agreement == Agreement::ObjectBehind {
                 &record.attributes
             } else {
                 data.attributes()
             };
-            cancel_erase(data, trusted, Some(record), plan);
+            recall(data, trusted, Some(record), plan);
             return None;
         }
     };
-    let was_made_empty = data.spec.copy_from.is_some() && record.taken.is_none();
+    let was_made_empty = data.copy_request().is_some() && record.taken.is_none();
     let problem = was_made_empty
         .then(|| Problem::new(Fault::CopyFailed, "its data on the disk is no copy"))
         .or(problem);
@@ -270,13 +243,12 @@ fn with_data(
         disk.pristine = observed.pristine.or(known.and_then(|known| known.pristine));
     }
     plan.edit(data, |spec, status| {
-        spec.import_from = unverified_source(observed, data).cloned();
-        spec.copy_from.take_if(|_| record.taken.is_some());
-
-        if let Some(closure) = &mut status.closed {
-            closure.unmounted = !observed.in_use;
+        if !was_made_empty {
+            spec.fill = Fill::Nothing;
         }
-        fence::clear_finished_orders(status, record, known_serial(data));
+        status.progress = None;
+        status.probe = None;
+        fence::clear_finished_request(status, record, known_serial(data));
         // The object is from before a conversion.
         if spec.attributes.backend.converts_to(record.attributes.backend) {
             spec.attributes.backend = record.attributes.backend;
@@ -298,7 +270,7 @@ fn next_for_order(
 ) -> Next {
     match erase::may_erase(data, record, observed.in_use, &cache.settings, plan.now) {
         Erasure::Allowed => Next::act(DiskAction::Erase),
-        Erasure::NotBorneOut => Next::CancelErase,
+        Erasure::NotBorneOut => Next::Recall,
         Erasure::NotBefore(deadline) => {
             plan.due(Some(deadline));
             Next::Report(None)
@@ -316,12 +288,11 @@ fn next_action(
     record: &Record,
     wanted: &Record,
     resize_due: bool,
-    now: Timestamp,
 ) -> Next {
     let agreement = Agreement::of(data, record);
     if agreement == Agreement::ObjectBehind {
-        return if is_overruled(data, record, wanted) || fence::has_left_behind(data, record) {
-            Next::CancelErase
+        return if is_overruled(data, record, wanted) {
+            Next::Recall
         } else {
             Next::Report(None)
         };
@@ -334,7 +305,7 @@ fn next_action(
         return Next::act(DiskAction::Rewrite(next_record));
     }
     // What is being cut over stays as its copy is.
-    let is_leaving = record.moved_to.is_some() || data.status.departure.as_ref().is_some_and(|it| it.stage.is_closed());
+    let is_leaving = record.fence.is_some() || data.stage().is_some_and(Stage::is_closed);
     if is_leaving {
         return Next::Report(None);
     }
@@ -343,12 +314,12 @@ fn next_action(
     {
         return change;
     }
-    match unverified_source(observed, data) {
-        Some(source) if import_is_wanted(data, now) => Next::act(DiskAction::Verify(source.clone())),
-        Some(_) => Next::Report(Some(import_stopped())),
-        None if resize_due => Next::act(DiskAction::Resize),
-        None if is_yet_to_be_looked_into(observed, data, record) => Next::act(DiskAction::LookForWrites),
-        None => Next::Report(None),
+    if resize_due {
+        Next::act(DiskAction::Resize)
+    } else if is_yet_to_be_looked_into(observed, data, record) {
+        Next::act(DiskAction::LookForWrites)
+    } else {
+        Next::Report(None)
     }
 }
 
@@ -361,7 +332,7 @@ fn is_yet_to_be_looked_into(observed: &ObservedVolume, data: &StoredVolume, reco
 fn change_asked_for(data: &StoredVolume, mut next: Record, in_use: bool) -> Option<Next> {
     let asked = data.attributes();
     let (size, backend) = (next.attributes.size, next.attributes.backend);
-    let can_shrink = backend.capabilities().has_quota && data.status.shrink;
+    let can_shrink = backend.capabilities().shrinks && data.status.shrink;
     if asked.size > size {
         next.attributes.size = asked.size;
         Some(Next::act(DiskAction::Grow(next)))
@@ -386,20 +357,17 @@ fn change_asked_for(data: &StoredVolume, mut next: Record, in_use: bool) -> Opti
     }
 }
 
-/// An object that is behind may keep the data alive, and its owner's own release stands. In all else the record wins.
+/// Of an object that is behind and its record, the later generation or role wins. Within those the object may keep the
+/// data alive, and its owner's own release stands. In all else the record wins.
 fn is_overruled(data: &StoredVolume, record: &Record, wanted: &Record) -> bool {
-    let keeps_it_alive = data.status.phase == Phase::Live;
+    let order = fence::compare(&record.attributes, data.attributes());
+    if order.is_ne() {
+        return order.is_gt();
+    }
+    let keeps_it_alive = matches!(data.status.phase, Phase::Incoming | Phase::Live);
     let has_same_owner = data.attributes().owner.uid == record.attributes.owner.uid;
     let is_own_release = data.status.phase == Phase::Released && has_same_owner;
     !keeps_it_alive && !is_own_release && wanted.attributes != record.attributes
-}
-
-/// An order to import data that the object already knows of comes from a second run of the command.
-fn unverified_source<'d>(observed: &ObservedVolume, data: &'d StoredVolume) -> Option<&'d String> {
-    if data.status.disk.is_none() || observed.verified {
-        return None;
-    }
-    data.spec.import_from.as_ref()
 }
 
 /// The record as it should be, but for its serial and any growth.
@@ -415,7 +383,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         size: had.size,
         backend: had.backend,
         block: had.block,
-        snapshot_of: had.snapshot_of.clone(),
+        role: if had.is_snapshot() { &had.role } else { data.role() }.clone(),
         ..data.attributes().clone()
     };
     // Each release starts the delay anew.
@@ -429,7 +397,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         live,
         project: record.project,
         taken: record.taken.clone(),
-        moved_to: fence::wanted(data, record, observed.in_use),
+        fence: fence::wanted(data, record, observed.in_use),
         unused_since: (!live && !observed.in_use).then(|| running.unwrap_or(plan.now)),
         attributes,
     }

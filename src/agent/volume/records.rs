@@ -13,11 +13,8 @@ pub fn replacement_record(data: &StoredVolume) -> Record {
     {
         record.attributes.size = disk.size;
         record.taken.clone_from(&disk.taken);
-        record.moved_to.clone_from(&disk.moved_to);
-        // A conversion that was only asked for has yet to be checked.
-        if record.attributes.backend.capabilities().has_quota && disk.quota.is_none() {
-            record.attributes.backend = Backend::Directory;
-        }
+        record.fence.clone_from(&disk.fence);
+        record.attributes.backend = data.backend_on_disk();
     }
     record
 }
@@ -34,20 +31,20 @@ pub fn first_record(data: &StoredVolume) -> Record {
         unused_since: None,
         project: None,
         taken: None,
-        moved_to: None,
+        fence: None,
         attributes: data.attributes().clone(),
     }
 }
 
 pub fn recorded_state(record: &Record) -> DiskState {
-    let has_quota = record.attributes.backend.capabilities().has_quota;
     DiskState {
         serial: record.serial,
         size: record.attributes.size,
         unused_since: record.unused_since,
-        moved_to: record.moved_to.clone(),
+        fence: record.fence.clone(),
         taken: record.taken.clone().filter(|_| record.attributes.is_snapshot()),
-        quota: has_quota.then(|| QuotaState {
+        generation: record.attributes.generation,
+        quota: (record.attributes.backend == Backend::Quota).then(|| QuotaState {
             enforced: true,
             message: String::new(),
         }),

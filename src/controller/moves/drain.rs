@@ -6,8 +6,8 @@
 
 use crate::api::{DrainStatus, MoveSpec, Phase, Reason, names};
 use crate::cache::{By, Cache, Kind, Move, Name, Store, StoredVolume};
+use crate::domain::data::lineage;
 use crate::domain::moves::group::Group;
-use crate::domain::moves::succession;
 use crate::domain::request::Request;
 use crate::domain::store;
 use crate::runtime::Plan;
@@ -30,7 +30,7 @@ pub fn status(cache: &Cache, store: &Store) -> DrainStatus {
         let count = match data.status.phase {
             _ if data.attributes().is_snapshot() => &mut left.snapshots,
             Phase::Live => &mut left.volumes,
-            _ if succession::is_superseded(cache, data) => &mut left.left_behind,
+            _ if lineage::lives_on(cache, data) => &mut left.left_behind,
             _ => &mut left.released,
         };
         *count += 1;
@@ -49,7 +49,7 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
     }
     let is_busy = |it: &&&Move| {
         matches!(
-            it.reason(),
+            it.status.reason(),
             None | Some(Reason::Placing | Reason::Copying | Reason::CuttingOver)
         )
     };
@@ -108,6 +108,6 @@ fn is_in_hand(cache: &Cache, namespace: &str, spec: &MoveSpec) -> bool {
     let mut drains = cache
         .moves
         .in_namespace(namespace)
-        .filter(|it| it.drained_store().is_some() && it.reason() != Some(Reason::Moved));
+        .filter(|it| it.drained_store().is_some() && it.status.reason() != Some(Reason::Moved));
     group.moves(cache).next().is_some() || drains.any(names_some)
 }

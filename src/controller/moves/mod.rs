@@ -1,8 +1,7 @@
-//! Moves and drains. docs/architecture.md has the steps of a move, and why each is safe.
+//! Moves and drains. `controller::replace` carries a Move out.
 
-mod cutover;
 pub mod drain;
-pub mod leftovers;
+
 mod reconcile;
 mod stand_in;
 mod transfer;

@@ -1,146 +1,240 @@
-//! Reconciles a Move: chooses its target, holds room there, and leads it through `transfer` and `cutover`.
+//! Reconciles a Move: chooses its target, holds room there, and has `replace` put a copy behind each claim.
 //!
 //! Reads: the Move, its volumes with their pods and Reservations, and the nodes and stores that could take them.
-//! Writes: its status and finalizer, its stand-ins, the copies' StoredVolumes, the sources' departures, and evictions.
-//! Keeps true: a copy gets its owner only when all are whole and their sources are fenced. Until then, giving up leaves
-//! all as it was; from then on nothing stops it.
+//! Writes: its stand-ins, the copies' StoredVolumes, and the places of its Reservations.
+//! Keeps true: what must be on one node goes together, and has its room on the target before any pod stops.
 
-use super::{leftovers, stand_in};
-use crate::api::{MovePhase, MoveSpec, MoveStatus, MovedReservation, MovedVolume, Reason, names};
-use crate::cache::{Cache, Move, Node, StoredVolume};
-use crate::domain::moves::group::Group;
-use crate::domain::moves::target::Search;
-use crate::domain::{resolution, store};
-use crate::runtime::{Plan, ReadyCondition, Write, difference, status};
-use crate::types::{Bytes, VolumeId};
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
 use serde_json::json;
 
-/// Why a step goes no further.
-pub enum Halt {
-    Wait(ReadyCondition),
-    /// The target no longer fits, or the group has changed.
-    ChooseAgain(ReadyCondition),
-    Fail(String),
+use super::{stand_in, transfer};
+use crate::api::{
+    EventReason, MoveSpec, MoveStatus, MovedReservation, Phase, Reason, ReplacedVolume, ReplacementPhase,
+};
+use crate::cache::{By, Cache, Move, Node, Pod, StoredVolume};
+use crate::controller::replace::{Halt, Machine, Step, Use};
+use crate::domain::moves::group::Group;
+use crate::domain::moves::target::Search;
+use crate::domain::{membership, replacements, resolution, store};
+use crate::runtime::{Plan, ReadyCondition};
+use crate::types::{Bytes, RequestKind, Requester, StoreId, VolumeId, digest, some_of};
+
+/// `status` starts as the old one. The machine has the part that all replacements share.
+struct Moving<'c> {
+    cache: &'c Cache,
+    object: &'c Move,
+    status: MoveStatus,
 }
 
-impl From<ReadyCondition> for Halt {
-    fn from(condition: ReadyCondition) -> Self {
-        Self::Wait(condition)
+fn requester(object: &Move) -> Requester {
+    let spec = &object.spec;
+    // A later drain of the same store may give a Move the same name.
+    let of_drain = object.drained_store().map(|_| &object.meta.uid);
+    Requester {
+        kind: RequestKind::Move,
+        name: object.meta.name.name().into(),
+        spec: digest(
+            &[&json!([spec.volumes, spec.reservation, spec.to, of_drain]).to_string()],
+            16,
+        ),
     }
-}
-
-/// One volume's data, and its copy once that has an object.
-#[derive(Clone, Copy)]
-pub struct Pair<'c> {
-    pub moved: &'c MovedVolume,
-    pub source: Option<&'c StoredVolume>,
-    pub copy: Option<&'c StoredVolume>,
-}
-
-impl Pair<'_> {
-    pub fn is_fenced(&self) -> bool {
-        self.source
-            .is_some_and(|source| source.moved_to() == Some(&self.moved.to))
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.copy
-            .is_some_and(|copy| copy.exists() && copy.status.disk.is_some() && copy.status.problem.is_none())
-    }
-
-    pub fn is_adopted(&self) -> bool {
-        self.copy.is_some_and(|copy| !copy.attributes().owner.uid.is_empty())
-    }
-}
-
-/// One round of deciding. `status` starts as the old one, and is written at the end if it changed.
-pub struct MoveReconciler<'c, 'p> {
-    pub cache: &'c Cache,
-    pub object: &'c Move,
-    pub pairs: Vec<Pair<'c>>,
-    pub status: MoveStatus,
-    pub plan: &'p mut Plan,
 }
 
 pub fn reconcile(cache: &Cache, object: &Move, plan: &mut Plan) {
     if object.status.is_over() {
         stand_in::remove_all(cache, object, plan);
-        let status = MoveStatus {
-            observed_generation: object.meta.generation,
-            ..object.status.clone()
-        };
-        plan.set_status(&object.meta, &object.status, &status);
-        return plan.drop_finalizer(&object.meta, names::FINALIZER);
     }
-    let find = |id: &VolumeId| cache.stored_volumes.get(id.as_str());
-    let pairs = object
-        .status
-        .volumes
-        .iter()
-        .map(|moved| Pair {
-            moved,
-            source: find(&moved.from),
-            copy: find(&moved.to),
-        })
-        .collect();
-    let mut reconciler = MoveReconciler {
+    let mut moving = Moving {
         cache,
         object,
-        pairs,
         status: object.status.clone(),
+    };
+    let mut machine = Machine::new(
+        cache,
+        &object.meta,
+        requester(object),
+        object.spec.cutover,
+        &object.status,
         plan,
-    };
-    let outcome = if reconciler.must_finish() {
-        reconciler.finish()
-    } else if object.meta.deleted.is_some() {
-        reconciler.undo();
-        return plan.drop_finalizer(&object.meta, names::FINALIZER);
-    } else {
-        reconciler.advance()
-    };
-    let condition = outcome.unwrap_or_else(|halt| reconciler.halt(halt));
-    reconciler.report(condition);
+    );
+    let condition = machine.run(&mut moving);
+    machine.report(condition, &object.status, |progress| match progress.phase {
+        Some(ReplacementPhase::Waiting)
+            if progress.volumes.is_empty() && progress.attempts == object.status.attempts =>
+        {
+            MoveStatus {
+                progress,
+                from: moving.status.from,
+                ..MoveStatus::default()
+            }
+        }
+        _ => MoveStatus {
+            progress,
+            ..moving.status
+        },
+    });
 }
 
-impl<'c> MoveReconciler<'c, '_> {
-    fn advance(&mut self) -> Result<ReadyCondition, Halt> {
-        if self.status.node.is_none() {
-            return self.choose();
-        }
-        self.check_pairs()?;
-        if self.status.is_cutting_over() {
-            return self.cut_over();
-        }
-        let (group, node) = (self.group()?, self.target_node()?);
-        self.check_unchanged(&group)?;
-        let rate = self.max_rate()?;
-        stand_in::hold_all(self.cache, self.object, &group, self.plan)?;
-        self.order_copies(rate)?;
-        self.status.phase = Some(MovePhase::Copying);
-        self.await_catching_up()?;
-        let search = self.search(&group);
-        let has_room = || match node.meta.name.as_str() == group.node {
-            true => Ok(()),
-            false => search.check_compute(node, false),
-        };
-        search
-            .check_node(node)
-            .and_then(|()| has_room())
-            .map_err(|why| why.after("the copy is ready, but"))?;
-        self.begin_cutover(&group)
+impl<'c> Use<'c> for Moving<'c> {
+    const HAS_LAST_PASS: bool = true;
+    const DONE: Reason = Reason::Moved;
+    const FAILED: Reason = Reason::MoveFailed;
+
+    fn has_chosen(&self) -> bool {
+        self.object.status.node.is_some()
     }
 
-    pub fn group(&self) -> Result<Group<'c>, ReadyCondition> {
+    fn choose(&mut self, machine: &mut Machine<'c, '_>) -> Step {
+        let (cache, object) = (self.cache, self.object);
+        self.max_rate()?;
+        let group = self.group()?;
+        self.status.from = Some(group.node.into());
+        if let Some(other) = group.moves(cache).next() {
+            return Err(Reason::InUse
+                .because(format!("Move {} goes first", other.meta.name.name()))
+                .into());
+        }
+        let search = self.search(&group, machine.plan.now);
+        let is_drained = |store: &&StoreId| object.drained_store() == Some(store.as_str());
+        let has_left = object.drained_store().is_some() && !group.leaving.iter().any(is_drained);
+        if has_left || search.is_there_already() {
+            machine.status.phase = Some(ReplacementPhase::Done);
+            return Ok(Reason::Moved.because("it is there already"));
+        }
+        for volume in &group.volumes {
+            replacements::is_free(cache, volume.request.name(), Some(volume.data))?;
+            transfer::can_leave(cache, volume.data)?;
+        }
+        let target = search.run()?;
+        let (attempts, attempt) = machine.next_attempt();
+        for (load, store) in &target.stores {
+            machine.plan.allocate(&object.meta, Some(&store.id));
+            self.status
+                .reservations
+                .extend(load.reservation.map(|it| MovedReservation {
+                    name: it.meta.name.name().into(),
+                    from: load.from.clone(),
+                    store: store.id.clone(),
+                }));
+            machine
+                .status
+                .volumes
+                .extend(load.volumes.iter().map(|volume| ReplacedVolume {
+                    name: volume.request.name().name().into(),
+                    from: Some(volume.data.id.clone()),
+                    to: VolumeId::derive(&[&attempt, volume.data.id.as_str(), store.id.as_str()]),
+                    store: store.id.clone(),
+                }));
+        }
+        machine.plan.add_finalizer(&object.meta);
+        machine.status.attempts = Some(attempts);
+        self.status.node = Some(target.node.meta.name.to_string());
+        Ok(Reason::Placing.because(format!("it holds room on node {}", target.node.meta.name)))
+    }
+
+    fn fill(&mut self, machine: &mut Machine<'c, '_>) -> Result<(), Halt> {
+        let group = self.group()?;
+        let node = self.target_node()?;
+        self.check_unchanged(&group)?;
+        let rate = self.max_rate()?;
+        stand_in::hold_all(self.cache, self.object, &group, machine.plan)?;
+        transfer::request_copies(machine, node.meta.name.as_str(), rate)?;
+        machine.status.phase = Some(ReplacementPhase::Copying);
+        transfer::await_catching_up(machine, &mut self.status)?;
+
+        let search = self.search(&group, machine.plan.now);
+        let held_up = |why: ReadyCondition| why.after("the copy is ready, but");
+        search.check_node(node).map_err(held_up)?;
+        if node.meta.name.as_str() != group.node {
+            search.check_compute(node, false).map_err(held_up)?;
+        }
+        self.status.from = Some(group.node.into());
+        Ok(())
+    }
+
+    fn other_pods(&self) -> Vec<&'c Pod> {
+        let (cache, status) = (self.cache, &self.status);
+        // On its own node, a Reservation changes its store under the pods that use none of its volumes.
+        if status.from == status.node {
+            return Vec::new();
+        }
+        let find = |moved: &MovedReservation| cache.reservations.get(self.object.meta.name.sibling(&moved.name));
+        let members = status
+            .reservations
+            .iter()
+            .filter_map(find)
+            .flat_map(|it| membership::members(cache, it));
+        members
+            .filter(|pod| pod.node.is_some() && pod.node == status.from)
+            .collect()
+    }
+
+    fn redirect(&mut self, machine: &mut Machine<'c, '_>) -> Result<Option<String>, Halt> {
+        transfer::follow_disks(machine, &mut self.status);
+        let have_arrived = stand_in::hand_over(self.cache, self.object, machine.plan);
+        transfer::make_room(machine)?;
+        Ok((!have_arrived).then(|| "its Reservations".into()))
+    }
+
+    fn undo(&mut self, machine: &mut Machine<'c, '_>) {
+        stand_in::take_back(self.cache, self.object, machine.plan);
+        self.status.rate = None;
+    }
+
+    fn done(&mut self, machine: &mut Machine<'c, '_>) -> String {
+        let (cache, object) = (self.cache, self.object);
+        self.status.left = Some(Bytes::ZERO);
+        self.status.rate = None;
+        for target in machine.pairs.iter().filter_map(|pair| pair.target) {
+            if let Some(owner) = resolution::owner_of(cache, target) {
+                let (store, node) = (&target.attributes().store, &target.status.node);
+                let message = format!("{} took it to {store} on {node}", machine.requester);
+                machine.plan.event(owner, EventReason::Moved, &message);
+            }
+        }
+        let of_volumes = object.status.volumes.iter().map(|it| &it.store);
+        let ids = of_volumes.chain(object.status.reservations.iter().map(|it| &it.store));
+        let stores: BTreeSet<String> = ids
+            .filter_map(|id| Some(cache.stores.get(id.as_str())?.describe()))
+            .collect();
+        let mut message = format!("it is on {}", some_of(stores));
+        let sources: Vec<&VolumeId> = object.status.volumes.iter().filter_map(|it| it.from.as_ref()).collect();
+        if !sources.is_empty() {
+            message += &format!(". Its old data is Released: {}", some_of(&sources));
+        }
+        let is_of_these = |data: &&StoredVolume| {
+            let origin = data.attributes().origin();
+            data.status.phase == Phase::Live && origin.is_some_and(|origin| sources.contains(&&origin.data))
+        };
+        let in_namespace = cache.stored_volumes.by(By::Label, object.meta.name.namespace());
+        let snapshots: BTreeSet<&String> = in_namespace
+            .filter(is_of_these)
+            .map(|it| &it.attributes().owner.name)
+            .collect();
+        if !snapshots.is_empty() {
+            message += &format!(
+                ". These Snapshots stay where they were taken, and can be cloned or rolled back to from there: {}",
+                some_of(snapshots)
+            );
+        }
+        message
+    }
+}
+
+impl<'c> Moving<'c> {
+    fn group(&self) -> Result<Group<'c>, ReadyCondition> {
         Group::of(self.cache, self.object.meta.name.namespace(), &self.object.spec)
     }
 
-    fn search<'g>(&self, group: &'g Group<'c>) -> Search<'g, 'c> {
+    fn search<'g>(&self, group: &'g Group<'c>, now: Timestamp) -> Search<'g, 'c> {
         Search {
             cache: self.cache,
             group,
             to: &self.object.spec.to,
             name: &self.object.meta.name,
-            now: self.plan.now,
+            now,
         }
     }
 
@@ -150,10 +244,9 @@ impl<'c> MoveReconciler<'c, '_> {
         if given.is_null() || given == "" {
             return Ok(None);
         }
+        let volumes = self.object.status.volumes.len().max(1) as u64;
         match Bytes::try_from(given.clone()) {
-            Ok(rate) if rate >= MoveSpec::SLOWEST_RATE => {
-                Ok(Some(Bytes::new(rate.get() / self.pairs.len().max(1) as u64)))
-            }
+            Ok(rate) if rate >= MoveSpec::SLOWEST_RATE => Ok(Some(Bytes::new(rate.get() / volumes))),
             _ => Err(Reason::InvalidSpec.because(format!(
                 "spec.maxRate: it must be a quantity from {}, such as 100Mi",
                 MoveSpec::SLOWEST_RATE
@@ -161,181 +254,54 @@ impl<'c> MoveReconciler<'c, '_> {
         }
     }
 
-    fn choose(&mut self) -> Result<ReadyCondition, Halt> {
-        let (cache, object) = (self.cache, self.object);
-        self.status.phase = Some(MovePhase::Waiting);
-        self.max_rate()?;
-        let group = self.group()?;
-        self.status.from = Some(group.node.into());
-        if let Some(other) = group.moves(cache).next() {
-            return Err(Reason::InUse
-                .because(format!("Move {} goes first", other.meta.name.name()))
-                .into());
-        }
-        let has_left = object
-            .drained_store()
-            .is_some_and(|drained| group.leaving.iter().all(|store| store.as_str() != drained));
-        if has_left || self.search(&group).is_there_already() {
-            self.status.phase = Some(MovePhase::Done);
-            return Ok(Reason::Moved.because("it is there already"));
-        }
-        for volume in &group.volumes {
-            leftovers::can_leave(cache, volume.data)?;
-        }
-        let target = self.search(&group).run()?;
-        let attempt = self.status.attempts.unwrap_or(0).saturating_add(1);
-        for (load, store) in &target.stores {
-            self.plan.allocate(&object.meta, Some(&store.id));
-            self.status
-                .reservations
-                .extend(load.reservation.map(|it| MovedReservation {
-                    name: it.meta.name.name().into(),
-                    from: load.from.clone(),
-                    store: store.id.clone(),
-                }));
-            self.status
-                .volumes
-                .extend(load.volumes.iter().map(|volume| MovedVolume {
-                    name: volume.request.name().name().into(),
-                    from: volume.data.id.clone(),
-                    to: VolumeId::derive(&[
-                        &object.meta.uid,
-                        &attempt.to_string(),
-                        volume.data.id.as_str(),
-                        store.id.as_str(),
-                    ]),
-                    store: store.id.clone(),
-                }));
-        }
-        self.plan.add_finalizer(&object.meta);
-        self.status.attempts = Some(attempt);
-        self.status.node = Some(target.node.meta.name.to_string());
-        Ok(Reason::Placing.because(format!("it holds room on node {}", target.node.meta.name)))
-    }
-
-    /// Each source must still be its volume's, and each copy still possible.
-    fn check_pairs(&self) -> Result<(), Halt> {
-        for pair @ Pair { moved, source, copy } in &self.pairs {
-            if pair.is_adopted() {
-                return Err(Halt::Wait(Reason::Ambiguous.because(format!("{} has an owner already, and no agent has reported the fence of {}. If that lasts, delete this Move, and run `berth why {}`", moved.to, moved.from, moved.name))));
-            }
-            if !source.is_some_and(|source| self.is_in_use(source)) {
-                return Err(Halt::Fail(
-                    match source.and_then(|source| resolution::owner_of(self.cache, source)) {
-                        Some(owner) if owner.deleted.is_some() => format!("{} is being deleted", moved.name),
-                        _ => format!("{} was deleted, was lost or got other data meanwhile", moved.name),
-                    },
-                ));
-            }
-            if copy.is_some_and(|copy| !copy.exists() || copy.status.arrival.is_none()) {
-                return Err(Halt::Fail(format!(
-                    "the copy of {} on {} is lost",
-                    moved.name, moved.store
-                )));
-            }
-        }
-        Ok(())
-    }
-
     /// Its stores may have been cordoned, or have followed their disks.
-    fn target_node(&mut self) -> Result<&'c Node, Halt> {
+    fn target_node(&self) -> Result<&'c Node, Halt> {
         let status = &self.object.status;
-        let stores = status
-            .volumes
-            .iter()
-            .map(|it| &it.store)
-            .chain(status.reservations.iter().map(|it| &it.store));
-        for id in stores {
-            let found = self.cache.stores.get(id.as_str());
-            let is_usable = found.is_some_and(|it| {
-                !it.spec.is_closed() && !it.spec.forgotten && Some(&it.status.node) == status.node.as_ref()
+        let again = |why: String| Halt::ChooseAgain(Reason::Placing.because(why));
+        let of_volumes = status.volumes.iter().map(|it| &it.store);
+        for id in of_volumes.chain(status.reservations.iter().map(|it| &it.store)) {
+            let is_usable = self.cache.stores.get(id.as_str()).is_some_and(|store| {
+                let is_open = !store.spec.is_closed() && !store.spec.forgotten;
+                is_open && Some(&store.status.node) == status.node.as_ref()
             });
             if !is_usable {
-                return Err(Halt::ChooseAgain(
-                    Reason::Placing.because(format!("{id} is no longer open to it")),
-                ));
+                return Err(again(format!("{id} is no longer open to it")));
             }
-            store::present(self.cache, id)
-                .and_then(store::answers)
-                .map_err(|why| why.after("its target is away:"))?;
+            store::reachable(self.cache, id).map_err(|why| why.after("its target is away:"))?;
         }
         let node = status.node.as_ref().and_then(|name| self.cache.nodes.get(name));
-        node.ok_or_else(|| Halt::ChooseAgain(Reason::Placing.because("its node is gone")))
+        node.ok_or_else(|| again("its node is gone".into()))
     }
 
     /// A pod may have come that ties another volume to these.
     fn check_unchanged(&self, group: &Group) -> Result<(), Halt> {
-        let stays_on_node = self.status.node.as_deref() == Some(group.node);
-        let must_go = |store: &_| !stays_on_node || group.leaving.contains(&store);
+        let (meta, status) = (&self.object.meta, &self.object.status);
+        let stays_on_node = status.node.as_deref() == Some(group.node);
+        let must_go = |store: &StoreId| !stays_on_node || group.leaving.contains(&store);
         let mut volumes = group.volumes.iter().filter(|it| must_go(&it.data.attributes().store));
+        let has_volumes = volumes.all(|it| {
+            status
+                .volumes
+                .iter()
+                .any(|moved| moved.from.as_ref() == Some(&it.data.id))
+        });
         let mut reservations = group
             .reservations
             .iter()
             .filter(|it| it.status.store.as_ref().is_some_and(must_go));
-        let has_all = volumes.all(|it| self.status.volumes.iter().any(|moved| moved.from == it.data.id))
-            && reservations.all(|it| {
-                self.status
-                    .reservations
-                    .iter()
-                    .any(|moved| moved.name == it.meta.name.name())
-            });
-        let has_older_rival = group
-            .moves(self.cache)
-            .any(|other| (other.meta.created, &other.meta.name) < (self.object.meta.created, &self.object.meta.name));
-        if has_all && !has_older_rival {
+        let has_reservations = reservations.all(|it| {
+            status
+                .reservations
+                .iter()
+                .any(|moved| moved.name == it.meta.name.name())
+        });
+        let mut rivals = group.moves(self.cache);
+        let has_older_rival = rivals.any(|other| (other.meta.created, &other.meta.name) < (meta.created, &meta.name));
+        if has_volumes && has_reservations && !has_older_rival {
             return Ok(());
         }
         Err(Halt::ChooseAgain(
             Reason::Placing.because("what must go together has changed"),
         ))
-    }
-
-    fn halt(&mut self, halt: Halt) -> ReadyCondition {
-        match halt {
-            Halt::Wait(condition) => condition,
-            Halt::ChooseAgain(condition) => {
-                self.undo();
-                self.status = MoveStatus {
-                    phase: Some(MovePhase::Waiting),
-                    attempts: self.status.attempts,
-                    from: self.status.from.take(),
-                    ..MoveStatus::default()
-                };
-                condition
-            }
-            Halt::Fail(why) => {
-                self.undo();
-                self.status.phase = Some(MovePhase::Failed);
-                self.status.rate = None;
-                Reason::MoveFailed.because(format!("{why}. To try again, delete this Move and apply it again"))
-            }
-        }
-    }
-
-    /// `leftovers` then drops the copies and opens the sources, as it does for a Move that has vanished.
-    fn undo(&mut self) {
-        stand_in::take_back(self.cache, self.object, self.plan);
-    }
-
-    /// The status rests on the steps, so it is written only after them. A refusal of one is told all the same.
-    fn report(mut self, condition: ReadyCondition) {
-        let (meta, old) = (&self.object.meta, &self.object.status);
-        let conditions =
-            |condition: &ReadyCondition| status::conditions(&old.conditions, condition, None, self.plan.now);
-        if self.cache.assumed.rejections.contains_key(&meta.key()) && !self.plan.steps.is_empty() {
-            let told = MoveStatus {
-                conditions: conditions(&condition.or_rejection(self.cache, meta)),
-                ..old.clone()
-            };
-            return self.plan.set_status(meta, old, &told);
-        }
-        self.status.observed_generation = meta.generation;
-        self.status.conditions = conditions(&condition);
-        if self.status != *old {
-            self.plan
-                .steps
-                .push(Write::patch_status(meta, difference(&json!(old), &json!(self.status))));
-        }
-        self.plan.announce(meta, &old.conditions, [Some(&condition), None]);
     }
 }

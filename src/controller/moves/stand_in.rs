@@ -1,9 +1,9 @@
 //! A stand-in is a Reservation that holds another's room on a Move's target. At the cutover the two change places, so
 //! that there is room to go back to until the Move is over.
 
-use super::reconcile::Halt;
 use crate::api::{Condition, MovedReservation, Reason, ReservationSpec, ReservationStatus, names};
 use crate::cache::{Cache, Kind, Move, Name, Reservation};
+use crate::controller::replace::Halt;
 use crate::controller::reservation;
 use crate::domain::ledger;
 use crate::domain::moves::group::Group;

@@ -1,182 +1,157 @@
-//! Orders a Move's copies from the agents, and follows them.
+//! Asks the agents for a Move's copies, and follows them.
 
-use super::leftovers;
-use super::reconcile::{Halt, MoveReconciler, Pair};
 use crate::api::{
-    Arrival, Departure, DepartureStage, Fault, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, TransferProgress,
+    Feature, Fill, MoveRequest, MoveStatus, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, TransferProgress,
 };
-use crate::cache::StoredVolume;
-use crate::controller::volume::provision;
-use crate::domain::class_quota::{self, Demand};
+use crate::cache::{Cache, Store, StoredVolume};
+use crate::controller::replace::{Halt, Machine, Pair};
+use crate::domain::data::lineage;
 use crate::domain::moves::target::backend_on;
-use crate::domain::request::DEFAULT_KEEP_FOR;
-use crate::domain::{lifecycle, quota, room, store};
+use crate::domain::room::Need;
+use crate::domain::{replacements, room, store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Backend, Bytes, StoreId, VolumeAttributes};
-use std::collections::BTreeMap;
+use crate::types::{Bytes, VolumeAttributes};
 
-/// The size in the source's record, which a copy must have too.
-fn size_on_disk(source: &StoredVolume) -> Bytes {
-    source
+pub fn can_leave(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
+    let home = store::present(cache, &data.attributes().store);
+    let readable = home.and_then(|home| store::can_transfer(cache, home).and(store::supports(home, Feature::Replace)));
+    readable.map_err(|why| why.after(format!("{} cannot be read:", data.attributes().owner.name)))?;
+    lineage::is_open(data)
+}
+
+pub fn request_copies(machine: &mut Machine, node: &str, max_rate: Option<Bytes>) -> Result<(), Halt> {
+    let cache = machine.cache;
+    for source in machine.pairs.iter().filter_map(|pair| pair.source) {
+        if source.status.outgoing.is_none() {
+            can_leave(cache, source)?;
+        }
+    }
+    make_room(machine)?;
+    machine.announce_to_sources(|source, outgoing| {
+        let home = cache.stores.get(source.attributes().store.as_str());
+        outgoing.node = Some(node.into());
+        outgoing.max_rate = max_rate;
+        // Clones keep the blocks that pods overwrite, which can come to the volume's whole size.
+        outgoing.may_clone = home.is_some_and(|home| room::fit_free(cache, home, source.charge()).is_ok());
+    })
+}
+
+/// Gives each copy an object, as large as its source has come to be.
+pub fn make_room(machine: &mut Machine) -> Result<(), Halt> {
+    let cache = machine.cache;
+    let is_being_filled = |pair: &&Pair| {
+        pair.target
+            .is_none_or(|target| matches!(target.spec.fill, Fill::Move(_)))
+    };
+    let unfinished: Vec<Pair> = machine.pairs.iter().filter(is_being_filled).copied().collect();
+    let mut needs: Vec<Need> = Vec::new();
+    for Pair { volume, source, target } in &unfinished {
+        let Some(source) = source else { continue };
+        let size = source
+            .charge()
+            .saturating_sub(target.map_or(Bytes::ZERO, |it| it.charge()));
+        if size > Bytes::ZERO {
+            let store = store::present(cache, &volume.store)?;
+            let backend = match source.attributes().automatic_backend {
+                true => source.attributes().requested_backend(),
+                false => source.backend_on_disk(),
+            };
+            needs.push(Need { store, backend, size });
+        }
+    }
+    match room::fit_together(cache, &needs) {
+        Err(why) if machine.pairs.iter().all(|pair| pair.target.is_none()) => return Err(Halt::ChooseAgain(why)),
+        other => other.map_err(|why| why.after("its data has grown, and"))?,
+    }
+    room::admit_together(cache, machine.object.name.namespace(), &needs)?;
+    for need in &needs {
+        machine.plan.allocate(machine.object, Some(&need.store.id));
+    }
+    for pair in unfinished {
+        if let Some((source, store)) = pair.source.zip(cache.stores.get(pair.volume.store.as_str())) {
+            describe_copy(machine, pair, source, store);
+        }
+    }
+    Ok(())
+}
+
+fn describe_copy(machine: &mut Machine, pair: Pair, source: &StoredVolume, store: &Store) {
+    // A copy has the size that is in its source's record.
+    let size = source
         .status
         .disk
         .as_ref()
-        .map_or(source.attributes().size, |disk| disk.size)
+        .map_or(source.attributes().size, |disk| disk.size);
+    let backend = backend_on(source, store);
+    let fill = Fill::Move(MoveRequest {
+        data: source.id.clone(),
+        room: source.charge().saturating_sub(size),
+    });
+    if let Some(target) = pair.target {
+        machine.plan.edit(target, |spec, _| {
+            spec.attributes.size = size;
+            spec.attributes.backend = backend;
+            spec.fill = fill;
+        });
+        return;
+    }
+    let attributes = VolumeAttributes {
+        store: store.id.clone(),
+        size,
+        backend,
+        lineage: Some(source.lineage().clone()),
+        ..replacements::incoming(source.attributes(), &machine.requester, Some(&source.id))
+    };
+    let status = StoredVolumeStatus::new(Phase::Incoming, &store.status.node);
+    machine
+        .plan
+        .create_stored_volume(&pair.volume.to, &StoredVolumeSpec::new(attributes, fill), &status);
 }
 
-impl MoveReconciler<'_, '_> {
-    pub fn order_copies(&mut self, max_rate: Option<Bytes>) -> Result<(), Halt> {
-        for source in self.pairs.iter().filter_map(|pair| pair.source) {
-            let is_ordered = |it: &Departure| {
-                it.by == self.object.meta.name.name() && self.pairs.iter().any(|pair| pair.moved.to == it.to)
-            };
-            if !source.status.departure.as_deref().is_some_and(is_ordered) {
-                leftovers::can_leave(self.cache, source)?;
-            }
-        }
-        self.make_room()?;
-        for pair in self.pairs.clone() {
-            let Some(source) = pair.source else { continue };
-            let home = self.cache.stores.get(source.attributes().store.as_str());
-            let departure = Departure {
-                to: pair.moved.to.clone(),
-                node: self.status.node.clone().unwrap_or_default(),
-                by: self.object.meta.name.name().into(),
-                stage: DepartureStage::Copying,
-                max_rate,
-                // Clones keep the blocks that pods overwrite, which can come to the volume's whole size.
-                may_clone: home.is_some_and(|home| room::fit_free(self.cache, home, source.charge()).is_ok()),
-            };
-            self.plan
-                .edit(source, |_, status| status.departure = Some(Box::new(departure)));
-        }
-        Ok(())
-    }
-
-    /// Gives each copy an object, as large as its source has come to be. It belongs to nobody until the cutover's end.
-    pub fn make_room(&mut self) -> Result<(), Halt> {
-        let mut more: BTreeMap<&StoreId, Bytes> = BTreeMap::new();
-        let mut demands: Vec<Demand> = Vec::new();
-        let unfinished: Vec<Pair> = self.pairs.iter().copied().filter(|pair| !pair.is_whole()).collect();
-        for Pair { moved, source, copy } in &unfinished {
-            let (needs, has) = (
-                source.map_or(Bytes::ZERO, |it| it.charge()),
-                copy.map_or(Bytes::ZERO, |it| it.charge()),
-            );
-            if needs > has {
-                *more.entry(&moved.store).or_default() += needs.saturating_sub(has);
-                if let Some((source, store)) = source.zip(self.cache.stores.get(moved.store.as_str())) {
-                    let backend = if source.attributes().automatic_backend {
-                        source.attributes().requested_backend()
-                    } else {
-                        backend_on(source, store)
-                    };
-                    demands.push(Demand::to_add(store, backend, needs.saturating_sub(has)));
-                }
-            }
-        }
-        for (id, more) in &more {
-            match room::fit_free(self.cache, store::present(self.cache, id)?, *more) {
-                Err(why) if unfinished.iter().all(|pair| pair.copy.is_none()) => return Err(Halt::ChooseAgain(why)),
-                other => other.map_err(|why| why.after("its data has grown, and"))?,
-            };
-            self.plan.allocate(&self.object.meta, Some(id));
-        }
-        quota::admit_storage(self.cache, self.object.meta.name.namespace(), more.into_values().sum())
-            .and_then(|()| class_quota::admit(self.cache, self.object.meta.name.namespace(), &demands))
-            .map_err(|why| why.after("its data is kept beside the copy, and"))?;
-        for pair in unfinished {
-            let Some(source) = pair.source else { continue };
-            let arrival = Arrival {
-                from: source.id.clone(),
-                by: self.object.meta.name.name().into(),
-                room: source.charge().saturating_sub(size_on_disk(source)),
-            };
-            let backend = match self.cache.stores.get(pair.moved.store.as_str()) {
-                Some(target) => backend_on(source, target),
-                None => continue,
-            };
-            match pair.copy {
-                None => self.create_copy(pair, source, backend, arrival),
-                Some(copy) => {
-                    self.plan.edit(copy, |spec, status| {
-                        spec.attributes.size = size_on_disk(source);
-                        spec.attributes.backend = backend;
-                        status.arrival = Some(Box::new(arrival));
-                    });
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn create_copy(&mut self, pair: Pair, source: &StoredVolume, backend: Backend, arrival: Arrival) {
-        let mut attributes = VolumeAttributes {
-            store: pair.moved.store.clone(),
-            size: size_on_disk(source),
-            backend,
-            lineage: Some(source.lineage().clone()),
-            keep_for: DEFAULT_KEEP_FOR,
-            retain: false,
-            released_at: Some(self.plan.now),
-            ..source.attributes().clone()
+/// Either disk may turn up on another node.
+pub fn follow_disks(machine: &mut Machine, status: &mut MoveStatus) {
+    for pair in &machine.pairs {
+        let Some((source, store)) = pair.source.zip(machine.cache.stores.get(pair.volume.store.as_str())) else {
+            continue;
         };
-        lifecycle::disown(&mut attributes);
-        let status = StoredVolumeStatus {
-            arrival: Some(Box::new(arrival)),
-            ..StoredVolumeStatus::new(Phase::Released, self.status.node.as_deref().unwrap_or(""))
-        };
-        self.plan
-            .create_stored_volume(&pair.moved.to, &StoredVolumeSpec::new(attributes), &status);
+        status.from = Some(source.status.node.clone());
+        status.node = Some(store.status.node.clone());
+        machine.plan.edit(source, |_, of_source| {
+            if let Some(outgoing) = &mut of_source.outgoing {
+                outgoing.node.clone_from(&status.node);
+            }
+        });
     }
+}
 
-    /// The first trouble of a source or a copy that keeps the data from flowing.
-    pub fn check_transfers(&self) -> Result<(), Halt> {
-        for Pair { moved, source, copy } in &self.pairs {
-            let problem = copy.and_then(|copy| copy.status.problem.as_ref());
-            if let Some(problem) = problem.filter(|problem| problem.fault == Fault::CopyFailed) {
-                return Err(Halt::Fail(format!(
-                    "{} cannot be copied: {}",
-                    moved.name, problem.message
-                )));
-            }
-            let about = |why: ReadyCondition| why.after(format!("{}:", moved.name));
-            for data in [source, copy].into_iter().flatten() {
-                store::present(self.cache, &data.attributes().store)
-                    .and_then(store::answers)
-                    .map_err(about)?;
-            }
-            match (problem, copy) {
-                (Some(problem), _) if problem.fault == Fault::Copying && problem.transfer.is_none() => {
-                    return Err(about(Reason::Interrupted.because(&problem.message)).into());
-                }
-                (Some(problem), Some(copy)) if problem.fault != Fault::Copying => {
-                    provision::health(self.cache, copy).map_err(about)?
-                }
-                _ => {}
-            }
+/// Notes the progress. Succeeds once another pass would shorten the last one but little.
+pub fn await_catching_up(machine: &Machine, status: &mut MoveStatus) -> Result<(), Halt> {
+    status.rate = None;
+    for Pair { volume, source, .. } in &machine.pairs {
+        if let Some(source) = source {
+            let home = store::reachable(machine.cache, &source.attributes().store);
+            home.map_err(|why| why.after(format!("{}:", volume.name)))?;
         }
-        Ok(())
     }
-
-    /// Notes the progress. Succeeds once another pass would shorten the last one but little.
-    pub fn await_catching_up(&mut self) -> Result<(), Halt> {
-        self.status.rate = None;
-        self.check_transfers()?;
-        let told = |pair: &Pair| pair.copy?.status.problem.as_ref()?.transfer.clone();
-        let all: Vec<TransferProgress> = self.pairs.iter().map(|pair| told(pair).unwrap_or_default()).collect();
-        let sum = |part: fn(&TransferProgress) -> Bytes| all.iter().map(part).sum::<Bytes>();
-        let (copied, left, rate) = (sum(|it| it.copied), sum(|it| it.left), sum(|it| it.rate));
-        (self.status.copied, self.status.left) = (Some(copied), Some(left));
-        if all.iter().all(|it| it.is_caught_up) {
-            return Ok(());
-        }
-        self.status.rate = Some(rate).filter(|rate| *rate > Bytes::ZERO);
-        Err(Reason::Copying
-            .because(match copied + left {
-                Bytes::ZERO => "its copy begins".into(),
-                total => format!("{copied} of {total} copied"),
-            })
-            .into())
+    machine.check_targets()?;
+    let reported = |pair: &Pair| pair.target?.status.progress.as_ref()?.transfer.clone();
+    let all: Vec<TransferProgress> = machine
+        .pairs
+        .iter()
+        .map(|pair| reported(pair).unwrap_or_default())
+        .collect();
+    let copied: Bytes = all.iter().map(|it| it.copied).sum();
+    let left: Bytes = all.iter().map(|it| it.left).sum();
+    let rate: Bytes = all.iter().map(|it| it.rate).sum();
+    status.copied = Some(copied);
+    status.left = Some(left);
+    if all.iter().all(|it| it.is_caught_up) {
+        return Ok(());
     }
+    status.rate = (rate > Bytes::ZERO).then_some(rate);
+    let message = match copied + left {
+        Bytes::ZERO => "its copy begins".into(),
+        total => format!("{copied} of {total} copied"),
+    };
+    Err(Reason::Copying.because(message).into())
 }

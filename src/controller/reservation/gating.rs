@@ -3,8 +3,8 @@
 use super::placement::Placement;
 use crate::api::{Reason, names};
 use crate::cache::{By, Cache, Pod, Reservation, Store};
+use crate::domain::data::lineage;
 use crate::domain::ledger::NodeLedger;
-use crate::domain::moves::succession;
 use crate::domain::request::Request;
 use crate::domain::resolution::{self, Resolution};
 use crate::domain::{gate, membership, predicates, store};
@@ -87,7 +87,7 @@ fn lasting_obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<()
                 .and_then(|data| {
                     cache
                         .stores
-                        .get(succession::destination(cache, data).attributes().store.as_str())
+                        .get(lineage::destination(cache, data).attributes().store.as_str())
                 })
                 .is_none_or(|it| it.status.node == name.as_str()),
         };
@@ -209,7 +209,7 @@ impl<'c> PendingPods<'c> {
                 }
                 plan.patch(&pod.meta, patch);
             } else {
-                plan.tell_wait(&pod.meta, None);
+                plan.report_wait(&pod.meta, None);
             }
         }
     }
@@ -250,7 +250,7 @@ impl<'c> PendingPods<'c> {
                 gate::ungate_or_delete(pod, plan);
             }
             if pod.is_gated() || pod.pinned_at().is_some() {
-                plan.tell_wait(&pod.meta, Some(condition));
+                plan.report_wait(&pod.meta, Some(condition));
             }
         }
     }
@@ -275,5 +275,5 @@ pub fn reconcile_unselected(cache: &Cache, pod: &Pod, plan: &mut Plan) {
             None => format!("the podSelector of Reservation {short} does not match this pod"),
         }),
     };
-    plan.tell_wait(&pod.meta, Some(&condition));
+    plan.report_wait(&pod.meta, Some(&condition));
 }

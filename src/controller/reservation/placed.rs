@@ -6,11 +6,11 @@ use super::placement::{self, Placement};
 use super::reconcile::{self, ReservationReconciler};
 use crate::api::{EventReason, Phase, Reason, ReservationStatus};
 use crate::cache::{By, StoredVolume};
+use crate::domain::data::lineage;
 use crate::domain::ledger::{self, NodeLedger};
-use crate::domain::moves::succession;
 use crate::domain::{lending, membership, predicates, store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Bytes, Delay, Resources, StoreId};
+use crate::types::{Bytes, Delay, Resources};
 
 impl<'c> ReservationReconciler<'c, '_> {
     /// Each step that changes where the Reservation is or what it holds ends the reconcile, so that the status records
@@ -20,8 +20,8 @@ impl<'c> ReservationReconciler<'c, '_> {
         if self.store_is_forgotten() {
             return self.unplace("its store was forgotten");
         }
-        if let Some(store) = self.store_that_its_data_moved_to() {
-            self.status.store = Some(store.clone());
+        if self.has_its_data_left() {
+            return self.unplace("its data is on another store now");
         }
         let whereabouts = self.whereabouts();
         if let Ok(placement) = whereabouts
@@ -53,19 +53,18 @@ impl<'c> ReservationReconciler<'c, '_> {
         }
     }
 
-    /// After etcd is put back from a backup, only the disks know of a move.
-    fn store_that_its_data_moved_to(&self) -> Option<&'c StoreId> {
-        let (cache, name, here) = (self.cache, &self.reservation.meta.name, self.status.store.as_ref()?);
+    /// A Restore can take its data elsewhere, and after etcd is put back from a backup only the disks know of a Move.
+    fn has_its_data_left(&self) -> bool {
+        let (cache, name) = (self.cache, &self.reservation.meta.name);
+        let Some(here) = &self.status.store else { return false };
         let live = || ledger::reserved_data_anywhere(cache, name).filter(|data| data.status.phase == Phase::Live);
-        let came_from_here = |data: &&StoredVolume| {
+        let came_from_here = |data: &StoredVolume| {
             let mut named = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
-            named.any(|old| old.attributes().store == *here && succession::leads_to(cache, old, &data.id))
+            named.any(|old| old.attributes().store == *here && lineage::supersedes(data, old))
         };
-        if live().any(|data| data.attributes().store == *here) || cache.moves.count(By::Reservation, name.as_str()) > 0
-        {
-            return None;
-        }
-        live().find(came_from_here).map(|data| &data.attributes().store)
+        let has_data_here = live().any(|data| data.attributes().store == *here);
+        let is_moving = cache.moves.count(By::Reservation, name.as_str()) > 0;
+        !has_data_here && !is_moving && live().any(came_from_here)
     }
 
     fn store_is_forgotten(&self) -> bool {

@@ -7,7 +7,7 @@
 
 use crate::api::{Phase, Reason, SnapshotSpec, names};
 use crate::cache::{By, Cache, Content, Kind, Name, Snapshot, StoredVolume};
-use crate::domain::lifecycle::{self, Transition};
+use crate::domain::data::lifecycle::{self, Transition};
 use crate::domain::{resolution, source};
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, Write};
@@ -87,13 +87,8 @@ fn create<'c>(
     };
     match snapshot.reason() {
         Some(Reason::Taken) => {
-            let is_of_volume = |piece: &&StoredVolume| {
-                piece
-                    .attributes()
-                    .snapshot_of
-                    .as_ref()
-                    .is_some_and(|of| of.data.as_str() == volume)
-            };
+            let is_of_volume =
+                |piece: &&StoredVolume| piece.attributes().origin().is_some_and(|of| of.data.as_str() == volume);
             let piece = source::pieces(cache, snapshot).into_iter().find(is_of_volume);
             piece
                 .map(Some)
@@ -191,12 +186,7 @@ fn drop_unreported(cache: &Cache, content: &Content, plan: &mut Plan) -> bool {
 /// Has a snapshot's data erased with no delay. Returns whether that is in hand.
 fn let_go(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
     // An admin has pointed a content at one volume of several. The others are still wanted, and useless without it.
-    if data
-        .attributes()
-        .snapshot_of
-        .as_ref()
-        .is_some_and(|of| of.volumes.len() > 1)
-    {
+    if data.attributes().origin().is_some_and(|of| of.volumes.len() > 1) {
         return true;
     }
     if let Some(snapshot) = resolution::owner_of(cache, data) {

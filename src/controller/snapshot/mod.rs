@@ -1,8 +1,8 @@
-//! Snapshots: taking and keeping them, schedules, rollbacks, and Kubernetes' VolumeSnapshots.
+//! Snapshots: taking and keeping them, schedules, and Kubernetes' VolumeSnapshots.
 
 pub mod content;
 mod reconcile;
-pub mod rollback;
+
 pub mod schedule;
 mod take;
 

@@ -1,25 +1,28 @@
 //! Reconciles a Snapshot.
 //!
-//! Reads: the Snapshot, the data of its name, and all that `take` and `rollback` read.
-//! Writes: a StoredVolume for each of its volumes, its finalizer and its status.
+//! Reads: the Snapshot, the data of its name, and all that `take` reads.
+//! Writes: a StoredVolume for each of its volumes, its finalizer, the note of its data's IDs, and its status.
 //! Keeps true: it is Ready only while all its data is on disk and of one instant, and it is never taken a second time.
 
 use std::collections::BTreeSet;
 
-use super::{rollback, take};
-use crate::api::{EventReason, Fault, Phase, Reason, SnapshotStatus, SnapshotVolume, names};
+use super::take;
+use crate::api::check::Check;
+use crate::api::{EventReason, Fault, Phase, Reason, RestoreSpec, SnapshotStatus, SnapshotVolume, names};
 use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
-use crate::controller::installation;
-use crate::controller::volume::provision;
-use crate::domain::lifecycle::{self, Transition};
+use crate::controller::{installation, replace};
+use crate::domain::data::lifecycle::{self, Transition};
+use crate::domain::data::{clones, health};
 use crate::domain::request::DEFAULT_KEEP_FOR;
-use crate::domain::{clones, resolution, source, workloads};
+use crate::domain::restore::Planner;
+use crate::domain::{check, resolution, source, workloads};
 use crate::runtime::{Plan, ReadyCondition, status};
 use crate::types::{Bytes, Delay, some_of};
 
 pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
     let pieces = source::pieces(cache, snapshot);
-    if snapshot.meta.deleted.is_some() && !rollback::must_finish(snapshot) {
+    let rollback = replace::upgrade::finish_rollback(cache, snapshot, plan);
+    if snapshot.meta.deleted.is_some() && rollback.is_null() {
         return release(cache, snapshot, &pieces, plan);
     }
     let condition = match assess(cache, snapshot, &pieces, plan) {
@@ -30,12 +33,12 @@ pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
     let mut new = SnapshotStatus {
         observed_generation: snapshot.meta.generation,
         conditions: status::conditions(&old.conditions, &condition, None, plan.now),
-        percent: pieces.first().and_then(|first| first.status.problem.as_ref()?.percent),
+        percent: pieces.first().and_then(|first| first.percent()),
         node: pieces
             .first()
             .map(|first| first.status.node.clone())
             .or(old.node.clone()),
-        rollback: rollback::advance(cache, snapshot, &pieces, &condition, plan),
+        rollback,
         ..old.clone()
     };
     if old.taken_at.is_none() {
@@ -43,10 +46,34 @@ pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
     }
     if condition.reason == Reason::Taken {
         describe(cache, &pieces, &mut new);
+        let ids: Vec<&str> = pieces.iter().map(|piece| piece.id.as_str()).collect();
+        plan.annotate(&snapshot.meta, names::DATA, Some(&ids.join(",")));
     }
-    rollback::answer_check(cache, snapshot, &pieces, plan);
+    answer_check(cache, snapshot, plan);
     plan.set_status(&snapshot.meta, old, &new);
     plan.announce(&snapshot.meta, &old.conditions, [Some(&condition), None]);
+}
+
+/// Tells `berth rollback`, before it shows its plan, whether a Restore of some of its volumes could begin now.
+fn answer_check(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
+    let Some(check): Option<Check<RestoreSpec>> = check::pending(&snapshot.meta) else {
+        return;
+    };
+    let planner = Planner {
+        cache,
+        name: &snapshot.meta.name,
+        spec: &check.question,
+        attempt: check.id.clone(),
+        now: plan.now,
+    };
+    let outcome = planner.targets().map(drop).map_err(|why| why.message);
+    check::answer(&snapshot.meta, check.id, outcome, plan);
+}
+
+/// The data that its note names, as after a backup tool or `berth restore` has made it again.
+fn noted(snapshot: &Snapshot) -> Vec<&str> {
+    let note = snapshot.meta.annotation(names::DATA).unwrap_or("");
+    note.split(',').map(str::trim).filter(|id| !id.is_empty()).collect()
 }
 
 /// A pod may come or go while it is taken, so all that were seen count.
@@ -107,12 +134,20 @@ fn assess(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &m
                 Reason::StoreUnavailable.because("no store reports some of its data now; that returns with its disk")
             );
         }
+        if !noted(snapshot).is_empty() {
+            return Err(Reason::Lost.because(format!(
+                "it stands for {}, which was erased, is on a disk that is away, or is another Snapshot's. To take a new \
+                 snapshot under this name, remove its annotation {}",
+                some_of(noted(snapshot)),
+                names::DATA
+            )));
+        }
         return Err(take::begin(cache, snapshot, pieces, plan).unwrap_or_else(|wait| wait));
     }
     if let Some(needs) = take::unmet_needs(pieces) {
         return Err(take::find_room(cache, snapshot, pieces, needs, plan).unwrap_or_else(|wait| wait));
     }
-    pieces.iter().try_for_each(|piece| provision::health(cache, piece))?;
+    pieces.iter().try_for_each(|piece| health::check(cache, piece))?;
     let instants: Option<Vec<_>> = pieces.iter().map(|piece| Some(piece.taken()?.at)).collect();
     match instants {
         None => Err(take::copying()),
@@ -131,7 +166,7 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
         .by(By::Snapshot, snapshot.meta.name.as_str())
         .filter(|data| data.exists())
         .collect();
-    let is_restoring = named.iter().any(|data| data.is_being_restored());
+    let noted = noted(snapshot);
     let is_meant = |data: &&StoredVolume| {
         if data.attributes().owner.uid == snapshot.meta.uid {
             return data.status.phase != Phase::Live;
@@ -140,10 +175,10 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
         let fits_its_own = own
             .iter()
             .all(|piece| piece.attributes().created_at == data.attributes().created_at);
-        let is_asked_for = if is_restoring {
-            data.is_being_restored()
-        } else {
+        let is_asked_for = if noted.is_empty() {
             !data.is_released()
+        } else {
+            noted.contains(&data.id.as_str())
         };
         is_asked_for && fits_its_own && data.status.disk.is_some()
     };
@@ -169,8 +204,7 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
     }
     if first
         .attributes()
-        .snapshot_of
-        .as_ref()
+        .origin()
         .is_none_or(|origin| origin.volumes != snapshot.spec.volumes)
     {
         return Err(Reason::RestoreFailed.because(format!(
@@ -180,11 +214,10 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
     plan.confirm(cache, Kind::Snapshot, &snapshot.meta.name);
     plan.add_finalizer(&snapshot.meta);
     for data in found {
-        lifecycle::transition(data, Transition::Adopt, plan, |spec, status| {
+        lifecycle::transition(data, Transition::Adopt, plan, |spec, _| {
             spec.attributes.owner.uid.clone_from(&snapshot.meta.uid);
             spec.attributes.installation.clone_from(&installation);
             spec.attributes.released_at = None;
-            status.restore_until = None;
         });
     }
     plan.event(
@@ -233,7 +266,7 @@ fn release(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &
     if has_crd && cache.installation().is_some() {
         plan.confirm_installation(cache);
         plan.confirm(cache, Kind::Crd, &Name::of(names::SNAPSHOT_CRD));
-        rollback::drop_drafts(cache, snapshot, plan);
+
         let has_failed = snapshot.reason() == Some(Reason::CopyFailed);
         for piece in pieces {
             if has_failed {

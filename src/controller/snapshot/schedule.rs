@@ -258,8 +258,7 @@ fn rotate(cache: &Cache, own: &[&Snapshot], others: &[&Snapshot], keep: usize, p
             }
             _ => false,
         };
-        let is_rolling_back = snapshot.status.rollback.as_ref().is_some_and(|it| it.is_under_way());
-        let is_in_use = is_rolling_back || snapshot.meta.annotation(names::ROLLBACK).is_some();
+        let is_in_use = cache.restores.count(By::Snapshot, snapshot.meta.name.as_str()) > 0;
         if is_own && is_displaced && !is_in_use {
             // With its UID, the note means nothing on a Snapshot that comes back from a backup.
             plan.annotate(&snapshot.meta, names::ROTATED, Some(&snapshot.meta.uid));

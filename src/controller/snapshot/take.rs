@@ -3,14 +3,14 @@
 //! What a snapshot adds to its store is known only once it is taken. So it is given what there is, up to the size of
 //! its source. If that is too little the agent keeps nothing and says what it needs, and the order waits for that much.
 
-use crate::api::{CopyOrder, Fault, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus};
+use crate::api::{CopyRequest, Fault, Fill, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus};
 use crate::cache::{By, Cache, Snapshot, StoredVolume};
 use crate::controller::installation;
-use crate::controller::volume::provision;
 use crate::domain::class_quota::{self, Demand};
-use crate::domain::{lasting, quota, room, source, store};
+use crate::domain::data::{attributes, health};
+use crate::domain::{quota, room, source, store};
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Backend, Bytes, Delay, Origin, Owner, OwnerKind, VolumeAttributes, VolumeId};
+use crate::types::{Bytes, Delay, Origin, Owner, OwnerKind, Role, VolumeAttributes, VolumeId};
 
 /// Even a snapshot that shares every block takes some for its directories.
 const LEAST_ROOM: Bytes = Bytes::mebi(1);
@@ -60,17 +60,14 @@ pub fn begin(cache: &Cache, snapshot: &Snapshot, leftovers: &[&StoredVolume], pl
     plan.add_finalizer(&snapshot.meta);
     // The agent begins when it sees the first, so that goes last.
     for ((source, room), id) in sources.iter().zip(rooms).zip(&group).rev() {
-        let order = CopyOrder {
+        let order = CopyRequest {
             remote: false,
             data: source.id.clone(),
             group: group.clone(),
             max_pause,
             room,
         };
-        let spec = StoredVolumeSpec {
-            copy_from: Some(Box::new(order)),
-            ..StoredVolumeSpec::new(attributes(snapshot, source, plan))
-        };
+        let spec = StoredVolumeSpec::new(attributes(snapshot, source, plan), Fill::Copy(Box::new(order)));
         plan.create_stored_volume(id, &spec, &StoredVolumeStatus::new(Phase::Live, &source.status.node));
     }
     Ok(copying())
@@ -83,24 +80,22 @@ fn attributes(snapshot: &Snapshot, source: &StoredVolume, plan: &Plan) -> Volume
             kind: OwnerKind::Snapshot,
             name: snapshot.meta.name.name().into(),
             uid: snapshot.meta.uid.clone(),
-            labels: lasting::labels(&snapshot.meta),
-            annotations: lasting::annotations(&snapshot.meta),
+            labels: attributes::lasting_labels(&snapshot.meta),
+            annotations: attributes::lasting_annotations(&snapshot.meta),
             ..of.owner.clone()
         },
         lineage: Some(source.lineage().clone()),
         copied_from: None,
-        snapshot_of: Some(Origin {
+        generation: 0,
+        supersedes: None,
+        history: Vec::new(),
+        role: Role::Snapshot(Origin {
             volume: of.owner.name.clone(),
             data: source.id.clone(),
             volumes: snapshot.spec.volumes.clone(),
-            backend: Some(of.backend).filter(|backend| backend.capabilities().has_quota),
+            backend: (of.backend.of_snapshots() != of.backend).then_some(of.backend),
         }),
-        // Nothing writes to it, so it needs no quota.
-        backend: if of.backend.capabilities().has_quota {
-            Backend::Directory
-        } else {
-            of.backend
-        },
+        backend: of.backend.of_snapshots(),
         size: source.status.disk.as_ref().map_or(of.size, |disk| disk.size),
         reservation: None,
         keep_for: keep_for(snapshot),
@@ -125,7 +120,9 @@ pub fn find_room(
 ) -> Step {
     let set_room = |piece: &StoredVolume, room: Bytes, plan: &mut Plan| {
         plan.edit(piece, |spec, status| {
-            spec.copy_from.iter_mut().for_each(|order| order.room = room);
+            if let Fill::Copy(request) = &mut spec.fill {
+                request.room = room;
+            }
             status.problem.take_if(|_| room > Bytes::ZERO);
         })
     };
@@ -136,9 +133,7 @@ pub fn find_room(
     }
     let source_of = |piece: &&StoredVolume| {
         let found = piece
-            .spec
-            .copy_from
-            .as_ref()
+            .copy_request()
             .and_then(|order| cache.stored_volumes.get(order.data.as_str()));
         let gone = || Reason::CopyFailed.because(format!("{} went while it waited for room", source::volume_of(piece)));
         found.filter(|data| data.status.phase == Phase::Live).ok_or_else(gone)
@@ -202,7 +197,7 @@ fn grant(
 /// A volume's snapshots are taken one at a time, so that each is counted with all before it.
 fn is_free_to_copy(cache: &Cache, source: &StoredVolume) -> Result<(), ReadyCondition> {
     let is_unsafe = |wait: &ReadyCondition| matches!(wait.reason, Reason::Lost | Reason::RecordDamaged);
-    if let Some(wait) = provision::health(cache, source).err().filter(is_unsafe) {
+    if let Some(wait) = health::check(cache, source).err().filter(is_unsafe) {
         return Err(Reason::SourceUnavailable.because(wait.message));
     }
     let mut copies = cache.stored_volumes.by(By::StoredVolume, source.id.as_str());

@@ -7,9 +7,8 @@
 use super::{handover, rebind};
 use crate::api::{Phase, names};
 use crate::cache::{By, Cache, CorePv, Kind, Pvc, StoredVolume};
-use crate::domain::moves::succession;
+use crate::domain::data::{lineage, retention};
 use crate::domain::request::{self, Request};
-use crate::domain::retention;
 use crate::runtime::{Plan, Write, objects};
 use crate::types::{Bytes, MountOptions, VolumeId};
 use k8s_openapi::api::core::v1;
@@ -20,7 +19,7 @@ use serde_json::json;
 pub fn bind(cache: &Cache, request: &Request, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) -> bool {
     let retain = retention::is_retained(cache, Some(request), data);
     let (name, pv) = request::pv_of(cache, claim);
-    let destination = succession::destination(cache, data);
+    let destination = lineage::destination(cache, data);
     let Some(pv) = pv else {
         let mut new = new_pv(request, claim, destination, retain);
         note_if_remade(&mut new, claim, data, destination);
@@ -32,7 +31,7 @@ pub fn bind(cache: &Cache, request: &Request, claim: &Pvc, data: &StoredVolume, 
         return false;
     }
     if pv.meta.annotation(names::REMADE).is_some() {
-        rebind::hasten(cache, claim, pv, destination, plan);
+        rebind::finish(cache, claim, pv, destination, plan);
     }
     if !is_reserved_for(pv, claim) {
         // It may name a populator's claim that the cache lacks so far.
@@ -74,7 +73,7 @@ pub fn shrink(cache: &Cache, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) 
     else {
         return false;
     };
-    if !data.has_quota() || !claim.bound || claim.size <= size {
+    if !data.backend_on_disk().capabilities().shrinks || !claim.bound || claim.size <= size {
         return false;
     }
     let below = size.saturating_sub(Bytes::new(1));
@@ -131,8 +130,7 @@ fn remove_pv_of_other_data(
     }
     let is_meant = request.restore_from.as_ref() == Some(&data.id) || rebind::is_of_this_volume(cache, pv, data);
     if is_reserved_for(pv, claim) && is_meant {
-        // The claim has named other data, or was rolled back or moved. It cannot name another PV, so this one is made
-        // again.
+        // A claim cannot name another PV, so this one is made again.
         remove_under_claim(pv, plan);
     } else if claim.volume_name.is_none() {
         plan.delete(&pv.meta);

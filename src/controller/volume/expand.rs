@@ -1,61 +1,14 @@
 //! Keeps data's attributes in step with its owner's, and grows, shrinks or converts it.
 
 use crate::api::{Phase, Reason, names};
-use crate::cache::{Cache, Reservation, StoredVolume};
+use crate::cache::{Cache, StoredVolume};
 use crate::domain::class_quota::{self, Demand};
+use crate::domain::data::attributes;
 use crate::domain::request::Request;
-use crate::domain::{clones, ledger, quota, retention, room, store};
+use crate::domain::{quota, room, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Backend, Bytes, OwnerKind, VolumeAttributes};
 use std::cmp::Ordering;
-
-/// The data's attributes under this request. What was fixed when the data was made stays.
-pub fn renewed(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<VolumeAttributes> {
-    let (old, new) = (data.attributes(), request.attributes(cache, &data.attributes().store)?);
-    // A volume that names no Reservation may have been drawn from its pod's.
-    let keeps_reservation = request.kind == OwnerKind::PersistentVolumeClaim || old.owner.uid == request.owner.uid;
-    let wanted = match &new.reservation {
-        None if keeps_reservation => old.reservation.clone(),
-        named => named.clone(),
-    };
-    let settles_backend = request.names_its_backend && request.backend == old.backend
-        || request
-            .convert_to
-            .is_some_and(|backend| backend.capabilities().has_quota);
-    Some(VolumeAttributes {
-        automatic_backend: old.automatic_backend && !settles_backend,
-        lineage: old.lineage.clone(),
-        copied_from: clones::renewed_source(request, data),
-        size: old.size,
-        backend: old.backend,
-        block: old.block,
-        multi_pod: request.is_multi_pod(Some(old)),
-        keep_for: retention::keep_for(cache, Some(request), data),
-        retain: retention::is_retained(cache, Some(request), data),
-        created_at: old.created_at,
-        reservation: if wanted == old.reservation || can_leave_reservation(cache, data) {
-            wanted
-        } else {
-            old.reservation.clone()
-        },
-        ..new
-    })
-}
-
-/// The Reservation whose room the data takes.
-fn backing_reservation<'c>(cache: &'c Cache, data: &StoredVolume) -> Option<&'c Reservation> {
-    let reservation = cache
-        .reservations
-        .get(data.owner_name().sibling(ledger::drawn_from(cache, data)?))?;
-    (reservation.status.store.as_ref() == Some(&data.attributes().store)).then_some(reservation)
-}
-
-/// Data that leaves a Reservation needs room of its own. Without that it stays inside, so that a restore never waits.
-fn can_leave_reservation(cache: &Cache, data: &StoredVolume) -> bool {
-    let store = cache.stores.get(data.attributes().store.as_str());
-    backing_reservation(cache, data).is_none()
-        || store.is_some_and(|store| room::fit_free(cache, store, data.charge()).is_ok())
-}
 
 pub fn keep_current(
     cache: &Cache,
@@ -66,7 +19,7 @@ pub fn keep_current(
     if data.status.phase != Phase::Live {
         return Ok(());
     }
-    let Some(mut attributes) = renewed(cache, request, data) else {
+    let Some(mut attributes) = attributes::renewed(cache, request, data) else {
         return Ok(());
     };
     if attributes.reservation != data.attributes().reservation {
@@ -76,7 +29,7 @@ pub fn keep_current(
         return Ok(());
     }
     let on_disk = data.status.disk.as_ref().map_or(attributes.size, |disk| disk.size);
-    let can_shrink = data.has_quota() && request.kind == OwnerKind::PersistentVolume;
+    let can_shrink = data.backend_on_disk().capabilities().shrinks && request.kind == OwnerKind::PersistentVolume;
     // A size that is lower only because etcd was put back from a backup is no wish to shrink.
     let is_new_size = request.size != data.status.outdated_size.unwrap_or(attributes.size);
     let shrinks = can_shrink && request.size < on_disk && (is_new_size || data.status.shrink);
@@ -125,12 +78,8 @@ fn convert(
     data: &StoredVolume,
     attributes: &mut VolumeAttributes,
 ) -> Result<(), ReadyCondition> {
-    let is_ordered = attributes.backend.capabilities().has_quota && !data.has_quota() && !data.is_from_backup();
-    let on_disk = if is_ordered {
-        Backend::Directory
-    } else {
-        attributes.backend
-    };
+    let on_disk = data.backend_on_disk();
+    let is_ordered = attributes.backend != on_disk;
     let converting = |target: Backend| Reason::Provisioning.because(format!("it is becoming a {target:?}"));
     match request.convert_to {
         Some(target) if on_disk.converts_to(target) => {
@@ -166,7 +115,7 @@ fn room_to_grow(cache: &Cache, data: &StoredVolume, more: Bytes) -> Result<(), R
     if more == Bytes::ZERO {
         return Ok(());
     }
-    let reservation = backing_reservation(cache, data);
+    let reservation = attributes::backing_reservation(cache, data);
     let demand = Demand::to_add(store, attributes.requested_backend(), more).already_held(reservation.is_some());
     class_quota::admit(cache, &attributes.owner.namespace, &[demand])?;
     match reservation {

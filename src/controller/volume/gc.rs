@@ -6,26 +6,20 @@
 
 use crate::api::{EventReason, Fault, Phase, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{By, Cache, Kind, Meta, Name, StoredVolume};
-use crate::controller::moves::leftovers;
-use crate::controller::snapshot::rollback;
-use crate::domain::lifecycle::{self, Transition};
+use crate::controller::replace::supersede::Clearance;
+use crate::controller::replace::{abort, supersede};
+use crate::domain::data::lifecycle::{self, Transition};
+use crate::domain::data::{clones, retention};
 use crate::domain::request::Request;
-use crate::domain::{clones, resolution, retention, source, store};
+use crate::domain::{replacements, resolution, source, store};
 use crate::runtime::Plan;
-use crate::types::Delay;
+use crate::types::{Delay, Role};
 use jiff::Timestamp;
 use serde_json::json;
 
 pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
-    if plan.due(data.status.restore_until) {
-        plan.edit(data, |_, status| status.restore_until = None);
-        return;
-    }
-    if rollback::is_closed_in_vain(cache, data) {
-        plan.edit(data, |_, status| status.closed = None);
-        return;
-    }
-    if leftovers::withdraw(cache, data, plan) {
+    let is_upgraded = plan.edit(data, |_, _| ());
+    if is_upgraded || supersede::release(cache, data, plan) || abort::step(cache, data, plan) {
         return;
     }
     let attributes = data.attributes();
@@ -50,6 +44,9 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
         }
     };
     if data.status.phase == Phase::Erasing {
+        if data.is_released() {
+            supersede::pass_on(cache, data, plan);
+        }
         if is_forgotten {
             plan.delete(&data.meta);
         }
@@ -60,8 +57,13 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
         (Transition::Lose, EventReason::Lost)
     } else if data.status.phase == Phase::Live && resolution::owner_of(cache, data).is_some() {
         return;
+    } else if matches!(data.role(), Role::Incoming(_)) {
+        if data.status.phase != Phase::Incoming {
+            lifecycle::transition(data, Transition::Recall(Phase::Incoming), plan, |_, _| ());
+        }
+        return;
     } else if data.is_released() && is_ours {
-        (Transition::RecallRelease, EventReason::Released)
+        (Transition::Recall(Phase::Released), EventReason::Released)
     } else {
         (Transition::Orphan, EventReason::Orphaned)
     };
@@ -76,7 +78,7 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
             reason,
             &format!("the data of {} is {}", data.owner_name(), reason.as_str()),
         );
-    } else if !attributes.retain && !data.is_left_behind() && retention::has_retained_pv(cache, data) {
+    } else if !attributes.retain && !data.is_superseded() && retention::has_retained_pv(cache, data) {
         plan.edit(data, |spec, _| {
             spec.attributes.retain = true;
             spec.attributes.keep_for = Delay::Forever;
@@ -104,13 +106,16 @@ fn expire_lost(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
         .not_before
         .and_then(|since| retention::delay(data.attributes(), &cache.settings).after(since));
     if plan.due(end) {
+        if data.is_released() {
+            supersede::pass_on(cache, data, plan);
+        }
         plan.delete(&data.meta);
     }
 }
 
 /// Runs the delay of data with no owner, and orders it erased at the end.
 fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
-    let kept_because = if is_ours {
+    let mut kept_because = if is_ours {
         why_wanted(cache, data, plan)
     } else {
         Some("it is from another installation; `berth restore` or `berth purge` decides".into())
@@ -123,6 +128,15 @@ fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
     {
         plan.edit(data, |spec, _| spec.attributes.keep_for = Delay::ZERO);
         return plan.event(&data.meta, EventReason::Purged, &why);
+    }
+    let mut is_cleared = false;
+    let end = deadline(cache, data, data.status.not_before);
+    if let Some(end) = end.filter(|end| kept_because.is_none() && plan.due(Some(*end))) {
+        match supersede::clearance(cache, data, end, plan) {
+            Clearance::Granted => is_cleared = data.status.kept_because.is_none(),
+            Clearance::Pending => {}
+            Clearance::Refused(why) => kept_because = Some(why),
+        }
     }
     // Whoever was waiting for the data gets a whole delay to try again.
     let wait_has_ended = kept_because.is_none() && data.status.kept_because.is_some();
@@ -142,8 +156,10 @@ fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
         status.erase_at = erase_at;
     };
     // While the disk is away an order would free nothing, and would only end the chance to restore.
-    if plan.due(erase_at) && store::present(cache, &data.attributes().store).is_ok() && plan.sees_everything(cache) {
+    let is_present = store::present(cache, &data.attributes().store).is_ok();
+    if plan.due(erase_at) && is_cleared && is_present && plan.sees_everything(cache) {
         confirm_unwanted(cache, data, plan);
+        supersede::pass_on(cache, data, plan);
         lifecycle::transition(data, Transition::Expire, plan, record_delay);
     } else {
         plan.edit(data, record_delay);
@@ -182,7 +198,14 @@ fn owner_kinds(data: &StoredVolume) -> &'static [Kind] {
 }
 
 fn why_snapshot_is_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
-    if data.is_released() {
+    let namesake = cache
+        .snapshots
+        .get(data.owner_name())
+        .filter(|it| it.meta.deleted.is_none());
+    let is_noted = namesake
+        .and_then(|it| it.meta.annotation(names::DATA))
+        .is_some_and(|ids| ids.contains(data.id.as_str()));
+    if data.is_released() && !is_noted {
         return None;
     }
     if cache
@@ -209,15 +232,15 @@ pub fn why_content_stands(cache: &Cache, data: &StoredVolume) -> Option<String> 
 
 /// Why data must outlast its delay, if somebody may still want it.
 pub fn why_wanted(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option<String> {
-    if data.is_being_restored() {
-        return Some("`berth restore` is giving it back".into());
+    if let Some(restore) = replacements::restore_of(cache, data) {
+        return Some(format!("Restore {} is giving it back", restore.meta.name.name()));
     }
-    if let Some(why) = leftovers::why_wanted(cache, data) {
+    if let Some(why) = supersede::why_last_copy(cache, data) {
         return Some(why);
     }
     let mut copies = cache.stored_volumes.by(By::StoredVolume, data.id.as_str());
     if let Some(copy) = copies.find(|copy| {
-        let has_failed = copy.status.fault() == Some(Fault::CopyFailed) || plan.due(source::order_expires(copy));
+        let has_failed = copy.status.fault() == Some(Fault::CopyFailed) || plan.due(source::request_expires(copy));
         copy.exists() && !has_failed
     }) {
         return Some(format!("{} is being copied from it", copy.owner_name()));

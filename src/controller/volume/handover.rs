@@ -3,12 +3,12 @@
 //! Only someone who may write PVs can do that: a volume populator, Velero's data mover, or an admin. Kubernetes also
 //! binds a PV that has been freed to whoever asks for it, which hands nothing over.
 
-use super::{expand, populator};
 use crate::api::{EventReason, Phase, Reason};
 use crate::cache::{By, Cache, CorePv, Kind, Pvc, StoredVolume};
-use crate::domain::lifecycle::{self, Transition};
+use crate::domain::data::attributes;
+use crate::domain::data::lifecycle::{self, Transition};
 use crate::domain::request::{self, Request};
-use crate::domain::{predicates, resolution};
+use crate::domain::{populator, predicates, replacements, resolution};
 use crate::runtime::{Plan, ReadyCondition};
 
 pub struct Handover<'c> {
@@ -33,7 +33,7 @@ fn is_free(cache: &Cache, data: &StoredVolume) -> bool {
     let has_no_owner =
         matches!(data.status.phase, Phase::Released | Phase::Orphaned) && resolution::owner_of(cache, data).is_none();
     let is_a_volumes = !attributes.is_snapshot() && lifecycle::ownership(data) == lifecycle::Ownership::Owned;
-    has_no_owner && is_a_volumes && !data.is_being_restored()
+    has_no_owner && is_a_volumes && replacements::restore_of(cache, data).is_none()
 }
 
 /// The data that a PV is to pass on now, and the claim that is to have it.
@@ -49,7 +49,7 @@ pub fn of<'c>(cache: &'c Cache, pv: &CorePv) -> Option<Handover<'c>> {
         is_free(cache, data) && data.attributes().block == claim.block
     };
     let is_whole =
-        data.exists() && data.status.disk.is_some() && data.status.departure.is_none() && data.moved_to().is_none();
+        data.exists() && data.status.disk.is_some() && data.status.outgoing.is_none() && data.fence().is_none();
     let has_none_yet = resolution::owned(cache, &claim.meta).next().is_none();
     let is_valid = Request::of_claim(cache, claim).is_ok();
     (can_be_taken && is_whole && has_none_yet && is_valid).then_some(Handover { data, claim })
@@ -75,7 +75,7 @@ pub fn hand_over(cache: &Cache, pv: &CorePv, plan: &mut Plan) {
     let Some(Handover { data, claim }) = of(cache, pv) else {
         return;
     };
-    let renewed = Request::of_claim(cache, claim).map(|request| expand::renewed(cache, &request, data));
+    let renewed = Request::of_claim(cache, claim).map(|request| attributes::renewed(cache, &request, data));
     let Ok(Some(mut attributes)) = renewed else { return };
     if attributes.owner.namespace != data.attributes().owner.namespace {
         attributes.reservation = None;

@@ -6,7 +6,7 @@ pub mod gc;
 mod handover;
 pub mod persistent_volume;
 pub mod placement;
-pub mod populator;
+
 pub mod provision;
 pub mod pvc;
 mod rebind;

@@ -8,10 +8,11 @@ use super::provision::{self, Provisioned};
 use super::{core_pv, rebind, release, restored_claim, view};
 use crate::api::{EventReason, Reason, VolumeStatus, names};
 use crate::cache::{BerthVolume, By, Cache, Kind, Pvc, StoredVolume};
-use crate::domain::lifecycle::{self, Ownership};
+use crate::domain::data::{consumers, health};
 use crate::domain::request::{self, Request};
 use crate::domain::{resolution, restored};
 use crate::runtime::{Plan, ReadyCondition, Write, objects, status};
+use crate::types::Backend;
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
@@ -31,7 +32,7 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
     let consumers = if taken {
         Vec::new()
     } else {
-        release::consumers(cache, &volume.meta)
+        consumers::of(cache, &volume.meta)
     };
     let request = Request::of_volume(cache, volume);
     let Provisioned { data, condition } = if volume.meta.deleted.is_some() {
@@ -136,7 +137,7 @@ fn sync_claim(
         return Some(if consumers.is_empty() {
             binding()
         } else {
-            release::in_use("its claim is made again", consumers)
+            consumers::in_use("its claim is made again", consumers)
         });
     }
     let data = data?;
@@ -175,10 +176,7 @@ fn why_outdated(cache: &Cache, request: &Request, claim: &Pvc, data: Option<&Sto
         return Some("the volume now waits for its first pod");
     }
     if is_bound {
-        let had = cache.stored_volumes.get(request.had.as_ref()?)?;
-        // What a move left behind has a successor, whose agent may only be slow to report it.
-        let is_given_up = lifecycle::ownership(had) != Ownership::Owned && had.moved_to().is_none();
-        return is_given_up.then_some("the data that it is bound to was given up");
+        return None;
     }
     // The scheduler looks for room by the claim's size.
     (claim.size != request.size).then_some("the volume's size changed before it was placed")
@@ -245,12 +243,12 @@ fn report(
 ) {
     let condition = condition.or_rejection(cache, &volume.meta);
     let old = &volume.status;
-    let warning = data.and_then(|data| provision::warning(cache, data));
+    let warning = data.and_then(|data| health::warning(cache, data));
     let mut new = VolumeStatus {
         observed_generation: volume.meta.generation,
         conditions: status::conditions(&old.conditions, &condition, warning.as_ref(), plan.now),
         consumers,
-        percent: resolution::owned(cache, &volume.meta).find_map(|data| data.status.problem.as_ref()?.percent),
+        percent: resolution::owned(cache, &volume.meta).find_map(|data| data.percent()),
         ..old.clone()
     };
     // The ID is never cleared: it is how a volume knows that it had data.
@@ -259,7 +257,12 @@ fn report(
         new.node = Some(data.status.node.clone());
         new.store = Some(data.attributes().store.clone());
         new.size = data.status.disk.is_some().then(|| data.capacity());
-        new.backend = data.has_quota().then_some(data.attributes().backend);
+        new.backend = data
+            .status
+            .disk
+            .as_ref()
+            .and_then(|disk| disk.quota.as_ref())
+            .map(|_| Backend::Quota);
     }
     // If its first pod is about to be bound, one write tells of both.
     let awaits_its_pod = || {

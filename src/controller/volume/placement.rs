@@ -1,38 +1,16 @@
 //! Chooses a store for new data. A pod's new volumes are placed together or not at all.
 
 use super::provision;
-use crate::api::{EventReason, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
-use crate::cache::{By, Cache, Node, Pod, Reservation, Store, StoredVolume};
+use crate::api::{EventReason, Fill, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
+use crate::cache::{By, Cache, Reservation, StoredVolume};
 use crate::controller::installation;
-use crate::domain::class_quota::{self, Demand};
-use crate::domain::ledger::NodeLedger;
+use crate::domain::data::clones;
+use crate::domain::placement::{Bundle, Spot, fit, fit_near_source, reservation_of, room_for, search};
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
-use crate::domain::{clones, membership, predicates, quota, room, search, source, store};
+use crate::domain::{membership, quota, source, store};
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Bytes, StoreId, VolumeId};
-use std::collections::BTreeMap;
-
-/// How many nodes with room are compared.
-const SAMPLE: usize = 8;
-
-/// New volumes that must share a node.
-struct Bundle<'c> {
-    requests: Vec<Request<'c>>,
-    pod: Option<&'c Pod>,
-    /// The Reservation that the pod was let into.
-    home: Option<&'c Reservation>,
-    /// The node that something has already settled on.
-    node: Option<&'c str>,
-    /// The node of a copy's source.
-    near: Option<&'c str>,
-}
-
-struct Spot<'c> {
-    store: &'c Store,
-    reservation: Option<&'c Reservation>,
-    free: Bytes,
-}
+use crate::types::VolumeId;
 
 pub enum Placed {
     Yes,
@@ -53,12 +31,6 @@ pub fn place<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Pl
         Ok(spots) => commit(cache, &bundle, &spots, plan),
         Err(condition) => Placed::NotYet(condition),
     }
-}
-
-/// What a request takes until its data is made.
-fn room_for(cache: &Cache, request: &Request) -> Bytes {
-    let source = source::of_request(cache, request).ok().flatten();
-    request.size + source.map_or(Bytes::ZERO, |source| source::scratch_room(source, request.backend))
 }
 
 fn selected_node<'c>(request: &Request<'c>) -> Option<&'c str> {
@@ -82,7 +54,7 @@ fn wait_for_consumer<'c>(
         .claim
         .is_some_and(|claim| claim.meta.annotation(names::PROVISIONER).is_some());
     let was_turned_down = bundle.pod.is_some_and(|pod| was_tried || pod.unschedulable.is_some());
-    if was_turned_down && let Err(condition) = search(cache, bundle, plan) {
+    if was_turned_down && let Err(condition) = search(cache, bundle, plan.now) {
         return Some(condition);
     }
     Some(Reason::WaitingForFirstConsumer.because("it is placed when its first pod is scheduled"))
@@ -99,7 +71,7 @@ fn choose<'c>(
     let spots = match (bundle.node, selected_node(request)) {
         (Some(node), _) => fit_named(cache, bundle, node)?,
         (None, Some(node)) => fit_selected(cache, request, bundle, node, plan)?,
-        (None, None) => search(cache, bundle, plan)?,
+        (None, None) => search(cache, bundle, plan.now)?,
     };
     let unreserved = bundle
         .requests
@@ -131,20 +103,20 @@ fn fit_selected<'c>(
 ) -> Result<Vec<Spot<'c>>, ReadyCondition> {
     let constraints = bundle.pod.and_then(|pod| pod.constraints.as_ref());
     let can_overrule = constraints.is_some_and(|constraints| !constraints.minds_other_pods);
-    if can_overrule && let Some(spots) = fit_near_source(cache, bundle, plan) {
+    if can_overrule && let Some(spots) = fit_near_source(cache, bundle, plan.now) {
         return Ok(spots);
     }
     let no_fit = match fit_named(cache, bundle, node) {
         Ok(spots) => return Ok(spots),
         Err(condition) => condition,
     };
-    if no_fit.reason == Reason::QuotaExceeded && search(cache, bundle, plan).is_err() {
+    if no_fit.reason == Reason::QuotaExceeded && search(cache, bundle, plan.now).is_err() {
         // The scheduler knows nothing of quotas, and would choose again at once.
         return Err(no_fit);
     }
     // The scheduler weighs claims one by one, so it might choose this node again for ever.
     if can_overrule {
-        if let Ok(elsewhere) = search(cache, bundle, plan) {
+        if let Ok(elsewhere) = search(cache, bundle, plan.now) {
             return Ok(elsewhere);
         }
         let alone = |request: &Request<'c>| Bundle {
@@ -192,21 +164,14 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         }
         let named = request.source.as_ref().zip(source);
         attributes.copied_from = named.map(|(named, data)| clones::copied_from(named, data));
-        let order = source.map(|source| source::order(cache, source, &id, &attributes, &status.node));
+        let order = source.map(|source| source::copy_request(cache, source, &id, &attributes, &status.node));
         let kept = attributes.keep_for;
-        let copy_from = match order.transpose() {
-            Ok(order) => order.map(Box::new),
+        let fill = match order.transpose() {
+            Ok(request) => request.map_or(Fill::Nothing, |request| Fill::Copy(Box::new(request))),
             Err(condition) => return Placed::NotYet(condition),
         };
-        plan.create_stored_volume(
-            &id,
-            &StoredVolumeSpec {
-                copy_from,
-                ..StoredVolumeSpec::new(attributes)
-            },
-            &status,
-        );
-        provision::tell_of_cap(request, kept, plan);
+        plan.create_stored_volume(&id, &StoredVolumeSpec::new(attributes, fill), &status);
+        provision::report_cap(request, kept, plan);
         if let Resolution::Provision { older: Some(older) } = resolution::resolve(cache, request)
             && !request.ephemeral
             && is_worth_a_warning(request, older)
@@ -313,162 +278,4 @@ fn bundle<'c>(cache: &'c Cache, request: &Request<'c>) -> Result<Bundle<'c>, Rea
         .or(bundle.home.and_then(|it| it.status.node.as_deref()));
     bundle.near = of_source;
     Ok(bundle)
-}
-
-/// The Reservation that a request names, once it holds something.
-pub fn reservation_of<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c Reservation>, ReadyCondition> {
-    let Some(name) = request.reservation else {
-        return Ok(None);
-    };
-    match cache.reservations.get(request.name().sibling(name)) {
-        None => {
-            Err(Reason::ReservationMissing
-                .because(format!("there is no Reservation {name} in this namespace; apply it")))
-        }
-        Some(it) if it.status.store.is_none() => Err(Reason::ReservationPending.because(format!(
-            "Reservation {name} is not placed yet; `kubectl describe rsv {name}` says why"
-        ))),
-        found => Ok(found),
-    }
-}
-
-fn fit_new_in_reservation(
-    cache: &Cache,
-    reservation: &Reservation,
-    store: &Store,
-    more: Bytes,
-) -> Result<(), ReadyCondition> {
-    if reservation.meta.deleted.is_some() {
-        let name = reservation.meta.name.name();
-        return Err(Reason::ReservationMissing.because(format!("Reservation {name} is being deleted")));
-    }
-    store::writable(cache, store)?;
-    room::fit_in_reservation(cache, reservation, store, more)
-}
-
-/// A spot on this node for each request, in their order.
-fn fit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, node: &Node) -> Result<Vec<Spot<'c>>, ReadyCondition> {
-    let name = node.meta.name.as_str();
-    let mut taken: BTreeMap<(&StoreId, Option<&str>), Bytes> = BTreeMap::new();
-    let mut order: Vec<(usize, &Request)> = bundle.requests.iter().enumerate().collect();
-    order.sort_by_key(|(_, request)| std::cmp::Reverse(request.size));
-    let mut spots = BTreeMap::new();
-    let mut demands: Vec<Demand> = Vec::new();
-    for (at, request) in order {
-        if !request.allows(node) {
-            return Err(Reason::NoMatchingNode.because(format!(
-                "node {name} does not match the nodeSelector or allowedTopologies of {}",
-                request.name().name()
-            )));
-        }
-        let source = source::of_request(cache, request)?;
-        let far_source = source.filter(|source| source.status.node != name);
-        if let Some(source) = far_source {
-            store::can_transfer(cache, store::present(cache, &source.attributes().store)?)?;
-            store::on_node(cache, name)
-                .take(1)
-                .try_for_each(|store| store::can_transfer(cache, store))?;
-        }
-        let size = room_for(cache, request);
-        let stores = || store::on_node(cache, name).filter(|store| request.is_for_class_of(store));
-        let lends = |it: &&Reservation| {
-            let is_its_own = |store: &Store| it.status.store.as_ref() == Some(&store.id) && request.takes(store);
-            it.status.held.storage() > Bytes::ZERO && stores().any(is_its_own)
-        };
-        let reservation = reservation_of(cache, request)?.or(bundle.home.filter(lends));
-        let key = |store: &'c Store| (&store.id, reservation.map(|it| it.meta.name.name()));
-        let demand =
-            |store: &'c Store| Demand::new_volume(store, request.backend, size).already_held(reservation.is_some());
-        let try_store = |store: &'c Store| {
-            class_quota::admit(
-                cache,
-                request.name().namespace(),
-                &[&demands[..], &[demand(store)]].concat(),
-            )?;
-            let before = taken.get(&key(store)).copied().unwrap_or_default();
-            let more = before + size;
-            let free = match reservation {
-                Some(reservation) => fit_new_in_reservation(cache, reservation, store, more).map(|()| Bytes::ZERO),
-                None => {
-                    let neighbours = store.status.neighbours().iter();
-                    let beside: Bytes = neighbours.filter_map(|id| taken.get(&(id, None)).copied()).sum();
-                    store::open(cache, store).and_then(|()| room::fit_free_beside(cache, store, more, beside))
-                }
-            };
-            free.map(|free| Spot {
-                store,
-                reservation,
-                free: free.saturating_sub(before),
-            })
-        };
-        let allowed = stores().filter(|store| reservation.is_none_or(|it| it.status.store.as_ref() == Some(&store.id)));
-        let tried = store::serving(allowed, request.backend)?.into_iter().map(try_store);
-        // On its source's store a copy may be able to share blocks.
-        let is_home = |spot: &Spot| source.is_some_and(|source| source.attributes().store == spot.store.id);
-        // Then the most room; or, of the failures, a lack of room, since that is what the user can act on.
-        let best = tried.max_by_key(|tried| match tried {
-            Ok(spot) => (Some((is_home(spot), spot.free)), false),
-            Err(condition) => (None, condition.reason == Reason::NoRoom),
-        });
-        let spot = best.unwrap_or_else(|| Err(search::no_store(name, request.store_class)))?;
-        *taken.entry(key(spot.store)).or_default() += size;
-        demands.push(demand(spot.store));
-        spots.insert(at, spot);
-    }
-    Ok(spots.into_values().collect())
-}
-
-fn suits_pod(cache: &Cache, bundle: &Bundle, node: &Node, plan: &Plan) -> bool {
-    let Some((pod, wants)) = bundle.pod.and_then(|pod| Some((pod, pod.constraints.as_ref()?))) else {
-        return true;
-    };
-    wants.select(node)
-        && predicates::closed_to(node, &wants.tolerations).is_none()
-        && cache
-            .pvs_of(pod)
-            .filter_map(|pv| pv.affinity.as_deref())
-            .all(|affinity| predicates::selects_node(affinity, node))
-        && NodeLedger::of(cache, node, None, plan.now)
-            .missing_for(|ledger| ledger.add(pod))
-            .is_empty()
-}
-
-/// A copy that can be on its source's node need not be sent, and may share its blocks.
-fn fit_near_source<'c>(cache: &'c Cache, bundle: &Bundle<'c>, plan: &Plan) -> Option<Vec<Spot<'c>>> {
-    let node = cache
-        .nodes
-        .get(bundle.near?)
-        .filter(|node| suits_pod(cache, bundle, node, plan))?;
-    fit(cache, bundle, node).ok()
-}
-
-/// The node with the most free storage, among the first few that can take the bundle and its pod.
-fn search<'c>(cache: &'c Cache, bundle: &Bundle<'c>, plan: &Plan) -> Result<Vec<Spot<'c>>, ReadyCondition> {
-    let Some(first) = bundle
-        .requests
-        .iter()
-        .max_by_key(|request| request.node_selector.iter().count())
-    else {
-        return Ok(Vec::new());
-    };
-    let suits_pod = |node: &&Node| suits_pod(cache, bundle, node, plan);
-    let nodes = || predicates::nodes_with(cache, first.node_selector, &first.owner.uid);
-    let best = |nodes: &mut dyn Iterator<Item = &'c Node>| {
-        let found = search::few(nodes.map(|node| fit(cache, bundle, node)), SAMPLE)?;
-        Ok(found
-            .into_iter()
-            .max_by_key(|spots| spots.first().map(|spot| spot.free))
-            .unwrap_or_default())
-    };
-    let usual = |node: &&Node| bundle.pod.is_some() || predicates::closed_to(node, &[]).is_none();
-    if let Some(spots) = fit_near_source(cache, bundle, plan) {
-        return Ok(spots);
-    }
-    let suited = best(&mut nodes().filter(usual).filter(suits_pod));
-    // A volume that says where it goes is placed whether or not a pod can follow yet.
-    if suited.is_err() && (first.at_once || nodes().find(suits_pod).is_none()) {
-        best(&mut bundle.near.and_then(|name| cache.nodes.get(name)).into_iter()).or_else(|_| best(&mut nodes()))
-    } else {
-        suited
-    }
 }

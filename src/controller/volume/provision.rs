@@ -1,22 +1,18 @@
 //! The path that every volume and claim takes to its data: it has some, adopts some, or gets new data.
 
-use std::collections::BTreeMap;
-
-use serde_json::json;
-
+use super::expand;
 use super::placement::{self, Placed};
-use super::{expand, release};
-use crate::api::{Departure, EventReason, Fault, Health, Phase, Reason};
-use crate::cache::{By, Cache, Meta, StoredVolume};
-use crate::controller::moves::leftovers;
-use crate::controller::snapshot::{rollback, schedule};
-use crate::domain::lifecycle::{self, Transition};
-use crate::domain::moves::succession;
+use crate::api::{EventReason, Fault, Phase, Reason};
+use crate::cache::{By, Cache, StoredVolume};
+use crate::controller::snapshot::schedule;
+use crate::domain::data::lifecycle::{self, Transition};
+use crate::domain::data::{attributes, clones, consumers, health, lineage};
+use crate::domain::placement::reservation_of;
 use crate::domain::request::{self, Request};
 use crate::domain::resolution::{self, Resolution};
-use crate::domain::{clones, restored, store};
+use crate::domain::restored;
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Delay, Labels, OwnerKind};
+use crate::types::Delay;
 
 /// The wait before new data that an agent had no room for is placed again.
 const RETRY_PLACEMENT: Delay = Delay::Seconds(5);
@@ -74,7 +70,7 @@ pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -
 
 /// The wait for an object that may yet turn up, and show that released data is not what the request is to have.
 fn why_undecided(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Plan) -> Option<ReadyCondition> {
-    let is_asked_for = data.is_being_restored() || request.restore_from.is_some();
+    let is_asked_for = request.restore_from.is_some();
     if is_asked_for || !data.is_released() {
         return None;
     }
@@ -97,9 +93,9 @@ fn adopt_when_unused(
     plan: &mut Plan,
 ) -> ReadyCondition {
     if instead_of.is_some() {
-        let consumers = release::consumers(cache, request.owner);
+        let consumers = consumers::of(cache, request.owner);
         if !consumers.is_empty() {
-            return release::in_use(&format!("it changes to {}", data.id), &consumers);
+            return consumers::in_use(&format!("it changes to {}", data.id), &consumers);
         }
     }
     adopt(cache, request, data, instead_of, plan);
@@ -111,7 +107,7 @@ fn await_agent(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> ReadyCond
     if data.status.fault() == Some(Fault::NoRoom) && plan.due(RETRY_PLACEMENT.after(data.meta.created)) {
         plan.delete(&data.meta);
     }
-    let order = data.spec.copy_from.as_ref();
+    let order = data.copy_request();
     let source = order.and_then(|order| cache.stored_volumes.get(order.data.as_str()));
     let first = source
         .filter(|source| source.is_released())
@@ -121,7 +117,7 @@ fn await_agent(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> ReadyCond
                 source.id
             )
         });
-    match health(cache, data) {
+    match health::check(cache, data) {
         Err(failed) if failed.reason == Reason::CopyFailed => Reason::CopyFailed.because(format!(
             "{}. To try again, {first}delete it and apply it again",
             failed.message
@@ -139,8 +135,7 @@ fn maintain(
     plan: &mut Plan,
 ) -> ReadyCondition {
     plan.add_finalizer(request.owner);
-    rollback::leave_behind(cache, request, data, plan);
-    leftovers::leave_behind(cache, request, data, plan);
+
     if data.status.phase == Phase::Live {
         plan.edit(data, |_, status| status.readers = request.readable_from.to_vec());
     }
@@ -148,14 +143,14 @@ fn maintain(
     let choice = settle_conflicts(cache, request, data, conflicts, plan);
     let schedule = schedule::run(cache, request, data, plan);
     let first_trouble = || {
-        // The advice for lost data is to delete the volume, which would release the other data too.
+        // Other data of its name is a better way back than any that lost data could name.
         if data.status.phase == Phase::Lost {
             choice.clone()?;
         }
-        health(cache, data)?;
-        succession::is_open(data)?;
+        health::check(cache, data)?;
+        lineage::is_open(data)?;
         choice?;
-        placement::reservation_of(cache, request)?;
+        reservation_of(cache, request)?;
         request.has_no_attributes()?;
         growth?;
         schedule
@@ -189,20 +184,18 @@ fn settle_conflicts(
     let Some(chosen) = &request.restore_from else {
         return Ok(());
     };
-    if data.status.replaces.is_some() {
-        return Ok(());
-    }
+
     if *chosen == data.id {
         for other in resolution::owned(cache, request.owner)
-            .filter(|other| other.id != data.id && !succession::leads_to(cache, other, &data.id))
+            .filter(|other| other.id != data.id && !lineage::supersedes(data, other))
         {
-            orphan(other, plan);
+            lifecycle::set_aside(other, plan);
         }
         return Ok(());
     }
     let other = cache.stored_volumes.get(chosen.as_str());
-    let other = other.filter(|other| !succession::leads_to(cache, other, &data.id));
-    if other.is_some_and(|other| other.exists() && !other.is_left_behind() && other.owner_name() == *request.name()) {
+    let other = other.filter(|other| !lineage::supersedes(data, other));
+    if other.is_some_and(|other| other.exists() && !other.is_superseded() && other.owner_name() == *request.name()) {
         let message = format!(
             "it already has the data {}; to change to {chosen}, run `berth restore {chosen}`",
             data.id
@@ -212,109 +205,11 @@ fn settle_conflicts(
     Ok(())
 }
 
-pub fn health(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
-    if data.status.phase == Phase::Lost {
-        let cause = data
-            .status
-            .problem
-            .as_ref()
-            .map_or("its store was forgotten", |problem| &problem.message);
-        let mut named = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
-        let advice = match named.find(|old| old.exists() && old.moved_to() == Some(&data.id)) {
-            Some(old) => format!("`berth restore {}` brings back the data from before its move", old.id),
-            None => "To start empty, delete the volume and apply it again".into(),
-        };
-        return Err(Reason::Lost.because(format!("{} is lost: {cause}. {advice}", data.id)));
-    }
-    store::answers(store::present(cache, &data.attributes().store)?)?;
-    let Some(problem) = &data.status.problem else {
-        return Ok(());
-    };
-    let reason = match problem.fault {
-        Fault::NoRoom => Reason::NoRoom,
-        Fault::Missing => Reason::Lost,
-        Fault::RecordDamaged => Reason::RecordDamaged,
-        Fault::DiskError => Reason::DiskError,
-        Fault::GrowthPending => Reason::GrowthPending,
-        Fault::Copying => Reason::Copying,
-        Fault::CopyFailed => Reason::CopyFailed,
-        Fault::DoesNotFit => Reason::DoesNotFit,
-        Fault::ConversionPending => Reason::ConversionPending,
-        Fault::Importing | Fault::ImportFailed => Reason::Importing,
-    };
-    Err(reason.because(format!("{} on {}: {}", data.id, data.status.node, problem.message)))
-}
-
-/// Trouble that does not keep pods from mounting the data, the most pressing first.
-pub fn warning(cache: &Cache, data: &StoredVolume) -> Option<ReadyCondition> {
-    let (attributes, disk) = (data.attributes(), data.status.disk.as_ref()?);
-    let store = store::present(cache, &attributes.store).ok()?;
-    let trouble = store::health(store).err();
-    if store.status.health == Health::ReadOnly {
-        return trouble;
-    }
-    if let Some(why) = why_not_enforced(cache, data) {
-        return Some(Reason::NotEnforced.because(format!("it can grow past its size of {}: {why}", attributes.size)));
-    }
-    if disk.full {
-        return Some(
-            Reason::VolumeFull.because(format!("its {} are used up; grow it or remove files", data.capacity())),
-        );
-    }
-    if let Some(real) = disk.over_size {
-        return Some(Reason::OverSize.because(format!(
-            "it holds about {real}, which is more than its size of {}; grow it or remove files",
-            attributes.size
-        )));
-    }
-    if attributes.backend.capabilities().preallocates {
-        None
-    } else {
-        trouble
-    }
-}
-
-/// Why a Quota volume is not held to its size, if so.
-pub fn why_not_enforced(cache: &Cache, data: &StoredVolume) -> Option<String> {
-    let (attributes, quota) = (data.attributes(), data.status.disk.as_ref()?.quota.as_ref()?);
-    match store::serves(cache.stores.get(attributes.store.as_str())?, attributes.backend) {
-        Err(condition) => Some(condition.message),
-        Ok(()) => (!quota.enforced).then(|| quota.message.clone()),
-    }
-}
-
-fn orphan(data: &StoredVolume, plan: &mut Plan) {
-    lifecycle::transition(data, Transition::Orphan, plan, |spec, _| {
-        lifecycle::disown(&mut spec.attributes)
-    });
-}
-
-/// A StatefulSet may make a claim again before `berth restore` can, and without what was set on the old one, such as its
-/// schedule of snapshots. Returns whether the claim still lacks any of that.
-fn restore_metadata(claim: &Meta, data: &StoredVolume, plan: &mut Plan) -> bool {
-    let had = &data.attributes().owner;
-    let lacking =
-        |old: &Labels, new: &Labels| -> BTreeMap<String, String> { old.only(|key| new.get(key).is_none()).into() };
-    let labels = lacking(&had.labels, &claim.labels);
-    let annotations = lacking(&had.annotations, &claim.annotations);
-    let lacks_any = had.kind == OwnerKind::PersistentVolumeClaim && labels.len() + annotations.len() > 0;
-    if lacks_any {
-        plan.patch(
-            claim,
-            json!({"metadata": {"labels": labels, "annotations": annotations}}),
-        );
-    }
-    lacks_any
-}
-
 /// Gives existing data to an owner. An order to erase it competes for the same compare-and-swap.
 fn adopt(cache: &Cache, request: &Request, data: &StoredVolume, instead_of: Option<&StoredVolume>, plan: &mut Plan) {
-    let Some(attributes) = expand::renewed(cache, request, data) else {
+    let Some(attributes) = attributes::renewed(cache, request, data) else {
         return;
     };
-    if data.is_being_restored() && request.own_claim().is_some() && restore_metadata(request.owner, data, plan) {
-        return;
-    }
 
     if attributes.reservation != data.attributes().reservation {
         plan.allocate(request.owner, Some(&attributes.store));
@@ -329,31 +224,20 @@ fn adopt(cache: &Cache, request: &Request, data: &StoredVolume, instead_of: Opti
     }
     plan.add_finalizer(request.owner);
     if let Some(loser) = instead_of {
-        orphan(loser, plan);
+        lifecycle::set_aside(loser, plan);
     }
     let kept = attributes.keep_for;
-    lifecycle::transition(data, Transition::Adopt, plan, |spec, status| {
-        // Data that was left behind gets an owner only when somebody asks for just that data.
-        if let Some(copy) = data
-            .moved_to()
-            .filter(|_| data.is_being_restored() || data.is_left_behind())
-        {
-            status.departure = Some(Box::new(Departure::reopening(copy)));
-        }
-        spec.attributes = attributes;
-        status.restore_until = None;
-        status.import_until = None;
-    });
+    lifecycle::transition(data, Transition::Adopt, plan, |spec, _| spec.attributes = attributes);
     plan.event(
         request.owner,
         EventReason::Restored,
         &format!("it has the existing data {} on {}", data.id, data.status.node),
     );
-    tell_of_cap(request, kept, plan);
+    report_cap(request, kept, plan);
 }
 
 /// It follows the write that gives the data its delay.
-pub fn tell_of_cap(request: &Request, kept: Delay, plan: &mut Plan) {
+pub fn report_cap(request: &Request, kept: Delay, plan: &mut Plan) {
     if let Some(asked) = request.keep_for.filter(|asked| kept < *asked) {
         let message = format!(
             "after its deletion its data is kept for {kept} and not {asked}, which is the most that this cluster allows"

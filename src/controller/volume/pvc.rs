@@ -5,11 +5,12 @@
 //! Keeps true: it is bound to its data, and that data is released only when no pod uses it.
 
 use super::provision::{self, Provisioned};
-use super::{core_pv, handover, populator, release};
+use super::{core_pv, handover, release};
 use crate::api::{Reason, names};
 use crate::cache::{Cache, Kind, Pvc};
+use crate::domain::data::{consumers, health};
 use crate::domain::request::{self, Request};
-use crate::domain::resolution;
+use crate::domain::{populator, resolution};
 use crate::runtime::{Plan, status};
 
 pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
@@ -32,7 +33,7 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
     let request = Request::of_claim(cache, claim);
     let condition = match request {
         _ if claim.meta.deleted.is_some() => {
-            let consumers = release::consumers(cache, &claim.meta);
+            let consumers = consumers::of(cache, &claim.meta);
             if consumers.is_empty() {
                 // A populator may just have pointed it at another claim.
                 if pv.is_some() && claim.meta.has_finalizer() {
@@ -49,7 +50,7 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
             if let Some(data) = data {
                 core_pv::bind(cache, &request, claim, data, plan);
             }
-            let warning = data.and_then(|data| provision::warning(cache, data));
+            let warning = data.and_then(|data| health::warning(cache, data));
             match warning {
                 Some(warning) if condition.reason.is_ready() => warning,
                 _ => condition,
@@ -58,10 +59,10 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
     };
     let condition = condition.or_rejection(cache, &claim.meta);
     if !condition.reason.is_brief() {
-        plan.tell_wait(&claim.meta, Some(&condition));
+        plan.report_wait(&claim.meta, Some(&condition));
     } else if claim.meta.waiting().is_some() && !plan.debounce(status::STATUS_DEBOUNCE) {
         // The old wait often returns in a moment.
-        plan.tell_wait(&claim.meta, None);
+        plan.report_wait(&claim.meta, None);
     }
 }
 
@@ -75,6 +76,6 @@ fn check_stray(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
              claim again without it",
             names::OWNER
         );
-        plan.tell_wait(&claim.meta, Some(&Reason::InvalidSpec.because(message)));
+        plan.report_wait(&claim.meta, Some(&Reason::InvalidSpec.because(message)));
     }
 }

@@ -2,29 +2,27 @@
 
 use crate::api::names;
 use crate::cache::{By, Cache, CorePv, Pod, PodPhase, Pvc, StoredVolume};
-use crate::domain::moves::succession;
+use crate::domain::data::lifecycle::Ownership;
+use crate::domain::data::{lifecycle, lineage};
 use crate::runtime::Plan;
 use crate::types::Delay;
 
 /// For how long after a PV is made again the scheduler or a kubelet may act on the old one.
 const LAG: Delay = Delay::Seconds(5);
 
-/// Whether a PV names this data, what its volume had before a rollback or a move, or what it was to have after a move.
+/// Whether a PV names this data, what its volume had before, or what it was to have after a replacement that failed.
 pub fn is_of_this_volume(cache: &Cache, pv: &CorePv, data: &StoredVolume) -> bool {
     let Some(id) = &pv.data else { return false };
-    let named = cache.stored_volumes.get(id.as_str());
-    let moved_from = pv.meta.annotation(names::REMADE);
-    // Data that was moved twice may have lost the link between.
-    let was_moved_on =
-        |old: &StoredVolume| old.is_left_behind() && old.moved_to().is_some() && old.owner_name() == data.owner_name();
-    *id == data.id
-        || data.status.replaces.as_ref() == Some(id)
-        || moved_from == Some(data.id.as_str())
-        || named.is_some_and(|named| succession::leads_to(cache, named, &data.id) || was_moved_on(named))
+    let was_redirected = pv.meta.annotation(names::REMADE) == Some(data.id.as_str());
+    let came_before = cache.stored_volumes.get(id.as_str()).is_some_and(|old| {
+        let is_disowned = lifecycle::ownership(old) == Ownership::Disowned && old.owner_name() == data.owner_name();
+        is_disowned || lineage::supersedes(data, old)
+    });
+    *id == data.id || was_redirected || came_before || lineage::has_replaced(data, id).is_some()
 }
 
 /// Has Kubernetes bind the claim again now, and replaces the pods that were scheduled for the old PV.
-pub fn hasten(cache: &Cache, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan: &mut Plan) {
+pub fn finish(cache: &Cache, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan: &mut Plan) {
     if claim.lost {
         plan.annotate(&claim.meta, names::REBOUND, Some(&pv.meta.version.to_string()));
     }
@@ -34,20 +32,23 @@ pub fn hasten(cache: &Cache, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan
         .by(By::Claim, claim.meta.name.as_str())
         .filter(can_be_replaced)
     {
-        if pod.phase == PodPhase::Pending && is_stranded(cache, pod, pv, data, plan) || is_from_backup(cache, pod, data)
+        if pod.phase == PodPhase::Pending && is_stranded(cache, pod, pv, data, plan)
+            || is_from_backup(cache, pod, pv, data)
         {
             plan.delete(&pod.meta);
         }
     }
 }
 
-/// A fence shows that no pod had the old data mounted. One that seems to run there has come back with a backup of etcd.
-fn is_from_backup(cache: &Cache, pod: &Pod, data: &StoredVolume) -> bool {
+/// The pods of old data have stopped before the new is promoted. One that seems to run there all the same has come back
+/// with a backup of etcd.
+fn is_from_backup(cache: &Cache, pod: &Pod, pv: &CorePv, data: &StoredVolume) -> bool {
     let is_its_node = |it: &StoredVolume| pod.node.as_ref() == Some(&it.status.node);
+    let promoted_at = data.attributes().history.last().map(|replaced| replaced.at);
+    let is_older = pod.arrived < pv.meta.created && Some(pod.arrived) < promoted_at;
     let mut named = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
-    pod.phase == PodPhase::Running
-        && !is_its_node(data)
-        && named.any(|old| is_its_node(old) && succession::leads_to(cache, old, &data.id))
+    let is_beside_old_data = named.any(|old| is_its_node(old) && lineage::supersedes(data, old));
+    pod.phase == PodPhase::Running && is_beside_old_data && (is_older || !is_its_node(data))
 }
 
 fn is_stranded(cache: &Cache, pod: &Pod, pv: &CorePv, data: &StoredVolume, plan: &mut Plan) -> bool {

@@ -1,29 +1,13 @@
 //! What happens to data when its owner is deleted.
 
-use crate::api::{Reason, Remedy, names};
-use crate::cache::{By, Cache, Meta, Pod, PodPhase, StoredVolume};
-use crate::domain::lifecycle::{self, Transition};
-use crate::domain::moves::succession;
+use crate::api::names;
+use crate::cache::{By, Cache, Meta, StoredVolume};
+use crate::domain::data::lifecycle::{self, Transition};
+use crate::domain::data::{clones, consumers, retention};
 use crate::domain::request::{DEFAULT_KEEP_FOR, Request};
-use crate::domain::{clones, resolution, retention, views};
+use crate::domain::{replacements, resolution};
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Delay, some_of};
-use jiff::Timestamp;
-
-/// The unfinished pods that use a claim's name on some node, and as NAMESPACE/NAME those that read its data through a
-/// view. One that came after the deletion can never start.
-pub fn consumers(cache: &Cache, owner: &Meta) -> Vec<String> {
-    let pods = cache
-        .pods
-        .by(By::Claim, owner.name.as_str())
-        .filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished);
-    let late = |created: Timestamp| owner.deleted.is_some_and(|deleted| created > deleted);
-    let counts = |pod: &&Pod| pod.phase == PodPhase::Running || !late(pod.meta.created);
-    let shared = resolution::owned(cache, owner).filter(|data| data.attributes().shared);
-    let readers = shared.flat_map(|data| views::readers(cache, data)).filter(counts);
-    let own = pods.filter(counts).map(|pod| pod.meta.name.name().to_owned());
-    own.chain(readers.map(|pod| pod.meta.name.to_string())).collect()
-}
+use crate::types::Delay;
 
 /// Lets no new pod into a deleted owner's data. The scheduler does that too, but can be bypassed.
 pub fn close(cache: &Cache, owner: &Meta, consumers: &[String], plan: &mut Plan) -> ReadyCondition {
@@ -33,20 +17,7 @@ pub fn close(cache: &Cache, owner: &Meta, consumers: &[String], plan: &mut Plan)
             status.awaited_by = clones::awaited_by(cache, data);
         });
     }
-    in_use("it is deleted", consumers)
-}
-
-/// The wait of something that happens only once no pod uses the volume.
-pub fn in_use(what: &str, consumers: &[String]) -> ReadyCondition {
-    Reason::InUse
-        .because(format!("{what} when these pods stop: {}", some_of(consumers)))
-        .with_remedy(
-            consumers
-                .iter()
-                .find(|pod| !pod.contains('/'))
-                .cloned()
-                .map(Remedy::StopPod),
-        )
+    consumers::in_use("it is deleted", consumers)
 }
 
 /// Releases a deleted owner's data and lets the owner go. The node need not be there.
@@ -58,20 +29,15 @@ pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mu
     if cache.installation().is_some() && !owned.is_empty() {
         plan.confirm_installation(cache);
         for data in owned {
-            // Data that makes way for a restore was not given up by its user, and may have been written to.
-            let makes_way = owner.annotation(names::MAKES_WAY_FOR).is_some();
-            let least = if makes_way { DEFAULT_KEEP_FOR } else { Delay::ZERO };
-            let is_superseded =
-                succession::successors(cache, data).any(|it| it.exists() && it.attributes().owner.uid == owner.uid);
+            // A Restore that waits for this deletion has stopped the pods, which may have been writing.
+            let makes_way = cache.restores.count(By::Claim, owner.name.as_str()) > 0;
+            let is_given_back = replacements::restore_of(cache, data).is_some();
+            let least = if makes_way && !is_given_back {
+                DEFAULT_KEEP_FOR
+            } else {
+                Delay::ZERO
+            };
             lifecycle::transition(data, Transition::Release, plan, |spec, status| {
-                if is_superseded {
-                    lifecycle::disown(&mut spec.attributes);
-                    status.departure = None;
-                }
-                if makes_way {
-                    // It is no longer what a manifest with that source stands for.
-                    spec.attributes.copied_from = None;
-                }
                 status.awaited_by = clones::awaited_by(cache, data);
                 spec.attributes.lineage = Some(data.lineage().clone());
                 spec.attributes.released_at = Some(now);

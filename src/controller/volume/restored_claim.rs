@@ -5,9 +5,9 @@
 
 use serde_json::json;
 
-use super::expand;
 use crate::api::{EventReason, Phase, Reason, names};
 use crate::cache::{BerthVolume, Cache, Kind, Pvc, StoredVolume};
+use crate::domain::data::attributes;
 use crate::domain::request::{self, Request};
 use crate::domain::{resolution, restored};
 use crate::runtime::{Plan, ReadyCondition, objects};
@@ -23,7 +23,7 @@ pub fn is_for(cache: &Cache, volume: &BerthVolume, claim: &Pvc) -> bool {
 fn bound_data<'c>(cache: &'c Cache, claim: &Pvc) -> Option<&'c StoredVolume> {
     let pv = request::pv_of(cache, claim).1.filter(|_| claim.bound)?;
     let data = cache.stored_volumes.get(pv.data.as_ref()?.as_str())?;
-    let is_at_rest = data.status.departure.is_none() && data.status.closed.is_none() && data.status.arrival.is_none();
+    let is_at_rest = data.status.outgoing.is_none();
     (data.status.phase == Phase::Live && data.status.disk.is_some() && is_at_rest).then_some(data)
 }
 
@@ -40,7 +40,8 @@ pub fn take(cache: &Cache, request: &Request, claim: &Pvc, plan: &mut Plan) -> R
             own.id
         ));
     }
-    let Some((data, attributes)) = data.and_then(|data| Some((data, expand::renewed(cache, request, data)?))) else {
+    let Some((data, attributes)) = data.and_then(|data| Some((data, attributes::renewed(cache, request, data)?)))
+    else {
         let why = claim
             .meta
             .waiting()

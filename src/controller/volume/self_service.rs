@@ -1,22 +1,21 @@
 //! Shows each namespace its own data that has no owner, and carries out what its users ask for there.
 //!
 //! Reads: the namespace, its StoredVolumes, and its ReleasedVolumes.
-//! Writes: the ReleasedVolumes, and on a request a StoredVolume's mark for a restore, or the order to erase it.
+//! Writes: the ReleasedVolumes, and on a request the order to erase.
 //! Keeps true: a request reaches only data with that very namespace's UID, and only in the state that it was made for.
 //! A ReleasedVolume's status, which its users can write, decides nothing.
 
 use super::gc;
-use crate::api::{EventReason, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, TenantAction, names};
+use crate::api::{EventReason, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, names};
 use crate::cache::{By, Cache, Kind, Name, ReleasedVolume, StoredVolume};
-use crate::domain::lifecycle::{self, Ownership};
-use crate::domain::{purge, retention, store};
+use crate::domain::data::lifecycle::{self, Ownership};
+use crate::domain::data::{purge, retention};
+use crate::domain::store;
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, difference};
 use crate::types::{Delay, digest};
 use serde_json::{Value, json};
 
-/// How long data is still shown after a restore, so that the command sees that it has worked.
-const AFTERGLOW: Delay = Delay::Seconds(10);
 /// A request that claims to last for longer has no effect.
 const LONGEST_REQUEST: Delay = Delay::Seconds(2 * 3600);
 
@@ -70,7 +69,7 @@ pub fn reconcile(cache: &Cache, shown: &ReleasedVolume, plan: &mut Plan) {
     else {
         return plan.delete(&shown.meta);
     };
-    if !data.is_unowned() && (shown.spec.request.is_none() || !plan.debounce(AFTERGLOW)) {
+    if !data.is_unowned() {
         return plan.delete(&shown.meta);
     }
     let status = status_of(cache, data, plan);
@@ -78,27 +77,19 @@ pub fn reconcile(cache: &Cache, shown: &ReleasedVolume, plan: &mut Plan) {
         let is_current = plan.now < request.until && Some(request.until) <= LONGEST_REQUEST.after(plan.now);
         is_current && request.release == status.release
     });
-    match request.map(|request| (request.action, request.until)) {
-        Some((TenantAction::Restore, until)) if data.is_unowned() && data.exists() => {
-            plan.edit(data, |_, status| {
-                status.restore_until = status.restore_until.max(Some(until))
-            });
+    if request.is_some() && status.purge_refused.is_none() && data.status.phase != Phase::Erasing {
+        if !plan.sees_everything(cache) {
+            return;
         }
-        Some((TenantAction::Purge, _)) if status.purge_refused.is_none() && data.status.phase != Phase::Erasing => {
-            if !plan.sees_everything(cache) {
-                return;
-            }
-            plan.confirm(cache, Kind::ReleasedVolume, name);
-            gc::confirm_unwanted(cache, data, plan);
-            purge::order(data, plan);
-            let message = format!(
-                "a user of namespace {} has purged the data of {}",
-                name.namespace(),
-                data.owner_name()
-            );
-            plan.event(&data.meta, EventReason::Purged, &message);
-        }
-        _ => {}
+        plan.confirm(cache, Kind::ReleasedVolume, name);
+        gc::confirm_unwanted(cache, data, plan);
+        purge::order(data, plan);
+        let message = format!(
+            "a user of namespace {} has purged the data of {}",
+            name.namespace(),
+            data.owner_name()
+        );
+        plan.event(&data.meta, EventReason::Purged, &message);
     }
     if plan.is_empty() && shown.status.as_ref() != Some(&status) {
         plan.patch(
@@ -130,8 +121,12 @@ fn why_no_purge(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option<S
 fn status_of(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> ReleasedVolumeStatus {
     let attributes = data.attributes();
     let same_name = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
-    let present = same_name
-        .filter(|other| !other.is_unowned() && other.id != data.id && is_of(cache, other, &attributes.owner.namespace));
+    let present = same_name.filter(|other| {
+        other.status.phase == Phase::Live
+            && !other.is_unowned()
+            && other.id != data.id
+            && is_of(cache, other, &attributes.owner.namespace)
+    });
     let whole = |data: &StoredVolume| -> Value {
         let metadata = json!({"name": data.id, "uid": data.meta.uid, "creationTimestamp": data.meta.created});
         json!({"metadata": metadata, "spec": data.spec, "status": data.status})

@@ -5,10 +5,10 @@
 //! Keeps true: its PV names the data that the other volume has now, and only while that volume lists this namespace.
 //! The agent checks the list again at each mount.
 
-use super::{core_pv, persistent_volume, provision, rebind, release};
+use super::{core_pv, persistent_volume, rebind};
 use crate::api::{Reason, ViewOf, VolumeStatus, names};
 use crate::cache::{BerthVolume, By, Cache, Kind, Name, Pod, PodPhase, Pvc, StoredVolume};
-use crate::domain::moves::{group, succession};
+use crate::domain::data::{consumers, health, lineage};
 use crate::domain::{request, source};
 use crate::runtime::{Plan, ReadyCondition, objects, status};
 use crate::types::{Bytes, Handle};
@@ -21,7 +21,7 @@ pub fn reconcile(cache: &Cache, view: &BerthVolume, of: &ViewOf, plan: &mut Plan
     if view.meta.deleted.is_some() {
         return plan.drop_finalizer(&view.meta, names::FINALIZER);
     }
-    let consumers = release::consumers(cache, &view.meta);
+    let consumers = consumers::of(cache, &view.meta);
     let data = shown_data(cache, view, of);
     let condition = match &data {
         Ok(data) => serve(cache, view, data, &consumers, plan),
@@ -79,7 +79,7 @@ fn serve(
         return if consumers.is_empty() {
             binding
         } else {
-            release::in_use("its claim is made again", consumers)
+            consumers::in_use("its claim is made again", consumers)
         };
     }
     if !bind(cache, claim, data, plan) {
@@ -87,7 +87,7 @@ fn serve(
     }
     plan.annotate(&claim.meta, names::MADE_AS, Some(VIEW));
     replace_early_pods(cache, claim, plan);
-    match provision::health(cache, data) {
+    match health::check(cache, data) {
         Ok(()) => Reason::Bound.because(format!("it reads {} on {}", data.owner_name(), data.status.node)),
         Err(trouble) => Reason::SourceUnavailable.because(format!(
             "{} has the trouble {}",
@@ -99,7 +99,7 @@ fn serve(
 
 /// Returns whether the claim is bound to a PV that shows this data. After a move or a rollback that is made again.
 fn bind(cache: &Cache, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) -> bool {
-    let destination = succession::destination(cache, data);
+    let destination = lineage::destination(cache, data);
     let (name, pv) = request::pv_of(cache, claim);
     let Some(pv) = pv else {
         let mut new = core_pv::pv_for(claim, destination, Handle::of_view(&destination.id, &claim.meta.uid));
@@ -116,7 +116,7 @@ fn bind(cache: &Cache, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) -> boo
         _ => return false,
     }
     if pv.meta.annotation(names::REMADE).is_some() {
-        rebind::hasten(cache, claim, pv, destination, plan);
+        rebind::finish(cache, claim, pv, destination, plan);
     }
     claim.bound
 }
@@ -129,7 +129,7 @@ fn replace_early_pods(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
     };
     let pods = cache.pods.by(By::Claim, claim.meta.name.as_str());
     pods.filter(came_early)
-        .filter(|pod| group::is_replaceable(pod))
+        .filter(|pod| consumers::is_replaceable(pod))
         .for_each(|pod| plan.delete(&pod.meta));
 }
 

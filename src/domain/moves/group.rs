@@ -122,6 +122,16 @@ impl<'c> Group<'c> {
         )
     }
 
+    /// Adds a claim's pods, and nothing that they are tied to.
+    pub fn add_users(&mut self, cache: &'c Cache, claim: &Name) {
+        for pod in cache.pods.by(By::Claim, claim.as_str()) {
+            if pod.phase != PodPhase::Finished && self.pods.iter().all(|known| known.meta.name != pod.meta.name) {
+                self.pods.push(pod);
+            }
+        }
+        self.absent_pods.extend(workloads::absent_users(cache, claim));
+    }
+
     fn add_volume(&mut self, cache: &'c Cache, volume: Volume<'c>) -> Result<(), ReadyCondition> {
         let (name, data) = (volume.request.name(), volume.data);
         if self.has_claim(name.name()) {
@@ -189,10 +199,4 @@ impl<'c> Group<'c> {
             .iter()
             .try_for_each(|claim| self.add_claim(cache, &pod.meta.name.sibling(claim)))
     }
-}
-
-/// Whether a pod would come back, on any node, if it were evicted. A Job may count an eviction as its last failure.
-pub fn is_replaceable(pod: &Pod) -> bool {
-    let controller = pod.meta.controller.as_ref();
-    controller.is_some_and(|it| !matches!(it.kind.as_str(), "Job" | "DaemonSet" | "Node"))
 }

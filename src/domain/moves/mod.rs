@@ -1,5 +1,5 @@
 //! The rules of a move that do not depend on how far it has come.
 
 pub mod group;
-pub mod succession;
+
 pub mod target;

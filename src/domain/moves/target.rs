@@ -1,7 +1,7 @@
 //! Where a group can go: a node that takes its pods and its Reservations, and a store there for each of its volumes.
 
 use super::group::{Group, Volume};
-use crate::api::{Destination, Reason, names};
+use crate::api::{Destination, Feature, Reason, names};
 use crate::cache::{By, Cache, Constraints, Name, Node, Pod, Reservation, Store, StoredVolume};
 use crate::domain::class_quota::{self, Demand};
 use crate::domain::ledger::{self, NodeLedger};
@@ -187,6 +187,7 @@ impl<'g, 'c> Search<'g, 'c> {
 
     fn check_store(&self, load: &Load, store: &Store) -> Result<(), ReadyCondition> {
         store::open(self.cache, store)?;
+        store::supports(store, Feature::Replace)?;
         class_quota::admit(
             self.cache,
             self.name.namespace(),
@@ -327,13 +328,11 @@ impl<'g, 'c> Search<'g, 'c> {
     }
 }
 
-/// The backend of a move's copy. A conversion that was only asked for is made there afterwards.
+/// The backend of a copy on a store. A conversion that was only asked for is made there afterwards.
 pub fn backend_on(data: &StoredVolume, target: &Store) -> Backend {
     if data.attributes().automatic_backend {
-        return store::automatic_backend(target);
-    }
-    match data.attributes().backend {
-        backend if backend.capabilities().has_quota && !data.has_quota() => Backend::Directory,
-        backend => backend,
+        store::automatic_backend(target)
+    } else {
+        data.backend_on_disk()
     }
 }

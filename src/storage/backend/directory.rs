@@ -1,6 +1,7 @@
 //! A plain directory on the store's filesystem, bind-mounted into pods.
 
-use super::StorageBackend;
+use super::{Limit, StorageBackend};
+use crate::storage::walk;
 use crate::storage::{Fs, Space};
 use crate::types::{Bytes, VolumeAttributes};
 use std::io;
@@ -12,9 +13,33 @@ use {
     crate::storage::linux::mountinfo,
 };
 
-pub struct Directory;
+pub struct Directory<L>(pub L);
 
-impl StorageBackend for Directory {
+/// For a backend whose size the store's filesystem knows nothing of.
+pub struct Unlimited;
+
+impl Limit for Unlimited {
+    #[cfg(target_os = "linux")]
+    fn enforce(&self, _: &VolumeData, _: &crate::storage::Record, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    #[cfg(target_os = "linux")]
+    fn count(&self, _: &VolumeData, _: &crate::storage::Record) -> Option<(walk::Usage, walk::Usage)> {
+        None
+    }
+
+    #[cfg(target_os = "linux")]
+    fn check_fit(&self, _: &Path, _: &Path, _: Bytes) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl<L: Limit> StorageBackend for Directory<L> {
+    fn limit(&self) -> &dyn Limit {
+        &self.0
+    }
+
     fn data_name(&self) -> &'static str {
         "data"
     }
@@ -27,7 +52,7 @@ impl StorageBackend for Directory {
         fs.make_dir(data, 0o777)
     }
 
-    /// Its size is only a figure in its record, which `storage::quota` may enforce.
+    /// Its size is only a figure in its record, which its limit may enforce.
     fn grow(&self, _: &dyn Fs, _: &Path, _: Bytes) -> io::Result<()> {
         Ok(())
     }

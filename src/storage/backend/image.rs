@@ -19,6 +19,10 @@ pub const LARGE_SECTORS: &str = "sectors-4096";
 pub struct Image;
 
 impl StorageBackend for Image {
+    fn limit(&self) -> &dyn super::Limit {
+        &super::directory::Unlimited
+    }
+
     fn data_name(&self) -> &'static str {
         "image"
     }
@@ -152,10 +156,10 @@ fn publish_filesystem(volume: &VolumeData, publication: &Publication) -> io::Res
 fn files_in(root: &Path) -> io::Result<PathBuf> {
     let files = root.join("data");
     if RealFs.is_dir(&files)?.is_none() {
-        let draft = root.join("data.new");
-        RealFs.remove(&draft)?;
-        RealFs.make_dir(&draft, 0o777)?;
-        RealFs.rename(&draft, &files)?;
+        let temporary = root.join("data.new");
+        RealFs.remove(&temporary)?;
+        RealFs.make_dir(&temporary, 0o777)?;
+        RealFs.rename(&temporary, &files)?;
         RealFs.sync(root)?;
     }
     Ok(files)

@@ -5,10 +5,13 @@
 
 mod directory;
 pub(super) mod image;
+mod quota;
 #[cfg(target_os = "linux")]
 mod volume_data;
 
 use super::{Fs, Space};
+use crate::storage::Record;
+use crate::storage::walk::Usage;
 use crate::types::{Backend, Bytes, VolumeAttributes};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,15 +22,15 @@ pub use volume_data::{Notes, Publication, VolumeData};
 /// The one place that turns a backend's name into its code.
 pub fn of(backend: Backend) -> &'static dyn StorageBackend {
     match backend {
-        // `storage::quota` sets the limit, which is all that differs.
-        Backend::Directory | Backend::Quota => &directory::Directory,
+        Backend::Directory => &directory::Directory(directory::Unlimited),
+        Backend::Quota => &directory::Directory(quota::Quota),
         Backend::Image => &image::Image,
     }
 }
 
 /// `berth inspect` reads a store on any system, and only Linux mounts one.
 pub trait StorageBackend {
-    /// The name of the data in its volume's directory. No two implementations may share one.
+    /// The name of the data in its volume's directory. Only backends that differ in nothing but their limit share one.
     fn data_name(&self) -> &'static str;
 
     /// Whether that is a directory, and not a file.
@@ -59,4 +62,22 @@ pub trait StorageBackend {
     /// The figures of the volume's own filesystem while it is not mounted, if the backend gives it one.
     #[cfg(target_os = "linux")]
     fn unmounted_space(&self, volume: &VolumeData) -> io::Result<Option<Space>>;
+
+    fn limit(&self) -> &dyn Limit;
+}
+
+/// How the store's own filesystem holds data to its size.
+pub trait Limit {
+    /// Sets the limit that is in the record, or says why that is not in force. It may rewrite the record. `processes` is
+    /// the node's `/proc`.
+    #[cfg(target_os = "linux")]
+    fn enforce(&self, volume: &VolumeData, record: &Record, processes: &Path) -> io::Result<()>;
+
+    /// What the data takes and what it may take, if the filesystem counts that.
+    #[cfg(target_os = "linux")]
+    fn count(&self, volume: &VolumeData, record: &Record) -> Option<(Usage, Usage)>;
+
+    /// Fails if some files are past the limit of a size in this store. A pod could then not write at all.
+    #[cfg(target_os = "linux")]
+    fn check_fit(&self, store: &Path, files: &Path, size: Bytes) -> io::Result<()>;
 }

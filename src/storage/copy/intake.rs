@@ -4,93 +4,65 @@ use super::{copy_still, verify};
 use crate::storage::{Fs, RealFs, walk};
 use crate::types::Bytes;
 use std::io::{self, ErrorKind};
-use std::path::Path;
-
-/// Beside data that was copied in, so that its source is still there.
-const COPIED: &str = "copied";
-
-/// `progress` is told how much has been copied or verified, and how much there is to do. It stops the work by failing.
-/// `permit` is asked before the source is moved, and before a copy is put in place, and what it returns is held for that.
-pub fn take<Guard>(
-    source: &Path,
-    data: &Path,
-    mut progress: impl FnMut(Bytes, Bytes) -> io::Result<()>,
-    permit: impl Fn() -> io::Result<Guard>,
-) -> io::Result<()> {
-    if RealFs.is_dir(source)? != Some(true) {
-        return Err(io::Error::other("it is not a directory on this node"));
-    }
-    let mark = data.with_file_name(COPIED);
-    let guard = permit()?;
-    RealFs.remove(&mark)?;
-    match RealFs.rename(source, data) {
-        Ok(()) => return sync_parent(source).and_then(|()| sync_parent(data)),
-        Err(error) if matches!(error.kind(), ErrorKind::CrossesDevices | ErrorKind::ResourceBusy) => drop(guard),
-        Err(error) => return Err(error),
-    }
-    let draft = data.with_file_name("incoming");
-    RealFs.remove(&draft)?;
-    let copied = copy(source, &draft, &mut progress).and_then(|()| permit());
-    let _guard = copied.inspect_err(|_| drop(RealFs.remove(&draft)))?;
-    RealFs.write(&mark, b"")?;
-    RealFs.rename(&draft, data)?;
-    sync_parent(data)
-}
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| RealFs.sync(parent))
 }
 
-/// How data that was imported some time ago compares with its source.
-#[derive(Debug, PartialEq)]
-pub enum Comparison {
-    /// They are the same, or the data was moved in and nothing has come to its old place.
-    Current,
-    /// The data is a copy, and its original has changed.
-    Outdated(String),
-    /// Either may be the only copy: other files are where the data was moved from, or the original of a copy is gone.
-    Diverged,
+/// Where a copy of the source is until it is whole.
+fn unfinished(data: &Path) -> PathBuf {
+    data.with_file_name("incoming")
 }
 
-pub fn compare(
-    source: &Path,
-    data: &Path,
-    mut progress: impl FnMut(Bytes, Bytes) -> io::Result<()>,
-) -> io::Result<Comparison> {
-    let is_copy = RealFs.is_dir(&data.with_file_name(COPIED))?.is_some();
-    if RealFs.is_dir(source)?.is_none() || RealFs.list(source)?.is_empty() {
-        return Ok(if is_copy {
-            Comparison::Diverged
-        } else {
-            Comparison::Current
-        });
+/// Does beforehand what could fail or take long, if the source is on another filesystem. `progress` is told how much is
+/// done, and of how much. It stops the work by failing.
+pub fn prepare(source: &Path, data: &Path, progress: impl FnMut(Bytes, Bytes) -> io::Result<()>) -> io::Result<()> {
+    if std::fs::metadata(source)?.dev() == std::fs::metadata(super::parent_of(data)?)?.dev() {
+        return Ok(());
     }
-    let (total, mut done) = (walk::usage(source, || Ok(()))?.bytes, Bytes::ZERO);
-    let mut advance = |count: usize| {
-        done += Bytes::new(count);
-        progress(done, total)
-    };
-    match verify(source, data, &mut advance) {
-        Ok(()) => Ok(Comparison::Current),
-        Err(error) if error.kind() != ErrorKind::InvalidData => Err(error),
-        Err(error) if is_copy => Ok(Comparison::Outdated(error.to_string())),
-        Err(_) => Ok(Comparison::Diverged),
-    }
-}
-
-fn copy(source: &Path, copy: &Path, progress: &mut impl FnMut(Bytes, Bytes) -> io::Result<()>) -> io::Result<()> {
-    let size = walk::usage(source, || Ok(()))?.bytes;
-    if RealFs.space(super::parent_of(copy)?)?.available < size {
+    let (copy, size) = (unfinished(data), walk::usage(source, || Ok(()))?.bytes);
+    RealFs.remove(&copy)?;
+    if RealFs.space(super::parent_of(data)?)?.available < size {
         return Err(io::Error::other(format!(
             "it takes {}, which is more than the store has free",
             size.ceil()
         )));
     }
+    copy_still(source, &copy, &mut counting(size, progress)).map(drop)
+}
+
+/// Renames the source in, or else brings its copy up to date and verifies that. `permit` is asked before either is put
+/// in place, and what it returns is held for that.
+pub fn take<Guard>(
+    source: &Path,
+    data: &Path,
+    progress: impl FnMut(Bytes, Bytes) -> io::Result<()>,
+    permit: impl Fn() -> io::Result<Guard>,
+) -> io::Result<()> {
+    let guard = permit()?;
+    match RealFs.rename(source, data) {
+        Ok(()) => return sync_parent(source).and_then(|()| sync_parent(data)),
+        Err(error) if matches!(error.kind(), ErrorKind::CrossesDevices | ErrorKind::ResourceBusy) => drop(guard),
+        Err(error) => return Err(error),
+    }
+    let (copy, size) = (unfinished(data), walk::usage(source, || Ok(()))?.bytes);
+    let mut advance = counting(size + size, progress);
+    copy_still(source, &copy, &mut advance)?;
+    verify(source, &copy, &mut |count| advance(Bytes::new(count)))?;
+    let _guard = permit()?;
+    RealFs.rename(&copy, data)?;
+    sync_parent(data)
+}
+
+fn counting(
+    total: Bytes,
+    mut progress: impl FnMut(Bytes, Bytes) -> io::Result<()>,
+) -> impl FnMut(Bytes) -> io::Result<()> {
     let mut done = Bytes::ZERO;
-    let mut advance = |count: Bytes| {
+    move |count| {
         done += count;
-        progress(done, size + size)
-    };
-    copy_still(source, copy, &mut advance)?;
-    verify(source, copy, &mut |count| advance(Bytes::new(count)))
+        progress(done, total)
+    }
 }

@@ -1,163 +1,142 @@
 //! Makes one tree equal to another while that is in use, in passes. Each pass after the first sends only what has
 //! changed, so the last, for which the source is kept still, is short.
 //!
+//! `walker` finds what has changed, and hands it to a sink: `local`, or `remote` for another node.
+//!
 //! A tenant may change the source at any moment, so both sides are reached through open directories. No link is
 //! followed and no mount crossed. Memory does not grow with the data.
 
 mod attributes;
 mod content;
+mod error;
 pub mod held;
 pub mod intake;
+mod local;
 mod place;
 pub mod remote;
 mod renames;
 pub mod reshape;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod verify;
+mod walker;
 
-use super::linux::filesystem::Filesystem;
 use super::walk::open_dir;
 use super::{Fs, RealFs};
+use crate::storage::copy::walker::Walker;
 use crate::storage::linux::btrfs::Qgroups;
 use crate::types::{Bytes, VolumeId};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{self, CWD};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 pub use attributes::{copy_special, times_of};
+pub use error::{CopyError, interruption, is_interruption, not_yet};
 pub use verify::verify;
-
-/// A write is stamped when it begins, and by a clock that may move only once a second.
-const MARGIN: SignedDuration = SignedDuration::from_secs(2);
+pub use walker::flush;
 
 /// Is told of each stretch of the source that has been dealt with. It stops the copy by failing.
 pub type Watch<'a> = &'a mut dyn FnMut(Bytes) -> io::Result<()>;
 
-/// When a pass over a live source began, by both clocks.
-#[derive(Clone, Copy)]
-struct PassStart(Timestamp, Instant);
+pub trait Passes {
+    /// Copies what it can of a source that is changing. The copy is of no one instant afterwards.
+    fn live_pass(&mut self, watch: Watch) -> io::Result<()>;
 
-impl PassStart {
-    /// A write through a mapping stamps its file only if the page was clean, so the source is written out first.
-    fn now(source: &Path) -> io::Result<Self> {
-        let start = Self(Timestamp::now(), Instant::now());
-        flush(source).map(|()| start)
-    }
+    /// Makes the copy equal to a source that nobody writes to.
+    fn last_pass(&mut self, watch: Watch) -> io::Result<()>;
 
-    /// A file that has not changed since then was copied by that pass as it is now.
-    fn trusted_before(start: Option<Self>, source: &Path) -> io::Result<Option<Timestamp>> {
-        let Some(Self(began, instant)) = start else {
-            return Ok(None);
-        };
-        let drift = Timestamp::now().duration_since(began).as_secs_f64() - instant.elapsed().as_secs_f64();
-        let keeps_change_times = Filesystem::of(source)? != Filesystem::Other;
-        Ok((keeps_change_times && drift.abs() < 0.5).then(|| began - MARGIN))
-    }
-}
-
-fn flush(source: &Path) -> io::Result<()> {
-    Ok(fs::syncfs(std::fs::File::open(source)?)?)
+    /// Whether the copy shares its blocks with the source, so that one live pass is enough.
+    fn clones(&self) -> bool;
 }
 
 pub struct Copier {
-    source: PathBuf,
+    walker: Walker,
     copy: PathBuf,
     /// Open from the start, since `syncfs` tells only of the failed writes that came after its file was opened.
     home: OwnedFd,
     can_clone: bool,
     may_share: bool,
-    tracker: renames::Tracker,
     /// The most that the files may take that are not cloned, and what they did take in the last pass.
     room: Bytes,
     taken: Bytes,
     passes: u32,
-    last_pass: Option<PassStart>,
+
     /// What the last pass came across.
     entries: u64,
 }
 
 impl Copier {
     /// Each path is a directory or a file. The copy's parent must exist, and be out of every tenant's reach.
-    /// A pass that outgrows `room` fails with `FileTooLarge`.
+    /// A pass that outgrows `room` fails with `CopyError::OutOfRoom`.
     pub fn new(source: &Path, copy: &Path, room: Bytes) -> io::Result<Self> {
         Ok(Self {
-            source: source.into(),
+            walker: Walker::new(source),
             copy: copy.into(),
             can_clone: can_clone(source, parent_of(copy)?)?,
             may_share: may_share(source, parent_of(copy)?),
-            tracker: renames::Tracker::default(),
+
             home: std::fs::File::open(parent_of(copy)?)?.into(),
             room,
             taken: Bytes::ZERO,
             passes: 0,
-            last_pass: None,
+
             entries: 0,
         })
-    }
-
-    /// Whether the copy shares its blocks with the source.
-    pub fn clones(&self) -> bool {
-        self.can_clone
     }
 
     pub fn taken(&self) -> Bytes {
         self.taken
     }
 
-    /// Copies what it can of a source that is changing. The copy is of no one instant afterwards.
-    pub fn live_pass(&mut self, watch: Watch) -> io::Result<()> {
-        let began = PassStart::now(&self.source)?;
-        let recent = self.can_clone.then(|| began.0 - MARGIN);
-        self.pass(tree::Source::Live { leave_since: recent }, watch)?;
-        self.last_pass = Some(began);
-        Ok(())
-    }
-
-    /// Makes the copy equal to a source that nobody writes to.
-    pub fn last_pass(&mut self, watch: Watch) -> io::Result<()> {
-        self.pass(tree::Source::Still, watch)
-    }
-
-    pub fn flush_source(&self) -> io::Result<()> {
-        flush(&self.source)
-    }
-
     fn links_dir(&self) -> PathBuf {
         self.copy.with_extension("links")
     }
 
-    fn pass(&mut self, source: tree::Source, watch: Watch) -> io::Result<()> {
+    fn pass(&mut self, is_live: bool, watch: Watch) -> io::Result<()> {
         RealFs.remove(&self.links_dir())?;
         RealFs.make_dir(&self.links_dir(), 0o700)?;
         self.passes += 1;
-        let links = open_dir(CWD, self.links_dir())?;
-        let mut pass = tree::Pass {
+        let mut sink = local::LocalSink {
             number: self.passes,
-            room: self.room,
-            taken: Bytes::ZERO,
-            source,
-            trusted_before: PassStart::trusted_before(self.last_pass, &self.source)?,
+            is_live,
+            leave_since: (is_live && self.can_clone).then(|| Timestamp::now() - walker::MARGIN),
             can_clone: self.can_clone,
             may_share: self.may_share,
-            tracker: &mut self.tracker,
-            links,
+            room: self.room,
+            taken: Bytes::ZERO,
+            rearranger: (!self.can_clone).then(|| renames::Rearranger::new(&self.copy)),
+            home: &self.home,
+            name: place::name_of(&self.copy)?,
+            open: Vec::new(),
+            links: open_dir(CWD, self.links_dir())?,
             watch,
-            entries: 0,
         };
-        let result = pass.run(&self.source, &self.copy);
-        (self.entries, self.taken) = (pass.entries, pass.taken);
-        result
+        let entries = self.walker.pass(&mut sink, is_live);
+        self.taken = sink.taken;
+        self.entries = entries?;
+        Ok(())
     }
 
     /// Checks that the copy has all that the last pass came across, and makes it durable.
     pub fn finish(self) -> io::Result<()> {
         RealFs.remove(&self.links_dir())?;
         check_and_sync(&self.copy, self.entries, &self.home)
+    }
+}
+
+impl Passes for Copier {
+    fn live_pass(&mut self, watch: Watch) -> io::Result<()> {
+        self.pass(true, watch)
+    }
+
+    fn last_pass(&mut self, watch: Watch) -> io::Result<()> {
+        self.pass(false, watch)
+    }
+
+    fn clones(&self) -> bool {
+        self.can_clone
     }
 }
 

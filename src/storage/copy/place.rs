@@ -1,5 +1,6 @@
 //! Single entries of a source or of its copy. Each is reached through its open directory, and no link is followed.
 
+use super::walker::Standing;
 use crate::storage::walk::{self, DirEntry, open_dir};
 use crate::storage::{Fs, RealFs};
 use crate::types::Bytes;
@@ -17,7 +18,7 @@ use std::path::Path;
 /// directory of that name, or for files that the last pass has seen.
 const MIRRORS: &str = "user.berth.mirrors";
 
-pub fn mirrors(dir: &OwnedFd, identity: &str) -> bool {
+fn mirrors(dir: &OwnedFd, identity: &str) -> bool {
     let mut noted = [0; 128];
     fs::fgetxattr(dir, MIRRORS, &mut noted).is_ok_and(|length| noted[..length] == *identity.as_bytes())
 }
@@ -49,6 +50,25 @@ impl Place<'_> {
     pub fn open(self, flags: OFlags) -> io::Result<File> {
         let flags = flags | OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         Ok(fs::openat(self.parent, self.name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    /// Opens it as a directory, which is made if need be. `mark` is what the last pass noted on one that it mirrored.
+    pub fn enter(self, mark: &str) -> io::Result<(OwnedFd, Standing)> {
+        let old = self.stat()?;
+        if old.is_some_and(|old| kind_of(&old) == FileType::Directory) {
+            let dir = open_dir(self.parent, self.name)?;
+            let standing = if mirrors(&dir, mark) {
+                Standing::Mirrored
+            } else {
+                Standing::Stale
+            };
+            return Ok((dir, standing));
+        }
+        if old.is_some() {
+            self.clear()?;
+        }
+        fs::mkdirat(self.parent, self.name, Mode::RWXU)?;
+        Ok((open_dir(self.parent, self.name)?, Standing::Empty))
     }
 
     /// Makes this another name of the file that `links` has under `first_name`. Returns whether it has one.

@@ -1,6 +1,10 @@
 //! Copies of real trees.
 
+use jiff::SignedDuration;
+
+use super::walker::MARGIN;
 use super::*;
+use crate::storage::linux::filesystem::Filesystem;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::process::Command;
@@ -185,10 +189,8 @@ fn a_pass_stops_once_the_copy_has_outgrown_its_room() {
     (0..8).for_each(|name| fs::write(source.join(name.to_string()), vec![1; 1 << 20]).unwrap());
     let mut copier = Copier::new(&source, &copy, Bytes::mebi(2)).unwrap();
     copier.can_clone = false;
-    assert_eq!(
-        copier.last_pass(&mut |_| Ok(())).unwrap_err().kind(),
-        io::ErrorKind::FileTooLarge
-    );
+    let error = copier.last_pass(&mut |_| Ok(())).unwrap_err();
+    assert_eq!(CopyError::of(&error), Some(&CopyError::OutOfRoom));
     assert_eq!(fs::read_dir(copy).unwrap().count(), 3);
 }
 

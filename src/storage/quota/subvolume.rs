@@ -12,19 +12,19 @@ use std::io;
 use std::path::Path;
 
 /// Beside the data: an unfinished copy of it, or after the exchange the directory that it was. Never the only copy.
-const DRAFT: &str = "subvolume";
+const TEMPORARY: &str = "subvolume";
 
 pub fn enforce(qgroups: &Qgroups, volume: &VolumeData, processes: &Path) -> io::Result<()> {
-    let draft = volume.dir().join(DRAFT);
+    let temporary = volume.dir().join(TEMPORARY);
     if btrfs::subvolume_id(&volume.path())?.is_none() {
-        become_subvolume(volume, processes).inspect_err(|_| drop(RealFs.remove(&draft)))?;
+        become_subvolume(volume, processes).inspect_err(|_| drop(RealFs.remove(&temporary)))?;
     }
     volume.disk.note_subvolume(volume.id, true)?;
     let limited = set_limit(qgroups, own_id(volume)?, volume.attributes.size);
-    if RealFs.is_dir(&draft)?.is_some() {
+    if RealFs.is_dir(&temporary)?.is_some() {
         // Whoever made the exchange may not have lived to sync it.
         RealFs.sync(&volume.dir())?;
-        RealFs.remove(&draft)?;
+        RealFs.remove(&temporary)?;
     }
     limited
 }
@@ -47,16 +47,22 @@ fn set_limit(qgroups: &Qgroups, id: u64, size: Bytes) -> io::Result<()> {
 
 /// The copy shares its blocks with the directory, and takes its place in one step.
 fn become_subvolume(volume: &VolumeData, processes: &Path) -> io::Result<()> {
-    let (dir, draft) = (volume.dir(), volume.dir().join(DRAFT));
+    let (dir, temporary) = (volume.dir(), volume.dir().join(TEMPORARY));
     let is_alone = || ensure_unmounted(volume, processes, "it is a plain directory, and not a subvolume");
     is_alone()?;
     check_tree(&volume.path())?;
-    RealFs.remove(&draft)?;
-    btrfs::make_subvolume(&dir, DRAFT)?;
-    copy::copy_still_into(&volume.path(), &draft)?;
-    copy::verify(&volume.path(), &draft, &mut |_| Ok(()))?;
+    RealFs.remove(&temporary)?;
+    btrfs::make_subvolume(&dir, TEMPORARY)?;
+    copy::copy_still_into(&volume.path(), &temporary)?;
+    copy::verify(&volume.path(), &temporary, &mut |_| Ok(()))?;
     is_alone()?;
-    Ok(renameat_with(CWD, &draft, CWD, volume.path(), RenameFlags::EXCHANGE)?)
+    Ok(renameat_with(
+        CWD,
+        &temporary,
+        CWD,
+        volume.path(),
+        RenameFlags::EXCHANGE,
+    )?)
 }
 
 fn own_id(volume: &VolumeData) -> io::Result<u64> {

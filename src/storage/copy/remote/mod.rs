@@ -15,4 +15,4 @@ mod wire;
 
 pub use receive::{Receiver, Report};
 pub use send::Sender;
-pub use wire::{Summary, interruption, is_interruption};
+pub use wire::Summary;

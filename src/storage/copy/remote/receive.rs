@@ -1,11 +1,12 @@
 //! The copy's side. It believes nothing: each name is one entry of an open directory, no link is followed, each length
 //! has a limit, and so has the whole.
 
-use super::wire::{self, Answer, Item, Message, Special, Standing, Summary, Wire, interruption, malformed, unexpected};
+use super::wire::{self, Answer, Item, Message, Special, Summary, Wire, malformed, unexpected};
 use crate::storage::copy::attributes::{self, Inode};
 use crate::storage::copy::place::{self, Place};
-use crate::storage::copy::renames;
 use crate::storage::copy::renames::{Rearranger, Trail};
+use crate::storage::copy::walker::Standing;
+use crate::storage::copy::{CopyError, interruption, is_interruption, renames};
 use crate::storage::copy::{check_and_sync, held, parent_of};
 use crate::storage::walk::{self, open_dir};
 use crate::storage::{Fs, RealFs};
@@ -13,7 +14,7 @@ use crate::types::{Bytes, VolumeId};
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, Stat, Timespec, Timestamps};
 use std::ffi::CString;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 /// The most that is kept of the sender's account of a failure.
@@ -30,7 +31,7 @@ pub struct Report {
 pub struct Receiver<'r, S> {
     pub(super) wire: Wire<S>,
     copy: PathBuf,
-    /// The most that its files may take. More fails with `FileTooLarge`.
+    /// The most that its files may take. More fails with `CopyError::OutOfRoom`.
     room: Bytes,
     /// By the files that this pass has come across.
     pub(super) taken: Bytes,
@@ -72,7 +73,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
         let home = open_dir(CWD, parent_of(&self.copy)?)?;
         let outcome = self.take_passes(&home, is_directory);
         // The next connection would compare what is in the cache, and never hear that it failed to reach the disk.
-        if outcome.as_ref().is_err_and(wire::is_interruption) && self.passes > 0 {
+        if outcome.as_ref().is_err_and(is_interruption) && self.passes > 0 {
             fs::syncfs(&home)?;
         }
         outcome.map_err(|error| renames::at(&self.trail, error))
@@ -94,7 +95,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
             }
             // A pass counts only what it names, and may have left what a rename took out of its way.
             if held::to_copy(&self.copy)? > self.room + self.room + self.room {
-                return Err(ErrorKind::FileTooLarge.into());
+                return Err(CopyError::OutOfRoom.into());
             }
             fs::syncfs(home)?;
             self.wire.send(&Answer::PassSynced)?;
@@ -126,7 +127,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
 
     pub(super) fn check_room(&self, more: Bytes) -> io::Result<()> {
         if self.taken + more > self.room {
-            Err(ErrorKind::FileTooLarge.into())
+            Err(CopyError::OutOfRoom.into())
         } else {
             Ok(())
         }
@@ -241,23 +242,14 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
         if depth > walk::DEEPEST {
             return Err(malformed("a directory that is nested too deep"));
         }
-        let old = place.stat()?;
-        let exists =
-            known != Some(Standing::Empty) && old.is_some_and(|old| place::kind_of(&old) == FileType::Directory);
-        if !exists {
-            if known.is_some_and(|known| known != Standing::Empty) {
-                return Err(out_of_step());
-            }
+        if known == Some(Standing::Empty) {
             place.clear()?;
-            fs::mkdirat(place.parent, place.name, Mode::RWXU)?;
         }
-        let dir = open_dir(place.parent, place.name)?;
+        let (dir, standing) = place.enter(&self.mark(identity, self.passes - 1))?;
+        if standing == Standing::Empty && known.is_some_and(|known| known != standing) {
+            return Err(out_of_step());
+        }
         if known.is_none() {
-            let standing = match exists {
-                false => Standing::Empty,
-                true if place::mirrors(&dir, &self.mark(identity, self.passes - 1)) => Standing::Mirrored,
-                true => Standing::Stale,
-            };
             self.wire.send(&Answer::Standing(standing))?;
             self.remove_what_is_gone(&dir)?;
         }

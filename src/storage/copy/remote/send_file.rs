@@ -1,9 +1,10 @@
 //! The content of one file: all of it, the blocks whose digests differ, or the extents that have been replaced.
 
 use super::bases::{Bases, Change, Changes};
-use super::send::{Directory, Pass};
-use super::wire::{Answer, BLOCK, CHUNK, Item, Message, Standing, WINDOW, digest_of, interruption, unexpected};
-use crate::storage::copy::{attributes, content};
+use super::send::RemoteSink;
+use super::wire::{Answer, BLOCK, CHUNK, Item, Message, WINDOW, digest_of, unexpected};
+use crate::storage::copy::walker::{Directory, Standing};
+use crate::storage::copy::{attributes, content, interruption};
 use crate::types::Bytes;
 use rustix::fs::{self, Stat};
 use std::ffi::CStr;
@@ -22,9 +23,9 @@ pub fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
         .map(move |start| start..end.min(start.saturating_add(step)))
 }
 
-impl<S: Read + Write> Pass<'_, S> {
-    pub fn file(&mut self, parent: &Directory, name: &CStr, file: &File, stat: &Stat) -> io::Result<()> {
-        let bases = self.bases().filter(|_| Bases::is_worth_one(stat) && stat.st_nlink == 1);
+impl<S: Read + Write> RemoteSink<'_, S> {
+    pub fn send_file(&mut self, parent: &Directory, name: &CStr, file: &File, stat: &Stat) -> io::Result<()> {
+        let bases = self.bases.filter(|_| Bases::is_worth_one(stat) && stat.st_nlink == 1);
         let (old, new) = match bases {
             Some(bases) => bases.replace(&parent.key_of(name), self.is_live.then_some(file))?,
             None => (None, None),
@@ -45,7 +46,7 @@ impl<S: Read + Write> Pass<'_, S> {
                 updates,
             },
         )?;
-        let kept = match updates.then(|| self.wire().receive()).transpose()? {
+        let kept = match updates.then(|| self.wire.receive()).transpose()? {
             Some(Answer::Kept(kept)) => kept,
             Some(_) => return Err(unexpected()),
             None => None,
@@ -99,7 +100,7 @@ impl<S: Read + Write> Pass<'_, S> {
         if range.is_empty() {
             return Ok(());
         }
-        self.wire().send(&Message::Hole {
+        self.wire.send(&Message::Hole {
             offset: range.start,
             length: range.end - range.start,
         })
@@ -120,11 +121,11 @@ impl<S: Read + Write> Pass<'_, S> {
                 break;
             }
             let (length, bytes) = (chunk.end - chunk.start, std::mem::take(&mut self.buffer));
-            self.wire().send(&Message::Data {
+            self.wire.send(&Message::Data {
                 offset: chunk.start,
                 length,
             })?;
-            self.wire().send_unframed(&bytes)?;
+            self.wire.send_unframed(&bytes)?;
             self.buffer = bytes;
             self.done += Bytes::new(length);
             self.note_sent(length)?;
@@ -136,16 +137,16 @@ impl<S: Read + Write> Pass<'_, S> {
     fn send_differences(&mut self, file: &File, range: Range<u64>) -> io::Result<()> {
         for window in steps(range, WINDOW) {
             let length = window.end - window.start;
-            self.wire().send(&Message::Compare {
+            self.wire.send(&Message::Compare {
                 offset: window.start,
                 length,
             })?;
-            self.wire().flush()?;
+            self.wire.flush()?;
             let mut ours = Vec::new();
             for block in steps(window.clone(), BLOCK) {
                 ours.push(self.read(file, &block)?.then(|| digest_of(&self.buffer)));
             }
-            let theirs = match self.wire().receive()? {
+            let theirs = match self.wire.receive()? {
                 Answer::Digests(theirs) if theirs.len() == ours.len() => theirs,
                 _ => return Err(unexpected()),
             };

@@ -1,13 +1,14 @@
 //! Transfers of real trees over a pair of sockets.
 
-use super::wire::{Item, Message, Special, Standing, VERSION, Wire};
+use super::wire::{Item, Message, Special, VERSION, Wire};
 use super::*;
-use crate::storage::copy::MARGIN;
 use crate::storage::copy::tests::{change, describe, fill_for_renames, fill_with_oddities, trees};
+use crate::storage::copy::walker::{MARGIN, Standing};
+use crate::storage::copy::{CopyError, Passes, is_interruption};
 use crate::types::{Backend, Bytes};
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -153,7 +154,7 @@ fn a_copy_that_outgrows_its_room_or_whose_source_changes_in_the_last_pass_does_n
     let outgrown = transfer(&source, &copy, Bytes::mebi(2), |sender| {
         sender.last_pass(&mut |_| Ok(()))
     });
-    assert_eq!(outgrown.unwrap_err().kind(), ErrorKind::FileTooLarge);
+    assert_eq!(CopyError::of(&outgrown.unwrap_err()), Some(&CopyError::OutOfRoom));
     assert!(crate::storage::walk::usage(&copy, || Ok(())).unwrap().bytes <= Bytes::mebi(3));
 
     let mut write = |_| {

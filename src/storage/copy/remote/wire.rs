@@ -1,6 +1,8 @@
 //! The messages of a transfer, and their framing: a length in four bytes, and then the message in postcard's format.
 
 use crate::storage::backend::Notes;
+use crate::storage::copy::interruption;
+use crate::storage::copy::walker::Standing;
 use crate::types::Backend;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::de::DeserializeOwned;
@@ -27,16 +29,6 @@ pub fn digest_of(block: &[u8]) -> Digest {
     let mut sum = Digest::default();
     sum.copy_from_slice(digest(&SHA256, block).as_ref());
     sum
-}
-
-/// What the receiver has in a directory's place.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Standing {
-    Empty,
-    /// What the last pass brought from this same directory.
-    Mirrored,
-    /// Something else, which may have much in common with it.
-    Stale,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -156,15 +148,6 @@ pub enum Answer {
     Digests(Vec<Digest>),
     Linked(bool),
     PassSynced,
-}
-
-/// A failure that a new connection may not have.
-pub fn interruption(cause: impl Display) -> io::Error {
-    io::Error::new(ErrorKind::ConnectionAborted, cause.to_string())
-}
-
-pub fn is_interruption(error: &io::Error) -> bool {
-    error.kind() == ErrorKind::ConnectionAborted
 }
 
 pub fn malformed(what: impl Display) -> io::Error {

@@ -1,0 +1,111 @@
+//! Fills new data from other data. `request` says whether to, and the others do it. All of them catch up and pause here.
+
+mod import;
+mod local;
+mod receive;
+pub mod request;
+pub(super) mod send;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::runtime::Handle;
+
+use super::Agent;
+use super::pause::Writers;
+use super::store::active::ActiveStore;
+use super::volume::locks::Lock;
+use crate::storage::backend::{Notes, VolumeData};
+use crate::storage::copy::{self, Passes, Watch, not_yet};
+use crate::types::{Delay, VolumeAttributes, VolumeId};
+
+const MOST_LIVE_PASSES: u32 = 5;
+/// After a pass as short as this, another would gain little.
+const SHORT_PASS: Duration = Duration::from_millis(500);
+
+/// Copies while the pods run, for as long as that shortens the last pass.
+fn catch_up(copies: &mut [impl Passes], watch: Watch) -> io::Result<()> {
+    let mut previous = Duration::MAX;
+    for _ in 0..MOST_LIVE_PASSES {
+        let began = Instant::now();
+        copies.iter_mut().try_for_each(|copy| copy.live_pass(watch))?;
+        let took = began.elapsed();
+        let gains_little = took < SHORT_PASS || took > previous / 4 * 3;
+        if gains_little || copies.iter().all(Passes::clones) {
+            break;
+        }
+        previous = took;
+    }
+    Ok(())
+}
+
+/// A copy's source, as its record had it when the copy began.
+struct Source<'a> {
+    store: &'a ActiveStore,
+    id: &'a VolumeId,
+    attributes: &'a VolumeAttributes,
+}
+
+/// The instant that some copies show.
+struct Moment {
+    at: Timestamp,
+    /// How long pods were paused for it.
+    pause: Duration,
+    /// Each source's, as they were then.
+    notes: Vec<Notes>,
+}
+
+impl Agent {
+    fn lock_all<'i>(&self, tasks: &Handle, ids: impl Iterator<Item = &'i VolumeId>) -> Vec<Lock> {
+        let in_order: BTreeSet<&VolumeId> = ids.collect();
+        in_order
+            .into_iter()
+            .map(|id| tasks.block_on(self.locks.lock(id)))
+            .collect()
+    }
+
+    /// Makes the last pass of each copy while the sources' pods are paused, and none can mount or unmount one. A snapshot
+    /// has no pods. `limit` holds for all the tries of `first`.
+    fn take_instant(
+        &self,
+        tasks: &Handle,
+        (first, limit): (&VolumeId, Delay),
+        sources: &[Source],
+        copies: &mut [impl Passes],
+        watch: Watch,
+    ) -> io::Result<Moment> {
+        let volumes: Vec<VolumeData> = sources.iter().map(|it| it.store.volume(it.id, it.attributes)).collect();
+        let (mut at, mut pause, mut _locks) = (Timestamp::now(), Duration::ZERO, Vec::new());
+        if sources.iter().all(|source| source.attributes.is_snapshot()) {
+            copies.iter_mut().try_for_each(|copy| copy.last_pass(watch))?;
+        } else {
+            _locks = self.lock_all(tasks, sources.iter().map(|source| source.id));
+            for ((source, volume), copier) in sources.iter().zip(&volumes).zip(copies.iter()) {
+                if source.store.whole(source.id)?.0.attributes.size != source.attributes.size {
+                    return Err(not_yet("its source has been resized"));
+                }
+                // What is written out now need not be during the pause.
+                volume.flush()?;
+                if copier.clones() {
+                    copy::flush(&volume.path())?;
+                }
+            }
+            pause = Writers::of(self, tasks, &volumes)?.while_paused(first, limit, |is_paused| {
+                at = Timestamp::now();
+                for (volume, copier) in volumes.iter().zip(copies) {
+                    volume.flush()?;
+                    copier.last_pass(&mut |count| is_paused().and_then(|()| watch(count)))?;
+                }
+                Ok(())
+            })?;
+        }
+        // What is being erased vanishes with no error, and that begins with a rename.
+        sources
+            .iter()
+            .try_for_each(|source| source.store.whole(source.id).map(drop))?;
+        let notes = volumes.iter().map(VolumeData::notes).collect::<io::Result<_>>()?;
+        Ok(Moment { at, pause, notes })
+    }
+}

@@ -1,0 +1,204 @@
+//! Fetches a copy from the agent that has its source: for a move, or for a clone that must be on this node. It is made in
+//! `staging`, where it outlasts a broken connection and a restart, and is moved in only when it is whole and synced.
+
+use super::{local, request};
+use crate::agent::operations::Worker;
+use crate::agent::volume::records;
+use crate::api::{CopyProgress, Fill, TransferProgress};
+use crate::cache::{Kind, Name, StoredVolume};
+use crate::storage::backend;
+use crate::storage::copy::remote::{Receiver, Report, Summary};
+use crate::storage::copy::{CopyError, held, interruption, is_interruption, not_yet, reshape};
+use crate::types::{Bytes, Taken, VolumeAttributes};
+use jiff::Timestamp;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+/// The first tries often come before the source's agent has heard of the request.
+const QUIET_TRIES: u32 = 3;
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Turns the sender's reports into few figures that only grow. Passes after the first go over the same data again.
+struct Meter {
+    reported: Option<TransferProgress>,
+    reported_at: Instant,
+    copied: Bytes,
+}
+
+impl Meter {
+    fn read(&mut self, report: Report) -> Option<TransferProgress> {
+        self.copied = self.copied.max(report.done).min(report.total);
+        let was_caught_up = self.reported.as_ref().map(|reported| reported.is_caught_up);
+        if was_caught_up == Some(report.is_caught_up)
+            && (report.is_caught_up || self.reported_at.elapsed() < REPORT_INTERVAL)
+        {
+            return None;
+        }
+        let before = self.reported.as_ref().map_or(self.copied, |reported| reported.copied);
+        let rate =
+            self.copied.saturating_sub(before).get() as f64 / self.reported_at.elapsed().as_secs_f64().max(0.001);
+        let left = if report.is_caught_up {
+            Bytes::ZERO
+        } else {
+            report.total.saturating_sub(self.copied)
+        };
+        self.reported_at = Instant::now();
+        self.reported = Some(TransferProgress {
+            copied: self.copied.ceil(),
+            left: left.floor(),
+            rate: Bytes::new((rate / 1024.0) as u64 * 1024),
+            is_caught_up: report.is_caught_up,
+        });
+        self.reported.clone()
+    }
+}
+
+impl Worker {
+    pub fn receive(&self) -> io::Result<()> {
+        self.agent.operations.set_staging(&self.id, true);
+        let result = self.receive_until_whole();
+        // The room is given back before the cluster hears of a failure.
+        if result
+            .as_ref()
+            .is_err_and(|error| !matches!(CopyError::of(error), Some(CopyError::NotYet(_))))
+        {
+            let _ = self.store.disk.unstage(&self.id);
+        }
+        self.store.remeasure.notify_one();
+        self.agent.operations.set_staging(&self.id, false);
+        result
+    }
+
+    fn receive_until_whole(&self) -> io::Result<()> {
+        let (mut pause, mut tries) = (FIRST_RETRY, 0);
+        loop {
+            let why = match self.try_to_receive(&mut pause) {
+                Ok(()) => return Ok(()),
+                Err(error) if self.store.verify().is_err() || self.wanted().is_err() => {
+                    return Err(not_yet(error));
+                }
+                Err(error) if is_interruption(&error) => error.to_string(),
+                Err(error) if CopyError::of(&error) == Some(&CopyError::OutOfRoom) => match self.wanted()?.spec.fill {
+                    Fill::Move(_) => format!("{error}, until that is measured again"),
+                    _ => return Err(io::Error::other("its source holds more than its size")),
+                },
+                Err(error) if error.kind() == ErrorKind::StorageFull => {
+                    return Err(io::Error::other(format!(
+                        "the disk of {} on {} is full ({error})",
+                        self.store.id, self.agent.node
+                    )));
+                }
+                Err(error) => return Err(error),
+            };
+            tries += 1;
+            if tries > QUIET_TRIES || self.agent.operations.has_reported(&self.id) {
+                self.report(CopyProgress::waiting(format!("it tries again, because {why}")));
+            }
+            std::thread::sleep(pause);
+            pause = LAST_RETRY.min(pause * 2);
+        }
+    }
+
+    /// The copy's object, while its request stands.
+    fn wanted(&self) -> io::Result<StoredVolume> {
+        self.agent.operations.ensure_not_cancelled(&self.id).map_err(not_yet)?;
+        let target = self
+            .agent
+            .stored_volume(&self.id)
+            .filter(|target| request::remote_source(target).is_some());
+        target.ok_or_else(|| not_yet("its request has changed"))
+    }
+
+    /// Puts `pause` back to its start if the connection gets anywhere.
+    fn try_to_receive(&self, pause: &mut Duration) -> io::Result<()> {
+        let target = self.wanted()?;
+        let from = Name::of(request::remote_source(&target).map_or("", |id| id.as_str()));
+        let source: StoredVolume = self
+            .tasks
+            .block_on(self.agent.fetch(Kind::StoredVolume, &from))
+            .map_err(interruption)?;
+        let unreachable = |error| {
+            interruption(format!(
+                "the agent on {} does not answer, or has no request to send it: {error}",
+                source.status.node
+            ))
+        };
+        let stream = self
+            .agent
+            .connect(&self.tasks, &source, &self.id)
+            .map_err(unreachable)?;
+        self.store.verify()?;
+        let kept_as = backend::of(source.attributes().backend);
+        let dir = self.store.disk.stage_again(&self.id, kept_as.data_name())?;
+        let mut meter = Meter {
+            reported: None,
+            reported_at: Instant::now(),
+            copied: Bytes::ZERO,
+        };
+        let mut watch = |report: Report| {
+            if let Some(progress) = meter.read(report) {
+                self.report(CopyProgress::transferring(progress));
+            }
+            if report.is_caught_up {
+                *pause = FIRST_RETRY;
+            }
+            self.agent.operations.ensure_not_cancelled(&self.id)
+        };
+        // A source is measured only now and then.
+        let room = target.charge() + Bytes::new(target.charge().get() / 10);
+        let path = dir.join(kept_as.data_name());
+        let summary = Receiver::new(stream, &path, room, &mut watch)?.run(kept_as.is_directory())?;
+        summary.notes.write_to(&dir)?;
+        let sent = VolumeAttributes {
+            size: Bytes::new(summary.size),
+            backend: summary.backend,
+            ..source.attributes().clone()
+        };
+        if backend::of(sent.backend).data_name() != kept_as.data_name() {
+            return Err(io::Error::other("its source has another backend than its object says"));
+        }
+        self.complete(&dir, &sent, &summary)?;
+        let _lock = self.tasks.block_on(self.agent.locks.lock(&self.id));
+        self.wanted().and_then(|_| self.store.verify())?;
+        self.store.disk.move_in(&self.id)?;
+        tracing::info!(id = %self.id, source = %source.id, "fetched the copy");
+        Ok(())
+    }
+
+    /// Gives the copy its record. A move's is like its source, and a clone may have another size and backend.
+    fn complete(&self, dir: &Path, sent: &VolumeAttributes, summary: &Summary) -> io::Result<()> {
+        let target = self.wanted()?;
+        let mut watch = |_| self.agent.operations.ensure_not_cancelled(&self.id);
+        if !matches!(target.spec.fill, Fill::Move(_)) {
+            let held = held::alone(&dir.join(backend::of(sent.backend).data_name()))?;
+            let taken = Taken {
+                at: Timestamp::now(),
+                pause_millis: summary.pause_millis,
+                cloned: false,
+                held,
+                held_together: held,
+            };
+            return local::complete_volume(&self.store, &target, dir, sent, taken, &mut watch);
+        }
+        let mut record = records::first_record(&target);
+        let asked = &mut record.attributes;
+        if asked.size != sent.size || asked.backend != sent.backend && !asked.automatic_backend {
+            return Err(interruption("its source has been resized or converted"));
+        }
+        // Under a limit that it has passed already, its pods could not write at all.
+        let kept_as = backend::of(asked.backend);
+        let fits = || {
+            kept_as
+                .limit()
+                .check_fit(&self.store.disk.root, &dir.join(kept_as.data_name()), asked.size)
+        };
+        if sent.backend.converts_to(asked.backend) && fits().is_err() {
+            asked.backend = sent.backend;
+        }
+        reshape::reshape(dir, sent, &record.attributes, &mut watch)?;
+        self.store.disk.record_staged(&self.id, &record, summary.resize_due)
+    }
+}

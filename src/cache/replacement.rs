@@ -1,0 +1,84 @@
+//! Berth's Move and Restore.
+
+use super::object::{Body, Object, Parsed, typed};
+use super::{By, Meta, Name};
+use crate::api::{MoveSpec, MoveStatus, RestoreSpec, RestoreStatus, names};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub type Move = Object<MoveBody>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MoveBody {
+    pub spec: MoveSpec,
+    pub status: MoveStatus,
+}
+
+impl Body for MoveBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self {
+            spec: MoveSpec::deserialize(&json["spec"])?,
+            status: typed(&json["status"]).unwrap_or_default(),
+        })
+    }
+
+    /// It is found by its claims and Reservations only while it has a target and is not over.
+    fn keys(this: &Move) -> Vec<(By, Name)> {
+        let (name, status) = (&this.meta.name, &this.status);
+        let mut keys: Vec<(By, Name)> = this
+            .drained_store()
+            .map(|store| (By::Store, Name::of(store)))
+            .into_iter()
+            .collect();
+        if !status.is_over() {
+            keys.extend(status.volumes.iter().map(|it| (By::Claim, name.sibling(&it.name))));
+            keys.extend(
+                status
+                    .reservations
+                    .iter()
+                    .map(|it| (By::Reservation, name.sibling(&it.name))),
+            );
+        }
+        keys
+    }
+}
+
+impl Move {
+    /// The store whose drain made it.
+    pub fn drained_store(&self) -> Option<&str> {
+        self.meta.label(names::DRAIN)
+    }
+}
+
+pub type Restore = Object<RestoreBody>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RestoreBody {
+    pub spec: RestoreSpec,
+    pub status: RestoreStatus,
+}
+
+impl Body for RestoreBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self {
+            spec: RestoreSpec::deserialize(&json["spec"])?,
+            status: typed(&json["status"]).unwrap_or_default(),
+        })
+    }
+
+    /// Until it is over, it is found by what it takes, and by its claims once it has chosen their data.
+    fn keys(this: &Restore) -> Vec<(By, Name)> {
+        if this.status.is_over() {
+            return Vec::new();
+        }
+        let (name, from) = (&this.meta.name, &this.spec.from);
+        let mut keys = vec![(By::Snapshot, name.sibling(&from.snapshot))];
+        keys.extend(
+            from.data_ids()
+                .iter()
+                .map(|id| (By::StoredVolume, name.sibling(id.as_str()))),
+        );
+        keys.extend(this.status.volumes.iter().map(|it| (By::Claim, name.sibling(&it.name))));
+        keys
+    }
+}

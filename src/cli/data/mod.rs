@@ -1,0 +1,11 @@
+//! The commands that copy, replace and erase data. Each makes an object and follows it.
+
+pub mod convert;
+pub mod follow;
+pub mod import;
+pub mod purge;
+pub mod restore;
+pub mod rollback;
+pub mod selection;
+pub mod snapshot;
+pub mod snapshot_restore;

@@ -1,0 +1,270 @@
+//! `berth snapshot` and `berth clone`. Each makes the object that a manifest would, and waits for it. The work goes on in
+//! the cluster if the command is interrupted.
+
+use crate::api::{Condition, CopyOf, OnRecreate, Reason, SnapshotSpec, names};
+use crate::cache::{Cache, Kind, Name, Pvc};
+use crate::cli::cluster::change::{converge, has_name};
+use crate::cli::cluster::connection::Connection;
+use crate::cli::cluster::subject;
+use crate::cli::output::progress::Progress;
+use crate::cli::output::say;
+use crate::domain::{request, source};
+use crate::runtime::objects::BerthObject;
+use crate::runtime::{Plan, Scope};
+use crate::types::{Backend, Bytes, Delay, some_of};
+use anyhow::{Context, anyhow, bail, ensure};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Take {
+    /// Volumes or claims on one node, to be taken at one instant
+    #[arg(required = true, value_name = "VOLUME")]
+    volumes: Vec<String>,
+    /// The Snapshot's name [default: the first volume's, with the time]
+    #[arg(long)]
+    name: Option<String>,
+    /// The longest that their pods may be paused
+    #[arg(long, default_value = "10s", value_name = "DURATION")]
+    max_pause: Delay,
+    /// How long its data stays after its deletion
+    #[arg(long, default_value = "3d", value_name = "DURATION")]
+    keep_for: Delay,
+}
+
+#[derive(clap::Args)]
+pub struct Clone {
+    /// A volume or claim, or snapshot/NAME
+    source: String,
+    /// The name of the new volume
+    name: String,
+    /// Which of a snapshot's volumes, if it has several
+    #[arg(long)]
+    volume: Option<String>,
+    /// The new volume's size [default: the source's]
+    #[arg(long)]
+    size: Option<Bytes>,
+    /// The new volume's backend [default: that of the volume that is copied]
+    #[arg(long, value_enum, ignore_case = true)]
+    backend: Option<Backend>,
+    /// The class of store for the new volume, or '' for any [default: the source's]
+    #[arg(long, value_name = "CLASS")]
+    store_class: Option<String>,
+}
+
+async fn read(connection: &Connection) -> anyhow::Result<Cache> {
+    connection
+        .cache(&[Kind::Snapshot, Kind::BerthVolume, Kind::Pvc].map(|kind| Scope::within(kind, &connection.namespace)))
+        .await
+}
+
+/// Makes an object, and waits until it is Ready. A wait that Berth cannot end by itself ends the command.
+async fn make(
+    connection: &Connection,
+    kind: Kind,
+    name: &Name,
+    spec: impl Serialize,
+    look: impl Fn(&Cache) -> Option<(&[Condition], Option<u8>)>,
+) -> anyhow::Result<()> {
+    let (mut progress, mut was_made) = (Progress::new(), false);
+    let step = |cache: &Cache, plan: &mut Plan| {
+        let Some((conditions, percent)) = look(cache) else {
+            ensure!(!was_made, "{name} was deleted meanwhile");
+            plan.create(kind, name, BerthObject::new(ObjectMeta::default(), &spec));
+            return Ok(Some(format!("{name} to be made")));
+        };
+        was_made = true;
+        let Some(ready) = Condition::ready(conditions) else {
+            return Ok(Some("the controller".into()));
+        };
+        match Reason::parse(&ready.reason) {
+            Some(reason) if reason.is_ready() => return Ok(None),
+            Some(Reason::Copying | Reason::Provisioning) => {}
+            Some(reason) if reason.is_stalled() => bail!("{name}: {}", ready.message),
+            _ => bail!(
+                "{name} goes on waiting in the cluster, unless you delete it: {}",
+                ready.message
+            ),
+        }
+        let wait = progress.patiently(&format!("{name}: {}", ready.message));
+        progress.show(&wait, percent);
+        Ok(Some(wait))
+    };
+    converge(connection, async || read(connection).await, step).await
+}
+
+pub async fn take(connection: &Connection, arguments: Take) -> anyhow::Result<()> {
+    source::parse_max_pause("--max-pause", &arguments.max_pause.to_string()).map_err(|why| anyhow!(why.message))?;
+    let cache = read(connection).await?;
+    let mut volumes: Vec<String> = Vec::new();
+    for given in arguments.volumes.iter().flat_map(|list| list.split(',')) {
+        let (_, bare) = subject::parse(given, &[Kind::BerthVolume, Kind::Pvc])?;
+        ensure!(
+            has_name(&cache, &Name::new(&connection.namespace, bare)),
+            "namespace {} has no volume or claim {bare:?}",
+            connection.namespace
+        );
+        if volumes.iter().all(|known| known != bare) {
+            volumes.push(bare.into());
+        }
+    }
+    let by_time = || {
+        format!(
+            "{}-{}",
+            volumes.first().map_or("", String::as_str),
+            Timestamp::now().strftime("%Y%m%d-%H%M%S")
+        )
+    };
+    let name = Name::new(&connection.namespace, &arguments.name.unwrap_or_else(by_time));
+    ensure!(
+        cache.snapshots.get(&name).is_none(),
+        "there is a Snapshot {name} already"
+    );
+    let spec = SnapshotSpec {
+        volumes,
+        max_pause: arguments.max_pause.to_string(),
+        keep_for: arguments.keep_for.to_string(),
+    };
+    make(connection, Kind::Snapshot, &name, spec, |cache| {
+        cache
+            .snapshots
+            .get(&name)
+            .map(|it| (it.status.conditions.as_slice(), it.status.percent))
+    })
+    .await?;
+    let cache = read(connection).await?;
+    let status = &cache
+        .snapshots
+        .get(&name)
+        .with_context(|| format!("{name} was deleted meanwhile"))?
+        .status;
+    say(format!(
+        "Snapshot {} is Ready. It holds {}, and paused pods for {}.",
+        name.name(),
+        status.held.unwrap_or_default(),
+        status.pause.as_deref().unwrap_or("0s")
+    ));
+    Ok(())
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct CloneSpec {
+    size: Bytes,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backend: Option<Backend>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    store_class: String,
+    copy_of: CopyOf,
+    /// Released data of the name would otherwise come first.
+    on_recreate: OnRecreate,
+}
+
+pub async fn clone(connection: &Connection, arguments: Clone) -> anyhow::Result<()> {
+    let mut cache = read(connection).await?;
+    connection.load_if_allowed(&mut cache, Kind::Class).await;
+    let name = Name::new(&connection.namespace, &arguments.name);
+    ensure!(!has_name(&cache, &name), "there is a volume or claim {name} already");
+    let like_source = find_source(&cache, &name, &arguments)?;
+    let (original, size) = (name.sibling(&like_source.copy_of.volume), like_source.size);
+    ensure!(
+        !cache.claims.get(&original).is_some_and(|claim| claim.block),
+        "{original} is a raw device; copy it with a Block claim's dataSource"
+    );
+    let spec = CloneSpec {
+        size: arguments.size.unwrap_or(size),
+        backend: arguments.backend.or(like_source.backend),
+        store_class: arguments.store_class.unwrap_or(like_source.store_class),
+        ..like_source
+    };
+    ensure!(spec.size >= size, "--size must be at least the source's, {size}");
+    make(connection, Kind::BerthVolume, &name, spec, |cache| {
+        cache
+            .volumes
+            .get(&name)
+            .map(|it| (it.status.conditions.as_slice(), it.status.percent))
+    })
+    .await?;
+    say(format!("{name} is Ready. Pods mount it as the claim {}.", name.name()));
+    Ok(())
+}
+
+fn like_claim(cache: &Cache, claim: &Pvc) -> CloneSpec {
+    let (volume, class) = (cache.volumes.get(&claim.meta.name), cache.classes.get(&claim.class));
+    let backend = match volume {
+        Some(volume) => volume.spec.backend,
+        None if claim.meta.annotation(names::CONVERT_TO).is_some() => Some(Backend::Quota),
+        None => class.and_then(|class| request::named_backend(class).ok()?),
+    };
+    let store_class = volume
+        .map(|volume| volume.spec.store_class.as_str())
+        .or_else(|| class?.parameters.get("storeClass"));
+    CloneSpec {
+        size: claim.capacity,
+        backend,
+        store_class: store_class.unwrap_or_default().into(),
+        copy_of: CopyOf {
+            volume: claim.meta.name.name().into(),
+            ..CopyOf::default()
+        },
+        on_recreate: OnRecreate::Empty,
+    }
+}
+
+/// A copy that is like its source in every way.
+fn find_source(cache: &Cache, name: &Name, arguments: &Clone) -> anyhow::Result<CloneSpec> {
+    let (kind, bare) = subject::parse(&arguments.source, &[Kind::BerthVolume, Kind::Pvc, Kind::Snapshot])?;
+    let source = name.sibling(bare);
+    let snapshot = cache
+        .snapshots
+        .get(&source)
+        .filter(|_| kind.is_none_or(|kind| kind == Kind::Snapshot));
+    let claim = cache.claims.get(&source).filter(|_| kind != Some(Kind::Snapshot));
+    match (snapshot, claim) {
+        (Some(_), Some(_)) => {
+            bail!("both a Snapshot and a volume are named {bare}; write snapshot/{bare} or pvc/{bare}")
+        }
+        (None, None) => bail!(
+            "namespace {} has no volume, claim or Snapshot {bare:?}",
+            name.namespace()
+        ),
+        (None, Some(claim)) => {
+            ensure!(
+                arguments.volume.is_none(),
+                "--volume is for a snapshot, and {bare} is a volume"
+            );
+            ensure!(claim.bound, "{bare} has no data yet");
+            Ok(like_claim(cache, claim))
+        }
+        (Some(snapshot), None) => {
+            ensure!(
+                snapshot.reason() == Some(Reason::Taken),
+                "Snapshot {bare} is not Ready: {}",
+                snapshot.message()
+            );
+            let all = &snapshot.status.volumes;
+            let chosen = match &arguments.volume {
+                Some(volume) => all.iter().find(|taken| taken.name == *volume),
+                None => all.first().filter(|_| all.len() == 1),
+            };
+            let choose = || {
+                format!(
+                    "Snapshot {bare} has the volumes {}; pass one of these names as --volume",
+                    some_of(&snapshot.spec.volumes)
+                )
+            };
+            let chosen = chosen.with_context(choose)?;
+            Ok(CloneSpec {
+                size: chosen.size,
+                backend: chosen.backend,
+                store_class: chosen.store_class.clone(),
+                copy_of: CopyOf {
+                    snapshot: bare.into(),
+                    volume: chosen.name.clone(),
+                },
+                on_recreate: OnRecreate::Empty,
+            })
+        }
+    }
+}

@@ -1,0 +1,328 @@
+//! `berth doctor`: checks that each part of an installation works.
+
+use super::platform;
+use crate::api::{Condition, Phase, names};
+use crate::cache::object::{items, text, time};
+use crate::cache::{By, Cache, Kind, Name, Store};
+use crate::cli::cluster::connection::Connection;
+use crate::cli::output::{Colour, emit, paint, sentence};
+use crate::domain::{request, store};
+use crate::runtime::{ApiError, Scope, objects};
+use crate::types::{Backend, Bytes, some_of};
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+const CRDS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    result: Grade,
+    message: String,
+}
+
+#[derive(Default)]
+struct Checks(Vec<Check>);
+
+impl Checks {
+    fn add(&mut self, check: &'static str, result: Grade, message: String) {
+        self.0.push(Check { check, result, message });
+    }
+
+    fn require(&mut self, check: &'static str, outcome: Result<String, String>) {
+        let result = if outcome.is_ok() { Grade::Ok } else { Grade::Failed };
+        self.add(check, result, outcome.unwrap_or_else(|message| message));
+    }
+}
+
+pub async fn run(connection: &Connection) -> anyhow::Result<()> {
+    let home = connection
+        .home()
+        .await?
+        .context("Berth is not installed in this cluster; install its chart")?;
+    let mut cache = connection
+        .cache_with_stores(&[
+            Scope::all(Kind::Crd).labelled(names::APP_SELECTOR),
+            Scope::within(Kind::Pod, &home),
+            Scope::all(Kind::StoredVolume),
+            Scope::all(Kind::Reservation),
+        ])
+        .await?;
+    connection.load_if_allowed(&mut cache, Kind::Class).await;
+    let own =
+        async |kind: Kind, name: &str| anyhow::Ok(connection.find(kind, &cache.own(name)).await?.unwrap_or_default());
+    let (controller, agents) = (
+        own(Kind::Deployment, names::CONTROLLER).await?,
+        own(Kind::DaemonSet, names::AGENT).await?,
+    );
+    let mut checks = Checks::default();
+
+    let crds = cache.crds.all().filter(|crd| crd.meta.deleted.is_none()).count();
+    checks.require(
+        "crds",
+        if crds >= CRDS {
+            Ok("all are installed".into())
+        } else {
+            Err(format!("only {crds} of {CRDS} are installed; install the chart again"))
+        },
+    );
+    checks.require(
+        "controller",
+        readiness(
+            &controller["status"]["readyReplicas"],
+            &controller["spec"]["replicas"],
+            &home,
+        ),
+    );
+    checks.require("leader", leader(&own(Kind::Lease, names::LEADER_LEASE).await?));
+    let (result, message) = webhooks(connection, &controller).await?;
+    checks.add("webhooks", result, message);
+    checks.require(
+        "agents",
+        readiness(
+            &agents["status"]["numberReady"],
+            &agents["status"]["desiredNumberScheduled"],
+            &home,
+        ),
+    );
+    let causes = platform::causes(connection, &cache, &controller, &agents).await;
+    for cause in causes.into_iter().chain(platform::neglected_nodes(&cache)) {
+        checks.add("platform", Grade::Warning, cause);
+    }
+    let validating = connection.find(Kind::Validating, &Name::of(names::WEBHOOK)).await?;
+    if let Some(edit) = validating.as_ref().and_then(platform::foreign_edit) {
+        checks.add("platform", Grade::Warning, edit);
+    }
+    check_nodes(&cache, &mut checks);
+    check_stores(&cache, &mut checks);
+    check_backends(&cache, &mut checks);
+
+    if !connection.options.output.data(|| json!({"checks": checks.0}))? {
+        for Check { check, result, message } in &checks.0 {
+            let grade = match result {
+                Grade::Ok => paint(Colour::Green, "ok  "),
+                Grade::Warning => paint(Colour::Yellow, "warn"),
+                Grade::Failed => paint(Colour::Red, "FAIL"),
+            };
+            emit(&format!("{grade}  {check:<10}  {}", sentence(message)));
+        }
+    }
+    let failed: BTreeSet<&str> = checks
+        .0
+        .iter()
+        .filter(|check| check.result == Grade::Failed)
+        .map(|check| check.check)
+        .collect();
+    ensure!(failed.is_empty(), "these checks failed: {}", some_of(failed));
+    Ok(())
+}
+
+fn readiness(ready: &Value, wanted: &Value, home: &str) -> Result<String, String> {
+    let (ready, wanted) = (ready.as_u64().unwrap_or(0), wanted.as_u64().unwrap_or(0));
+    let count = format!("{ready} of {wanted} pods are Ready");
+    if ready > 0 && ready >= wanted {
+        Ok(count)
+    } else {
+        Err(format!("{count}; see `kubectl get pods -n {home}`"))
+    }
+}
+
+fn leader(lease: &Value) -> Result<String, String> {
+    let holder = text(&lease["spec"]["holderIdentity"]);
+    let fresh = time(&lease["spec"]["renewTime"])
+        .is_some_and(|renewed| Timestamp::now().duration_since(renewed).as_secs() < 30);
+    match holder.split_once('_') {
+        Some((pod, _)) if fresh => Ok(format!("{pod} leads")),
+        _ => Err("no controller leads, so nothing is placed, handed over or collected".into()),
+    }
+}
+
+/// Only a refusal from one of the webhooks shows that the API server reaches them. The claim is never stored.
+async fn webhooks(connection: &Connection, controller: &Value) -> anyhow::Result<(Grade, String)> {
+    for kind in [Kind::Mutating, Kind::Validating] {
+        let found = connection
+            .find(kind, &Name::of(names::WEBHOOK))
+            .await?
+            .unwrap_or_default();
+        let hooks = items(&found["webhooks"]);
+        if hooks.is_empty() || hooks.iter().any(|hook| hook["clientConfig"]["caBundle"].is_null()) {
+            return Ok((
+                Grade::Failed,
+                format!(
+                    "the {} {} is missing, or has no certificate yet",
+                    kind.name(),
+                    names::WEBHOOK
+                ),
+            ));
+        }
+    }
+    let source = v1::TypedLocalObjectReference {
+        api_group: Some("berth.dev".into()),
+        kind: "Doctor".into(),
+        name: "none".into(),
+    };
+    let claim = json!(v1::PersistentVolumeClaim {
+        metadata: ObjectMeta {
+            generate_name: Some("berth-doctor-".into()),
+            ..Default::default()
+        },
+        spec: Some(v1::PersistentVolumeClaimSpec {
+            access_modes: Some(vec!["ReadWriteOnce".into()]),
+            resources: Some(v1::VolumeResourceRequirements {
+                requests: objects::storage(Bytes::new(1)),
+                limits: None
+            }),
+            data_source: Some(source),
+            ..Default::default()
+        }),
+        status: None,
+    });
+    let path = "/api/v1/namespaces/default/persistentvolumeclaims?dryRun=All";
+    Ok(
+        match connection.api.call(http::Method::POST, path, Some(&claim)).await {
+            Err(ApiError::Refused { message, .. })
+                if message.contains("failed calling webhook") && message.contains(names::SOURCE_WEBHOOK) =>
+            {
+                (Grade::Failed, platform::why_unreachable(controller))
+            }
+            Err(ApiError::Refused { message, .. }) if message.contains(names::SOURCE_WEBHOOK) => {
+                (Grade::Ok, "the API server reaches them".into())
+            }
+            Err(error) => (
+                Grade::Warning,
+                format!("could not try them with a dry-run claim: {error}"),
+            ),
+            Ok(_) => (Grade::Failed, platform::why_unreachable(controller)),
+        },
+    )
+}
+
+fn check_nodes(cache: &Cache, checks: &mut Checks) {
+    let own = env!("CARGO_PKG_VERSION");
+    let mut versions = BTreeSet::new();
+    for node in cache
+        .pods
+        .all()
+        .filter(|pod| pod.is_agent())
+        .filter_map(|pod| pod.node.as_ref())
+        // A pod outlasts its node by a minute.
+        .filter(|node| cache.nodes.get(node).is_some())
+    {
+        let Some(report) = cache.report_of(node) else {
+            checks.add("agents", Grade::Failed, format!("the agent on {node} has not reported"));
+            continue;
+        };
+        if let Some(why) = &report.unregistered {
+            let message = format!("the agent on {node} is not registered with its kubelet, so nothing mounts: {why}");
+            checks.add("agents", Grade::Failed, message);
+        }
+        versions.insert(report.version.as_str());
+        report
+            .problems
+            .iter()
+            .for_each(|problem| checks.add("stores", Grade::Warning, format!("node {node}: {problem}")));
+    }
+    if versions.iter().all(|version| *version == own) {
+        checks.add(
+            "versions",
+            Grade::Ok,
+            format!("this command and every agent that has reported are {own}"),
+        );
+    } else {
+        checks.add(
+            "versions",
+            Grade::Warning,
+            format!("this command is {own}, and the agents are {}", some_of(versions)),
+        );
+    }
+}
+
+fn check_stores(cache: &Cache, checks: &mut Checks) {
+    let mut usable = 0;
+    for store in cache
+        .stores
+        .all()
+        .filter(|store| !store.spec.forgotten && !store::has_left_empty(cache, store))
+    {
+        match store::writable(cache, store) {
+            Ok(()) => usable += 1,
+            Err(condition) => checks.add("stores", Grade::Failed, condition.message),
+        }
+        let copies = Condition::ready(&store.status.conditions)
+            .filter(|_| !store.status.copies.is_empty())
+            .map(|ready| &ready.message);
+        store
+            .status
+            .problems
+            .iter()
+            .chain(copies)
+            .for_each(|problem| checks.add("stores", Grade::Warning, format!("{}: {problem}", store.id)));
+    }
+    checks.add(
+        "stores",
+        if usable > 0 { Grade::Ok } else { Grade::Warning },
+        format!("{usable} can be used"),
+    );
+}
+
+/// Whether a StorageClass sends volumes of a backend to this store's class.
+fn is_meant_for(cache: &Cache, store: &Store, backend: Backend) -> bool {
+    cache.classes.all().any(|class| {
+        let names_it = class
+            .parameters
+            .get("storeClass")
+            .is_some_and(|name| !name.is_empty() && name == store.status.class);
+        class.ours && names_it && request::backend_of(class).is_ok_and(|own| own == backend)
+    })
+}
+
+/// A store that cannot serve a backend is at fault only if it has such volumes, or is meant to.
+fn check_backends(cache: &Cache, checks: &mut Checks) {
+    for store in cache
+        .stores
+        .all()
+        .filter(|store| store::present(cache, &store.id).is_ok())
+    {
+        let live = || {
+            let all = cache.stored_volumes.by(By::Store, store.id.as_str());
+            all.filter(|data| data.status.phase == Phase::Live)
+        };
+        for lack in &store.status.unavailable_backends {
+            let Err(condition) = store::serves(store, lack.backend) else {
+                continue;
+            };
+            let affected = live().filter(|data| data.attributes().backend == lack.backend);
+            match some_of(affected.map(|data| data.owner_name())) {
+                none if none.is_empty() && is_meant_for(cache, store, lack.backend) => {
+                    checks.add("backends", Grade::Warning, condition.message)
+                }
+                none if none.is_empty() => checks.add("backends", Grade::Ok, condition.message),
+                volumes => checks.add(
+                    "backends",
+                    Grade::Failed,
+                    format!("{}. It has {volumes}", condition.message),
+                ),
+            }
+        }
+        for data in live().filter(|data| store::serves(store, data.attributes().backend).is_ok()) {
+            let quota = data.status.disk.as_ref().and_then(|disk| disk.quota.as_ref());
+            if let Some(quota) = quota.filter(|quota| !quota.enforced) {
+                let message = format!("{} can grow past its size: {}", data.owner_name(), quota.message);
+                checks.add("backends", Grade::Warning, message);
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The order to erase data without its delay, and when nobody may give it.
+
+use super::lifecycle::{self, Transition};
+use crate::api::{Fault, Phase};
+use crate::cache::{Cache, StoredVolume};
+use crate::domain::resolution;
+use crate::runtime::Plan;
+use crate::types::Role;
+
+pub fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
+    if data.status.phase == Phase::Live || resolution::owner_of(cache, data).is_some() && !data.is_released() {
+        Some(format!(
+            "{} belongs to {}; delete that first",
+            data.id,
+            data.owner_name()
+        ))
+    } else if let (Role::Incoming(incoming), Phase::Incoming) = (data.role(), data.status.phase) {
+        Some(format!(
+            "{} is being made for {}; delete that instead",
+            data.id, incoming.by
+        ))
+    } else if data.status.fault() == Some(Fault::RecordDamaged) {
+        Some(format!(
+            "the record of {} cannot be read, so nothing erases it; see RecordDamaged in the manual",
+            data.id
+        ))
+    } else {
+        None
+    }
+}
+
+pub fn order(data: &StoredVolume, plan: &mut Plan) {
+    lifecycle::transition(data, Transition::Purge, plan, |_, status| {
+        status.purge = true;
+        status.erase_at = None;
+    });
+}

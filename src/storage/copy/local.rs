@@ -1,0 +1,211 @@
+//! The sink of a copy on the source's own node, which may share the source's blocks.
+
+use super::place::{self, Place};
+use super::renames::{Rearranger, Target};
+use super::walker::{Change, Directory, Sink, Standing};
+use super::{CopyError, Watch, attributes, content};
+use crate::storage::walk::{self, DirEntry};
+use crate::types::Bytes;
+use jiff::Timestamp;
+use rustix::fs::{self, AtFlags, Dir, FileType, OFlags, Stat};
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+pub struct LocalSink<'a> {
+    pub number: u32,
+    pub is_live: bool,
+    /// Files that have changed since then are left for the last pass, where cloning them costs no more.
+    pub leave_since: Option<Timestamp>,
+    pub can_clone: bool,
+    pub may_share: bool,
+    pub room: Bytes,
+    /// By the files that were not cloned.
+    pub taken: Bytes,
+    /// Until the first entry.
+    pub rearranger: Option<Rearranger>,
+    /// The copy's own place, which need not have the source's name.
+    pub home: &'a OwnedFd,
+    pub name: CString,
+    /// The directories of the copy that have been entered.
+    pub open: Vec<OwnedFd>,
+    /// Has a name for each copied file that has several, so that no list of them need be kept in memory.
+    pub links: OwnedFd,
+    pub watch: Watch<'a>,
+}
+
+fn first_name(entry: &DirEntry) -> io::Result<CString> {
+    let (device, inode) = entry.identity();
+    Ok(CString::new(format!("{device}-{inode}"))?)
+}
+
+fn mark(source: &Stat, pass: u32) -> String {
+    format!("{}-{}-{pass}", source.st_dev, source.st_ino)
+}
+
+impl LocalSink<'_> {
+    fn place<'p>(&'p self, name: &'p CStr) -> Place<'p> {
+        match self.open.last() {
+            Some(dir) => Place {
+                parent: dir.as_fd(),
+                name,
+            },
+            None => Place {
+                parent: self.home.as_fd(),
+                name: &self.name,
+            },
+        }
+    }
+
+    /// The source may have grown since it was measured.
+    fn take_room(&mut self, copied: &Stat) -> io::Result<()> {
+        self.taken += place::room_of(copied);
+        if self.taken > self.room {
+            return Err(CopyError::OutOfRoom.into());
+        }
+        Ok(())
+    }
+}
+
+impl Sink for LocalSink<'_> {
+    /// Clones take no room, and making one again costs no more than renaming it.
+    fn follows_renames(&self) -> bool {
+        !self.can_clone
+    }
+
+    fn tick(&mut self) -> io::Result<()> {
+        if let Some(rearranger) = self.rearranger.take() {
+            rearranger.finish()?;
+        }
+        (self.watch)(Bytes::ZERO)
+    }
+
+    fn enter(&mut self, name: &CStr, source: &OwnedFd, stat: &Stat, known: Option<Standing>) -> io::Result<Standing> {
+        let place = self.place(name);
+        let (dir, standing) = place.enter(&mark(stat, self.number - 1))?;
+        if standing == Standing::Stale || standing == Standing::Mirrored && known != Some(standing) {
+            remove_what_is_gone(source, &dir)?;
+        }
+        self.open.push(dir);
+        Ok(standing)
+    }
+
+    fn leave(&mut self, source: &OwnedFd, stat: &Stat) -> io::Result<()> {
+        let Some(dir) = self.open.pop() else { return Ok(()) };
+        attributes::keep_no_cow(source, &dir);
+        attributes::copy_all(source.as_fd(), dir.as_fd())?;
+        if self.is_live {
+            place::note_mirror(&dir, &mark(stat, self.number));
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, _: &Directory, _: &DirEntry, _: Change) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn link(&mut self, entry: &DirEntry) -> io::Result<bool> {
+        self.place(entry.name)
+            .link_again(self.links.as_fd(), &first_name(entry)?)
+    }
+
+    fn note_first_name(&mut self, entry: &DirEntry) -> io::Result<()> {
+        let place = self.place(entry.name);
+        Ok(fs::linkat(
+            place.parent,
+            place.name,
+            &self.links,
+            first_name(entry)?,
+            AtFlags::empty(),
+        )?)
+    }
+
+    /// A write is stamped when it begins, so one that took long can have left a file longer than its copy.
+    fn keep(&mut self, entry: &DirEntry) -> io::Result<bool> {
+        let is_it = |old: &Stat| place::kind_of(old) == entry.kind() && old.st_size == entry.stat.st_size;
+        let Some(old) = self.place(entry.name).stat()?.filter(is_it) else {
+            return Ok(false);
+        };
+        if !self.can_clone {
+            self.take_room(&old)?;
+        }
+        Ok(true)
+    }
+
+    fn file(&mut self, _: &Directory, entry: &DirEntry, from: &File) -> io::Result<bool> {
+        if self
+            .leave_since
+            .is_some_and(|time| attributes::changed_at(entry.stat) >= time)
+        {
+            // The next pass must not take an older file in its place for this one.
+            return self.remove(entry.name).map(|()| false);
+        }
+        let place = self.place(entry.name);
+        let old = place.stat()?;
+        // Another name of the old file may by now stand for other content.
+        let is_alone = old.is_some_and(|old| place::kind_of(&old) == FileType::RegularFile && old.st_nlink == 1);
+        let can_update = is_alone && !self.can_clone;
+        if old.is_some() && !can_update {
+            place.clear()?;
+        }
+        let to = place.open(OFlags::CREATE)?;
+        if !can_update {
+            attributes::keep_no_cow(from, &to);
+        }
+        if self.can_clone && fs::ioctl_ficlone(&to, from).is_ok() {
+            (self.watch)(Bytes::new(entry.stat.st_blocks.saturating_mul(512)))?;
+        } else {
+            let update = if self.is_live {
+                content::update
+            } else {
+                content::update_until_still
+            };
+            update(from, &to, self.may_share, self.watch)?;
+            self.take_room(&fs::fstat(&to)?)?;
+        }
+        attributes::copy_all(from.as_fd(), to.as_fd()).map(|()| true)
+    }
+
+    fn special(&mut self, entry: &DirEntry) -> io::Result<bool> {
+        let place = self.place(entry.name);
+        place.clear()?;
+        attributes::copy_special(entry, &walk::path_in(place.parent, place.name)).map(|()| true)
+    }
+
+    fn remove(&mut self, name: &CStr) -> io::Result<()> {
+        self.place(name).clear()
+    }
+}
+
+impl Target for LocalSink<'_> {
+    fn hold(&mut self, from: &[CString], number: u32) -> io::Result<()> {
+        self.rearranger.iter().try_for_each(|copy| copy.hold(from, number))
+    }
+
+    fn put(&mut self, number: u32, to: &[CString]) -> io::Result<()> {
+        self.rearranger.iter().try_for_each(|copy| copy.put(number, to))
+    }
+
+    fn prune(&mut self, at: &[CString], source: &OwnedFd) -> io::Result<bool> {
+        match self.rearranger.as_ref().and_then(|copy| copy.directory(at)) {
+            Some(dir) => remove_what_is_gone(source, &dir).map(|()| true),
+            None => Ok(false),
+        }
+    }
+}
+
+fn remove_what_is_gone(from: &OwnedFd, to: &OwnedFd) -> io::Result<()> {
+    for listed in Dir::read_from(to)? {
+        let listed = listed?;
+        let name = listed.file_name();
+        let [source, copy] = [from, to].map(|dir| Place {
+            parent: dir.as_fd(),
+            name,
+        });
+        if place::is_real(name) && source.stat()?.is_none() {
+            copy.clear()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,262 @@
+//! One pass over a source: finds what has changed since the last, and hands that to a `Sink`.
+
+use super::renames::{self, Tracker};
+use super::{attributes, parent_of, place};
+use crate::storage::linux::filesystem::Filesystem;
+use crate::storage::walk::DirEntry;
+use crate::types::digest;
+use jiff::{SignedDuration, Timestamp};
+use rustix::fs::{self, AtFlags, Dir, FileType, Stat};
+use serde::{Deserialize, Serialize};
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+/// A write is stamped when it begins, and by a clock that may move only once a second.
+pub const MARGIN: SignedDuration = SignedDuration::from_secs(2);
+
+/// What a copy has in a directory's place.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    Empty,
+    /// What the last pass brought from this same directory.
+    Mirrored,
+    /// Something else, which may have much in common with it.
+    Stale,
+}
+
+/// A directory that a pass is in.
+pub struct Directory<'a> {
+    handle: BorrowedFd<'a>,
+    pub standing: Standing,
+    parent: Option<(&'a Directory<'a>, &'a CStr)>,
+    depth: usize,
+}
+
+impl Directory<'_> {
+    /// Stands for the path of one of its entries.
+    pub fn key_of(&self, name: &CStr) -> String {
+        let own = self
+            .parent
+            .map_or_else(String::new, |(parent, name)| parent.key_of(name));
+        digest(&[&own, &name.to_bytes().escape_ascii().to_string()], 40)
+    }
+}
+
+/// How an entry that is no directory stands to the last pass.
+#[derive(Clone, Copy)]
+pub struct Change {
+    pub is_unchanged: bool,
+    pub was_renamed: bool,
+}
+
+/// Where a pass goes. Each name is one in the directory that was entered last.
+pub trait Sink: renames::Target {
+    fn follows_renames(&self) -> bool;
+
+    /// Comes before each entry, and stops the pass by failing.
+    fn tick(&mut self) -> io::Result<()>;
+
+    /// Makes a directory, and removes what the source no longer has there. `known` is how it must stand, if it is new or
+    /// has not changed.
+    fn enter(&mut self, name: &CStr, source: &OwnedFd, stat: &Stat, known: Option<Standing>) -> io::Result<Standing>;
+
+    fn leave(&mut self, source: &OwnedFd, stat: &Stat) -> io::Result<()>;
+
+    /// Comes first for each entry that is no directory.
+    fn visit(&mut self, parent: &Directory, entry: &DirEntry, change: Change) -> io::Result<()>;
+
+    /// Gives a file another name. Returns whether this pass has brought that file.
+    fn link(&mut self, entry: &DirEntry) -> io::Result<bool>;
+
+    /// The entry is the first of its file's names.
+    fn note_first_name(&mut self, entry: &DirEntry) -> io::Result<()>;
+
+    /// Each of these returns whether the copy has the entry afterwards.
+    fn keep(&mut self, entry: &DirEntry) -> io::Result<bool>;
+    fn file(&mut self, parent: &Directory, entry: &DirEntry, file: &File) -> io::Result<bool>;
+    fn special(&mut self, entry: &DirEntry) -> io::Result<bool>;
+
+    /// With nothing in an entry's place, the next pass cannot take it for copied.
+    fn remove(&mut self, name: &CStr) -> io::Result<()>;
+}
+
+pub struct Walker {
+    source: PathBuf,
+    tracker: Tracker,
+    /// When the last whole pass over the live source began, by both clocks.
+    last_pass: Option<(Timestamp, Instant)>,
+}
+
+pub fn flush(source: &Path) -> io::Result<()> {
+    Ok(fs::syncfs(File::open(source)?)?)
+}
+
+impl Walker {
+    /// The source is a directory or a file.
+    pub fn new(source: &Path) -> Self {
+        Self {
+            source: source.into(),
+            tracker: Tracker::default(),
+            last_pass: None,
+        }
+    }
+
+    pub fn source(&self) -> &Path {
+        &self.source
+    }
+
+    /// Returns how many entries it came across. After a failure, the next pass trusts nothing.
+    pub fn pass(&mut self, sink: &mut impl Sink, is_live: bool) -> io::Result<u64> {
+        let began = (Timestamp::now(), Instant::now());
+        if is_live {
+            // A write through a mapping stamps its file only if the page was clean.
+            flush(&self.source)?;
+        }
+        let trusted_before = self.trusted_before()?;
+        self.last_pass = None;
+        if sink.follows_renames() {
+            self.tracker.begin_pass(&self.source, trusted_before, sink)?;
+        }
+        let (parent, name) = (File::open(parent_of(&self.source)?)?, place::name_of(&self.source)?);
+        let stat = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+        // No tenant can put another file in the root's place.
+        let is_known_file = place::kind_of(&stat) == FileType::RegularFile && trusted_before.is_some();
+        let root = Directory {
+            handle: parent.as_fd(),
+            standing: if is_known_file {
+                Standing::Mirrored
+            } else {
+                Standing::Stale
+            },
+            parent: None,
+            depth: 0,
+        };
+        let mut pass = Pass {
+            sink,
+            tracker: &mut self.tracker,
+            is_live,
+            trusted_before,
+            entries: 0,
+        };
+        pass.entry(&root, &name, &stat)?;
+        let entries = pass.entries;
+        self.last_pass = is_live.then_some(began);
+        Ok(entries)
+    }
+
+    /// A file that has not changed since then was copied by the last pass as it is now.
+    fn trusted_before(&self) -> io::Result<Option<Timestamp>> {
+        let Some((began, instant)) = self.last_pass else {
+            return Ok(None);
+        };
+        let drift = Timestamp::now().duration_since(began).as_secs_f64() - instant.elapsed().as_secs_f64();
+        let keeps_change_times = Filesystem::of(&self.source)? != Filesystem::Other;
+        Ok((keeps_change_times && drift.abs() < 0.5).then(|| began - MARGIN))
+    }
+}
+
+struct Pass<'p, S> {
+    sink: &'p mut S,
+    tracker: &'p mut Tracker,
+    is_live: bool,
+    trusted_before: Option<Timestamp>,
+    entries: u64,
+}
+
+impl<S: Sink> Pass<'_, S> {
+    fn is_unchanged(&self, parent: &Directory, stat: &Stat) -> bool {
+        let is_old = self
+            .trusted_before
+            .is_some_and(|time| attributes::changed_at(stat) < time);
+        is_old && parent.standing == Standing::Mirrored && !self.tracker.is_disturbed()
+    }
+
+    /// Gives nothing for an entry of a live source that has been replaced.
+    fn unless_replaced<T>(&mut self, name: &CStr, opened: io::Result<T>) -> io::Result<Option<T>> {
+        match opened {
+            Err(error) if self.is_live && place::was_replaced(&error) => self.sink.remove(name).map(|()| None),
+            other => other.map(Some),
+        }
+    }
+
+    fn entry(&mut self, parent: &Directory, name: &CStr, stat: &Stat) -> io::Result<()> {
+        self.sink.tick()?;
+        self.entries += 1;
+        let entry = DirEntry {
+            parent: parent.handle,
+            name,
+            stat,
+        };
+        if entry.kind() == FileType::Directory {
+            return self.directory(parent, &entry);
+        }
+        let change = Change {
+            is_unchanged: self.is_unchanged(parent, stat),
+            was_renamed: self.tracker.was_elsewhere(),
+        };
+        self.sink.visit(parent, &entry, change)?;
+        let has_other_names = stat.st_nlink > 1;
+        if has_other_names && self.sink.link(&entry)? {
+            return Ok(());
+        }
+        let is_there = change.is_unchanged && self.sink.keep(&entry)? || self.leaf(parent, &entry)?;
+        if is_there && has_other_names {
+            self.sink.note_first_name(&entry)?;
+        }
+        Ok(())
+    }
+
+    fn leaf(&mut self, parent: &Directory, entry: &DirEntry) -> io::Result<bool> {
+        if entry.kind() != FileType::RegularFile {
+            let copied = self.sink.special(entry);
+            return Ok(self.unless_replaced(entry.name, copied)? == Some(true));
+        }
+        match self.unless_replaced(entry.name, place::open_regular(entry))? {
+            Some(file) => self.sink.file(parent, entry, &file),
+            None => Ok(false),
+        }
+    }
+
+    fn directory(&mut self, parent: &Directory, entry: &DirEntry) -> io::Result<()> {
+        let Some((dir, stat)) = self.unless_replaced(entry.name, place::open_directory(entry, parent.depth))? else {
+            return Ok(());
+        };
+        // A directory that is renamed changes too.
+        let is_known = parent.standing == Standing::Empty || self.is_unchanged(parent, &stat);
+        let this = Directory {
+            handle: dir.as_fd(),
+            standing: self
+                .sink
+                .enter(entry.name, &dir, &stat, is_known.then_some(parent.standing))?,
+            parent: Some((parent, entry.name)),
+            depth: parent.depth + 1,
+        };
+        for listed in Dir::read_from(&dir)? {
+            let listed = listed?;
+            if place::is_real(listed.file_name()) {
+                self.tracker.enter(listed.file_name());
+                let copied = self.child(&this, listed.file_name());
+                let copied = copied.map_err(|error| self.tracker.explain(error))?;
+                self.tracker
+                    .leave(copied.as_ref().filter(|_| self.sink.follows_renames()));
+            }
+        }
+        self.sink.leave(&dir, &stat)
+    }
+
+    /// Returns the entry, unless it is left for the next pass.
+    fn child(&mut self, parent: &Directory, name: &CStr) -> io::Result<Option<Stat>> {
+        let stat = fs::statat(parent.handle, name, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from);
+        let Some(stat) = self.unless_replaced(name, stat)? else {
+            return Ok(None);
+        };
+        if self.is_live && self.tracker.has_copied(&stat) {
+            return self.sink.remove(name).map(|()| None);
+        }
+        self.entry(parent, name, &stat).map(|()| Some(stat))
+    }
+}
