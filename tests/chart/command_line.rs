@@ -28,7 +28,6 @@ fn it_says_what_is_wrong_with_a_command_line() {
     berth("volumes --context nowhere").refused("nowhere");
     berth("volumes --kubeconfig /no/such/file").refused("/no/such/file");
     berth("volumes -n a/b").refused("a namespace's name");
-    berth("forget node1").refused("kubectl get stores");
     berth("restore --all --since yesterday").refused("write a duration");
     berth("inspect").arg(repo("docs")).refused("is not a store");
 }

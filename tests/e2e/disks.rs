@@ -204,6 +204,10 @@ fn a_forgotten_store_frees_what_it_had() {
     berth(&format!("forget {store} --yes")).ok();
     t.reason("bpv/data", "Lost", "its store was forgotten");
     t.has("rsv/db", "/status/node", "node2");
+    // Each claim waits until it is told what it gets.
+    t.berth("restore data --empty --yes").ok();
+    t.reason("bpv/data", "Bound", "");
+    t.waits("pvc/data-b-0", "Lost", "--empty");
     berth(&format!("forget {store} --recreate-empty --yes")).ok();
     for old in pods {
         assert_eq!(node_of(&t.successor(&old)), "node2");

@@ -65,7 +65,7 @@ fn a_copy_from_another_filesystem_survives_a_killed_agent_and_leaves_the_origina
                 namespace
                     .stored()
                     .iter()
-                    .any(|it| it["status"]["problem"]["fault"] == "Importing"),
+                    .any(|it| it["status"]["progress"]["percent"].is_number()),
                 "",
             )
         });
@@ -93,48 +93,31 @@ fn a_directory_that_a_container_has_mounted_is_not_moved() {
 }
 
 #[test]
-#[ignore = "`make soak` runs it"]
-fn an_import_that_is_interrupted_leaves_no_order_behind_and_can_be_run_again() {
-    let t = Scenario::alone("withdrawn");
-    let path = format!("/var/lib/{}", t.name);
-    let sum = legacy(&t, "data", &path);
+fn an_import_goes_on_when_its_command_is_killed_and_its_workload_never_starts_empty() {
+    let t = Scenario::shared("killed");
+    let sum = legacy(&t, "data", &format!("/mnt/{}", t.name));
     t.delete("pod/user");
-    let agent = release::agent("node1");
-    release::signal(&agent, "SIGSTOP");
+    let hold = |finalizers: Value| t.patch("pvc/data", json!({"metadata": {"finalizers": finalizers}}));
+    hold(json!(["berth.test/hold"]));
     let import = t.berth("import data --yes").start();
-    // The stopped agent cannot measure the directory.
-    eventually("the command has its answer", || {
-        let question = |store: &Value| text(&store["metadata"]["annotations"]["berth.dev/check"]);
-        let asked = t.list("stores").into_iter().find(|store| !question(store).is_empty());
-        let store = asked.ok_or("no store is asked")?;
-        let check: Value = serde_json::from_str(&question(&store)).unwrap();
-        let answer = json!({"id": check["id"], "outcome": {"Ok": {"directory": "2Mi", "quota": "2Mi"}}});
-        let noted = json!({"metadata": {"annotations": {"berth.dev/check-result": answer.to_string()}}});
-        t.patching(&format!("store/{}", name_of(&store)), noted).attempt()
+    t.until("pvc/data", "is being deleted", |it| {
+        it["metadata"]["deletionTimestamp"].is_string()
     });
-    eventually("the order is given", || require(!t.stored().is_empty(), ""));
     drop(import);
-    // An agent that is started anew sees only what has become of the order.
-    release::kill(&agent);
-    release::system().until(&format!("pod/{}", name_of(&agent)), "runs anew", |it| {
-        let container = |pod: &Value| text(&pod["status"]["containerStatuses"][0]["containerID"]);
-        is_ready(it) && container(it) != container(&agent)
-    });
-    throughout(5, "the directory stays", || {
-        require(cluster::path(1, &path).exists(), "")
-    });
-
-    t.berth("import data --yes").ok();
+    hold(Value::Null);
+    // As a StatefulSet would, unless Berth's claim is there first.
+    drop(t.send("create", [claim("data", "berth", "1Gi")]).attempt());
     t.apply([pod("user").mount("data")]);
     assert_eq!(t.checksum("user"), sum);
+    t.all_ready("restores", 1);
 }
 
 #[test]
-fn a_copy_that_an_earlier_run_left_is_not_used_once_the_original_has_changed() {
+fn an_import_that_is_held_up_takes_what_was_written_meanwhile() {
     let t = Scenario::shared("stale-copy");
     legacy(&t, "data", &format!("/mnt/{}", t.name));
     t.delete("pod/user");
-    // While claims cannot be deleted, an import gets as far as the finished copy.
+    // While claims cannot be deleted, an import gets as far as its last pass.
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["persistentvolumeclaims"]});
     let within = json!({"matchLabels": {"kubernetes.io/metadata.name": t.name}});
     t.deny(
@@ -144,16 +127,12 @@ fn a_copy_that_an_earlier_run_left_is_not_used_once_the_original_has_changed() {
     let may_delete = || t.kubectl("delete pvc/data --dry-run=server").attempt();
     eventually("the policy is in force", || require(may_delete().is_err(), ""));
     t.berth("import data --yes").refused("ValidatingAdmissionPolicy");
-    t.delete(&format!("validatingadmissionpolicybinding/{}", t.name));
-    eventually("the policy is lifted", may_delete);
 
     t.apply([pod("user").mount("data")]);
     let sum = t.fill("user");
     t.delete("pod/user");
-    let stale = name_of(&t.stored()[0]);
-    t.berth("import data --yes").refused(&format!("berth purge {stale}"));
-    t.berth(&format!("purge {stale} --yes")).ok();
-    t.berth("import data --yes").ok();
+    t.delete(&format!("validatingadmissionpolicybinding/{}", t.name));
+    t.all_ready("restores", 1);
     t.apply([pod("user").mount("data")]);
     assert_eq!(t.checksum("user"), sum);
 }

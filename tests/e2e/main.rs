@@ -36,6 +36,7 @@ mod postgres;
 mod priority;
 mod quota;
 mod reservations;
+mod restore_faults;
 mod restoring;
 mod retention;
 mod rollback;

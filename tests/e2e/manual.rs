@@ -10,9 +10,11 @@ fn all_work(t: &Namespace) {
         "PersistentVolumeClaim" if it["metadata"]["ownerReferences"][0]["kind"] == "PersistentVolume" => true,
         _ => is_ready(it) || it["status"]["phase"] == "Succeeded" || it["status"]["phase"] == "Bound",
     };
-    t.until("pods,statefulsets,pvc,bpv,bsnap,rsv,moves", "all work", |list| {
-        items(&list["items"]).iter().all(fine)
-    });
+    t.until(
+        "pods,statefulsets,pvc,bpv,bsnap,rsv,moves,restores",
+        "all work",
+        |list| items(&list["items"]).iter().all(fine),
+    );
 }
 
 #[test]

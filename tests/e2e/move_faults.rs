@@ -60,12 +60,12 @@ fn reach(t: &Namespace, step: Step, target: &str) -> Vec<Value> {
         t.until("move/off", "has copied some", |it| it["status"]["rate"].is_string());
         return Vec::new();
     }
-    let copy = text(&t.has(&source, "/status/departure/stage", "Redirected")["status"]["departure"]["to"]);
+    let copy = text(&t.has(&source, "/status/outgoing/stage", "Fencing")["status"]["outgoing"]["to"]);
     if step == Step::Stopping {
         return Vec::new();
     }
     signal_all(&receiver, "SIGSTOP");
-    t.has(&source, "/status/disk/movedTo", copy.as_str());
+    t.has(&source, "/status/disk/fence", copy.as_str());
     if step == Step::Fenced {
         return receiver;
     }

@@ -100,8 +100,8 @@ fn a_move_waits_for_a_bare_pod_and_a_budget_and_deleting_it_then_leaves_all_as_i
     );
     t.delete("move/off");
     cluster::wait_until_erased(&copy);
-    t.until(&format!("storedvolume/{id}"), "has no order", |it| {
-        it["status"]["departure"].is_null()
+    t.until(&format!("storedvolume/{id}"), "is open", |it| {
+        it["status"]["outgoing"].is_null()
     });
     t.assert_undisturbed(&db);
     assert_eq!((pv(), t.stored().len()), (old_pv, 1));

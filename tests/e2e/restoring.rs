@@ -201,7 +201,7 @@ fn records_that_cannot_be_read_and_files_that_berth_did_not_make_are_reported_an
     );
     let good = fs::read_to_string(&record).unwrap();
     fs::write(&stray, "mine").unwrap();
-    fs::write(&record, good.replace("\"version\": 1", "\"version\": 99")).unwrap();
+    fs::write(&record, good.replace("\"version\": 2", "\"version\": 99")).unwrap();
     t.reason("bpv/data", "RecordDamaged", "format version 99");
     fs::write(&record, good.replace("16Mi", "17Mi")).unwrap();
     t.reason("bpv/data", "RecordDamaged", "checksum");

@@ -29,11 +29,11 @@ fn a_running_workload_is_rolled_back_under_its_own_claims_and_that_can_be_undone
 
     t.apply([budget("db")]);
     t.has("pdb/db", "/status/currentHealthy", 1);
-    t.berth("rollback safe --restart --yes")
-        .refused("nothing was rolled back");
-    t.has("bsnap/safe", "/status/rollback/phase", "Failed");
+    let waiting = t.berth("rollback safe --restart --yes");
+    waiting.until_it_says("PodDisruptionBudget");
     t.assert_undisturbed(&old);
-    eventually("its drafts are gone", || {
+    t.delete("restores --all");
+    eventually("its new data is gone", || {
         require(t.stored().len() == 4, t.stored().len())
     });
     t.delete("pdb/db");
@@ -44,7 +44,7 @@ fn a_running_workload_is_rolled_back_under_its_own_claims_and_that_can_be_undone
     t.reason("bpv/wal", "Bound", "");
     t.ready("bsnap/safe");
 
-    let undo = said.split('`').nth(1).unwrap().strip_prefix("berth ").unwrap();
+    let undo = said.rsplit('`').nth(1).unwrap().strip_prefix("berth ").unwrap();
     let half = t.berth("restore --dry-run").arg(undo.split(' ').nth(1).unwrap());
     assert_says(&half.printed(), "is NOT restored");
     berth(undo).arg("--yes").ok();
@@ -53,63 +53,75 @@ fn a_running_workload_is_rolled_back_under_its_own_claims_and_that_can_be_undone
 }
 
 #[test]
-fn a_rollback_waits_for_pods_to_stop_and_what_it_leaves_behind_never_returns_by_itself() {
+fn a_rollback_waits_for_pods_to_stop_and_what_it_supersedes_never_returns_by_itself() {
     let t = Scenario::shared("roll-wait");
     t.apply([volume("data", "16Mi"), pod("user").mount("data")]);
     let early = t.fill("user");
     t.berth("snapshot data --name early").ok();
-    t.fill("user");
-    let left = id_of(&t.get("bpv/data"));
+    let late = t.fill("user");
+    let old = id_of(&t.get("bpv/data"));
     // As `berth restore` leaves it.
-    t.patch("bpv/data", json!({"spec": {"restoreFrom": left}}));
-    t.berth("rollback early --restart --yes")
-        .refused("nothing would make these pods again");
+    t.patch("bpv/data", json!({"spec": {"restoreFrom": old}}));
 
     let command = t.berth("rollback early --yes").start();
-    t.has("bsnap/early", "/status/rollback/message", "these pods to stop: user");
+    t.has(&format!("storedvolume/{old}"), "/status/outgoing/stage", "Stopping");
     drop(command);
-    t.has("bsnap/early", "/status/rollback/phase", "Failed");
-    t.until(&format!("storedvolume/{left}"), "is open again", |it| {
-        it["status"]["closed"].is_null()
+    t.delete("restores --all");
+    t.until(&format!("storedvolume/{old}"), "is open again", |it| {
+        it["status"]["outgoing"].is_null()
     });
-
-    let _command = t.berth("rollback early --yes").start();
-    t.has("bsnap/early", "/status/rollback/message", "these pods to stop: user");
     t.delete("pod/user");
-    t.has("bsnap/early", "/status/rollback/phase", "Done");
-    t.phase(&left, "Released");
+    t.apply([pod("user").mount("data")]);
+    assert_eq!(t.checksum("user"), late);
+
+    // This time only the command is killed.
+    let command = t.berth("rollback early --yes").start();
+    t.has(&format!("storedvolume/{old}"), "/status/outgoing/stage", "Stopping");
+    drop(command);
+    t.delete("pod/user");
+    t.all_ready("restores", 1);
+    t.phase(&old, "Released");
     t.reason("bpv/data", "Bound", "");
     t.delete("bpv/data");
     t.apply([
-        volume("data", "16Mi").spec(json!({"restoreFrom": left})),
+        volume("data", "16Mi").spec(json!({"restoreFrom": old})),
         pod("user").mount("data"),
     ]);
-    t.reason("bpv/data", "Ambiguous", "which a rollback left behind");
+    t.reason("bpv/data", "Ambiguous", "which was superseded");
     t.apply([volume("data", "16Mi")]);
     assert_eq!(t.checksum("user"), early);
 }
 
 #[test]
-fn the_request_of_a_command_that_was_killed_rolls_nothing_back() {
-    let t = Scenario::shared("roll-kill");
-    t.apply([volume("data", "16Mi"), pod("user").mount("data")]);
-    t.fill("user");
-    t.berth("snapshot data --name early").ok();
-    let late = t.fill("user");
-    let ask = |until: jiff::Timestamp| {
-        let request = json!({"id": "killed", "until": until}).to_string();
-        t.patch(
-            "bsnap/early",
-            json!({"metadata": {"annotations": {"berth.dev/rollback": request}}}),
-        );
-    };
-    ask(jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1));
-    t.has("bsnap/early", "/status/rollback/message", "these pods to stop: user");
-    t.delete("pod/user");
-    t.has("bsnap/early", "/status/rollback/phase", "Stopped");
-    ask(jiff::Timestamp::now() + jiff::SignedDuration::from_secs(3));
-    t.has("bsnap/early", "/status/rollback/phase", "Failed");
-    t.apply([pod("user").mount("data")]);
-    assert_eq!(t.checksum("user"), late);
-    eventually("its draft is gone", || require(t.stored().len() == 2, t.stored().len()));
+fn a_tenant_s_manifest_rolls_back_once_however_often_it_is_applied() {
+    let t = Scenario::shared("roll-git");
+    drop(t.editor());
+    t.apply([
+        claim("data", "berth", "16Mi"),
+        stateful_set(&pod("db").mount("data"), 1),
+    ]);
+    let early = t.fill("db-0");
+    t.apply([snapshot("early", &["data"])]);
+    t.ready("bsnap/early");
+    t.fill("db-0");
+    let (old, apply) = (t.running("db-0"), format!("apply --as {}", t.name));
+
+    let manifest = restore("undo", json!({"snapshot": "early"}));
+    t.send(&apply, [manifest.clone()]).ok();
+    t.reason("restore/undo", "Restored", "data has vol-");
+    let new = t.successor(&old);
+    assert_eq!(t.checksum("db-0"), early);
+
+    let since = t.fill("db-0");
+    t.delete("restore/undo");
+    t.send(&apply, [manifest]).ok();
+    t.reason("restore/undo", "Restored", "is not done twice");
+    t.assert_undisturbed(&new);
+    assert_eq!(t.checksum("db-0"), since);
+
+    let directory = json!({"directory": {"node": "node1", "path": "/etc", "size": "16Mi"}});
+    t.send(&apply, [restore("loot", directory).spec(json!({"volumes": ["loot"]}))])
+        .refused("may import a directory");
+    t.send(&apply, [restore("both", json!({"snapshot": "early", "empty": true}))])
+        .refused("give one of");
 }

@@ -33,9 +33,15 @@ fn one_command_undoes_a_deletion_under_a_live_stateful_set_and_keeps_what_was_wr
     let pod = t.running("db-0");
 
     let plan = t.berth(&format!("restore {CLAIM} --dry-run")).ok();
-    assert!(plan.contains(&newer) && plan.contains("delete pod db-0"), "{plan}");
-    t.berth(&format!("restore {CLAIM} --yes")).ok();
+    assert!(plan.contains(&newer) && plan.contains("evict pod db-0"), "{plan}");
+    t.apply([budget("db")]);
+    t.has("pdb/db", "/status/currentHealthy", 1);
+    t.berth(&format!("restore {CLAIM} --yes"))
+        .until_it_says("PodDisruptionBudget");
+    t.assert_undisturbed(&pod);
+    t.delete("pdb/db");
     t.successor(&pod);
+    t.all_ready("restores", 1);
     assert_eq!((t.claim_id(CLAIM), t.checksum("db-0")), (id.clone(), sum));
     assert_eq!(t.phase(&newer, "Released")["spec"]["keepFor"], "3d");
 
@@ -139,17 +145,18 @@ fn storage_quota(t: &Namespace, limit: &str) {
 }
 
 #[test]
-fn a_restore_that_a_quota_would_stop_halfway_deletes_nothing() {
+fn a_restore_keeps_the_claim_so_that_a_quota_cannot_stop_it_halfway() {
     let t = Scenario::shared("halfway");
     t.apply([claim("data", "berth-immediate", "32Mi")]);
     let id = t.claim_id("data");
     t.delete("pvc/data");
     t.apply([claim("data", "berth-immediate", "8Mi")]);
     let present = t.claim_id("data");
+    let uid = uid_of(&t.get("pvc/data"));
     storage_quota(&t, "16Mi");
-    t.berth(&format!("restore {id} --yes"))
-        .refused("ResourceQuota small allows 16Mi");
-    assert_eq!(t.claim_id("data"), present);
+    t.berth(&format!("restore {id} --yes")).ok();
+    assert_eq!((t.claim_id("data"), uid_of(&t.get("pvc/data"))), (id, uid));
+    t.phase(&present, "Released");
 }
 
 #[test]

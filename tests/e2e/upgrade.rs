@@ -1,5 +1,6 @@
 //! The last release stores data, and today's Berth takes over under its running pods.
 
+use crate::support::moves::{done, move_of, to_node};
 use crate::support::*;
 
 /// `scripts/last-release` puts that release's image, the image's tag and the chart here.
@@ -51,7 +52,19 @@ fn what_the_last_release_stored_works_after_an_upgrade_under_running_pods() {
     let taken_at = t.ready("bsnap/early")["status"]["takenAt"].clone();
     t.apply([copy_of("clone", "16Mi", "early", "data"), pod("twin").mount("clone")]);
     let late_sum = t.fill("user");
-    let (count, pods) = (t.written_past("db-0", 0), t.all_ready("pods", 5));
+    t.apply([volume("moving", "16Mi").on("node1"), pod("yet-to-move").mount("moving")]);
+    t.fill("yet-to-move");
+    t.apply([move_of("off", &["moving"]).spec(to_node("node2"))]);
+    t.reason("move/off", "InUse", "yet-to-move");
+    // As that release's `berth rollback` asked for it.
+    let until = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1);
+    let request = json!({"id": "old", "until": until}).to_string();
+    t.patch(
+        "bsnap/early",
+        json!({"metadata": {"annotations": {"berth.dev/rollback": request}}}),
+    );
+    t.has("bsnap/early", "/status/rollback/message", "these pods to stop: user");
+    let (count, pods) = (t.written_past("db-0", 0), t.all_ready("pods", 6));
     t.all_ready("rsv", 1);
 
     release::reset();
@@ -67,6 +80,15 @@ fn what_the_last_release_stored_works_after_an_upgrade_under_running_pods() {
     assert_eq!(
         [t.checksum("once"), t.checksum("second-sharer"), t.checksum("backup")],
         [deleted_sum, shared_sum, web_sum]
+    );
+
+    let moved_sum = t.fill("yet-to-move");
+    t.delete("pod/yet-to-move");
+    done(&t, "off");
+    t.apply([pod("moved").mount("moving")]);
+    assert_eq!(
+        (t.checksum("moved"), node_of(&t.running("moved"))),
+        (moved_sum, "node2".into())
     );
 
     // These manifests name no backend and no keepFor, whatever was stored for them.

@@ -69,7 +69,7 @@ pub fn assert_nothing_lost(t: &Namespace, pod: &str, claim: &str) {
             assert!(read().starts_with(&old), "{} has lines that {own} lacks", name_of(data));
             let record = on_disk("record.json").unwrap_or_default();
             assert!(
-                !record.contains("\"live\": true") || record.contains("movedTo"),
+                !record.contains("\"live\": true") || record.contains("\"fence\""),
                 "{} can be mounted too: {record}",
                 name_of(data)
             );

@@ -24,6 +24,10 @@ pub fn snapshot(name: &str, volumes: &[&str]) -> Value {
 }
 
 /// A volume that starts as one of a snapshot's.
+pub fn restore(name: &str, from: Value) -> Value {
+    object("berth.dev/v1", "Restore", name).spec(json!({"from": from}))
+}
+
 pub fn copy_of(name: &str, size: &str, snapshot: &str, source: &str) -> Value {
     volume(name, size).spec(json!({"copyOf": {"snapshot": snapshot, "volume": source}}))
 }

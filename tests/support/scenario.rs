@@ -118,7 +118,7 @@ impl Scenario {
         };
         for namespace in self.namespaces.borrow().iter() {
             show(&format!(
-                "get pods,pvc,bpv,bsnap,rsv,moves -o wide -n {}",
+                "get pods,pvc,bpv,bsnap,rsv,moves,restores -o wide -n {}",
                 namespace.name
             ));
             show(&format!(
@@ -153,8 +153,8 @@ pub fn remove(namespace: &Namespace) {
     kubectl("delete --raw")
         .arg(format!("/api/v1/namespaces/{name}/pods"))
         .ok();
-    namespace.start_deleting("moves,bpv,bsnap,rsv,pvc --all");
-    namespace.gone("pods,moves,bpv,bsnap,rsv,pvc");
+    namespace.start_deleting("moves,restores,bpv,bsnap,rsv,pvc --all");
+    namespace.gone("pods,moves,restores,bpv,bsnap,rsv,pvc");
     within(60, &format!("nothing is left of {name}"), || {
         let (stored, holders) = (namespace.stored(), release::holders(namespace));
         if stored.iter().any(|data| data["status"]["phase"] != "Erasing") {

@@ -51,7 +51,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Move {{ $labels.namespace }}/{{ $labels.name }} has failed, or has got no further for 15 minutes. `kubectl berth why move/{{ $labels.name }} -n {{ $labels.namespace }}` says why."
-            - alert: BerthRestoreStuck
+      - alert: BerthRestoreStuck
         expr: max by (namespace, name) (berth_restore_waiting) == 1
         for: 15m
         labels: {severity: warning}
