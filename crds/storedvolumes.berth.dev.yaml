@@ -427,6 +427,7 @@ spec:
                 - serial
                 - size
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               eraseAt:
                 description: When the data will be erased. Absent if no delay is running.
                 format: date-time

@@ -61,6 +61,7 @@ fn crds() -> Vec<Value> {
             // The API server would otherwise drop the fields that `upgrade` reads.
             let status = crd.pointer_mut(&format!("{SCHEMA}/properties/status")).unwrap();
             status["x-kubernetes-preserve-unknown-fields"] = json!(true);
+            status["properties"]["disk"]["x-kubernetes-preserve-unknown-fields"] = json!(true);
         }
         tidy(&mut crd);
         crd

@@ -287,8 +287,16 @@ impl<'c> Request<'c> {
             .map(str::parse)
             .transpose()
             .map_err(|error| invalid(names::RESTORE_FROM, error))?;
-        // A claim that names a retained PV asks for that PV's data.
+        // A claim that names a retained PV asks for that PV's data, unless a replacement has just made that PV for it.
+        let is_redirected = |pv: &CorePv| {
+            let from = pv
+                .meta
+                .annotation(names::REMADE)
+                .and_then(|id| cache.stored_volumes.get(id));
+            from.is_some_and(|it| it.attributes().owner.uid == claim.meta.uid)
+        };
         let adopted = pv
+            .filter(|pv| !is_redirected(pv))
             .filter(|_| !claim.bound || !claim.meta.has_finalizer())
             .and_then(|pv| pv.data.clone());
         Ok(Self {

@@ -375,3 +375,18 @@ fn data_that_was_never_fenced_is_kept_for_good_whatever_its_successor_says_of_a_
         ["Released", "Forever"]
     );
 }
+
+#[test]
+fn the_whole_copy_of_a_failed_move_stays_while_its_source_is_lost_or_does_not_answer() {
+    let whole = json!({"spec": {"moveFrom": null}, "status": {"disk": {"serial": 1, "size": "16Mi"}}});
+    for source in [json!({"status": {"phase": "Lost"}}), json!({})] {
+        let mut cluster = two_nodes();
+        cluster.data("a", source.clone());
+        cluster.data("b", merged(incoming(), whole.clone()));
+        cluster.reconcile(Kind::StoredVolume, id("b").as_str(), 0);
+        let unused = json!({"status": {"disk": {"unusedSince": after(0)}}});
+        cluster.put(Kind::StoredVolume, id("b").as_str(), unused);
+        (0..3).for_each(|_| drop(cluster.reconcile(Kind::StoredVolume, id("b").as_str(), 30 * 86_400)));
+        assert_eq!(cluster.stored("b")["status"]["phase"], "Released", "{source}");
+    }
+}

@@ -453,3 +453,48 @@ fn a_restore_that_is_only_for_lost_data_leaves_data_that_has_returned() {
     assert_eq!(cluster.restore_phase("afresh"), "Failed");
     assert!(is_current(&cluster, "a"));
 }
+
+#[test]
+fn restored_data_keeps_its_retain_and_its_longer_delay() {
+    let mut cluster = with_volume();
+    cluster.data(
+        "old",
+        merged(released(0), json!({"spec": {"retain": true, "keepFor": "Forever"}})),
+    );
+    cluster.restore("undo", json!({"from": {"data": id("old")}}));
+    cluster.play(1);
+    let spec = &cluster.data_of("ns/data")["spec"];
+    assert_eq!(json!([spec["retain"], spec["keepFor"]]), json!([true, "Forever"]));
+}
+
+#[test]
+fn data_whose_pods_a_restore_has_stopped_outlasts_that_restore() {
+    let mut cluster = Cluster::new();
+    let deleted = json!({"deletionTimestamp": after(0), "finalizers": [names::FINALIZER]});
+    cluster.volume(json!({"metadata": deleted, "spec": {"keepFor": "0s"}}));
+    cluster.data("a", json!({"spec": {"keepFor": "0s"}}));
+    cluster.restore("rescue", json!({"from": {"data": id("a")}}));
+    cluster.reconcile(Kind::Restore, "ns/rescue", 1);
+    cluster.reconcile(Kind::BerthVolume, "ns/data", 1);
+    let data = cluster.stored("a");
+    assert_eq!([&data["status"]["phase"], &data["spec"]["keepFor"]], ["Released", "3d"]);
+}
+
+#[test]
+fn the_old_data_of_one_volume_stays_fenced_if_the_restore_has_given_another_its_new_data() {
+    let by = json!({"kind": "Restore", "name": "undo", "spec": "digest"});
+    for (history, stage) in [
+        (json!([{"by": by, "at": after(0)}]), Value::Null),
+        (json!([]), json!("Lifting")),
+    ] {
+        let mut cluster = with_volume();
+        cluster.data("wal", json!({"spec": {"owner": {"name": "wal"}, "history": history}}));
+        let outgoing = json!({"to": id("lost"), "by": by, "stage": "Aborting"});
+        cluster.data(
+            "a",
+            json!({"status": {"outgoing": outgoing, "disk": {"fence": id("lost")}}}),
+        );
+        cluster.reconcile(Kind::StoredVolume, id("a").as_str(), 1);
+        assert_eq!(cluster.stored("a")["status"]["outgoing"]["stage"], stage);
+    }
+}

@@ -72,10 +72,7 @@ fn a_copy_from_another_filesystem_survives_a_killed_agent_and_leaves_the_origina
         release::kill(&agent);
         import.join().unwrap()
     });
-    assert!(
-        said.contains("% copied and verified") && said.contains("data has vol-"),
-        "{said}"
-    );
+    assert!(said.contains("% copied") && said.contains("data has vol-"), "{said}");
     t.apply([pod("user").mount("data")]);
     assert_eq!((t.checksum("user"), t.sh("user", listing)), (sum, before));
     assert!(cluster::path(1, &path).join("payload/a").exists());

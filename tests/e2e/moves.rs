@@ -59,7 +59,7 @@ fn a_reservation_goes_there_and_back_with_its_volumes_which_keep_their_claims() 
     assert_nothing_lost(&t, "db-0", "data");
     assert_eq!(t.all_ready("rsv", 1)[0]["status"]["node"], "node2");
     assert_eq!(t.phase(&old, "Released")["spec"]["keepFor"], "3d");
-    t.event("data", "Rebinding", "no data is");
+    t.event("data", "Rebinding", "is harmless");
     t.ready("bsnap/before");
     t.delete("pod/rival");
 

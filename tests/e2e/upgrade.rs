@@ -52,6 +52,10 @@ fn what_the_last_release_stored_works_after_an_upgrade_under_running_pods() {
     let taken_at = t.ready("bsnap/early")["status"]["takenAt"].clone();
     t.apply([copy_of("clone", "16Mi", "early", "data"), pod("twin").mount("clone")]);
     let late_sum = t.fill("user");
+    t.apply([volume("gone", "16Mi").on("node1")]);
+    let first_id = id_of(&t.reason("bpv/gone", "Bound", ""));
+    t.apply([move_of("over", &["gone"]).spec(to_node("node2"))]);
+    let second_id = done(&t, "over")["status"]["volumes"][0]["to"].clone();
     t.apply([volume("moving", "16Mi").on("node1"), pod("yet-to-move").mount("moving")]);
     t.fill("yet-to-move");
     t.apply([move_of("off", &["moving"]).spec(to_node("node2"))]);
@@ -82,6 +86,11 @@ fn what_the_last_release_stored_works_after_an_upgrade_under_running_pods() {
         [deleted_sum, shared_sum, web_sum]
     );
 
+    t.has(
+        &format!("storedvolume/{first_id}"),
+        "/spec/superseded",
+        json!({"by": second_id, "moved": true}),
+    );
     let moved_sum = t.fill("yet-to-move");
     t.delete("pod/yet-to-move");
     done(&t, "off");

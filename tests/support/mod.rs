@@ -3,6 +3,7 @@
 // The tests and the benchmark each use a part of this.
 #![allow(dead_code, unused_imports)]
 
+mod api;
 mod bay;
 pub mod cluster;
 mod json;

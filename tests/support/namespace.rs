@@ -1,5 +1,6 @@
 //! What a test does in a namespace. An object is named as for kubectl, such as `bpv/data`; it may be cluster-scoped.
 
+use super::api;
 use super::json::{condition, is_ready, items, text, uid_of};
 use super::objects::{Manifest, object};
 use super::run::{Run, berth, kubectl};
@@ -98,13 +99,16 @@ impl Namespace {
     }
 
     pub fn find(&self, object: &str) -> Check<Value> {
+        if let Some(answer) = api::get(&self.name, object) {
+            return answer;
+        }
         let output = self.kubectl("get -o json").words(object).attempt()?;
         serde_json::from_str(&output).map_err(|error| error.to_string())
     }
 
     #[track_caller]
     pub fn get(&self, object: &str) -> Value {
-        self.kubectl("get").words(object).json()
+        self.find(object).unwrap()
     }
 
     /// Takes a kind, and perhaps a selector: `pods -l app=web`.
@@ -254,6 +258,11 @@ impl Namespace {
     #[track_caller]
     pub fn gone(&self, objects: &str) {
         eventually(&format!("{objects} is gone"), || {
+            match api::get(&self.name, objects) {
+                Some(Ok(found)) => return require(found["items"] == json!([]), found),
+                Some(Err(_)) => return Ok(()),
+                None => {}
+            }
             let left = self.kubectl("get --ignore-not-found").words(objects).attempt()?;
             require(left.trim().is_empty(), &left)
         });

@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// In milliseconds.
-static POLL: AtomicU64 = AtomicU64::new(250);
+static POLL: AtomicU64 = AtomicU64::new(200);
 
 /// Long enough for a failover and a kubelet's back-off on a busy machine. It is no claim about speed.
 static PATIENCE: AtomicU64 = AtomicU64::new(90);

@@ -8,4 +8,3 @@ pub mod restore;
 pub mod rollback;
 pub mod selection;
 pub mod snapshot;
-pub mod snapshot_restore;

@@ -77,8 +77,12 @@ fn drop_target(cache: &Cache, target: &StoredVolume, incoming: &Incoming, plan: 
             status.outgoing = aborting(&Outgoing::new(&target.id, &incoming.by), now)
         });
     }
+    // The source of a Move goes on in its copy's place, so the copy stays until that is seen whole.
+    let by = source
+        .filter(|_| incoming.by.kind == RequestKind::Move)
+        .map(|it| it.id.clone());
     lifecycle::transition(target, Transition::Release, plan, |spec, _| {
-        spec.attributes.role = Role::Superseded(Superseded::default());
+        spec.attributes.role = Role::Superseded(Superseded { by, moved: false });
         spec.attributes.released_at = Some(now);
         spec.attributes.keep_for = keep_for;
         spec.attributes.reservation = None;
@@ -107,7 +111,14 @@ fn reopen_source(cache: &Cache, source: &StoredVolume, outgoing: &Outgoing, plan
     }
     // The agent itself removes the request of a source that it never fenced.
     let is_fenced = outgoing.stage == Stage::Aborting && source.fence() == Some(&outgoing.to);
-    if is_fenced && is_out_of_the_way(cache, source, outgoing, plan) {
+    let namespace = &source.attributes().owner.namespace;
+    if is_fenced
+        && outgoing.by.kind == RequestKind::Restore
+        && lineage::done_at(cache, namespace, &outgoing.by).is_some()
+    {
+        // Its pod's other volumes have their new data, so only a user may open this one.
+        plan.edit(source, |_, status| status.outgoing = None);
+    } else if is_fenced && is_out_of_the_way(cache, source, outgoing, plan) {
         plan.confirm(cache, Kind::StoredVolume, &Name::of(outgoing.to.as_str()));
         let lifting = Outgoing {
             stage: Stage::Lifting,

@@ -167,7 +167,15 @@ impl<'c> Machine<'c, '_> {
 pub(super) fn successor_of(source: &StoredVolume, target: &StoredVolume) -> VolumeAttributes {
     let (old, own) = (source.attributes(), target.attributes());
     let is_placed_anew = matches!(own.role, Role::Incoming(_)) && own.reservation.is_some();
+    // The delay of incoming or superseded data says nothing of what its owner asked for.
+    let has_own_delay = matches!(own.role, Role::Volume | Role::SetAside);
     VolumeAttributes {
+        retain: old.retain || own.retain,
+        keep_for: if has_own_delay {
+            old.keep_for.max(own.keep_for)
+        } else {
+            old.keep_for
+        },
         store: own.store.clone(),
         size: own.size,
         backend: own.backend,

@@ -13,7 +13,7 @@ use crate::domain::data::consumers;
 use crate::domain::request;
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, objects};
-use crate::types::{Backend, Bytes, Delay, Labels, OwnerKind, Role, VolumeAttributes, VolumeId};
+use crate::types::{Backend, Bytes, Delay, Incoming, Labels, OwnerKind, Role, VolumeAttributes, VolumeId};
 
 /// Takes the next step. Returns what there is still to wait for.
 pub fn prepare(cache: &Cache, name: &Name, data: &StoredVolume, plan: &mut Plan) -> Option<String> {
@@ -23,7 +23,10 @@ pub fn prepare(cache: &Cache, name: &Name, data: &StoredVolume, plan: &mut Plan)
         .get(name)
         .filter(|claim| request::is_foreign_claim(cache, claim));
     if let Some(claim) = foreign {
-        // Only an import gets this far. A StatefulSet may make such a claim again before Berth can make its own.
+        if !matches!(data.role(), Role::Incoming(Incoming { replaces: None, .. })) {
+            return Some(format!("the deletion of {short}, which is another driver's claim"));
+        }
+        // A StatefulSet may make such a claim again before Berth can make its own.
         let (pv_name, pv) = request::pv_of(cache, claim);
         plan.confirm(cache, Kind::CorePv, &pv_name);
         if let Some(pv) = pv.filter(|pv| !pv.retain) {

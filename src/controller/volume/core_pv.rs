@@ -17,9 +17,10 @@ use serde_json::json;
 
 /// Makes the core PV for a claim, and keeps both at the data's size. Returns whether they are bound.
 pub fn bind(cache: &Cache, request: &Request, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) -> bool {
-    let retain = retention::is_retained(cache, Some(request), data);
     let (name, pv) = request::pv_of(cache, claim);
     let destination = lineage::destination(cache, data);
+    let brings_retain = destination.id != data.id && destination.attributes().retain;
+    let retain = retention::is_retained(cache, Some(request), data) || brings_retain;
     let Some(pv) = pv else {
         let mut new = new_pv(request, claim, destination, retain);
         note_if_remade(&mut new, claim, data, destination);

@@ -5,7 +5,7 @@ use crate::cache::{By, Cache, Meta, StoredVolume};
 use crate::domain::data::lifecycle::{self, Transition};
 use crate::domain::data::{clones, consumers, retention};
 use crate::domain::request::{DEFAULT_KEEP_FOR, Request};
-use crate::domain::{replacements, resolution};
+use crate::domain::resolution;
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::Delay;
 
@@ -31,12 +31,7 @@ pub fn release(cache: &Cache, owner: &Meta, request: Option<&Request>, plan: &mu
         for data in owned {
             // A Restore that waits for this deletion has stopped the pods, which may have been writing.
             let makes_way = cache.restores.count(By::Claim, owner.name.as_str()) > 0;
-            let is_given_back = replacements::restore_of(cache, data).is_some();
-            let least = if makes_way && !is_given_back {
-                DEFAULT_KEEP_FOR
-            } else {
-                Delay::ZERO
-            };
+            let least = if makes_way { DEFAULT_KEEP_FOR } else { Delay::ZERO };
             lifecycle::transition(data, Transition::Release, plan, |spec, status| {
                 status.awaited_by = clones::awaited_by(cache, data);
                 spec.attributes.lineage = Some(data.lineage().clone());

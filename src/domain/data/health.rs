@@ -45,7 +45,7 @@ fn ways_back(cache: &Cache, lost: &StoredVolume) -> String {
     let mut named = cache.stored_volumes.by(By::Claim, lost.owner_name().as_str());
     let came_before = |old: &&StoredVolume| [old.superseded_by(), old.fence()].contains(&Some(&lost.id));
     match named.find(|old| old.exists() && came_before(old)) {
-        Some(old) => format!("`berth restore {}` brings back the data that it replaced", old.id),
+        Some(old) => format!("`berth restore {}` brings back an earlier copy", old.id),
         None => format!(
             "It waits for a Restore: `berth rollback SNAPSHOT` takes a snapshot on another disk, and \
              `berth restore {} --empty` starts afresh",

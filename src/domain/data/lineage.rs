@@ -11,7 +11,7 @@ use crate::api::{Phase, Reason, Stage};
 use crate::cache::{By, Cache, Name, StoredVolume};
 use crate::domain::{resolution, store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Replaced, Requester, Role, Superseded, VolumeId};
+use crate::types::{Replaced, RequestKind, Requester, Role, Superseded, VolumeId};
 
 /// A backup of etcd could make successors form a ring.
 const LONGEST_CHAIN: usize = 64;
@@ -32,7 +32,12 @@ pub fn supersedes(new: &StoredVolume, old: &StoredVolume) -> bool {
         // A move of disk format 1 left only its fence.
         Ordering::Equal => {
             let has_its_owner = newer.role == Role::Volume && newer.owner.uid == older.owner.uid;
-            has_its_owner && old.fence() == Some(&new.id)
+            let is_for_restore = old
+                .status
+                .outgoing
+                .as_ref()
+                .is_some_and(|it| it.by.kind == RequestKind::Restore);
+            has_its_owner && !is_for_restore && old.fence() == Some(&new.id)
         }
         Ordering::Less => false,
     }

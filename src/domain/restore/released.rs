@@ -1,7 +1,7 @@
 //! A Restore of data that is on a disk already.
 
 use super::{Planner, Present, Target};
-use crate::api::{Reason, ReplacedVolume};
+use crate::api::{Feature, Reason, ReplacedVolume};
 use crate::cache::{Cache, Name, StoredVolume};
 use crate::domain::request;
 use crate::domain::{resolution, store};
@@ -35,6 +35,9 @@ impl Planner<'_> {
                 present = Present::Nothing;
             }
             can_be_restored(cache, data, &name, present.data())?;
+            if let Ok(home) = store::present(cache, &data.attributes().store) {
+                store::supports(home, Feature::Replace)?;
+            }
             let volume = ReplacedVolume {
                 name: volume.clone(),
                 from: present.id(),

@@ -47,13 +47,21 @@ impl<'c> Planner<'c> {
                 ..request.clone()
             });
         }
-        let bundle = Bundle {
+        let mut bundle = Bundle {
             requests,
             pod: None,
             home: group.pods.iter().find_map(|pod| reservation_of(cache, pod)),
             node: None,
             near: None,
         };
+        // A Reservation that Berth made for a pod follows the pod's volumes, if its own node cannot have them.
+        let follows = |home: &Reservation| {
+            let node = home.status.node.as_ref().and_then(|name| cache.nodes.get(name));
+            home.instance().is_some() && node.is_none_or(|it| placement::fit(cache, &bundle, it).is_err())
+        };
+        if bundle.home.is_some_and(follows) {
+            bundle.home = None;
+        }
         let search = Search {
             cache,
             group: &group,

@@ -1,0 +1,243 @@
+//! `berth restore`: finds the data that a user means, vouches for it on behalf of its namespace, and makes Restores.
+
+use super::follow;
+use super::follow::{Blocked, Wanted};
+use super::selection::Selection;
+use crate::api::RestoreSpec;
+use crate::cache::{Cache, Kind, Name, StoredVolume};
+use crate::cli::cluster::change::{Consent, converge, has_name};
+use crate::cli::cluster::connection::{Connection, ensure_loaded};
+use crate::cli::cluster::{subject, tenant};
+use crate::cli::output::say;
+use crate::domain::request::DEFAULT_KEEP_FOR;
+use crate::domain::resolution;
+use crate::runtime::{Plan, Scope};
+use crate::types::{Delay, VolumeId, some_of};
+use anyhow::ensure;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+
+mod choice;
+mod plan;
+mod snapshot;
+
+use choice::{Choice, choose_all};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// Only data that lost its owner within this time, such as 2h, or after this one, such as 2026-03-01T12:00:00Z
+    #[arg(long, value_name = "DURATION|TIME", value_parser = since)]
+    since: Option<Timestamp>,
+    /// Restore one piece of data under another name. After `restore`, --as NAME means this too
+    #[arg(long = "to", value_name = "NAME")]
+    rename: Option<String>,
+    /// Give the named volumes new, empty data, as after their disk has died
+    #[arg(long, requires = "names", conflicts_with_all = ["since", "rename"])]
+    empty: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+/// `restore --as NAME` has always named the new volume, and kubectl's `--as` names a user. It is the user if it stands
+/// before the command, if no volume could have that name, or if another flag makes it plain. Otherwise it becomes `--to`.
+///
+/// `words` are those after `restore`.
+pub fn respell_new_name(words: &mut [OsString]) {
+    let flag = |word: &OsString| word.to_string_lossy().split('=').next().unwrap_or_default().to_owned();
+    if words
+        .iter()
+        .any(|word| ["--to", "--as-group", "--as-uid"].contains(&flag(word).as_str()))
+    {
+        return;
+    }
+    let Some(at) = words.iter().position(|word| flag(word) == "--as") else {
+        return;
+    };
+    let word = words[at].to_string_lossy().into_owned();
+    let next = words.get(at + 1).map(|next| next.to_string_lossy()).unwrap_or_default();
+    if !word.strip_prefix("--as=").unwrap_or(&next).contains([':', '@']) {
+        words[at] = word.replacen("--as", "--to", 1).into();
+    }
+}
+
+fn since(text: &str) -> Result<Timestamp, String> {
+    match text.parse() {
+        Ok(Delay::Seconds(seconds)) => {
+            Ok(Timestamp::from_second(Timestamp::now().as_second() - seconds as i64).unwrap_or(Timestamp::MIN))
+        }
+        _ => text
+            .parse()
+            .map_err(|_| "write a duration such as 2h or 3d, or a time such as 2026-03-01T12:00:00Z".into()),
+    }
+}
+
+/// The most volumes that one Restore can have.
+const MOST_VOLUMES: usize = 16;
+
+async fn read(connection: &Connection, selection: &Selection) -> anyhow::Result<Cache> {
+    let kinds = [Kind::BerthVolume, Kind::Pvc, Kind::Snapshot, Kind::Restore];
+    if tenant::is_needed(connection, "patch").await {
+        return tenant::cache(
+            connection,
+            selection.within(connection),
+            &[&kinds[..], &[Kind::Pod]].concat(),
+        )
+        .await;
+    }
+    let everywhere = [
+        &kinds[..],
+        &[Kind::StoredVolume, Kind::Namespace, Kind::Class, Kind::CorePv],
+    ]
+    .concat();
+    let scopes: Vec<Scope> = everywhere.into_iter().map(Scope::all).collect();
+    let mut cache = connection.cache_with_stores(&scopes).await?;
+    // A restore in bulk replaces no data, and so stops no pod.
+    let pieces = if selection.names.is_empty() {
+        Vec::new()
+    } else {
+        selection.matching(connection, &cache)?
+    };
+    let namespaces: BTreeSet<String> = pieces
+        .iter()
+        .map(|data| data.attributes().owner.namespace.clone())
+        .collect();
+    for namespace in namespaces {
+        connection
+            .load(&mut cache, &Scope::within(Kind::Pod, &namespace))
+            .await?;
+    }
+    Ok(cache)
+}
+
+pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
+    if arguments.empty {
+        return start_afresh(connection, &arguments).await;
+    }
+    let cache = read(connection, &arguments.selection).await?;
+    let choice = choose_all(connection, &cache, &arguments)?;
+    ensure_loaded(&cache)?;
+    let is_in_bulk = arguments.selection.names.is_empty();
+    let has_work = !choice.lines.is_empty();
+    if has_work && arguments.consent.given(&choice.lines)? {
+        vouch(connection, &cache, &choice).await?;
+        follow::carry_out(connection, &restores(&cache, &choice, is_in_bulk), Blocked::CallOff).await?;
+        choice
+            .volumes
+            .iter()
+            .for_each(|(name, data)| say(format!("{name} has {}.", data.id)));
+        for snapshot in &choice.snapshots {
+            snapshot.run(connection).await?;
+            say(format!("Snapshot {} is back.", snapshot.name));
+        }
+    }
+    let Choice { skipped, unclear, .. } = choice;
+    ensure!(
+        unclear == 0,
+        "to say which data you mean, give its ID: berth restore VOLUME-ID"
+    );
+    if has_work {
+        ensure!(
+            skipped == 0 || is_in_bulk,
+            "{skipped} of those that you named could not be restored"
+        );
+        return Ok(());
+    }
+    ensure!(
+        skipped == 0 && is_in_bulk,
+        "nothing can be restored; `berth volumes --released` lists the data that has no owner"
+    );
+    let namespace = cache.namespaces.get(arguments.selection.within(connection));
+    ensure!(
+        namespace.is_none_or(|namespace| namespace.meta.deleted.is_none()),
+        "the namespace is still being deleted; try again when it is gone"
+    );
+    say("There is nothing to restore.");
+    Ok(())
+}
+
+async fn start_afresh(connection: &Connection, arguments: &Arguments) -> anyhow::Result<()> {
+    let namespace = &connection.namespace;
+    let kinds = [Kind::BerthVolume, Kind::Pvc, Kind::Pod, Kind::Restore];
+    let cache = connection
+        .cache(&kinds.map(|kind| Scope::within(kind, namespace)))
+        .await?;
+    let mut spec = RestoreSpec::default();
+    spec.from.empty = true;
+    let (mut claims, mut lines) = (Vec::new(), Vec::new());
+    for given in &arguments.selection.names {
+        let name = Name::new(namespace, subject::parse(given, &[Kind::BerthVolume, Kind::Pvc])?.1);
+        ensure!(has_name(&cache, &name), "there is no volume or claim {name}");
+        lines.push(format!(
+            "give {name} new, EMPTY data, and keep any that it has for at least {DEFAULT_KEEP_FOR}"
+        ));
+        spec.volumes.push(name.name().into());
+        claims.push(name);
+    }
+    lines.extend(follow::pod_lines(&cache, &claims, spec.cutover));
+    if arguments.consent.given(&lines)? {
+        follow::carry_out(
+            connection,
+            &[Wanted::new(&cache, namespace, "empty", spec)],
+            Blocked::CallOff,
+        )
+        .await?;
+        say(format!("Started afresh: {}.", some_of(claims)));
+    }
+    Ok(())
+}
+
+/// Volumes that were named together get their data together. In bulk, none holds another up.
+fn restores(cache: &Cache, choice: &Choice, is_in_bulk: bool) -> Vec<Wanted> {
+    let by_namespace = choice
+        .volumes
+        .chunk_by(|(one, _), (other, _)| one.namespace() == other.namespace());
+    let groups = by_namespace.flat_map(|all| all.chunks(if is_in_bulk { 1 } else { MOST_VOLUMES }));
+    let restore = |group: &[(Name, &StoredVolume)]| {
+        let (first, _) = group.first()?;
+        let ids: Vec<&str> = group.iter().map(|(_, data)| data.id.as_str()).collect();
+        let mut spec = RestoreSpec::default();
+        spec.from.data = ids.join(",");
+        spec.volumes = group.iter().map(|(name, _)| name.name().into()).collect();
+        Some(Wanted::new(cache, first.namespace(), first.name(), spec))
+    };
+    groups.filter_map(restore).collect()
+}
+
+/// Makes any namespace that is gone, and says that the data of an earlier one of its name is this one's. Only an admin
+/// is shown such data.
+async fn vouch(connection: &Connection, before: &Cache, choice: &Choice<'_>) -> anyhow::Result<()> {
+    let of_snapshots = choice.snapshots.iter().flat_map(|snapshot| &snapshot.ids);
+    let ids = choice.volumes.iter().map(|(_, data)| &data.id).chain(of_snapshots);
+    let is_foreign = |id: &&VolumeId| {
+        before
+            .stored_volumes
+            .get(id.as_str())
+            .is_some_and(|it| resolution::is_foreign(before, it))
+    };
+    let foreign: Vec<&VolumeId> = ids.filter(is_foreign).collect();
+    if foreign.is_empty() {
+        return Ok(());
+    }
+    let step = |cache: &Cache, plan: &mut Plan| {
+        let mut missing: BTreeSet<&str> = BTreeSet::new();
+        for data in foreign.iter().filter_map(|id| cache.stored_volumes.get(id.as_str())) {
+            let name = &data.attributes().owner.namespace;
+            match cache.namespaces.get(name) {
+                Some(namespace) => {
+                    plan.edit(data, |spec, _| {
+                        spec.attributes.owner.namespace_uid.clone_from(&namespace.meta.uid)
+                    });
+                }
+                None if missing.insert(name) => plan.create(Kind::Namespace, &Name::of(name), v1::Namespace::default()),
+                None => {}
+            }
+        }
+        Ok(None)
+    };
+    let scopes = [Kind::StoredVolume, Kind::Namespace].map(Scope::all);
+    converge(connection, async || connection.cache(&scopes).await, step).await
+}

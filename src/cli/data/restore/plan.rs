@@ -1,0 +1,91 @@
+//! What a restore will do, in words.
+
+use crate::api::{Cutover, Phase};
+use crate::cache::{By, Cache, Meta, Name, StoredVolume};
+use crate::cli::data::follow;
+use crate::cli::data::selection::describe;
+use crate::domain::data::consumers;
+use crate::domain::request::DEFAULT_KEEP_FOR;
+use crate::domain::resolution;
+use crate::types::{OwnerKind, VolumeId};
+use std::collections::BTreeSet;
+
+pub fn plan_lines(cache: &Cache, name: &Name, data: &StoredVolume, displaced: Option<&Meta>) -> Vec<String> {
+    let namespace = cache.namespaces.get(name.namespace());
+    let note = match namespace.map(|it| it.meta.uid == data.attributes().owner.namespace_uid) {
+        None => ", making its namespace",
+        Some(false) => ", though it is from an earlier namespace of that name",
+        Some(true) => "",
+    };
+    let mut lines = vec![format!("restore {} as {name}{note}", describe(data))];
+    if let Some(target) = data.fence() {
+        lines.push(format!(
+            "do without all that pods have written to {target}. Make sure that no node has that mounted"
+        ));
+    }
+    let is_made_again = cache
+        .volumes
+        .get(name)
+        .is_none_or(|volume| volume.meta.deleted.is_some());
+    if is_made_again && data.attributes().owner.kind == OwnerKind::PersistentVolume {
+        lines.push(
+            "note: any readableFrom, snapshot schedule and selectors come back when you apply its manifest".into(),
+        );
+    }
+    let Some(owner) = displaced else { return lines };
+    for other in resolution::owned(cache, owner).filter(|other| other.id != data.id) {
+        lines.push(format!(
+            "release its present data {}, and keep that for at least {DEFAULT_KEEP_FOR}",
+            other.id
+        ));
+    }
+    lines.extend(left_on_other_nodes(cache, name, data));
+    lines.extend(follow::pod_lines(cache, std::slice::from_ref(name), Cutover::Evict));
+    if let Some(pods) = cache
+        .volumes
+        .get(name)
+        .and_then(|volume| consumers::of_other_namespaces(volume))
+    {
+        lines.push(format!(
+            "note: these pods of other namespaces read it, and must stop too: {pods}"
+        ));
+    }
+    lines
+}
+
+/// The volumes that got their data together are usually one database's.
+pub fn half_undone(cache: &Cache, chosen: &[(Name, &StoredVolume)]) -> BTreeSet<String> {
+    let is_chosen = |id: &VolumeId| chosen.iter().any(|(_, data)| data.id == *id);
+    let restores = cache
+        .restores
+        .all()
+        .filter(|it| it.status.replaced.iter().any(is_chosen));
+    let others = restores
+        .flat_map(|it| &it.status.replaced)
+        .filter_map(|id| cache.stored_volumes.get(id.as_str()));
+    let note = |other: &StoredVolume| {
+        let (name, id) = (other.owner_name(), &other.id);
+        format!("note: {name} got other data together with it, and is NOT restored; to keep them in step, add {id}")
+    };
+    others
+        .filter(|other| other.is_superseded() && !is_chosen(&other.id))
+        .map(note)
+        .collect()
+}
+
+/// A pod can run only where all its volumes are.
+fn left_on_other_nodes(cache: &Cache, name: &Name, data: &StoredVolume) -> BTreeSet<String> {
+    let others = consumers::pods_of(cache, name)
+        .flat_map(|pod| &pod.claims)
+        .filter(|claim| *claim != name.name());
+    let others = others.flat_map(|claim| cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str()));
+    let elsewhere = others.filter(|other| other.status.phase == Phase::Live && other.status.node != data.status.node);
+    let warning = |other: &StoredVolume| {
+        format!(
+            "note: its pod also uses {}, which is on {}, so the pod cannot run until that is restored too",
+            other.owner_name(),
+            other.status.node
+        )
+    };
+    elsewhere.map(warning).collect()
+}
