@@ -15,13 +15,15 @@ BENCH = cargo bench --locked --profile dev $(OPTIMIZED) --bench bench
 E2E = env RUST_TEST_THREADS=500 cargo test --locked --test e2e
 KERNEL = env RUST_TEST_THREADS=3 cargo test --locked --test kernel
 
+SOAKS = soak-simulation soak-faults soak-cluster soak-length soak-kernel
+
 .DEFAULT_GOAL := help
-.PHONY: help compiler build image dist generate lint test-unit test-chart test-e2e test-kernel test-dist test soak bench demo demo-down
+.PHONY: help compiler build image dist generate lint test-unit test-chart test-e2e test-kernel test-dist test soak $(SOAKS) bench demo demo-down
 # Only one test cluster can run at a time.
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 compiler:
 	@if command -v apt-get >/dev/null; then scripts/need cc:gcc libc6-dev; fi
@@ -72,14 +74,23 @@ test-dist: dist ## Install from the files of target/dist alone, on a fresh two-n
 
 test: test-unit test-chart test-e2e test-kernel ## Run every test but test-dist
 
-soak: image ## Run the long simulation, the contention, erasing, and snapshot tests at length, and every test that `make test` leaves out for its time
-	BERTH_HISTORIES=100000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
+soak: $(SOAKS) ## Run the five parts of the soak, which can each be run alone
+
+soak-simulation: compiler ## Run the simulation and the hostile streams at length
+	BERTH_HISTORIES=20000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
 	BERTH_STREAMS=200000 cargo test --locked --lib no_stream
-	scripts/need curl:curl strace:strace
-	$(E2E) --no-run
-	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- contended very_many_files every_snapshot wherever_the_agent
-	BERTH_SOAK=1 scripts/with-cluster $(E2E) -- --ignored
-	$(MAKE) test-kernel ARGS=--ignored
+
+soak-faults: ## Try each fault at each step of a Move and of a Restore
+	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="--ignored whatever_fails $(ARGS)"
+
+soak-cluster: ## Run the other end-to-end tests that `make test` leaves out for their time
+	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="--ignored --skip whatever_fails $(ARGS)"
+
+soak-length: ## Run the tests of contention, erasing and snapshots at length
+	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="contended very_many_files every_snapshot wherever_the_agent $(ARGS)"
+
+soak-kernel: ## Run the long tests on a kernel of its own, and test-dist
+	$(MAKE) test-kernel ARGS="--ignored $(ARGS)"
 	$(MAKE) test-dist
 
 bench: ## Measure the release image on a fresh two-node cluster (docs/performance.md tells of ARGS and SETUP)

@@ -241,7 +241,7 @@ impl Body for StoredVolumeBody {
         ));
         keys.extend(
             this.copy_request()
-                .map(|order| (By::StoredVolume, Name::of(order.data.as_str()))),
+                .map(|request| (By::StoredVolume, Name::of(request.data.as_str()))),
         );
         keys
     }

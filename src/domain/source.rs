@@ -100,11 +100,11 @@ fn choose_volume<'v>(
     copy: &Name,
     snapshot: &str,
     volumes: &'v [String],
-    told: Option<&str>,
+    named: Option<&str>,
 ) -> Result<&'v str, ReadyCondition> {
-    let chosen = match (told, volumes) {
+    let chosen = match (named, volumes) {
         (None, [only]) => Some(only),
-        _ => volumes.iter().find(|name| *name == told.unwrap_or(copy.name())),
+        _ => volumes.iter().find(|name| *name == named.unwrap_or(copy.name())),
     };
     chosen.map(String::as_str).ok_or_else(|| {
         Reason::InvalidSpec.because(format!(
@@ -126,11 +126,11 @@ fn kept_for<'c>(cache: &'c Cache, request: &Request, named: &DataSource) -> Opti
             all.filter(is_kept)
                 .find(|data| data.fence().is_none() && *data.role() == Role::Volume)
         }
-        DataSource::Snapshot(bare, told) => {
+        DataSource::Snapshot(bare, named) => {
             let all = cache.stored_volumes.by(By::Snapshot, name.as_str());
             all.filter(is_kept).find(|piece| {
                 let volumes = piece.attributes().origin().map_or(&[][..], |of| &of.volumes);
-                choose_volume(request.name(), bare, volumes, told.as_deref()) == Ok(volume_of(piece))
+                choose_volume(request.name(), bare, volumes, named.as_deref()) == Ok(volume_of(piece))
             })
         }
         DataSource::VolumeSnapshot(_) => None,
@@ -268,8 +268,8 @@ pub fn scratch_room(source: &StoredVolume, backend: Backend) -> Bytes {
     }
 }
 
-/// When the agent of a source on another node stops taking up the order for a copy. The copy's own agent can keep the
-/// order in place, but cannot change the age of its object.
+/// When the agent of a source on another node stops taking up the request for a copy. The copy's own agent can keep the
+/// request in place, but cannot change the age of its object.
 pub fn request_expires(copy: &StoredVolume) -> Option<Timestamp> {
     let is_remote = copy.copy_request()?.remote;
     is_remote.then(|| REQUEST_LIFE.after(copy.meta.created))?

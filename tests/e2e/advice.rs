@@ -17,7 +17,8 @@ fn no_hint_replaces_data_that_is_in_use_and_a_dry_run_fails_for_want_of_room() {
     let said = t.berth("why data").ok();
     assert!(!said.contains("restore data") && said.contains("--to NAME"), "{said}");
     t.editor()("rollback snap --dry-run").refused("ResourceQuota all allows 40Mi");
-    assert!(t.get("bsnap/snap")["metadata"]["annotations"].is_null());
+    let notes = json!({"berth.dev/data": t.get("bsnap/snap")["status"]["volumes"][0]["volumeID"]});
+    assert_eq!(t.get("bsnap/snap")["metadata"]["annotations"], notes);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_reservation_goes_there_and_back_with_its_volumes_which_keep_their_claims() 
 
     assert_says(
         &t.berth("move rsv/db --to node1 --yes").ok(),
-        "(node1:/var/lib/berth). What it left behind",
+        "(node1:/var/lib/berth). Its old data is Released",
     );
     assert_eq!(
         (node_of(&t.successor(&second)), t.checksum("db-0"), uids()),

@@ -206,3 +206,26 @@ fn a_volume_with_no_backend_has_a_limit_wherever_it_can_and_no_snapshot_counts_a
     assert_eq!(move_to(&format!("--to {store}")), "Quota");
     assert!(t.flood("user", "/data") <= 12);
 }
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn a_volume_is_fenced_and_moved_off_a_store_that_a_btrfs_quota_has_filled() {
+    let t = Scenario::alone("full-fence");
+    let disks = [btrfs(&t), Disk::made_by(&t, "512M", "mkfs.btrfs -q")];
+    enable_quotas(&t);
+    let data = volume("data", "16Mi").spec(json!({"backend": "Directory", "storeClass": "bay"}));
+    t.apply([data, stateful_set(&pod("db").mount("data"), 1)]);
+    let (sum, first) = (t.fill("db-0"), t.running("db-0"));
+    disks[1].start(2);
+    let fill = "cd /mnt/bay; btrfs qgroup limit 48M .
+                for round in 1 2 3 4 5 6; do dd if=/dev/urandom of=filler$round bs=4k 2>/dev/null || sync; done
+                ! touch one-more";
+    cluster::on(1, fill).ok();
+    t.apply([moves::move_of("off", &["data"])]);
+    moves::done(&t, "off");
+    assert_eq!(
+        (node_of(&t.successor(&first)), t.checksum("db-0")),
+        ("node2".into(), sum)
+    );
+    cluster::on(1, "btrfs qgroup limit none /mnt/bay").ok();
+}

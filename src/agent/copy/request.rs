@@ -61,30 +61,30 @@ pub fn why_send(source: &StoredVolume, target: &StoredVolume) -> Option<Purpose>
 
 pub fn work_for(cache: &Cache, id: &VolumeId) -> Work {
     let first = cache.stored_volumes.get(id.as_str()).filter(|first| is_wanted(first));
-    let Some((first, order)) = first.and_then(|first| Some((first, first.copy_request()?))) else {
+    let Some((first, request)) = first.and_then(|first| Some((first, first.copy_request()?))) else {
         return Work::Wait;
     };
     // Each try may pause pods, so none follows a failure unasked.
-    if order.group.first() != Some(id) || matches!(first.status.fault(), Some(Fault::NoRoom | Fault::CopyFailed)) {
+    if request.group.first() != Some(id) || matches!(first.status.fault(), Some(Fault::NoRoom | Fault::CopyFailed)) {
         return Work::Wait;
     }
     let mut parts = Vec::new();
-    for member in &order.group {
+    for member in &request.group {
         let Some(target) = cache.stored_volumes.get(member.as_str()) else {
             return Work::Wait;
         };
-        let Some(order) = target.copy_request().cloned().filter(|_| target.status.disk.is_none()) else {
+        let Some(request) = target.copy_request().cloned().filter(|_| target.status.disk.is_none()) else {
             return Work::Impossible(INTERRUPTED.into());
         };
-        let source = cache.stored_volumes.get(order.data.as_str());
+        let source = cache.stored_volumes.get(request.data.as_str());
         match source.filter(|source| source.exists() && source.status.node == first.status.node) {
             _ if !is_wanted(target) => return Work::Wait,
             Some(source) => parts.push(Part {
                 target: target.clone(),
                 source: source.clone(),
-                request: order,
+                request,
             }),
-            None => return Work::Impossible(format!("its source {} is no longer on this node", order.data)),
+            None => return Work::Impossible(format!("its source {} is no longer on this node", request.data)),
         }
     }
     Work::Take(parts)

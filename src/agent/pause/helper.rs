@@ -26,13 +26,13 @@ pub struct Arguments {
 }
 
 /// The agent may be dead, which must not stop this.
-fn tell(line: impl std::fmt::Display) {
+fn report(line: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "{line}");
 }
 
 pub fn run(Arguments { milliseconds, cgroups }: Arguments) {
     if let Err(error) = cgroup::leave_container() {
-        return tell(format!("nothing could resume them if the agent died ({error})"));
+        return report(format!("nothing could resume them if the agent died ({error})"));
     }
     let (sender, done) = mpsc::channel();
     // A byte or the end of the input: either way the agent is done.
@@ -46,8 +46,8 @@ pub fn run(Arguments { milliseconds, cgroups }: Arguments) {
     );
     freezers.iter().for_each(|freezer| drop(freezer.set(false)));
     match held {
-        Ok(()) => tell(began.elapsed().as_millis()),
-        Err(error) => tell(error),
+        Ok(()) => report(began.elapsed().as_millis()),
+        Err(error) => report(error),
     }
 }
 
@@ -77,7 +77,7 @@ fn freeze(freezers: &[Freezer], done: &Receiver<bool>, deadline: Instant) -> io:
 
 fn hold(freezers: &[Freezer], done: &Receiver<bool>, deadline: Instant) -> io::Result<()> {
     freeze(freezers, done, deadline)?;
-    tell(FROZEN);
+    report(FROZEN);
     done.recv_timeout(deadline.saturating_duration_since(Instant::now()))
         .map_err(|_| io::Error::other(TIMED_OUT))?;
     if all(freezers, Freezer::is_set)? {

@@ -9,7 +9,7 @@ mod writers;
 
 pub use writers::Writers;
 
-/// Longer than the order for a clone from another node lasts.
+/// Longer than the request for a clone from another node lasts.
 const REMEMBERED_FOR: Duration = Duration::from_secs(2 * 86_400);
 /// A shorter pause would be over before any pass.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);

@@ -1,6 +1,6 @@
-//! Whether the agent obeys an order to erase. No data is erased anywhere else.
+//! Whether the agent obeys a request to erase. No data is erased anywhere else.
 //!
-//! The order is a StoredVolume in the phase Erasing, from `controller::volume::gc` or from `domain::data::purge`. An order can
+//! The request is a StoredVolume in the phase Erasing, from `controller::volume::gc` or from `domain::data::purge`. A request can
 //! come back with a backup of etcd, so the agent checks it against the record on disk and the kernel's mounts.
 
 use super::records::Agreement;
@@ -17,20 +17,20 @@ pub enum Erasure {
     /// By the record, the delay runs until then.
     NotBefore(Timestamp),
     Mounted,
-    /// The order was given for another state of the data, or the record says that the data is to be kept.
+    /// The request was given for another state of the data, or the record says that the data is to be kept.
     NotBorneOut,
 }
 
-pub fn may_erase(order: &StoredVolume, record: &Record, in_use: bool, settings: &Settings, now: Timestamp) -> Erasure {
-    if order.status.phase != Phase::Erasing || Agreement::of(order, record) != Agreement::InStep {
+pub fn may_erase(data: &StoredVolume, record: &Record, in_use: bool, settings: &Settings, now: Timestamp) -> Erasure {
+    if data.status.phase != Phase::Erasing || Agreement::of(data, record) != Agreement::InStep {
         return Erasure::NotBorneOut;
     }
-    if !order.status.purge {
+    if !data.status.purge {
         match deadline(record, settings) {
             None => return Erasure::NotBorneOut,
             Some(deadline) if now >= deadline => {}
-            // The delay was shortened, and the order came before the record had that. It will be given again.
-            Some(_) if order.attributes().keep_for != record.attributes.keep_for => return Erasure::NotBorneOut,
+            // The delay was shortened, and the request came before the record had that. It will be given again.
+            Some(_) if data.attributes().keep_for != record.attributes.keep_for => return Erasure::NotBorneOut,
             Some(deadline) => return Erasure::NotBefore(deadline),
         }
     }
@@ -46,6 +46,6 @@ fn deadline(record: &Record, settings: &Settings) -> Option<Timestamp> {
 }
 
 /// A volume's directory with no data in it may hold something that an admin can rescue, so only a purge removes it.
-pub fn may_erase_remains(order: &StoredVolume) -> bool {
-    order.status.phase == Phase::Erasing && order.status.purge
+pub fn may_erase_remains(data: &StoredVolume) -> bool {
+    data.status.phase == Phase::Erasing && data.status.purge
 }

@@ -206,7 +206,7 @@ fn with_data(
     let agreement = Agreement::of(data, record);
     let wanted = wanted_record(observed, data, record, plan);
     let next = if data.status.phase == Phase::Erasing {
-        next_for_order(cache, observed, data, record, plan)
+        next_for_erasure(cache, observed, data, record, plan)
     } else {
         next_action(observed, data, record, &wanted, resize_due)
     };
@@ -253,7 +253,7 @@ fn with_data(
         if spec.attributes.backend.converts_to(record.attributes.backend) {
             spec.attributes.backend = record.attributes.backend;
         }
-        // An order to shrink that is older than a growth has come back with a backup.
+        // A request to shrink that is older than a growth has come back with a backup.
         status.shrink &= disk.size <= data.capacity();
         status.disk = Some(disk);
         status.problem = problem.map(Box::new);
@@ -261,7 +261,7 @@ fn with_data(
     None
 }
 
-fn next_for_order(
+fn next_for_erasure(
     cache: &Cache,
     observed: &ObservedVolume,
     data: &StoredVolume,

@@ -30,7 +30,7 @@ fn is_given_up(cache: &Cache, data: &StoredVolume) -> bool {
     tenant::shown(cache, data).is_none() && store.is_none_or(|store| store.spec.forgotten)
 }
 
-/// Asks the controller for the order. The request is for the data as the user was shown it.
+/// Asks the controller to erase. The request is for the data as the user was shown it.
 fn ask(before: &Cache, cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> anyhow::Result<()> {
     let Some(shown) = tenant::shown(cache, data).filter(|_| data.status.phase != Phase::Erasing) else {
         return Ok(());
@@ -96,7 +96,7 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
     let step = |cache: &Cache, plan: &mut Plan| {
         let mut erasing = Vec::new();
         away.clear();
-        // An agent hands back an order that crossed one of its own writes, so it is given until it holds.
+        // An agent hands back a request that crossed one of its own writes, so it is given until it holds.
         for data in ids.iter().filter_map(|id| cache.stored_volumes.get(id.as_str())) {
             ensure!(
                 data.status.phase != Phase::Live,
@@ -106,7 +106,7 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
             if is_tenant {
                 ask(before, cache, data, plan)?;
             } else {
-                purge::order(data, plan);
+                purge::begin(data, plan);
             }
             let is_ordered = !is_tenant || data.status.phase == Phase::Erasing;
             let reachable = !is_ordered || tenant::why_unavailable(cache, data).is_none();

@@ -131,17 +131,20 @@ async fn follow(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()> 
             .filter(|it| it.status.phase != Some(ReplacementPhase::Done))
             .partition(|it| it.status.is_over());
         let count: i32 = left.iter().map(|left| left.volumes + left.reservations).sum();
-        let tell = |it: &&Move| format!("Move {}: {}", it.meta.name, moves::describe(it));
+        let describe = |it: &&Move| format!("Move {}: {}", it.meta.name, moves::describe(it));
         if unfinished.is_empty() && count == 0 {
             return Ok(None);
         }
         if unfinished.is_empty() && !failed.is_empty() {
-            bail!("the disk is not safe to remove. {}", some_of(failed.iter().map(tell)));
+            bail!(
+                "the disk is not safe to remove. {}",
+                some_of(failed.iter().map(describe))
+            );
         }
         let detail = if unfinished.is_empty() {
             "`berth drain --dry-run` lists them".into()
         } else {
-            some_of(unfinished.iter().map(tell))
+            some_of(unfinished.iter().map(describe))
         };
         let wait = progress.patiently(&format!("volumes and Reservations to leave ({count} to go). {detail}"));
         progress.show(&wait, moves::percent(&unfinished));

@@ -96,7 +96,7 @@ fn drop_import(cache: &Cache, target: &StoredVolume, incoming: &Incoming, plan: 
     }
     confirm_request(cache, target, &incoming.by, plan);
     if target.status.disk.is_none() {
-        return purge::order(target, plan);
+        return purge::begin(target, plan);
     }
     lifecycle::transition(target, Transition::Orphan, plan, |spec, _| {
         spec.attributes.role = Role::Volume

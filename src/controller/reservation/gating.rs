@@ -240,7 +240,7 @@ impl<'c> PendingPods<'c> {
             .collect()
     }
 
-    pub fn tell(&self, leaving: &[&Pod], plan: &mut Plan) {
+    pub fn explain(&self, leaving: &[&Pod], plan: &mut Plan) {
         for (pod, condition) in self
             .waiting
             .iter()

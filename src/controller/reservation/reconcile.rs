@@ -212,7 +212,7 @@ impl<'c> ReservationReconciler<'c, '_> {
                 "its Reservation could not take it in time, so it may run on any node",
             );
         }
-        pending.tell(overdue, self.plan);
+        pending.explain(overdue, self.plan);
     }
 
     pub fn grant(&mut self, placement: Placement, wanted: &Resources) -> ReadyCondition {

@@ -1,7 +1,7 @@
-//! Orders a Snapshot's copies, and sets room aside for them.
+//! Requests a Snapshot's copies, and sets room aside for them.
 //!
 //! What a snapshot adds to its store is known only once it is taken. So it is given what there is, up to the size of
-//! its source. If that is too little the agent keeps nothing and says what it needs, and the order waits for that much.
+//! its source. If that is too little the agent keeps nothing and says what it needs, and the request waits for that much.
 
 use crate::api::{CopyRequest, Fault, Fill, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus};
 use crate::cache::{By, Cache, Snapshot, StoredVolume};
@@ -60,14 +60,14 @@ pub fn begin(cache: &Cache, snapshot: &Snapshot, leftovers: &[&StoredVolume], pl
     plan.add_finalizer(&snapshot.meta);
     // The agent begins when it sees the first, so that goes last.
     for ((source, room), id) in sources.iter().zip(rooms).zip(&group).rev() {
-        let order = CopyRequest {
+        let request = CopyRequest {
             remote: false,
             data: source.id.clone(),
             group: group.clone(),
             max_pause,
             room,
         };
-        let spec = StoredVolumeSpec::new(attributes(snapshot, source, plan), Fill::Copy(Box::new(order)));
+        let spec = StoredVolumeSpec::new(attributes(snapshot, source, plan), Fill::Copy(Box::new(request)));
         plan.create_stored_volume(id, &spec, &StoredVolumeStatus::new(Phase::Live, &source.status.node));
     }
     Ok(copying())
@@ -134,7 +134,7 @@ pub fn find_room(
     let source_of = |piece: &&StoredVolume| {
         let found = piece
             .copy_request()
-            .and_then(|order| cache.stored_volumes.get(order.data.as_str()));
+            .and_then(|request| cache.stored_volumes.get(request.data.as_str()));
         let gone = || Reason::CopyFailed.because(format!("{} went while it waited for room", source::volume_of(piece)));
         found.filter(|data| data.status.phase == Phase::Live).ok_or_else(gone)
     };

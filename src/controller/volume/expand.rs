@@ -93,7 +93,7 @@ fn convert(
             }
             Err(converting(target))
         }
-        // As with growth, an order is not withdrawn while it may be under way.
+        // As with growth, a request is not withdrawn while it may be under way.
         _ if is_ordered && data.status.problem.is_none() => Err(converting(attributes.backend)),
         Some(target) if target != on_disk && request.own_claim().is_some() => {
             attributes.backend = on_disk;

@@ -155,7 +155,7 @@ fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
         status.not_before = not_before;
         status.erase_at = erase_at;
     };
-    // While the disk is away an order would free nothing, and would only end the chance to restore.
+    // While the disk is away a request would free nothing, and would only end the chance to restore.
     let is_present = store::present(cache, &data.attributes().store).is_ok();
     if plan.due(erase_at) && is_cleared && is_present && plan.sees_everything(cache) {
         confirm_unwanted(cache, data, plan);
@@ -176,7 +176,7 @@ fn deadline(cache: &Cache, data: &StoredVolume, not_before: Option<Timestamp>) -
     retention::delay(data.attributes(), &cache.settings).after(start)
 }
 
-/// Reads past the cache all that the order rests on. The plan stops if any of it has changed.
+/// Reads past the cache all that the request rests on. The plan stops if any of it has changed.
 pub fn confirm_unwanted(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     plan.confirm_installation(cache);
     for kind in owner_kinds(data) {

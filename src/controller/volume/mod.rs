@@ -1,4 +1,4 @@
-//! Volumes and claims, from the choice of a store to the order to erase.
+//! Volumes and claims, from the choice of a store to the request to erase.
 
 pub mod core_pv;
 pub mod expand;

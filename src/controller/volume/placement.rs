@@ -164,9 +164,9 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         }
         let named = request.source.as_ref().zip(source);
         attributes.copied_from = named.map(|(named, data)| clones::copied_from(named, data));
-        let order = source.map(|source| source::copy_request(cache, source, &id, &attributes, &status.node));
+        let copy = source.map(|source| source::copy_request(cache, source, &id, &attributes, &status.node));
         let kept = attributes.keep_for;
-        let fill = match order.transpose() {
+        let fill = match copy.transpose() {
             Ok(request) => request.map_or(Fill::Nothing, |request| Fill::Copy(Box::new(request))),
             Err(condition) => return Placed::NotYet(condition),
         };

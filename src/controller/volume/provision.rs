@@ -107,8 +107,8 @@ fn await_agent(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> ReadyCond
     if data.status.fault() == Some(Fault::NoRoom) && plan.due(RETRY_PLACEMENT.after(data.meta.created)) {
         plan.delete(&data.meta);
     }
-    let order = data.copy_request();
-    let source = order.and_then(|order| cache.stored_volumes.get(order.data.as_str()));
+    let copy = data.copy_request();
+    let source = copy.and_then(|copy| cache.stored_volumes.get(copy.data.as_str()));
     let first = source
         .filter(|source| source.is_released())
         .map_or_else(String::new, |source| {
@@ -205,7 +205,7 @@ fn settle_conflicts(
     Ok(())
 }
 
-/// Gives existing data to an owner. An order to erase it competes for the same compare-and-swap.
+/// Gives existing data to an owner. A request to erase it competes for the same compare-and-swap.
 fn adopt(cache: &Cache, request: &Request, data: &StoredVolume, instead_of: Option<&StoredVolume>, plan: &mut Plan) {
     let Some(attributes) = attributes::renewed(cache, request, data) else {
         return;

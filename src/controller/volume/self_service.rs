@@ -1,7 +1,7 @@
 //! Shows each namespace its own data that has no owner, and carries out what its users ask for there.
 //!
 //! Reads: the namespace, its StoredVolumes, and its ReleasedVolumes.
-//! Writes: the ReleasedVolumes, and on a request the order to erase.
+//! Writes: the ReleasedVolumes, and the purges that they ask for.
 //! Keeps true: a request reaches only data with that very namespace's UID, and only in the state that it was made for.
 //! A ReleasedVolume's status, which its users can write, decides nothing.
 
@@ -83,7 +83,7 @@ pub fn reconcile(cache: &Cache, shown: &ReleasedVolume, plan: &mut Plan) {
         }
         plan.confirm(cache, Kind::ReleasedVolume, name);
         gc::confirm_unwanted(cache, data, plan);
-        purge::order(data, plan);
+        purge::begin(data, plan);
         let message = format!(
             "a user of namespace {} has purged the data of {}",
             name.namespace(),

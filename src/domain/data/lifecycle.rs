@@ -131,9 +131,9 @@ mod tests {
 
     #[test]
     fn live_data_is_never_ordered_erased_and_only_the_agent_takes_an_order_back() {
-        for order in [Transition::Expire, Transition::Purge] {
-            assert_eq!(next_phase(Phase::Live, order), None);
-            assert_eq!(next_phase(Phase::Released, order), Some(Phase::Erasing));
+        for erase in [Transition::Expire, Transition::Purge] {
+            assert_eq!(next_phase(Phase::Live, erase), None);
+            assert_eq!(next_phase(Phase::Released, erase), Some(Phase::Erasing));
         }
         for other in [
             Transition::Adopt,

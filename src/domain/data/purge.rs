@@ -1,4 +1,4 @@
-//! The order to erase data without its delay, and when nobody may give it.
+//! The request to erase data without its delay, and when nobody may give it.
 
 use super::lifecycle::{self, Transition};
 use crate::api::{Fault, Phase};
@@ -29,7 +29,7 @@ pub fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
     }
 }
 
-pub fn order(data: &StoredVolume, plan: &mut Plan) {
+pub fn begin(data: &StoredVolume, plan: &mut Plan) {
     lifecycle::transition(data, Transition::Purge, plan, |_, status| {
         status.purge = true;
         status.erase_at = None;

@@ -104,13 +104,13 @@ fn grow_unmounted(image: &Path) -> io::Result<()> {
         );
         return Err(io::Error::new(ErrorKind::Unsupported, why));
     }
-    let (saved, draft) = (
+    let (saved, temporary) = (
         image.with_file_name(SAVED_SUPERBLOCK),
         image.with_file_name("superblock.new"),
     );
-    RealFs.write(&draft, superblock.bytes())?;
-    RealFs.sync(&draft)?;
-    RealFs.rename(&draft, &saved)?;
+    RealFs.write(&temporary, superblock.bytes())?;
+    RealFs.sync(&temporary)?;
+    RealFs.rename(&temporary, &saved)?;
     sync_beside(image)?;
     run("resize2fs", &[], image, 0)?;
     forget_superblock(image)?;

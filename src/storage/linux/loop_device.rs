@@ -44,7 +44,7 @@ struct Config {
 
 const _: () = assert!(size_of::<Info>() == 232 && size_of::<Config>() == 304);
 
-fn order(file: &File, request: libc::Ioctl) -> io::Result<libc::c_int> {
+fn ioctl(file: &File, request: libc::Ioctl) -> io::Result<libc::c_int> {
     // SAFETY: it is called only with requests that take no argument.
     checked(unsafe { libc::ioctl(file.as_raw_fd(), request, 0) })
 }
@@ -130,7 +130,7 @@ impl Loop {
         };
         let control = File::open("/dev/loop-control")?;
         for _ in 0..64 {
-            let device = Self::open(format!("loop{}", order(&control, CONTROL_GET_FREE)?))?;
+            let device = Self::open(format!("loop{}", ioctl(&control, CONTROL_GET_FREE)?))?;
             // SAFETY: the request reads one loop_config, whose size and layout Config has.
             match checked(unsafe { libc::ioctl(device.file.as_raw_fd(), CONFIGURE, &raw const config) }) {
                 // Another process took it first.
@@ -162,11 +162,11 @@ impl Loop {
 
     /// Makes the device as large as its file is now.
     pub fn refresh_size(&self) -> io::Result<()> {
-        order(&self.file, SET_CAPACITY).map(drop)
+        ioctl(&self.file, SET_CAPACITY).map(drop)
     }
 
     /// Takes effect when the last user closes it.
     pub fn detach(self) -> io::Result<()> {
-        order(&self.file, CLEAR_FD).map(drop)
+        ioctl(&self.file, CLEAR_FD).map(drop)
     }
 }

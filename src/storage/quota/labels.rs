@@ -111,8 +111,8 @@ fn give_id(visit: Visit, entry: &DirEntry, label: Label, scratch: &Path) -> io::
 /// Links, pipes, sockets and devices cannot be opened to be given an ID, and without it could never be renamed. They
 /// get it by being made again.
 fn replace_special(entry: &DirEntry, scratch: &Path) -> io::Result<()> {
-    let draft = scratch.join("draft");
-    RealFs.remove(&draft)?;
-    copy::copy_special(entry, &draft)?;
-    Ok(fs::renameat(CWD, &draft, entry.parent, entry.name)?)
+    let temporary = scratch.join("draft");
+    RealFs.remove(&temporary)?;
+    copy::copy_special(entry, &temporary)?;
+    Ok(fs::renameat(CWD, &temporary, entry.parent, entry.name)?)
 }
