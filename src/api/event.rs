@@ -36,8 +36,7 @@ impl EventReason {
     pub fn is_warning(self) -> bool {
         match self {
             Self::Condition(reason) => !reason.is_ready(),
-            Self::AlreadyDone
-            | Self::Borrowed
+            Self::Borrowed
             | Self::ClaimReplaced
             | Self::Evicted
             | Self::FellBack

@@ -304,3 +304,38 @@ fn a_record_of_format_1_says_the_same_once_it_is_written_in_format_2() {
         }
     }
 }
+
+#[test]
+fn a_store_of_format_2_opens_whole_with_each_role_and_generation() {
+    let (_dir, disk, store, ids) = open_fixture("store-v2");
+    let read = |id: &VolumeId| {
+        let Entry::Whole { record, .. } = disk.entry(&store, id) else {
+            panic!("{:?}", disk.entry(&store, id))
+        };
+        let greeting = disk.data_path(id, Backend::Directory).join("greeting");
+        assert_eq!(fs::read_to_string(greeting).unwrap(), "hello\n");
+        let attributes = &record.attributes;
+        let role = match &attributes.role {
+            Role::Volume => "volume",
+            Role::Snapshot(_) => "snapshot",
+            Role::Incoming(_) => "incoming",
+            Role::Superseded(superseded) if superseded.moved => "moved",
+            Role::Superseded(_) => "superseded",
+            Role::SetAside => "set aside",
+        };
+        let (name, generation) = (&attributes.owner.name, attributes.generation);
+        format!("{name} {role} {generation} {}", attributes.history.len())
+    };
+    let mut found: Vec<String> = ids.iter().map(read).collect();
+    found.sort();
+    let expected = [
+        "busy incoming 0 0",
+        "busy volume 0 0",
+        "calm snapshot 0 0",
+        "data superseded 0 0",
+        "data volume 1 1",
+        "early snapshot 0 0",
+        "moved moved 0 0",
+    ];
+    assert_eq!(found, expected);
+}

@@ -52,6 +52,14 @@ fn lineages_sources_and_time_zones_stored_by_version_1_are_read_whole() {
     );
 }
 
+#[test]
+fn roles_generations_and_restores_are_read_whole() {
+    assert_read_whole(
+        include_str!("../fixtures/cluster-v2.yaml"),
+        [Kind::Restore, Kind::Move, Kind::Store, Kind::StoredVolume],
+    );
+}
+
 fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
     let stored: Value = serde_yaml::from_str(fixture).unwrap();
     let mut cache = Cache::new(Settings::default());
@@ -67,6 +75,7 @@ fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
             Kind::BerthVolume => cache.volumes.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Snapshot => cache.snapshots.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Move => cache.moves.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::Restore => cache.restores.get(name).map(|it| json!([it.spec, it.status])),
             Kind::ReleasedVolume => cache.released.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Store => cache.stores.get(name).map(|it| json!([it.spec, it.status])),
             _ => cache.stored_volumes.get(name).map(|it| json!([it.spec, it.status])),

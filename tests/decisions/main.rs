@@ -26,5 +26,6 @@ mod schedules;
 mod self_service;
 mod snapshots;
 mod stores;
+mod upgrade;
 mod usage;
 mod views;

@@ -116,6 +116,7 @@ fn a_tenant_s_manifest_rolls_back_once_however_often_it_is_applied() {
     t.delete("restore/undo");
     t.send(&apply, [manifest]).ok();
     t.reason("restore/undo", "Restored", "is not done twice");
+        t.warning("undo", "AlreadyDone", "give it a new name");
     t.assert_undisturbed(&new);
     assert_eq!(t.checksum("db-0"), since);
 
