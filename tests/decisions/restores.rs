@@ -498,3 +498,37 @@ fn the_old_data_of_one_volume_stays_fenced_if_the_restore_has_given_another_its_
         assert_eq!(cluster.stored("a")["status"]["outgoing"]["stage"], stage);
     }
 }
+
+#[test]
+fn a_restore_does_not_begin_under_a_pod_on_a_dead_node_that_nobody_has_given_up() {
+    let mut cluster = with_volume();
+    cluster.pod("db", "1m", pod_of("StatefulSet"));
+    cluster.put(Kind::Node, "one", json!({"status": {"conditions": []}}));
+    cluster.restore("afresh", empty());
+    cluster.play(1);
+    assert_eq!(cluster.restore_phase("afresh"), "Waiting");
+    assert!(
+        cluster
+            .says(Kind::Restore, "ns/afresh")
+            .contains("run `berth forget one` first")
+    );
+}
+
+#[test]
+fn names_and_ids_in_different_orders_do_not_swap_the_data_of_two_volumes() {
+    let mut cluster = with_volume();
+    cluster.data("old", released(0));
+    cluster.data(
+        "old-wal",
+        merged(released(0), json!({"spec": {"owner": {"name": "wal"}}})),
+    );
+    let ids = format!("{},{}", id("old-wal"), id("old"));
+    cluster.restore("undo", json!({"volumes": ["data", "wal"], "from": {"data": ids}}));
+    cluster.play(1);
+    assert!(
+        cluster
+            .says(Kind::Restore, "ns/undo")
+            .contains("would give data the data of wal")
+    );
+    assert!(is_current(&cluster, "a"));
+}

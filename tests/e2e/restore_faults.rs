@@ -142,6 +142,8 @@ fn a_dead_node_is_forgotten_by_its_name_and_its_data_is_kept_aside_when_it_retur
     within(120, "the node is down", || {
         t.check(&format!("node/{node}"), |it| !is_ready(it))
     });
+    t.berth("restore data-db-0 --empty --yes")
+        .refused(&format!("run `berth forget {node}` first"));
     berth(&format!("forget {node} --yes")).ok();
     t.waits("pvc/data-db-0", "Lost", "--empty");
     t.stays(3, "pod/db-0", "waits", |it| {

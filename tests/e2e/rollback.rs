@@ -116,7 +116,7 @@ fn a_tenant_s_manifest_rolls_back_once_however_often_it_is_applied() {
     t.delete("restore/undo");
     t.send(&apply, [manifest]).ok();
     t.reason("restore/undo", "Restored", "is not done twice");
-        t.warning("undo", "AlreadyDone", "give it a new name");
+    t.warning("undo", "AlreadyDone", "give it a new name");
     t.assert_undisturbed(&new);
     assert_eq!(t.checksum("db-0"), since);
 
@@ -125,4 +125,24 @@ fn a_tenant_s_manifest_rolls_back_once_however_often_it_is_applied() {
         .refused("may import a directory");
     t.send(&apply, [restore("both", json!({"snapshot": "early", "empty": true}))])
         .refused("give one of");
+}
+
+#[test]
+fn one_command_restores_two_replicas_whose_budget_lets_one_stop_at_a_time() {
+    let t = Scenario::shared("replicas");
+    t.apply([stateful_set_with_claims(&pod("db"), 2, "berth", "16Mi")]);
+    let pods = ["db-0", "db-1"];
+    let (sums, ids) = (
+        pods.map(|it| t.fill(it)),
+        pods.map(|it| t.claim_id(&format!("data-{it}"))),
+    );
+    let first = pods.map(|it| t.running(it));
+    t.berth("restore data-db-0 data-db-1 --empty --yes").ok();
+    let emptied = first.map(|it| t.successor(&it));
+
+    t.apply([budget("db").spec(json!({"minAvailable": 1, "maxUnavailable": null}))]);
+    t.has("pdb/db", "/status/disruptionsAllowed", 1);
+    t.berth(&format!("restore {} --yes", ids.join(" "))).ok();
+    emptied.iter().for_each(|it| drop(t.successor(it)));
+    assert_eq!(pods.map(|it| t.checksum(it)), sums);
 }

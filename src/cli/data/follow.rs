@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
-use crate::api::{Cutover, Reason, ReplacementPhase, RestoreSpec, RestoreStatus};
+use crate::api::{Cutover, Phase, Reason, ReplacementPhase, RestoreSpec, RestoreStatus};
 use crate::cache::{Cache, Kind, Name, Pod, Restore};
 use crate::cli::cluster::change::converge;
 use crate::cli::cluster::connection::Connection;
@@ -161,6 +161,9 @@ pub async fn carry_out(
 pub fn pod_lines(cache: &Cache, claims: &[Name], cutover: Cutover) -> Vec<String> {
     let pods = claims.iter().flat_map(|claim| consumers::pods_of(cache, claim));
     let line = |pod: &Pod| match pod.meta.controller.as_ref() {
+        Some(_) if consumers::is_replaceable(pod) && cache.data_of(pod).any(|it| it.status.phase == Phase::Lost) => {
+            format!("delete pod {}, whose data is lost", pod.meta.name.name())
+        }
         Some(controller) if cutover == Cutover::Evict && consumers::is_replaceable(pod) => format!(
             "evict pod {} once its budget allows; its {} makes it again",
             pod.meta.name.name(),

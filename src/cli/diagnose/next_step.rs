@@ -19,8 +19,9 @@ struct Right {
     namespace: String,
 }
 
-/// `restorable` is a claim of the waiting object's own that has older data, and none now.
-pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextStep {
+/// `restorable` is a claim of the waiting object's own that has older data, and none now. `lost` has all its claims whose
+/// data is lost.
+pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>, lost: &[&str]) -> NextStep {
     let step = |commands: Vec<String>, verb: &'static str, kind: Kind, namespace: &str| NextStep {
         commands,
         needs: Some(Right {
@@ -117,7 +118,10 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>) -> NextSt
         (Reason::ClaimTaken, _) => here(&format!("kubectl describe pvc/{name}"), "get", Kind::Pvc),
         (Reason::Lost, _) if kind == Kind::Snapshot => here(&format!("kubectl delete {object}"), "delete", kind),
         (Reason::Lost, Some(claim)) => on_data(&[&format!("restore {claim}")]),
-        (Reason::Lost, None) => here(&format!("berth restore {name} --empty"), "create", Kind::Restore),
+        (Reason::Lost, None) => {
+            let names = if lost.is_empty() { name.into() } else { lost.join(" ") };
+            here(&format!("berth restore {names} --empty"), "create", Kind::Restore)
+        }
         (Reason::NoMatchingNode | Reason::NodeUnavailable | Reason::WrongNode, _) => {
             anywhere("kubectl get nodes --show-labels", "list", Kind::Node)
         }

@@ -1,10 +1,11 @@
-//! The data that `berth why` offers to bring back.
+//! The data that `berth why` offers to bring back, and the Restores that it warns of.
 
-use crate::api::Phase;
-use crate::cache::{By, Cache, Name, StoredVolume};
+use crate::api::{Phase, Reason, ReplacementPhase};
+use crate::cache::{By, Cache, Name, Restore, StoredVolume};
 use crate::domain::data::lineage;
 use crate::domain::data::lineage::Successor;
 use crate::domain::request;
+use crate::types::Role;
 
 /// Released or orphaned data under the name of a claim that the question is about.
 pub struct OlderData<'c> {
@@ -14,11 +15,44 @@ pub struct OlderData<'c> {
     pub is_in_use: bool,
 }
 
-pub fn of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
-    let claims: Vec<&str> = match cache.pods.get(name) {
+/// A pod's claims, or else the claim of that name.
+fn claims_of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<&'c str> {
+    match cache.pods.get(name) {
         Some(pod) => pod.claims.iter().map(String::as_str).collect(),
         None => vec![name.name()],
+    }
+}
+
+pub fn lost_claims<'c>(cache: &'c Cache, name: &'c Name) -> Vec<&'c str> {
+    let is_lost = |claim: &&str| {
+        let mut named = cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str());
+        named.any(|data| data.status.phase == Phase::Lost && *data.role() == Role::Volume)
     };
+    claims_of(cache, name).into_iter().filter(is_lost).collect()
+}
+
+/// Lines about the Snapshots that could replace lost data, and the Restores that wait to begin.
+pub fn notes(cache: &Cache, name: &Name) -> Vec<String> {
+    let (namespace, claims, lost) = (name.namespace(), claims_of(cache, name), lost_claims(cache, name));
+    let has_any = |volumes: &[String], of: &[&str]| volumes.iter().any(|it| of.contains(&it.as_str()));
+    let snapshots = cache.snapshots.in_namespace(namespace);
+    let usable = snapshots.filter(|it| it.reason() == Some(Reason::Taken) && has_any(&it.spec.volumes, &lost));
+    let latest = usable.max_by_key(|it| it.status.taken_at).map(|it| {
+        let snapshot = it.meta.name.name();
+        format!("Snapshot {snapshot} is on a disk that is there. `berth rollback {snapshot} -n {namespace}` goes back to it.")
+    });
+    let waiting = cache.restores.in_namespace(namespace).filter(|it| {
+        let may_mean_it = it.spec.volumes.is_empty() || has_any(&it.spec.volumes, &claims);
+        may_mean_it && it.status.phase == Some(ReplacementPhase::Waiting)
+    });
+    let warning = |it: &Restore| {
+        let (restore, why) = (it.meta.name.name(), it.status.message());
+        format!("Restore {restore} replaces data in this namespace as soon as it can. It waits because {why}.")
+    };
+    latest.into_iter().chain(waiting.map(warning)).collect()
+}
+
+pub fn of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
     let is_older = |data: &&StoredVolume| {
         let lives_on = matches!(
             lineage::successor(cache, data),
@@ -41,5 +75,5 @@ pub fn of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
             is_in_use,
         })
     };
-    claims.into_iter().filter_map(of_claim).collect()
+    claims_of(cache, name).into_iter().filter_map(of_claim).collect()
 }

@@ -429,7 +429,8 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let older = older_data::of(&cache, &name);
     let restorable = older.iter().find(|older| !older.is_in_use).map(|older| older.claim);
     let root = links.last().filter(|root| root.waits);
-    let next = root.map(|root| next_step::suggest(root, namespace, restorable));
+    let lost = older_data::lost_claims(&cache, &name);
+    let next = root.map(|root| next_step::suggest(root, namespace, restorable, &lost));
     if connection
         .options
         .output
@@ -450,9 +451,12 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
                 "Older data of {claim} exists. `berth restore {id} --to NAME -n {namespace}` brings it back beside it."
             )
         } else {
-            format!("Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back.")
+            let until = latest.attributes().released_at;
+            let until = until.map_or(String::new(), |time| format!(", as it was at {time:.0}"));
+            format!("Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back{until}.")
         });
     }
+    older_data::notes(&cache, &name).into_iter().for_each(say);
     let is_about_size = |root: &Link| {
         let reasons = [
             CLASS_MISSING,

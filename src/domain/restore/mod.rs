@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::api::{Feature, Fill, Phase, Reason, ReplacedVolume, RestoreSpec, StoredVolumeSpec};
-use crate::cache::{Cache, Name, Snapshot, Store, StoredVolume};
+use crate::cache::{Cache, Name, PodPhase, Snapshot, Store, StoredVolume};
+use crate::domain::data::consumers;
 use crate::domain::moves::target::backend_on;
 use crate::domain::request::Request;
 use crate::domain::resolution::Resolution;
@@ -131,6 +132,9 @@ impl<'c> Planner<'c> {
             .and_then(|data| store::present(self.cache, &data.attributes().store).ok())
         {
             store::supports(store, Feature::Replace)?;
+        }
+        if let Some(data) = present.data().filter(|data| data.exists()) {
+            check_pods_can_stop(self.cache, name, data)?;
         }
         Ok(present)
     }
@@ -260,4 +264,18 @@ pub fn left_as_they_are(cache: &Cache, snapshot: &Snapshot, volumes: &[String]) 
     }
     others.retain(|other| !volumes.contains(other) && cache.claims.get(name.sibling(other)).is_some());
     others
+}
+
+/// No kubelet says that a pod on a dead node has stopped. A Restore that began now would end when the node returned, and
+/// then replace data that is sound.
+fn check_pods_can_stop(cache: &Cache, name: &Name, data: &StoredVolume) -> Result<(), ReadyCondition> {
+    let node = &data.status.node;
+    let is_down = cache.nodes.get(node).is_some_and(|it| !it.ready);
+    if is_down && consumers::pods_of(cache, name).any(|pod| pod.phase == PodPhase::Running) {
+        return Err(Reason::NodeUnavailable.because(format!(
+            "node {node} is down, so the pods of {} cannot be stopped. If it is dead, run `berth forget {node}` first",
+            name.name()
+        )));
+    }
+    Ok(())
 }

@@ -26,6 +26,12 @@ impl Planner<'_> {
             {
                 return Err(Reason::InvalidSpec.because(format!("it names {volume} or {id} twice")));
             }
+            let last_owner = &data.attributes().owner.name;
+            if last_owner != volume && self.spec.volumes.contains(last_owner) {
+                return Err(Reason::InvalidSpec.because(format!(
+                    "it would give {volume} the data of {last_owner}; list volumes in the order of the IDs, or leave them out"
+                )));
+            }
             let name = self.name.sibling(volume);
             let mut present = self.present(&name)?;
             if present.id().as_ref() == Some(&id) {

@@ -1,7 +1,7 @@
 //! Which data a user's words mean, and why any is skipped.
 
 use super::Arguments;
-use super::plan::{half_undone, plan_lines};
+use super::plan::{half_undone, left_on_other_nodes, plan_lines};
 use super::snapshot::SnapshotRestoration;
 use crate::api::{OnRecreate, Phase, Stage};
 use crate::cache::{Cache, Meta, Name, StoredVolume};
@@ -113,6 +113,7 @@ pub fn choose_all<'c>(connection: &Connection, cache: &'c Cache, arguments: &Arg
             }
         }
     }
+    choice.lines.extend(left_on_other_nodes(cache, &choice.volumes));
     if rename.is_none() {
         choice.lines.extend(half_undone(cache, &choice.volumes));
     }
@@ -203,7 +204,8 @@ fn only_candidate<'c>(cache: &Cache, pieces: &[&'c StoredVolume], asked: Asked) 
     let begun = only(&|data| replacements::restore_of(cache, data).is_some());
     match asked {
         Asked::ById => None,
-        Asked::ByName => begun,
+        // Its claim is being deleted.
+        Asked::ByName => begun.or(only(&|data| data.status.phase == Phase::Live && data.fence().is_none())),
         // When a whole cluster or namespace is brought back, data that nobody gave up is what was in use.
         Asked::InBulk => begun.or(only(&|data| {
             !data.is_released() && lifecycle::ownership(data) == Ownership::Owned

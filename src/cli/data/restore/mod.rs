@@ -9,6 +9,7 @@ use crate::cli::cluster::change::{Consent, converge, has_name};
 use crate::cli::cluster::connection::{Connection, ensure_loaded};
 use crate::cli::cluster::{subject, tenant};
 use crate::cli::output::say;
+use crate::domain::data::consumers;
 use crate::domain::request::DEFAULT_KEEP_FOR;
 use crate::domain::resolution;
 use crate::runtime::{Plan, Scope};
@@ -137,7 +138,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let Choice { skipped, unclear, .. } = choice;
     ensure!(
         unclear == 0,
-        "to say which data you mean, give its ID: berth restore VOLUME-ID"
+        "to say which data you mean, give its ID, and only one for each volume: berth restore VOLUME-ID"
     );
     if has_work {
         ensure!(
@@ -148,7 +149,8 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     }
     ensure!(
         skipped == 0 && is_in_bulk,
-        "nothing can be restored; `berth volumes --released` lists the data that has no owner"
+        "nothing was restored, and data that a volume has already needs no restoring. `berth volumes --released` lists the \
+         data that has no owner, and `berth rollback SNAPSHOT` goes back to a snapshot"
     );
     let namespace = cache.namespaces.get(arguments.selection.within(connection));
     ensure!(
@@ -190,12 +192,32 @@ async fn start_afresh(connection: &Connection, arguments: &Arguments) -> anyhow:
     Ok(())
 }
 
-/// Volumes that were named together get their data together. In bulk, none holds another up.
+/// The volumes that must get their data together: those that pods share, and all that have no pod now. A budget may let
+/// only one replica stop at a time.
+fn by_pods<'c>(cache: &Cache, volumes: &[(Name, &'c StoredVolume)]) -> Vec<Vec<(Name, &'c StoredVolume)>> {
+    let pods_of =
+        |name: &Name| -> BTreeSet<&Name> { consumers::pods_of(cache, name).map(|it| &it.meta.name).collect() };
+    let mut groups: Vec<Vec<(Name, &StoredVolume)>> = Vec::new();
+    for volume in volumes {
+        let own = pods_of(&volume.0);
+        let goes_with = |(other, _): &(Name, &StoredVolume)| {
+            let theirs = pods_of(other);
+            other.namespace() == volume.0.namespace() && (own == theirs || !own.is_disjoint(&theirs))
+        };
+        let joined = groups.extract_if(.., |group| group.iter().any(goes_with));
+        let group = joined.flatten().chain([volume.clone()]).collect();
+        groups.push(group);
+    }
+    groups
+}
+
+/// In bulk, no volume holds another up.
 fn restores(cache: &Cache, choice: &Choice, is_in_bulk: bool) -> Vec<Wanted> {
-    let by_namespace = choice
-        .volumes
-        .chunk_by(|(one, _), (other, _)| one.namespace() == other.namespace());
-    let groups = by_namespace.flat_map(|all| all.chunks(if is_in_bulk { 1 } else { MOST_VOLUMES }));
+    let together = match is_in_bulk {
+        true => choice.volumes.iter().map(|it| vec![it.clone()]).collect(),
+        false => by_pods(cache, &choice.volumes),
+    };
+    let groups = together.iter().flat_map(|all| all.chunks(MOST_VOLUMES));
     let restore = |group: &[(Name, &StoredVolume)]| {
         let (first, _) = group.first()?;
         let ids: Vec<&str> = group.iter().map(|(_, data)| data.id.as_str()).collect();

@@ -1,6 +1,6 @@
 //! What a restore will do, in words.
 
-use crate::api::{Cutover, Phase};
+use crate::api::{Cutover, Phase, ReplacedVolume};
 use crate::cache::{By, Cache, Meta, Name, StoredVolume};
 use crate::cli::data::follow;
 use crate::cli::data::selection::describe;
@@ -39,7 +39,7 @@ pub fn plan_lines(cache: &Cache, name: &Name, data: &StoredVolume, displaced: Op
             other.id
         ));
     }
-    lines.extend(left_on_other_nodes(cache, name, data));
+
     lines.extend(follow::pod_lines(cache, std::slice::from_ref(name), Cutover::Evict));
     if let Some(pods) = cache
         .volumes
@@ -60,32 +60,39 @@ pub fn half_undone(cache: &Cache, chosen: &[(Name, &StoredVolume)]) -> BTreeSet<
         .restores
         .all()
         .filter(|it| it.status.replaced.iter().any(is_chosen));
-    let others = restores
-        .flat_map(|it| &it.status.replaced)
-        .filter_map(|id| cache.stored_volumes.get(id.as_str()));
-    let note = |other: &StoredVolume| {
-        let (name, id) = (other.owner_name(), &other.id);
-        format!("note: {name} got other data together with it, and is NOT restored; to keep them in step, add {id}")
+    let note = |volume: &ReplacedVolume| {
+        let other = cache.stored_volumes.get(volume.from.as_ref()?.as_str())?;
+        let (name, id) = (&volume.name, &other.id);
+        let cure = match other.status.phase {
+            _ if is_chosen(id) => return None,
+            Phase::Live if other.owner_name().name() == name => return None,
+            Phase::Live => format!("its data from before is in {} now", other.owner_name()),
+            _ => format!("to keep them in step, add {id}"),
+        };
+        Some(format!(
+            "note: {name} got other data together with it, and is NOT restored; {cure}"
+        ))
     };
-    others
-        .filter(|other| other.is_superseded() && !is_chosen(&other.id))
-        .map(note)
-        .collect()
+    restores.flat_map(|it| &it.status.volumes).filter_map(note).collect()
 }
 
 /// A pod can run only where all its volumes are.
-fn left_on_other_nodes(cache: &Cache, name: &Name, data: &StoredVolume) -> BTreeSet<String> {
-    let others = consumers::pods_of(cache, name)
-        .flat_map(|pod| &pod.claims)
-        .filter(|claim| *claim != name.name());
-    let others = others.flat_map(|claim| cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str()));
-    let elsewhere = others.filter(|other| other.status.phase == Phase::Live && other.status.node != data.status.node);
-    let warning = |other: &StoredVolume| {
-        format!(
-            "note: its pod also uses {}, which is on {}, so the pod cannot run until that is restored too",
-            other.owner_name(),
-            other.status.node
-        )
-    };
-    elsewhere.map(warning).collect()
+pub fn left_on_other_nodes(cache: &Cache, chosen: &[(Name, &StoredVolume)]) -> BTreeSet<String> {
+    let mut notes = BTreeSet::new();
+    for (name, data) in chosen {
+        let claims = consumers::pods_of(cache, name).flat_map(|pod| &pod.claims);
+        let others = claims
+            .map(|claim| name.sibling(claim))
+            .filter(|claim| chosen.iter().all(|(it, _)| it != claim));
+        for other in others.flat_map(|claim| cache.stored_volumes.by(By::Claim, claim.as_str())) {
+            if other.status.phase == Phase::Live && other.status.node != data.status.node {
+                notes.insert(format!(
+                    "note: the pod of {name} also uses {}, which is on {}, so it cannot run until that is restored too",
+                    other.owner_name(),
+                    other.status.node
+                ));
+            }
+        }
+    }
+    notes
 }
