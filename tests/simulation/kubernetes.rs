@@ -154,12 +154,13 @@ impl Cluster {
         if machine.cut_off {
             return Ok(());
         }
-        let truth = &self.server.truth;
+        let (truth, node) = (&self.server.truth, machine.node.clone());
         let has_stopped = |mount: &mut Mount| {
+            // A backup of etcd may have the pod as it was before it was bound.
             let is_gone = truth
                 .pods
                 .get(&mount.pod)
-                .is_none_or(|pod| pod.meta.uid != mount.pod_uid);
+                .is_none_or(|pod| pod.meta.uid != mount.pod_uid || pod.node.as_ref() != Some(&node));
             mount.turns_left -= u8::from(is_gone);
             mount.turns_left == 0
         };

@@ -136,6 +136,7 @@ impl Oracle {
     pub fn rewound(&mut self) {
         self.due.clear();
         self.had.clear();
+        self.repeated.clear();
     }
 
     pub fn disk_died(&mut self, machine: &Machine) {
@@ -430,7 +431,8 @@ impl Oracle {
             promise!(!is_mounted, "{id} was erased while mounted");
             if !written.copies.iter().any(|copy| self.purged.contains(copy)) {
                 promise!(!is_wanted, "{id} was erased while {name} had it");
-                let is_replaced = written.is_replaced && !written.copies.iter().any(|id| self.wishes.names(id));
+                let is_replaced =
+                    written.is_replaced && !written.copies.iter().chain([id]).any(|id| self.wishes.names(id));
                 let least = match (is_replaced || written.owner.is_some(), self.released.contains(name)) {
                     (true, _) => REPLACED_KEEP_FOR,
                     (false, true) => 0,

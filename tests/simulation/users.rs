@@ -169,7 +169,7 @@ pub fn act(action: UserAction, server: &mut Server, oracle: &mut Oracle) {
         }
         UserAction::Forget => {
             let has_left = |store: &&Store| {
-                berth::domain::store::has_left(&server.truth, store) && oracle.dead.contains(&store.id)
+                berth::domain::store::present(&server.truth, &store.id).is_err() && oracle.dead.contains(&store.id)
             };
             let dead: Vec<String> = server
                 .truth
