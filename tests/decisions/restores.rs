@@ -532,3 +532,21 @@ fn names_and_ids_in_different_orders_do_not_swap_the_data_of_two_volumes() {
     );
     assert!(is_current(&cluster, "a"));
 }
+
+#[test]
+fn a_job_s_pod_that_came_in_the_second_of_a_cutover_is_given_time_to_start() {
+    for (kind, seconds, stays) in [("StatefulSet", 1, false), ("Job", 1, true), ("Job", 120, false)] {
+        let mut cluster = Cluster::new();
+        cluster.data("old", released(0));
+        cluster.bound_claim("data", json!({}));
+        let remade = json!({"metadata": {"annotations": {names::REMADE: id("old")}}});
+        cluster.put(Kind::CorePv, "pvc-ns-data", remade);
+        cluster.pod(
+            "db",
+            "1m",
+            merged(pod_of(kind), json!({"status": {"phase": "Pending"}})),
+        );
+        cluster.reconcile(Kind::Pvc, "ns/data", seconds);
+        assert_eq!(cluster.get(Kind::Pod, "ns/db").is_object(), stays, "{kind} {seconds}");
+    }
+}

@@ -28,14 +28,12 @@ fn confirm_request(cache: &Cache, data: &StoredVolume, by: &Requester, plan: &mu
 /// Takes the next step, if data has one to take. Returns whether it had.
 pub fn step(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
     let writes = plan.steps.len();
-    match (data.role(), data.status.outgoing.as_deref()) {
-        (Role::Incoming(incoming), _) if data.status.phase != Phase::Erasing => {
-            if !is_requested(cache, data, &incoming.by, &data.id) {
-                drop_target(cache, data, incoming, plan);
-            }
+    if let Role::Incoming(incoming) = data.role() {
+        if data.status.phase != Phase::Erasing && !is_requested(cache, data, &incoming.by, &data.id) {
+            drop_target(cache, data, incoming, plan);
         }
-        (_, Some(outgoing)) => reopen_source(cache, data, outgoing, plan),
-        _ => {}
+    } else if let Some(outgoing) = &data.status.outgoing {
+        reopen_source(cache, data, outgoing, plan);
     }
     plan.steps.len() > writes
 }

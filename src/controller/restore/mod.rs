@@ -102,7 +102,8 @@ impl<'c> Use<'c> for Restoring<'c> {
                 .and_then(|it| it.transfer.as_ref())
                 .is_some_and(|it| it.is_caught_up);
             let is_import = self.object.spec.from.directory.is_some();
-            if !pair.is_whole() && !(is_import && awaits_last_pass) {
+            let is_filled = pair.is_whole() || is_import && awaits_last_pass;
+            if !is_filled {
                 let state = progress.map_or("it is being prepared", |progress| &progress.message);
                 return Err(Reason::Copying.because(format!("{}: {state}", pair.volume.name)).into());
             }

@@ -3,12 +3,15 @@
 use crate::api::names;
 use crate::cache::{By, Cache, CorePv, Pod, PodPhase, Pvc, StoredVolume};
 use crate::domain::data::lifecycle::Ownership;
-use crate::domain::data::{lifecycle, lineage};
+use crate::domain::data::{consumers, lifecycle, lineage};
 use crate::runtime::Plan;
 use crate::types::Delay;
 
 /// For how long after a PV is made again the scheduler or a kubelet may act on the old one.
 const LAG: Delay = Delay::Seconds(5);
+
+/// How long a pod that may not be made again has to show that it is only starting.
+const START: Delay = Delay::Seconds(120);
 
 /// Whether a PV names this data, what its volume had before, or what it was to have after a replacement that failed.
 pub fn is_of_this_volume(cache: &Cache, pv: &CorePv, data: &StoredVolume) -> bool {
@@ -63,6 +66,7 @@ fn is_stranded(cache: &Cache, pod: &Pod, pv: &CorePv, data: &StoredVolume, plan:
         .and_then(|id| cache.stored_volumes.get(id));
     pod.arrived <= pv.meta.created
         && match from {
+            _ if !consumers::is_replaceable(pod) => plan.due(START.after(pv.meta.created)),
             Some(from) => from.status.node == data.status.node,
             None => plan.due(LAG.after(pv.meta.created)),
         }

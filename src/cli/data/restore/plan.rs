@@ -41,11 +41,7 @@ pub fn plan_lines(cache: &Cache, name: &Name, data: &StoredVolume, displaced: Op
     }
 
     lines.extend(follow::pod_lines(cache, std::slice::from_ref(name), Cutover::Evict));
-    if let Some(pods) = cache
-        .volumes
-        .get(name)
-        .and_then(|volume| consumers::of_other_namespaces(volume))
-    {
+    if let Some(pods) = cache.volumes.get(name).and_then(consumers::of_other_namespaces) {
         lines.push(format!(
             "note: these pods of other namespaces read it, and must stop too: {pods}"
         ));
