@@ -390,3 +390,25 @@ fn the_whole_copy_of_a_failed_move_stays_while_its_source_is_lost_or_does_not_an
         assert_eq!(cluster.stored("b")["status"]["phase"], "Released", "{source}");
     }
 }
+
+#[test]
+fn a_move_that_has_promoted_one_volume_fails_if_another_is_lost_before_its_last_pass() {
+    let mut cluster = two_nodes();
+    cluster.put(Kind::BerthVolume, "ns/wal", json!({"spec": {"size": "16Mi"}}));
+    let of_wal = json!({"spec": {"owner": {"name": "wal", "uid": "ns/wal"}}});
+    cluster.data("a", merged(outgoing("Fencing", "b"), fenced()));
+    cluster.data("b", promoted(json!({})));
+    let lost = merged(outgoing("Fencing", "d"), json!({"status": {"phase": "Lost"}}));
+    cluster.data("c", merged(lost, of_wal));
+    cluster.data("d", merged(incoming(), json!({"spec": {"owner": {"name": "wal"}}})));
+    let pair = |name, from, to| json!({"name": name, "from": id(from), "to": id(to), "store": store_of("two")});
+    let volumes = [pair("data", "a", "b"), pair("wal", "c", "d")];
+    let status = json!({"phase": "CuttingOver", "node": "two", "volumes": volumes});
+    cluster.put(
+        Kind::Move,
+        "ns/off",
+        json!({"spec": {"volumes": ["data"]}, "status": status}),
+    );
+    cluster.reconcile(Kind::Move, "ns/off", 0);
+    assert_eq!(cluster.get(Kind::Move, "ns/off")["status"]["phase"], "Failed");
+}

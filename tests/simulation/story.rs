@@ -47,7 +47,9 @@ impl Story {
         let requests = requests.map(|(meta, status)| (meta.name.to_string(), status.message().to_owned()));
         let mounts = cluster.machines.iter().flat_map(|machine| &machine.mounts);
         let mounts = mounts.map(|mount| (format!("{} has {}", mount.pod, mount.id), "mounted".to_owned()));
-        let now: BTreeMap<String, String> = data.chain(requests).chain(mounts).collect();
+        let pods = truth.pods.all().filter(|pod| !pod.claims.is_empty());
+        let pods = pods.map(|pod| (pod.meta.name.to_string(), format!("{:?} on {:?}", pod.phase, pod.node)));
+        let now: BTreeMap<String, String> = data.chain(requests).chain(mounts).chain(pods).collect();
         for name in self.known.keys().filter(|name| !now.contains_key(*name)) {
             self.text += &format!("      {name}: gone\n");
         }

@@ -95,9 +95,10 @@ impl<'c> Machine<'c, '_> {
             let is_lost = pair
                 .target
                 .is_none_or(|it| !it.exists() || it.status.fault() == Some(Fault::CopyFailed));
+            let has_no_last_pass = U::HAS_LAST_PASS && !pair.is_whole() && pair.source.is_some_and(|it| !it.exists());
             let is_in_hand = self.is_promoted::<U>(*pair) || self.ready_for::<U>(*pair).is_some();
             let is_given_up = self.object.deleted.is_some() || pair.source.is_some() && pair.outgoing().is_none();
-            if is_waiting && (is_lost || is_given_up && !is_in_hand) {
+            if is_waiting && (is_lost || has_no_last_pass || is_given_up && !is_in_hand) {
                 let name = &pair.volume.name;
                 return Err(Halt::Fail(format!(
                     "the new data of {name} was lost at the very end; `berth why` says how each volume stands"
