@@ -241,10 +241,15 @@ impl<'c> NodeLedger<'c> {
 }
 
 /// The name of the Reservation that data takes its room from. Data of an earlier namespace takes none from a
-/// Reservation of the present one.
+/// Reservation of the present one. Nor does data whose successor has taken its place there.
 pub fn drawn_from<'d>(cache: &Cache, data: &'d StoredVolume) -> Option<&'d str> {
     let name = data.attributes().reservation.as_deref()?;
-    if resolution::is_foreign(cache, data) {
+    let successor = data.fence().and_then(|id| cache.stored_volumes.get(id.as_str()));
+    let has_its_place = |new: &StoredVolume| {
+        let (own, theirs) = (data.attributes(), new.attributes());
+        theirs.generation > own.generation && theirs.store == own.store && theirs.reservation == own.reservation
+    };
+    if resolution::is_foreign(cache, data) || successor.is_some_and(has_its_place) {
         None
     } else {
         Some(name)

@@ -550,3 +550,22 @@ fn a_job_s_pod_that_came_in_the_second_of_a_cutover_is_given_time_to_start() {
         assert_eq!(cluster.get(Kind::Pod, "ns/db").is_object(), stays, "{kind} {seconds}");
     }
 }
+
+#[test]
+fn no_room_looks_free_between_a_promotion_and_the_release_of_the_old_data() {
+    let mut cluster = Cluster::new();
+    let status = json!({"store": store_of("one"), "node": "one", "held": {"storage": "48Mi"}});
+    cluster.put(
+        Kind::Reservation,
+        "ns/db",
+        json!({"spec": {"resources": {"storage": "48Mi"}}, "status": status}),
+    );
+    cluster.data(
+        "a",
+        json!({"spec": {"reservation": "db"}, "status": {"disk": {"fence": id("b")}}}),
+    );
+    cluster.data("b", json!({"spec": {"reservation": "db", "generation": 1}}));
+    let store = cluster.cache.stores.get(store_of("one").as_str()).unwrap();
+    let promised = berth::domain::ledger::StorageLedger::of(&cluster.cache, store).promised();
+    assert_eq!(promised.to_string(), "64Mi");
+}

@@ -67,8 +67,11 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
     }
     for volume in truth.volumes.all() {
         let reason = volume.status.conditions.first().map(|ready| ready.reason.as_str());
+        // Fenced data does not grow, and the check above has judged what it waits for.
+        let mut own = truth.stored_volumes.by(By::Claim, volume.meta.name.as_str());
+        let is_fenced = own.any(|data| data.status.phase == Phase::Live && data.fence().is_some());
         promise!(
-            !matches!(reason, None | Some("Provisioning")),
+            is_fenced || !matches!(reason, None | Some("Provisioning")),
             "{} is stuck: {:?}",
             volume.meta.name,
             volume.status

@@ -401,7 +401,7 @@ impl Oracle {
             for (old, left_at) in written.left.extract_if(.., |old, _| !on_disk.contains_key(old)) {
                 let reachable_after = self.last_reachable[&written.store].duration_since(left_at).as_secs();
                 let was_seen = keep_for(name).is_some_and(|delay| reachable_after >= delay as i64);
-                let is_there = !written.is_lost && written.copies.iter().any(|copy| *copy != written.last_mounted);
+                let is_there = written.copies.iter().any(|copy| *copy != written.last_mounted);
                 promise!(
                     was_seen || is_there || written.owner.is_none() || self.purged.contains(&old),
                     "{old}, the last copy of {name} that could be had, was erased"

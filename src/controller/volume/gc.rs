@@ -19,7 +19,7 @@ use serde_json::json;
 
 pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     let is_upgraded = plan.edit(data, |_, _| ());
-    if is_upgraded || supersede::release(cache, data, plan) || abort::step(cache, data, plan) {
+    if is_upgraded {
         return;
     }
     let attributes = data.attributes();
@@ -33,6 +33,9 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
     }
     if let Some(store) = store.filter(|store| store.status.node != data.status.node) {
         plan.edit(data, |_, status| status.node = store.status.node.clone());
+        return;
+    }
+    if supersede::release(cache, data, plan) || abort::step(cache, data, plan) {
         return;
     }
     let is_forgotten = match store {
