@@ -113,7 +113,10 @@ pub fn choose_all<'c>(connection: &Connection, cache: &'c Cache, arguments: &Arg
             }
         }
     }
-    choice.lines.extend(left_on_other_nodes(cache, &choice.volumes));
+    // In bulk no pod is stopped, and none was read.
+    if !selection.names.is_empty() {
+        choice.lines.extend(left_on_other_nodes(cache, &choice.volumes));
+    }
     if rename.is_none() {
         choice.lines.extend(half_undone(cache, &choice.volumes));
     }
