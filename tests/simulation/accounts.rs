@@ -8,7 +8,7 @@ use crate::fs::CAPACITY;
 use crate::oracle::Failure;
 use berth::api::Phase;
 use berth::cache::{By, Cache, Move, Pod, ReservationUse, StoredVolume};
-use berth::types::{Bytes, StoreId};
+use berth::types::{Bytes, Delay, StoreId};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -72,10 +72,15 @@ fn excesses(truth: &Cache) -> BTreeMap<String, i64> {
     for node in truth.nodes.all().map(|node| node.meta.name.as_str()) {
         all.insert(node.into(), cpu_promised(truth, node) - NODE_CPU);
     }
+    // What only waits for its erasure counts against nobody while its disk is away.
+    let is_due = |data: &StoredVolume| match data.status.phase {
+        Phase::Released => data.attributes().keep_for == Delay::ZERO,
+        phase => phase == Phase::Erasing,
+    };
     let limited = truth
         .stored_volumes
         .all()
-        .filter(|data| data.attributes().owner.namespace == LIMITED);
+        .filter(|data| data.attributes().owner.namespace == LIMITED && !is_due(data));
     all.insert("the quota".into(), size(limited).signed() - STORAGE_QUOTA.signed());
     all.retain(|_, excess| *excess > 0);
     all
