@@ -28,7 +28,7 @@ macro_rules! event_reasons {
 event_reasons! {
     AlreadyDone, Borrowed, ClaimReplaced, CopyFound, DelayCapped, Evicted, FellBack,
     HandedOver,
-    Lost, Moved, OlderDataExists, Orphaned, Populated, Preempted,
+    Lost, Moved, OlderDataExists, Orphaned, OutdatedClaim, Populated, Preempted,
     Purged, Rebinding, Reclaimed, Released, Restored, RolledBack, RoomTakenBack, Superseded,
 }
 

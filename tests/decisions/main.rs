@@ -7,6 +7,7 @@ mod autoscalers;
 mod backup_tools;
 mod class_quota;
 mod clones;
+mod directories;
 mod disk;
 mod formats;
 mod imports;

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// A claim bound to a directory on node1, as local-path-provisioner would make it, with files in it.
-fn legacy(t: &Scenario, name: &str, path: &str) -> String {
+pub fn legacy(t: &Scenario, name: &str, path: &str) -> String {
     let term = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["node1"]}]});
     t.apply_global(object("v1", "PersistentVolume", &format!("{}-{name}", t.name)).spec(json!({
         "hostPath": {"path": path, "type": "DirectoryOrCreate"}, "capacity": {"storage": "1Gi"}, "storageClassName": "legacy",
@@ -16,6 +16,24 @@ fn legacy(t: &Scenario, name: &str, path: &str) -> String {
         pod("user").mount(name),
     ]);
     t.fill("user")
+}
+
+/// Keeps the claim `data` from going, or lets it go.
+pub fn hold_claim(t: &Namespace, holds: bool) {
+    let finalizers = holds.then_some(["berth.test/hold"]);
+    t.patch("pvc/data", json!({"metadata": {"finalizers": finalizers}}));
+}
+
+/// While claims cannot be deleted, an import gets as far as its last pass.
+pub fn forbid_deleting_claims(t: &Scenario) {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["persistentvolumeclaims"]});
+    let within = json!({"matchLabels": {"kubernetes.io/metadata.name": t.name}});
+    t.deny(
+        json!({"resourceRules": [rule], "namespaceSelector": within}),
+        "no claim may go",
+    );
+    let may_delete = || t.kubectl("delete pvc/data --dry-run=server").attempt();
+    eventually("the policy is in force", || require(may_delete().is_err(), ""));
 }
 
 #[test]
@@ -94,14 +112,13 @@ fn an_import_goes_on_when_its_command_is_killed_and_its_workload_never_starts_em
     let t = Scenario::shared("killed");
     let sum = legacy(&t, "data", &format!("/mnt/{}", t.name));
     t.delete("pod/user");
-    let hold = |finalizers: Value| t.patch("pvc/data", json!({"metadata": {"finalizers": finalizers}}));
-    hold(json!(["berth.test/hold"]));
+    hold_claim(&t, true);
     let import = t.berth("import data --yes").start();
     t.until("pvc/data", "is being deleted", |it| {
         it["metadata"]["deletionTimestamp"].is_string()
     });
     drop(import);
-    hold(Value::Null);
+    hold_claim(&t, false);
     // As a StatefulSet would, unless Berth's claim is there first.
     drop(t.send("create", [claim("data", "berth", "1Gi")]).attempt());
     t.apply([pod("user").mount("data")]);
@@ -114,15 +131,7 @@ fn an_import_that_is_held_up_takes_what_was_written_meanwhile() {
     let t = Scenario::shared("stale-copy");
     legacy(&t, "data", &format!("/mnt/{}", t.name));
     t.delete("pod/user");
-    // While claims cannot be deleted, an import gets as far as its last pass.
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["persistentvolumeclaims"]});
-    let within = json!({"matchLabels": {"kubernetes.io/metadata.name": t.name}});
-    t.deny(
-        json!({"resourceRules": [rule], "namespaceSelector": within}),
-        "no claim may go",
-    );
-    let may_delete = || t.kubectl("delete pvc/data --dry-run=server").attempt();
-    eventually("the policy is in force", || require(may_delete().is_err(), ""));
+    forbid_deleting_claims(&t);
     t.berth("import data --yes").refused("ValidatingAdmissionPolicy");
 
     t.apply([pod("user").mount("data")]);

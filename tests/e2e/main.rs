@@ -20,6 +20,7 @@ mod faults;
 mod gitops;
 mod images;
 mod import;
+mod import_faults;
 mod input;
 mod isolation;
 mod lending;

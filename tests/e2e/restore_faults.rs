@@ -23,6 +23,31 @@ enum Fault {
     RewindToStart,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Source {
+    Snapshot,
+    ReleasedData,
+    Nothing,
+}
+
+/// Keeps what the volume has now, and returns the `from` of a Restore that brings it back.
+fn keep(t: &Namespace, source: Source) -> Value {
+    match source {
+        Source::Snapshot => {
+            t.berth("snapshot data --name early").ok();
+            json!({"snapshot": "early"})
+        }
+        Source::ReleasedData => {
+            let (id, pod) = (t.claim_id("data"), t.running("db-0"));
+            t.berth("restore data --empty --yes").ok();
+            t.successor(&pod);
+            t.phase(&id, "Released");
+            json!({"data": id})
+        }
+        Source::Nothing => json!({"empty": true}),
+    }
+}
+
 /// Starts a Restore, and holds it at a step. Returns the processes that it has frozen for that.
 fn reach(t: &Namespace, step: Step, from: &Value) -> Vec<Value> {
     let old = format!("storedvolume/{}", t.claim_id("data"));
@@ -50,15 +75,15 @@ fn finish(t: &Namespace) {
     within(120, "the Restore is done", || t.check("restore/undo", is_ready));
 }
 
-fn survive(t: &Scenario, from: Value, step: Step, fault: Fault) {
-    eprintln!("{fault:?} at {step:?} of {from}");
+fn survive(t: &Scenario, source: Source, step: Step, fault: Fault) {
+    eprintln!("{fault:?} at {step:?} from {source:?}");
     let own = &t.another_namespace("step");
     own.apply([
         volume("data", "16Mi").on("node1"),
         stateful_set(&signer("db", "data", 4), 1),
     ]);
     let early = own.fill("db-0");
-    own.berth("snapshot data --name early").ok();
+    let from = keep(own, source);
     own.fill("db-0");
     let (old_id, old_pod) = (own.claim_id("data"), own.running("db-0"));
     let (backup, leader) = (cluster::dir().join("run/restore.db"), release::leader());
@@ -75,9 +100,9 @@ fn survive(t: &Scenario, from: Value, step: Step, fault: Fault) {
     frozen.iter().for_each(|pod| drop(release::try_signal(pod, "SIGCONT")));
     finish(own);
     own.successor(&old_pod);
-    match from["snapshot"].is_string() {
-        true => assert_eq!(own.checksum("db-0"), early),
-        false => assert_eq!(own.sh("db-0", "ls /data"), "log"),
+    match source {
+        Source::Nothing => assert_eq!(own.sh("db-0", "ls /data"), "log"),
+        _ => assert_eq!(own.checksum("db-0"), early),
     }
     let (since, new_id) = (own.fill("db-0"), own.claim_id("data"));
 
@@ -110,20 +135,19 @@ fn survive(t: &Scenario, from: Value, step: Step, fault: Fault) {
 #[test]
 fn a_backup_of_etcd_from_before_a_rollback_hides_no_write_since() {
     let t = Scenario::alone("roll-etcd");
-    survive(&t, json!({"snapshot": "early"}), Step::Stopping, Fault::RewindToStart);
+    survive(&t, Source::Snapshot, Step::Stopping, Fault::RewindToStart);
 }
 
 #[test]
 #[ignore = "`make soak` runs it"]
 fn whatever_fails_at_any_step_of_a_restore_one_copy_is_current_and_has_every_write() {
     let t = Scenario::alone("restore-fault");
-    let sources = [json!({"snapshot": "early"}), json!({"empty": true})]
-        .into_iter()
-        .cycle();
-    let faults = [Fault::KillAgent, Fault::KillLeader, Fault::RewindToIt];
-    let cases = [Step::Filled, Step::Stopping, Step::Fenced].map(|step| faults.map(|fault| (step, fault)));
-    for ((step, fault), from) in cases.into_iter().flatten().zip(sources) {
-        survive(&t, from, step, fault);
+    for source in [Source::ReleasedData, Source::Snapshot, Source::Nothing] {
+        for step in [Step::Filled, Step::Stopping, Step::Fenced] {
+            for fault in [Fault::KillAgent, Fault::KillLeader, Fault::RewindToIt] {
+                survive(&t, source, step, fault);
+            }
+        }
     }
 }
 

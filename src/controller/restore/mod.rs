@@ -125,13 +125,12 @@ impl<'c> Use<'c> for Restoring<'c> {
         }
         let mut wait = None;
         for pair in machine.pairs.clone() {
-            if let Some(target) = pair.target.filter(|_| !machine.is_promoted::<Self>(pair)) {
-                wait = wait.or(owner::prepare(
-                    machine.cache,
-                    &machine.claim_of(pair),
-                    target,
-                    machine.plan,
-                ));
+            let Some(target) = pair.target else { continue };
+            // A backup of etcd may lack the owner that the data was promoted for.
+            let lacks_owner = !target.is_released() && resolution::owner_of(machine.cache, target).is_none();
+            if lacks_owner || !machine.is_promoted::<Self>(pair) {
+                let name = machine.claim_of(pair);
+                wait = wait.or(owner::prepare(machine.cache, &name, target, machine.plan));
             }
         }
         Ok(wait)

@@ -11,6 +11,7 @@ use crate::api::{Fill, names};
 use crate::cache::{Cache, Class, Kind, Meta, Name, Pod, PodPhase, StoredVolume};
 use crate::domain::data::consumers;
 use crate::domain::request;
+use crate::domain::restore::import;
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, objects};
 use crate::types::{Backend, Bytes, Delay, Incoming, Labels, OwnerKind, Role, VolumeAttributes, VolumeId};
@@ -23,7 +24,8 @@ pub fn prepare(cache: &Cache, name: &Name, data: &StoredVolume, plan: &mut Plan)
         .get(name)
         .filter(|claim| request::is_foreign_claim(cache, claim));
     if let Some(claim) = foreign {
-        if !matches!(data.role(), Role::Incoming(Incoming { replaces: None, .. })) {
+        let is_import = matches!(data.role(), Role::Incoming(Incoming { replaces: None, .. }));
+        if !is_import && import::outdated_claim(cache, data).is_none() {
             return Some(format!("the deletion of {short}, which is another driver's claim"));
         }
         // A StatefulSet may make such a claim again before Berth can make its own.

@@ -11,6 +11,7 @@ use crate::controller::replace::{abort, supersede};
 use crate::domain::data::lifecycle::{self, Transition};
 use crate::domain::data::{clones, retention};
 use crate::domain::request::Request;
+use crate::domain::restore::import;
 use crate::domain::{replacements, resolution, source, store};
 use crate::runtime::Plan;
 use crate::types::{Delay, Role};
@@ -123,6 +124,12 @@ fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
     } else {
         Some("it is from another installation; `berth restore` or `berth purge` decides".into())
     };
+    if let Some((claim, why)) = import::outdated_claim(cache, data).zip(kept_because.as_ref())
+        && kept_because != data.status.kept_because
+    {
+        let message = format!("{} has newer data than this claim, and is kept: {why}", data.id);
+        plan.event(&claim.meta, EventReason::OutdatedClaim, &message);
+    }
     let is_due_later = data.status.phase == Phase::Released && data.attributes().keep_for != Delay::ZERO;
     if kept_because.is_none()
         && is_due_later
@@ -240,6 +247,12 @@ pub fn why_wanted(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option
     }
     if let Some(why) = supersede::why_last_copy(cache, data) {
         return Some(why);
+    }
+    if import::outdated_claim(cache, data).is_some() {
+        return Some(format!(
+            "the claim that it was imported from is back; delete that claim, and run `berth restore {}`",
+            data.id
+        ));
     }
     let mut copies = cache.stored_volumes.by(By::StoredVolume, data.id.as_str());
     if let Some(copy) = copies.find(|copy| {

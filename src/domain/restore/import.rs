@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Planner, Present, Target, requester};
 use crate::api::{Feature, Fill, ImportSource, Reason, ReplacedVolume, StoredVolumeSpec, names};
-use crate::cache::{By, Cache, Class, Name, PodPhase, Store};
+use crate::cache::{By, Cache, Class, Name, PodPhase, Pvc, Store, StoredVolume};
 use crate::domain::data::lifecycle::Ownership;
 use crate::domain::data::{attributes, lifecycle};
 use crate::domain::ledger::StorageLedger;
@@ -96,10 +96,20 @@ pub fn can_replace(cache: &Cache, name: &Name) -> Result<(), ReadyCondition> {
     }
 }
 
-/// Data that an import took and no claim got. The directory may be gone, and this the only copy.
+/// The other driver's claim that some data was imported from, if a backup of etcd has brought it back.
+pub fn outdated_claim<'c>(cache: &'c Cache, data: &StoredVolume) -> Option<&'c Pvc> {
+    let claim = cache.claims.get(data.owner_name())?;
+    let is_unreleased = *data.role() == Role::Volume && !data.is_released();
+    let mut history = data.attributes().history.iter();
+    let was_replaced = history.any(|replaced| claim.meta.created <= replaced.at);
+    (is_unreleased && was_replaced && request::is_foreign_claim(cache, claim)).then_some(claim)
+}
+
+/// Data that an import took, and that no claim has. The directory may be gone, and this the only copy.
 pub fn check_no_earlier(cache: &Cache, name: &Name) -> Result<(), ReadyCondition> {
     let mut named = cache.stored_volumes.by(By::Claim, name.as_str());
-    match named.find(|data| data.is_whole() && lifecycle::ownership(data) == Ownership::Imported) {
+    let is_left = |data| lifecycle::ownership(data) == Ownership::Imported || outdated_claim(cache, data).is_some();
+    match named.find(|data| data.is_whole() && is_left(*data)) {
         Some(data) => Err(Reason::Ambiguous.because(format!(
             "an earlier import left {0}. To use that, delete the old claim and run `berth restore {0}`; to import \
              anew, run `berth purge {0}`",

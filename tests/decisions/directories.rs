@@ -1,0 +1,93 @@
+//! The import of a directory in place of another driver's claim, and what a backup of etcd makes of it.
+
+use crate::kit::{Cluster, after, store_of};
+use berth::api::names;
+use berth::cache::Kind;
+use serde_json::{Value, json};
+
+const YEAR: i64 = 365 * 86_400;
+
+/// Another driver's claim `ns/data`, and its PV `old`.
+fn put_old_claim(cluster: &mut Cluster, made: i64) {
+    let spec = json!({"storageClassName": "legacy", "volumeName": "old"});
+    let metadata = json!({"uid": "old-claim", "creationTimestamp": after(made)});
+    cluster.claim("data", json!({"metadata": metadata, "spec": spec}));
+    let spec = json!({"persistentVolumeReclaimPolicy": "Delete", "capacity": {"storage": "16Mi"}});
+    cluster.put(Kind::CorePv, "old", json!({"spec": spec}));
+}
+
+fn import() -> Value {
+    json!({"volumes": ["data"], "from": {"directory": {"node": "one", "path": "/old"}}})
+}
+
+/// Returns the ID of the imported data, and the Restore as it was before its cutover.
+fn imported(cluster: &mut Cluster) -> (String, Value) {
+    let backends = json!({"status": {"backends": ["Directory"]}});
+    cluster.put(Kind::Store, store_of("one").as_str(), backends);
+    put_old_claim(cluster, 0);
+    cluster.restore("in", import());
+    cluster.reconcile(Kind::Restore, "ns/in", 10);
+    let restore = cluster.get(Kind::Restore, "ns/in");
+    cluster.play(10);
+    let id = cluster.data_of("ns/data")["metadata"]["name"].clone();
+    (id.as_str().unwrap().into(), restore)
+}
+
+/// The old claim is back, and the disk still says that the data has the new one.
+fn rewind(cluster: &mut Cluster, claim_made: i64) {
+    cluster.remove(Kind::Pvc, "ns/data");
+    cluster.remove(Kind::Restore, "ns/in");
+    put_old_claim(cluster, claim_made);
+}
+
+fn assert_claim_is_for(cluster: &Cluster, id: &str) {
+    let claim = cluster.get(Kind::Pvc, "ns/data");
+    assert_eq!(claim["metadata"]["annotations"][names::RESTORE_FROM], id);
+    let policy = &cluster.get(Kind::CorePv, "old")["spec"]["persistentVolumeReclaimPolicy"];
+    assert_eq!(policy, "Retain");
+}
+
+#[test]
+fn an_import_replaces_the_old_claim_and_retains_its_pv_also_when_a_backup_of_etcd_has_brought_both_back() {
+    let mut cluster = Cluster::new();
+    let (id, restore) = imported(&mut cluster);
+    assert_claim_is_for(&cluster, &id);
+
+    rewind(&mut cluster, 0);
+    cluster.put(Kind::Restore, "ns/in", restore);
+    cluster.play(20);
+    assert_claim_is_for(&cluster, &id);
+}
+
+#[test]
+fn imported_data_outlasts_its_delay_only_while_the_claim_that_it_came_from_is_back() {
+    for (claim_made, is_kept) in [(0, true), (15, false)] {
+        let mut cluster = Cluster::new();
+        let (id, _) = imported(&mut cluster);
+        rewind(&mut cluster, claim_made);
+        cluster.play(20);
+        let unused = json!({"status": {"disk": {"unusedSince": after(20)}}});
+        cluster.put(Kind::StoredVolume, &id, unused);
+        cluster.play(YEAR);
+        let status = &cluster.get(Kind::StoredVolume, &id)["status"];
+        assert_eq!(
+            status["phase"],
+            if is_kept { "Orphaned" } else { "Erasing" },
+            "{status}"
+        );
+        let advice = format!("`berth restore {id}`");
+        assert_eq!(status["keptBecause"].to_string().contains(&advice), is_kept);
+    }
+}
+
+#[test]
+fn the_claim_that_came_back_is_not_imported_a_second_time() {
+    let mut cluster = Cluster::new();
+    let (id, _) = imported(&mut cluster);
+    rewind(&mut cluster, 0);
+    cluster.restore("again", import());
+    cluster.play(20);
+    let said = cluster.says(Kind::Restore, "ns/again");
+    assert!(said.contains(&format!("an earlier import left {id}")), "{said}");
+    assert_eq!(cluster.get(Kind::Pvc, "ns/data")["metadata"]["uid"], "old-claim");
+}
