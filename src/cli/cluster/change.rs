@@ -3,11 +3,11 @@
 use super::connection::{Connection, ensure_loaded, explain};
 use crate::api::check::Check;
 use crate::api::names;
-use crate::cache::{Cache, Kind, Meta, Name};
+use crate::cache::{Cache, Kind, Meta, Name, Pvc};
 use crate::cli::output::{remark, say};
-use crate::domain::check;
-use crate::runtime::{Plan, Scope, execute};
-use crate::types::{VolumeId, some_of};
+use crate::domain::{check, request};
+use crate::runtime::{Plan, Scope};
+use crate::types::VolumeId;
 use anyhow::{Context, bail};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -73,13 +73,10 @@ pub async fn converge(
         // Objects are independent, so one that changed meanwhile holds up no other.
         let mut failure = None;
         for write in plan.steps {
-            let single = Plan {
-                steps: vec![write.clone()],
-                ..Plan::new(plan.now)
-            };
-            match execute(single, async |write| connection.api.write(write).await).await {
-                Err(error) if !error.is_stale_view() => return Err(explain(error, write.target().0)),
-                other => failure = other.err().map(|error| error.to_string()).or(failure),
+            match connection.api.write(&write).await {
+                Ok(_) => {}
+                Err(error) if error.is_stale_view() => failure = Some(error.to_string()),
+                Err(error) => return Err(explain(error, write.target().0)),
             }
         }
         if waiting != last {
@@ -133,9 +130,25 @@ pub async fn ask<Answer: DeserializeOwned>(
     outcome.context("its check got no answer")?.map_err(anyhow::Error::msg)
 }
 
-/// What a step waits for, if the list has anything.
-pub fn waiting_for(what: &str, items: Vec<String>) -> Option<String> {
-    (!items.is_empty()).then(|| format!("{what}: {}", some_of(items)))
+pub fn delete_command(kind: &str, name: &Name) -> String {
+    format!("kubectl delete {kind} {} -n {}", name.name(), name.namespace())
+}
+
+pub fn remark_how_to_call_off(command: &str) {
+    remark(format!(
+        "This goes on in the cluster if you interrupt it. `{command}` calls it off."
+    ));
+}
+
+/// The name of an object that a command makes, if the user gives none.
+pub fn name_with_time(stem: &str) -> String {
+    format!("{stem}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"))
+}
+
+/// The claim of this name, if it is another driver's.
+pub fn foreign_claim<'c>(cache: &'c Cache, name: &Name) -> Option<&'c Pvc> {
+    let claim = cache.claims.get(name)?;
+    request::is_foreign_claim(cache, claim).then_some(claim)
 }
 
 pub fn has_name(cache: &Cache, name: &Name) -> bool {

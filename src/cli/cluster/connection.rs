@@ -70,6 +70,11 @@ pub fn ensure_loaded(cache: &Cache) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// These kinds in one namespace, or with an empty name in all.
+pub fn scopes(namespace: &str, kinds: &[Kind]) -> Vec<Scope> {
+    kinds.iter().map(|kind| Scope::within(*kind, namespace)).collect()
+}
+
 impl Connection {
     pub async fn connect(options: Options) -> anyhow::Result<Self> {
         let config = options.cluster.config().await?;
@@ -93,12 +98,14 @@ impl Connection {
         }
     }
 
+    async fn list(&self, scope: &Scope, take: impl FnMut(Value)) -> anyhow::Result<()> {
+        let listed = self.api.list(scope, take).await;
+        listed.map(drop).map_err(|error| explain(error, scope.kind))
+    }
+
     pub async fn objects(&self, scope: &Scope) -> anyhow::Result<Vec<Value>> {
         let mut all = Vec::new();
-        self.api
-            .list(scope, |object| all.push(object))
-            .await
-            .map_err(|error| explain(error, scope.kind))?;
+        self.list(scope, |object| all.push(object)).await?;
         Ok(all)
     }
 
@@ -106,12 +113,14 @@ impl Connection {
         self.api.get(kind, name).await.map_err(|error| explain(error, kind))
     }
 
+    /// A whole object, or null if there is none.
+    pub async fn whole(&self, kind: Kind, name: &Name) -> anyhow::Result<Value> {
+        Ok(self.find(kind, name).await?.unwrap_or_default())
+    }
+
     pub async fn load(&self, cache: &mut Cache, scope: &Scope) -> anyhow::Result<()> {
         let take = |object: Value| drop(cache.table_mut(scope.kind).put(&object));
-        self.api
-            .list(scope, take)
-            .await
-            .map_err(|error| explain(error, scope.kind))?;
+        self.list(scope, take).await?;
         cache.table_mut(scope.kind).set_loaded(true);
         Ok(())
     }
@@ -133,20 +142,9 @@ impl Connection {
             spec,
             ..Default::default()
         });
-        let answer = self
-            .api
-            .call(
-                http::Method::POST,
-                "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-                Some(&review),
-            )
-            .await;
-        let answer = answer
-            .ok()
-            .and_then(|answer| serde_json::from_value::<SelfSubjectAccessReview>(answer).ok());
-        answer
-            .and_then(|review| review.status)
-            .is_none_or(|status| status.allowed)
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let answer = self.api.call(http::Method::POST, path, Some(&review)).await;
+        !answer.is_ok_and(|review| review["status"]["allowed"] == false)
     }
 
     /// Loads a kind across the cluster if the user may list it. Someone whose rights end at a namespace gets an answer
@@ -173,26 +171,24 @@ impl Connection {
         Ok(cache)
     }
 
+    /// Reads these kinds in the command's namespace.
+    pub async fn cache_here(&self, kinds: &[Kind]) -> anyhow::Result<Cache> {
+        self.cache(&scopes(&self.namespace, kinds)).await
+    }
+
     /// The namespace that Berth runs in, if it does.
     pub async fn home(&self) -> anyhow::Result<Option<String>> {
         // Anyone can label an object in their own namespace, but only an admin can make this one.
-        let binding = self.find(Kind::Validating, &Name::of(names::WEBHOOK)).await?;
-        if let Some(namespace) = binding
-            .as_ref()
-            .and_then(|it| it["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str())
-        {
+        let binding = self.whole(Kind::Validating, &Name::of(names::WEBHOOK)).await?;
+        if let Some(namespace) = binding["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str() {
             return Ok(Some(namespace.into()));
         }
         let agents = self
             .objects(&Scope::all(Kind::DaemonSet).labelled(names::APP_SELECTOR))
             .await?;
-        match agents
-            .iter()
-            .map(name_of)
-            .filter(|name| name.name() == names::AGENT)
-            .collect::<Vec<_>>()
-            .as_slice()
-        {
+        let all = agents.iter().map(name_of);
+        let agents: Vec<Name> = all.filter(|name| name.name() == names::AGENT).collect();
+        match agents.as_slice() {
             [] => Ok(None),
             [only] => Ok(Some(only.namespace().into())),
             _ => bail!(

@@ -35,6 +35,16 @@ pub fn parse<'t>(text: &'t str, wanted: &[Kind]) -> anyhow::Result<(Option<Kind>
     Ok((Some(*kind), name))
 }
 
+/// The name of a volume or claim.
+pub fn volume(text: &str) -> anyhow::Result<&str> {
+    Ok(parse(text, &[Kind::BerthVolume, Kind::Pvc])?.1)
+}
+
+/// The name of a node or a store, with any kind that is written before it left off.
+pub fn place(text: &str) -> &str {
+    text.rsplit('/').next().unwrap_or(text)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

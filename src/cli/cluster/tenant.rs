@@ -1,11 +1,11 @@
 //! Data as a user sees it whose rights end at a namespace. StoredVolumes have none, so such a user reads them from the
 //! namespace's ReleasedVolumes, and asks there for a purge.
 
-use super::connection::Connection;
+use super::connection::{Connection, scopes};
 use crate::api::{TenantAction, TenantRequest};
 use crate::cache::{Cache, Kind, Name, ReleasedVolume, StoredVolume};
 use crate::domain::store;
-use crate::runtime::{Plan, Scope};
+use crate::runtime::Plan;
 use anyhow::ensure;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -30,12 +30,8 @@ pub async fn cache(connection: &Connection, namespace: &str, kinds: &[Kind]) -> 
         !namespace.is_empty(),
         "only an admin may do this for every namespace; name yours with -n"
     );
-    let scopes: Vec<Scope> = [Kind::ReleasedVolume]
-        .iter()
-        .chain(kinds)
-        .map(|kind| Scope::within(*kind, namespace))
-        .collect();
-    let mut cache = connection.cache(&scopes).await?;
+    let kinds = [&[Kind::ReleasedVolume], kinds].concat();
+    let mut cache = connection.cache(&scopes(namespace, &kinds)).await?;
     if let Some(object) = connection.find(Kind::Namespace, &Name::of(namespace)).await? {
         cache.table_mut(Kind::Namespace).put(&object)?;
     }

@@ -5,12 +5,12 @@ use crate::cache::{Cache, Kind, Meta, Name, StoredVolume};
 use crate::cli::cluster::change::{Consent, converge};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::subject;
-use crate::cli::output::say;
+use crate::cli::output::{listed, say};
 use crate::domain::data::consumers;
 use crate::domain::request;
 use crate::domain::{resolution, store};
 use crate::runtime::{Plan, Scope};
-use crate::types::{Backend, some_of};
+use crate::types::Backend;
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 
@@ -26,8 +26,8 @@ pub struct Arguments {
 }
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
-    let (_, bare) = subject::parse(&arguments.name, &[Kind::BerthVolume, Kind::Pvc])?;
-    let (name, target) = (Name::new(&connection.namespace, bare), arguments.backend);
+    let name = Name::new(&connection.namespace, subject::volume(&arguments.name)?);
+    let target = arguments.backend;
     let mut scopes = vec![Scope::all(Kind::StoredVolume)];
     scopes.extend([Kind::Pvc, Kind::BerthVolume, Kind::Pod].map(|kind| Scope::within(kind, &connection.namespace)));
     let read = async || connection.cache_with_stores(&scopes).await;
@@ -47,7 +47,6 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let home = store::present(&cache, &data.attributes().store).map_err(|condition| anyhow!(condition.message))?;
     store::serves(home, target).map_err(|condition| anyhow!(condition.message))?;
 
-    let users = some_of(consumers::pods_of(&cache, &name).map(|pod| pod.meta.name.name()));
     let mut lines = vec![format!(
         "turn {name} into a {target:?} of {} where it lies. That cannot be undone",
         data.attributes().size
@@ -55,11 +54,8 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     if home.status.filesystem == "btrfs" {
         lines.push("note: it becomes a subvolume, which a btrfs snapshot of its store leaves out".into());
     }
-    if !users.is_empty() {
-        lines.push(format!(
-            "leave these pods running; it happens when they next stop: {users}"
-        ));
-    }
+    let pods = consumers::pods_of(&cache, &name).map(|pod| pod.meta.name.name());
+    lines.extend(listed("leave these pods running; it happens when they next stop", pods));
     if data.status.disk.as_ref().is_some_and(|disk| disk.over_size.is_some()) {
         lines.push("note: when last measured it held more than its size, and it is not converted while it does".into());
     }

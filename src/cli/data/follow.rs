@@ -10,10 +10,10 @@ use serde_json::json;
 
 use crate::api::{Cutover, Phase, Reason, ReplacementPhase, RestoreSpec, RestoreStatus};
 use crate::cache::{Cache, Kind, Name, Pod, Restore};
-use crate::cli::cluster::change::converge;
+use crate::cli::cluster::change::{converge, delete_command, name_with_time, remark_how_to_call_off};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::output::progress::Progress;
-use crate::cli::output::{remark, say};
+use crate::cli::output::say;
 use crate::domain::data::consumers;
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, Scope, Write};
@@ -45,12 +45,9 @@ impl Wanted {
         let name = match cache.restores.in_namespace(namespace).find(is_same) {
             Some(earlier) => earlier.meta.name.clone(),
             None => {
-                let now = Timestamp::now();
-                let unique = digest(&[&now.to_string(), &json!(spec).to_string()], 4);
-                Name::new(
-                    namespace,
-                    &format!("{stem:.200}-{}-{unique}", now.strftime("%Y%m%d-%H%M%S")),
-                )
+                let unique = digest(&[&Timestamp::now().to_string(), &json!(spec).to_string()], 4);
+                let stem = name_with_time(&format!("{stem:.200}"));
+                Name::new(namespace, &format!("{stem}-{unique}"))
             }
         };
         Self { name, spec }
@@ -58,14 +55,6 @@ impl Wanted {
 
     pub fn is_under_way(&self, cache: &Cache) -> bool {
         cache.restores.get(&self.name).is_some()
-    }
-
-    fn call_off(&self) -> String {
-        format!(
-            "kubectl delete restore {} -n {}",
-            self.name.name(),
-            self.name.namespace()
-        )
     }
 }
 
@@ -90,10 +79,7 @@ pub async fn carry_out(
         .map(|it| Scope::within(Kind::Restore, it))
         .collect();
     if let [only] = all {
-        remark(format!(
-            "This goes on in the cluster if you interrupt it. `{}` calls it off.",
-            only.call_off()
-        ));
+        remark_how_to_call_off(&delete_command("restore", &only.name));
     }
     let mut progress = Progress::new();
     let mut seen: BTreeSet<&Name> = BTreeSet::new();
@@ -101,7 +87,7 @@ pub async fn carry_out(
     let mut outcomes: BTreeMap<&Name, Result<RestoreStatus, String>> = BTreeMap::new();
     let step = |cache: &Cache, plan: &mut Plan| {
         let (mut waits, mut percent, mut is_answered) = (Vec::new(), None, true);
-        for wanted @ Wanted { name, spec } in all {
+        for Wanted { name, spec } in all {
             if outcomes.contains_key(name) {
                 continue;
             }
@@ -122,12 +108,12 @@ pub async fn carry_out(
                 }
                 (phase, Some(why)) if blocked_since.entry(name).or_insert_with(Instant::now).elapsed() > SETTLING => {
                     if blocked == Blocked::CallOff && phase == Some(ReplacementPhase::Waiting) {
-                        plan.steps.push(Write::delete_within(&found.meta, 0));
+                        plan.steps.push(Write::delete_at_once(&found.meta));
                         Err(format!("nothing was changed: {why}"))
                     } else {
                         Err(format!(
                             "Restore {name} goes on waiting, unless you run `{}`: {why}",
-                            wanted.call_off()
+                            delete_command("restore", name)
                         ))
                     }
                 }

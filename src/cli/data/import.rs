@@ -14,7 +14,7 @@ use crate::cli::nodes::stores;
 use crate::cli::output::progress::Progress;
 use crate::cli::output::say;
 use crate::domain::restore::import;
-use crate::domain::{predicates, request, room};
+use crate::domain::{predicates, room};
 use crate::runtime::{ReadyCondition, Scope};
 use crate::types::{Backend, Bytes, StoreId};
 use anyhow::{Context, anyhow, bail, ensure};
@@ -91,11 +91,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
 
 /// An earlier run may have deleted the claim. Its PV is retained.
 fn old_pv<'c>(cache: &'c Cache, name: &Name) -> Option<&'c CorePv> {
-    if let Some(claim) = cache
-        .claims
-        .get(name)
-        .filter(|claim| request::is_foreign_claim(cache, claim))
-    {
+    if let Some(claim) = change::foreign_claim(cache, name) {
         return cache.pvs.get(claim.volume_name.as_ref()?);
     }
     let had_it = |pv: &&CorePv| pv.data.is_none() && pv.claim.as_ref().is_some_and(|(claim, _)| claim == name);
@@ -115,7 +111,7 @@ async fn plan(
         .map_err(refused)?;
     let lacks = |flag: &str| format!("no hostPath or local PV of a claim {name} says what to use for {flag}; pass it");
     let whole = match old_pv {
-        Some(pv) => connection.find(Kind::CorePv, &pv.meta.name).await?.unwrap_or_default(),
+        Some(pv) => connection.whole(Kind::CorePv, &pv.meta.name).await?,
         None => Value::Null,
     };
     let of_pv = nonempty(&whole["spec"]["hostPath"]["path"]).or(nonempty(&whole["spec"]["local"]["path"]));

@@ -3,13 +3,12 @@
 use super::selection::{Selection, describe};
 use crate::api::Phase;
 use crate::cache::{Cache, Kind, StoredVolume};
-use crate::cli::cluster::change::{Consent, converge, waiting_for};
+use crate::cli::cluster::change::{Consent, converge};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::tenant;
-use crate::cli::output::{remark, say};
+use crate::cli::output::{listed, remark, say};
 use crate::domain::data::purge;
 use crate::runtime::{Plan, Scope};
-use crate::types::VolumeId;
 use anyhow::{bail, ensure};
 
 #[derive(clap::Args)]
@@ -57,15 +56,18 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
     };
     let cache = read().await?;
     let before = &cache;
-    let (free, kept): (Vec<&StoredVolume>, Vec<&StoredVolume>) = selection
-        .matching(connection, &cache)?
-        .into_iter()
-        .partition(|data| obstacle(&cache, data).is_none());
+    let mut free: Vec<&StoredVolume> = Vec::new();
+    let mut kept: Vec<(&StoredVolume, String)> = Vec::new();
+    for data in selection.matching(connection, &cache)? {
+        match obstacle(&cache, data) {
+            Some(why) => kept.push((data, why)),
+            None => free.push(data),
+        }
+    }
     if free.is_empty() {
-        let mut asked_for = kept
-            .iter()
-            .filter(|data| !selection.names.is_empty() || is_tenant && data.status.phase != Phase::Live);
-        if let Some(why) = asked_for.find_map(|data| obstacle(&cache, data)) {
+        let is_asked_for =
+            |data: &StoredVolume| !selection.names.is_empty() || is_tenant && data.status.phase != Phase::Live;
+        if let Some((_, why)) = kept.iter().find(|(data, _)| is_asked_for(data)) {
             bail!("nothing was purged: {why}");
         }
         say("There is nothing to purge.");
@@ -73,12 +75,9 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
     }
     // A name also stands for the data that its volume has now, which nobody means.
     let is_named_by_id = |data: &StoredVolume| selection.names.iter().any(|name| name.ends_with(data.id.as_str()));
-    let skipped: Vec<&&StoredVolume> = kept
-        .iter()
-        .filter(|data| data.status.phase != Phase::Live || is_named_by_id(data))
-        .collect();
-    for data in &skipped {
-        remark(format!("skipping: {}", obstacle(&cache, data).unwrap_or_default()));
+    kept.retain(|(data, _)| data.status.phase != Phase::Live || is_named_by_id(data));
+    for (_, why) in &kept {
+        remark(format!("skipping: {why}"));
     }
     let line = |data: &&StoredVolume| {
         let note = data
@@ -91,13 +90,12 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
     if !consent.given(&free.iter().map(line).collect::<Vec<_>>())? {
         return Ok(());
     }
-    let ids: Vec<&VolumeId> = free.iter().map(|data| &data.id).collect();
     let mut away = Vec::new();
     let step = |cache: &Cache, plan: &mut Plan| {
         let mut erasing = Vec::new();
         away.clear();
         // An agent hands back a request that crossed one of its own writes, so it is given until it holds.
-        for data in ids.iter().filter_map(|id| cache.stored_volumes.get(id.as_str())) {
+        for data in free.iter().filter_map(|it| cache.stored_volumes.get(it.id.as_str())) {
             ensure!(
                 data.status.phase != Phase::Live,
                 "{} was restored meanwhile, and is kept",
@@ -117,7 +115,7 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
                 None => erasing.push(data.id.to_string()),
             }
         }
-        Ok(waiting_for(
+        Ok(listed(
             "the agents to finish erasing (which goes on if you interrupt this)",
             erasing,
         ))
@@ -128,7 +126,7 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
             "{id} is on a disk that is away. It counts against no quota now, and is erased when that returns"
         ))
     });
-    let (purged, all) = (ids.len() - away.len(), ids.len() + skipped.len());
+    let (purged, all) = (free.len() - away.len(), free.len() + kept.len());
     ensure!(purged == all, "purged only {purged} of {all}");
     say(format!("Purged {purged} of {all}."));
     Ok(())

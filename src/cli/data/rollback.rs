@@ -11,11 +11,10 @@ use crate::cache::{Cache, Kind, Name, Snapshot};
 use crate::cli::cluster::change::Consent;
 use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::{change, subject};
-use crate::cli::output::say;
+use crate::cli::output::{listed, say};
 use crate::domain::data::consumers;
 use crate::domain::request::DEFAULT_KEEP_FOR;
 use crate::domain::restore;
-use crate::runtime::Scope;
 use crate::types::some_of;
 
 #[derive(clap::Args)]
@@ -36,9 +35,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let namespace = &connection.namespace;
     let (_, bare) = subject::parse(&arguments.snapshot, &[Kind::Snapshot])?;
     let kinds = [Kind::Snapshot, Kind::Restore, Kind::Pvc, Kind::Pod];
-    let mut cache = connection
-        .cache(&kinds.map(|kind| Scope::within(kind, namespace)))
-        .await?;
+    let mut cache = connection.cache_here(&kinds).await?;
     connection.load_workloads(&mut cache, namespace).await;
     let snapshot = cache.snapshots.get(Name::new(namespace, bare));
     let snapshot =
@@ -52,8 +49,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         Cutover::WhenStopped
     };
     for given in &arguments.only {
-        spec.volumes
-            .push(subject::parse(given, &[Kind::BerthVolume, Kind::Pvc])?.1.into());
+        spec.volumes.push(subject::volume(given)?.into());
     }
     let wanted = Wanted::new(&cache, namespace, bare, spec);
     if !wanted.is_under_way(&cache) {
@@ -100,11 +96,7 @@ fn plan_lines(cache: &Cache, snapshot: &Snapshot, spec: &RestoreSpec) -> anyhow:
     let mut lines: Vec<String> = volumes.iter().map(line).collect();
     lines.extend(follow::pod_lines(cache, &claims, spec.cutover));
     let others = restore::left_as_they_are(cache, snapshot, volumes);
-    if !others.is_empty() {
-        lines.push(format!(
-            "note: they also use these volumes, which are NOT rolled back: {}",
-            some_of(others)
-        ));
-    }
+    let note = "note: they also use these volumes, which are NOT rolled back";
+    lines.extend(listed(note, others));
     Ok(lines)
 }

@@ -3,17 +3,16 @@
 
 use crate::api::{Condition, CopyOf, OnRecreate, Reason, SnapshotSpec, names};
 use crate::cache::{Cache, Kind, Name, Pvc};
-use crate::cli::cluster::change::{converge, has_name};
+use crate::cli::cluster::change::{converge, has_name, name_with_time};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::subject;
 use crate::cli::output::progress::Progress;
 use crate::cli::output::say;
 use crate::domain::{request, source};
+use crate::runtime::Plan;
 use crate::runtime::objects::BerthObject;
-use crate::runtime::{Plan, Scope};
 use crate::types::{Backend, Bytes, Delay, some_of};
 use anyhow::{Context, anyhow, bail, ensure};
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 
@@ -53,23 +52,23 @@ pub struct Clone {
     store_class: Option<String>,
 }
 
-async fn read(connection: &Connection) -> anyhow::Result<Cache> {
-    connection
-        .cache(&[Kind::Snapshot, Kind::BerthVolume, Kind::Pvc].map(|kind| Scope::within(kind, &connection.namespace)))
-        .await
-}
+const KINDS: &[Kind] = &[Kind::Snapshot, Kind::BerthVolume, Kind::Pvc];
 
 /// Makes an object, and waits until it is Ready. A wait that Berth cannot end by itself ends the command.
-async fn make(
-    connection: &Connection,
-    kind: Kind,
-    name: &Name,
-    spec: impl Serialize,
-    look: impl Fn(&Cache) -> Option<(&[Condition], Option<u8>)>,
-) -> anyhow::Result<()> {
+async fn make(connection: &Connection, kind: Kind, name: &Name, spec: impl Serialize) -> anyhow::Result<()> {
     let (mut progress, mut was_made) = (Progress::new(), false);
     let step = |cache: &Cache, plan: &mut Plan| {
-        let Some((conditions, percent)) = look(cache) else {
+        let found = match kind {
+            Kind::Snapshot => cache
+                .snapshots
+                .get(name)
+                .map(|it| (&it.status.conditions, it.status.percent)),
+            _ => cache
+                .volumes
+                .get(name)
+                .map(|it| (&it.status.conditions, it.status.percent)),
+        };
+        let Some((conditions, percent)) = found else {
             ensure!(!was_made, "{name} was deleted meanwhile");
             plan.create(kind, name, BerthObject::new(ObjectMeta::default(), &spec));
             return Ok(Some(format!("{name} to be made")));
@@ -91,15 +90,15 @@ async fn make(
         progress.show(&wait, percent);
         Ok(Some(wait))
     };
-    converge(connection, async || read(connection).await, step).await
+    converge(connection, async || connection.cache_here(KINDS).await, step).await
 }
 
 pub async fn take(connection: &Connection, arguments: Take) -> anyhow::Result<()> {
     source::parse_max_pause("--max-pause", &arguments.max_pause.to_string()).map_err(|why| anyhow!(why.message))?;
-    let cache = read(connection).await?;
+    let cache = connection.cache_here(KINDS).await?;
     let mut volumes: Vec<String> = Vec::new();
     for given in arguments.volumes.iter().flat_map(|list| list.split(',')) {
-        let (_, bare) = subject::parse(given, &[Kind::BerthVolume, Kind::Pvc])?;
+        let bare = subject::volume(given)?;
         ensure!(
             has_name(&cache, &Name::new(&connection.namespace, bare)),
             "namespace {} has no volume or claim {bare:?}",
@@ -109,13 +108,7 @@ pub async fn take(connection: &Connection, arguments: Take) -> anyhow::Result<()
             volumes.push(bare.into());
         }
     }
-    let by_time = || {
-        format!(
-            "{}-{}",
-            volumes.first().map_or("", String::as_str),
-            Timestamp::now().strftime("%Y%m%d-%H%M%S")
-        )
-    };
+    let by_time = || name_with_time(volumes.first().map_or("", String::as_str));
     let name = Name::new(&connection.namespace, &arguments.name.unwrap_or_else(by_time));
     ensure!(
         cache.snapshots.get(&name).is_none(),
@@ -126,14 +119,8 @@ pub async fn take(connection: &Connection, arguments: Take) -> anyhow::Result<()
         max_pause: arguments.max_pause.to_string(),
         keep_for: arguments.keep_for.to_string(),
     };
-    make(connection, Kind::Snapshot, &name, spec, |cache| {
-        cache
-            .snapshots
-            .get(&name)
-            .map(|it| (it.status.conditions.as_slice(), it.status.percent))
-    })
-    .await?;
-    let cache = read(connection).await?;
+    make(connection, Kind::Snapshot, &name, spec).await?;
+    let cache = connection.cache_here(KINDS).await?;
     let status = &cache
         .snapshots
         .get(&name)
@@ -162,7 +149,7 @@ struct CloneSpec {
 }
 
 pub async fn clone(connection: &Connection, arguments: Clone) -> anyhow::Result<()> {
-    let mut cache = read(connection).await?;
+    let mut cache = connection.cache_here(KINDS).await?;
     connection.load_if_allowed(&mut cache, Kind::Class).await;
     let name = Name::new(&connection.namespace, &arguments.name);
     ensure!(!has_name(&cache, &name), "there is a volume or claim {name} already");
@@ -179,13 +166,7 @@ pub async fn clone(connection: &Connection, arguments: Clone) -> anyhow::Result<
         ..like_source
     };
     ensure!(spec.size >= size, "--size must be at least the source's, {size}");
-    make(connection, Kind::BerthVolume, &name, spec, |cache| {
-        cache
-            .volumes
-            .get(&name)
-            .map(|it| (it.status.conditions.as_slice(), it.status.percent))
-    })
-    .await?;
+    make(connection, Kind::BerthVolume, &name, spec).await?;
     say(format!("{name} is Ready. Pods mount it as the claim {}.", name.name()));
     Ok(())
 }

@@ -6,11 +6,11 @@ use super::moves;
 use super::stores;
 use crate::api::{MoveSpec, Phase, ReplacementPhase};
 use crate::cache::{By, Cache, Kind, Move, Store};
-use crate::cli::cluster::change::{Consent, converge};
+use crate::cli::cluster::change::{Consent, converge, remark_how_to_call_off};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::data::selection::describe;
 use crate::cli::output::progress::Progress;
-use crate::cli::output::{remark, say};
+use crate::cli::output::say;
 use crate::domain::data::lineage;
 use crate::domain::moves::group::Group;
 use crate::runtime::{Plan, Scope};
@@ -37,17 +37,13 @@ pub async fn run(connection: &Connection, Arguments { place, consent }: Argument
             cache.table_mut(Kind::Store).put(&json)?;
         }
     }
-    let lines: Vec<String> = ids
-        .iter()
-        .filter_map(|id| cache.stores.get(id.as_str()))
+    let lines: Vec<String> = stores::with_ids(&cache, &ids)
         .flat_map(|store| plan_for(&cache, store))
         .collect();
     if !consent.given(&lines)? {
         return Ok(());
     }
-    remark(format!(
-        "This goes on in the cluster if you interrupt it. `berth uncordon {place}` calls it off."
-    ));
+    remark_how_to_call_off(&format!("berth uncordon {place}"));
     follow(connection, &ids).await?;
     conclude(connection, &ids).await
 }
@@ -66,23 +62,19 @@ fn plan_for(cache: &Cache, store: &Store) -> Vec<String> {
         .filter(|it| !it.is_stand_in());
     let mut told: Vec<Group> = Vec::new();
     for (name, is_volume) in volumes.chain(reservations.map(|it| (it.meta.name.clone(), false))) {
-        let has_it = |group: &Group| match is_volume {
-            true => group.volumes.iter().any(|it| *it.request.name() == name),
-            false => group.reservations.iter().any(|it| it.meta.name == name),
+        let mut spec = MoveSpec::default();
+        let is_told = if is_volume {
+            spec.volumes.push(name.name().into());
+            let mut volumes = told.iter().flat_map(|group| &group.volumes);
+            volumes.any(|it| *it.request.name() == name)
+        } else {
+            spec.reservation = name.name().into();
+            let mut reservations = told.iter().flat_map(|group| &group.reservations);
+            reservations.any(|it| it.meta.name == name)
         };
-        if told.iter().any(has_it) {
+        if is_told {
             continue;
         }
-        let spec = match is_volume {
-            true => MoveSpec {
-                volumes: vec![name.name().into()],
-                ..MoveSpec::default()
-            },
-            false => MoveSpec {
-                reservation: name.name().into(),
-                ..MoveSpec::default()
-            },
-        };
         match Group::of(cache, name.namespace(), &spec) {
             Ok(group) => {
                 lines.push(move_plan::describe(cache, &name, &group, &spec.to, true));
@@ -150,18 +142,14 @@ async fn follow(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()> 
         progress.show(&wait, moves::percent(&unfinished));
         Ok(Some(wait))
     };
-    converge(
-        connection,
-        async || connection.cache(&[Kind::Store, Kind::Move].map(Scope::all)).await,
-        step,
-    )
-    .await
+    let scopes = [Kind::Store, Kind::Move].map(Scope::all);
+    converge(connection, async || connection.cache(&scopes).await, step).await
 }
 
 async fn conclude(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()> {
     let cache = connection.cache_with_stores(&[Scope::all(Kind::StoredVolume)]).await?;
     let mut is_safe = true;
-    for store in ids.iter().filter_map(|id| cache.stores.get(id.as_str())) {
+    for store in stores::with_ids(&cache, ids) {
         let (left, place) = (store.status.drain.clone().unwrap_or_default(), store.describe());
         is_safe &= left.safe_to_remove;
         if left.safe_to_remove {

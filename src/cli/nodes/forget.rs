@@ -7,12 +7,13 @@ use serde_json::json;
 
 use crate::api::RestoreSpec;
 use crate::cache::{By, Cache, Kind, Name, Pod, PodPhase, Store, StoredVolume};
-use crate::cli::cluster::change::{Consent, converge, waiting_for};
+use crate::cli::cluster::change::{Consent, converge};
 use crate::cli::cluster::connection::Connection;
+use crate::cli::cluster::subject;
 use crate::cli::data::follow;
 use crate::cli::data::follow::{Blocked, Wanted};
 use crate::cli::data::selection::describe;
-use crate::cli::output::say;
+use crate::cli::output::{listed, say};
 use crate::domain::data::consumers;
 use crate::domain::resolution;
 use crate::runtime::{Plan, Scope, Write};
@@ -31,7 +32,7 @@ pub struct Arguments {
 }
 
 fn absent<'c>(cache: &'c Cache, place: &str) -> anyhow::Result<Vec<&'c Store>> {
-    let name = place.rsplit('/').next().unwrap_or(place);
+    let name = subject::place(place);
     let stores: Vec<&Store> = cache
         .stores
         .get(name)
@@ -96,14 +97,10 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             let data = now.stored_volumes.by(By::Store, store.id.as_str());
             unmarked.extend(data.filter(|data| data.exists()).map(|data| data.id.to_string()));
         }
-        Ok(waiting_for("the controller to mark these Lost", unmarked))
+        Ok(listed("the controller to mark these Lost", unmarked))
     };
-    converge(
-        connection,
-        async || connection.cache_with_stores(&[Scope::all(Kind::StoredVolume)]).await,
-        step,
-    )
-    .await?;
+    let read = async || connection.cache_with_stores(&[Scope::all(Kind::StoredVolume)]).await;
+    converge(connection, read, step).await?;
     say(format!(
         "{} is forgotten. If a disk returns, its data goes back to its owners, or shows in `berth volumes --released -A`.",
         arguments.place
@@ -134,13 +131,11 @@ fn plan_lines(cache: &Cache, store: &Store) -> Vec<String> {
     let reservations = cache.reservations.by(By::Store, id);
     lines.extend(reservations.map(|it| format!("free Reservation {} to go to another node", it.meta.name)));
     let pods = data().flat_map(|data| consumers::pods_of(cache, &data.owner_name()));
-    let running = some_of(
-        pods.filter(|pod| pod.phase == PodPhase::Running)
-            .map(|pod| &pod.meta.name),
-    );
-    if !running.is_empty() && cache.nodes.get(node).is_some_and(|node| node.ready) {
-        lines.push(format!(
-            "do so although these pods still run on it, so the disk may be sound and only missing from the chart's stores: {running}"
+    let running = pods.filter(|pod| pod.phase == PodPhase::Running);
+    if cache.nodes.get(node).is_some_and(|node| node.ready) {
+        lines.extend(listed(
+            "do so although these pods still run on it, so the disk may be sound and only missing from the chart's stores",
+            running.map(|pod| &pod.meta.name),
         ));
     }
     lines

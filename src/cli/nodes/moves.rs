@@ -3,17 +3,18 @@
 use super::move_plan;
 use crate::api::{Cutover, Destination, MoveSpec, Reason, ReplacementPhase, names};
 use crate::cache::{Cache, Kind, Move, Name};
-use crate::cli::cluster::change::{Consent, converge, has_name};
+use crate::cli::cluster::change::{
+    Consent, converge, delete_command, has_name, name_with_time, remark_how_to_call_off,
+};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::subject;
 use crate::cli::output::progress::Progress;
-use crate::cli::output::{about, remark, say, sentence};
+use crate::cli::output::{about, say, sentence};
 use crate::domain::moves::group::Group;
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{ApiError, Plan, Scope, difference};
 use crate::types::{Bytes, Delay, StoreId, some_of};
 use anyhow::{Context, anyhow, bail, ensure};
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
@@ -47,12 +48,7 @@ fn rate(text: &str) -> Result<Bytes, String> {
         .ok_or_else(|| format!("write a size from {}, such as 100Mi", MoveSpec::SLOWEST_RATE))
 }
 
-async fn read(connection: &Connection) -> anyhow::Result<Cache> {
-    let kinds = [Kind::Move, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
-    connection
-        .cache(&kinds.map(|kind| Scope::within(kind, &connection.namespace)))
-        .await
-}
+const KINDS: &[Kind] = &[Kind::Move, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
 
 fn what_to_move(cache: &Cache, namespace: &str, given: &[String]) -> anyhow::Result<MoveSpec> {
     let mut spec = MoveSpec::default();
@@ -79,15 +75,17 @@ fn what_to_move(cache: &Cache, namespace: &str, given: &[String]) -> anyhow::Res
 }
 
 /// A node's hostname label may differ from its name, and a tenant may not be allowed to look.
-async fn destination(connection: &Connection, to: Option<&str>) -> anyhow::Result<Destination> {
-    let Some(to) = to.and_then(|to| to.rsplit('/').next()) else {
-        return Ok(Destination::default());
+async fn destination(connection: &Connection, arguments: &Arguments) -> anyhow::Result<Destination> {
+    let mut destination = Destination {
+        store_class: arguments.store_class.clone().unwrap_or_default(),
+        ..Destination::default()
+    };
+    let Some(to) = arguments.to.as_deref().map(subject::place) else {
+        return Ok(destination);
     };
     if to.parse::<StoreId>().is_ok() {
-        return Ok(Destination {
-            store: to.into(),
-            ..Destination::default()
-        });
+        destination.store = to.into();
+        return Ok(destination);
     }
     let mut hostname = to.to_owned();
     if connection.may("list", Kind::Node, "").await {
@@ -99,19 +97,14 @@ async fn destination(connection: &Connection, to: Option<&str>) -> anyhow::Resul
         })?;
         hostname = node.meta.label(names::HOSTNAME).unwrap_or(to).into();
     }
-    Ok(Destination {
-        node_selector: [(names::HOSTNAME, hostname.as_str())].into_iter().collect(),
-        ..Destination::default()
-    })
+    destination.node_selector = [(names::HOSTNAME, hostname.as_str())].into_iter().collect();
+    Ok(destination)
 }
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
-    let cache = read(connection).await?;
+    let cache = connection.cache_here(KINDS).await?;
     let spec = MoveSpec {
-        to: Destination {
-            store_class: arguments.store_class.unwrap_or_default(),
-            ..destination(connection, arguments.to.as_deref()).await?
-        },
+        to: destination(connection, &arguments).await?,
         cutover: if arguments.when_stopped {
             Cutover::WhenStopped
         } else {
@@ -127,25 +120,21 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         .moves
         .all()
         .filter(|it| !it.status.is_over() && it.meta.deleted.is_none());
-    let earlier = unfinished.find(is_same).map(|it| it.meta.name.clone());
-    let first = spec.volumes.first().unwrap_or(&spec.reservation);
-    let by_time = || format!("{first:.200}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"));
-    let name = earlier
-        .clone()
-        .unwrap_or_else(|| Name::new(&connection.namespace, &arguments.name.unwrap_or_else(by_time)));
-    ensure!(
-        earlier.is_some() || cache.moves.get(&name).is_none(),
-        "there is a Move {name} already"
-    );
-    let mut lines = match earlier {
-        Some(_) => vec![format!("follow Move {name}, which does that already")],
-        None => vec![plan_line(connection, &name, &spec, arguments.to.as_deref()).await?],
+    let (name, line) = if let Some(earlier) = unfinished.find(is_same) {
+        let name = &earlier.meta.name;
+        (name.clone(), format!("follow Move {name}, which does that already"))
+    } else {
+        let first = spec.volumes.first().unwrap_or(&spec.reservation);
+        let by_time = || name_with_time(&format!("{first:.200}"));
+        let name = Name::new(&connection.namespace, &arguments.name.unwrap_or_else(by_time));
+        ensure!(cache.moves.get(&name).is_none(), "there is a Move {name} already");
+        let line = plan_line(connection, &name, &spec, arguments.to.as_deref()).await?;
+        (name, line)
     };
-    lines.extend(
-        arguments
-            .when_stopped
-            .then(|| "keep the copy fresh, and cut over when the pods next stop".into()),
-    );
+    let mut lines = vec![line];
+    if arguments.when_stopped {
+        lines.push("keep the copy fresh, and cut over when the pods next stop".into());
+    }
     lines.extend(arguments.max_rate.map(|rate| format!("send at most {rate} a second")));
     if arguments.consent.given(&lines)? {
         follow(connection, &name, &spec).await?;
@@ -191,7 +180,7 @@ fn changes(spec: &MoveSpec, found: &MoveSpec) -> Value {
 
 async fn follow(connection: &Connection, name: &Name, spec: &MoveSpec) -> anyhow::Result<()> {
     let (mut progress, mut was_made, mut outcome) = (Progress::new(), false, String::new());
-    let call_off = format!("kubectl delete move {} -n {}", name.name(), name.namespace());
+    let call_off = delete_command("move", name);
     let step = |cache: &Cache, plan: &mut Plan| {
         let Some(found) = cache.moves.get(name) else {
             ensure!(!was_made, "Move {name} was deleted meanwhile");
@@ -199,11 +188,10 @@ async fn follow(connection: &Connection, name: &Name, spec: &MoveSpec) -> anyhow
             return Ok(Some(format!("Move {name} to be made")));
         };
         if !std::mem::replace(&mut was_made, true) {
-            remark(format!(
-                "This goes on in the cluster if you interrupt it. `{call_off}` calls it off."
-            ));
-            if changes(spec, &found.spec) != json!({}) {
-                plan.patch(&found.meta, json!({"spec": changes(spec, &found.spec)}));
+            remark_how_to_call_off(&call_off);
+            let changes = changes(spec, &found.spec);
+            if changes != json!({}) {
+                plan.patch(&found.meta, json!({"spec": changes}));
             }
         }
         let (message, short) = (found.status.message(), name.name());
@@ -225,7 +213,7 @@ async fn follow(connection: &Connection, name: &Name, spec: &MoveSpec) -> anyhow
         progress.show(&wait, percent(&[found]));
         Ok(Some(wait))
     };
-    converge(connection, async || read(connection).await, step).await?;
+    converge(connection, async || connection.cache_here(KINDS).await, step).await?;
     drop(progress);
     say(outcome);
     Ok(())
@@ -248,16 +236,11 @@ pub fn describe(object: &Move) -> String {
 
 /// How far those that copy have come together.
 pub fn percent(moves: &[&Move]) -> Option<u8> {
-    let copying = || {
-        moves
-            .iter()
-            .filter(|it| it.status.reason() == Some(Reason::Copying))
-            .map(|it| &it.status)
-    };
-    let (copied, left): (Bytes, Bytes) = (
-        copying().filter_map(|it| it.copied).sum(),
-        copying().filter_map(|it| it.left).sum(),
-    );
+    let (mut copied, mut left) = (Bytes::ZERO, Bytes::ZERO);
+    for object in moves.iter().filter(|it| it.status.reason() == Some(Reason::Copying)) {
+        copied += object.status.copied.unwrap_or_default();
+        left += object.status.left.unwrap_or_default();
+    }
     copied
         .get()
         .saturating_mul(100)

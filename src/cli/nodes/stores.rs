@@ -4,42 +4,27 @@ use crate::api::StoreSpec;
 use crate::cache::{Cache, Kind, Store};
 use crate::cli::cluster::change::{Consent, converge};
 use crate::cli::cluster::connection::Connection;
+use crate::cli::cluster::subject;
 use crate::cli::output::say;
 use crate::domain::store;
 use crate::runtime::{Plan, Scope, difference};
 use crate::types::{StoreId, some_of};
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::json;
 
-#[derive(clap::Args)]
-pub struct Target {
-    /// The store's ID, as in `kubectl get stores`
-    #[arg(value_parser = store_id)]
-    store: StoreId,
-    #[command(flatten)]
-    consent: Consent,
-}
-
 pub fn store_id(text: &str) -> Result<StoreId, &'static str> {
-    text.rsplit('/')
-        .next()
-        .unwrap_or(text)
-        .parse()
-        .map_err(|_| "it is not a store's ID; `kubectl get stores` lists them")
+    let id = subject::place(text).parse();
+    id.map_err(|_| "it is not a store's ID; `kubectl get stores` lists them")
 }
 
-impl Target {
-    fn find<'c>(&self, cache: &'c Cache) -> anyhow::Result<&'c Store> {
-        cache
-            .stores
-            .get(self.store.as_str())
-            .ok_or_else(|| anyhow!("there is no store {}; `kubectl get stores` lists them", self.store))
-    }
+fn find<'c>(cache: &'c Cache, id: &StoreId) -> anyhow::Result<&'c Store> {
+    let store = cache.stores.get(id.as_str());
+    store.with_context(|| format!("there is no store {id}; `kubectl get stores` lists them"))
+}
 
-    fn find_absent<'c>(&self, cache: &'c Cache) -> anyhow::Result<&'c Store> {
-        let found = self.find(cache)?;
-        ensure_absent(cache, found).map(|()| found)
-    }
+/// Those of some stores that are still there.
+pub fn with_ids<'c>(cache: &'c Cache, ids: &[StoreId]) -> impl Iterator<Item = &'c Store> {
+    ids.iter().filter_map(|id| cache.stores.get(id.as_str()))
 }
 
 pub fn ensure_absent(cache: &Cache, found: &Store) -> anyhow::Result<()> {
@@ -63,16 +48,12 @@ pub struct Place {
 
 /// The store with this ID, or all those of the node with this name.
 pub fn named(cache: &Cache, given: &str) -> anyhow::Result<Vec<StoreId>> {
-    let name = given.rsplit('/').next().unwrap_or(given);
+    let name = subject::place(given);
     if let Ok(id) = name.parse::<StoreId>() {
-        ensure!(
-            cache.stores.get(name).is_some(),
-            "there is no store {id}; `kubectl get stores` lists them"
-        );
+        find(cache, &id)?;
         return Ok(vec![id]);
     }
-    let mut ids: Vec<StoreId> = store::on_node(cache, name).map(|store| store.id.clone()).collect();
-    ids.sort();
+    let ids: Vec<StoreId> = store::on_node(cache, name).map(|store| store.id.clone()).collect();
     ensure!(
         !ids.is_empty(),
         "{given:?} is not a store's ID, nor a node with a store; `kubectl get stores` lists both"
@@ -92,14 +73,10 @@ pub async fn cordon(connection: &Connection, Place { place, consent }: Place, co
         };
         format!("{what} on {} ({}:{})", store.id, store.status.node, store.status.path)
     };
-    let lines: Vec<String> = ids
-        .iter()
-        .filter_map(|id| cache.stores.get(id.as_str()))
-        .map(line)
-        .collect();
+    let lines: Vec<String> = with_ids(&cache, &ids).map(line).collect();
     if consent.given(&lines)? {
         let step = |cache: &Cache, plan: &mut Plan| {
-            for store in ids.iter().filter_map(|id| cache.stores.get(id.as_str())) {
+            for store in with_ids(cache, &ids) {
                 let wanted = StoreSpec {
                     cordoned,
                     drain: cordoned && store.spec.drain,
@@ -123,53 +100,49 @@ pub async fn cordon(connection: &Connection, Place { place, consent }: Place, co
 
 #[derive(clap::Args)]
 pub struct Adopt {
+    /// The store's ID, as in `kubectl get stores`
+    #[arg(value_name = "STORE", value_parser = store_id)]
+    id: StoreId,
     #[command(flatten)]
-    target: Target,
+    consent: Consent,
     /// The node that has the copy
     #[arg(long)]
     node: String,
 }
 
-pub async fn adopt(connection: &Connection, Adopt { target, node }: Adopt) -> anyhow::Result<()> {
+pub async fn adopt(connection: &Connection, Adopt { id, consent, node }: Adopt) -> anyhow::Result<()> {
     let read = async || connection.cache_with_stores(&[]).await;
-    let old = target.find_absent(&read().await?)?.status.clone();
-    let copy = old
-        .copies
-        .iter()
-        .filter(|copy| copy.node == node)
-        .max_by_key(|copy| copy.epoch)
-        .with_context(|| {
-            let nodes = some_of(old.copies.iter().map(|copy| &copy.node));
-            format!(
-                "node {node} reports no copy of {}; nodes that do: {}",
-                target.store,
-                if nodes.is_empty() { "none" } else { &nodes }
-            )
-        })?;
+    let cache = read().await?;
+    let found = find(&cache, &id)?;
+    ensure_absent(&cache, found)?;
+    let old = &found.status;
+    let on_node = old.copies.iter().filter(|copy| copy.node == node);
+    let Some(copy) = on_node.max_by_key(|copy| copy.epoch) else {
+        let nodes = some_of(old.copies.iter().map(|copy| &copy.node));
+        let nodes = if nodes.is_empty() { "none" } else { &nodes };
+        bail!("node {node} reports no copy of {id}; nodes that do: {nodes}");
+    };
     let lines = [
         format!(
-            "use {node}:{} (epoch {}) as {}, which had reached epoch {}",
-            copy.path, copy.epoch, target.store, old.epoch
+            "use {node}:{} (epoch {}) as {id}, which had reached epoch {}",
+            copy.path, copy.epoch, old.epoch
         ),
         "pods then see the data as it was when the copy was made".into(),
     ];
-    if target.consent.given(&lines)? {
+    if consent.given(&lines)? {
         let step = |cache: &Cache, plan: &mut Plan| {
-            let store = target.find(cache)?;
-            if (&store.status.node, store.status.epoch) == (&old.node, old.epoch)
-                && store::present(cache, &store.id).is_err()
-            {
+            let store = find(cache, &id)?;
+            let is_absent = store::present(cache, &id).is_err();
+            if is_absent && (&store.status.node, store.status.epoch) == (&old.node, old.epoch) {
                 plan.patch(
                     &store.meta,
                     json!({"status": {"node": node, "path": copy.path, "epoch": copy.epoch}}),
                 );
             }
-            Ok(store::present(cache, &store.id)
-                .err()
-                .map(|_| format!("the agent on {node} to take the store up")))
+            Ok(is_absent.then(|| format!("the agent on {node} to take the store up")))
         };
         converge(connection, read, step).await?;
-        say(format!("{} is on {node}.", target.store));
+        say(format!("{id} is on {node}."));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 pub mod progress;
 
-use crate::types::{Bytes, Delay};
+use crate::types::{Bytes, Delay, some_of};
 use jiff::Timestamp;
 use serde_json::Value;
 use std::io::{IsTerminal, Write};
@@ -117,6 +117,12 @@ pub fn paint(colour: Colour, text: &str) -> String {
 
 pub fn or_blank(value: &Option<impl ToString>) -> String {
     value.as_ref().map_or_else(String::new, ToString::to_string)
+}
+
+/// Some words, and the items that they are about. It is nothing if there are no items.
+pub fn listed(what: &str, items: impl IntoIterator<Item = impl ToString>) -> Option<String> {
+    let items = some_of(items);
+    (!items.is_empty()).then(|| format!("{what}: {items}"))
 }
 
 /// A length of time in its two largest units.

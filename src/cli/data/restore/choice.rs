@@ -5,6 +5,7 @@ use super::plan::{half_undone, left_on_other_nodes, plan_lines};
 use super::snapshot::SnapshotRestoration;
 use crate::api::{OnRecreate, Phase, Stage};
 use crate::cache::{Cache, Meta, Name, StoredVolume};
+use crate::cli::cluster::change::foreign_claim;
 use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::tenant;
 use crate::cli::diagnose::list::data_table;
@@ -158,10 +159,7 @@ fn choose<'c>(
     let owner = request::holder_of(cache, name);
     let in_the_way = owner.filter(|owner| is_in_the_way(cache, owner, piece));
     let is_own_name = pieces.iter().all(|data| data.owner_name() == *name);
-    let is_foreign_claim = cache
-        .claims
-        .get(name)
-        .is_some_and(|it| request::is_foreign_claim(cache, it));
+    let is_foreign_claim = foreign_claim(cache, name).is_some();
     if is_foreign_claim || in_the_way.is_some() && (asked == Asked::InBulk || !is_own_name) {
         let id = piece.map_or("VOLUME-ID", |data| data.id.as_str());
         let cure = match is_own_name && !is_foreign_claim {

@@ -6,7 +6,7 @@ use super::selection::Selection;
 use crate::api::RestoreSpec;
 use crate::cache::{Cache, Kind, Name, StoredVolume};
 use crate::cli::cluster::change::{Consent, converge, has_name};
-use crate::cli::cluster::connection::{Connection, ensure_loaded};
+use crate::cli::cluster::connection::{Connection, ensure_loaded, scopes};
 use crate::cli::cluster::{subject, tenant};
 use crate::cli::output::say;
 use crate::domain::data::consumers;
@@ -82,27 +82,18 @@ const MOST_VOLUMES: usize = 16;
 async fn read(connection: &Connection, selection: &Selection) -> anyhow::Result<Cache> {
     let kinds = [Kind::BerthVolume, Kind::Pvc, Kind::Snapshot, Kind::Restore];
     if tenant::is_needed(connection, "patch").await {
-        return tenant::cache(
-            connection,
-            selection.within(connection),
-            &[&kinds[..], &[Kind::Pod]].concat(),
-        )
-        .await;
+        let kinds = [&kinds[..], &[Kind::Pod]].concat();
+        return tenant::cache(connection, selection.within(connection), &kinds).await;
     }
-    let everywhere = [
-        &kinds[..],
-        &[Kind::StoredVolume, Kind::Namespace, Kind::Class, Kind::CorePv],
-    ]
-    .concat();
-    let scopes: Vec<Scope> = everywhere.into_iter().map(Scope::all).collect();
-    let mut cache = connection.cache_with_stores(&scopes).await?;
+    let for_admins = [Kind::StoredVolume, Kind::Namespace, Kind::Class, Kind::CorePv];
+    let everywhere = scopes("", &[kinds, for_admins].concat());
+    let mut cache = connection.cache_with_stores(&everywhere).await?;
     // A restore in bulk replaces no data, and so stops no pod.
-    let pieces = if selection.names.is_empty() {
-        Vec::new()
-    } else {
-        selection.matching(connection, &cache)?
-    };
-    let namespaces: BTreeSet<String> = pieces
+    if selection.names.is_empty() {
+        return Ok(cache);
+    }
+    let namespaces: BTreeSet<String> = selection
+        .matching(connection, &cache)?
         .iter()
         .map(|data| data.attributes().owner.namespace.clone())
         .collect();
@@ -164,14 +155,12 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
 async fn start_afresh(connection: &Connection, arguments: &Arguments) -> anyhow::Result<()> {
     let namespace = &connection.namespace;
     let kinds = [Kind::BerthVolume, Kind::Pvc, Kind::Pod, Kind::Restore];
-    let cache = connection
-        .cache(&kinds.map(|kind| Scope::within(kind, namespace)))
-        .await?;
+    let cache = connection.cache_here(&kinds).await?;
     let mut spec = RestoreSpec::default();
     spec.from.empty = true;
     let (mut claims, mut lines) = (Vec::new(), Vec::new());
     for given in &arguments.selection.names {
-        let name = Name::new(namespace, subject::parse(given, &[Kind::BerthVolume, Kind::Pvc])?.1);
+        let name = Name::new(namespace, subject::volume(given)?);
         ensure!(has_name(&cache, &name), "there is no volume or claim {name}");
         lines.push(format!(
             "give {name} new, EMPTY data, and keep any that it has for at least {DEFAULT_KEEP_FOR}"
@@ -181,12 +170,8 @@ async fn start_afresh(connection: &Connection, arguments: &Arguments) -> anyhow:
     }
     lines.extend(follow::pod_lines(&cache, &claims, spec.cutover));
     if arguments.consent.given(&lines)? {
-        follow::carry_out(
-            connection,
-            &[Wanted::new(&cache, namespace, "empty", spec)],
-            Blocked::CallOff,
-        )
-        .await?;
+        let wanted = Wanted::new(&cache, namespace, "empty", spec);
+        follow::carry_out(connection, &[wanted], Blocked::CallOff).await?;
         say(format!("Started afresh: {}.", some_of(claims)));
     }
     Ok(())
