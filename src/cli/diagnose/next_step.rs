@@ -38,17 +38,8 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>, lost: &[&
         let commands = commands.iter().map(|command| format!("berth {command} -n {namespace}"));
         step(commands.collect(), "patch", Kind::StoredVolume, "")
     };
-    let object = &root.object;
-    let (kind, name) = match object.split_once('/').unwrap_or_default() {
-        ("bpv", name) => (Kind::BerthVolume, name),
-        ("pvc", name) => (Kind::Pvc, name),
-        ("bsnap", name) => (Kind::Snapshot, name),
-        ("move", name) => (Kind::Move, name),
-        ("restore", name) => (Kind::Restore, name),
-        ("store", name) => (Kind::Store, name),
-        ("rsv", name) => (Kind::Reservation, name),
-        (_, name) => (Kind::Pod, name),
-    };
+    let (object, kind) = (&root.object, root.kind);
+    let (_, name) = object.split_once('/').unwrap_or_default();
     if kind == Kind::Store {
         return anywhere(&format!("kubectl describe {object}"), "get", kind);
     }
@@ -77,6 +68,7 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>, lost: &[&
     let doctor = || anywhere("berth doctor", "list", Kind::Store);
     let status = || anywhere("berth status", "list", Kind::Store);
     let describe = || here(&format!("kubectl describe {object}"), "get", kind);
+    let delete = || here(&format!("kubectl delete {object}"), "delete", kind);
     let Some(reason) = Reason::parse(&root.reason) else {
         // Kubernetes gives these, or `berth why` itself.
         return match root.reason.as_str() {
@@ -105,18 +97,14 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>, lost: &[&
             needs: None,
         },
         // Its spec cannot change.
-        (Reason::InvalidSpec | Reason::CopyFailed, _) if kind == Kind::Snapshot => {
-            here(&format!("kubectl delete {object}"), "delete", kind)
-        }
-        (Reason::InvalidSpec | Reason::RestoreFailed, _) if kind == Kind::Restore => {
-            here(&format!("kubectl delete {object}"), "delete", kind)
-        }
-        (Reason::MoveFailed, _) => here(&format!("kubectl delete {object}"), "delete", kind),
+        (Reason::InvalidSpec | Reason::CopyFailed, _) if kind == Kind::Snapshot => delete(),
+        (Reason::InvalidSpec | Reason::RestoreFailed, _) if kind == Kind::Restore => delete(),
+        (Reason::MoveFailed, _) => delete(),
         (Reason::DisruptionBudget, _) => here("kubectl get poddisruptionbudgets", "list", Kind::Pod),
         (Reason::Interrupted, _) => doctor(),
         (Reason::Reclaiming, _) => here("kubectl get pods --watch", "list", Kind::Pod),
         (Reason::ClaimTaken, _) => here(&format!("kubectl describe pvc/{name}"), "get", Kind::Pvc),
-        (Reason::Lost, _) if kind == Kind::Snapshot => here(&format!("kubectl delete {object}"), "delete", kind),
+        (Reason::Lost, _) if kind == Kind::Snapshot => delete(),
         (Reason::Lost, Some(claim)) => on_data(&[&format!("restore {claim}")]),
         (Reason::Lost, None) => {
             let names = if lost.is_empty() { name.into() } else { lost.join(" ") };

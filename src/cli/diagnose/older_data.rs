@@ -2,17 +2,31 @@
 
 use crate::api::{Phase, Reason, ReplacementPhase};
 use crate::cache::{By, Cache, Name, Restore, StoredVolume};
+use crate::cli::cluster::change::foreign_claim;
 use crate::domain::data::lineage;
 use crate::domain::data::lineage::Successor;
-use crate::domain::request;
 use crate::types::Role;
 
 /// Released or orphaned data under the name of a claim that the question is about.
 pub struct OlderData<'c> {
     pub claim: &'c str,
-    pub latest: &'c StoredVolume,
+    latest: &'c StoredVolume,
     /// The claim has other data now, which a restore under its name would replace.
     pub is_in_use: bool,
+}
+
+impl OlderData<'_> {
+    pub fn offer(&self, namespace: &str) -> String {
+        let (claim, id) = (self.claim, &self.latest.id);
+        if self.is_in_use {
+            return format!(
+                "Older data of {claim} exists. `berth restore {id} --to NAME -n {namespace}` brings it back beside it."
+            );
+        }
+        let until = self.latest.attributes().released_at;
+        let until = until.map_or(String::new(), |time| format!(", as it was at {time:.0}"));
+        format!("Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back{until}.")
+    }
 }
 
 /// A pod's claims, or else the claim of that name.
@@ -32,11 +46,11 @@ pub fn lost_claims<'c>(cache: &'c Cache, name: &'c Name) -> Vec<&'c str> {
 }
 
 /// Lines about the Snapshots that could replace lost data, and the Restores that wait to begin.
-pub fn notes(cache: &Cache, name: &Name) -> Vec<String> {
-    let (namespace, claims, lost) = (name.namespace(), claims_of(cache, name), lost_claims(cache, name));
+pub fn notes(cache: &Cache, name: &Name, lost: &[&str]) -> Vec<String> {
+    let (namespace, claims) = (name.namespace(), claims_of(cache, name));
     let has_any = |volumes: &[String], of: &[&str]| volumes.iter().any(|it| of.contains(&it.as_str()));
     let snapshots = cache.snapshots.in_namespace(namespace);
-    let usable = snapshots.filter(|it| it.reason() == Some(Reason::Taken) && has_any(&it.spec.volumes, &lost));
+    let usable = snapshots.filter(|it| it.reason() == Some(Reason::Taken) && has_any(&it.spec.volumes, lost));
     let latest = usable.max_by_key(|it| it.status.taken_at).map(|it| {
         let snapshot = it.meta.name.name();
         format!("Snapshot {snapshot} is on a disk that is there. `berth rollback {snapshot} -n {namespace}` goes back to it.")
@@ -64,10 +78,7 @@ pub fn of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
         let name = name.sibling(claim);
         let named = || cache.stored_volumes.by(By::Claim, name.as_str());
         let latest = named().filter(is_older).max_by_key(|data| data.made_at())?;
-        let is_another_drivers = cache
-            .claims
-            .get(&name)
-            .is_some_and(|it| request::is_foreign_claim(cache, it));
+        let is_another_drivers = foreign_claim(cache, &name).is_some();
         let is_in_use = is_another_drivers || named().any(|data| data.status.phase == Phase::Live);
         Some(OlderData {
             claim,

@@ -1,11 +1,11 @@
 //! `berth why`: follows what each object says about itself, from a waiting one to the cause.
 
 use super::next_step::{self, NextStep};
-use super::older_data::{self, OlderData};
+use super::older_data;
 use super::room_left;
-use crate::api::{Condition, Reason, Remedy, ReplacementStatus, names};
+use crate::api::{Condition, Reason, Remedy, names};
 use crate::cache::object::{condition, nonempty, text};
-use crate::cache::{BerthVolume, Cache, Kind, Meta, Name, Pod, PodPhase, Pvc, Reservation};
+use crate::cache::{BerthVolume, Cache, Kind, Meta, Name, Pod, PodPhase, Pvc};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::subject;
 use crate::cli::cluster::tenant;
@@ -16,7 +16,7 @@ use crate::runtime::Scope;
 use crate::types::StoreId;
 use anyhow::Context;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The reason of a revocable pod that waits for room.
 pub const NO_LOAN: &str = "NothingToBorrow";
@@ -36,6 +36,8 @@ pub struct Arguments {
 #[derive(Serialize)]
 pub struct Link {
     pub object: String,
+    #[serde(skip)]
+    pub kind: Kind,
     waits: bool,
     pub reason: String,
     message: String,
@@ -46,10 +48,18 @@ pub struct Link {
 }
 
 impl Link {
-    fn new(kind: &str, meta: &Meta, waits: bool, reason: &str, message: &str) -> Self {
+    fn waiting(kind: Kind, name: &Name, reason: &str, message: &str) -> Self {
+        let prefix = match kind {
+            Kind::BerthVolume => "bpv",
+            Kind::Pvc => "pvc",
+            Kind::Reservation => "rsv",
+            Kind::Snapshot => "bsnap",
+            _ => &kind.name().to_lowercase(),
+        };
         Self {
-            object: format!("{kind}/{}", meta.name.name()),
-            waits,
+            object: format!("{prefix}/{}", name.name()),
+            kind,
+            waits: true,
             reason: reason.into(),
             message: message.into(),
             is_being_deleted: false,
@@ -57,27 +67,29 @@ impl Link {
         }
     }
 
-    fn from_conditions(kind: &str, meta: &Meta, conditions: &[Condition]) -> Self {
+    fn new(meta: &Meta, waits: bool, reason: &str, message: &str) -> Self {
+        Self {
+            waits,
+            ..Self::waiting(meta.kind, &meta.name, reason, message)
+        }
+    }
+
+    fn from_conditions(meta: &Meta, conditions: &[Condition]) -> Self {
         // Trouble that leaves it Ready has a condition of its own.
         let warning = conditions
             .iter()
             .find(|it| !matches!(it.r#type.as_str(), "Ready" | "Stalled"));
-        match Condition::ready(conditions) {
-            Some(ready)
-                if ready.status == "True"
-                    && let Some(warning) = warning =>
-            {
-                Self::new(kind, meta, true, &warning.reason, &warning.message).with_remedy(warning.remedy.as_deref())
-            }
-            Some(ready) => Self::new(kind, meta, ready.status != "True", &ready.reason, &ready.message)
-                .with_remedy(ready.remedy.as_deref()),
-            None => Self::new(kind, meta, true, "Unseen", "the controller has not reported on it yet"),
-        }
+        let Some(ready) = Condition::ready(conditions) else {
+            return Self::new(meta, true, "Unseen", "the controller has not reported on it yet");
+        };
+        let trouble = if ready.status == "True" { warning } else { Some(ready) };
+        let told = trouble.unwrap_or(ready);
+        Self::new(meta, trouble.is_some(), &told.reason, &told.message).with_remedy(told.remedy.as_deref())
     }
 
-    fn from_annotation(kind: &str, meta: &Meta) -> Option<Self> {
+    fn from_annotation(meta: &Meta) -> Option<Self> {
         let (reason, message) = meta.waiting()?;
-        Some(Self::new(kind, meta, true, reason, message).with_remedy(meta.annotation(names::REMEDY)))
+        Some(Self::new(meta, true, reason, message).with_remedy(meta.annotation(names::REMEDY)))
     }
 
     fn with_remedy(self, written: Option<&str>) -> Self {
@@ -98,61 +110,48 @@ fn chain(link: Link, causes: impl IntoIterator<Item = Chain>) -> Chain {
     std::iter::once(link).chain(cause.into_iter().flatten()).collect()
 }
 
-fn of_reservation(reservation: &Reservation) -> Chain {
-    vec![Link::from_conditions(
-        "rsv",
-        &reservation.meta,
-        &reservation.status.conditions,
-    )]
+fn of_conditions(meta: &Meta, conditions: &[Condition]) -> Chain {
+    vec![Link::from_conditions(meta, conditions)]
 }
 
-fn of_replacement(meta: &Meta, status: &ReplacementStatus) -> Chain {
-    vec![Link::from_conditions(
-        &meta.kind.name().to_lowercase(),
-        meta,
-        &status.conditions,
-    )]
+fn of_reservation(cache: &Cache, name: &Name) -> Option<Chain> {
+    let reservation = cache.reservations.get(name)?;
+    Some(of_conditions(&reservation.meta, &reservation.status.conditions))
 }
 
 /// The Move that keeps a claim's pods from starting, or the Restore that is to give it data, if any.
 fn cutover_of(cache: &Cache, claim: &Name) -> Option<Chain> {
     let mut all = replacements::of_claim(cache, claim);
     let (meta, status) = all.find(|(meta, status)| status.is_cutting_over() || meta.kind == Kind::Restore)?;
-    Some(of_replacement(meta, status))
+    Some(of_conditions(meta, &status.conditions))
 }
 
 /// The wait of a deletion is all that stands between the data and its release, so it is no wait to be ended.
-fn of_deletion(kind: &str, meta: &Meta) -> Chain {
+fn of_deletion(meta: &Meta) -> Link {
     let message = "WARNING: it is being deleted. When its pods stop, its data is released, and a new claim of its name \
                    may start empty. If that is a mistake, undo it before you stop them";
-    let mut link = Link::new(kind, meta, true, Reason::InUse.as_str(), message);
+    let mut link = Link::new(meta, true, Reason::InUse.as_str(), message);
     link.is_being_deleted = true;
-    vec![link]
+    link
 }
 
 fn of_volume(cache: &Cache, volume: &BerthVolume) -> Chain {
     if volume.meta.deleted.is_some() {
-        let mut chain = of_deletion("bpv", &volume.meta);
-        if let (Some(link), Some(pods)) = (chain.first_mut(), consumers::of_other_namespaces(volume)) {
+        let mut link = of_deletion(&volume.meta);
+        if let Some(pods) = consumers::of_other_namespaces(volume) {
             link.message += &format!(". Pods of other namespaces read it: {pods}");
         }
-        return chain;
+        return vec![link];
     }
     if let Some(cutover) = cutover_of(cache, &volume.meta.name) {
         return cutover;
     }
-    let link = Link::from_conditions("bpv", &volume.meta, &volume.status.conditions);
-    let reservation = cache
-        .reservations
-        .get(volume.meta.name.sibling(&volume.spec.reservation));
-    let waits_for_it = matches!(
-        Reason::parse(&link.reason),
-        Some(Reason::ReservationFull | Reason::ReservationMissing | Reason::ReservationPending)
-    );
-    let cause = if waits_for_it {
-        reservation.map(of_reservation)
-    } else {
-        None
+    let link = Link::from_conditions(&volume.meta, &volume.status.conditions);
+    let cause = match Reason::parse(&link.reason) {
+        Some(Reason::ReservationFull | Reason::ReservationMissing | Reason::ReservationPending) => {
+            of_reservation(cache, &volume.meta.name.sibling(&volume.spec.reservation))
+        }
+        _ => None,
     };
     chain(link, cause)
 }
@@ -162,7 +161,7 @@ fn of_claim(cache: &Cache, claim: &Pvc) -> Chain {
         return of_volume(cache, volume);
     }
     if claim.meta.deleted.is_some() && claim.meta.has_finalizer() {
-        return of_deletion("pvc", &claim.meta);
+        return vec![of_deletion(&claim.meta)];
     }
     if let Some(cutover) = cutover_of(cache, &claim.meta.name) {
         return cutover;
@@ -173,46 +172,41 @@ fn of_claim(cache: &Cache, claim: &Pvc) -> Chain {
             "there is no StorageClass {}; `kubectl get storageclasses` lists them",
             claim.class
         );
-        return vec![Link::new("pvc", &claim.meta, true, CLASS_MISSING, &message)];
+        return vec![Link::new(&claim.meta, true, CLASS_MISSING, &message)];
     }
     let (reason, message) = if claim.bound {
         ("Bound", "it has its volume")
     } else {
         ("Pending", "it waits for a pod, or for its provisioner")
     };
-    vec![
-        Link::from_annotation("pvc", &claim.meta)
-            .unwrap_or_else(|| Link::new("pvc", &claim.meta, false, reason, message)),
-    ]
+    let plain = Link::new(&claim.meta, false, reason, message);
+    vec![Link::from_annotation(&claim.meta).unwrap_or(plain)]
 }
 
-fn of_name(cache: &Cache, name: &Name) -> Chain {
-    let missing = || {
-        let (object, message) = (
-            format!("pvc/{}", name.name()),
-            "there is no claim or volume of this name".into(),
-        );
-        vec![Link {
-            object,
-            waits: true,
-            reason: Reason::ClaimMissing.as_str().into(),
-            message,
-            is_being_deleted: false,
-            remedy: None,
-        }]
-    };
-    cache
-        .claims
-        .get(name)
-        .map(|it| of_claim(cache, it))
-        .or_else(|| cache.volumes.get(name).map(|it| of_volume(cache, it)))
-        .unwrap_or_else(missing)
+/// A claim that a pod names.
+async fn of_name(connection: &Connection, cache: &Cache, name: &Name) -> anyhow::Result<Chain> {
+    if let Some(claim) = cache.claims.get(name) {
+        return Ok(of_claim(cache, claim));
+    }
+    if let Some(refusal) = refusal_of(connection, name).await? {
+        return Ok(refusal);
+    }
+    if let Some(volume) = cache.volumes.get(name) {
+        return Ok(of_volume(cache, volume));
+    }
+    let message = "there is no claim or volume of this name";
+    Ok(vec![Link::waiting(
+        Kind::Pvc,
+        name,
+        Reason::ClaimMissing.as_str(),
+        message,
+    )])
 }
 
 async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Result<Chain> {
-    let link = |waits: bool, reason: &str, message: &str| Link::new("pod", &pod.meta, waits, reason, message);
+    let link = |waits: bool, reason: &str, message: &str| Link::new(&pod.meta, waits, reason, message);
     let own = match (&pod.node, &pod.unschedulable) {
-        (Some(node), _) if pod.phase == PodPhase::Running && has_lost_its_node(connection, pod).await? => link(
+        (Some(node), _) if pod.phase == PodPhase::Running && has_lost_its_node(connection, pod, node).await? => link(
             true,
             Reason::NodeUnavailable.as_str(),
             &format!("its node {node} does not answer, so nobody knows whether it still runs"),
@@ -223,10 +217,14 @@ async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Re
             &format!("it has started on node {node}"),
         ),
         (Some(node), _) => {
-            let (reason, message) = last_warning(connection, pod)
-                .await?
-                .unwrap_or_else(|| ("Starting".into(), format!("node {node} is starting it")));
-            link(true, &reason, &message)
+            // Why the kubelet does not start a pod is only in its Events.
+            let fields = format!("involvedObject.uid={},type=Warning", pod.meta.uid);
+            let scope = Scope::within(Kind::Event, pod.meta.name.namespace()).with_fields(&fields);
+            let is_the_kubelets = |event: &Value| event["reason"] != "FailedScheduling";
+            match last_event(connection, scope, is_the_kubelets).await? {
+                Some(event) => link(true, &text(&event["reason"]), &text(&event["message"])),
+                None => link(true, "Starting", &format!("node {node} is starting it")),
+            }
         }
         (None, Some(_)) if pod.is_revocable && pod.nominated.is_none() && pod.lacks_room() => {
             link(true, NO_LOAN, WHY_NO_LOAN)
@@ -239,139 +237,83 @@ async fn of_pod(connection: &Connection, cache: &Cache, pod: &Pod) -> anyhow::Re
             &format!("it waits at the gate {}", pod.gates.join(", ")),
         ),
     };
-    let reservation = pod
-        .reservation()
-        .and_then(|name| cache.reservations.get(name))
-        .filter(|_| pod.phase != PodPhase::Finished)
-        .map(of_reservation);
-    let claims = pod.claims.iter().filter(|_| pod.phase != PodPhase::Finished);
     let mut causes: Vec<Chain> = Vec::new();
-    for claim in claims {
-        let name = pod.meta.name.sibling(claim);
-        let refusal = match cache.claims.get(&name) {
-            Some(_) => None,
-            None => refusal_of(connection, &name).await?,
-        };
-        causes.push(refusal.unwrap_or_else(|| of_name(cache, &name)));
+    if pod.phase != PodPhase::Finished {
+        causes.extend(pod.reservation().and_then(|name| of_reservation(cache, &name)));
+        for claim in &pod.claims {
+            causes.push(of_name(connection, cache, &pod.meta.name.sibling(claim)).await?);
+        }
     }
-    Ok(chain(
-        Link::from_annotation("pod", &pod.meta).unwrap_or(own),
-        reservation.into_iter().chain(causes),
-    ))
+    Ok(chain(Link::from_annotation(&pod.meta).unwrap_or(own), causes))
 }
 
 /// Only a node's kubelet says whether containers are ready, and Kubernetes marks the pods of one that is silent as not
 /// Ready. So that shows to a user who cannot read Nodes.
-async fn has_lost_its_node(connection: &Connection, pod: &Pod) -> anyhow::Result<bool> {
-    let whole = connection.find(Kind::Pod, &pod.meta.name).await?.unwrap_or_default();
+async fn has_lost_its_node(connection: &Connection, pod: &Pod, node: &str) -> anyhow::Result<bool> {
+    let whole = connection.whole(Kind::Pod, &pod.meta.name).await?;
     let ready = condition(&whole, "Ready");
     let is_marked = ready["status"] == "False" && ready["reason"] != "ReadinessGatesNotReady";
     if is_marked && condition(&whole, "ContainersReady")["status"] == "True" {
         return Ok(true);
     }
-    let node = connection
-        .find(Kind::Node, &Name::of(pod.node.as_deref().unwrap_or("")))
-        .await;
-    Ok(node.is_ok_and(|node| node.is_none_or(|node| condition(&node, "Ready")["status"] != "True")))
+    let node = connection.whole(Kind::Node, &Name::of(node)).await;
+    Ok(node.is_ok_and(|node| condition(&node, "Ready")["status"] != "True"))
 }
 
 /// Why a StatefulSet or an ephemeral volume could not make a claim is only in Events. `name` is that of the claim, its
 /// pod or its StatefulSet.
 async fn refusal_of(connection: &Connection, name: &Name) -> anyhow::Result<Option<Chain>> {
     let scope = Scope::within(Kind::Event, name.namespace()).with_fields("type=Warning");
-    let events = connection.objects(&scope).await?;
-    let is_about_it = |event: &&serde_json::Value| {
+    let is_about_it = |event: &Value| {
         let message = text(&event["message"]);
         let is_of_a_claim = message.to_ascii_lowercase().contains("claim") && message.contains("forbidden");
         let mut words = message.split([' ', '"', ':']);
         is_of_a_claim && (event["involvedObject"]["name"] == name.name() || words.any(|word| word == name.name()))
     };
-    let last = events
-        .iter()
-        .filter(is_about_it)
-        .max_by_key(|event| nonempty(&event["lastTimestamp"]));
+    let last = last_event(connection, scope, is_about_it).await?;
     Ok(last.map(|event| {
-        let subject = &event["involvedObject"];
-        vec![Link {
-            object: format!(
-                "{}/{}",
-                text(&subject["kind"]).to_ascii_lowercase(),
-                text(&subject["name"])
-            ),
-            waits: true,
-            reason: CLAIM_REFUSED.into(),
-            message: text(&event["message"]),
-            is_being_deleted: false,
-            remedy: None,
-        }]
+        let kind = text(&event["involvedObject"]["kind"]).to_ascii_lowercase();
+        let mut link = Link::waiting(Kind::Pvc, name, CLAIM_REFUSED, &text(&event["message"]));
+        link.object = format!("{kind}/{}", text(&event["involvedObject"]["name"]));
+        vec![link]
     }))
 }
 
-/// Why the kubelet does not start a pod is only in its Events.
-async fn last_warning(connection: &Connection, pod: &Pod) -> anyhow::Result<Option<(String, String)>> {
-    let scope = Scope::within(Kind::Event, pod.meta.name.namespace())
-        .with_fields(&format!("involvedObject.uid={},type=Warning", pod.meta.uid));
-    let events = connection.objects(&scope).await?;
-    let last = events
-        .iter()
-        .filter(|event| event["reason"] != "FailedScheduling")
-        .max_by_key(|event| nonempty(&event["lastTimestamp"]));
-    Ok(last.map(|event| (text(&event["reason"]), text(&event["message"]))))
+/// The latest of the Events that are wanted.
+async fn last_event(
+    connection: &Connection,
+    scope: Scope,
+    is_wanted: impl Fn(&Value) -> bool,
+) -> anyhow::Result<Option<Value>> {
+    let events = connection.objects(&scope).await?.into_iter().filter(is_wanted);
+    Ok(events.max_by_key(|event| nonempty(&event["lastTimestamp"])))
 }
 
-async fn trace(
-    connection: &Connection,
-    cache: &Cache,
-    kind: Option<Kind>,
-    name: &Name,
-) -> anyhow::Result<Option<Chain>> {
-    let may_be = |wanted: Kind| kind.is_none_or(|kind| kind == wanted);
-    if may_be(Kind::Pod)
-        && let Some(pod) = cache.pods.get(name)
-    {
-        return of_pod(connection, cache, pod).await.map(Some);
-    }
-    if may_be(Kind::BerthVolume)
-        && let Some(volume) = cache.volumes.get(name)
-    {
-        return Ok(Some(of_volume(cache, volume)));
-    }
-    if may_be(Kind::Pvc)
-        && let Some(claim) = cache.claims.get(name)
-    {
-        return Ok(Some(of_claim(cache, claim)));
-    }
-    if may_be(Kind::Reservation)
-        && let Some(reservation) = cache.reservations.get(name)
-    {
-        return Ok(Some(of_reservation(reservation)));
-    }
-    if may_be(Kind::Snapshot)
-        && let Some(snapshot) = cache.snapshots.get(name)
-    {
-        let link = Link::from_conditions("bsnap", &snapshot.meta, &snapshot.status.conditions);
-        return Ok(Some(vec![link]));
-    }
-    if may_be(Kind::Move)
-        && let Some(object) = cache.moves.get(name)
-    {
-        return Ok(Some(of_replacement(&object.meta, &object.status)));
-    }
-    if may_be(Kind::Restore)
-        && let Some(object) = cache.restores.get(name)
-    {
-        return Ok(Some(of_replacement(&object.meta, &object.status)));
-    }
-    if may_be(Kind::Store) && name.name().parse::<StoreId>().is_ok() {
-        let store = connection
-            .cache(&[Scope::one(Kind::Store, &Name::of(name.name()))])
-            .await?;
-        let link = store
-            .stores
-            .all()
-            .map(|it| Link::from_conditions("store", &it.meta, &it.status.conditions))
-            .next();
-        return Ok(link.map(|link| vec![link]));
+async fn trace(connection: &Connection, cache: &Cache, kinds: &[Kind], name: &Name) -> anyhow::Result<Option<Chain>> {
+    for kind in kinds {
+        let found = match kind {
+            Kind::Pod if let Some(pod) = cache.pods.get(name) => Some(of_pod(connection, cache, pod).await?),
+            Kind::BerthVolume => cache.volumes.get(name).map(|volume| of_volume(cache, volume)),
+            Kind::Pvc => cache.claims.get(name).map(|claim| of_claim(cache, claim)),
+            Kind::Reservation => of_reservation(cache, name),
+            Kind::Snapshot if let Some(it) = cache.snapshots.get(name) => {
+                Some(of_conditions(&it.meta, &it.status.conditions))
+            }
+            Kind::Move if let Some(it) = cache.moves.get(name) => Some(of_conditions(&it.meta, &it.status.conditions)),
+            Kind::Restore if let Some(it) = cache.restores.get(name) => {
+                Some(of_conditions(&it.meta, &it.status.conditions))
+            }
+            Kind::Store if name.name().parse::<StoreId>().is_ok() => {
+                let scope = Scope::one(Kind::Store, &Name::of(name.name()));
+                let cache = connection.cache(&[scope]).await?;
+                let store = cache.stores.all().next();
+                return Ok(store.map(|it| of_conditions(&it.meta, &it.status.conditions)));
+            }
+            _ => None,
+        };
+        if found.is_some() {
+            return Ok(found);
+        }
     }
     refusal_of(connection, name).await
 }
@@ -390,26 +332,16 @@ fn print_chain(links: &[Link]) {
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
     let given = arguments.object.join("/");
     let namespace = &connection.namespace;
-    let kinds = [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
-    let (kind, name) = subject::parse(
-        &given,
-        &[
-            kinds.as_slice(),
-            &[
-                Kind::Snapshot,
-                Kind::Move,
-                Kind::Restore,
-                Kind::Store,
-                Kind::StatefulSet,
-            ],
-        ]
-        .concat(),
-    )?;
+    let always_read = [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
+    let read_if_allowed = [Kind::Snapshot, Kind::Move, Kind::Restore];
+    let mut kinds = [&always_read[..], &read_if_allowed, &[Kind::Store, Kind::StatefulSet]].concat();
+    let (kind, name) = subject::parse(&given, &kinds)?;
+    if let Some(kind) = kind {
+        kinds = vec![kind];
+    }
     let name = Name::new(namespace, name);
-    let mut cache = connection
-        .cache(&kinds.map(|kind| Scope::within(kind, namespace)))
-        .await?;
-    for kind in [Kind::Snapshot, Kind::Move, Kind::Restore] {
+    let mut cache = connection.cache_here(&always_read).await?;
+    for kind in read_if_allowed {
         if connection.may("list", kind, namespace).await {
             connection.load(&mut cache, &Scope::within(kind, namespace)).await?;
         }
@@ -420,7 +352,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     {
         cache.stored_volumes = own.stored_volumes;
     }
-    let links = trace(connection, &cache, kind, &name).await?;
+    let links = trace(connection, &cache, &kinds, &name).await?;
     let links = links.with_context(|| match kind {
         Some(Kind::Store) => format!("there is no store {:?}; `kubectl get stores` lists them", name.name()),
         Some(Kind::StatefulSet) => format!("no claim of {given:?} was refused; ask about one of its pods"),
@@ -431,32 +363,15 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let root = links.last().filter(|root| root.waits);
     let lost = older_data::lost_claims(&cache, &name);
     let next = root.map(|root| next_step::suggest(root, namespace, restorable, &lost));
-    if connection
-        .options
-        .output
-        .data(|| json!({"chain": links, "fix": next.as_ref().map(NextStep::plain)}))?
-    {
+    let whole = || json!({"chain": links, "fix": next.as_ref().map(NextStep::plain)});
+    if connection.options.output.data(whole)? {
         return Ok(());
     }
     print_chain(&links);
-    for OlderData {
-        claim,
-        latest,
-        is_in_use,
-    } in older
-    {
-        say(if is_in_use {
-            let id = &latest.id;
-            format!(
-                "Older data of {claim} exists. `berth restore {id} --to NAME -n {namespace}` brings it back beside it."
-            )
-        } else {
-            let until = latest.attributes().released_at;
-            let until = until.map_or(String::new(), |time| format!(", as it was at {time:.0}"));
-            format!("Older data of {claim} exists. `berth restore {claim} -n {namespace}` brings it back{until}.")
-        });
+    for older in older {
+        say(older.offer(namespace));
     }
-    older_data::notes(&cache, &name).into_iter().for_each(say);
+    older_data::notes(&cache, &name, &lost).into_iter().for_each(say);
     let is_about_size = |root: &Link| {
         let reasons = [
             CLASS_MISSING,
