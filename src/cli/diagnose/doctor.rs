@@ -42,9 +42,26 @@ impl Checks {
         self.0.push(Check { check, result, message });
     }
 
-    fn require(&mut self, check: &'static str, outcome: Result<String, String>) {
-        let result = if outcome.is_ok() { Grade::Ok } else { Grade::Failed };
-        self.add(check, result, outcome.unwrap_or_else(|message| message));
+    fn pass(&mut self, check: &'static str, message: String) {
+        self.add(check, Grade::Ok, message);
+    }
+
+    fn warn(&mut self, check: &'static str, message: String) {
+        self.add(check, Grade::Warning, message);
+    }
+
+    fn fail(&mut self, check: &'static str, message: String) {
+        self.add(check, Grade::Failed, message);
+    }
+
+    fn readiness(&mut self, check: &'static str, ready: &Value, wanted: &Value, home: &str) {
+        let (ready, wanted) = (ready.as_u64().unwrap_or(0), wanted.as_u64().unwrap_or(0));
+        let count = format!("{ready} of {wanted} pods are Ready");
+        if ready > 0 && ready >= wanted {
+            self.pass(check, count);
+        } else {
+            self.fail(check, format!("{count}; see `kubectl get pods -n {home}`"));
+        }
     }
 }
 
@@ -62,49 +79,32 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
         ])
         .await?;
     connection.load_if_allowed(&mut cache, Kind::Class).await;
-    let own =
-        async |kind: Kind, name: &str| anyhow::Ok(connection.find(kind, &cache.own(name)).await?.unwrap_or_default());
-    let (controller, agents) = (
-        own(Kind::Deployment, names::CONTROLLER).await?,
-        own(Kind::DaemonSet, names::AGENT).await?,
-    );
+    let own = async |kind: Kind, name: &str| connection.whole(kind, &cache.own(name)).await;
+    let controller = own(Kind::Deployment, names::CONTROLLER).await?;
+    let agents = own(Kind::DaemonSet, names::AGENT).await?;
     let mut checks = Checks::default();
 
     let crds = cache.crds.all().filter(|crd| crd.meta.deleted.is_none()).count();
-    checks.require(
-        "crds",
-        if crds >= CRDS {
-            Ok("all are installed".into())
-        } else {
-            Err(format!("only {crds} of {CRDS} are installed; install the chart again"))
-        },
-    );
-    checks.require(
-        "controller",
-        readiness(
-            &controller["status"]["readyReplicas"],
-            &controller["spec"]["replicas"],
-            &home,
-        ),
-    );
-    checks.require("leader", leader(&own(Kind::Lease, names::LEADER_LEASE).await?));
+    if crds >= CRDS {
+        checks.pass("crds", "all are installed".into());
+    } else {
+        let message = format!("only {crds} of {CRDS} are installed; install the chart again");
+        checks.fail("crds", message);
+    }
+    let ready = &controller["status"]["readyReplicas"];
+    checks.readiness("controller", ready, &controller["spec"]["replicas"], &home);
+    check_leader(&own(Kind::Lease, names::LEADER_LEASE).await?, &mut checks);
     let (result, message) = webhooks(connection, &controller).await?;
     checks.add("webhooks", result, message);
-    checks.require(
-        "agents",
-        readiness(
-            &agents["status"]["numberReady"],
-            &agents["status"]["desiredNumberScheduled"],
-            &home,
-        ),
-    );
+    let ready = &agents["status"]["numberReady"];
+    checks.readiness("agents", ready, &agents["status"]["desiredNumberScheduled"], &home);
     let causes = platform::causes(connection, &cache, &controller, &agents).await;
     for cause in causes.into_iter().chain(platform::neglected_nodes(&cache)) {
-        checks.add("platform", Grade::Warning, cause);
+        checks.warn("platform", cause);
     }
-    let validating = connection.find(Kind::Validating, &Name::of(names::WEBHOOK)).await?;
-    if let Some(edit) = validating.as_ref().and_then(platform::foreign_edit) {
-        checks.add("platform", Grade::Warning, edit);
+    let validating = connection.whole(Kind::Validating, &Name::of(names::WEBHOOK)).await?;
+    if let Some(edit) = platform::foreign_edit(&validating) {
+        checks.warn("platform", edit);
     }
     check_nodes(&cache, &mut checks);
     check_stores(&cache, &mut checks);
@@ -130,43 +130,27 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn readiness(ready: &Value, wanted: &Value, home: &str) -> Result<String, String> {
-    let (ready, wanted) = (ready.as_u64().unwrap_or(0), wanted.as_u64().unwrap_or(0));
-    let count = format!("{ready} of {wanted} pods are Ready");
-    if ready > 0 && ready >= wanted {
-        Ok(count)
-    } else {
-        Err(format!("{count}; see `kubectl get pods -n {home}`"))
-    }
-}
-
-fn leader(lease: &Value) -> Result<String, String> {
+fn check_leader(lease: &Value, checks: &mut Checks) {
     let holder = text(&lease["spec"]["holderIdentity"]);
     let fresh = time(&lease["spec"]["renewTime"])
         .is_some_and(|renewed| Timestamp::now().duration_since(renewed).as_secs() < 30);
     match holder.split_once('_') {
-        Some((pod, _)) if fresh => Ok(format!("{pod} leads")),
-        _ => Err("no controller leads, so nothing is placed, handed over or collected".into()),
+        Some((pod, _)) if fresh => checks.pass("leader", format!("{pod} leads")),
+        _ => checks.fail(
+            "leader",
+            "no controller leads, so nothing is placed, handed over or collected".into(),
+        ),
     }
 }
 
 /// Only a refusal from one of the webhooks shows that the API server reaches them. The claim is never stored.
 async fn webhooks(connection: &Connection, controller: &Value) -> anyhow::Result<(Grade, String)> {
     for kind in [Kind::Mutating, Kind::Validating] {
-        let found = connection
-            .find(kind, &Name::of(names::WEBHOOK))
-            .await?
-            .unwrap_or_default();
+        let found = connection.whole(kind, &Name::of(names::WEBHOOK)).await?;
         let hooks = items(&found["webhooks"]);
         if hooks.is_empty() || hooks.iter().any(|hook| hook["clientConfig"]["caBundle"].is_null()) {
-            return Ok((
-                Grade::Failed,
-                format!(
-                    "the {} {} is missing, or has no certificate yet",
-                    kind.name(),
-                    names::WEBHOOK
-                ),
-            ));
+            let what = format!("the {} {}", kind.name(), names::WEBHOOK);
+            return Ok((Grade::Failed, format!("{what} is missing, or has no certificate yet")));
         }
     }
     let source = v1::TypedLocalObjectReference {
@@ -191,23 +175,22 @@ async fn webhooks(connection: &Connection, controller: &Value) -> anyhow::Result
         status: None,
     });
     let path = "/api/v1/namespaces/default/persistentvolumeclaims?dryRun=All";
-    Ok(
-        match connection.api.call(http::Method::POST, path, Some(&claim)).await {
-            Err(ApiError::Refused { message, .. })
-                if message.contains("failed calling webhook") && message.contains(names::SOURCE_WEBHOOK) =>
-            {
-                (Grade::Failed, platform::why_unreachable(controller))
-            }
-            Err(ApiError::Refused { message, .. }) if message.contains(names::SOURCE_WEBHOOK) => {
+    let unreachable = (Grade::Failed, platform::why_unreachable(controller));
+    let answer = connection.api.call(http::Method::POST, path, Some(&claim)).await;
+    Ok(match answer {
+        Err(ApiError::Refused { message, .. }) if message.contains(names::SOURCE_WEBHOOK) => {
+            if message.contains("failed calling webhook") {
+                unreachable
+            } else {
                 (Grade::Ok, "the API server reaches them".into())
             }
-            Err(error) => (
-                Grade::Warning,
-                format!("could not try them with a dry-run claim: {error}"),
-            ),
-            Ok(_) => (Grade::Failed, platform::why_unreachable(controller)),
-        },
-    )
+        }
+        Err(error) => (
+            Grade::Warning,
+            format!("could not try them with a dry-run claim: {error}"),
+        ),
+        Ok(_) => unreachable,
+    })
 }
 
 fn check_nodes(cache: &Cache, checks: &mut Checks) {
@@ -222,31 +205,24 @@ fn check_nodes(cache: &Cache, checks: &mut Checks) {
         .filter(|node| cache.nodes.get(node).is_some())
     {
         let Some(report) = cache.report_of(node) else {
-            checks.add("agents", Grade::Failed, format!("the agent on {node} has not reported"));
+            checks.fail("agents", format!("the agent on {node} has not reported"));
             continue;
         };
         if let Some(why) = &report.unregistered {
             let message = format!("the agent on {node} is not registered with its kubelet, so nothing mounts: {why}");
-            checks.add("agents", Grade::Failed, message);
+            checks.fail("agents", message);
         }
         versions.insert(report.version.as_str());
-        report
-            .problems
-            .iter()
-            .for_each(|problem| checks.add("stores", Grade::Warning, format!("node {node}: {problem}")));
+        for problem in &report.problems {
+            checks.warn("stores", format!("node {node}: {problem}"));
+        }
     }
     if versions.iter().all(|version| *version == own) {
-        checks.add(
-            "versions",
-            Grade::Ok,
-            format!("this command and every agent that has reported are {own}"),
-        );
+        let message = format!("this command and every agent that has reported are {own}");
+        checks.pass("versions", message);
     } else {
-        checks.add(
-            "versions",
-            Grade::Warning,
-            format!("this command is {own}, and the agents are {}", some_of(versions)),
-        );
+        let message = format!("this command is {own}, and the agents are {}", some_of(versions));
+        checks.warn("versions", message);
     }
 }
 
@@ -259,23 +235,17 @@ fn check_stores(cache: &Cache, checks: &mut Checks) {
     {
         match store::writable(cache, store) {
             Ok(()) => usable += 1,
-            Err(condition) => checks.add("stores", Grade::Failed, condition.message),
+            Err(condition) => checks.fail("stores", condition.message),
         }
         let copies = Condition::ready(&store.status.conditions)
             .filter(|_| !store.status.copies.is_empty())
             .map(|ready| &ready.message);
-        store
-            .status
-            .problems
-            .iter()
-            .chain(copies)
-            .for_each(|problem| checks.add("stores", Grade::Warning, format!("{}: {problem}", store.id)));
+        for problem in store.status.problems.iter().chain(copies) {
+            checks.warn("stores", format!("{}: {problem}", store.id));
+        }
     }
-    checks.add(
-        "stores",
-        if usable > 0 { Grade::Ok } else { Grade::Warning },
-        format!("{usable} can be used"),
-    );
+    let result = if usable > 0 { Grade::Ok } else { Grade::Warning };
+    checks.add("stores", result, format!("{usable} can be used"));
 }
 
 /// Whether a StorageClass sends volumes of a backend to this store's class.
@@ -305,23 +275,20 @@ fn check_backends(cache: &Cache, checks: &mut Checks) {
                 continue;
             };
             let affected = live().filter(|data| data.attributes().backend == lack.backend);
-            match some_of(affected.map(|data| data.owner_name())) {
-                none if none.is_empty() && is_meant_for(cache, store, lack.backend) => {
-                    checks.add("backends", Grade::Warning, condition.message)
-                }
-                none if none.is_empty() => checks.add("backends", Grade::Ok, condition.message),
-                volumes => checks.add(
-                    "backends",
-                    Grade::Failed,
-                    format!("{}. It has {volumes}", condition.message),
-                ),
+            let volumes = some_of(affected.map(|data| data.owner_name()));
+            if !volumes.is_empty() {
+                checks.fail("backends", format!("{}. It has {volumes}", condition.message));
+            } else if is_meant_for(cache, store, lack.backend) {
+                checks.warn("backends", condition.message);
+            } else {
+                checks.pass("backends", condition.message);
             }
         }
         for data in live().filter(|data| store::serves(store, data.attributes().backend).is_ok()) {
             let quota = data.status.disk.as_ref().and_then(|disk| disk.quota.as_ref());
             if let Some(quota) = quota.filter(|quota| !quota.enforced) {
                 let message = format!("{} can grow past its size: {}", data.owner_name(), quota.message);
-                checks.add("backends", Grade::Warning, message);
+                checks.warn("backends", message);
             }
         }
     }

@@ -5,15 +5,23 @@ use crate::cache::object::text;
 use crate::cache::{BerthVolume, Cache, Kind, Meta, Pvc, Reservation, Snapshot, StoredVolume};
 use crate::cli::cluster::connection::{Connection, ensure_loaded};
 use crate::cli::cluster::tenant;
-use crate::cli::output::{Format, about, or_blank, remark, roughly};
+use crate::cli::output::{Format, about, emit, or_blank, remark, roughly};
 use crate::domain::{request, resolution};
 use crate::runtime::Scope;
 use crate::types::{Delay, Resources, VolumeAttributes};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+/// Each cell under its heading. All rows of a table have the same headings.
+type Cells = Vec<(&'static str, String)>;
 /// An object's row, with the namespace that it belongs to.
-type Row<'c> = (&'c Meta, &'c str, Vec<String>);
+type Row<'c> = (&'c Meta, &'c str, Cells);
+
+fn render(format: Format, rows: Vec<Cells>) -> String {
+    let headings: Vec<&str> = rows.first().into_iter().flatten().map(|cell| cell.0).collect();
+    let texts = |cells: Cells| cells.into_iter().map(|(_, text)| text).collect();
+    format.render(&headings, rows.into_iter().map(texts))
+}
 
 async fn objects_of(connection: &Connection, scope: &Scope) -> anyhow::Result<Vec<Value>> {
     if scope.kind == Kind::StoredVolume && tenant::is_needed(connection, "list").await {
@@ -30,7 +38,6 @@ async fn show(
     what: &str,
     scopes: &[Scope],
     details: &[Kind],
-    headings: &[&str],
     rows: impl Fn(&Cache) -> Vec<Row>,
 ) -> anyhow::Result<()> {
     let mut cache = connection.cache(&[]).await?;
@@ -50,11 +57,8 @@ async fn show(
             objects.insert(text(&object["metadata"]["uid"]), object);
         }
     }
-    let (mut rows, format, everywhere) = (
-        rows(&cache),
-        connection.options.output,
-        connection.options.all_namespaces,
-    );
+    let mut rows = rows(&cache);
+    let (format, everywhere) = (connection.options.output, connection.options.all_namespaces);
     ensure_loaded(&cache)?;
     rows.sort_by(|a, b| (a.1, &a.2).cmp(&(b.1, &b.2)));
     let list = || json!({"apiVersion": "v1", "kind": "List", "items": rows.iter().filter_map(|row| objects.get(&row.0.uid).cloned()).collect::<Value>()});
@@ -68,16 +72,12 @@ async fn show(
             format!("No {what} found in namespace {}.", connection.namespace)
         });
     } else {
-        let headings: Vec<&str> = everywhere
-            .then_some("NAMESPACE")
-            .into_iter()
-            .chain(headings.iter().copied())
-            .collect();
-        format.table(
-            &headings,
-            rows.into_iter()
-                .map(|(_, namespace, cells)| everywhere.then(|| namespace.into()).into_iter().chain(cells).collect()),
-        );
+        if everywhere {
+            for (_, namespace, cells) in &mut rows {
+                cells.insert(0, ("NAMESPACE", (*namespace).into()));
+            }
+        }
+        emit(&render(format, rows.into_iter().map(|(_, _, cells)| cells).collect()));
     }
     Ok(())
 }
@@ -88,33 +88,18 @@ fn ready(conditions: &[Condition]) -> (String, String) {
         .unwrap_or_default()
 }
 
+fn moment(time: Option<Timestamp>) -> String {
+    or_blank(&time.map(|time| format!("{time:.0}")))
+}
+
 fn age(meta: &Meta) -> String {
     roughly(meta.created, Timestamp::now())
 }
 
 pub async fn volumes(connection: &Connection) -> anyhow::Result<()> {
     let scopes = [Kind::BerthVolume, Kind::Pvc].map(|kind| Scope::within(kind, connection.within()));
-    let headings = [
-        "NAME",
-        "KIND",
-        "STATUS",
-        "SIZE",
-        "SHARED",
-        "NODE",
-        "RESERVATION",
-        "AGE",
-        "VOLUME-ID+",
-        "MESSAGE+",
-    ];
-    show(
-        connection,
-        "volumes",
-        &scopes,
-        &[Kind::Class, Kind::StoredVolume, Kind::CorePv],
-        &headings,
-        volume_rows,
-    )
-    .await
+    let details = [Kind::Class, Kind::StoredVolume, Kind::CorePv];
+    show(connection, "volumes", &scopes, &details, volume_rows).await
 }
 
 fn volume_rows(cache: &Cache) -> Vec<Row<'_>> {
@@ -139,16 +124,16 @@ fn volume_row(volume: &BerthVolume) -> Row<'_> {
     let (meta, spec, status) = (&volume.meta, &volume.spec, &volume.status);
     let (reason, message) = ready(&status.conditions);
     let cells = vec![
-        meta.name.name().into(),
-        if spec.view_of.is_some() { "view" } else { "bpv" }.into(),
-        reason,
-        or_blank(&status.size.or(spec.size.clone().try_into().ok())),
-        spec.shared.to_string(),
-        or_blank(&status.node),
-        spec.reservation.clone(),
-        age(meta),
-        or_blank(&status.volume_id),
-        message,
+        ("NAME", meta.name.name().into()),
+        ("KIND", if spec.view_of.is_some() { "view" } else { "bpv" }.into()),
+        ("STATUS", reason),
+        ("SIZE", or_blank(&status.size.or(spec.size.clone().try_into().ok()))),
+        ("SHARED", spec.shared.to_string()),
+        ("NODE", or_blank(&status.node)),
+        ("RESERVATION", spec.reservation.clone()),
+        ("AGE", age(meta)),
+        ("VOLUME-ID+", or_blank(&status.volume_id)),
+        ("MESSAGE+", message),
     ];
     (meta, meta.name.namespace(), cells)
 }
@@ -162,17 +147,21 @@ fn claim_row<'c>(cache: &Cache, claim: &'c Pvc) -> Row<'c> {
         None => "Pending",
     };
     let (reason, message) = meta.waiting().unwrap_or((state, ""));
+    let reservation = data.and_then(|it| it.attributes().reservation.as_ref());
     let cells = vec![
-        meta.name.name().into(),
-        "pvc".into(),
-        reason.into(),
-        if claim.bound { claim.capacity } else { claim.size }.to_string(),
-        claim.is_shared().to_string(),
-        or_blank(&data.map(|it| &it.status.node)),
-        or_blank(&data.and_then(|it| it.attributes().reservation.as_ref())),
-        age(meta),
-        or_blank(&data.map(|it| &it.id)),
-        message.into(),
+        ("NAME", meta.name.name().into()),
+        ("KIND", "pvc".into()),
+        ("STATUS", reason.into()),
+        (
+            "SIZE",
+            if claim.bound { claim.capacity } else { claim.size }.to_string(),
+        ),
+        ("SHARED", claim.is_shared().to_string()),
+        ("NODE", or_blank(&data.map(|it| &it.status.node))),
+        ("RESERVATION", or_blank(&reservation)),
+        ("AGE", age(meta)),
+        ("VOLUME-ID+", or_blank(&data.map(|it| &it.id))),
+        ("MESSAGE+", message.into()),
     ];
     (meta, meta.name.namespace(), cells)
 }
@@ -187,45 +176,24 @@ fn time_left(data: &StoredVolume) -> String {
     }
 }
 
-const DATA_HEADINGS: [&str; 12] = [
-    "NAME",
-    "VOLUME-ID",
-    "PHASE",
-    "SIZE",
-    "NODE",
-    "TIME-LEFT",
-    "MADE",
-    "RELEASED",
-    "USED",
-    "KEEP-FOR+",
-    "STORE+",
-    "NOTE+",
-];
-
 /// The table of `berth volumes --released`, for some pieces of data.
 pub fn data_table(pieces: &[&StoredVolume]) -> String {
-    Format::Table.render(&DATA_HEADINGS, pieces.iter().map(|data| data_row(data).2))
+    render(Format::Table, pieces.iter().map(|data| data_row(data).2).collect())
 }
 
 pub async fn released(connection: &Connection) -> anyhow::Result<()> {
     let within = connection.within();
-    show(
-        connection,
-        "released data",
-        &[Scope::all(Kind::StoredVolume)],
-        &[],
-        &DATA_HEADINGS,
-        |cache| {
-            let unowned = cache
-                .stored_volumes
-                .all()
-                .filter(|data| !matches!(data.status.phase, Phase::Incoming | Phase::Live));
-            unowned
-                .map(data_row)
-                .filter(|(_, namespace, _)| within.is_empty() || *namespace == within)
-                .collect()
-        },
-    )
+    let scopes = [Scope::all(Kind::StoredVolume)];
+    show(connection, "released data", &scopes, &[], |cache| {
+        let unowned = cache
+            .stored_volumes
+            .all()
+            .filter(|data| !matches!(data.status.phase, Phase::Incoming | Phase::Live));
+        unowned
+            .map(data_row)
+            .filter(|(_, namespace, _)| within.is_empty() || *namespace == within)
+            .collect()
+    })
     .await
 }
 
@@ -237,44 +205,28 @@ pub fn owner_label(attributes: &VolumeAttributes) -> String {
 
 fn data_row(data: &StoredVolume) -> Row<'_> {
     let (attributes, status) = (data.attributes(), &data.status);
+    let used = status.disk.as_ref().and_then(|disk| disk.used);
+    let problem = status.problem.as_ref().map(|it| &it.message);
     let cells = vec![
-        owner_label(attributes),
-        data.id.to_string(),
-        format!("{:?}", status.phase),
-        attributes.size.to_string(),
-        status.node.clone(),
-        time_left(data),
-        format!("{:.0}", data.made_at()),
-        or_blank(&attributes.released_at.map(|time| format!("{time:.0}"))),
-        or_blank(&status.disk.as_ref().and_then(|disk| disk.used).map(about)),
-        attributes.keep_for.to_string(),
-        attributes.store.to_string(),
-        or_blank(
-            &status
-                .problem
-                .as_ref()
-                .map(|it| &it.message)
-                .or(status.kept_because.as_ref()),
-        ),
+        ("NAME", owner_label(attributes)),
+        ("VOLUME-ID", data.id.to_string()),
+        ("PHASE", format!("{:?}", status.phase)),
+        ("SIZE", attributes.size.to_string()),
+        ("NODE", status.node.clone()),
+        ("TIME-LEFT", time_left(data)),
+        ("MADE", format!("{:.0}", data.made_at())),
+        ("RELEASED", moment(attributes.released_at)),
+        ("USED", or_blank(&used.map(about))),
+        ("KEEP-FOR+", attributes.keep_for.to_string()),
+        ("STORE+", attributes.store.to_string()),
+        ("NOTE+", or_blank(&problem.or(status.kept_because.as_ref()))),
     ];
     (&data.meta, &attributes.owner.namespace, cells)
 }
 
 pub async fn reservations(connection: &Connection) -> anyhow::Result<()> {
-    let headings = [
-        "NAME",
-        "STATUS",
-        "NODE",
-        "CPU",
-        "MEMORY",
-        "STORAGE",
-        "FOR",
-        "AGE",
-        "CONSUMERS+",
-        "MESSAGE+",
-    ];
     let scopes = [Scope::within(Kind::Reservation, connection.within())];
-    show(connection, "Reservations", &scopes, &[], &headings, |cache| {
+    show(connection, "Reservations", &scopes, &[], |cache| {
         cache.reservations.all().map(reservation_row).collect()
     })
     .await
@@ -292,26 +244,23 @@ fn reservation_row(reservation: &Reservation) -> Row<'_> {
         }
     };
     let cells = vec![
-        meta.name.name().into(),
-        reason,
-        or_blank(&status.node),
-        share("cpu"),
-        share("memory"),
-        share("storage"),
-        or_blank(&reservation.instance()),
-        age(meta),
-        status.consumers.join(","),
-        message,
+        ("NAME", meta.name.name().into()),
+        ("STATUS", reason),
+        ("NODE", or_blank(&status.node)),
+        ("CPU", share("cpu")),
+        ("MEMORY", share("memory")),
+        ("STORAGE", share("storage")),
+        ("FOR", or_blank(&reservation.instance())),
+        ("AGE", age(meta)),
+        ("CONSUMERS+", status.consumers.join(",")),
+        ("MESSAGE+", message),
     ];
     (meta, meta.name.namespace(), cells)
 }
 
 pub async fn snapshots(connection: &Connection) -> anyhow::Result<()> {
-    let headings = [
-        "NAME", "STATUS", "VOLUMES", "TAKEN", "HELD", "PAUSE", "NODE", "AGE", "MESSAGE+",
-    ];
     let scopes = [Scope::within(Kind::Snapshot, connection.within())];
-    show(connection, "Snapshots", &scopes, &[], &headings, |cache| {
+    show(connection, "Snapshots", &scopes, &[], |cache| {
         cache.snapshots.all().map(snapshot_row).collect()
     })
     .await
@@ -321,15 +270,15 @@ fn snapshot_row(snapshot: &Snapshot) -> Row<'_> {
     let (meta, status) = (&snapshot.meta, &snapshot.status);
     let (reason, message) = ready(&status.conditions);
     let cells = vec![
-        meta.name.name().into(),
-        reason,
-        snapshot.spec.volumes.join(","),
-        or_blank(&status.taken_at.map(|time| format!("{time:.0}"))),
-        or_blank(&status.held.map(about)),
-        or_blank(&status.pause),
-        or_blank(&status.node),
-        age(meta),
-        message,
+        ("NAME", meta.name.name().into()),
+        ("STATUS", reason),
+        ("VOLUMES", snapshot.spec.volumes.join(",")),
+        ("TAKEN", moment(status.taken_at)),
+        ("HELD", or_blank(&status.held.map(about))),
+        ("PAUSE", or_blank(&status.pause)),
+        ("NODE", or_blank(&status.node)),
+        ("AGE", age(meta)),
+        ("MESSAGE+", message),
     ];
     (meta, meta.name.namespace(), cells)
 }

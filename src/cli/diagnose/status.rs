@@ -74,13 +74,15 @@ impl Share {
                 about(Bytes::new(amount))
             }
         };
-        let figures = [self.promised, self.reserved, self.released, self.free]
-            .map(|amount| format!("{:>10}", show(amount)))
-            .concat();
+        let figures = columns([self.promised, self.reserved, self.released, self.free].map(show));
         format!("  {:<22} [{}]{figures}  {}", self.name, self.bar(), clean(&self.note))
             .trim_end()
             .to_owned()
     }
+}
+
+fn columns(cells: [impl std::fmt::Display; 4]) -> String {
+    cells.map(|cell| format!("{cell:>10}")).concat()
 }
 
 fn shares(cache: &Cache, node: &str) -> Vec<Share> {
@@ -128,18 +130,9 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     let cache = connection
         .cache_with_stores(&[Kind::StoredVolume, Kind::Reservation, Kind::Pod, Kind::Namespace].map(Scope::all))
         .await?;
-    let names: BTreeSet<&str> = cache
-        .nodes
-        .all()
-        .map(|it| it.meta.name.as_str())
-        .chain(
-            cache
-                .stores
-                .all()
-                .filter(|it| !it.spec.forgotten)
-                .map(|it| it.status.node.as_str()),
-        )
-        .collect();
+    let nodes = cache.nodes.all().map(|node| node.meta.name.as_str());
+    let stores = cache.stores.all().filter(|store| !store.spec.forgotten);
+    let names: BTreeSet<&str> = nodes.chain(stores.map(|store| store.status.node.as_str())).collect();
     let state = |name: &str| match cache.nodes.get(name) {
         None => "Gone",
         Some(node) if !node.ready => "NotReady",
@@ -147,33 +140,17 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
         Some(_) => "Ready",
     };
     let each = |name: &&str| json!({"name": name, "state": state(name), "resources": shares(&cache, name)});
-    if !connection
-        .options
-        .output
-        .data(|| json!({"nodes": names.iter().map(each).collect::<Vec<_>>()}))?
-    {
-        say(format!(
-            "{:<51}{}",
-            "NODE",
-            ["#PROMISED", "=RESERVED", "~RELEASED", ".FREE"]
-                .map(|heading| format!("{heading:>10}"))
-                .concat()
-        ));
-        for name in names {
-            emit(&format!(
-                "{} ({})",
-                clean(name),
-                paint(
-                    if state(name) == "Ready" {
-                        Colour::Green
-                    } else {
-                        Colour::Red
-                    },
-                    state(name)
-                )
-            ));
-            shares(&cache, name).iter().for_each(|share| emit(&share.line()));
-        }
+    let whole = || json!({"nodes": names.iter().map(each).collect::<Vec<_>>()});
+    if connection.options.output.data(whole)? {
+        return Ok(());
+    }
+    let headings = columns(["#PROMISED", "=RESERVED", "~RELEASED", ".FREE"]);
+    say(format!("{:<51}{headings}", "NODE"));
+    for name in names {
+        let state = state(name);
+        let colour = if state == "Ready" { Colour::Green } else { Colour::Red };
+        emit(&format!("{} ({})", clean(name), paint(colour, state)));
+        shares(&cache, name).iter().for_each(|share| emit(&share.line()));
     }
     Ok(())
 }

@@ -15,18 +15,14 @@ const NAMESPACED: [Kind; 4] = [Kind::Reservation, Kind::Pod, Kind::Pvc, Kind::Qu
 
 pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     let all = read(connection).await?;
-    if connection
-        .options
-        .output
-        .data(|| json!({"namespaces": all.iter().map(as_data).collect::<Value>()}))?
-    {
+    let format = connection.options.output;
+    if format.data(|| json!({"namespaces": all.iter().map(as_data).collect::<Value>()}))? {
         return Ok(());
     }
     if all.is_empty() {
         remark("No namespace has a Reservation or data.");
         return Ok(());
     }
-    let format = connection.options.output;
     format.table(
         &["NAMESPACE", "RESOURCE", "HELD", "USED", "IDLE", "LENT", "IDLE-FOR"],
         all.iter().flat_map(compute_rows),
