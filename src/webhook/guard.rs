@@ -28,10 +28,9 @@ pub fn admit(
     let decision = judge(cache, name, uid, node, now);
     if decision == AdmissionDecision::Allow
         && !dry_run
-        && let Some(pod) = cache.pods.get(name)
+        && let Some(pod) = cache.pods.get(name).cloned()
     {
-        let (uid, requests) = (pod.meta.uid.clone(), pod.requests.clone());
-        count(cache, name, uid, requests, node, now);
+        count(cache, &pod, node, now);
     }
     decision
 }
@@ -66,37 +65,25 @@ pub fn admit_resize(cache: &mut Cache, resized: &Pod, dry_run: bool, now: Timest
     }
     if !dry_run {
         let node = node.meta.name.clone();
-        count(
-            cache,
-            name,
-            resized.meta.uid.clone(),
-            resized.requests.clone(),
-            node.as_str(),
-            now,
-        );
+        count(cache, resized, node.as_str(), now);
     }
     AdmissionDecision::Allow
 }
 
-fn count(cache: &mut Cache, pod: &Name, uid: String, requests: Resources, node: &str, now: Timestamp) {
+/// Counts a pod on a node from now on, with the requests that it has here.
+fn count(cache: &mut Cache, pod: &Pod, node: &str, now: Timestamp) {
     let until = ASSUMED_FOR.after(now).unwrap_or(now);
+    let assumed = &mut cache.assumed;
     if cache.reservations.count(By::Node, node) > 0 {
-        cache
-            .assumed
-            .admitted
-            .insert(pod.clone(), (uid.clone(), requests.clone()));
+        let asked = (pod.meta.uid.clone(), pod.requests.clone());
+        assumed.admitted.insert(pod.meta.name.clone(), asked);
     }
     if cache.nodes.get(node).is_some() {
-        cache
-            .assumed
-            .room
-            .get_mut(node)
-            .into_iter()
-            .for_each(|all| all.retain(|_, assumption| assumption.until > now));
-        cache
-            .assumed
-            .assume(node, &(Kind::Pod, pod.clone()), &uid, requests, until);
-        cache.assumed.pods_assumed_until = until;
+        if let Some(all) = assumed.room.get_mut(node) {
+            all.retain(|_, assumption| assumption.until > now);
+        }
+        assumed.assume(node, &pod.meta.key(), &pod.meta.uid, pod.requests.clone(), until);
+        assumed.pods_assumed_until = until;
     }
 }
 

@@ -2,8 +2,7 @@
 //! `dataSourceRef` with a namespace. The claim would then start empty, so the source is written in the form that stays.
 
 use super::review::{Answer, Review, set};
-use axum::Json;
-use json_patch::Patch;
+use json_patch::PatchOperation;
 use k8s_openapi::api::core::v1::TypedObjectReference;
 use kube::core::{NotUsed, Object};
 use serde::Deserialize;
@@ -15,10 +14,10 @@ pub struct Sources {
     data_source_ref: Option<TypedObjectReference>,
 }
 
-/// The `dataSourceRef` that a claim is to have, or why the claim is refused.
-fn lasting_source(sources: &Sources, namespace: &str) -> Result<Option<TypedObjectReference>, String> {
+/// The patch that gives a claim the `dataSourceRef` that it is to have, or why the claim is refused.
+fn keep_source(sources: &Sources, namespace: &str) -> Result<Vec<PatchOperation>, String> {
     let given = sources.data_source_ref.as_ref().or(sources.data_source.as_ref());
-    let Some(source) = given else { return Ok(None) };
+    let Some(source) = given else { return Ok(Vec::new()) };
     match source.api_group.as_deref().unwrap_or("") {
         "berth.dev" => {}
         group if group.starts_with("berth.dev") || group.is_empty() && source.kind == "Snapshot" => {
@@ -26,7 +25,7 @@ fn lasting_source(sources: &Sources, namespace: &str) -> Result<Option<TypedObje
                 "the apiGroup of Berth's Snapshot is berth.dev, and not {group:?}"
             ));
         }
-        _ => return Ok(None),
+        _ => return Ok(Vec::new()),
     }
     if source.kind != "Snapshot" {
         return Err(format!(
@@ -37,23 +36,16 @@ fn lasting_source(sources: &Sources, namespace: &str) -> Result<Option<TypedObje
     if !["", namespace].contains(&source.namespace.as_deref().unwrap_or("")) {
         return Err("a claim can start only from a Snapshot of its own namespace".into());
     }
-    Ok(Some(TypedObjectReference {
+    let lasting = TypedObjectReference {
         namespace: None,
         ..source.clone()
-    }))
+    };
+    Ok(vec![set(&["spec", "dataSourceRef"], lasting)])
 }
 
 pub async fn handle(review: Review<Object<Sources, NotUsed>>) -> Answer {
     let Some(claim) = &review.0.object else {
         return review.answer(None);
     };
-    let response = match lasting_source(&claim.spec, review.0.namespace.as_deref().unwrap_or("")) {
-        Ok(None) => review.allowed(),
-        Ok(Some(source)) => review
-            .allowed()
-            .with_patch(Patch(vec![set(&["spec", "dataSourceRef"], source)]))
-            .unwrap_or_else(|error| review.refused(error)),
-        Err(refusal) => review.refused(refusal),
-    };
-    Json(response.into_review())
+    review.answer_with_patch(keep_source(&claim.spec, review.namespace()))
 }

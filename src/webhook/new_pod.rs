@@ -5,9 +5,8 @@ use super::review::{Answer, Review, remove, set};
 use crate::api::names;
 use crate::config::Settings;
 use crate::types::Delay;
-use axum::Json;
 use axum::extract::State;
-use json_patch::{Patch, PatchOperation};
+use json_patch::PatchOperation;
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{NotUsed, Object};
@@ -53,15 +52,8 @@ pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<NewPod
     let Some(pod) = &review.0.object else {
         return review.answer(None);
     };
-    let response = match mutate(pod, &webhooks.runtime.state().cache.settings) {
-        Ok(patch) if patch.is_empty() => review.allowed(),
-        Ok(patch) => review
-            .allowed()
-            .with_patch(Patch(patch))
-            .unwrap_or_else(|error| review.refused(error)),
-        Err(refusal) => review.refused(refusal),
-    };
-    Json(response.into_review())
+    let patch = mutate(pod, &webhooks.runtime.state().cache.settings);
+    review.answer_with_patch(patch)
 }
 
 /// Templates often leave a value empty, which stands for absent.
@@ -81,27 +73,15 @@ fn validate(meta: &ObjectMeta) -> Result<(), Refusal> {
         Some(other) => return Err(Refusal::UnknownTier(other.into())),
     }
     for key in [names::RELEASE_AFTER_IDLE, names::FALLBACK_AFTER, names::LEND] {
-        match given(&meta.annotations, key).map(str::parse) {
-            Some(Err(error)) => {
-                return Err(Refusal::BadDelay {
-                    key,
-                    why: format!("{error}"),
-                });
-            }
-            Some(Ok(Delay::ZERO)) => {
-                return Err(Refusal::BadDelay {
-                    key,
-                    why: "must be more than zero".into(),
-                });
-            }
+        let why = match given(&meta.annotations, key).map(str::parse) {
+            Some(Err(error)) => format!("{error}"),
+            Some(Ok(Delay::ZERO)) => "must be more than zero".into(),
             Some(Ok(Delay::Forever)) if key == names::LEND => {
-                return Err(Refusal::BadDelay {
-                    key,
-                    why: "it is the longest wait for borrowers to stop, and must have an end".into(),
-                });
+                "it is the longest wait for borrowers to stop, and must have an end".into()
             }
-            _ => {}
-        }
+            _ => continue,
+        };
+        return Err(Refusal::BadDelay { key, why });
     }
     Ok(())
 }

@@ -76,6 +76,6 @@ const HEAD_START: Duration = Duration::from_millis(200);
 /// This needs nothing that only the leader knows, so any replica answers it.
 pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<DynamicObject>) -> Answer {
     tokio::time::sleep(HEAD_START).await;
-    let victim = Name::new(review.0.namespace.as_deref().unwrap_or(""), &review.0.name);
+    let victim = Name::new(review.namespace(), &review.0.name);
     review.answer(admit_preemption(&webhooks.runtime.state().cache, &victim, Timestamp::now()).err())
 }

@@ -5,7 +5,7 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation, RemoveOperation};
+use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
 use kube::Resource;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
@@ -41,11 +41,15 @@ impl<T: Resource + DeserializeOwned> Review<T> {
 }
 
 impl<T: Resource> Review<T> {
+    pub fn namespace(&self) -> &str {
+        self.0.namespace.as_deref().unwrap_or("")
+    }
+
     pub fn allowed(&self) -> AdmissionResponse {
         AdmissionResponse::from(&self.0)
     }
 
-    pub fn refused(&self, message: impl ToString) -> AdmissionResponse {
+    fn refused(&self, message: impl ToString) -> AdmissionResponse {
         let mut response = self.allowed().deny(message);
         response.result.code = StatusCode::FORBIDDEN.as_u16();
         response
@@ -53,11 +57,20 @@ impl<T: Resource> Review<T> {
 
     /// Allows the request, unless there is a refusal.
     pub fn answer(&self, refusal: Option<String>) -> Answer {
-        Json(
-            refusal
-                .map_or_else(|| self.allowed(), |message| self.refused(message))
-                .into_review(),
-        )
+        self.answer_with_patch(refusal.map_or(Ok(Vec::new()), Err))
+    }
+
+    /// Allows the request with these changes to its object, or refuses it.
+    pub fn answer_with_patch(&self, patch: Result<Vec<PatchOperation>, impl ToString>) -> Answer {
+        let response = match patch {
+            Ok(patch) if patch.is_empty() => self.allowed(),
+            Ok(patch) => self
+                .allowed()
+                .with_patch(Patch(patch))
+                .unwrap_or_else(|error| self.refused(error)),
+            Err(refusal) => self.refused(refusal),
+        };
+        Json(response.into_review())
     }
 }
 

@@ -6,9 +6,8 @@
 use super::Webhooks;
 use super::review::{Answer, Review, set};
 use crate::cache::Name;
-use axum::Json;
 use axum::extract::State;
-use json_patch::{Patch, PatchOperation};
+use json_patch::PatchOperation;
 use k8s_openapi::api::core::v1::PersistentVolumeClaimVolumeSource;
 use kube::core::{NotUsed, Object};
 use serde::Deserialize;
@@ -27,16 +26,13 @@ struct Volume {
 }
 
 pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<Object<Volumes, NotUsed>>) -> Answer {
-    let namespace = review.0.namespace.as_deref().unwrap_or("");
     let mut patch: Vec<PatchOperation> = Vec::new();
     for (at, volume) in review.0.object.iter().flat_map(|pod| &pod.spec.volumes).enumerate() {
         let Some(source) = &volume.persistent_volume_claim else {
             continue;
         };
-        let (cache, name) = (
-            &webhooks.runtime.state().cache,
-            Name::new(namespace, &source.claim_name),
-        );
+        let cache = &webhooks.runtime.state().cache;
+        let name = Name::new(review.namespace(), &source.claim_name);
         let is_view = cache
             .volumes
             .get(&name)
@@ -49,9 +45,5 @@ pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<Object
             ));
         }
     }
-    if patch.is_empty() {
-        return review.answer(None);
-    }
-    let response = review.allowed().with_patch(Patch(patch));
-    Json(response.unwrap_or_else(|error| review.refused(error)).into_review())
+    review.answer_with_patch(Ok::<_, String>(patch))
 }
