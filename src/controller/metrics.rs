@@ -192,28 +192,31 @@ fn measure_restores(cache: &Cache, page: &mut MetricsPage) {
     );
 }
 
+fn reason(conditions: &[Condition]) -> &str {
+    Condition::ready(conditions).map_or("Unknown", |ready| &ready.reason)
+}
+
+fn count_by_reason<'c>(page: &mut MetricsPage, name: &str, kind: &str, all: impl Iterator<Item = &'c Vec<Condition>>) {
+    let counts = all.map(|conditions| (vec![("reason", reason(conditions).to_owned())], 1));
+    gauges(page, name, &format!("{kind} by reason"), counts);
+}
+
+fn data_tags(data: &StoredVolume, more: Tags) -> Tags {
+    [
+        vec![("volume_id", data.id.to_string())],
+        more,
+        named(&data.owner_name()),
+    ]
+    .concat()
+}
+
 fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
-    let reason = |all: &[Condition]| Condition::ready(all).map_or("Unknown".into(), |ready| ready.reason.clone());
-    let count = |all: &[Condition]| (vec![("reason", reason(all))], 1);
-    let reservations = || cache.reservations.all();
-    gauges(
-        page,
-        "reservations",
-        "Reservations by reason",
-        reservations().map(|it| count(&it.status.conditions)),
-    );
-    gauges(
-        page,
-        "volumes",
-        "PersistentVolumes by reason",
-        cache.volumes.all().map(|it| count(&it.status.conditions)),
-    );
-    gauges(
-        page,
-        "snapshots",
-        "Snapshots by reason",
-        cache.snapshots.all().map(|it| count(&it.status.conditions)),
-    );
+    let reservations = cache.reservations.all().map(|it| &it.status.conditions);
+    count_by_reason(page, "reservations", "Reservations", reservations);
+    let volumes = cache.volumes.all().map(|it| &it.status.conditions);
+    count_by_reason(page, "volumes", "PersistentVolumes", volumes);
+    let snapshots = cache.snapshots.all().map(|it| &it.status.conditions);
+    count_by_reason(page, "snapshots", "Snapshots", snapshots);
     let held = cache
         .snapshots
         .all()
@@ -224,7 +227,10 @@ fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
         "What a Snapshot's files take, shared blocks included",
         held,
     );
-    let short = reservations().filter(|it| reason(&it.status.conditions) == Reason::Short.as_str());
+    let short = cache
+        .reservations
+        .all()
+        .filter(|it| reason(&it.status.conditions) == Reason::Short.as_str());
     gauges(
         page,
         "reservation_short",
@@ -238,12 +244,7 @@ fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
         "StoredVolumes by phase",
         cache.stored_volumes.all().map(|data| (vec![phase(data)], 1)),
     );
-    let flag = |data: &StoredVolume| {
-        (
-            [vec![("volume_id", data.id.to_string())], named(&data.owner_name())].concat(),
-            1,
-        )
-    };
+    let flag = |data: &StoredVolume| (data_tags(data, Vec::new()), 1);
     let live = cache
         .stored_volumes
         .all()
@@ -267,11 +268,7 @@ fn measure_objects(cache: &Cache, page: &mut MetricsPage) {
         full,
     );
     let deadlines = cache.stored_volumes.all().filter_map(|data| {
-        let tags = [
-            vec![("volume_id", data.id.to_string()), phase(data)],
-            named(&data.owner_name()),
-        ]
-        .concat();
+        let tags = data_tags(data, vec![phase(data)]);
         Some((tags, data.status.erase_at?.as_second()))
     });
     gauges(
