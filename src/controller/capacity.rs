@@ -33,11 +33,7 @@ pub fn publish_room(cache: &Cache, store: &Store, plan: &mut Plan) {
     let mut stale: Vec<_> = cache.capacities.by(By::Store, store.id.as_str()).collect();
     let is_tracked = |class: &&Class| class.ours && !class.immediate && cache.settings.capacity_tracking;
     for class in cache.classes.all().filter(is_tracked) {
-        if class
-            .parameters
-            .get("storeClass")
-            .is_some_and(|wanted| !wanted.is_empty() && wanted != store.status.class)
-        {
+        if !store::is_of_class(store, class.parameters.get("storeClass").unwrap_or("")) {
             continue;
         }
         if request::backend_of(class).is_ok_and(|backend| store::serves(store, backend).is_err()) {

@@ -8,7 +8,7 @@ use super::autoscalers;
 use super::reservation::eviction;
 use crate::api::names;
 use crate::cache::{By, Cache, Node, Pod};
-use crate::domain::store;
+use crate::domain::{membership, store};
 use crate::runtime::{Plan, Write, difference};
 use crate::types::Labels;
 use serde_json::json;
@@ -61,9 +61,7 @@ fn label(cache: &Cache, node: &Node, plan: &mut Plan) {
 /// Whether a pod's place is now on another node, and the pod is known not to run: its Node was deleted, or the same
 /// machine is up under a new name. A node that is merely cut off may still run it, on the original of a cloned disk.
 fn is_stranded(cache: &Cache, pod: &Pod, old: Option<&Node>) -> bool {
-    let reserved = pod
-        .reservation()
-        .and_then(|name| cache.reservations.get(name)?.status.node.as_ref());
+    let reserved = membership::asked_for(cache, pod).and_then(|it| it.status.node.as_ref());
     let mut homes = cache
         .data_of(pod)
         .map(|data| &data.status.node)

@@ -12,6 +12,7 @@ const DEFAULT_IDLE_FOR: Delay = Delay::Seconds(10);
 /// Borrowers are recalled this much sooner than they need be for a window, so that the last write is in time.
 const MARGIN: SignedDuration = SignedDuration::from_secs(1);
 
+#[derive(Clone, Copy)]
 pub struct LendingPolicy {
     pub reclaim_within: Delay,
     pub idle_for: Delay,

@@ -2,7 +2,7 @@
 
 use super::predicates;
 use crate::cache::{By, Cache, Name, Pod, Reservation, ReservationUse};
-use crate::types::digest;
+use crate::types::{Resources, digest};
 
 pub fn holder_name(cache: &Cache, reservation: &Reservation) -> Name {
     cache.own(&format!("hold-{}", digest(&[&reservation.meta.uid], 16)))
@@ -10,6 +10,11 @@ pub fn holder_name(cache: &Cache, reservation: &Reservation) -> Name {
 
 pub fn holder_of<'c>(cache: &'c Cache, reservation: &Reservation) -> Option<&'c Pod> {
     cache.pods.get(holder_name(cache, reservation))
+}
+
+/// The Reservation that a pod asks for, whether or not it may use it.
+pub fn asked_for<'c>(cache: &'c Cache, pod: &Pod) -> Option<&'c Reservation> {
+    cache.reservations.get(pod.reservation()?)
 }
 
 /// Whether a pod may use a Reservation.
@@ -36,4 +41,10 @@ pub fn members<'c>(cache: &'c Cache, reservation: &'c Reservation) -> impl Itera
         .pods
         .by(By::Reservation, reservation.meta.name.as_str())
         .filter(|pod| is_member(pod, reservation))
+}
+
+/// What those on its node request.
+pub fn used(cache: &Cache, reservation: &Reservation) -> Resources {
+    let here = members(cache, reservation).filter(|pod| pod.node.is_some() && pod.node == reservation.status.node);
+    here.map(|pod| &pod.requests).sum()
 }

@@ -21,6 +21,13 @@ pub fn has_free_ports(cache: &Cache, pod: &Pod, node: &Node) -> bool {
         .all(|port| others().all(|other| !other.host_ports.contains(port)))
 }
 
+/// An absent selector selects nothing.
+fn selects(selector: &Option<LabelSelector>, pod: &Pod) -> bool {
+    selector
+        .as_ref()
+        .is_some_and(|it| predicates::selects(it, &pod.meta.labels))
+}
+
 /// The other pods of a pod's namespace.
 pub struct Neighbours<'a> {
     cache: &'a Cache,
@@ -68,8 +75,7 @@ impl<'a> Neighbours<'a> {
             }
             None => listed.is_empty() && other.meta.name.namespace() == namespace,
         };
-        let selector = term.label_selector.as_ref();
-        is_in_reach && selector.is_some_and(|it| predicates::selects(it, &self.pod.meta.labels))
+        is_in_reach && selects(&term.label_selector, self.pod)
     }
 
     /// Whether the anti-affinity of another pod keeps this one off a node.
@@ -101,15 +107,10 @@ impl<'a> Neighbours<'a> {
     }
 
     fn count_by_domain(&self, key: &str, selector: &Option<LabelSelector>) -> BTreeMap<&'a str, i32> {
-        let is_selected = |other: &Pod| {
-            selector
-                .as_ref()
-                .is_some_and(|it| predicates::selects(it, &other.meta.labels))
-        };
         let mut counts = BTreeMap::new();
         for other in self.in_namespace() {
             if self.counts(other)
-                && is_selected(other)
+                && selects(selector, other)
                 && let Some(domain) = self.node_of(other).and_then(|host| host.meta.label(key))
             {
                 *counts.entry(domain).or_default() += 1;
@@ -120,25 +121,19 @@ impl<'a> Neighbours<'a> {
 
     /// Whether the pod's affinity, anti-affinity and spread allow a node. Where it ran before, its affinity counts as met.
     pub fn suit(&self, wants: &Constraints, node: &Node, ran_there: bool) -> bool {
+        let is_among = |term: &PodAffinityTerm, counts: &BTreeMap<&str, i32>| {
+            let domain = node.meta.label(&term.topology_key);
+            domain.is_some_and(|domain| counts.contains_key(domain))
+        };
         let avoids = wants.anti_affinity.iter().all(|term| {
             let counts = self.count_by_domain(&term.topology_key, &term.label_selector);
-            node.meta
-                .label(&term.topology_key)
-                .is_none_or(|domain| !counts.contains_key(domain))
+            !is_among(term, &counts)
         });
         let joins = wants.affinity.iter().all(|term| {
             let counts = self.count_by_domain(&term.topology_key, &term.label_selector);
-            let selects = |pod: &Pod| {
-                term.label_selector
-                    .as_ref()
-                    .is_some_and(|it| predicates::selects(it, &pod.meta.labels))
-            };
-            let is_first = counts.is_empty() && (selects(self.pod) || self.companions.iter().any(|pod| selects(pod)));
-            is_first
-                || node
-                    .meta
-                    .label(&term.topology_key)
-                    .is_some_and(|domain| counts.contains_key(domain))
+            let is_meant = |pod: &Pod| selects(&term.label_selector, pod);
+            let is_first = counts.is_empty() && (is_meant(self.pod) || self.companions.iter().any(|pod| is_meant(pod)));
+            is_first || is_among(term, &counts)
         });
         let spreads = wants.spread.iter().all(|rule| {
             let counts = self.count_by_domain(&rule.topology_key, &rule.label_selector);

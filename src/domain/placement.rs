@@ -149,10 +149,7 @@ fn suits_pod(cache: &Cache, bundle: &Bundle, node: &Node, now: Timestamp) -> boo
     };
     wants.select(node)
         && predicates::closed_to(node, &wants.tolerations).is_none()
-        && cache
-            .pvs_of(pod)
-            .filter_map(|pv| pv.affinity.as_deref())
-            .all(|affinity| predicates::selects_node(affinity, node))
+        && predicates::volume_away_from(cache, pod, node).is_none()
         && NodeLedger::of(cache, node, None, now)
             .missing_for(|ledger| ledger.add(pod))
             .is_empty()

@@ -1,7 +1,7 @@
 //! Selectors, affinity and taints, judged as Kubernetes judges them.
 
 use crate::api::{Reason, Remedy};
-use crate::cache::{By, Cache, Constraints, Node};
+use crate::cache::{By, Cache, Constraints, CorePv, Node, Pod};
 use crate::runtime::ReadyCondition;
 use crate::types::{Labels, digest};
 use k8s_openapi::api::core::v1::{
@@ -40,6 +40,12 @@ pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
 
 pub fn selects_node(selector: &NodeSelector, node: &Node) -> bool {
     selector.node_selector_terms.iter().any(|term| meets_term(term, node))
+}
+
+/// One of a pod's PVs whose affinity rules a node out.
+pub fn volume_away_from<'c>(cache: &'c Cache, pod: &'c Pod, node: &Node) -> Option<&'c CorePv> {
+    let is_away = |pv: &&CorePv| pv.affinity.as_ref().is_some_and(|it| !selects_node(it, node));
+    cache.pvs_of(pod).find(is_away)
 }
 
 pub fn meets_term(term: &NodeSelectorTerm, node: &Node) -> bool {

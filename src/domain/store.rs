@@ -25,6 +25,11 @@ pub fn on_node<'c>(cache: &'c Cache, node: &str) -> impl Iterator<Item = &'c Sto
     cache.stores.by(By::Node, node).filter(|store| !store.spec.forgotten)
 }
 
+/// An empty class stands for any.
+pub fn is_of_class(store: &Store, class: &str) -> bool {
+    class.is_empty() || store.status.class == class
+}
+
 /// Whether it has data of any phase, or entries that Berth cannot read.
 pub fn may_have_data(cache: &Cache, store: &Store) -> bool {
     cache.stored_volumes.count(By::Store, store.id.as_str()) > 0

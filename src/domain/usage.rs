@@ -61,9 +61,7 @@ impl Usage {
         };
         for reservation in cache.reservations.in_namespace(namespace) {
             let (status, held) = (&reservation.status, reservation.status.held.compute());
-            let here =
-                membership::members(cache, reservation).filter(|pod| pod.node.is_some() && pod.node == status.node);
-            let used = held.min(&here.map(|pod| &pod.requests).sum());
+            let used = held.min(&membership::used(cache, reservation));
             // The borrowers are other namespaces' pods, which a user may be unable to see.
             let open = status.loans.iter().filter(|loan| loan.recalled_at.is_none());
             let lent = lending::lendable(&open.map(|loan| &loan.resources).sum()).min(&held.saturating_sub(&used));

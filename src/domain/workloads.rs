@@ -2,7 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use crate::cache::object::ControllerRef;
 use crate::cache::{By, Cache, Kind, Meta, Name, Pod, Template, Workload};
+
+/// What controls an object, if that is of this kind.
+pub fn controller<'m>(object: &'m Meta, kind: &str) -> Option<&'m ControllerRef> {
+    object.controller.as_deref().filter(|owner| owner.kind == kind)
+}
 
 /// The workloads of a namespace whose pods use claims.
 fn templates<'c>(cache: &'c Cache, namespace: &str) -> Vec<(&'c Workload, &'c Template)> {
