@@ -7,7 +7,7 @@
 use super::cron_job;
 use crate::api::{Lend, ReservationSpec, names};
 use crate::cache::{By, Cache, Kind, Name, Pod, Reservation};
-use crate::domain::{gate, ledger, membership, predicates};
+use crate::domain::{gate, ledger, membership, predicates, workloads};
 use crate::runtime::objects::{self, BerthObject};
 use crate::runtime::{Plan, difference, status};
 use crate::types::Delay;
@@ -64,25 +64,17 @@ fn instance(cache: &Cache, pod: &Pod) -> Option<Instance> {
         .meta
         .label(Pod::JOB_INDEX)
         .map_or_else(String::new, |index| format!("/{index}"));
-    Some(
-        match job.meta.controller.as_ref().filter(|owner| owner.kind == "CronJob") {
-            Some(cron) => Instance {
-                name: format!("CronJob/{}{index}", cron.name),
-                owner: Some(OwnerReference {
-                    api_version: "batch/v1".into(),
-                    kind: "CronJob".into(),
-                    name: cron.name.clone(),
-                    uid: cron.uid.clone(),
-                    controller: Some(true),
-                    block_owner_deletion: None,
-                }),
-            },
-            None => Instance {
-                name: format!("Job/{}{index}", controller.name),
-                owner: Some(objects::controlled_by(&job.meta)),
-            },
-        },
-    )
+    // A CronJob has the same apiVersion as its Jobs.
+    let mut owner = objects::controlled_by(&job.meta);
+    if let Some(cron_job) = workloads::controller(&job.meta, "CronJob") {
+        owner.kind.clone_from(&cron_job.kind);
+        owner.name.clone_from(&cron_job.name);
+        owner.uid.clone_from(&cron_job.uid);
+    }
+    Some(Instance {
+        name: format!("{}/{}{index}", owner.kind, owner.name),
+        owner: Some(owner),
+    })
 }
 
 pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
@@ -97,11 +89,7 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
         return;
     };
     let is_ours = |it: &&Reservation| it.instance() == Some(&instance.name);
-    if let Some(slot) = pod
-        .reservation()
-        .and_then(|name| cache.reservations.get(name))
-        .filter(is_ours)
-    {
+    if let Some(slot) = membership::asked_for(cache, pod).filter(is_ours) {
         return follow(cache, pod, &instance, slot, plan);
     }
     let slotted = Pod::is_interchangeable(&pod.meta);
@@ -145,25 +133,28 @@ pub fn drop_former_slots(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     let Some(instance) = waits.then(|| instance(cache, pod)).flatten() else {
         return;
     };
-    for slot in cache
-        .reservations
-        .by(By::Instance, pod.meta.name.sibling(&instance.name).as_str())
-    {
+    for slot in slots(cache, pod, &instance) {
         // A pod that is older than the slot may be the last of a rollout that is adding the label.
         let is_former = slot.meta.created <= pod.meta.created || !Pod::is_interchangeable(&pod.meta);
-        if is_former && membership::members(cache, slot).all(|member| !member.is_active()) {
+        if is_former && is_vacant(cache, slot) {
             plan.delete(&slot.meta);
         }
     }
 }
 
-/// A slot whose pod is gone or going. One that is open and empty now comes first.
+fn slots<'c>(cache: &'c Cache, pod: &Pod, instance: &Instance) -> impl Iterator<Item = &'c Reservation> + use<'c> {
+    let key = pod.meta.name.sibling(&instance.name);
+    cache.reservations.by(By::Instance, key.as_str())
+}
+
+/// Whether its pod is gone or going.
+fn is_vacant(cache: &Cache, slot: &Reservation) -> bool {
+    membership::members(cache, slot).all(|member| !member.is_active())
+}
+
+/// A vacant slot. One that is open and empty now comes first.
 fn free_slot<'c>(cache: &'c Cache, pod: &Pod, instance: &Instance) -> Option<&'c Reservation> {
-    let slots = cache
-        .reservations
-        .by(By::Instance, pod.meta.name.sibling(&instance.name).as_str());
-    let free = slots
-        .filter(|slot| slot.meta.deleted.is_none() && membership::members(cache, slot).all(|other| !other.is_active()));
+    let free = slots(cache, pod, instance).filter(|slot| slot.meta.deleted.is_none() && is_vacant(cache, slot));
     let rank = |slot: &Reservation| {
         let Some(name) = &slot.status.node else {
             return Some((true, true, true));
@@ -197,7 +188,7 @@ pub fn spec(cache: &Cache, pod: &Pod, instance: &Instance) -> ReservationSpec {
         cache.settings.release_after_idle
     };
     // A holder that asked for a resource which DRA backs would take a real device.
-    let of_slot = || cache.reservations.get(pod.reservation()?)?.status.node.as_ref();
+    let of_slot = || membership::asked_for(cache, pod)?.status.node.as_ref();
     let node = pod
         .node
         .as_ref()

@@ -57,9 +57,8 @@ fn on_offer(cache: &Cache, lender: &Reservation, pod: &Pod, plan: &mut Plan) -> 
     if is_being_reclaimed || was_just_left || policy.closed_for(plan).is_some() {
         return none;
     }
-    let here = membership::members(cache, lender).filter(|owner| owner.node == status.node);
     // An owner that has gone stays in the status until its going is noted there.
-    let mut taken = here.map(|owner| &owner.requests).sum::<Resources>().max(&status.used);
+    let mut taken = membership::used(cache, lender).max(&status.used);
     taken += &lending::lent(cache, lender);
     taken += &lending::expected(cache, lender).map(|(loan, _)| &loan.resources).sum();
     lending::lendable(&status.held.saturating_sub(&taken))

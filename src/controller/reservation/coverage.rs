@@ -6,7 +6,7 @@ use super::{eviction, holder};
 use crate::api::Reason;
 use crate::cache::Pod;
 use crate::domain::ledger::{self, NodeLedger, Share};
-use crate::domain::{membership, predicates};
+use crate::domain::predicates;
 use crate::runtime::ReadyCondition;
 use crate::types::Resources;
 
@@ -73,11 +73,11 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     fn unbound_holder(&self) -> Option<&'c Pod> {
-        membership::holder_of(self.cache, self.reservation).filter(|holder| holder.node.is_none())
+        self.holder().filter(|holder| holder.node.is_none())
     }
 
     fn resize_holder(&mut self, node: &str, coverage: &Coverage, node_is_out: bool) {
-        let present = membership::holder_of(self.cache, self.reservation);
+        let present = self.holder();
         if coverage.holder_size.is_empty() {
             holder::remove(present, self.plan);
         } else if !node_is_out {
@@ -135,10 +135,7 @@ impl<'c> ReservationReconciler<'c, '_> {
     pub fn sync_holder_without_store(&mut self) {
         let (cache, reservation) = (self.cache, self.reservation);
         let Some(node) = self.status.node.as_ref().and_then(|name| cache.nodes.get(name)) else {
-            return holder::remove(
-                membership::holder_of(cache, reservation).filter(|holder| holder.node.is_none()),
-                self.plan,
-            );
+            return holder::remove(self.unbound_holder(), self.plan);
         };
         let mut ledger = NodeLedger::of(cache, node, None, self.plan.now);
         ledger.share(reservation).held = ledger::footprint(&self.status.held);

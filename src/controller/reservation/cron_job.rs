@@ -7,7 +7,7 @@
 use super::automatic::{self, Instance};
 use crate::api::{Timetable, names};
 use crate::cache::{By, Cache, CronJob, Kind, Name, Pod, Reservation};
-use crate::domain::{lending, membership};
+use crate::domain::{lending, membership, workloads};
 use crate::runtime::objects::{self, BerthObject};
 use crate::runtime::{Plan, difference};
 use crate::types::digest;
@@ -22,11 +22,7 @@ const WINDOW: &str = "15s";
 /// The pod that a Reservation is held ahead for.
 pub fn next_pod<'c>(cache: &'c Cache, reservation: &Reservation) -> Option<&'c Pod> {
     reservation.meta.annotation(names::SHAPE)?;
-    let owner = reservation
-        .meta
-        .controller
-        .as_ref()
-        .filter(|owner| owner.kind == "CronJob")?;
+    let owner = workloads::controller(&reservation.meta, "CronJob")?;
     cache
         .cron_jobs
         .get(reservation.meta.name.sibling(&owner.name))?

@@ -3,6 +3,7 @@
 use crate::api::EventReason;
 use crate::cache::{By, Cache, Node, Pod, ReservationUse};
 use crate::domain::ledger::NodeLedger;
+use crate::domain::workloads;
 use crate::runtime::{Plan, Write};
 use crate::types::Resources;
 
@@ -12,6 +13,11 @@ pub fn shortfall(ledger: &NodeLedger) -> Resources {
         .idle()
         .saturating_sub(&ledger.shares.iter().map(|share| &share.covered).sum());
     ledger.committed().saturating_sub(&ledger.allocatable).min(&uncovered)
+}
+
+/// Whether a disruption budget has refused a pod's eviction.
+pub fn is_protected(cache: &Cache, pod: &Pod) -> bool {
+    cache.assumed.protected.contains_key(&pod.meta.name)
 }
 
 /// A pod, and the held room that it took.
@@ -89,11 +95,8 @@ fn taken_on_arrival(mut ledger: NodeLedger, pod: &Pod) -> Resources {
 }
 
 fn may_evict(cache: &Cache, pod: &Pod) -> bool {
-    let comes_right_back = pod
-        .meta
-        .controller
-        .as_ref()
-        .is_some_and(|it| it.kind == "DaemonSet" || it.kind == "Node");
+    let is_controlled_by = |kind: &str| workloads::controller(&pod.meta, kind).is_some();
+    let comes_right_back = is_controlled_by("DaemonSet") || is_controlled_by("Node");
     let holder = matches!(pod.role, ReservationUse::Holder(_)) && pod.meta.name.namespace() == cache.settings.namespace;
     !comes_right_back
         && !holder

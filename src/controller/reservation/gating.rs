@@ -12,12 +12,23 @@ use crate::runtime::{Plan, ReadyCondition, Write};
 use crate::types::{Delay, Resources};
 use serde_json::json;
 
-pub fn has_local_data(cache: &Cache, pod: &Pod) -> bool {
-    let has_data = |claim: &String| {
-        let request = Request::named(cache, &pod.meta.name.sibling(claim)).and_then(Result::ok);
-        request.is_some_and(|request| resolution::resolve(cache, &request).data().is_some())
-    };
-    cache.pvs_of(pod).any(|pv| pv.local) || pod.claims.iter().any(has_data)
+/// The valid requests for Berth's volumes among a pod's claims.
+pub fn requests_of<'c>(cache: &'c Cache, pod: &'c Pod) -> impl Iterator<Item = Request<'c>> {
+    let request = |claim: &String| Request::named(cache, &pod.meta.name.sibling(claim))?.ok();
+    pod.claims.iter().filter_map(request)
+}
+
+fn has_local_data(cache: &Cache, pod: &Pod) -> bool {
+    let has_data = |request: Request| resolution::resolve(cache, &request).data().is_some();
+    cache.pvs_of(pod).any(|pv| pv.local) || requests_of(cache, pod).any(has_data)
+}
+
+/// Sets or clears a pod's nomination, unless it is so already.
+pub fn nominate(pod: &Pod, node: Option<&str>, plan: &mut Plan) {
+    if pod.nominated.as_deref() != node {
+        let status = json!({"nominatedNodeName": node});
+        plan.steps.push(Write::patch_status(&pod.meta, status));
+    }
 }
 
 /// Why the node cannot take a pod, room apart. Neither a gate nor a pin can be put back, so this is asked first.
@@ -56,11 +67,7 @@ fn lasting_obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<()
             "its Reservation is on node {name}, which its nodeSelector or affinity rules out"
         )));
     }
-    if let Some(pv) = cache.pvs_of(pod).find(|pv| {
-        pv.affinity
-            .as_ref()
-            .is_some_and(|it| !predicates::selects_node(it, node))
-    }) {
+    if let Some(pv) = predicates::volume_away_from(cache, pod, node) {
         return Err(Reason::WrongNode.because(format!(
             "its Reservation is on node {name}, but its volume {} is not",
             pv.meta.name
@@ -74,11 +81,7 @@ fn lasting_obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<()
     }) {
         return Err(Reason::ClaimMissing.because(format!("its claim {claim} does not exist yet, or is being deleted")));
     }
-    for request in pod
-        .claims
-        .iter()
-        .filter_map(|claim| Request::named(cache, &pod.meta.name.sibling(claim))?.ok())
-    {
+    for request in requests_of(cache, pod) {
         let mut stores = store::on_node(cache, name.as_str());
         let possible = match resolution::resolve(cache, &request) {
             Resolution::Provision { .. } => request.allows(node) && stores.any(|store| request.takes(store)),
@@ -126,13 +129,10 @@ impl<'c> PendingPods<'c> {
         let condition = condition
             .clone()
             .after(format!("Reservation {} is not Ready:", reservation.meta.name.name()));
+        let pods = Self::pending(cache, reservation).into_iter();
         Self {
-            admitted: Vec::new(),
-            reclaiming: Vec::new(),
-            waiting: Self::pending(cache, reservation)
-                .into_iter()
-                .map(|pod| (pod, condition.clone()))
-                .collect(),
+            waiting: pods.map(|pod| (pod, condition.clone())).collect(),
+            ..Self::default()
         }
     }
 
@@ -176,12 +176,9 @@ impl<'c> PendingPods<'c> {
     /// A nominee covers its room in the scheduler's eyes from before the holder goes until it is bound. A nomination
     /// that the scheduler has cleared is made again.
     pub fn nominate(&self, node: &str, plan: &mut Plan) {
-        let unnamed = self
-            .admitted
-            .iter()
-            .filter(|pod| pod.nominated.as_deref() != Some(node));
-        plan.steps
-            .extend(unnamed.map(|pod| Write::patch_status(&pod.meta, json!({"nominatedNodeName": node}))));
+        for pod in &self.admitted {
+            nominate(pod, Some(node), plan);
+        }
     }
 
     /// Pins by the store's label where there is one, so that a pod that still waits follows a rename.

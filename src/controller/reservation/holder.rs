@@ -22,21 +22,15 @@ pub fn remove(holder: Option<&Pod>, plan: &mut Plan) {
 
 /// Makes sure that the holder asks for `requests` on one of `nodes`. Replacing it is much quicker than resizing it.
 pub fn ensure(cache: &Cache, reservation: &Reservation, requests: &Resources, nodes: &[&str], plan: &mut Plan) {
-    let holder = membership::holder_of(cache, reservation);
+    let name = membership::holder_name(cache, reservation);
     let serves = |holder: &Pod| {
         let is_there = holder.node.as_deref().is_some_and(|node| nodes.contains(&node));
         holder.is_active() && is_there && holder.requests.compute() == *requests
     };
-    if !holder.is_some_and(serves) {
+    if !cache.pods.get(&name).is_some_and(serves) {
         let terms = nodes.iter().map(|node| pin(cache, node)).collect();
         let spec = spec(cache, reservation, requests, terms);
-        ensure_pending(
-            cache,
-            reservation,
-            &membership::holder_name(cache, reservation),
-            spec,
-            plan,
-        );
+        ensure_pending(cache, reservation, &name, spec, plan);
     }
 }
 

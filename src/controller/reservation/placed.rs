@@ -2,7 +2,7 @@
 
 use super::gating::PendingPods;
 use super::holder;
-use super::placement::{self, Placement};
+use super::placement::Placement;
 use super::reconcile::{self, ReservationReconciler};
 use crate::api::{EventReason, Phase, Reason, ReservationStatus};
 use crate::cache::{By, StoredVolume};
@@ -10,13 +10,13 @@ use crate::domain::data::lineage;
 use crate::domain::ledger::{self, NodeLedger};
 use crate::domain::{lending, membership, predicates, store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Bytes, Delay, Resources};
+use crate::types::Bytes;
 
 impl<'c> ReservationReconciler<'c, '_> {
     /// Each step that changes where the Reservation is or what it holds ends the reconcile, so that the status records
     /// that before any pod is let in.
-    pub fn keep(&mut self, wanted: &Resources, fallback_after: Delay) -> ReadyCondition {
-        self.status.held = self.status.held.min(wanted);
+    pub fn keep(&mut self) -> ReadyCondition {
+        self.status.held = self.status.held.min(&self.wanted);
         if self.store_is_forgotten() {
             return self.unplace("its store was forgotten");
         }
@@ -34,20 +34,20 @@ impl<'c> ReservationReconciler<'c, '_> {
         }
         let placement = match whereabouts {
             Ok(placement) => placement,
-            Err(away) => return self.wait_for_return(away, wanted, fallback_after),
+            Err(away) => return self.wait_for_return(away),
         };
-        if let Some(anchored) = placement::first_store(self.cache, self.reservation, placement, wanted, self.plan.now) {
-            return self.grant(anchored, wanted);
+        if let Some(anchored) = self.first_store(placement) {
+            return self.grant(anchored);
         }
         let mut cannot_grow = None;
-        if self.status.held != *wanted {
-            let more = wanted.saturating_sub(&self.status.held);
-            match placement::fits(self.cache, self.reservation, placement, wanted, self.plan.now) {
-                Ok(()) => return self.grant(placement, wanted),
+        if self.status.held != self.wanted {
+            let more = self.wanted.saturating_sub(&self.status.held);
+            match self.fits(placement) {
+                Ok(()) => return self.grant(placement),
                 Err(why) => cannot_grow = Some(why.after(format!("it keeps what it holds, and cannot add {more}:"))),
             }
         }
-        match self.serve_pods(placement, wanted, fallback_after) {
+        match self.serve_pods(placement) {
             Ok(()) => cannot_grow.unwrap_or_else(|| reconcile::held_on(placement)),
             Err(condition) => condition,
         }
@@ -85,9 +85,9 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     /// Its store or its node is away.
-    fn wait_for_return(&mut self, away: ReadyCondition, wanted: &Resources, fallback_after: Delay) -> ReadyCondition {
+    fn wait_for_return(&mut self, away: ReadyCondition) -> ReadyCondition {
         let pending = PendingPods::blocked(self.cache, self.reservation, &away);
-        if let Some(moving) = self.fall_back(&pending, wanted, fallback_after, true) {
+        if let Some(moving) = self.fall_back(&pending, true) {
             return moving;
         }
         self.sync_holder_without_store();
@@ -104,12 +104,9 @@ impl<'c> ReservationReconciler<'c, '_> {
         {
             return false;
         }
-        let here = self.members.iter().filter(|pod| pod.node == status.node);
-        let unused = status
-            .held
-            .compute()
-            .saturating_sub(&here.map(|pod| &pod.requests).sum());
-        match membership::holder_of(self.cache, self.reservation) {
+        let used = membership::used(self.cache, self.reservation);
+        let unused = status.held.compute().saturating_sub(&used);
+        match self.holder() {
             Some(holder) => {
                 !unused.is_empty()
                     && holder.is_active()
@@ -121,12 +118,7 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     /// Hands the room from the holder to the pods that wait for it. Returns the most pressing trouble.
-    fn serve_pods(
-        &mut self,
-        placement: Placement<'c>,
-        wanted: &Resources,
-        fallback_after: Delay,
-    ) -> Result<(), ReadyCondition> {
+    fn serve_pods(&mut self, placement: Placement<'c>) -> Result<(), ReadyCondition> {
         let reservation = self.reservation;
         let outage = predicates::outage(placement.node, &reservation.spec.tolerations);
         if outage.is_none() && self.is_settled() {
@@ -134,12 +126,11 @@ impl<'c> ReservationReconciler<'c, '_> {
         }
         let mut ledger = NodeLedger::of(self.cache, placement.node, None, self.plan.now);
         // A pod that the guard has just let in is counted among the pending ones.
-        let bound = self.members.iter().filter(|pod| pod.node == self.status.node);
-        ledger.share(reservation).used = bound.map(|pod| &pod.requests).sum();
+        ledger.share(reservation).used = membership::used(self.cache, reservation);
         ledger.share(reservation).lent = lending::lent(self.cache, reservation);
         ledger.share(reservation).held = ledger::footprint(&self.status.held);
         let pending = PendingPods::at(self.cache, reservation, placement, &ledger);
-        if let Some(moving) = self.fall_back(&pending, wanted, fallback_after, outage.is_some()) {
+        if let Some(moving) = self.fall_back(&pending, outage.is_some()) {
             return Err(moving);
         }
         // The order matters. The nomination covers the room before the holder goes, and the holder is gone before the
@@ -184,8 +175,8 @@ impl<'c> ReservationReconciler<'c, '_> {
     /// Whether the store can still give the storage that is held. What is preallocated is safe whatever happens.
     fn has_its_storage(&self, placement: Placement) -> Result<(), ReadyCondition> {
         let Some(store) = placement.store else { return Ok(()) };
-        let reserved_data = ledger::reserved_data(self.cache, &self.reservation.meta.name, &store.id);
-        let preallocated: Bytes = reserved_data
+        let preallocated: Bytes = self
+            .reserved_data()
             .filter(|data| data.attributes().backend.capabilities().preallocates)
             .map(|it| it.charge())
             .sum();
@@ -204,15 +195,9 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     /// Deals with the pods that cannot come in. Returns a `ReadyCondition` if the Reservation moves for them.
-    fn fall_back(
-        &mut self,
-        pending: &PendingPods<'c>,
-        wanted: &Resources,
-        after: Delay,
-        node_is_out: bool,
-    ) -> Option<ReadyCondition> {
-        let (cache, reservation) = (self.cache, self.reservation);
-        let overdue = pending.overdue(cache, after, self.plan);
+    fn fall_back(&mut self, pending: &PendingPods<'c>, node_is_out: bool) -> Option<ReadyCondition> {
+        let after = self.fallback_after;
+        let overdue = pending.overdue(self.cache, after, self.plan);
         if self.is_tier()
             && pending
                 .waiting
@@ -221,13 +206,9 @@ impl<'c> ReservationReconciler<'c, '_> {
         {
             return Some(self.unplace("its pod must now run on another node"));
         }
-        let has_data = || ledger::reserved_data_anywhere(cache, &reservation.meta.name).any(|data| data.exists());
-        let can_move = || {
-            node_is_out
-                && self.running().next().is_none()
-                && !has_data()
-                && placement::candidates(cache, reservation, wanted, self.plan.now).is_ok()
-        };
+        let has_data =
+            || ledger::reserved_data_anywhere(self.cache, &self.reservation.meta.name).any(|data| data.exists());
+        let can_move = || node_is_out && self.running().next().is_none() && !has_data() && self.candidates().is_ok();
         if !overdue.is_empty() && (self.is_tier() || can_move()) {
             return Some(self.unplace(&format!("its node could not take its pod for {after}")));
         }
@@ -236,7 +217,7 @@ impl<'c> ReservationReconciler<'c, '_> {
     }
 
     fn unplace(&mut self, why: &str) -> ReadyCondition {
-        holder::remove(membership::holder_of(self.cache, self.reservation), self.plan);
+        holder::remove(self.holder(), self.plan);
         self.status = ReservationStatus {
             idle_since: self.status.idle_since,
             ..ReservationStatus::default()

@@ -1,5 +1,6 @@
 //! Where a Reservation goes, and whether it can have what it asks for there.
 
+use super::reconcile::ReservationReconciler;
 use super::{cron_job, holder};
 use crate::api::{Reason, names};
 use crate::cache::{By, Cache, Node, Pod, Reservation, ReservationUse, Store, StoredVolume};
@@ -8,9 +9,9 @@ use crate::domain::class_quota::{self, Demand};
 use crate::domain::ledger::{self, NodeLedger};
 use crate::domain::request::Request;
 use crate::domain::{membership, predicates, quota, resolution, room, search, store};
-use crate::runtime::{Plan, ReadyCondition};
+use crate::runtime::ReadyCondition;
 use crate::types::{Bytes, Resources};
-use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PreferredSchedulingTerm;
 use std::cmp::Reverse;
 
 #[derive(Clone, Copy)]
@@ -18,34 +19,6 @@ pub struct Placement<'c> {
     pub node: &'c Node,
     /// Absent on a node with no store, where only a Reservation with no storage can be.
     pub store: Option<&'c Store>,
-}
-
-/// Checks that a Reservation can hold `wanted` there: against the store, the node and the quota.
-pub fn fits<'c>(
-    cache: &'c Cache,
-    reservation: &'c Reservation,
-    placement: Placement<'c>,
-    wanted: &Resources,
-    now: Timestamp,
-) -> Result<(), ReadyCondition> {
-    if let Some(store) = placement.store {
-        fits_store(cache, reservation, store, wanted.storage())?;
-    } else if wanted.storage() > Bytes::ZERO {
-        return Err(search::no_store(
-            placement.node.meta.name.as_str(),
-            &reservation.spec.store_class,
-        ));
-    }
-    fits_node(cache, reservation, placement.node, wanted, now)?;
-    let store = placement.store.map(|store| &store.id);
-    quota::admit_reservation(
-        cache,
-        &quota::Proposal {
-            reservation,
-            store,
-            held: wanted,
-        },
-    )
 }
 
 fn fits_store(cache: &Cache, reservation: &Reservation, store: &Store, wanted: Bytes) -> Result<(), ReadyCondition> {
@@ -64,47 +37,6 @@ fn fits_store(cache: &Cache, reservation: &Reservation, store: &Store, wanted: B
             reservation.meta.name.namespace(),
             &[Demand::to_hold(store, more)],
         )?;
-    }
-    Ok(())
-}
-
-fn fits_node<'c>(
-    cache: &'c Cache,
-    reservation: &'c Reservation,
-    node: &'c Node,
-    wanted: &Resources,
-    now: Timestamp,
-) -> Result<(), ReadyCondition> {
-    let name = node.meta.name.as_str();
-    let mut on_its_stores =
-        store::on_node(cache, name).flat_map(|store| cache.reservations.by(By::Store, store.id.as_str()));
-    if on_its_stores.any(|other| other.status.node.as_deref() != Some(name) && other.meta.deleted.is_none()) {
-        return Err(Reason::Placing.because(format!("other Reservations are following a disk to node {name}")));
-    }
-    let mut ledger = NodeLedger::of(cache, node, Some(&membership::holder_name(cache, reservation)), now);
-    // Such a holder holds nothing yet. If it counted, two Reservations could turn each other away for ever.
-    let first_holders = cache
-        .pods
-        .by(By::Node, name)
-        .filter(|pod| is_first_holder_of_another(cache, pod, reservation));
-    ledger.unreserved = ledger
-        .unreserved
-        .saturating_sub(&first_holders.map(|pod| &pod.requests).sum());
-    if reservation.status.node.is_none() {
-        // Its pods that already run there count as unreserved so far.
-        let running = membership::members(cache, reservation).filter(|pod| pod.node.as_deref() == Some(name));
-        let used: Resources = running.map(|pod| &pod.requests).sum();
-        ledger.unreserved = ledger.unreserved.saturating_sub(&used);
-        ledger.share(reservation).used = used;
-    }
-    ledger.share(reservation).held = ledger::footprint(wanted);
-    let growth = ledger::footprint(wanted).saturating_sub(&ledger::footprint(&reservation.status.held));
-    let missing = ledger
-        .committed()
-        .saturating_sub(&ledger.allocatable)
-        .only(|name| growth.get(name) > 0);
-    if !missing.is_empty() {
-        return Err(Reason::NoRoom.because(format!("node {name} lacks {missing}")));
     }
     Ok(())
 }
@@ -155,9 +87,8 @@ pub fn selects(cache: &Cache, reservation: &Reservation, node: &Node) -> bool {
     }
     match cron_job::next_pod(cache, reservation) {
         Some(pod) => {
-            let mut of_volumes = cache.pvs_of(pod).filter_map(|pv| pv.affinity.as_deref());
             pod.constraints.as_ref().is_none_or(|wants| wants.select(node))
-                && of_volumes.all(|affinity| predicates::selects_node(affinity, node))
+                && predicates::volume_away_from(cache, pod, node).is_none()
         }
         None => reservation.constraints().select(node),
     }
@@ -175,22 +106,6 @@ pub fn needs_store(cache: &Cache, reservation: &Reservation, wanted: &Resources)
         || reservation.is_stand_in()
         || cache.volumes.count(By::Reservation, reservation.meta.name.as_str()) > 0
         || pods(cache, reservation).any(has_volume)
-}
-
-/// The store for a declared Reservation that was placed before its node had one.
-pub fn first_store<'c>(
-    cache: &'c Cache,
-    reservation: &'c Reservation,
-    present: Placement<'c>,
-    wanted: &Resources,
-    now: Timestamp,
-) -> Option<Placement<'c>> {
-    if present.store.is_some() || reservation.instance().is_some() {
-        return None;
-    }
-    on_node(cache, reservation, present.node, None, wanted, now)
-        .ok()
-        .filter(|it| it.store.is_some())
 }
 
 /// The store that a declared Reservation must go to: that of its own data, or else of its pods' data.
@@ -227,188 +142,222 @@ fn former_home<'c>(cache: &'c Cache, reservation: &Reservation) -> Option<&'c St
     cache.stores.get(latest.attributes().store.as_str())
 }
 
-fn on_node<'c>(
-    cache: &'c Cache,
-    reservation: &'c Reservation,
-    node: &'c Node,
-    home: Option<&'c Store>,
-    wanted: &Resources,
-    now: Timestamp,
-) -> Result<Placement<'c>, ReadyCondition> {
-    let (spec, name) = (&reservation.spec, node.meta.name.as_str());
-    if let Some(closed) = predicates::closed_to(node, &spec.tolerations) {
-        return Err(closed);
-    }
-    let group = reservation.meta.name.sibling(&spec.spread_group);
-    let mut peers = cache
-        .reservations
-        .by(By::Label, group.as_str())
-        .filter(|peer| peer.meta.name != reservation.meta.name);
-    if let Some(peer) = peers.find(|peer| home.is_none() && peer.status.node.as_deref() == Some(name)) {
-        return Err(Reason::NoMatchingNode.because(format!(
-            "node {name} has {} of the same spreadGroup",
-            peer.meta.name.name()
-        )));
-    }
-    let suits = |store: &&Store| {
-        home.map_or(
-            spec.store_class.is_empty() || store.status.class == spec.store_class,
-            |home| home.id == store.id,
-        )
-    };
-    let mut stores: Vec<&Store> = store::on_node(cache, name).filter(suits).collect();
-    if let Some(named) = reservation.meta.annotation(names::STANDS_IN_ON) {
-        stores.retain(|store| store.id.as_str() == named);
-    }
-    let former = former_home(cache, reservation).map(|store| &store.id);
-    stores.sort_by_cached_key(|store| Reverse((former == Some(&store.id), free(cache, store))));
-    if stores.is_empty() {
-        if home.is_some() || needs_store(cache, reservation, wanted) {
-            return Err(search::no_store(name, &spec.store_class));
-        }
-        let placement = Placement { node, store: None };
-        return fits(cache, reservation, placement, wanted, now).map(|()| placement);
-    }
-    let tries = stores.into_iter().map(|store| {
-        let placement = Placement {
-            node,
-            store: Some(store),
-        };
-        if home.is_none() {
-            store::open(cache, store)?;
-            for volume in cache.volumes.by(By::Reservation, reservation.meta.name.as_str()) {
-                store::serves(store, volume.spec.backend.unwrap_or_default())?;
-            }
-        }
-        fits(cache, reservation, placement, wanted, now).map(|()| placement)
-    });
-    search::few(tries, 1)?
-        .pop()
-        .ok_or_else(|| search::no_store(name, &spec.store_class))
-}
-
 fn free(cache: &Cache, store: &Store) -> Bytes {
     ledger::StorageLedger::of(cache, store).free(store)
 }
 
+fn preferences(reservation: &Reservation) -> Option<&[PreferredSchedulingTerm]> {
+    let affinity = reservation.spec.node_affinity.as_ref()?;
+    affinity.preferred_during_scheduling_ignored_during_execution.as_deref()
+}
+
 /// The weight of the preferences that a node meets.
 fn preference(reservation: &Reservation, node: &Node) -> i32 {
-    let affinity = reservation.spec.node_affinity.iter();
-    let terms = affinity.flat_map(|it| it.preferred_during_scheduling_ignored_during_execution.iter().flatten());
+    let terms = preferences(reservation).into_iter().flatten();
     terms
         .filter(|term| predicates::meets_term(&term.preference, node))
         .map(|term| term.weight)
         .fold(0, i32::saturating_add)
 }
 
-/// Some nodes where a declared Reservation would fit whole.
-pub fn candidates<'c>(
-    cache: &'c Cache,
-    reservation: &'c Reservation,
-    wanted: &Resources,
-    now: Timestamp,
-) -> Result<Vec<Placement<'c>>, ReadyCondition> {
-    quota::admit_reservation(
-        cache,
-        &quota::Proposal {
-            reservation,
-            store: None,
-            held: &wanted.compute(),
-        },
-    )?;
-    // Data outranks selectors, which may name a node that has since been renamed.
-    if let Some((store, node)) =
-        home(cache, reservation)?.and_then(|store| Some((store, cache.nodes.get(&store.status.node)?)))
-    {
-        return on_node(cache, reservation, node, Some(store), wanted, now).map(|placement| vec![placement]);
-    }
-    let prefers = reservation
-        .spec
-        .node_affinity
-        .as_ref()
-        .is_some_and(|it| it.preferred_during_scheduling_ignored_during_execution.is_some());
-    let former = former_home(cache, reservation).and_then(|store| cache.nodes.get(&store.status.node));
-    if let Some(node) = former.filter(|node| selects(cache, reservation, node))
-        && let Ok(placement) = on_node(cache, reservation, node, None, wanted, now)
-    {
-        return Ok(vec![placement]);
-    }
-    let nodes = |with_stores: bool| {
-        let all = predicates::nodes_with(cache, &reservation.spec.node_selector, &reservation.meta.uid);
-        all.filter(move |node| {
-            selects(cache, reservation, node)
-                && store::on_node(cache, node.meta.name.as_str()).next().is_some() == with_stores
-        })
-    };
-    let found = search::few(
-        nodes(true).map(|node| on_node(cache, reservation, node, None, wanted, now)),
-        if prefers { 200 } else { 8 },
-    );
-    // Its pods may yet bring volumes, so a node with no store is the last resort.
-    if found.is_ok() {
-        return found;
-    }
-    search::few(
-        nodes(false)
-            .chain(nodes(true))
-            .map(|node| on_node(cache, reservation, node, None, wanted, now)),
-        if prefers { 200 } else { 8 },
-    )
-}
-
-/// Places a Reservation that no pod has shown the way. Its first holder goes through the scheduler, and the ledger then checks the choice.
-pub fn place<'c>(
-    cache: &'c Cache,
-    reservation: &'c Reservation,
-    wanted: &Resources,
-    plan: &mut Plan,
-) -> Result<Placement<'c>, ReadyCondition> {
-    let holder = membership::holder_of(cache, reservation);
-    let asking = holder.filter(|holder| holder.is_active() && holder.requests.compute() == wanted.compute());
-    let placing = || Reason::Placing.because("the scheduler is choosing its node");
-    if let Some(node) = asking.and_then(|holder| holder.node.as_ref()) {
-        let home = home(cache, reservation).ok();
-        let node = cache
-            .nodes
-            .get(node)
-            .filter(|node| home.flatten().is_some() || selects(cache, reservation, node));
-        let placement = node
-            .zip(home)
-            .and_then(|(node, home)| on_node(cache, reservation, node, home, wanted, plan.now).ok());
-        if placement.is_none() {
-            holder::remove(holder, plan);
+impl<'c> ReservationReconciler<'c, '_> {
+    /// Checks that it can hold what it wants there: against the store, the node and the quota.
+    pub fn fits(&self, placement: Placement<'c>) -> Result<(), ReadyCondition> {
+        if let Some(store) = placement.store {
+            fits_store(self.cache, self.reservation, store, self.wanted.storage())?;
+        } else if self.wanted.storage() > Bytes::ZERO {
+            return Err(self.no_store(placement.node));
         }
-        return placement.ok_or_else(placing);
+        self.fits_node(placement.node)?;
+        self.fits_quota(placement.store, &self.wanted)
     }
-    if asking.is_some_and(|holder| holder.unschedulable.is_none()) {
-        return Err(placing());
+
+    fn no_store(&self, node: &Node) -> ReadyCondition {
+        search::no_store(node.meta.name.as_str(), &self.reservation.spec.store_class)
     }
-    let ready = if wanted.storage() > Bytes::ZERO {
-        installation::ready(cache)
-    } else {
-        Ok(())
-    };
-    let found = ready
-        .and_then(|()| candidates(cache, reservation, wanted, plan.now))
-        .inspect_err(|_| holder::remove(holder, plan))?;
-    if wanted.compute().is_empty() {
-        // A scheduler has nothing to weigh in storage alone.
-        holder::remove(holder, plan);
-        let rank = |placement: &Placement| {
-            (
-                preference(reservation, placement.node),
-                placement.store.map(|it| free(cache, it)),
-            )
+
+    fn fits_quota(&self, store: Option<&Store>, held: &Resources) -> Result<(), ReadyCondition> {
+        let proposal = quota::Proposal {
+            reservation: self.reservation,
+            store: store.map(|store| &store.id),
+            held,
         };
-        return found.into_iter().max_by_key(rank).ok_or_else(placing);
+        quota::admit_reservation(self.cache, &proposal)
     }
-    let nodes: Vec<&str> = found
-        .iter()
-        .map(|placement| placement.node.meta.name.as_str())
-        .collect();
-    holder::ensure(cache, reservation, &wanted.compute(), &nodes, plan);
-    let refusal = asking.and_then(|holder| holder.unschedulable.as_ref());
-    Err(refusal.map_or_else(placing, |why| {
-        Reason::NoRoom.because(format!("the scheduler finds no node for its holder: {why}"))
-    }))
+
+    fn fits_node(&self, node: &'c Node) -> Result<(), ReadyCondition> {
+        let Self { cache, reservation, .. } = *self;
+        let name = node.meta.name.as_str();
+        let mut on_its_stores =
+            store::on_node(cache, name).flat_map(|store| cache.reservations.by(By::Store, store.id.as_str()));
+        if on_its_stores.any(|other| other.status.node.as_deref() != Some(name) && other.meta.deleted.is_none()) {
+            return Err(Reason::Placing.because(format!("other Reservations are following a disk to node {name}")));
+        }
+        let own_holder = membership::holder_name(cache, reservation);
+        let mut ledger = NodeLedger::of(cache, node, Some(&own_holder), self.plan.now);
+        // Such a holder holds nothing yet. If it counted, two Reservations could turn each other away for ever.
+        let first_holders = cache
+            .pods
+            .by(By::Node, name)
+            .filter(|pod| is_first_holder_of_another(cache, pod, reservation));
+        ledger.unreserved = ledger
+            .unreserved
+            .saturating_sub(&first_holders.map(|pod| &pod.requests).sum());
+        if reservation.status.node.is_none() {
+            // Its pods that already run there count as unreserved so far.
+            let running = membership::members(cache, reservation).filter(|pod| pod.node.as_deref() == Some(name));
+            let used: Resources = running.map(|pod| &pod.requests).sum();
+            ledger.unreserved = ledger.unreserved.saturating_sub(&used);
+            ledger.share(reservation).used = used;
+        }
+        let footprint = ledger::footprint(&self.wanted);
+        let growth = footprint.saturating_sub(&ledger::footprint(&reservation.status.held));
+        ledger.share(reservation).held = footprint;
+        let missing = ledger
+            .committed()
+            .saturating_sub(&ledger.allocatable)
+            .only(|name| growth.get(name) > 0);
+        if !missing.is_empty() {
+            return Err(Reason::NoRoom.because(format!("node {name} lacks {missing}")));
+        }
+        Ok(())
+    }
+
+    /// The store for a declared Reservation that was placed before its node had one.
+    pub fn first_store(&self, present: Placement<'c>) -> Option<Placement<'c>> {
+        if present.store.is_some() || self.is_tier() {
+            return None;
+        }
+        self.on_node(present.node, None).ok().filter(|it| it.store.is_some())
+    }
+
+    fn on_node(&self, node: &'c Node, home: Option<&'c Store>) -> Result<Placement<'c>, ReadyCondition> {
+        let Self { cache, reservation, .. } = *self;
+        let (spec, name) = (&reservation.spec, node.meta.name.as_str());
+        if let Some(closed) = predicates::closed_to(node, &spec.tolerations) {
+            return Err(closed);
+        }
+        let group = reservation.meta.name.sibling(&spec.spread_group);
+        let mut peers = cache
+            .reservations
+            .by(By::Label, group.as_str())
+            .filter(|peer| peer.meta.name != reservation.meta.name);
+        if let Some(peer) = peers.find(|peer| home.is_none() && peer.status.node.as_deref() == Some(name)) {
+            return Err(Reason::NoMatchingNode.because(format!(
+                "node {name} has {} of the same spreadGroup",
+                peer.meta.name.name()
+            )));
+        }
+        let suits =
+            |store: &&Store| home.map_or(store::is_of_class(store, &spec.store_class), |home| home.id == store.id);
+        let mut stores: Vec<&Store> = store::on_node(cache, name).filter(suits).collect();
+        if let Some(named) = reservation.meta.annotation(names::STANDS_IN_ON) {
+            stores.retain(|store| store.id.as_str() == named);
+        }
+        let former = former_home(cache, reservation).map(|store| &store.id);
+        stores.sort_by_cached_key(|store| Reverse((former == Some(&store.id), free(cache, store))));
+        if stores.is_empty() {
+            if home.is_some() || needs_store(cache, reservation, &self.wanted) {
+                return Err(self.no_store(node));
+            }
+            let placement = Placement { node, store: None };
+            return self.fits(placement).map(|()| placement);
+        }
+        let tries = stores.into_iter().map(|store| {
+            let placement = Placement {
+                node,
+                store: Some(store),
+            };
+            if home.is_none() {
+                store::open(cache, store)?;
+                for volume in cache.volumes.by(By::Reservation, reservation.meta.name.as_str()) {
+                    store::serves(store, volume.spec.backend.unwrap_or_default())?;
+                }
+            }
+            self.fits(placement).map(|()| placement)
+        });
+        search::few(tries, 1)?.pop().ok_or_else(|| self.no_store(node))
+    }
+
+    /// Some nodes where a declared Reservation would fit whole.
+    pub fn candidates(&self) -> Result<Vec<Placement<'c>>, ReadyCondition> {
+        let Self { cache, reservation, .. } = *self;
+        self.fits_quota(None, &self.wanted.compute())?;
+        // Data outranks selectors, which may name a node that has since been renamed.
+        if let Some((store, node)) =
+            home(cache, reservation)?.and_then(|store| Some((store, cache.nodes.get(&store.status.node)?)))
+        {
+            return self.on_node(node, Some(store)).map(|placement| vec![placement]);
+        }
+        let prefers = preferences(reservation).is_some();
+        let former = former_home(cache, reservation).and_then(|store| cache.nodes.get(&store.status.node));
+        if let Some(node) = former.filter(|node| selects(cache, reservation, node))
+            && let Ok(placement) = self.on_node(node, None)
+        {
+            return Ok(vec![placement]);
+        }
+        let nodes = |with_stores: bool| {
+            let all = predicates::nodes_with(cache, &reservation.spec.node_selector, &reservation.meta.uid);
+            all.filter(move |node| {
+                selects(cache, reservation, node)
+                    && store::on_node(cache, node.meta.name.as_str()).next().is_some() == with_stores
+            })
+        };
+        let sample = if prefers { 200 } else { 8 };
+        let try_node = |node| self.on_node(node, None);
+        // Its pods may yet bring volumes, so a node with no store is the last resort.
+        search::few(nodes(true).map(try_node), sample)
+            .or_else(|_| search::few(nodes(false).chain(nodes(true)).map(try_node), sample))
+    }
+
+    /// Places a Reservation that no pod has shown the way. Its first holder goes through the scheduler, and the ledger then checks the choice.
+    pub fn find_place(&mut self) -> Result<Placement<'c>, ReadyCondition> {
+        let Self { cache, reservation, .. } = *self;
+        let holder = self.holder();
+        let asking = holder.filter(|holder| holder.is_active() && holder.requests.compute() == self.wanted.compute());
+        let placing = || Reason::Placing.because("the scheduler is choosing its node");
+        if let Some(node) = asking.and_then(|holder| holder.node.as_ref()) {
+            let home = home(cache, reservation).ok();
+            let node = cache
+                .nodes
+                .get(node)
+                .filter(|node| home.flatten().is_some() || selects(cache, reservation, node));
+            let placement = node.zip(home).and_then(|(node, home)| self.on_node(node, home).ok());
+            if placement.is_none() {
+                holder::remove(holder, self.plan);
+            }
+            return placement.ok_or_else(placing);
+        }
+        if asking.is_some_and(|holder| holder.unschedulable.is_none()) {
+            return Err(placing());
+        }
+        let ready = if self.wanted.storage() > Bytes::ZERO {
+            installation::ready(cache)
+        } else {
+            Ok(())
+        };
+        let found = ready
+            .and_then(|()| self.candidates())
+            .inspect_err(|_| holder::remove(holder, self.plan))?;
+        if self.wanted.compute().is_empty() {
+            // A scheduler has nothing to weigh in storage alone.
+            holder::remove(holder, self.plan);
+            let rank = |placement: &Placement| {
+                (
+                    preference(reservation, placement.node),
+                    placement.store.map(|it| free(cache, it)),
+                )
+            };
+            return found.into_iter().max_by_key(rank).ok_or_else(placing);
+        }
+        let nodes: Vec<&str> = found
+            .iter()
+            .map(|placement| placement.node.meta.name.as_str())
+            .collect();
+        holder::ensure(cache, reservation, &self.wanted.compute(), &nodes, self.plan);
+        let refusal = asking.and_then(|holder| holder.unschedulable.as_ref());
+        Err(refusal.map_or_else(placing, |why| {
+            Reason::NoRoom.because(format!("the scheduler finds no node for its holder: {why}"))
+        }))
+    }
 }

@@ -8,6 +8,7 @@
 //! Writes: the victims' eviction, and the pod's nomination and count of rounds.
 //! Keeps true: a victim has a lower priority than the pod's own, and no Reservation loses held room.
 
+use super::eviction::is_protected;
 use super::gating;
 use super::placement::Placement;
 use crate::api::{EventReason, names};
@@ -15,11 +16,10 @@ use crate::cache::{By, Cache, Kind, Node, Pod, Reservation};
 use crate::domain::ledger::NodeLedger;
 use crate::domain::neighbours::{self, Neighbours};
 use crate::domain::request::Request;
-use crate::domain::{membership, predicates, quota, resolution, room, store};
+use crate::domain::{membership, predicates, quota, resolution, room, store, workloads};
 use crate::runtime::{Plan, Write};
 use crate::types::Delay;
 use jiff::Timestamp;
-use serde_json::json;
 use std::cmp::Reverse;
 
 /// How many nodes with victims are compared, as in the scheduler.
@@ -47,9 +47,8 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
         .filter_map(|node| choose(cache, pod, priority, node, plan.now))
         .take(SAMPLE);
     let Some(choice) = choices.min_by_key(|choice| cost(cache, pod, choice)) else {
-        if pod.is_gated() && pod.nominated.is_some() {
-            plan.steps
-                .push(Write::patch_status(&pod.meta, json!({"nominatedNodeName": null})));
+        if pod.is_gated() {
+            gating::nominate(pod, None, plan);
         }
         return;
     };
@@ -58,12 +57,7 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     }
     // The nomination keeps the scheduler from giving the room to the victims' replacements.
     let node = &choice.node.meta.name;
-    if pod.nominated.as_deref() != Some(node.as_str()) {
-        plan.steps.push(Write::patch_status(
-            &pod.meta,
-            json!({"nominatedNodeName": node.as_str()}),
-        ));
-    }
+    gating::nominate(pod, Some(node.as_str()), plan);
     if !plan.is_empty() || !choice.victims.is_empty() {
         plan.pools.push((Kind::Node, node.clone()));
     }
@@ -73,7 +67,7 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
     );
     for victim in choice.victims {
         // As in the scheduler, a budget steers the choice of victims but does not forbid it.
-        let write = if has_finalizer(cache, victim) {
+        let write = if is_protected(cache, victim) {
             Write::delete(&victim.meta)
         } else {
             Write::evict(&victim.meta)
@@ -103,7 +97,7 @@ fn own_priority(cache: &Cache, pod: &Pod) -> Option<i64> {
 fn nodes<'c>(cache: &'c Cache, pod: &'c Pod) -> impl Iterator<Item = &'c Node> {
     let mut found: Vec<&Node> = Vec::new();
     if pod.is_gated() {
-        let reservation = pod.reservation().and_then(|name| cache.reservations.get(name));
+        let reservation = membership::asked_for(cache, pod);
         let home = reservation.filter(|it| membership::is_member(pod, it) && it.meta.deleted.is_none());
         let has_its_store = |it: &&Reservation| {
             it.status
@@ -137,10 +131,7 @@ pub fn could_take(cache: &Cache, pod: &Pod, node: &Node) -> bool {
 
 /// Whether each of the pod's new volumes would fit on the node. Those of a gated pod may fit in its Reservation.
 fn has_storage(cache: &Cache, pod: &Pod, node: &Node) -> bool {
-    let requests = pod
-        .claims
-        .iter()
-        .filter_map(|claim| Request::named(cache, &pod.meta.name.sibling(claim))?.ok());
+    let requests = gating::requests_of(cache, pod);
     let is_new =
         |request: &Request| request.reservation.is_none() && resolution::resolve(cache, request).data().is_none();
     let fits = |request: Request| {
@@ -174,7 +165,7 @@ fn choose<'c>(cache: &'c Cache, pod: &Pod, priority: i64, node: &'c Node, now: T
 
     let mut lower: Vec<&Pod> = Vec::new();
     for other in cache.pods.by(By::Node, name).filter(|other| !is_borrower(other)) {
-        let is_static = other.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Node");
+        let is_static = workloads::controller(&other.meta, "Node").is_some();
         if !other.is_active() {
             ledger.remove(other);
         } else if other.priority < priority && !is_static {
@@ -186,7 +177,7 @@ fn choose<'c>(cache: &'c Cache, pod: &Pod, priority: i64, node: &'c Node, now: T
         return None;
     }
     // Each is spared if the pod still fits beside it, the most important first.
-    lower.sort_by_key(|other| (Reverse((has_finalizer(cache, other), other.priority)), other.arrived));
+    lower.sort_by_key(|other| (Reverse((is_protected(cache, other), other.priority)), other.arrived));
     let mut victims = Vec::new();
     for other in lower {
         ledger.add(other);
@@ -202,16 +193,12 @@ fn choose<'c>(cache: &'c Cache, pod: &Pod, priority: i64, node: &'c Node, now: T
     })
 }
 
-fn has_finalizer(cache: &Cache, pod: &Pod) -> bool {
-    cache.assumed.protected.contains_key(&pod.meta.name)
-}
-
 /// Orders nodes as the scheduler does, but holds to the node where room is being made already.
 fn cost(cache: &Cache, pod: &Pod, choice: &Choice) -> impl Ord + use<> {
     let protected = choice
         .victims
         .iter()
-        .filter(|victim| has_finalizer(cache, victim))
+        .filter(|victim| is_protected(cache, victim))
         .count();
     let highest = choice.victims.iter().map(|victim| victim.priority).max();
     let is_elsewhere = pod.nominated.as_deref() != Some(choice.node.meta.name.as_str());

@@ -2,16 +2,16 @@
 //!
 //! A loan is recalled once, and its borrower is gone within `reclaimWithin` of that. `borrowing` makes the loans.
 
-use super::gating::PendingPods;
+use super::eviction;
+use super::gating::{self, PendingPods};
 use super::reconcile::ReservationReconciler;
 use crate::api::{EventReason, Loan, names};
 use crate::cache::{By, Pod, Reservation};
 use crate::domain::ledger::NodeLedger;
-use crate::domain::lending::{self, LendingPolicy};
+use crate::domain::lending::{self, DEFAULT_RECLAIM_WITHIN};
 use crate::runtime::Write;
 use crate::types::{Delay, Resources};
 use jiff::Timestamp;
-use serde_json::json;
 
 /// How long a borrower has to be bound. It outlasts the scheduler's longest back-off.
 const BIND_WITHIN: Delay = Delay::Seconds(20);
@@ -22,8 +22,8 @@ const REPORTING_TIME: u64 = 2;
 
 impl<'c> ReservationReconciler<'c, '_> {
     /// Drops the loans that are over, and notes the window.
-    pub fn review_loans(&mut self, policy: Option<&LendingPolicy>) {
-        self.status.next_window = policy.and_then(|policy| policy.window);
+    pub fn review_loans(&mut self) {
+        self.status.next_window = self.policy.and_then(|policy| policy.window);
         self.plan.due(self.status.next_window.map(|window| window.end));
         self.status.loans.clear();
         for (loan, pod) in lending::loans(self.cache, self.reservation) {
@@ -58,11 +58,11 @@ impl<'c> ReservationReconciler<'c, '_> {
     /// Recalls the loans that must end. Returns why, for their borrowers' Events.
     pub fn recall_loans(&mut self, ledger: &NodeLedger<'c>, pending: &PendingPods<'c>) -> String {
         let loans = self.loans();
-        let why_all = match LendingPolicy::of(self.reservation, self.plan.now) {
-            Ok(Some(policy)) => policy
+        let why_all = match self.policy {
+            Some(policy) => policy
                 .closed_for(self.plan)
                 .map(|it| format!("its window opens at {}", it.start)),
-            _ => Some("it no longer lends".into()),
+            None => Some("it no longer lends".into()),
         };
         let owners = || pending.admitted.iter().chain(&pending.reclaiming);
         let is_wanted = why_all.is_some() || owners().next().is_some();
@@ -108,14 +108,12 @@ impl<'c> ReservationReconciler<'c, '_> {
             if pod.node.is_some() {
                 continue;
             }
-            let is_nominated = pod.nominated.as_deref() == Some(node);
-            let nominate = |node: Option<&str>| Write::patch_status(&pod.meta, json!({"nominatedNodeName": node}));
             if loan.recalled_at.is_none() {
                 expected += &loan.resources;
-                self.plan.steps.extend((!is_nominated).then(|| nominate(Some(node))));
-            } else if is_nominated && !self.is_expected_by_another(pod) {
+                gating::nominate(pod, Some(node), self.plan);
+            } else if pod.nominated.as_deref() == Some(node) && !self.is_expected_by_another(pod) {
                 // The scheduler may never clear it, and would keep other borrowers out of the room.
-                self.plan.steps.push(nominate(None));
+                gating::nominate(pod, None, self.plan);
             }
         }
         expected
@@ -129,8 +127,7 @@ impl<'c> ReservationReconciler<'c, '_> {
 
     /// Stops the borrowers whose loans are recalled. One that is still there at the deadline is deleted by force.
     pub fn stop_borrowers(&mut self, node: &str, why: &str) {
-        let policy = LendingPolicy::of(self.reservation, self.plan.now).ok().flatten();
-        let reclaim_within = policy.map_or(lending::DEFAULT_RECLAIM_WITHIN, |policy| policy.reclaim_within);
+        let reclaim_within = self.policy.map_or(DEFAULT_RECLAIM_WITHIN, |it| it.reclaim_within);
         let message = format!(
             "Reservation {} takes back what it lent on node {node}, because {why}",
             self.reservation.meta.name
@@ -145,7 +142,7 @@ impl<'c> ReservationReconciler<'c, '_> {
                 None => {
                     // An eviction tells a Job that its pod did not fail, but a budget or a webhook can refuse it.
                     let was_tried = self.reservation.loan_to(pod).is_some_and(|it| it.recalled_at.is_some())
-                        || self.cache.assumed.protected.contains_key(&pod.meta.name);
+                        || eviction::is_protected(self.cache, pod);
                     let write = if was_tried {
                         Write::delete_within(&pod.meta, grace)
                     } else {

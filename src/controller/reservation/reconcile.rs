@@ -8,9 +8,9 @@ use super::gating::PendingPods;
 use super::placement::{self, Placement};
 use super::{cron_job, holder, scale_up};
 use crate::api::{EventReason, Phase, Reason, ReservationStatus, names};
-use crate::cache::{Cache, Kind, Node, Pod, Reservation};
+use crate::cache::{Cache, Kind, Node, Pod, Reservation, StoredVolume};
 use crate::domain::lending::LendingPolicy;
-use crate::domain::{gate, ledger, membership};
+use crate::domain::{gate, ledger, membership, workloads};
 use crate::runtime::{Plan, ReadyCondition, status};
 use crate::types::{Bytes, Delay, Resources, STORAGE, some_of};
 use jiff::Timestamp;
@@ -27,26 +27,34 @@ pub struct ReservationReconciler<'c, 'p> {
     pub reservation: &'c Reservation,
     pub members: Vec<&'c Pod>,
     pub status: ReservationStatus,
+    /// Absent if it does not lend, or its spec for that is invalid.
+    pub policy: Option<LendingPolicy>,
+    /// What it should hold now. `hold` sets this and the next, if the spec is valid.
+    pub wanted: Resources,
+    pub fallback_after: Delay,
     pub plan: &'p mut Plan,
 }
 
 pub fn reconcile(cache: &Cache, reservation: &Reservation, plan: &mut Plan) {
     let members = membership::members(cache, reservation).collect();
+    let policy = LendingPolicy::of(reservation, plan.now);
     let mut reconciler = ReservationReconciler {
         cache,
         reservation,
         members,
         status: reservation.status.clone(),
+        policy: policy.clone().unwrap_or(None),
+        wanted: Resources::default(),
+        fallback_after: Delay::Forever,
         plan,
     };
-    let policy = LendingPolicy::of(reservation, reconciler.plan.now);
-    reconciler.review_loans(policy.as_ref().ok().and_then(Option::as_ref));
+    reconciler.review_loans();
     let condition = match parse_spec(reservation) {
         _ if reservation.meta.deleted.is_some() => reconciler.finalize(),
         Ok(spec) => reconciler.hold(&spec),
         Err(condition) => {
             reconciler.sync_holder_without_store();
-            Some(reconciler.block(condition, Delay::Forever))
+            Some(reconciler.block(condition))
         }
     };
     match (condition, policy) {
@@ -91,23 +99,24 @@ impl<'c> ReservationReconciler<'c, '_> {
             .filter(|pod| pod.is_active() && pod.node.is_some())
     }
 
+    pub fn holder(&self) -> Option<&'c Pod> {
+        membership::holder_of(self.cache, self.reservation)
+    }
+
+    /// The data that uses its storage on its store.
+    pub fn reserved_data(&self) -> impl Iterator<Item = &'c StoredVolume> {
+        let on_store = |store| ledger::reserved_data(self.cache, &self.reservation.meta.name, store);
+        self.status.store.iter().flat_map(on_store)
+    }
+
     /// Returns no condition if the Reservation is going away.
     fn finalize(&mut self) -> Option<ReadyCondition> {
-        let (cache, meta) = (self.cache, &self.reservation.meta);
-        holder::remove(membership::holder_of(cache, self.reservation), self.plan);
+        holder::remove(self.holder(), self.plan);
         self.status.held = self.status.held.only(|name| name == STORAGE);
-        let reserved_data = self
-            .status
-            .store
-            .iter()
-            .flat_map(|store| ledger::reserved_data(cache, &meta.name, store));
-        let volumes = some_of(
-            reserved_data
-                .filter(|data| data.status.phase == Phase::Live)
-                .map(|data| &data.attributes().owner.name),
-        );
+        let live = self.reserved_data().filter(|data| data.status.phase == Phase::Live);
+        let volumes = some_of(live.map(|data| &data.attributes().owner.name));
         if volumes.is_empty() {
-            self.plan.drop_finalizer(meta, names::FINALIZER);
+            self.plan.drop_finalizer(&self.reservation.meta, names::FINALIZER);
             return None;
         }
         // It holds nothing for its pods any more, so they run as any other would, wherever their volumes are.
@@ -126,11 +135,7 @@ impl<'c> ReservationReconciler<'c, '_> {
                 .idle_since
                 .and_then(|since| spec.release_after_idle.after(since)),
         );
-        let job = meta
-            .controller
-            .as_ref()
-            .filter(|owner| owner.kind == "Job")
-            .and_then(|job| cache.jobs.get(meta.name.sibling(&job.name)));
+        let job = workloads::controller(meta, "Job").and_then(|job| cache.jobs.get(meta.name.sibling(&job.name)));
         if self.is_tier() && (idle || job.is_some_and(|job| job.finished)) {
             self.plan.delete(meta);
             return None;
@@ -138,15 +143,16 @@ impl<'c> ReservationReconciler<'c, '_> {
         if spec.resources.storage() > Bytes::ZERO {
             self.plan.add_finalizer(meta);
         }
-        let mut wanted = spec.resources.only(|name| !idle || !matches!(name, "cpu" | "memory"));
+        self.fallback_after = spec.fallback_after;
+        self.wanted = spec.resources.only(|name| !idle || !matches!(name, "cpu" | "memory"));
         if self.is_tier() && is_unused && self.status.node.is_some() && !self.is_held_ahead() {
             // The pod that asked for more has gone, and the next may ask for something else.
-            wanted = wanted.min(&self.status.held);
+            self.wanted = self.wanted.min(&self.status.held);
         }
         let condition = if self.status.node.is_some() {
-            self.keep(&wanted, spec.fallback_after)
+            self.keep()
         } else {
-            self.place(&wanted, spec.fallback_after)
+            self.place()
         };
         let rests = format!(
             "no pod has used it for {}, so it gave up its CPU and memory; it takes them again when one arrives",
@@ -159,46 +165,46 @@ impl<'c> ReservationReconciler<'c, '_> {
         })
     }
 
-    fn place(&mut self, wanted: &Resources, fallback_after: Delay) -> ReadyCondition {
-        let (cache, reservation) = (self.cache, self.reservation);
-        let found = if self.is_tier() && !self.is_held_ahead() {
-            holder::remove(membership::holder_of(cache, reservation), self.plan);
-            scale_up::withdraw(cache, reservation, self.plan);
-            self.members
-                .iter()
-                .filter(|pod| pod.is_active())
-                .for_each(|pod| gate::ungate_or_delete(pod, self.plan));
-            let landed = self.running().find_map(|pod| {
-                Some((
-                    pod,
-                    placement::beside(cache, pod).filter(|placement| placement.node.ready)?,
-                ))
-            });
-            let landed = landed
-                .ok_or_else(|| Reason::WaitingForFirstConsumer.because("it is placed where its pod is next scheduled"));
-            landed.and_then(|(pod, placement)| {
-                if !placement::can_run_holder(cache, placement.node) {
-                    let node = &placement.node.meta.name;
-                    return Err(Reason::NoMatchingNode
-                        .because(format!("Berth's image does not run on the architecture of node {node}")));
-                }
-                placement::fits(cache, reservation, placement, wanted, self.plan.now)?;
-                // Nothing guards the room yet. If the pod has left, another pod that the cache lacks may have it.
-                self.plan.confirm(cache, Kind::Pod, &pod.meta.name);
-                Ok(placement)
-            })
-        } else {
-            placement::place(cache, reservation, wanted, self.plan)
-                .inspect_err(|wait| scale_up::reconcile(cache, reservation, wanted, wait, self.plan))
-                .map_err(|condition| self.block(condition, fallback_after))
+    fn place(&mut self) -> ReadyCondition {
+        if self.is_tier() && !self.is_held_ahead() {
+            return self.place_beside_pod();
+        }
+        match self.find_place() {
+            Ok(placement) => self.grant(placement),
+            Err(wait) => {
+                scale_up::reconcile(self.cache, self.reservation, &self.wanted, &wait, self.plan);
+                self.block(wait)
+            }
+        }
+    }
+
+    fn place_beside_pod(&mut self) -> ReadyCondition {
+        holder::remove(self.holder(), self.plan);
+        scale_up::withdraw(self.cache, self.reservation, self.plan);
+        for pod in self.members.iter().filter(|pod| pod.is_active()) {
+            gate::ungate_or_delete(pod, self.plan);
+        }
+        let landing = |pod| placement::beside(self.cache, pod).filter(|placement| placement.node.ready);
+        let Some((pod, placement)) = self.running().find_map(|pod| Some((pod, landing(pod)?))) else {
+            return Reason::WaitingForFirstConsumer.because("it is placed where its pod is next scheduled");
         };
-        found.map_or_else(|condition| condition, |placement| self.grant(placement, wanted))
+        if !placement::can_run_holder(self.cache, placement.node) {
+            let node = &placement.node.meta.name;
+            return Reason::NoMatchingNode
+                .because(format!("Berth's image does not run on the architecture of node {node}"));
+        }
+        if let Err(condition) = self.fits(placement) {
+            return condition;
+        }
+        // Nothing guards the room yet. If the pod has left, another pod that the cache lacks may have it.
+        self.plan.confirm(self.cache, Kind::Pod, &pod.meta.name);
+        self.grant(placement)
     }
 
     /// Tells the waiting pods why they wait, and lets those go that have waited long enough.
-    fn block(&mut self, condition: ReadyCondition, fallback_after: Delay) -> ReadyCondition {
+    fn block(&mut self, condition: ReadyCondition) -> ReadyCondition {
         let pending = PendingPods::blocked(self.cache, self.reservation, &condition);
-        let overdue = pending.overdue(self.cache, fallback_after, self.plan);
+        let overdue = pending.overdue(self.cache, self.fallback_after, self.plan);
         self.send_away(&pending, &overdue);
         condition
     }
@@ -215,15 +221,13 @@ impl<'c> ReservationReconciler<'c, '_> {
         pending.explain(overdue, self.plan);
     }
 
-    pub fn grant(&mut self, placement: Placement, wanted: &Resources) -> ReadyCondition {
-        self.plan
-            .allocate(&self.reservation.meta, placement.store.map(|store| &store.id));
-        self.plan.assume(
-            &placement.node.meta.name,
-            wanted.saturating_sub(&self.status.held).compute(),
-        );
-        self.status.store = placement.store.map(|store| store.id.clone());
-        self.status.held = wanted.clone();
+    pub fn grant(&mut self, placement: Placement) -> ReadyCondition {
+        let store = placement.store.map(|store| &store.id);
+        self.plan.allocate(&self.reservation.meta, store);
+        let more = self.wanted.saturating_sub(&self.status.held);
+        self.plan.assume(&placement.node.meta.name, more.compute());
+        self.status.store = store.cloned();
+        self.status.held = self.wanted.clone();
         self.settle_on(placement)
     }
 
@@ -245,13 +249,7 @@ impl<'c> ReservationReconciler<'c, '_> {
             .copied()
             .filter(|pod| pod.node.is_some() && pod.node == self.status.node)
             .collect();
-        let reserved_data: Bytes = self
-            .status
-            .store
-            .iter()
-            .flat_map(|store| ledger::reserved_data(cache, &meta.name, store))
-            .map(|data| data.charge())
-            .sum();
+        let reserved_data: Bytes = self.reserved_data().map(|data| data.charge()).sum();
         self.status.used = here
             .iter()
             .map(|pod| &pod.requests)

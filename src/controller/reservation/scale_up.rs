@@ -53,8 +53,7 @@ fn spec(cache: &Cache, reservation: &Reservation, wanted: &Resources, plan: &Pla
         .collect();
     let stores = |node: &Node| store::on_node(cache, node.meta.name.as_str());
     let class = &reservation.spec.store_class;
-    let is_of_its_kind =
-        |store: &Store| (class.is_empty() || store.status.class == *class) && store.status.usable >= wanted.storage();
+    let is_of_its_kind = |store: &Store| store::is_of_class(store, class) && store.status.usable >= wanted.storage();
     let has_example = nodes.iter().any(|node| stores(node).any(is_of_its_kind));
     if placement::needs_store(cache, reservation, wanted) && !has_example && !nodes.is_empty() {
         return None;
