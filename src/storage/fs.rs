@@ -55,6 +55,18 @@ fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     options.mode(0o600).custom_flags(flags.bits() as i32).open(path)
 }
 
+/// Gives nothing in place of the error that something does not exist.
+pub fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| RealFs.sync(parent))
+}
+
 impl Fs for RealFs {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
@@ -71,10 +83,7 @@ impl Fs for RealFs {
     }
 
     fn is_dir(&self, path: &Path) -> io::Result<Option<bool>> {
-        match fs::symlink_metadata(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            other => other.map(|found| Some(found.is_dir())),
-        }
+        Ok(if_there(fs::symlink_metadata(path))?.map(|found| found.is_dir()))
     }
 
     fn is_empty(&self, dir: &Path) -> io::Result<bool> {

@@ -1,10 +1,10 @@
 //! One volume's data on a real disk, whatever its backend.
 
 use super::StorageBackend;
+use crate::storage::fs::if_there;
 use crate::storage::linux::ownership::{self, FsGroup};
 use crate::storage::linux::{ext4, mount, selinux};
-use crate::storage::pristine;
-use crate::storage::pristine::Baseline;
+use crate::storage::pristine::{self, Baseline};
 use crate::storage::{Disk, Fs, RealFs, Space};
 use crate::types::{Bytes, MountOptions, VolumeAttributes, VolumeId};
 use serde::{Deserialize, Serialize};
@@ -93,10 +93,7 @@ impl VolumeData<'_> {
     }
 
     pub fn notes(&self) -> io::Result<Notes> {
-        let read = |name: &str| match RealFs.read(&self.dir().join(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            note => note.map(Some),
-        };
+        let read = |name: &str| if_there(RealFs.read(&self.dir().join(name)));
         let notes = Notes {
             ownership: read(ownership::NOTE)?,
             large_sectors: read(super::image::LARGE_SECTORS)?,

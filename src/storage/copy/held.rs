@@ -1,7 +1,7 @@
 //! How much of a disk some copies hold, where a block that several share counts once.
 
 use super::content;
-use crate::storage::linux::fiemap;
+use crate::storage::linux::fiemap::Extents;
 use crate::storage::linux::filesystem::Filesystem;
 use crate::storage::walk::{self, DirEntry, Visit};
 use crate::storage::{Fs, RealFs};
@@ -104,10 +104,14 @@ impl Count {
     }
 
     fn add_file(&mut self, file: &impl AsFd) -> io::Result<()> {
-        fiemap::extents(file.as_fd(), |extent| match extent.address() {
-            Some(start) => self.mark(start / BLOCK, start.saturating_add(extent.length).div_ceil(BLOCK)),
-            None => self.unshared += extent.length,
-        })
+        let mut extents = Extents::of(file.as_fd());
+        while let Some(extent) = extents.read()? {
+            match extent.address() {
+                Some(start) => self.mark(start / BLOCK, start.saturating_add(extent.length).div_ceil(BLOCK)),
+                None => self.unshared += extent.length,
+            }
+        }
+        Ok(())
     }
 
     fn mark(&mut self, mut block: u64, end: u64) {

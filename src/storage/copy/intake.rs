@@ -1,15 +1,12 @@
 //! Moves or copies a directory in as a volume's data. The source is never changed, other than by being renamed.
 
 use super::{copy_still, verify};
+use crate::storage::fs::sync_parent;
 use crate::storage::{Fs, RealFs, walk};
 use crate::types::Bytes;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| RealFs.sync(parent))
-}
 
 /// Where a copy of the source is until it is whole.
 fn unfinished(data: &Path) -> PathBuf {

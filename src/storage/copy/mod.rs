@@ -197,19 +197,17 @@ fn may_share(source: &Path, home: &Path) -> bool {
     !(is_subvolume && Qgroups::on(source).is_ok_and(|qgroups| qgroups.are_simple()))
 }
 
+fn unnamed_file(dir: &Path) -> io::Result<OwnedFd> {
+    let flags = fs::OFlags::TMPFILE | fs::OFlags::RDWR | fs::OFlags::CLOEXEC;
+    Ok(fs::open(dir, flags, fs::Mode::empty())?)
+}
+
 /// Tries it with two files that have no name.
 fn can_clone(source: &Path, home: &Path) -> io::Result<bool> {
     if !may_share(source, home) {
         return Ok(false);
     }
-    let unnamed = |dir: &Path| {
-        fs::open(
-            dir,
-            fs::OFlags::TMPFILE | fs::OFlags::RDWR | fs::OFlags::CLOEXEC,
-            fs::Mode::empty(),
-        )
-    };
-    let (Ok(from), Ok(to)) = (unnamed(parent_of(source)?), unnamed(home)) else {
+    let (Ok(from), Ok(to)) = (unnamed_file(parent_of(source)?), unnamed_file(home)) else {
         return Ok(false);
     };
     Ok(fs::ioctl_ficlone(to, from).is_ok())

@@ -3,6 +3,7 @@
 use super::loop_device::Loop;
 use super::mount;
 use super::superblock::Superblock;
+use crate::storage::fs::{if_there, sync_parent};
 use crate::storage::walk::Usage;
 use crate::storage::{Fs, RealFs};
 use crate::types::Bytes;
@@ -25,16 +26,9 @@ fn run(program: &str, arguments: &[&str], target: &Path, worst_status: i32) -> i
         return Ok(());
     }
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    let last: Vec<&str> = said
-        .lines()
-        .rev()
-        .filter(|line| !line.trim().is_empty())
-        .take(3)
-        .collect();
-    Err(io::Error::other(format!(
-        "{program} failed: {}",
-        last.into_iter().rev().collect::<Vec<_>>().join(" ")
-    )))
+    let lines: Vec<&str> = said.lines().filter(|line| !line.trim().is_empty()).collect();
+    let last = lines[lines.len().saturating_sub(3)..].join(" ");
+    Err(io::Error::other(format!("{program} failed: {last}")))
 }
 
 /// e2fsprogs zeroes parts of a file by punching holes in it.
@@ -111,7 +105,7 @@ fn grow_unmounted(image: &Path) -> io::Result<()> {
     RealFs.write(&temporary, superblock.bytes())?;
     RealFs.sync(&temporary)?;
     RealFs.rename(&temporary, &saved)?;
-    sync_beside(image)?;
+    sync_parent(image)?;
     run("resize2fs", &[], image, 0)?;
     forget_superblock(image)?;
     refill(image)?;
@@ -119,10 +113,10 @@ fn grow_unmounted(image: &Path) -> io::Result<()> {
 }
 
 fn undo_interrupted_growth(image: &Path) -> io::Result<()> {
-    let saved = match RealFs.read(&image.with_file_name(SAVED_SUPERBLOCK)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        other => Superblock::parse(other?)?,
+    let Some(saved) = if_there(RealFs.read(&image.with_file_name(SAVED_SUPERBLOCK)))? else {
+        return Ok(());
     };
+    let saved = Superblock::parse(saved)?;
     // If somebody has repaired and mounted it meanwhile, the saved one describes a filesystem that is no more.
     if Superblock::of(image)?.mounted_at() == saved.mounted_at() {
         saved.write_to(image)?;
@@ -134,11 +128,7 @@ fn undo_interrupted_growth(image: &Path) -> io::Result<()> {
 fn forget_superblock(image: &Path) -> io::Result<()> {
     RealFs.sync(image)?;
     RealFs.remove(&image.with_file_name(SAVED_SUPERBLOCK))?;
-    sync_beside(image)
-}
-
-fn sync_beside(file: &Path) -> io::Result<()> {
-    file.parent().map_or(Ok(()), |dir| RealFs.sync(dir))
+    sync_parent(image)
 }
 
 #[cfg(test)]

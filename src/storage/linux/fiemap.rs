@@ -107,16 +107,3 @@ impl<'f> Extents<'f> {
         Ok(next)
     }
 }
-
-pub fn extents(file: BorrowedFd, mut visit: impl FnMut(&Extent)) -> io::Result<()> {
-    let mut extents = Extents::of(file);
-    while let Some(extent) = extents.read()? {
-        visit(&extent);
-    }
-    Ok(())
-}
-
-/// ZFS clones files, and cannot say where their blocks are.
-pub fn works_on(file: BorrowedFd) -> bool {
-    Extents::of(file).read().is_ok()
-}

@@ -2,11 +2,12 @@
 
 use super::locked_mount;
 use super::loop_device::Loop;
+use crate::storage::fs::if_there;
 use crate::types::MountOptions;
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, UnmountFlags};
 use std::ffi::CString;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -85,12 +86,10 @@ pub fn unmount(target: &Path) -> io::Result<()> {
         }
     }
     // Never a whole tree: if anything is inside, it may be somebody's data.
-    match if target.is_dir() {
-        std::fs::remove_dir(target)
+    let remove = if target.is_dir() {
+        std::fs::remove_dir
     } else {
-        std::fs::remove_file(target)
-    } {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
+        std::fs::remove_file
+    };
+    if_there(remove(target)).map(drop)
 }

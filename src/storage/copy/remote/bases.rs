@@ -3,14 +3,14 @@
 //! A base is a clone of just what the receiver has at one path. A write to a block that a file shares with its base
 //! goes to another block, so where both still have the same one, nothing has changed.
 
-use crate::storage::copy::{attributes, can_clone};
-use crate::storage::linux::fiemap;
+use crate::storage::copy::{attributes, can_clone, unnamed_file};
+use crate::storage::fs::if_there;
 use crate::storage::linux::fiemap::{Extent, Extents};
 use crate::storage::{Fs, RealFs};
 use rustix::fd::AsFd;
 use rustix::fs::{self, Stat};
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -23,21 +23,10 @@ pub struct Bases {
     new: PathBuf,
 }
 
-fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// Tries it on a file with no name.
+/// ZFS clones files, and cannot say where their blocks are.
 pub(super) fn has_extents(dir: &Path) -> io::Result<bool> {
-    let file = fs::open(
-        dir,
-        fs::OFlags::TMPFILE | fs::OFlags::RDWR | fs::OFlags::CLOEXEC,
-        fs::Mode::empty(),
-    )?;
-    Ok(fiemap::works_on(file.as_fd()))
+    let file = unnamed_file(dir)?;
+    Ok(Extents::of(file.as_fd()).read().is_ok())
 }
 
 impl Bases {
