@@ -85,17 +85,7 @@ impl StorageBackend for Image {
 
     #[cfg(target_os = "linux")]
     fn unmounted_space(&self, volume: &VolumeData) -> io::Result<Option<Space>> {
-        let superblock = Superblock::of(&volume.path())?;
-        let (used_inodes, free_inodes) = superblock.inodes();
-        let total = superblock.used() + superblock.free();
-        Ok(Some(Space {
-            size: total,
-            total,
-            available: superblock.free(),
-            inodes: used_inodes.saturating_add(free_inodes),
-            free_inodes,
-            read_only: false,
-        }))
+        Ok(Some(Superblock::of(&volume.path())?.space()))
     }
 }
 
@@ -167,11 +157,12 @@ fn files_in(root: &Path) -> io::Result<PathBuf> {
 
 /// Mounts an image that no pod can have yet, for some work on its files.
 #[cfg(target_os = "linux")]
-pub fn with_files(image: &Path, work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+pub fn with_files<T>(image: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     ext4::check(image)?;
     let device = Loop::attach(image, sector_size(image)?, true, false)?;
     mount::with_image(&device, "", |root| {
-        work(&files_in(root)?)?;
-        Ok(rustix::fs::syncfs(std::fs::File::open(root)?)?)
+        let outcome = work(&files_in(root)?)?;
+        rustix::fs::syncfs(std::fs::File::open(root)?)?;
+        Ok(outcome)
     })
 }

@@ -160,11 +160,6 @@ impl VolumeData<'_> {
         if self.backend().is_directory() || self.attributes.block {
             return pristine::matches(&self.path(), &noted);
         }
-        let mut matches = false;
-        let looked = super::image::with_files(&self.path(), |files| {
-            matches = pristine::matches(files, &noted);
-            Ok(())
-        });
-        looked.is_ok() && matches
+        super::image::with_files(&self.path(), |files| Ok(pristine::matches(files, &noted))).unwrap_or(false)
     }
 }

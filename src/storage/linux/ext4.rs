@@ -191,11 +191,11 @@ mod tests {
         let old = Superblock::of(&image).unwrap();
         grow_unmounted(&image).unwrap();
         debugfs(&image, "ssv mtime 20300101");
-        let free = Superblock::of(&image).unwrap().free();
-        assert!(free > old.free() + Bytes::mebi(8));
+        let free = Superblock::of(&image).unwrap().space().available;
+        assert!(free > old.space().available + Bytes::mebi(8));
         std::fs::write(image.with_file_name(SAVED_SUPERBLOCK), old.bytes()).unwrap();
         check(&image).unwrap();
-        assert_eq!(Superblock::of(&image).unwrap().free(), free);
+        assert_eq!(Superblock::of(&image).unwrap().space().available, free);
     }
 
     #[test]

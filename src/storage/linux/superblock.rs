@@ -1,5 +1,6 @@
 //! The few fields of an ext4 superblock that Berth reads, at the offsets that the kernel's documentation gives.
 
+use crate::storage::Space;
 use crate::types::Bytes;
 use std::fs::File;
 use std::io;
@@ -62,22 +63,20 @@ impl Superblock {
         self.field(0x2C, 4)
     }
 
-    /// True only while it is not mounted, as are the next two.
-    pub fn free(&self) -> Bytes {
-        self.blocks(self.count(0x0C, 0x158))
-    }
-
-    /// What its files take, without ext4's own tables and journal.
-    pub fn used(&self) -> Bytes {
-        self.blocks(self.count(0x04, 0x150))
-            .saturating_sub(self.free())
-            .saturating_sub(self.blocks(self.field(0x248, 4)))
-    }
-
-    /// How many inodes are in use, and how many are free.
-    pub fn inodes(&self) -> (u64, u64) {
-        let (all, free) = (self.field(0x00, 4), self.field(0x10, 4));
-        (all.saturating_sub(free), free)
+    /// True only while it is not mounted.
+    pub fn space(&self) -> Space {
+        let available = self.blocks(self.count(0x0C, 0x158));
+        let tables_and_journal = self.blocks(self.field(0x248, 4));
+        let total = self.blocks(self.count(0x04, 0x150)).saturating_sub(tables_and_journal);
+        let free_inodes = self.field(0x10, 4);
+        Space {
+            size: total.max(available),
+            total: total.max(available),
+            available,
+            inodes: self.field(0x00, 4).max(free_inodes),
+            free_inodes,
+            read_only: false,
+        }
     }
 
     /// Whether the kernel has changed to a layout whose growth never moves a block.
