@@ -100,19 +100,18 @@ impl<F: Fs> Disk<F> {
     }
 
     pub fn initialize(&self, id: StoreId, node: &str) -> io::Result<Stamp> {
-        let stamp = Stamp {
-            id,
-            epoch: 1,
-            node: node.into(),
-        };
-        self.replace(&self.root, STAMP, &stamp).map(|()| stamp)
+        self.write_stamp(id, 1, node)
     }
 
     /// Puts this directory ahead of every copy made so far.
     pub fn raise_epoch(&self, old: &Stamp, node: &str) -> io::Result<Stamp> {
         let epoch = old.epoch.saturating_add(if old.node == node { 1 } else { MOVE });
+        self.write_stamp(old.id.clone(), epoch, node)
+    }
+
+    fn write_stamp(&self, id: StoreId, epoch: i64, node: &str) -> io::Result<Stamp> {
         let stamp = Stamp {
-            id: old.id.clone(),
+            id,
             epoch,
             node: node.into(),
         };
@@ -395,14 +394,12 @@ impl<F: Fs> Disk<F> {
 
     /// Makes durable what a process that was killed had renamed but not synced, before anything is built on it.
     pub fn settle(&self, id: &VolumeId) -> io::Result<()> {
-        let dirs = [self.volume_dir(id), self.root.join(VOLUMES)];
-        dirs.iter().try_for_each(|dir| {
-            if self.fs.is_dir(dir)? == Some(true) {
-                self.fs.sync(dir)
-            } else {
-                Ok(())
+        for dir in [self.volume_dir(id), self.root.join(VOLUMES)] {
+            if self.fs.is_dir(&dir)? == Some(true) {
+                self.fs.sync(&dir)?;
             }
-        })
+        }
+        Ok(())
     }
 
     fn replace(&self, dir: &Path, name: &str, body: &impl VersionedFile) -> io::Result<()> {

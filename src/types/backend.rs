@@ -34,9 +34,9 @@ impl Backend {
 
     pub fn capabilities(self) -> Capabilities {
         match self {
-            Self::Directory => Capabilities {
+            Self::Directory | Self::Quota => Capabilities {
                 own_filesystem: false,
-                shrinks: false,
+                shrinks: self == Self::Quota,
                 preallocates: false,
                 raw_block: false,
                 smallest_size: Bytes::ZERO,
@@ -47,13 +47,6 @@ impl Backend {
                 preallocates: true,
                 raw_block: true,
                 smallest_size: Bytes::mebi(16),
-            },
-            Self::Quota => Capabilities {
-                own_filesystem: false,
-                shrinks: true,
-                preallocates: false,
-                raw_block: false,
-                smallest_size: Bytes::ZERO,
             },
         }
     }

@@ -29,6 +29,11 @@ impl Bytes {
         self.0
     }
 
+    /// The difference, or zero if `other` is the larger.
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self((self.0 - other.0).max(0))
+    }
+
     /// Rounded down to whole mebibytes, for figures that people read.
     pub fn floor(self) -> Self {
         Self(self.0 >> 20 << 20)
@@ -49,13 +54,6 @@ impl ops::Add for Bytes {
 impl ops::AddAssign for Bytes {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
-    }
-}
-
-impl Bytes {
-    /// The difference, or zero if `other` is the larger.
-    pub fn saturating_sub(self, other: Self) -> Self {
-        Self((self.0 - other.0).max(0))
     }
 }
 

@@ -76,18 +76,15 @@ fn scale(suffix: &str) -> Option<(u32, i32)> {
 
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
+/// Each suffix with the amount that it stands for.
+fn units(suffixes: [&'static str; 6], base: i64) -> impl Iterator<Item = (&'static str, i64)> {
+    suffixes.into_iter().zip((1..=6).map(move |step| base.pow(step)))
+}
+
 /// The shortest exact spelling of a whole amount.
 pub fn format_whole(amount: i64) -> String {
-    let binary = BINARY
-        .iter()
-        .zip(1..)
-        .map(|(suffix, step)| (*suffix, 1024i64.pow(step)));
-    let decimal = ["k", "M", "G", "T", "P", "E"]
-        .into_iter()
-        .zip(1..)
-        .map(|(suffix, step)| (suffix, 1000i64.pow(step)));
-    let exact = binary
-        .chain(decimal)
+    let exact = units(BINARY, 1024)
+        .chain(units(["k", "M", "G", "T", "P", "E"], 1000))
         .filter(|(_, unit)| amount != 0 && amount % unit == 0);
     match exact.max_by_key(|(_, unit)| *unit) {
         Some((suffix, unit)) => format!("{}{suffix}", amount / unit),
@@ -103,10 +100,7 @@ pub fn format_readable(amount: i64) -> String {
         return exact;
     }
     let amount = u128::from(amount.unsigned_abs());
-    let mut units = BINARY
-        .iter()
-        .zip(1..)
-        .map(|(suffix, step)| (*suffix, 1024u128.pow(step)));
+    let mut units = units(BINARY, 1024).map(|(suffix, unit)| (suffix, u128::from(unit.unsigned_abs())));
     let (suffix, unit) = units.find(|(_, unit)| amount < unit * 1024).unwrap_or(("", 1));
     let tenths = (amount * 10).div_ceil(unit);
     match tenths % 10 {
