@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::checked;
+use super::call;
 use crate::storage::fs::SUBVOLUME_INODE;
 use crate::storage::walk::open_dir;
 use crate::storage::{Fs, RealFs};
@@ -12,24 +12,10 @@ use linux_raw_sys::btrfs::{
     btrfs_ioctl_qgroup_limit_args, btrfs_ioctl_vol_args,
 };
 use linux_raw_sys::ioctl;
-use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fd::OwnedFd;
 use rustix::fs::CWD;
 use std::io;
 use std::path::{Path, PathBuf};
-
-/// Makes a request whose argument starts as all zeroes, and returns the argument afterwards.
-///
-/// # Safety
-/// `T` must be the request's own argument, and hold nothing but integers.
-unsafe fn call<T>(dir: &OwnedFd, request: u32, fill: impl FnOnce(&mut T)) -> io::Result<T> {
-    // SAFETY: the caller answers for both.
-    unsafe {
-        let mut argument: T = std::mem::zeroed();
-        fill(&mut argument);
-        checked(libc::ioctl(dir.as_raw_fd(), request as libc::Ioctl, &raw mut argument))?;
-        Ok(argument)
-    }
-}
 
 pub fn make_subvolume(parent: &Path, name: &str) -> io::Result<()> {
     let fill = |argument: &mut btrfs_ioctl_vol_args| {

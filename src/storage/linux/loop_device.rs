@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::checked;
+use rustix::fs::{CWD, FileType, mknodat};
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -57,18 +58,11 @@ pub struct Loop {
 
 impl Loop {
     fn open(name: String) -> io::Result<Self> {
-        let (path, numbers) = (
-            Path::new("/dev").join(&name),
-            fs::read_to_string(format!("/sys/block/{name}/dev"))?,
-        );
-        if let Some((Ok(major), Ok(minor))) = numbers
-            .trim()
-            .split_once(':')
-            .map(|(major, minor)| (major.parse(), minor.parse()))
-        {
+        let path = Path::new("/dev").join(&name);
+        let number = fs::read_to_string(format!("/sys/block/{name}/dev"))?;
+        if let Some(number) = super::device_number(number.trim()) {
             // Not every /dev learns of new devices by itself.
-            let (kind, number) = (rustix::fs::FileType::BlockDevice, rustix::fs::makedev(major, minor));
-            let _ = rustix::fs::mknodat(rustix::fs::CWD, &path, kind, 0o660.into(), number);
+            let _ = mknodat(CWD, &path, FileType::BlockDevice, 0o660.into(), number);
         }
         Ok(Self {
             file: OpenOptions::new().read(true).write(true).open(path)?,
@@ -89,14 +83,8 @@ impl Loop {
     /// The device that has this very file. Its path would not tell: it depends on who attached it.
     pub fn find(image: &Path) -> io::Result<Option<Self>> {
         let file = fs::metadata(image)?;
-        let tail: PathBuf = image
-            .iter()
-            .rev()
-            .take(2)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-            .collect();
+        let above = image.iter().count().saturating_sub(2);
+        let tail: PathBuf = image.iter().skip(above).collect();
         for entry in fs::read_dir("/sys/block")? {
             let entry = entry?;
             let backing = fs::read_to_string(entry.path().join("loop/backing_file")).unwrap_or_default();

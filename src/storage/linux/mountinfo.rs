@@ -41,8 +41,7 @@ impl Mount {
 
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.split(|byte| *byte == b' ').skip(2);
-        let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
-        let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
+        let device = super::device_number(str::from_utf8(fields.next()?).ok()?)?;
         let root = unescape(fields.next()?);
         let point = unescape(fields.next()?);
         let read_only = fields.next()?.starts_with(b"ro");

@@ -7,7 +7,7 @@ use crate::storage::walk::Usage;
 use crate::types::Bytes;
 use linux_raw_sys::general::{FS_XFLAG_PROJINHERIT, fsxattr};
 use linux_raw_sys::ioctl::{FS_IOC_FSGETXATTR, FS_IOC_FSSETXATTR};
-use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fd::OwnedFd;
 use std::ffi::CString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -140,15 +140,7 @@ pub struct Label {
 
 fn attributes(file: &OwnedFd) -> io::Result<fsxattr> {
     // SAFETY: it is all integers, and the request fills one.
-    unsafe {
-        let mut found: fsxattr = std::mem::zeroed();
-        checked(libc::ioctl(
-            file.as_raw_fd(),
-            FS_IOC_FSGETXATTR as libc::Ioctl,
-            &raw mut found,
-        ))?;
-        Ok(found)
-    }
+    unsafe { super::call(file, FS_IOC_FSGETXATTR, |_| ()) }
 }
 
 impl Label {
@@ -168,7 +160,6 @@ impl Label {
             changed.fsx_xflags |= FS_XFLAG_PROJINHERIT;
         }
         // SAFETY: the request reads one fsxattr.
-        checked(unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FSSETXATTR as libc::Ioctl, &raw const changed) })
-            .map(drop)
+        unsafe { super::call(file, FS_IOC_FSSETXATTR, |argument| *argument = changed) }.map(drop)
     }
 }
