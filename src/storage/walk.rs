@@ -34,7 +34,12 @@ pub struct DirEntry<'a> {
 
 impl DirEntry<'_> {
     pub fn kind(&self) -> FileType {
-        FileType::from_raw_mode(self.stat.st_mode)
+        kind_of(self.stat)
+    }
+
+    /// Links, pipes, sockets and devices cannot be opened safely.
+    pub fn can_be_opened(&self) -> bool {
+        matches!(self.kind(), FileType::Directory | FileType::RegularFile)
     }
 
     /// What all the names of one file share.
@@ -50,6 +55,14 @@ impl DirEntry<'_> {
             Mode::empty(),
         )?)
     }
+}
+
+pub fn kind_of(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+pub fn is_real(name: &CStr) -> bool {
+    name != c"." && name != c".."
 }
 
 pub fn open_dir(parent: impl AsFd, name: impl rustix::path::Arg) -> Result<OwnedFd, Errno> {
@@ -109,7 +122,7 @@ pub fn walk(root: &Path, mut visit: impl FnMut(Visit, DirEntry) -> io::Result<()
         };
         let (parent, name) = (dir.fd()?, entry.file_name());
         let stat = match fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
-            _ if name == c"." || name == c".." => continue,
+            _ if !is_real(name) => continue,
             Err(Errno::NOENT) => continue,
             other => other?,
         };

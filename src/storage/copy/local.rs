@@ -1,13 +1,13 @@
 //! The sink of a copy on the source's own node, which may share the source's blocks.
 
-use super::place::{self, Place};
+use super::place::{self, Links, Place};
 use super::renames::{Rearranger, Target};
 use super::walker::{Change, Directory, Sink, Standing};
 use super::{CopyError, Watch, attributes, content};
 use crate::storage::walk::{self, DirEntry};
 use crate::types::Bytes;
 use jiff::Timestamp;
-use rustix::fs::{self, AtFlags, Dir, FileType, OFlags, Stat};
+use rustix::fs::{self, FileType, OFlags, Stat};
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
@@ -23,21 +23,15 @@ pub struct LocalSink<'a> {
     pub room: Bytes,
     /// By the files that were not cloned.
     pub taken: Bytes,
-    /// Until the first entry.
+    /// Until the first entry. Clones need none: they take no room, and making one again costs no more than renaming it.
     pub rearranger: Option<Rearranger>,
     /// The copy's own place, which need not have the source's name.
     pub home: &'a OwnedFd,
     pub name: CString,
     /// The directories of the copy that have been entered.
     pub open: Vec<OwnedFd>,
-    /// Has a name for each copied file that has several, so that no list of them need be kept in memory.
-    pub links: OwnedFd,
+    pub links: Links,
     pub watch: Watch<'a>,
-}
-
-fn first_name(entry: &DirEntry) -> io::Result<CString> {
-    let (device, inode) = entry.identity();
-    Ok(CString::new(format!("{device}-{inode}"))?)
 }
 
 fn mark(source: &Stat, pass: u32) -> String {
@@ -47,14 +41,8 @@ fn mark(source: &Stat, pass: u32) -> String {
 impl LocalSink<'_> {
     fn place<'p>(&'p self, name: &'p CStr) -> Place<'p> {
         match self.open.last() {
-            Some(dir) => Place {
-                parent: dir.as_fd(),
-                name,
-            },
-            None => Place {
-                parent: self.home.as_fd(),
-                name: &self.name,
-            },
+            Some(dir) => Place::new(dir, name),
+            None => Place::new(self.home, &self.name),
         }
     }
 
@@ -69,9 +57,8 @@ impl LocalSink<'_> {
 }
 
 impl Sink for LocalSink<'_> {
-    /// Clones take no room, and making one again costs no more than renaming it.
-    fn follows_renames(&self) -> bool {
-        !self.can_clone
+    fn rename_target(&mut self) -> Option<&mut dyn Target> {
+        Some(self.rearranger.as_mut()?)
     }
 
     fn tick(&mut self) -> io::Result<()> {
@@ -85,7 +72,7 @@ impl Sink for LocalSink<'_> {
         let place = self.place(name);
         let (dir, standing) = place.enter(&mark(stat, self.number - 1))?;
         if standing == Standing::Stale || standing == Standing::Mirrored && known != Some(standing) {
-            remove_what_is_gone(source, &dir)?;
+            place::remove_what_is_gone(source, &dir)?;
         }
         self.open.push(dir);
         Ok(standing)
@@ -106,24 +93,16 @@ impl Sink for LocalSink<'_> {
     }
 
     fn link(&mut self, entry: &DirEntry) -> io::Result<bool> {
-        self.place(entry.name)
-            .link_again(self.links.as_fd(), &first_name(entry)?)
+        self.links.link_again(self.place(entry.name), entry.identity())
     }
 
     fn note_first_name(&mut self, entry: &DirEntry) -> io::Result<()> {
-        let place = self.place(entry.name);
-        Ok(fs::linkat(
-            place.parent,
-            place.name,
-            &self.links,
-            first_name(entry)?,
-            AtFlags::empty(),
-        )?)
+        self.links.note_first(self.place(entry.name), entry.identity())
     }
 
     /// A write is stamped when it begins, so one that took long can have left a file longer than its copy.
     fn keep(&mut self, entry: &DirEntry) -> io::Result<bool> {
-        let is_it = |old: &Stat| place::kind_of(old) == entry.kind() && old.st_size == entry.stat.st_size;
+        let is_it = |old: &Stat| walk::kind_of(old) == entry.kind() && old.st_size == entry.stat.st_size;
         let Some(old) = self.place(entry.name).stat()?.filter(is_it) else {
             return Ok(false);
         };
@@ -144,7 +123,7 @@ impl Sink for LocalSink<'_> {
         let place = self.place(entry.name);
         let old = place.stat()?;
         // Another name of the old file may by now stand for other content.
-        let is_alone = old.is_some_and(|old| place::kind_of(&old) == FileType::RegularFile && old.st_nlink == 1);
+        let is_alone = old.is_some_and(|old| walk::kind_of(&old) == FileType::RegularFile && old.st_nlink == 1);
         let can_update = is_alone && !self.can_clone;
         if old.is_some() && !can_update {
             place.clear()?;
@@ -176,36 +155,4 @@ impl Sink for LocalSink<'_> {
     fn remove(&mut self, name: &CStr) -> io::Result<()> {
         self.place(name).clear()
     }
-}
-
-impl Target for LocalSink<'_> {
-    fn hold(&mut self, from: &[CString], number: u32) -> io::Result<()> {
-        self.rearranger.iter().try_for_each(|copy| copy.hold(from, number))
-    }
-
-    fn put(&mut self, number: u32, to: &[CString]) -> io::Result<()> {
-        self.rearranger.iter().try_for_each(|copy| copy.put(number, to))
-    }
-
-    fn prune(&mut self, at: &[CString], source: &OwnedFd) -> io::Result<bool> {
-        match self.rearranger.as_ref().and_then(|copy| copy.directory(at)) {
-            Some(dir) => remove_what_is_gone(source, &dir).map(|()| true),
-            None => Ok(false),
-        }
-    }
-}
-
-fn remove_what_is_gone(from: &OwnedFd, to: &OwnedFd) -> io::Result<()> {
-    for listed in Dir::read_from(to)? {
-        let listed = listed?;
-        let name = listed.file_name();
-        let [source, copy] = [from, to].map(|dir| Place {
-            parent: dir.as_fd(),
-            name,
-        });
-        if place::is_real(name) && source.stat()?.is_none() {
-            copy.clear()?;
-        }
-    }
-    Ok(())
 }

@@ -23,6 +23,7 @@ mod walker;
 
 use super::walk::open_dir;
 use super::{Fs, RealFs};
+use crate::storage::copy::place::Links;
 use crate::storage::copy::walker::Walker;
 use crate::storage::linux::btrfs::Qgroups;
 use crate::types::{Bytes, VolumeId};
@@ -90,13 +91,8 @@ impl Copier {
         self.taken
     }
 
-    fn links_dir(&self) -> PathBuf {
-        self.copy.with_extension("links")
-    }
-
     fn pass(&mut self, is_live: bool, watch: Watch) -> io::Result<()> {
-        RealFs.remove(&self.links_dir())?;
-        RealFs.make_dir(&self.links_dir(), 0o700)?;
+        let links = Links::new(&self.copy)?;
         self.passes += 1;
         let mut sink = local::LocalSink {
             number: self.passes,
@@ -110,7 +106,7 @@ impl Copier {
             home: &self.home,
             name: place::name_of(&self.copy)?,
             open: Vec::new(),
-            links: open_dir(CWD, self.links_dir())?,
+            links,
             watch,
         };
         let entries = self.walker.pass(&mut sink, is_live);
@@ -121,7 +117,7 @@ impl Copier {
 
     /// Checks that the copy has all that the last pass came across, and makes it durable.
     pub fn finish(self) -> io::Result<()> {
-        RealFs.remove(&self.links_dir())?;
+        Links::remove(&self.copy)?;
         check_and_sync(&self.copy, self.entries, &self.home)
     }
 }

@@ -1,11 +1,11 @@
 //! Single entries of a source or of its copy. Each is reached through its open directory, and no link is followed.
 
 use super::walker::Standing;
-use crate::storage::walk::{self, DirEntry, open_dir};
+use crate::storage::walk::{self, DirEntry, kind_of, open_dir};
 use crate::storage::{Fs, RealFs};
 use crate::types::Bytes;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, XattrFlags};
+use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, XattrFlags};
 use rustix::io::Errno;
 use std::ffi::{CStr, CString};
 use std::fs::File;
@@ -35,7 +35,12 @@ pub struct Place<'a> {
     pub name: &'a CStr,
 }
 
-impl Place<'_> {
+impl<'a> Place<'a> {
+    pub fn new(parent: &'a OwnedFd, name: &'a CStr) -> Self {
+        let parent = parent.as_fd();
+        Self { parent, name }
+    }
+
     pub fn stat(self) -> io::Result<Option<Stat>> {
         match fs::statat(self.parent, self.name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => Ok(None),
@@ -70,34 +75,65 @@ impl Place<'_> {
         fs::mkdirat(self.parent, self.name, Mode::RWXU)?;
         Ok((open_dir(self.parent, self.name)?, Standing::Empty))
     }
+}
 
-    /// Makes this another name of the file that `links` has under `first_name`. Returns whether it has one.
-    pub fn link_again(self, links: BorrowedFd, first_name: &CStr) -> io::Result<bool> {
-        let first = Place {
-            parent: links,
-            name: first_name,
-        };
-        let Some(first) = first.stat()? else {
+/// Has a name for each copied file that has several, so that no list of them need be kept in memory.
+pub struct Links(OwnedFd);
+
+impl Links {
+    /// An empty one for a pass, beside the copy.
+    pub fn new(copy: &Path) -> io::Result<Self> {
+        let dir = copy.with_extension("links");
+        RealFs.remove(&dir)?;
+        RealFs.make_dir(&dir, 0o700)?;
+        Ok(Self(open_dir(CWD, dir)?))
+    }
+
+    pub fn remove(copy: &Path) -> io::Result<()> {
+        RealFs.remove(&copy.with_extension("links"))
+    }
+
+    fn name((device, inode): (u64, u64)) -> io::Result<CString> {
+        Ok(CString::new(format!("{device}-{inode}"))?)
+    }
+
+    pub fn note_first(&self, place: Place, identity: (u64, u64)) -> io::Result<()> {
+        let name = Self::name(identity)?;
+        Ok(fs::linkat(place.parent, place.name, &self.0, name, AtFlags::empty())?)
+    }
+
+    /// Makes a place another name of a file. Returns whether that has a first one.
+    pub fn link_again(&self, place: Place, identity: (u64, u64)) -> io::Result<bool> {
+        let name = Self::name(identity)?;
+        let Some(first) = Place::new(&self.0, &name).stat()? else {
             return Ok(false);
         };
-        if self.stat()?.is_none_or(|old| old.st_ino != first.st_ino) {
-            self.clear()?;
-            fs::linkat(links, first_name, self.parent, self.name, AtFlags::empty())?;
+        if place.stat()?.is_none_or(|old| old.st_ino != first.st_ino) {
+            place.clear()?;
+            fs::linkat(&self.0, name, place.parent, place.name, AtFlags::empty())?;
         }
         Ok(true)
     }
-}
-
-pub fn kind_of(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
 }
 
 pub fn name_of(path: &Path) -> io::Result<CString> {
     Ok(CString::new(path.file_name().unwrap_or_default().as_bytes())?)
 }
 
-pub fn is_real(name: &CStr) -> bool {
-    name != c"." && name != c".."
+/// The names in a directory, as it is read.
+pub fn names_in(dir: &OwnedFd) -> io::Result<impl Iterator<Item = Result<CString, Errno>> + use<>> {
+    let names = Dir::read_from(dir)?.map(|listed| Ok(listed?.file_name().to_owned()));
+    Ok(names.filter(|name: &Result<CString, Errno>| name.as_deref().map_or(true, walk::is_real)))
+}
+
+pub fn remove_what_is_gone(source: &OwnedFd, copy: &OwnedFd) -> io::Result<()> {
+    for name in names_in(copy)? {
+        let name = name?;
+        if Place::new(source, &name).stat()?.is_none() {
+            Place::new(copy, &name).clear()?;
+        }
+    }
+    Ok(())
 }
 
 /// No size counts the blocks that map an image.
@@ -113,13 +149,15 @@ pub fn was_replaced(error: &io::Error) -> bool {
     )
 }
 
+pub fn out_of_reach(entry: &DirEntry) -> io::Error {
+    let name = entry.name;
+    io::Error::other(format!("{name:?} inside it is another mount, or is nested too deep"))
+}
+
 pub fn open_directory(entry: &DirEntry, depth: usize) -> io::Result<(OwnedFd, Stat)> {
     let dir = open_dir(entry.parent, entry.name)?;
     if depth > walk::DEEPEST || depth > 0 && walk::is_mount_root(&dir) == Some(true) {
-        return Err(io::Error::other(format!(
-            "{:?} inside it is another mount, or is nested too deep",
-            entry.name
-        )));
+        return Err(out_of_reach(entry));
     }
     let stat = fs::fstat(&dir)?;
     Ok((dir, stat))

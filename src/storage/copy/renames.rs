@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString, OsStr};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -64,7 +64,7 @@ impl Tracker {
     pub fn leave(&mut self, copied: Option<&Stat>) {
         let before = self.weights.pop().unwrap_or(0);
         if let Some(stat) = copied {
-            let is_directory = place::kind_of(stat) == FileType::Directory;
+            let is_directory = walk::kind_of(stat) == FileType::Directory;
             self.weight += if is_directory { 0 } else { place::room_of(stat).get() };
             let is_heavy = self.weight - before >= self.least_weight.max(LIGHTEST);
             if is_heavy && (is_directory || stat.st_nlink == 1) {
@@ -158,12 +158,7 @@ fn descend(root: &OwnedFd, trail: &[CString]) -> Option<OwnedFd> {
 
 fn stat_at(root: &OwnedFd, trail: &[CString]) -> Option<Stat> {
     let (name, above) = trail.split_last()?;
-    Place {
-        parent: descend(root, above)?.as_fd(),
-        name,
-    }
-    .stat()
-    .ok()?
+    Place::new(&descend(root, above)?, name).stat().ok()?
 }
 
 /// Reads only directories. `visit` says whether to go below one.
@@ -179,7 +174,7 @@ fn each_directory(
     for listed in Dir::read_from(dir).into_iter().flatten().map_while(Result::ok) {
         let may_be_one = matches!(listed.file_type(), FileType::Directory | FileType::Unknown);
         if may_be_one
-            && place::is_real(listed.file_name())
+            && walk::is_real(listed.file_name())
             && let Ok(child) = open_dir(dir, listed.file_name())
             && walk::is_mount_root(&child) != Some(true)
         {
@@ -203,12 +198,8 @@ fn renames(root: &OwnedFd, mut missing: HashMap<Identity, Trail>) -> io::Result<
         for listed in Dir::read_from(dir).into_iter().flatten().map_while(Result::ok) {
             let name = listed.file_name();
             if inodes.contains(&listed.ino())
-                && place::is_real(name)
-                && let Ok(Some(stat)) = (Place {
-                    parent: dir.as_fd(),
-                    name,
-                })
-                .stat()
+                && walk::is_real(name)
+                && let Ok(Some(stat)) = Place::new(dir, name).stat()
                 && let Some(old) = missing.remove(&identity(&stat))
             {
                 found.insert(old, [trail, &[name.into()]].concat());
@@ -242,7 +233,14 @@ impl Rearranger {
         descend(&open_dir(CWD, &self.copy).ok()?, trail)
     }
 
-    pub fn hold(&self, from: &[CString], number: u32) -> io::Result<()> {
+    /// Removes what was held and never put back.
+    pub fn finish(self) -> io::Result<()> {
+        RealFs.remove(&self.held)
+    }
+}
+
+impl Target for Rearranger {
+    fn hold(&mut self, from: &[CString], number: u32) -> io::Result<()> {
         let Some((name, parent)) = from
             .split_last()
             .and_then(|(name, above)| Some((name, self.directory(above)?)))
@@ -256,7 +254,7 @@ impl Rearranger {
         Ok(())
     }
 
-    pub fn put(&self, number: u32, to: &[CString]) -> io::Result<()> {
+    fn put(&mut self, number: u32, to: &[CString]) -> io::Result<()> {
         let held = self.held.join(number.to_string());
         let (Some((name, above)), Some(mut dir), Some(_)) =
             (to.split_last(), self.directory(&[]), RealFs.is_dir(&held)?)
@@ -265,25 +263,19 @@ impl Rearranger {
         };
         for name in above {
             if open_dir(&dir, name).is_err() {
-                Place {
-                    parent: dir.as_fd(),
-                    name,
-                }
-                .clear()?;
+                Place::new(&dir, name).clear()?;
                 fs::mkdirat(&dir, name, Mode::RWXU)?;
             }
             dir = open_dir(&dir, name)?;
         }
-        Place {
-            parent: dir.as_fd(),
-            name,
-        }
-        .clear()?;
+        Place::new(&dir, name).clear()?;
         Ok(fs::renameat(CWD, &held, &dir, name)?)
     }
 
-    /// Removes what was held and never put back.
-    pub fn finish(self) -> io::Result<()> {
-        RealFs.remove(&self.held)
+    fn prune(&mut self, at: &[CString], source: &OwnedFd) -> io::Result<bool> {
+        match self.directory(at) {
+            Some(dir) => place::remove_what_is_gone(source, &dir).map(|()| true),
+            None => Ok(false),
+        }
     }
 }

@@ -11,7 +11,7 @@ use std::path::Path;
 const CHUNK: usize = 1 << 20;
 
 /// Walks a tree, giving each entry its path in the copy.
-fn mirror(
+pub fn mirror(
     source: &Path,
     copy: &Path,
     mut visit: impl FnMut(Visit, &DirEntry, &Path) -> io::Result<()>,
@@ -23,10 +23,7 @@ fn mirror(
         }
         let path = dir.join(OsStr::from_bytes(entry.name.to_bytes()));
         if matches!(step, Visit::Mount | Visit::TooDeep) {
-            return Err(io::Error::other(format!(
-                "{:?} inside it is another mount, or is nested too deep",
-                entry.name
-            )));
+            return Err(super::place::out_of_reach(&entry));
         }
         visit(step, &entry, &path)?;
         if step == Visit::Enter {

@@ -1,12 +1,12 @@
 //! One pass over a source: finds what has changed since the last, and hands that to a `Sink`.
 
-use super::renames::{self, Tracker};
+use super::renames::{Target, Tracker};
 use super::{attributes, parent_of, place};
 use crate::storage::linux::filesystem::Filesystem;
-use crate::storage::walk::DirEntry;
+use crate::storage::walk::{self, DirEntry};
 use crate::types::digest;
 use jiff::{SignedDuration, Timestamp};
-use rustix::fs::{self, AtFlags, Dir, FileType, Stat};
+use rustix::fs::{self, AtFlags, FileType, Stat};
 use serde::{Deserialize, Serialize};
 use std::ffi::CStr;
 use std::fs::File;
@@ -54,8 +54,9 @@ pub struct Change {
 }
 
 /// Where a pass goes. Each name is one in the directory that was entered last.
-pub trait Sink: renames::Target {
-    fn follows_renames(&self) -> bool;
+pub trait Sink {
+    /// What takes the source's renames, if the copy follows them. It is asked for once, before the first entry.
+    fn rename_target(&mut self) -> Option<&mut dyn Target>;
 
     /// Comes before each entry, and stops the pass by failing.
     fn tick(&mut self) -> io::Result<()>;
@@ -118,13 +119,15 @@ impl Walker {
         }
         let trusted_before = self.trusted_before()?;
         self.last_pass = None;
-        if sink.follows_renames() {
-            self.tracker.begin_pass(&self.source, trusted_before, sink)?;
+        let target = sink.rename_target();
+        let follows_renames = target.is_some();
+        if let Some(target) = target {
+            self.tracker.begin_pass(&self.source, trusted_before, target)?;
         }
         let (parent, name) = (File::open(parent_of(&self.source)?)?, place::name_of(&self.source)?);
         let stat = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW)?;
         // No tenant can put another file in the root's place.
-        let is_known_file = place::kind_of(&stat) == FileType::RegularFile && trusted_before.is_some();
+        let is_known_file = walk::kind_of(&stat) == FileType::RegularFile && trusted_before.is_some();
         let root = Directory {
             handle: parent.as_fd(),
             standing: if is_known_file {
@@ -138,6 +141,7 @@ impl Walker {
         let mut pass = Pass {
             sink,
             tracker: &mut self.tracker,
+            follows_renames,
             is_live,
             trusted_before,
             entries: 0,
@@ -162,6 +166,7 @@ impl Walker {
 struct Pass<'p, S> {
     sink: &'p mut S,
     tracker: &'p mut Tracker,
+    follows_renames: bool,
     is_live: bool,
     trusted_before: Option<Timestamp>,
     entries: u64,
@@ -235,15 +240,11 @@ impl<S: Sink> Pass<'_, S> {
             parent: Some((parent, entry.name)),
             depth: parent.depth + 1,
         };
-        for listed in Dir::read_from(&dir)? {
-            let listed = listed?;
-            if place::is_real(listed.file_name()) {
-                self.tracker.enter(listed.file_name());
-                let copied = self.child(&this, listed.file_name());
-                let copied = copied.map_err(|error| self.tracker.explain(error))?;
-                self.tracker
-                    .leave(copied.as_ref().filter(|_| self.sink.follows_renames()));
-            }
+        for name in place::names_in(&dir)? {
+            let name = name?;
+            self.tracker.enter(&name);
+            let copied = self.child(&this, &name).map_err(|error| self.tracker.explain(error))?;
+            self.tracker.leave(copied.as_ref().filter(|_| self.follows_renames));
         }
         self.sink.leave(&dir, &stat)
     }

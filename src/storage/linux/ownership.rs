@@ -63,7 +63,7 @@ pub fn apply(data: &Path, volume_dir: &Path, shared: bool, group: Option<FsGroup
 }
 
 fn is_dir(stat: &Stat) -> bool {
-    FileType::from_raw_mode(stat.st_mode) == FileType::Directory
+    walk::kind_of(stat) == FileType::Directory
 }
 
 /// Changes the files and directories that `needs` picks. The root goes last, so that it tells of a finished walk.
@@ -74,10 +74,7 @@ fn change_all(
 ) -> io::Result<()> {
     let mut changed = false;
     walk::walk(data, |visit, entry| {
-        if matches!(visit, Visit::Leave | Visit::Mount) || !needs(&entry) {
-            return Ok(());
-        }
-        if !matches!(entry.kind(), FileType::Directory | FileType::RegularFile) {
+        if matches!(visit, Visit::Leave | Visit::Mount) || !needs(&entry) || !entry.can_be_opened() {
             return Ok(());
         }
         changed = true;
@@ -100,7 +97,7 @@ fn give_to_group(data: &Path, group: FsGroup) -> io::Result<()> {
         return Ok(());
     }
     let needs = |entry: &DirEntry| {
-        if !matches!(entry.kind(), FileType::Directory | FileType::RegularFile) && entry.stat.st_gid != group.id {
+        if !entry.can_be_opened() && entry.stat.st_gid != group.id {
             // Links, pipes and sockets cannot be opened safely, so only their group changes.
             let _ = fs::chownat(entry.parent, entry.name, None, gid, AtFlags::SYMLINK_NOFOLLOW);
         }

@@ -19,10 +19,6 @@ fn label_for(id: u32, kind: FileType) -> Label {
     }
 }
 
-fn can_be_opened(kind: FileType) -> bool {
-    matches!(kind, FileType::Directory | FileType::RegularFile)
-}
-
 /// The name of something at the top of a tree that is not in its project.
 pub fn find_stray(root: &Path, id: u32) -> io::Result<Option<String>> {
     let top = open_dir(CWD, root)?;
@@ -41,7 +37,7 @@ pub fn find_stray(root: &Path, id: u32) -> io::Result<Option<String>> {
             name,
             stat: &stat,
         };
-        if name == c".." || !can_be_opened(entry.kind()) {
+        if name == c".." || !entry.can_be_opened() {
             continue;
         }
         let found = entry.open().and_then(|file| Label::of(&file));
@@ -94,7 +90,7 @@ fn give_id(visit: Visit, entry: &DirEntry, label: Label, scratch: &Path) -> io::
     match visit {
         // Replacing a link in it has changed its times.
         Visit::Leave => Ok(fs::futimens(entry.open()?, &copy::times_of(entry.stat))?),
-        _ if can_be_opened(entry.kind()) => {
+        _ if entry.can_be_opened() => {
             let file = entry.open()?;
             if Label::of(&file)? == label {
                 Ok(())

@@ -3,16 +3,15 @@
 
 use super::wire::{self, Answer, Item, Message, Special, Summary, Wire, malformed, unexpected};
 use crate::storage::copy::attributes::{self, Inode};
-use crate::storage::copy::place::{self, Place};
-use crate::storage::copy::renames::{Rearranger, Trail};
+use crate::storage::copy::place::{self, Links, Place};
+use crate::storage::copy::renames::{Rearranger, Target, Trail};
 use crate::storage::copy::walker::Standing;
 use crate::storage::copy::{CopyError, interruption, is_interruption, renames};
 use crate::storage::copy::{check_and_sync, held, parent_of};
 use crate::storage::walk::{self, open_dir};
-use crate::storage::{Fs, RealFs};
 use crate::types::{Bytes, VolumeId};
 use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, Stat, Timespec, Timestamps};
+use rustix::fs::{self, CWD, FileType, Mode, Stat, Timespec, Timestamps};
 use std::ffi::CString;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -139,20 +138,15 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
             return Err(unexpected());
         };
         (self.is_last_pass, self.taken, self.passes) = (is_last, Bytes::ZERO, self.passes + 1);
-        let links_dir = self.copy.with_extension("links");
-        RealFs.remove(&links_dir)?;
-        RealFs.make_dir(&links_dir, 0o700)?;
+        let links = Links::new(&self.copy)?;
         let root = match self.rearrange()? {
             Message::Entry(_, item @ Item::Directory { .. }) if is_directory => item,
             Message::Entry(_, item @ (Item::File { .. } | Item::Unchanged { .. })) if !is_directory => item,
             _ => return Err(malformed("data of another backend")),
         };
-        let place = Place {
-            parent: home.as_fd(),
-            name: &place::name_of(&self.copy)?,
-        };
-        self.entry(place, root, &open_dir(CWD, &links_dir)?, 0)?;
-        RealFs.remove(&links_dir)?;
+        let name = place::name_of(&self.copy)?;
+        self.entry(Place::new(home, &name), root, &links, 0)?;
+        Links::remove(&self.copy)?;
         match self.next()? {
             Message::EndPass { entries } => Ok(entries),
             _ => Err(unexpected()),
@@ -161,7 +155,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
 
     /// Follows the source's renames and removals. Returns the first message that is about something else.
     fn rearrange(&mut self) -> io::Result<Message> {
-        let copy = Rearranger::new(&self.copy);
+        let mut copy = Rearranger::new(&self.copy);
         loop {
             match self.next()? {
                 Message::Hold { from, number } => copy.hold(wire::check_trail(&from)?, number)?,
@@ -181,9 +175,7 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
         }
     }
 
-    /// `links` has a name for each file of this pass that has several.
-    fn entry(&mut self, place: Place, item: Item, links: &OwnedFd, depth: usize) -> io::Result<()> {
-        let first_name = |(device, inode): (u64, u64)| CString::new(format!("{device}-{inode}"));
+    fn entry(&mut self, place: Place, item: Item, links: &Links, depth: usize) -> io::Result<()> {
         match item {
             Item::Directory {
                 identity,
@@ -208,23 +200,17 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
             Item::Special(special) => self.special(place, &special),
             Item::Unchanged { length } => {
                 let is_it =
-                    |old: &Stat| place::kind_of(old) != FileType::Directory && old.st_size.unsigned_abs() == length;
+                    |old: &Stat| walk::kind_of(old) != FileType::Directory && old.st_size.unsigned_abs() == length;
                 let old = place.stat()?.filter(is_it);
                 self.taken += place::room_of(&old.ok_or_else(out_of_step)?);
                 self.check_room(Bytes::ZERO)
             }
             Item::Removed => place.clear(),
             Item::LinkTo(identity) => {
-                let is_linked = place.link_again(links.as_fd(), &first_name(identity)?)?;
+                let is_linked = links.link_again(place, identity)?;
                 self.wire.send(&Answer::Linked(is_linked))
             }
-            Item::FirstNameOf(identity) => Ok(fs::linkat(
-                place.parent,
-                place.name,
-                links,
-                first_name(identity)?,
-                AtFlags::empty(),
-            )?),
+            Item::FirstNameOf(identity) => links.note_first(place, identity),
         }
     }
 
@@ -257,14 +243,9 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
     }
 
     fn remove_what_is_gone(&mut self, dir: &OwnedFd) -> io::Result<()> {
-        let mut listing =
-            Dir::read_from(dir)?.filter(|listed| listed.as_ref().map_or(true, |it| place::is_real(it.file_name())));
+        let mut listing = place::names_in(dir)?;
         loop {
-            let some = listing
-                .by_ref()
-                .take(wire::MOST_NAMES)
-                .map(|listed| listed.map(|it| it.file_name().to_owned()));
-            let names: Vec<CString> = some.collect::<Result<_, _>>()?;
+            let names: Vec<CString> = listing.by_ref().take(wire::MOST_NAMES).collect::<Result<_, _>>()?;
             self.wire.send(&Answer::Names(names.clone()))?;
             if names.is_empty() {
                 return Ok(());
@@ -274,30 +255,18 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
                 _ => return Err(unexpected()),
             };
             for (name, _) in names.iter().zip(gone).filter(|(_, is_gone)| *is_gone) {
-                Place {
-                    parent: dir.as_fd(),
-                    name,
-                }
-                .clear()?;
+                Place::new(dir, name).clear()?;
             }
         }
     }
 
-    fn fill(&mut self, dir: &OwnedFd, links: &OwnedFd, depth: usize) -> io::Result<()> {
+    fn fill(&mut self, dir: &OwnedFd, links: &Links, depth: usize) -> io::Result<()> {
         loop {
             match self.next()? {
                 Message::Entry(name, item) => {
                     wire::check_name(&name)?;
                     self.trail.push(name.clone());
-                    self.entry(
-                        Place {
-                            parent: dir.as_fd(),
-                            name: &name,
-                        },
-                        item,
-                        links,
-                        depth + 1,
-                    )?;
+                    self.entry(Place::new(dir, &name), item, links, depth + 1)?;
                     self.trail.pop();
                 }
                 first => return self.attributes(first, Inode::Open(dir.as_fd())),

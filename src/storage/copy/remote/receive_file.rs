@@ -5,6 +5,7 @@ use super::send_file::steps;
 use super::wire::{Answer, BLOCK, CHUNK, Message, WINDOW, digest_of, malformed};
 use crate::storage::copy::attributes::{self, Inode};
 use crate::storage::copy::place::{self, Place};
+use crate::storage::walk::kind_of;
 use crate::types::Bytes;
 use rustix::fd::AsFd;
 use rustix::fs::{self, FallocateFlags, FileType, OFlags};
@@ -50,7 +51,7 @@ impl<S: Read + Write> Receiver<'_, S> {
     pub(super) fn file(&mut self, place: Place, file_length: u64, is_no_cow: bool, updates: bool) -> io::Result<()> {
         // Another name of the old file may by now stand for other content.
         let old = if updates { place.stat()? } else { None };
-        let old = old.filter(|old| place::kind_of(old) == FileType::RegularFile && old.st_nlink == 1);
+        let old = old.filter(|old| kind_of(old) == FileType::RegularFile && old.st_nlink == 1);
         let file = match old {
             Some(_) => place.open(OFlags::empty())?,
             None => create(place, is_no_cow)?,

@@ -140,8 +140,8 @@ pub struct RemoteSink<'p, S> {
 }
 
 impl<S: Read + Write> Sink for RemoteSink<'_, S> {
-    fn follows_renames(&self) -> bool {
-        true
+    fn rename_target(&mut self) -> Option<&mut dyn Target> {
+        Some(self)
     }
 
     fn tick(&mut self) -> io::Result<()> {
@@ -271,14 +271,7 @@ impl<S: Read + Write> RemoteSink<'_, S> {
             let mut gone = Vec::new();
             for name in &names {
                 wire::check_name(name)?;
-                gone.push(
-                    Place {
-                        parent: dir.as_fd(),
-                        name,
-                    }
-                    .stat()?
-                    .is_none(),
-                );
+                gone.push(Place::new(dir, name).stat()?.is_none());
             }
             self.wire.send(&Message::Gone(gone))?;
             self.note_sent(0)?;
