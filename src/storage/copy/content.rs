@@ -18,6 +18,17 @@ const BLOCK: usize = 4096;
 /// Longer than a tick of the clock that stamps files.
 const TICK: SignedDuration = SignedDuration::from_millis(15);
 
+pub fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let end = range.end;
+    let starts = range.step_by(step as usize);
+    starts.map(move |start| start..end.min(start.saturating_add(step)))
+}
+
+pub fn punch_hole(file: &File, range: Range<u64>) -> io::Result<()> {
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    Ok(fs::fallocate(file, flags, range.start, range.end - range.start)?)
+}
+
 /// The first range of data from an offset on.
 pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
     let found =
@@ -43,12 +54,7 @@ pub fn update(from: &File, to: &File, may_share: bool, watch: Watch) -> io::Resu
         let data = next_data(from, offset)?.unwrap_or(length..length);
         let data = data.start.min(length)..data.end.min(length);
         if !is_new && data.start > offset {
-            fs::fallocate(
-                to,
-                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                offset,
-                data.start - offset,
-            )?;
+            punch_hole(to, offset..data.start)?;
         }
         // The hole that a live source has just got there ends this pass, and the next one looks again.
         offset = if data.is_empty() { length } else { data.end };
@@ -77,13 +83,10 @@ pub fn update_until_still(from: &File, to: &File, may_share: bool, watch: Watch)
 }
 
 fn fill(mut from: &File, mut to: &File, range: Range<u64>, watch: Watch) -> io::Result<()> {
-    for start in range.clone().step_by(STRETCH as usize) {
+    for Range { start, end } in steps(range, STRETCH) {
         from.seek(io::SeekFrom::Start(start))?;
         to.seek(io::SeekFrom::Start(start))?;
-        watch(Bytes::new(io::copy(
-            &mut from.take(STRETCH.min(range.end - start)),
-            &mut to,
-        )?))?;
+        watch(Bytes::new(io::copy(&mut from.take(end - start), &mut to)?))?;
     }
     Ok(())
 }
@@ -91,8 +94,8 @@ fn fill(mut from: &File, mut to: &File, range: Range<u64>, watch: Watch) -> io::
 fn mend(from: &File, to: &File, range: Range<u64>, watch: Watch) -> io::Result<()> {
     let size = CHUNK.min(range.end - range.start) as usize;
     let (mut new, mut old) = (vec![0; size], vec![0; size]);
-    for start in range.clone().step_by(CHUNK as usize) {
-        let length = CHUNK.min(range.end - start) as usize;
+    for Range { start, end } in steps(range, CHUNK) {
+        let length = (end - start) as usize;
         match from.read_exact_at(&mut new[..length], start) {
             // It has been cut short, so the next pass looks again.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),

@@ -163,8 +163,7 @@ fn the_last_pass_reads_only_what_has_changed_and_gives_a_new_hole_back() {
     let mut copier = Copier::new(&source, &copy, Bytes::mebi(9)).unwrap();
     copier.live_pass(&mut |_| Ok(())).unwrap();
     let busy = File::options().write(true).open(source.join("busy")).unwrap();
-    let punch = rustix::fs::FallocateFlags::PUNCH_HOLE | rustix::fs::FallocateFlags::KEEP_SIZE;
-    rustix::fs::fallocate(&busy, punch, 0, 1 << 19).unwrap();
+    content::punch_hole(&busy, 0..1 << 19).unwrap();
     let mut read = Bytes::ZERO;
     copier
         .last_pass(&mut |count| {

@@ -1,14 +1,14 @@
 //! Writes the content of one file.
 
 use super::receive::Receiver;
-use super::send_file::steps;
-use super::wire::{Answer, BLOCK, CHUNK, Message, WINDOW, digest_of, malformed};
+use super::wire::{Answer, BLOCK, CHUNK, Message, WINDOW, digest_of};
 use crate::storage::copy::attributes::{self, Inode};
+use crate::storage::copy::content::{punch_hole, steps};
 use crate::storage::copy::place::{self, Place};
 use crate::storage::walk::kind_of;
 use crate::types::Bytes;
 use rustix::fd::AsFd;
-use rustix::fs::{self, FallocateFlags, FileType, OFlags};
+use rustix::fs::{self, FileType, OFlags};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::num::NonZeroU64;
@@ -16,16 +16,6 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 const WRITE_OUT: u64 = 8 << 20;
-
-/// Checks that a stretch lies inside its file, and is no longer than its kind may be.
-fn stretch(offset: u64, length: u64, longest: u64, file_length: u64) -> io::Result<Range<u64>> {
-    match offset.checked_add(length) {
-        Some(end) if end <= file_length && (1..=longest).contains(&length) => Ok(offset..end),
-        _ => Err(malformed(format!(
-            "{length} bytes at {offset}, for a file of {file_length}"
-        ))),
-    }
-}
 
 fn create(place: Place, is_no_cow: bool) -> io::Result<File> {
     let new = || place.open(OFlags::CREATE | OFlags::EXCL);
@@ -66,29 +56,19 @@ impl<S: Read + Write> Receiver<'_, S> {
         let mut written = Bytes::ZERO;
         loop {
             match self.next()? {
-                Message::Data { offset, length } => {
-                    stretch(offset, length, CHUNK, file_length)?;
-                    written += Bytes::new(length);
+                Message::Data(stretch) => {
+                    let range = stretch.check(CHUNK, file_length)?;
+                    written += Bytes::new(stretch.length);
                     self.check_room(written)?;
-                    self.buffer.resize(length as usize, 0);
+                    self.buffer.resize(stretch.length as usize, 0);
                     self.wire.receive_unframed(&mut self.buffer)?;
-                    file.write_all_at(&self.buffer, offset)?;
+                    file.write_all_at(&self.buffer, range.start)?;
                     if old.is_none() {
-                        start_writing_out(&file, offset..offset + length);
+                        start_writing_out(&file, range);
                     }
                 }
-                Message::Hole { offset, length } => {
-                    stretch(offset, length, u64::MAX, file_length)?;
-                    fs::fallocate(
-                        &file,
-                        FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                        offset,
-                        length,
-                    )?;
-                }
-                Message::Compare { offset, length } => {
-                    self.send_digests(&file, stretch(offset, length, WINDOW, file_length)?)?
-                }
+                Message::Hole(stretch) => punch_hole(&file, stretch.check(u64::MAX, file_length)?)?,
+                Message::Compare(stretch) => self.send_digests(&file, stretch.check(WINDOW, file_length)?)?,
                 first => {
                     self.taken += if old.is_some() {
                         place::room_of(&fs::fstat(&file)?)

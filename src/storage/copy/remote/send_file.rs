@@ -2,7 +2,8 @@
 
 use super::bases::{Bases, Change, Changes};
 use super::send::RemoteSink;
-use super::wire::{Answer, BLOCK, CHUNK, Item, Message, WINDOW, digest_of, unexpected};
+use super::wire::{Answer, BLOCK, CHUNK, Item, Message, Stretch, WINDOW, digest_of, unexpected};
+use crate::storage::copy::content::steps;
 use crate::storage::copy::walker::{Directory, Standing};
 use crate::storage::copy::{attributes, content, interruption};
 use crate::types::Bytes;
@@ -15,13 +16,6 @@ use std::os::unix::fs::FileExt;
 
 /// Sending a file up to this size takes no longer than asking about it.
 const SMALL: u64 = 2 * BLOCK;
-
-pub fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
-    let end = range.end;
-    range
-        .step_by(step as usize)
-        .map(move |start| start..end.min(start.saturating_add(step)))
-}
 
 impl<S: Read + Write> RemoteSink<'_, S> {
     pub fn send_file(&mut self, parent: &Directory, name: &CStr, file: &File, stat: &Stat) -> io::Result<()> {
@@ -100,10 +94,7 @@ impl<S: Read + Write> RemoteSink<'_, S> {
         if range.is_empty() {
             return Ok(());
         }
-        self.wire.send(&Message::Hole {
-            offset: range.start,
-            length: range.end - range.start,
-        })
+        self.wire.send(&Message::Hole(Stretch::of(&range)))
     }
 
     /// Returns false if a live source has been cut short, which the next pass will see.
@@ -120,13 +111,9 @@ impl<S: Read + Write> RemoteSink<'_, S> {
             if !self.read(file, &chunk)? {
                 break;
             }
-            let (length, bytes) = (chunk.end - chunk.start, std::mem::take(&mut self.buffer));
-            self.wire.send(&Message::Data {
-                offset: chunk.start,
-                length,
-            })?;
-            self.wire.send_unframed(&bytes)?;
-            self.buffer = bytes;
+            let length = chunk.end - chunk.start;
+            self.wire.send(&Message::Data(Stretch::of(&chunk)))?;
+            self.wire.send_unframed(&self.buffer)?;
             self.done += Bytes::new(length);
             self.note_sent(length)?;
         }
@@ -137,10 +124,7 @@ impl<S: Read + Write> RemoteSink<'_, S> {
     fn send_differences(&mut self, file: &File, range: Range<u64>) -> io::Result<()> {
         for window in steps(range, WINDOW) {
             let length = window.end - window.start;
-            self.wire.send(&Message::Compare {
-                offset: window.start,
-                length,
-            })?;
+            self.wire.send(&Message::Compare(Stretch::of(&window)))?;
             self.wire.flush()?;
             let mut ours = Vec::new();
             for block in steps(window.clone(), BLOCK) {

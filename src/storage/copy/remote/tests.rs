@@ -1,7 +1,8 @@
 //! Transfers of real trees over a pair of sockets.
 
-use super::wire::{Item, Message, Special, VERSION, Wire};
+use super::wire::{Item, Message, Special, Stretch, VERSION, Wire};
 use super::*;
+use crate::storage::copy::content::punch_hole;
 use crate::storage::copy::tests::{change, describe, fill_for_renames, fill_with_oddities, trees};
 use crate::storage::copy::walker::{MARGIN, Standing};
 use crate::storage::copy::{CopyError, Passes, is_interruption};
@@ -123,8 +124,7 @@ fn only_the_blocks_that_differ_are_sent_again_after_a_change_or_a_break_and_a_ne
     let mut sent = Bytes::ZERO;
     let passes = |sender: &mut Sender<_>| {
         sender.live_pass(&mut |_| Ok(()))?;
-        let punch = rustix::fs::FallocateFlags::PUNCH_HOLE | rustix::fs::FallocateFlags::KEEP_SIZE;
-        rustix::fs::fallocate(&large, punch, 0, 1 << 20)?;
+        punch_hole(&large, 0..1 << 20)?;
         large.write_all_at(b"changed", 2 << 20)?;
         large.write_all_at(b"more", 3 << 20)?;
         last_pass_counting(sender, &mut sent)
@@ -224,6 +224,10 @@ fn file(length: u64) -> Item {
     }
 }
 
+fn data(offset: u64, length: u64) -> Message {
+    Message::Data(Stretch { offset, length })
+}
+
 /// A pass that has entered its root, and goes on with these.
 fn stream(messages: Vec<Message>) -> Vec<u8> {
     let mut bytes = io::Cursor::new(Vec::new());
@@ -235,10 +239,8 @@ fn stream(messages: Vec<Message>) -> Vec<u8> {
     ];
     for message in opening.into_iter().chain(messages) {
         wire.send(&message).unwrap();
-        if let Message::Data {
-            length: length @ ..100_000,
-            ..
-        } = message
+        if let Message::Data(Stretch { length, .. }) = message
+            && length < 100_000
         {
             wire.send_unframed(&vec![7; length as usize]).unwrap();
         }
@@ -256,7 +258,7 @@ fn play(bytes: Vec<u8>, copy: &Path) -> io::Error {
 #[test]
 fn a_receiver_refuses_each_path_and_length_that_is_out_of_bounds() {
     let (_dir, _, copy) = trees();
-    let data = |offset, length| Message::Data { offset, length };
+    let compare = |offset, length| Message::Compare(Stretch { offset, length });
     for (messages, cause) in [
         (vec![entry("..", directory())], "a name that no file can have"),
         (vec![entry("../source/x", file(0))], "a name that no file can have"),
@@ -273,13 +275,7 @@ fn a_receiver_refuses_each_path_and_length_that_is_out_of_bounds() {
             "536870912 bytes at 0",
         ),
         (
-            vec![
-                entry("f", file(1 << 30)),
-                Message::Compare {
-                    offset: 0,
-                    length: 1 << 29,
-                },
-            ],
+            vec![entry("f", file(1 << 30)), compare(0, 1 << 29)],
             "536870912 bytes at 0",
         ),
         (
@@ -332,7 +328,7 @@ fn hostile_turn(outside: &Path, random: &mut fastrand::Rng) -> Vec<Message> {
     let known = [Some(Standing::Empty), Some(Standing::Mirrored), None][random.usize(..3)];
     let (mut turn, ends) = match random.u8(..9) {
         0..3 => (vec![entry(name, Item::Special(link))], true),
-        3 | 4 => (vec![entry(name, file(9)), Message::Data { offset: 0, length: 9 }], true),
+        3 | 4 => (vec![entry(name, file(9)), data(0, 9)], true),
         5 => (
             vec![entry(
                 name,

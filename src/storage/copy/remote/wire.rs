@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::ffi::CString;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Read, Write};
+use std::ops::Range;
 
 /// Raised at any change to the messages. Agents of two versions do not talk, and the transfer waits for the upgrade.
 pub const VERSION: u32 = 2;
@@ -35,6 +36,33 @@ pub fn digest_of(block: &[u8]) -> Digest {
 pub enum Special {
     Symlink(CString),
     Node { mode: u32, device: u64 },
+}
+
+/// A part of a file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stretch {
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Stretch {
+    pub fn of(range: &Range<u64>) -> Self {
+        Self {
+            offset: range.start,
+            length: range.end - range.start,
+        }
+    }
+
+    /// Checks that it lies inside its file, and is no longer than its kind may be.
+    pub fn check(self, longest: u64, file_length: u64) -> io::Result<Range<u64>> {
+        let Self { offset, length } = self;
+        match offset.checked_add(length) {
+            Some(end) if end <= file_length && (1..=longest).contains(&length) => Ok(offset..end),
+            _ => Err(malformed(format!(
+                "{length} bytes at {offset}, for a file of {file_length}"
+            ))),
+        }
+    }
 }
 
 /// What a sender says of a name.
@@ -81,18 +109,9 @@ pub enum Message {
     /// For each of the receiver's names, whether the source lacks it.
     Gone(Vec<bool>),
     /// The bytes follow, unframed.
-    Data {
-        offset: u64,
-        length: u64,
-    },
-    Hole {
-        offset: u64,
-        length: u64,
-    },
-    Compare {
-        offset: u64,
-        length: u64,
-    },
+    Data(Stretch),
+    Hole(Stretch),
+    Compare(Stretch),
     /// Attributes are an `Owner`, any number of `Extended`, and a `ModeAndTimes`.
     Owner {
         user: u32,
