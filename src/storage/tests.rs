@@ -6,6 +6,32 @@ use crate::types::{MountOptions, Role};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
+
+pub fn run(command: &mut Command) {
+    assert!(command.status().unwrap().success());
+}
+
+fn whole(disk: &Disk<RealFs>, store: &StoreId, id: &VolumeId) -> Record {
+    match disk.entry(store, id) {
+        Entry::Whole { record, .. } => record,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// What `read` makes of each volume of a fixture, sorted. Each must be whole, and have its file.
+fn read_all<T: Ord>(name: &str, read: impl Fn(Record) -> T) -> Vec<T> {
+    let (_dir, disk, store, ids) = open_fixture(name);
+    let mut found = Vec::new();
+    for id in &ids {
+        let record = whole(&disk, &store, id);
+        let greeting = disk.data_path(id, record.attributes.backend).join("greeting");
+        assert_eq!(fs::read_to_string(greeting).unwrap(), "hello\n");
+        found.push(read(record));
+    }
+    found.sort();
+    found
+}
 
 fn fixture() -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
     open_fixture("store-v1")
@@ -14,15 +40,7 @@ fn fixture() -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
 fn open_fixture(name: &str) -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<VolumeId>) {
     let dir = tempfile::tempdir().unwrap();
     let source = format!("{}/tests/fixtures/{name}/.", env!("CARGO_MANIFEST_DIR"));
-    assert!(
-        std::process::Command::new("cp")
-            .arg("-R")
-            .arg(source)
-            .arg(dir.path())
-            .status()
-            .unwrap()
-            .success()
-    );
+    run(Command::new("cp").arg("-R").arg(source).arg(dir.path()));
     let disk = Disk {
         fs: RealFs,
         root: dir.path().into(),
@@ -37,13 +55,8 @@ fn open_fixture(name: &str) -> (tempfile::TempDir, Disk<RealFs>, StoreId, Vec<Vo
 /// Nothing that a release has written to a disk may ever stop being readable.
 #[test]
 fn a_store_of_format_1_opens_whole() {
-    let (_dir, disk, store, ids) = fixture();
-    let read = |id: &VolumeId| {
-        let Entry::Whole { record, .. } = disk.entry(&store, id) else {
-            panic!("{:?}", disk.entry(&store, id))
-        };
-        let text = fs::read_to_string(disk.data_path(id, Backend::Directory).join("greeting")).unwrap();
-        assert_eq!((text.as_str(), record.attributes.size), ("hello\n", Bytes::mebi(16)));
+    let found = read_all("store-v1", |record| {
+        assert_eq!(record.attributes.size, Bytes::mebi(16));
         (
             record.attributes.owner.name,
             record.live,
@@ -51,9 +64,7 @@ fn a_store_of_format_1_opens_whole() {
             record.attributes.keep_for,
             record.attributes.owner.labels.get("app").unwrap().to_owned(),
         )
-    };
-    let mut found: Vec<_> = ids.iter().map(read).collect();
-    found.sort();
+    });
     assert_eq!(
         found,
         [
@@ -65,22 +76,14 @@ fn a_store_of_format_1_opens_whole() {
 
 #[test]
 fn a_store_of_format_1_with_a_quota_its_snapshot_and_a_clone_opens_whole() {
-    let (_dir, disk, store, ids) = open_fixture("store-v1-copies");
-    let read = |id: &VolumeId| {
-        let Entry::Whole { record, .. } = disk.entry(&store, id) else {
-            panic!("{:?}", disk.entry(&store, id))
-        };
-        let greeting = disk.data_path(id, record.attributes.backend).join("greeting");
-        assert_eq!(fs::read_to_string(greeting).unwrap(), "hello\n");
+    let found = read_all("store-v1-copies", |record| {
         (
             record.attributes.owner.name.clone(),
             record.attributes.origin().map(|origin| origin.volume.clone()),
             record.project.is_some(),
             record.taken.is_some(),
         )
-    };
-    let mut found: Vec<_> = ids.iter().map(read).collect();
-    found.sort();
+    });
     assert_eq!(
         found,
         [
@@ -232,9 +235,7 @@ fn mount_options_are_checked_by_name_and_backend() {
 #[test]
 fn a_store_of_format_1_with_what_a_move_left_behind_opens_whole_and_fenced() {
     let (_dir, disk, store, ids) = open_fixture("store-v1-moves");
-    let Entry::Whole { record, .. } = disk.entry(&store, &ids[0]) else {
-        panic!()
-    };
+    let record = whole(&disk, &store, &ids[0]);
     assert!(record.fence.is_some() && matches!(record.attributes.role, Role::Superseded(_)) && !record.live);
     assert_eq!(
         fs::read_to_string(disk.data_path(&ids[0], Backend::Directory).join("greeting")).unwrap(),
@@ -245,9 +246,7 @@ fn a_store_of_format_1_with_what_a_move_left_behind_opens_whole_and_fenced() {
 #[test]
 fn the_empty_directory_that_a_backup_leaves_of_a_subvolume_is_not_taken_for_the_data() {
     let (_dir, disk, store, ids) = fixture();
-    let Entry::Whole { mut record, .. } = disk.entry(&store, &ids[0]) else {
-        panic!()
-    };
+    let mut record = whole(&disk, &store, &ids[0]);
     record.attributes.backend = Backend::Quota;
     disk.rewrite(&ids[0], &record).unwrap();
     disk.note_subvolume(&ids[0], true).unwrap();
@@ -261,9 +260,7 @@ fn the_empty_directory_that_a_backup_leaves_of_a_subvolume_is_not_taken_for_the_
 #[test]
 fn nothing_is_staged_on_the_mount_point_of_a_disk_that_has_gone() {
     let (_dir, disk, store, ids) = fixture();
-    let Entry::Whole { record, .. } = disk.entry(&store, &ids[0]) else {
-        panic!("the fixture is not whole")
-    };
+    let record = whole(&disk, &store, &ids[0]);
     let point = tempfile::tempdir().unwrap();
     let gone = Disk {
         fs: RealFs,
@@ -277,9 +274,7 @@ fn nothing_is_staged_on_the_mount_point_of_a_disk_that_has_gone() {
 #[test]
 fn a_volume_whose_disk_has_gone_is_not_taken_to_have_no_notes() {
     let (dir, disk, store, ids) = fixture();
-    let Entry::Whole { record, .. } = disk.entry(&store, &ids[0]) else {
-        panic!("the fixture is not whole")
-    };
+    let record = whole(&disk, &store, &ids[0]);
     let volume = backend::VolumeData {
         disk: &disk,
         id: &ids[0],
@@ -307,13 +302,7 @@ fn a_record_of_format_1_says_the_same_once_it_is_written_in_format_2() {
 
 #[test]
 fn a_store_of_format_2_opens_whole_with_each_role_and_generation() {
-    let (_dir, disk, store, ids) = open_fixture("store-v2");
-    let read = |id: &VolumeId| {
-        let Entry::Whole { record, .. } = disk.entry(&store, id) else {
-            panic!("{:?}", disk.entry(&store, id))
-        };
-        let greeting = disk.data_path(id, Backend::Directory).join("greeting");
-        assert_eq!(fs::read_to_string(greeting).unwrap(), "hello\n");
+    let found = read_all("store-v2", |record| {
         let attributes = &record.attributes;
         let role = match &attributes.role {
             Role::Volume => "volume",
@@ -325,9 +314,7 @@ fn a_store_of_format_2_opens_whole_with_each_role_and_generation() {
         };
         let (name, generation) = (&attributes.owner.name, attributes.generation);
         format!("{name} {role} {generation} {}", attributes.history.len())
-    };
-    let mut found: Vec<String> = ids.iter().map(read).collect();
-    found.sort();
+    });
     let expected = [
         "busy incoming 0 0",
         "busy volume 0 0",

@@ -1,7 +1,5 @@
 //! Copies of real trees.
 
-use jiff::SignedDuration;
-
 use super::walker::MARGIN;
 use super::*;
 use crate::storage::linux::filesystem::Filesystem;
@@ -11,68 +9,66 @@ use std::process::Command;
 
 /// All that a copy must keep, as text.
 pub fn describe(root: &Path) -> Vec<String> {
-    let (mut lines, mut dir, mut first_names) = (Vec::new(), root.to_owned(), Vec::new());
-    crate::storage::walk::walk(root, |visit, entry| {
-        use crate::storage::walk::Visit;
-        if visit == Visit::Leave {
-            dir.pop();
+    let mut lines = Vec::new();
+    verify::mirror(root, root, |visit, entry, path| {
+        if visit == crate::storage::walk::Visit::Leave {
             return Ok(());
         }
-        let path = dir.join(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(
-            entry.name.to_bytes(),
-        ));
         let (stat, mut names) = (entry.stat, [0; 200]);
-        let length = rustix::fs::llistxattr(&path, &mut names).unwrap();
+        let length = rustix::fs::llistxattr(path, &mut names).unwrap();
         let mut colour = [0; 400];
-        let _ = rustix::fs::lgetxattr(&path, "user.colour", &mut colour);
+        let _ = rustix::fs::lgetxattr(path, "user.colour", &mut colour);
         let content = match entry.kind() {
-            rustix::fs::FileType::RegularFile => crate::types::digest(&[&format!("{:?}", fs::read(&path)?)], 8),
-            _ => format!("{:?}", fs::read_link(&path).ok()),
+            rustix::fs::FileType::RegularFile => crate::types::digest(&[&format!("{:?}", fs::read(path)?)], 8),
+            _ => format!("{:?}", fs::read_link(path).ok()),
         };
         let name = format!("{:?}", path.strip_prefix(root).unwrap());
-        first_names.push((name.clone(), stat.st_ino));
         let time = (stat.st_mtime, stat.st_mtime_nsec);
-        lines.push((
-            name,
-            format!(
-                "{:o} {time:?} {:?} {colour:?} {content}",
-                stat.st_mode,
-                &names[..length]
-            ),
-            stat.st_ino,
-        ));
-        if visit == Visit::Enter {
-            dir = path;
-        }
+        let names = &names[..length];
+        let facts = format!("{:o} {time:?} {names:?} {colour:?} {content}", stat.st_mode);
+        lines.push((name, facts, stat.st_ino));
         Ok(())
     })
     .unwrap();
-    first_names.sort();
     lines.sort();
-    let first_name = |inode: u64| &first_names.iter().find(|(_, other)| *other == inode).unwrap().0;
+    let first_name = |inode: u64| &lines.iter().find(|(_, _, other)| *other == inode).unwrap().0;
     lines
         .iter()
         .map(|(name, facts, inode)| format!("{name} {facts} {}", first_name(*inode)))
         .collect()
 }
 
-pub fn trees() -> (tempfile::TempDir, PathBuf, PathBuf) {
+type Trees = (tempfile::TempDir, PathBuf, PathBuf);
+
+pub fn trees() -> Trees {
     let dir = tempfile::tempdir().unwrap();
     let (source, copy) = (dir.path().join("source"), dir.path().join("copy"));
     fs::create_dir(&source).unwrap();
     (dir, source, copy)
 }
 
+/// Waits until what has been written is old enough to be trusted.
+pub fn age() {
+    std::thread::sleep(MARGIN.unsigned_abs() + std::time::Duration::from_millis(100));
+}
+
+pub fn open_to_write(path: PathBuf) -> File {
+    File::options().write(true).open(path).unwrap()
+}
+
+/// Gives how much the pass told its watch of.
+pub fn counted_last_pass(copy: &mut impl Passes) -> io::Result<Bytes> {
+    let mut sum = Bytes::ZERO;
+    copy.last_pass(&mut |count| {
+        sum += count;
+        Ok(())
+    })?;
+    Ok(sum)
+}
+
 pub fn fill_with_oddities(source: &Path, outside: &Path) {
     let script = "mkdir -p a/b; echo one >a/b/file; ln a/b/file second; mkfifo pipe; printf x >\"$(printf 'odd\\377\\n')\"; chmod 2750 a";
-    assert!(
-        Command::new("sh")
-            .args(["-ec", script])
-            .current_dir(source)
-            .status()
-            .unwrap()
-            .success()
-    );
+    crate::storage::tests::run(Command::new("sh").args(["-ec", script]).current_dir(source));
     symlink(outside, source.join("outside")).unwrap();
     rustix::fs::setxattr(
         source.join("second"),
@@ -98,7 +94,7 @@ fn a_copy_keeps_links_holes_special_files_attributes_and_names_of_any_bytes_and_
 }
 
 /// Many of these fail, as when a directory is not there, and change nothing.
-pub fn change(root: &Path, random: &mut fastrand::Rng) -> io::Result<()> {
+fn change(root: &Path, random: &mut fastrand::Rng) -> io::Result<()> {
     let mut pick = || (0..random.usize(1..4)).fold(root.to_owned(), |path, _| path.join(["a", "b"][random.usize(..2)]));
     let (path, other) = (pick(), pick());
     // Each file has the same size and time, so that neither tells of a change.
@@ -127,27 +123,36 @@ pub fn change(root: &Path, random: &mut fastrand::Rng) -> io::Result<()> {
     }
 }
 
-#[test]
-fn the_last_pass_leaves_an_equal_copy_whatever_changed_before_and_during_the_others() {
-    // All are filled first, so that one wait makes them old enough to be trusted.
+/// All are filled first, so that one wait makes them old enough to be trusted.
+pub fn random_trees(count: u64) -> Vec<(u64, Trees, fastrand::Rng)> {
     let fill = |seed| {
         let (trees, mut random) = (trees(), fastrand::Rng::with_seed(seed));
         (0..60).for_each(|_| drop(change(&trees.1, &mut random)));
         (seed, trees, random)
     };
-    let cases: Vec<_> = (0..150).map(fill).collect();
-    std::thread::sleep((MARGIN + SignedDuration::from_millis(100)).unsigned_abs());
-    for (seed, (_dir, source, copy), mut random) in cases {
+    let cases = (0..count).map(fill).collect();
+    age();
+    cases
+}
+
+/// Changes the source during one or two live passes, and before the last.
+pub fn meddled_passes(copy: &mut impl Passes, source: &Path, seed: u64, random: &mut fastrand::Rng) -> io::Result<()> {
+    let mut meddle = |_| {
+        if random.u8(..8) == 0 {
+            let _ = change(source, random);
+        }
+        Ok(())
+    };
+    (0..seed % 2 + 1).try_for_each(|_| copy.live_pass(&mut meddle))?;
+    (0..4).for_each(|_| drop(change(source, random)));
+    copy.last_pass(&mut |_| Ok(()))
+}
+
+#[test]
+fn the_last_pass_leaves_an_equal_copy_whatever_changed_before_and_during_the_others() {
+    for (seed, (_dir, source, copy), mut random) in random_trees(150) {
         let mut copier = Copier::new(&source, &copy, Bytes::mebi(9)).unwrap();
-        let mut meddle = |_| {
-            if random.u8(..8) == 0 {
-                let _ = change(&source, &mut random);
-            }
-            Ok(())
-        };
-        (0..seed % 2 + 1).for_each(|_| copier.live_pass(&mut meddle).unwrap());
-        (0..4).for_each(|_| drop(change(&source, &mut random)));
-        copier.last_pass(&mut |_| Ok(())).unwrap();
+        meddled_passes(&mut copier, &source, seed, &mut random).unwrap();
         copier.finish().unwrap();
         assert_eq!(describe(&copy), describe(&source), "seed {seed}");
     }
@@ -159,18 +164,12 @@ fn the_last_pass_reads_only_what_has_changed_and_gives_a_new_hole_back() {
     for name in ["idle", "busy"] {
         fs::write(source.join(name), vec![1; 1 << 20]).unwrap();
     }
-    std::thread::sleep((MARGIN + SignedDuration::from_millis(100)).unsigned_abs());
+    age();
     let mut copier = Copier::new(&source, &copy, Bytes::mebi(9)).unwrap();
     copier.live_pass(&mut |_| Ok(())).unwrap();
-    let busy = File::options().write(true).open(source.join("busy")).unwrap();
+    let busy = open_to_write(source.join("busy"));
     content::punch_hole(&busy, 0..1 << 19).unwrap();
-    let mut read = Bytes::ZERO;
-    copier
-        .last_pass(&mut |count| {
-            read += count;
-            Ok(())
-        })
-        .unwrap();
+    let read = counted_last_pass(&mut copier).unwrap();
     copier.finish().unwrap();
     assert_eq!(describe(&copy), describe(&source));
     assert!(fs::metadata(copy.join("busy")).unwrap().blocks() < 1100);
@@ -197,7 +196,7 @@ fn a_pass_stops_once_the_copy_has_outgrown_its_room() {
 fn a_file_that_a_pass_read_in_the_middle_of_a_long_write_is_copied_again() {
     let (_dir, source, copy) = trees();
     fs::write(source.join("log"), "first half, second half").unwrap();
-    std::thread::sleep((MARGIN + SignedDuration::from_millis(100)).unsigned_abs());
+    age();
     let mut copier = Copier::new(&source, &copy, Bytes::mebi(1)).unwrap();
     copier.live_pass(&mut |_| Ok(())).unwrap();
     fs::write(copy.join("log"), "first half").unwrap();

@@ -3,12 +3,12 @@
 use super::wire::{Item, Message, Special, Stretch, VERSION, Wire};
 use super::*;
 use crate::storage::copy::content::punch_hole;
-use crate::storage::copy::tests::{change, describe, fill_for_renames, fill_with_oddities, trees};
-use crate::storage::copy::walker::{MARGIN, Standing};
+use crate::storage::copy::tests::*;
+use crate::storage::copy::walker::Standing;
 use crate::storage::copy::{CopyError, Passes, is_interruption};
 use crate::types::{Backend, Bytes};
 use std::ffi::CString;
-use std::fs::{self, File};
+use std::fs::{self};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
@@ -24,10 +24,6 @@ fn summary() -> Summary {
         notes: Default::default(),
         pause_millis: 0,
     }
-}
-
-fn age() {
-    std::thread::sleep(MARGIN.unsigned_abs() + std::time::Duration::from_millis(100));
 }
 
 /// Runs `passes` against a receiver, and gives what the receiver ended with.
@@ -48,13 +44,6 @@ fn transfer(
             .and_then(|()| sender.finish(summary()));
         drop(sender);
         receiver.join().unwrap()
-    })
-}
-
-fn last_pass_counting(sender: &mut Sender<UnixStream>, sent: &mut Bytes) -> io::Result<()> {
-    sender.last_pass(&mut |count| {
-        *sent += count;
-        Ok(())
     })
 }
 
@@ -81,14 +70,7 @@ fn a_transfer_keeps_links_holes_special_files_attributes_and_names_of_any_bytes(
 
 #[test]
 fn the_last_pass_leaves_an_equal_copy_whatever_changed_and_wherever_an_earlier_connection_broke() {
-    let fill = |seed| {
-        let (trees, mut random) = (trees(), fastrand::Rng::with_seed(seed));
-        (0..60).for_each(|_| drop(change(&trees.1, &mut random)));
-        (seed, trees, random)
-    };
-    let cases: Vec<_> = (0..120).map(fill).collect();
-    age();
-    for (seed, (_dir, source, copy), mut random) in cases {
+    for (seed, (_dir, source, copy), mut random) in random_trees(120) {
         let mut left = seed % 9;
         let mut break_off = |_| {
             left = left.checked_sub(1).ok_or_else(|| io::Error::other("cut"))?;
@@ -98,17 +80,7 @@ fn the_last_pass_leaves_an_equal_copy_whatever_changed_and_wherever_an_earlier_c
             sender.live_pass(&mut break_off).and(Err(io::Error::other("cut")))
         });
         assert!(is_interruption(&broken.unwrap_err()), "seed {seed}");
-        let passes = |sender: &mut Sender<_>| {
-            let mut meddle = |_| {
-                if random.u8(..8) == 0 {
-                    let _ = change(&source, &mut random);
-                }
-                Ok(())
-            };
-            (0..seed % 2 + 1).try_for_each(|_| sender.live_pass(&mut meddle))?;
-            (0..4).for_each(|_| drop(change(&source, &mut random)));
-            sender.last_pass(&mut |_| Ok(()))
-        };
+        let passes = |sender: &mut Sender<_>| meddled_passes(sender, &source, seed, &mut random);
         transfer(&source, &copy, ROOM, passes).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         assert_eq!(describe(&copy), describe(&source), "seed {seed}");
     }
@@ -120,14 +92,14 @@ fn only_the_blocks_that_differ_are_sent_again_after_a_change_or_a_break_and_a_ne
     fs::write(source.join("large"), noise(3 << 20, 1)).unwrap();
     fs::write(source.join("small"), noise(1000, 2)).unwrap();
     age();
-    let large = File::options().write(true).open(source.join("large")).unwrap();
+    let large = open_to_write(source.join("large"));
     let mut sent = Bytes::ZERO;
     let passes = |sender: &mut Sender<_>| {
         sender.live_pass(&mut |_| Ok(()))?;
         punch_hole(&large, 0..1 << 20)?;
         large.write_all_at(b"changed", 2 << 20)?;
         large.write_all_at(b"more", 3 << 20)?;
-        last_pass_counting(sender, &mut sent)
+        counted_last_pass(sender).map(|count| sent = count)
     };
     transfer(&source, &copy, ROOM, passes).unwrap();
     assert!((32_772..=33_772).contains(&sent.get()), "{sent}");
@@ -135,14 +107,11 @@ fn only_the_blocks_that_differ_are_sent_again_after_a_change_or_a_break_and_a_ne
     assert!(fs::read(copy.join("large")).unwrap() == fs::read(source.join("large")).unwrap());
 
     // A loss of power can leave any bytes in a file of the right size and time.
-    File::options()
-        .write(true)
-        .open(copy.join("large"))
-        .unwrap()
+    open_to_write(copy.join("large"))
         .write_all_at(b"torn", 1 << 20)
         .unwrap();
-    sent = Bytes::ZERO;
-    transfer(&source, &copy, ROOM, |sender| last_pass_counting(sender, &mut sent)).unwrap();
+    let passes = |sender: &mut Sender<_>| counted_last_pass(sender).map(|count| sent = count);
+    transfer(&source, &copy, ROOM, passes).unwrap();
     assert_eq!(sent.get(), 32_768 + 1000);
     assert!(fs::read(copy.join("large")).unwrap() == fs::read(source.join("large")).unwrap());
 }
@@ -159,12 +128,7 @@ fn a_copy_that_outgrows_its_room_or_whose_source_changes_in_the_last_pass_does_n
 
     let mut write = |_| {
         std::thread::sleep(std::time::Duration::from_millis(15));
-        (0..8).try_for_each(|name| {
-            File::options()
-                .write(true)
-                .open(source.join(name.to_string()))?
-                .write_all_at(b"x", 0)
-        })
+        (0..8).try_for_each(|name| open_to_write(source.join(name.to_string())).write_all_at(b"x", 0))
     };
     assert!(is_interruption(
         &transfer(&source, &copy, ROOM, |sender| sender.last_pass(&mut write)).unwrap_err()
@@ -204,12 +168,16 @@ impl Write for Tape {
     }
 }
 
-fn directory() -> Item {
+fn directory_known_as(known: Option<Standing>) -> Item {
     Item::Directory {
         identity: (1, 1),
         is_no_cow: false,
-        known: Some(Standing::Empty),
+        known,
     }
+}
+
+fn directory() -> Item {
+    directory_known_as(Some(Standing::Empty))
 }
 
 fn entry(name: &str, item: Item) -> Message {
@@ -329,17 +297,7 @@ fn hostile_turn(outside: &Path, random: &mut fastrand::Rng) -> Vec<Message> {
     let (mut turn, ends) = match random.u8(..9) {
         0..3 => (vec![entry(name, Item::Special(link))], true),
         3 | 4 => (vec![entry(name, file(9)), data(0, 9)], true),
-        5 => (
-            vec![entry(
-                name,
-                Item::Directory {
-                    identity: (1, 1),
-                    is_no_cow: false,
-                    known,
-                },
-            )],
-            false,
-        ),
+        5 => (vec![entry(name, directory_known_as(known))], false),
         6 => (vec![entry(name, Item::FirstNameOf((1, random.u64(..99))))], false),
         7 => (vec![entry(name, Item::LinkTo((1, random.u64(..3))))], false),
         _ => (vec![entry(name, Item::Removed)], false),
