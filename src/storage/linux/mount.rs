@@ -86,10 +86,10 @@ pub fn unmount(target: &Path) -> io::Result<()> {
         }
     }
     // Never a whole tree: if anything is inside, it may be somebody's data.
-    let remove = if target.is_dir() {
-        std::fs::remove_dir
+    let removed = if target.is_dir() {
+        std::fs::remove_dir(target)
     } else {
-        std::fs::remove_file
+        std::fs::remove_file(target)
     };
-    if_there(remove(target)).map(drop)
+    if_there(removed).map(drop)
 }

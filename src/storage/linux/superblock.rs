@@ -67,11 +67,12 @@ impl Superblock {
     pub fn space(&self) -> Space {
         let available = self.blocks(self.count(0x0C, 0x158));
         let tables_and_journal = self.blocks(self.field(0x248, 4));
-        let total = self.blocks(self.count(0x04, 0x150)).saturating_sub(tables_and_journal);
+        let usable = self.blocks(self.count(0x04, 0x150)).saturating_sub(tables_and_journal);
+        let total = usable.max(available);
         let free_inodes = self.field(0x10, 4);
         Space {
-            size: total.max(available),
-            total: total.max(available),
+            size: total,
+            total,
             available,
             inodes: self.field(0x00, 4).max(free_inodes),
             free_inodes,

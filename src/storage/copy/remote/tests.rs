@@ -8,7 +8,7 @@ use crate::storage::copy::walker::Standing;
 use crate::storage::copy::{CopyError, Passes, is_interruption};
 use crate::types::{Backend, Bytes};
 use std::ffi::CString;
-use std::fs::{self};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
