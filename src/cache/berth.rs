@@ -1,6 +1,6 @@
 //! Berth's own kinds, and how they are indexed.
 
-use super::object::{Body, Object, Parsed, typed};
+use super::object::{Body, Object, Parsed, SpecAndStatus, typed};
 use super::{By, Constraints, DataSource, Meta, Name, Pod};
 use crate::api::{
     CopyRequest, Fault, Fill, Loan, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, ReservationSpec,
@@ -18,19 +18,12 @@ pub type ReleasedVolume = Object<ReleasedVolumeBody>;
 pub type Store = Object<StoreBody>;
 pub type StoredVolume = Object<StoredVolumeBody>;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ReservationBody {
-    pub spec: ReservationSpec,
-    pub status: ReservationStatus,
-}
+pub type ReservationBody = SpecAndStatus<ReservationSpec, ReservationStatus>;
 
 impl Body for ReservationBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         meta.keep_own_annotations();
-        Ok(Self {
-            spec: typed(&json["spec"])?,
-            status: typed(&json["status"]).unwrap_or_default(),
-        })
+        Ok(Self::with_spec(typed(&json["spec"])?, json))
     }
 
     fn keys(this: &Reservation) -> Vec<(By, Name)> {
@@ -89,18 +82,11 @@ impl Reservation {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct BerthVolumeBody {
-    pub spec: VolumeSpec,
-    pub status: VolumeStatus,
-}
+pub type BerthVolumeBody = SpecAndStatus<VolumeSpec, VolumeStatus>;
 
 impl Body for BerthVolumeBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
-        Ok(Self {
-            spec: VolumeSpec::deserialize(&json["spec"])?,
-            status: typed(&json["status"]).unwrap_or_default(),
-        })
+        Ok(Self::with_spec(VolumeSpec::deserialize(&json["spec"])?, json))
     }
 
     fn keys(this: &BerthVolume) -> Vec<(By, Name)> {
@@ -123,18 +109,11 @@ impl BerthVolumeBody {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ReleasedVolumeBody {
-    pub spec: ReleasedVolumeSpec,
-    pub status: Option<ReleasedVolumeStatus>,
-}
+pub type ReleasedVolumeBody = SpecAndStatus<ReleasedVolumeSpec, Option<ReleasedVolumeStatus>>;
 
 impl Body for ReleasedVolumeBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
-        Ok(Self {
-            spec: typed(&json["spec"]).unwrap_or_default(),
-            status: typed(&json["status"]).unwrap_or_default(),
-        })
+        Ok(Self::with_spec(typed(&json["spec"]).unwrap_or_default(), json))
     }
 }
 

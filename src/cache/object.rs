@@ -44,6 +44,21 @@ impl<B> std::ops::Deref for Object<B> {
     }
 }
 
+/// The body of a kind whose spec and status are kept whole.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SpecAndStatus<Spec, Status> {
+    pub spec: Spec,
+    pub status: Status,
+}
+
+impl<Spec, Status: DeserializeOwned + Default> SpecAndStatus<Spec, Status> {
+    /// A status that cannot be read counts as empty.
+    pub(super) fn with_spec(spec: Spec, json: &Value) -> Self {
+        let status = typed(&json["status"]).unwrap_or_default();
+        Self { spec, status }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Meta {
     pub kind: Kind,

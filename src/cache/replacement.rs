@@ -1,25 +1,17 @@
 //! Berth's Move and Restore.
 
-use super::object::{Body, Object, Parsed, typed};
+use super::object::{Body, Object, Parsed, SpecAndStatus};
 use super::{By, Meta, Name};
 use crate::api::{MoveSpec, MoveStatus, RestoreSpec, RestoreStatus, names};
 use serde::Deserialize;
 use serde_json::Value;
 
 pub type Move = Object<MoveBody>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct MoveBody {
-    pub spec: MoveSpec,
-    pub status: MoveStatus,
-}
+pub type MoveBody = SpecAndStatus<MoveSpec, MoveStatus>;
 
 impl Body for MoveBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
-        Ok(Self {
-            spec: MoveSpec::deserialize(&json["spec"])?,
-            status: typed(&json["status"]).unwrap_or_default(),
-        })
+        Ok(Self::with_spec(MoveSpec::deserialize(&json["spec"])?, json))
     }
 
     /// It is found by its claims and Reservations only while it has a target and is not over.
@@ -51,19 +43,11 @@ impl Move {
 }
 
 pub type Restore = Object<RestoreBody>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct RestoreBody {
-    pub spec: RestoreSpec,
-    pub status: RestoreStatus,
-}
+pub type RestoreBody = SpecAndStatus<RestoreSpec, RestoreStatus>;
 
 impl Body for RestoreBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
-        Ok(Self {
-            spec: RestoreSpec::deserialize(&json["spec"])?,
-            status: typed(&json["status"]).unwrap_or_default(),
-        })
+        Ok(Self::with_spec(RestoreSpec::deserialize(&json["spec"])?, json))
     }
 
     /// Until it is over, it is found by what it takes, and by its claims once it has chosen their data.

@@ -1,6 +1,6 @@
 //! Berth's Snapshot, and the two kinds of Kubernetes' own snapshot API.
 
-use super::object::{Body, Object, Parsed, nonempty, text, typed};
+use super::object::{Body, Object, Parsed, SpecAndStatus, nonempty, text};
 use super::{By, Meta, Name};
 use crate::api::{Condition, Reason, SnapshotSpec, SnapshotStatus, names};
 use crate::types::Labels;
@@ -10,18 +10,11 @@ use serde_json::Value;
 pub type Snapshot = Object<SnapshotBody>;
 pub type Content = Object<ContentBody>;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct SnapshotBody {
-    pub spec: SnapshotSpec,
-    pub status: SnapshotStatus,
-}
+pub type SnapshotBody = SpecAndStatus<SnapshotSpec, SnapshotStatus>;
 
 impl Body for SnapshotBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
-        Ok(Self {
-            spec: SnapshotSpec::deserialize(&json["spec"])?,
-            status: typed(&json["status"]).unwrap_or_default(),
-        })
+        Ok(Self::with_spec(SnapshotSpec::deserialize(&json["spec"])?, json))
     }
 
     fn keys(this: &Snapshot) -> Vec<(By, Name)> {
