@@ -190,18 +190,16 @@ impl Body for StoredVolumeBody {
 
     fn keys(this: &StoredVolume) -> Vec<(By, Name)> {
         let owner = this.owner_name();
+        let attributes = this.attributes();
         let mut keys = vec![
-            (By::Store, Name::of(this.attributes().store.as_str())),
+            (By::Store, Name::of(attributes.store.as_str())),
             (By::Label, Name::of(owner.namespace())),
         ];
-        keys.extend(
-            this.attributes()
-                .reservation
-                .as_ref()
-                .map(|name| (By::Reservation, owner.sibling(name))),
-        );
-        if let Some(first) = &this.attributes().lineage
-            && !this.attributes().is_snapshot()
+        if let Some(name) = &attributes.reservation {
+            keys.push((By::Reservation, owner.sibling(name)));
+        }
+        if let Some(first) = &attributes.lineage
+            && !attributes.is_snapshot()
         {
             keys.push((By::Lineage, Name::of(first.as_str())));
         }
@@ -210,18 +208,14 @@ impl Body for StoredVolumeBody {
             keys.push((By::Unowned, Name::of(owner.namespace())));
         }
         // A snapshot may have the name of a claim, and is never that claim's data.
-        keys.push((
-            if this.attributes().is_snapshot() {
-                By::Snapshot
-            } else {
-                By::Claim
-            },
-            owner,
-        ));
-        keys.extend(
-            this.copy_request()
-                .map(|request| (By::StoredVolume, Name::of(request.data.as_str()))),
-        );
+        if attributes.is_snapshot() {
+            keys.push((By::Snapshot, owner));
+        } else {
+            keys.push((By::Claim, owner));
+        }
+        if let Some(request) = this.copy_request() {
+            keys.push((By::StoredVolume, Name::of(request.data.as_str())));
+        }
         keys
     }
 }

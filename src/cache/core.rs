@@ -1,6 +1,6 @@
 //! Kubernetes' own kinds, but for pods.
 
-use super::object::{Body, Object, Parsed, condition, items, labels, nonempty, text, texts, typed};
+use super::object::{Body, Object, Parsed, condition, items, labels, name_in, nonempty, text, texts, typed};
 use super::shared::Shared;
 use super::{By, Meta, Name};
 use crate::api::{AgentReport, CopyOf, names};
@@ -268,8 +268,7 @@ impl Body for CorePvBody {
         Ok(Self {
             data,
             view_of,
-            claim: nonempty(&claim["name"])
-                .map(|name| (Name::new(&text(&claim["namespace"]), &name), text(&claim["uid"]))),
+            claim: nonempty(&claim["name"]).map(|_| (name_in(claim), text(&claim["uid"]))),
             is_bound_by_controller,
             capacity: bytes(&spec["capacity"]),
             retain: spec["persistentVolumeReclaimPolicy"] == "Retain",
@@ -331,11 +330,8 @@ impl Body for CapacityBody {
     }
 
     fn keys(this: &Object<Self>) -> Vec<(By, Name)> {
-        this.meta
-            .label(names::STORE)
-            .map(|store| (By::Store, Name::of(store)))
-            .into_iter()
-            .collect()
+        let store = this.meta.label(names::STORE);
+        Vec::from_iter(store.map(|store| (By::Store, Name::of(store))))
     }
 }
 

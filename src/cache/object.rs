@@ -136,11 +136,13 @@ impl Meta {
 }
 
 pub fn name_of(json: &Value) -> Name {
-    let meta = &json["metadata"];
-    Name::new(
-        meta["namespace"].as_str().unwrap_or(""),
-        meta["name"].as_str().unwrap_or(""),
-    )
+    name_in(&json["metadata"])
+}
+
+/// The name in an object's metadata, or in a reference to it.
+pub fn name_in(json: &Value) -> Name {
+    let part = |field: &str| json[field].as_str().unwrap_or("");
+    Name::new(part("namespace"), part("name"))
 }
 
 pub fn version_of(json: &Value) -> u64 {

@@ -90,8 +90,7 @@ impl Body for PodBody {
         meta.keep_own_annotations();
         let (role, node) = (role(meta), nonempty(&spec["nodeName"]));
         let is_revocable = role == ReservationUse::Unreserved && meta.label(names::TIER) == Some(names::REVOCABLE);
-        let volumes = items(&spec["volumes"]);
-        let claims: Box<[String]> = volumes.iter().filter_map(|it| claim_of(meta.name.name(), it)).collect();
+        let claims = claims_of(&meta.name, spec, |_| true);
         let is_stranger = role == ReservationUse::Unreserved && claims.is_empty() && !is_revocable;
         if is_stranger {
             let ours = matches!(meta.label(names::COMPONENT), Some("agent" | "controller"));
@@ -110,7 +109,6 @@ impl Body for PodBody {
             .iter()
             .filter(|entry| entry["subresource"] == "resize");
         let bound_at = time(&scheduled["lastTransitionTime"]).unwrap_or(meta.created);
-        let claim = |volume: &Value| claim_of(meta.name.name(), volume);
         Ok(Self {
             phase: match json["status"]["phase"].as_str() {
                 Some("Succeeded" | "Failed") => PodPhase::Finished,
@@ -126,16 +124,8 @@ impl Body for PodBody {
             grace_seconds: seconds(&spec["terminationGracePeriodSeconds"]).unwrap_or(30),
             deletion_grace_seconds: seconds(&json["metadata"]["deletionGracePeriodSeconds"]),
             claims,
-            read_only_claims: volumes
-                .iter()
-                .filter(|it| it["persistentVolumeClaim"]["readOnly"] == true)
-                .filter_map(claim)
-                .collect(),
-            ephemeral_claims: volumes
-                .iter()
-                .filter(|it| it["ephemeral"].is_object())
-                .filter_map(claim)
-                .collect(),
+            read_only_claims: claims_of(&meta.name, spec, |it| it["persistentVolumeClaim"]["readOnly"] == true),
+            ephemeral_claims: claims_of(&meta.name, spec, |it| it["ephemeral"].is_object()),
             is_ready_agent: meta.label(names::COMPONENT) == Some("agent")
                 && condition(json, "Ready")["status"] == "True",
             awaits_files: items(&spec["initContainers"])
@@ -204,6 +194,12 @@ fn role(meta: &Meta) -> ReservationUse {
 
 fn seconds(json: &Value) -> Option<u32> {
     Some(json.as_u64()?.try_into().unwrap_or(u32::MAX))
+}
+
+/// The claims of those of a pod's volumes that are wanted.
+fn claims_of(pod: &Name, spec: &Value, is_wanted: fn(&Value) -> bool) -> Box<[String]> {
+    let volumes = items(&spec["volumes"]).iter().filter(|volume| is_wanted(volume));
+    volumes.filter_map(|volume| claim_of(pod.name(), volume)).collect()
 }
 
 fn claim_of(pod: &str, volume: &Value) -> Option<String> {

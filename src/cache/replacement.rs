@@ -17,19 +17,12 @@ impl Body for MoveBody {
     /// It is found by its claims and Reservations only while it has a target and is not over.
     fn keys(this: &Move) -> Vec<(By, Name)> {
         let (name, status) = (&this.meta.name, &this.status);
-        let mut keys: Vec<(By, Name)> = this
-            .drained_store()
-            .map(|store| (By::Store, Name::of(store)))
-            .into_iter()
-            .collect();
+        let mut keys = Vec::from_iter(this.drained_store().map(|store| (By::Store, Name::of(store))));
         if !status.is_over() {
             keys.extend(status.volumes.iter().map(|it| (By::Claim, name.sibling(&it.name))));
-            keys.extend(
-                status
-                    .reservations
-                    .iter()
-                    .map(|it| (By::Reservation, name.sibling(&it.name))),
-            );
+            for reservation in &status.reservations {
+                keys.push((By::Reservation, name.sibling(&reservation.name)));
+            }
         }
         keys
     }
@@ -57,11 +50,9 @@ impl Body for RestoreBody {
         }
         let (name, from) = (&this.meta.name, &this.spec.from);
         let mut keys = vec![(By::Snapshot, name.sibling(&from.snapshot))];
-        keys.extend(
-            from.data_ids()
-                .iter()
-                .map(|id| (By::StoredVolume, name.sibling(id.as_str()))),
-        );
+        for id in from.data_ids() {
+            keys.push((By::StoredVolume, name.sibling(id.as_str())));
+        }
         keys.extend(this.status.volumes.iter().map(|it| (By::Claim, name.sibling(&it.name))));
         keys
     }

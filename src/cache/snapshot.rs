@@ -1,6 +1,6 @@
 //! Berth's Snapshot, and the two kinds of Kubernetes' own snapshot API.
 
-use super::object::{Body, Object, Parsed, SpecAndStatus, nonempty, text};
+use super::object::{Body, Object, Parsed, SpecAndStatus, name_in, nonempty, text};
 use super::{By, Meta, Name};
 use crate::api::{Condition, Reason, SnapshotSpec, SnapshotStatus, names};
 use crate::types::Labels;
@@ -19,10 +19,7 @@ impl Body for SnapshotBody {
 
     fn keys(this: &Snapshot) -> Vec<(By, Name)> {
         let volume = this.meta.annotation(names::SCHEDULED_FOR);
-        volume
-            .map(|volume| (By::Claim, this.meta.name.sibling(volume)))
-            .into_iter()
-            .collect()
+        Vec::from_iter(volume.map(|volume| (By::Claim, this.meta.name.sibling(volume))))
     }
 }
 
@@ -75,10 +72,7 @@ impl Body for ContentBody {
             ours: spec["driver"] == names::DRIVER,
             volume_handle: nonempty(&spec["source"]["volumeHandle"]),
             snapshot_handle: nonempty(&spec["source"]["snapshotHandle"]).or(nonempty(&status["snapshotHandle"])),
-            claimant: (
-                Name::new(&text(&claimant["namespace"]), &text(&claimant["name"])),
-                text(&claimant["uid"]),
-            ),
+            claimant: (name_in(claimant), text(&claimant["uid"])),
             deletes: spec["deletionPolicy"] == "Delete",
             is_ready: status["readyToUse"] == true,
             error: nonempty(&status["error"]["message"]),
