@@ -3,22 +3,32 @@
 use super::Reason;
 
 macro_rules! event_reasons {
-    ($($name:ident),* $(,)?) => {
+    (normal: $($normal:ident),*; warning: $($warning:ident),*;) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum EventReason {
             /// An object's condition, or a pod's or claim's wait, has a new reason.
             Condition(Reason),
-            $($name),*
+            $($normal,)*
+            $($warning,)*
         }
 
         impl EventReason {
             /// Those that no condition has.
-            pub const OWN: &[Self] = &[$(Self::$name),*];
+            pub const OWN: &[Self] = &[$(Self::$normal,)* $(Self::$warning),*];
 
             pub fn as_str(self) -> &'static str {
                 match self {
                     Self::Condition(reason) => reason.as_str(),
-                    $(Self::$name => stringify!($name)),*
+                    $(Self::$normal => stringify!($normal),)*
+                    $(Self::$warning => stringify!($warning),)*
+                }
+            }
+
+            pub fn is_warning(self) -> bool {
+                match self {
+                    Self::Condition(reason) => !reason.is_ready(),
+                    $(Self::$normal => false,)*
+                    $(Self::$warning => true,)*
                 }
             }
         }
@@ -26,27 +36,7 @@ macro_rules! event_reasons {
 }
 
 event_reasons! {
-    AlreadyDone, Borrowed, ClaimReplaced, CopyFound, DelayCapped, Evicted, FellBack,
-    HandedOver,
-    Lost, Moved, OlderDataExists, Orphaned, OutdatedClaim, Populated, Preempted,
-    Purged, Rebinding, Reclaimed, Released, Restored, RolledBack, RoomTakenBack, Superseded,
-}
-
-impl EventReason {
-    pub fn is_warning(self) -> bool {
-        match self {
-            Self::Condition(reason) => !reason.is_ready(),
-            Self::Borrowed
-            | Self::ClaimReplaced
-            | Self::Evicted
-            | Self::FellBack
-            | Self::HandedOver
-            | Self::Moved
-            | Self::Populated
-            | Self::Rebinding
-            | Self::Restored
-            | Self::RolledBack => false,
-            _ => true,
-        }
-    }
+    normal: Borrowed, ClaimReplaced, Evicted, FellBack, HandedOver, Moved, Populated, Rebinding, Restored, RolledBack;
+    warning: AlreadyDone, CopyFound, DelayCapped, Lost, OlderDataExists, Orphaned, OutdatedClaim, Preempted, Purged,
+        Reclaimed, Released, RoomTakenBack, Superseded;
 }

@@ -1,23 +1,27 @@
 //! Every reason that a condition or a wait can give. A test holds docs/reasons.md to this list.
 
 macro_rules! reasons {
-    ($($name:ident),* $(,)?) => {
+    (ready: $($ready:ident),*; not_ready: $($name:ident),*;) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Reason { $($name),* }
+        pub enum Reason { $($ready,)* $($name),* }
 
         impl Reason {
-            pub const ALL: &[Self] = &[$(Self::$name),*];
+            pub const ALL: &[Self] = &[$(Self::$ready,)* $(Self::$name),*];
 
             pub fn as_str(self) -> &'static str {
-                match self { $(Self::$name => stringify!($name)),* }
+                match self { $(Self::$ready => stringify!($ready),)* $(Self::$name => stringify!($name)),* }
+            }
+
+            pub fn is_ready(self) -> bool {
+                matches!(self, $(Self::$ready)|*)
             }
         }
     };
 }
 
 reasons! {
-    // All is well.
-    Available, Bound, Cordoned, Drained, Draining, Held, Idle, Moved, Restored, Taken, WaitingForFirstConsumer,
+    ready: Available, Bound, Cordoned, Drained, Draining, Held, Idle, Moved, Restored, Taken, WaitingForFirstConsumer;
+    not_ready:
     // Berth is at work.
     Copying, CuttingOver, Placing, Provisioning,
     // Something else must happen first.
@@ -25,30 +29,12 @@ reasons! {
     DisruptionBudget, DoesNotFit, Forgotten, GrowthPending, InUse, Interrupted, InvalidSpec, Lost, MoveFailed,
     NoMatchingNode, NoRoom, NodeUnavailable, NotEnforced, NotSelected, NotShared, OtherGates, OverSize, Populating, QuotaExceeded,
     Reclaiming, RecordDamaged, Rejected, ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed,
-    Short, SourceUnavailable, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode,
+    Short, SourceUnavailable, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode;
 }
 
 impl Reason {
     pub fn parse(written: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|reason| reason.as_str() == written)
-    }
-
-    pub fn is_ready(self) -> bool {
-        use Reason::*;
-        matches!(
-            self,
-            Available
-                | Bound
-                | Cordoned
-                | Drained
-                | Draining
-                | Held
-                | Idle
-                | Moved
-                | Restored
-                | Taken
-                | WaitingForFirstConsumer
-        )
     }
 
     /// Most often over within a moment, so not worth a write at once or an Event at all.
