@@ -7,47 +7,43 @@ use std::{fmt::Write, fs, path::Path};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
+/// The schema of a status that is no subresource.
+fn plain_status<Status: schemars::JsonSchema>() -> Value {
+    let settings = schemars::generate::SchemaSettings::openapi3().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    settings
+        .with_transform(kube::core::schema::OptionalEnum)
+        .with_transform(kube::core::schema::StructuralSchemaRewriter)
+        .into_generator()
+        .into_root_schema_for::<Status>()
+        .to_value()
+}
+
 fn crds() -> Vec<Value> {
     // Backup tools restore objects without their status. A default that names no node stands in for it.
-    let status = |schema: schemars::Schema, default: Value| {
-        let mut schema = schema.to_value();
-        schema["default"] = default;
-        Some(schema)
-    };
+    let mut store = plain_status::<StoreStatus>();
+    store["default"] = json!(StoreStatus::default());
+    let mut data = plain_status::<StoredVolumeStatus>();
     // Such data counts as having been on disk, so it is never made anew, and as older than any record, so that wins.
-    let no_data = StoredVolumeStatus {
+    data["default"] = json!(StoredVolumeStatus {
         disk: Some(DiskState::default()),
         ..StoredVolumeStatus::new(Phase::Orphaned, "")
-    };
-    let (no_store, no_data) = (json!(StoreStatus::default()), json!(no_data));
-    let inline = || {
-        let settings = schemars::generate::SchemaSettings::openapi3().with(|settings| {
-            settings.inline_subschemas = true;
-            settings.meta_schema = None;
-        });
-        settings
-            .with_transform(kube::core::schema::OptionalEnum)
-            .with_transform(kube::core::schema::StructuralSchemaRewriter)
-            .into_generator()
-    };
+    });
+    // The API server would otherwise drop the fields that `upgrade` reads.
+    data["x-kubernetes-preserve-unknown-fields"] = json!(true);
+    data["properties"]["disk"]["x-kubernetes-preserve-unknown-fields"] = json!(true);
+    let released = plain_status::<ReleasedVolumeStatus>();
     let kinds = [
         (Reservation::crd(), None),
         (PersistentVolume::crd(), None),
         (snapshot::Snapshot::crd(), None),
         (moves::Move::crd(), None),
         (restore::Restore::crd(), None),
-        (
-            Store::crd(),
-            status(inline().into_root_schema_for::<StoreStatus>(), no_store),
-        ),
-        (
-            released_volume::ReleasedVolume::crd(),
-            Some(inline().into_root_schema_for::<ReleasedVolumeStatus>().to_value()),
-        ),
-        (
-            StoredVolume::crd(),
-            status(inline().into_root_schema_for::<StoredVolumeStatus>(), no_data),
-        ),
+        (Store::crd(), Some(store)),
+        (released_volume::ReleasedVolume::crd(), Some(released)),
+        (StoredVolume::crd(), Some(data)),
     ];
     let finish = |(crd, plain_status): (_, Option<Value>)| {
         let mut crd = serde_json::to_value(crd).unwrap();
@@ -56,12 +52,6 @@ fn crds() -> Vec<Value> {
         match plain_status {
             Some(status) => schema["properties"]["status"] = status,
             None => schema["properties"]["status"]["default"] = json!({"observedGeneration": -1}),
-        }
-        if crd["spec"]["names"]["kind"] == "StoredVolume" {
-            // The API server would otherwise drop the fields that `upgrade` reads.
-            let status = crd.pointer_mut(&format!("{SCHEMA}/properties/status")).unwrap();
-            status["x-kubernetes-preserve-unknown-fields"] = json!(true);
-            status["properties"]["disk"]["x-kubernetes-preserve-unknown-fields"] = json!(true);
         }
         tidy(&mut crd);
         crd
@@ -139,12 +129,9 @@ fn generated_files_match_the_types() {
         write!(chart, "---\n{}", serde_yaml::to_string(&crd).unwrap()).unwrap();
 
         let (schema, spec) = (crd.pointer(SCHEMA).unwrap(), &crd["spec"]);
-        let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let (kind, about, scope) = (
-            text(&spec["names"]["kind"]),
-            text(&schema["description"]),
-            text(&spec["scope"]),
-        );
+        let kind = spec["names"]["kind"].as_str().unwrap();
+        let about = schema["description"].as_str().unwrap();
+        let scope = spec["scope"].as_str().unwrap();
         writeln!(reference, "\n## {kind}\n\n{about} Scope: {scope}.\n").unwrap();
         reference.push_str("| Field | Type | Default | Meaning |\n|---|---|---|---|\n");
         rows(&mut reference, "", schema);
@@ -153,26 +140,22 @@ fn generated_files_match_the_types() {
     check("docs/api.md", &reference);
 }
 
+fn assert_in_manual(row: &str) {
+    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reasons.md")).unwrap();
+    assert!(page.contains(row), "docs/reasons.md lacks {row}");
+}
+
 #[test]
 fn every_reason_is_in_the_manual() {
-    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reasons.md")).unwrap();
     for reason in Reason::ALL {
-        assert!(
-            page.contains(&format!("| `{}` |", reason.as_str())),
-            "docs/reasons.md lacks {reason:?}"
-        );
+        assert_in_manual(&format!("| `{}` |", reason.as_str()));
     }
 }
 
 #[test]
 fn every_event_reason_is_in_the_manual_with_its_type() {
-    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reasons.md")).unwrap();
     for reason in EventReason::OWN {
-        let row = format!(
-            "| `{}` | {} |",
-            reason.as_str(),
-            if reason.is_warning() { "Warning" } else { "Normal" }
-        );
-        assert!(page.contains(&row), "docs/reasons.md lacks {row}");
+        let kind = if reason.is_warning() { "Warning" } else { "Normal" };
+        assert_in_manual(&format!("| `{}` | {kind} |", reason.as_str()));
     }
 }

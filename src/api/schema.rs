@@ -4,6 +4,7 @@ use crate::types::{Cron, Delay};
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -38,51 +39,47 @@ pub fn quantities(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "minProperties": 1, "maxProperties": 16, "additionalProperties": quantity(generator)})
 }
 
+/// A string that must pass CEL rules, each given with its message.
+fn checked_string(max_length: u32, rules: &[(&str, &str)]) -> Schema {
+    let rules: Vec<Value> = rules
+        .iter()
+        .map(|(rule, message)| json!({"rule": rule, "message": message}))
+        .collect();
+    json_schema!({"type": "string", "maxLength": max_length, "x-kubernetes-validations": rules})
+}
+
+const ANY_DURATION: &str =
+    "must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never";
+const POSITIVE: (&str, &str) = ("!self.matches('^[0dhms]+$')", "must be more than zero");
+
+fn duration_rule() -> String {
+    format!("self != '' && self.matches('{}')", Delay::PATTERN)
+}
+
 pub fn duration(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "string", "maxLength": 40, "x-kubernetes-validations": [{
-        "rule": format!("self != '' && self.matches('{}')", Delay::PATTERN),
-        "message": "must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never",
-    }]})
+    checked_string(40, &[(&duration_rule(), ANY_DURATION)])
 }
 
-pub fn positive_duration(generator: &mut SchemaGenerator) -> Schema {
-    let mut schema = duration(generator);
-    if let Some(rules) = schema
-        .get_mut("x-kubernetes-validations")
-        .and_then(|rules| rules.as_array_mut())
-    {
-        rules.push(serde_json::json!({"rule": "!self.matches('^[0dhms]+$')", "message": "must be more than zero"}));
-    }
-    schema
+pub fn positive_duration(_: &mut SchemaGenerator) -> Schema {
+    checked_string(40, &[(&duration_rule(), ANY_DURATION), POSITIVE])
 }
 
-pub fn finite_duration(generator: &mut SchemaGenerator) -> Schema {
-    let mut schema = positive_duration(generator);
-    if let Some(rules) = schema
-        .get_mut("x-kubernetes-validations")
-        .and_then(|rules| rules.as_array_mut())
-    {
-        if let Some(form) = rules.first_mut() {
-            form["message"] = "must be a duration in d, h, m and s, such as 30s or 1h30m".into();
-        }
-        rules.push(serde_json::json!({"rule": "!self.matches('^(?i:forever|never)$')", "message": "must have an end"}));
-    }
-    schema
+pub fn finite_duration(_: &mut SchemaGenerator) -> Schema {
+    let message = "must be a duration in d, h, m and s, such as 30s or 1h30m";
+    let finite = ("!self.matches('^(?i:forever|never)$')", "must have an end");
+    checked_string(40, &[(&duration_rule(), message), POSITIVE, finite])
 }
 
 pub fn cron(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "string", "maxLength": 200, "x-kubernetes-validations": [{
-        "rule": format!("self.matches('{}')", Cron::pattern()),
-        "message": "must be five fields as for a CronJob, such as \"0 2 * * *\", or a word such as @daily",
-    }]})
+    let rule = format!("self.matches('{}')", Cron::pattern());
+    let message = "must be five fields as for a CronJob, such as \"0 2 * * *\", or a word such as @daily";
+    checked_string(200, &[(&rule, message)])
 }
 
 /// The API server fails the rule if it cannot load the zone.
 pub fn time_zone(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "string", "maxLength": 64, "x-kubernetes-validations": [{
-        "rule": "self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0",
-        "message": "must be the name of a time zone, such as Europe/Berlin",
-    }]})
+    let rule = "self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0";
+    checked_string(64, &[(rule, "must be the name of a time zone, such as Europe/Berlin")])
 }
 
 pub fn namespace_name(_: &mut SchemaGenerator) -> Schema {
@@ -116,10 +113,9 @@ pub fn unchanged(field: &str) -> String {
 }
 
 pub fn store_id(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "string", "maxLength": 63, "x-kubernetes-validations": [{
-        "rule": "self.matches('^(store-[0-9a-f]{16})?$')",
-        "message": "must be a store's ID, as in `kubectl get stores`; for a node, use nodeSelector",
-    }]})
+    let rule = "self.matches('^(store-[0-9a-f]{16})?$')";
+    let message = "must be a store's ID, as in `kubectl get stores`; for a node, use nodeSelector";
+    checked_string(63, &[(rule, message)])
 }
 
 pub fn volume_names(generator: &mut SchemaGenerator) -> Schema {
@@ -133,8 +129,7 @@ pub fn unobserved() -> i64 {
 }
 
 pub fn volume_ids(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "string", "maxLength": 416, "x-kubernetes-validations": [{
-        "rule": "self.matches('^vol-[0-9a-f]{20}(, ?vol-[0-9a-f]{20}){0,15}$')",
-        "message": "must be up to 16 volumeIDs with commas between them, as in `berth volumes --released`",
-    }]})
+    let rule = "self.matches('^vol-[0-9a-f]{20}(, ?vol-[0-9a-f]{20}){0,15}$')";
+    let message = "must be up to 16 volumeIDs with commas between them, as in `berth volumes --released`";
+    checked_string(416, &[(rule, message)])
 }

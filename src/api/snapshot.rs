@@ -1,3 +1,4 @@
+use super::volume::default_keep_for;
 use super::{Condition, schema};
 use crate::types::{Backend, Bytes, VolumeId};
 use jiff::Timestamp;
@@ -47,10 +48,6 @@ pub struct SnapshotSpec {
 
 fn default_max_pause() -> String {
     "10s".into()
-}
-
-fn default_keep_for() -> String {
-    "3d".into()
 }
 
 impl SnapshotSpec {

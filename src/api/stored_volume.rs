@@ -5,11 +5,12 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     Incoming,
     Live,
     Released,
+    #[default]
     Orphaned,
     Erasing,
     Lost,
@@ -172,7 +173,7 @@ pub struct TransferProgress {
 }
 
 /// What is to become of the data, and what the agent found on disk.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredVolumeStatus {
     /// Incoming, Live, Released, Orphaned, Erasing or Lost.
@@ -231,21 +232,7 @@ impl StoredVolumeStatus {
         Self {
             phase,
             node: node.to_owned(),
-            erase_at: None,
-            kept_because: None,
-            not_before: None,
-            last_consumers: None,
-            readers: Vec::new(),
-            awaited_by: Vec::new(),
-            last_pass: false,
-            probe: None,
-            purge: false,
-            outgoing: None,
-            progress: None,
-            shrink: false,
-            outdated_size: None,
-            disk: None,
-            problem: None,
+            ..Self::default()
         }
     }
 

@@ -146,7 +146,7 @@ fn fixed_if_absent_too() -> Value {
     }])
 }
 
-fn default_keep_for() -> String {
+pub(super) fn default_keep_for() -> String {
     "3d".into()
 }
 
