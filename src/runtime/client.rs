@@ -61,6 +61,10 @@ impl Scope {
             ..self
         }
     }
+
+    fn uri(&self, query: &str) -> String {
+        format!("{}?{query}{}", collection(self.kind, &self.namespace), self.filter)
+    }
 }
 
 fn escape(text: &str) -> String {
@@ -126,6 +130,10 @@ impl Api {
         parse(&self.call_with_bytes(method, path, body).await?).map(|Trimmed(answer)| answer)
     }
 
+    pub(super) async fn post(&self, path: &str, body: &Value) -> Result<Value, ApiError> {
+        self.call(Method::POST, path, Some(body)).await
+    }
+
     pub async fn call_with_bytes(&self, method: Method, path: &str, body: Bytes) -> Result<Bytes, ApiError> {
         let media = if method == Method::PATCH {
             "application/merge-patch+json"
@@ -159,8 +167,7 @@ impl Api {
     /// An object as it was at one revision of etcd. The API server answers other exact lists from snapshots of its own
     /// cache, which would show nothing of etcd; a list of one name it passes on.
     pub async fn get_at(&self, kind: Kind, name: &Name, revision: u64) -> Result<Option<Value>, ApiError> {
-        let (place, filter) = (collection(kind, name.namespace()), Scope::one(kind, name).filter);
-        let path = format!("{place}?resourceVersion={revision}&resourceVersionMatch=Exact{filter}");
+        let path = Scope::one(kind, name).uri(&format!("resourceVersion={revision}&resourceVersionMatch=Exact"));
         let body = self.call_with_bytes(Method::GET, &path, Bytes::new()).await?;
         let first = parse::<Page>(&body)?.objects().next();
         Ok(first.transpose().map_err(kube::Error::SerdeError)?)
@@ -168,8 +175,7 @@ impl Api {
 
     /// The version that a list would have now.
     pub async fn revision(&self, scope: &Scope) -> Result<u64, ApiError> {
-        let path = format!("{}?limit=1{}", collection(scope.kind, &scope.namespace), scope.filter);
-        Ok(version_of(&self.call(Method::GET, &path, None).await?))
+        Ok(version_of(&self.call(Method::GET, &scope.uri("limit=1"), None).await?))
     }
 
     pub async fn get(&self, kind: Kind, name: &Name) -> Result<Option<Value>, ApiError> {
@@ -181,11 +187,7 @@ impl Api {
 
     /// Hands over the objects one at a time, and returns the version of the whole list.
     pub async fn list(&self, scope: &Scope, mut take: impl FnMut(Value)) -> Result<String, ApiError> {
-        let first = format!(
-            "{}?limit={PAGE}{}",
-            collection(scope.kind, &scope.namespace),
-            scope.filter
-        );
+        let first = scope.uri(&format!("limit={PAGE}"));
         let mut next = first.clone();
         loop {
             let fetch = || self.call_with_bytes(Method::GET, &next, Bytes::new());
@@ -218,8 +220,7 @@ impl Api {
         length: Duration,
     ) -> Result<impl Stream<Item = Result<WatchEvent<Trimmed>, ApiError>> + use<>, ApiError> {
         let query = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={}", length.as_secs());
-        let place = collection(scope.kind, &scope.namespace);
-        let uri = format!("{place}?{query}&resourceVersion={version}{}", scope.filter);
+        let uri = scope.uri(&format!("{query}&resourceVersion={version}"));
         let request = Request::get(uri).body(Vec::new())?;
         Ok(self
             .client
@@ -234,12 +235,8 @@ impl Api {
         let path = path(kind, name);
         let answer = match write {
             Write::Create { object, .. } => {
-                self.call(
-                    Method::POST,
-                    &format!("{}?fieldManager=berth", collection(kind, name.namespace())),
-                    Some(object),
-                )
-                .await?
+                let place = collection(kind, name.namespace());
+                self.post(&format!("{place}?fieldManager=berth"), object).await?
             }
             Write::Patch {
                 version, status, patch, ..
@@ -267,8 +264,7 @@ impl Api {
                     },
                     delete_options: Some(delete_options(uid, None, *grace))
                 });
-                self.call(Method::POST, &format!("{path}/eviction"), Some(&eviction))
-                    .await?
+                self.post(&format!("{path}/eviction"), &eviction).await?
             }
             Write::Confirm { version, .. } => {
                 let found = self.get(kind, name).await?;

@@ -65,19 +65,13 @@ impl ApiError {
             .as_ref()
             .map(|details| u64::from(details.retry_after_seconds));
         let seconds = retry_after.or(in_body).unwrap_or(0).clamp(1, LONGEST_RETRY_AFTER);
-        let (code, error) = (
-            status.code,
-            Self::from_status(status.code, status.reason, status.message),
-        );
-        match error {
-            Self::NotServed(message) if code == 429 => Self::Busy {
-                message,
-                retry_after: Duration::from_secs(seconds),
-            },
-            Self::ServerFailed(message) if code == 503 && retry_after.is_some() => Self::Busy {
-                message,
-                retry_after: Duration::from_secs(seconds),
-            },
+        let busy = |message| Self::Busy {
+            message,
+            retry_after: Duration::from_secs(seconds),
+        };
+        match Self::from_status(status.code, status.reason, status.message) {
+            Self::NotServed(message) if status.code == 429 => busy(message),
+            Self::ServerFailed(message) if status.code == 503 && retry_after.is_some() => busy(message),
             other => other,
         }
     }

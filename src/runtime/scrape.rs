@@ -10,8 +10,8 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
+use http::StatusCode;
 use http::header::AUTHORIZATION;
-use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -37,7 +37,7 @@ impl Access {
         let who = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}});
         let who = self
             .api
-            .call(Method::POST, "/apis/authentication.k8s.io/v1/tokenreviews", Some(&who))
+            .post("/apis/authentication.k8s.io/v1/tokenreviews", &who)
             .await?;
         if who["status"]["authenticated"] != true {
             return Ok(StatusCode::UNAUTHORIZED);
@@ -51,14 +51,8 @@ impl Access {
             "nonResourceAttributes": {"path": PATH, "verb": "get"},
         });
         let may = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
-        let may = self
-            .api
-            .call(
-                Method::POST,
-                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
-                Some(&may),
-            )
-            .await?;
+        let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+        let may = self.api.post(path, &may).await?;
         Ok(if may["status"]["allowed"] == true {
             StatusCode::OK
         } else {
