@@ -29,10 +29,7 @@ fn holder(cache: &Cache) -> Option<&str> {
 }
 
 fn lease_version(cache: &Cache) -> Option<u64> {
-    cache
-        .leases
-        .get(cache.own(names::LEADER_LEASE))
-        .map(|lease| lease.meta.version)
+    Some(cache.leases.get(cache.own(names::LEADER_LEASE))?.meta.version)
 }
 
 #[derive(Clone, Copy)]

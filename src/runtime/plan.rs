@@ -142,7 +142,7 @@ impl Write {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Plan {
     pub now: Timestamp,
     /// Run in order, up to the first that fails.
@@ -165,13 +165,8 @@ impl Plan {
     pub fn new(now: Timestamp) -> Self {
         Self {
             now,
-            steps: Vec::new(),
-            reports: Vec::new(),
-            requeue_at: None,
-            debounced: false,
             debounced_since: now,
-            pools: Vec::new(),
-            assumed: None,
+            ..Self::default()
         }
     }
 

@@ -65,15 +65,16 @@ impl State {
 
     pub fn set_active(&mut self, active: bool) {
         self.active = active;
-        if !active {
-            return;
-        }
         for kind in Kind::ALL {
-            for name in self.cache.table(*kind).names() {
-                let key = (*kind, name);
-                if (self.concerns)(&self.cache, &key) {
-                    self.queue.add(key);
-                }
+            self.enqueue_concerned(*kind, self.cache.table(*kind).names());
+        }
+    }
+
+    fn enqueue_concerned(&mut self, kind: Kind, names: impl IntoIterator<Item = Name>) {
+        for name in names {
+            let key = (kind, name);
+            if self.active && (self.concerns)(&self.cache, &key) {
+                self.queue.add(key);
             }
         }
     }
@@ -87,22 +88,9 @@ impl State {
 
     /// Ends a list: drops what it did not have, and trusts the table again.
     pub fn end_list(&mut self, kind: Kind, listed: &BTreeSet<Name>, version: u64, now: Timestamp) {
-        for name in self
-            .cache
-            .table(kind)
-            .names()
-            .into_iter()
-            .filter(|name| !listed.contains(name))
-        {
-            let topics = self.cache.table_mut(kind).remove(&name);
-            self.enqueue_affected((kind, name), &topics, now);
-        }
+        self.drop_unlisted(kind, listed, u64::MAX, now);
         // A backup of etcd can bring an object back, unchanged, before the watch has told of its deletion.
-        for key in listed.iter().map(|name| (kind, name.clone())) {
-            if self.active && (self.concerns)(&self.cache, &key) {
-                self.queue.add(key);
-            }
-        }
+        self.enqueue_concerned(kind, listed.iter().cloned());
         *self.cache.table_mut(kind).watched() = version;
         self.cache.gaps.remove(&kind);
         self.trust(kind);
@@ -121,9 +109,14 @@ impl State {
     /// Ends such a list: drops what was deleted in the gap.
     pub fn end_fill(&mut self, kind: Kind, listed: &BTreeSet<Name>, resumed_at: u64, now: Timestamp) {
         self.cache.gaps.remove(&kind);
+        self.drop_unlisted(kind, listed, resumed_at, now);
+    }
+
+    /// Objects with a version after `up_to` stay.
+    fn drop_unlisted(&mut self, kind: Kind, listed: &BTreeSet<Name>, up_to: u64, now: Timestamp) {
         for name in self.cache.table(kind).names() {
             let table = self.cache.table_mut(kind);
-            if !listed.contains(&name) && table.meta(&name).is_some_and(|known| known.version <= resumed_at) {
+            if !listed.contains(&name) && table.meta(&name).is_some_and(|known| known.version <= up_to) {
                 let topics = table.remove(&name);
                 self.enqueue_affected((kind, name), &topics, now);
             }
@@ -136,6 +129,12 @@ impl State {
         for key in self.optional.get_mut(&kind).map(std::mem::take).unwrap_or_default() {
             self.queue.add(key);
         }
+    }
+
+    /// The same, while a list or a replay is yet to bring what its watch has missed.
+    pub fn trust_with_gap(&mut self, kind: Kind) {
+        self.cache.gaps.insert(kind);
+        self.trust(kind);
     }
 
     /// Takes in a watch event.

@@ -133,17 +133,12 @@ impl Runtime {
             }
             let present = self.api.revision(scope).await?;
             if (verified..=known.broke_at + MOST_MISSED).contains(&present) {
-                return self
-                    .follow_and_fill(
-                        scope,
-                        Position {
-                            listed: present,
-                            version: present,
-                            ..known
-                        },
-                        position,
-                    )
-                    .await;
+                let from = Position {
+                    listed: present,
+                    version: present,
+                    ..known
+                };
+                return self.follow_and_fill(scope, from, position).await;
             }
         }
         *position = None;
@@ -202,10 +197,7 @@ impl Runtime {
             }
         }
         tracing::info!(kind = scope.kind.name(), version, "resumed the watch");
-        self.change(|state| {
-            state.cache.gaps.insert(scope.kind);
-            state.trust(scope.kind);
-        });
+        self.change(|state| state.trust_with_gap(scope.kind));
         let catch_up = async {
             sleep(REPLAY).await;
             self.change(|state| state.cache.gaps.remove(&scope.kind));
@@ -232,10 +224,7 @@ impl Runtime {
             version = start,
             "resumed the watch; listing what it missed"
         );
-        self.change(|state| {
-            state.cache.gaps.insert(kind);
-            state.trust(kind);
-        });
+        self.change(|state| state.trust_with_gap(kind));
         let fill = async {
             let mut listed: BTreeSet<Name> = BTreeSet::new();
             let take = |object: Value| {
