@@ -1,8 +1,7 @@
 //! A server that lists one object, and from then on answers "not found" for its kind.
 
-use super::runtime_with;
+use super::{runtime_with, while_watching};
 use crate::cache::Kind;
-use crate::runtime::Scope;
 use axum::http::{StatusCode, Uri};
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -34,10 +33,8 @@ async fn table_after_not_found(kind: Kind, crds: Option<Value>) -> (usize, bool)
         let (calls, table) = (calls.load(Ordering::SeqCst), state.cache.table(kind));
         (calls > 1 && table.is_loaded() || calls > 3).then(|| (table.size(), table.is_loaded()))
     });
-    tokio::select! {
-        () = runtime.watch(Scope::all(kind)) => unreachable!(),
-        table = timeout(Duration::from_secs(60), settled) => table.unwrap(),
-    }
+    let settled = timeout(Duration::from_secs(60), settled);
+    while_watching(&runtime, kind, settled).await.unwrap()
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! A server that turns calls away as API Priority and Fairness does: in plain text, with a header.
 
-use super::runtime_with;
+use super::{runtime_with, while_watching};
 use crate::cache::{Kind, Name};
-use crate::runtime::{ApiError, Runtime, Scope, Write};
+use crate::runtime::{ApiError, Runtime, Write};
 use axum::http::StatusCode;
 use serde_json::json;
 use std::time::{Duration, Instant};
@@ -29,10 +29,8 @@ async fn with_busy_server() -> (Runtime, mpsc::UnboundedReceiver<Instant>) {
 async fn a_list_that_is_turned_away_is_not_tried_again_before_its_time() {
     let (runtime, mut arrived) = with_busy_server().await;
     let twice = async { [arrived.recv().await.unwrap(), arrived.recv().await.unwrap()] };
-    tokio::select! {
-        () = runtime.watch(Scope::all(Kind::Pod)) => unreachable!(),
-        [first, second] = twice => assert!(second - first >= RETRY_AFTER),
-    }
+    let [first, second] = while_watching(&runtime, Kind::Pod, twice).await;
+    assert!(second - first >= RETRY_AFTER);
 }
 
 #[tokio::test]

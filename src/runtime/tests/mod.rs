@@ -5,8 +5,8 @@ mod busy;
 mod restart;
 mod telemetry;
 
-use super::{Api, Runtime, State};
-use crate::cache::Cache;
+use super::{Api, Runtime, Scope, State};
+use crate::cache::{Cache, Kind};
 use crate::config::Settings;
 use std::time::Duration;
 
@@ -17,4 +17,12 @@ async fn runtime_with(server: axum::Router) -> Runtime {
     let api = Api::new(kube::Config::new(address.parse().unwrap())).unwrap();
     let state = State::new(Cache::new(Settings::default()), &[], &[], |_, _| true);
     Runtime::new(api, state, Duration::from_millis(100))
+}
+
+/// Watches a kind until `until` is done.
+async fn while_watching<T>(runtime: &Runtime, kind: Kind, until: impl Future<Output = T>) -> T {
+    tokio::select! {
+        () = runtime.watch(Scope::all(kind)) => unreachable!(),
+        found = until => found,
+    }
 }

@@ -1,8 +1,8 @@
 //! A server with many pods, whose first watch ends after one change, as if it had been restarted.
 
-use super::runtime_with;
+use super::{runtime_with, while_watching};
 use crate::cache::Kind;
-use crate::runtime::{Runtime, Scope};
+use crate::runtime::Runtime;
 use axum::body::Body;
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
@@ -125,10 +125,8 @@ async fn restart<T>(runtime: &Runtime, server: &Mutex<Server>, afterwards: impl 
             .await;
         afterwards().await
     };
-    tokio::select! {
-        () = runtime.watch(Scope::all(Kind::Pod)) => unreachable!(),
-        found = timeout(Duration::from_secs(60), returned) => found.unwrap_or_else(|_| panic!("it is stuck after {:?}", server.lock().calls)),
-    }
+    let found = while_watching(runtime, Kind::Pod, timeout(Duration::from_secs(60), returned)).await;
+    found.unwrap_or_else(|_| panic!("it is stuck after {:?}", server.lock().calls))
 }
 
 #[tokio::test]
@@ -173,10 +171,8 @@ async fn looking_for_a_kind_that_is_absent_asks_nothing_about_etcd() {
     let calls = restart(&runtime, &server, async || {
         let before = server.lock().calls.len();
         let kind = Kind::VolumeSnapshot;
-        tokio::select! {
-            () = runtime.watch(Scope::all(kind)) => unreachable!(),
-            () = runtime.until(|state| state.cache.table(kind).is_loaded().then_some(())) => {}
-        }
+        let loaded = runtime.until(|state| state.cache.table(kind).is_loaded().then_some(()));
+        while_watching(&runtime, kind, loaded).await;
         server.lock().calls[before..].to_vec()
     })
     .await;
@@ -192,10 +188,8 @@ async fn a_watch_that_learns_late_that_etcd_went_back_does_not_end_another_epoch
         let was_listed_again = server.lock().count(Call::NodeList) >= 2;
         (was_listed_again && state.cache.table(Kind::Node).is_loaded()).then_some(())
     });
-    tokio::select! {
-        () = runtime.watch(Scope::all(Kind::Node)) => unreachable!(),
-        () = restart(&runtime, &server, async || nodes_are_back.await) => {}
-    }
+    let restarted = restart(&runtime, &server, async || nodes_are_back.await);
+    while_watching(&runtime, Kind::Node, restarted).await;
     assert_eq!(runtime.history.lock().epoch, 1);
 }
 
@@ -218,10 +212,8 @@ async fn a_watch_that_did_not_break_is_not_renewed_once_etcd_may_have_gone_back(
                 tokio::task::yield_now().await;
             }
         };
-        tokio::select! {
-            () = runtime.watch(Scope::all(Kind::Pod)) => unreachable!(),
-            call = timeout(Duration::from_secs(60), call_after_the_watch) => assert_eq!(call.unwrap(), expected),
-        }
+        let call = timeout(Duration::from_secs(60), call_after_the_watch);
+        assert_eq!(while_watching(&runtime, Kind::Pod, call).await.unwrap(), expected);
     }
 }
 
@@ -240,8 +232,6 @@ async fn a_watch_that_has_fallen_silent_is_given_up_within_half_a_minute() {
             tokio::task::yield_now().await;
         }
     };
-    tokio::select! {
-        () = runtime.watch(Scope::all(Kind::Pod)) => unreachable!(),
-        waited = timeout(Duration::from_secs(50), noticed) => waited.unwrap(),
-    }
+    let noticed = timeout(Duration::from_secs(50), noticed);
+    while_watching(&runtime, Kind::Pod, noticed).await.unwrap();
 }
