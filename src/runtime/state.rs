@@ -65,6 +65,9 @@ impl State {
 
     pub fn set_active(&mut self, active: bool) {
         self.active = active;
+        if !active {
+            return;
+        }
         for kind in Kind::ALL {
             self.enqueue_concerned(*kind, self.cache.table(*kind).names());
         }
