@@ -28,3 +28,11 @@ pub mod store;
 pub mod usage;
 
 pub mod workloads;
+
+use crate::cache::Table;
+use crate::cache::object::{Body, Object};
+
+/// The object of a name, unless it is being deleted.
+pub fn staying<B: Body>(table: &Table<B>, name: impl AsRef<str>) -> Option<&Object<B>> {
+    table.get(name).filter(|object| object.meta.deleted.is_none())
+}

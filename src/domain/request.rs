@@ -1,7 +1,7 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
 use super::data::attributes;
-use super::{predicates, resolution, restored, store};
+use super::{predicates, resolution, restored, staying, store};
 use crate::api::{OnRecreate, Reason, names};
 use crate::cache::{BerthVolume, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
 use crate::runtime::ReadyCondition;
@@ -9,6 +9,7 @@ use crate::types::{
     Backend, Bytes, Delay, Labels, MountOptions, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId,
 };
 use serde::de::DeserializeOwned;
+use std::fmt::Display;
 use std::sync::LazyLock;
 
 pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
@@ -64,7 +65,7 @@ pub struct Request<'c> {
     pub at_once: bool,
 }
 
-fn invalid(field: &str, error: impl std::fmt::Display) -> ReadyCondition {
+fn invalid(field: &str, error: impl Display) -> ReadyCondition {
     Reason::InvalidSpec.because(format!("{field}: {error}"))
 }
 
@@ -73,26 +74,38 @@ fn filled(text: &str) -> Option<&str> {
 }
 
 /// Reads an enum whatever the case of its first letter.
-fn variant<T: DeserializeOwned>(field: &str, text: &str) -> Result<T, ReadyCondition> {
+fn variant<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     let proper: String = text
         .chars()
         .enumerate()
         .map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c })
         .collect();
-    serde_json::from_value(proper.into()).map_err(|error| invalid(field, error))
+    serde_json::from_value(proper.into())
 }
 
-fn flag(field: &str, text: &str) -> Result<bool, ReadyCondition> {
-    text.to_ascii_lowercase()
-        .parse()
-        .map_err(|_| invalid(field, "it must be \"true\" or \"false\""))
+fn flag(text: &str) -> Result<bool, &'static str> {
+    let parsed = text.to_ascii_lowercase().parse();
+    parsed.map_err(|_| "it must be \"true\" or \"false\"")
+}
+
+type Parse<T, E> = fn(&str) -> Result<T, E>;
+
+/// Reads a claim's annotation, unless that is absent or empty.
+fn annotation<T, E: Display>(claim: &Pvc, key: &str, parse: Parse<T, E>) -> Result<Option<T>, ReadyCondition> {
+    let text = claim.meta.annotation(key).and_then(filled);
+    text.map(parse).transpose().map_err(|error| invalid(key, error))
+}
+
+/// The same for a class's parameter.
+fn parameter<T, E: Display>(class: Option<&Class>, key: &str, parse: Parse<T, E>) -> Result<Option<T>, ReadyCondition> {
+    let Some(class) = class else { return Ok(None) };
+    let value = class.parameters.get(key).and_then(filled).map(parse).transpose();
+    value.map_err(|error| invalid(&format!("parameter {key} of StorageClass {}", class.meta.name), error))
 }
 
 /// The backend that a class names, if any.
 pub fn named_backend(class: &Class) -> Result<Option<Backend>, ReadyCondition> {
-    let field = format!("parameter backend of StorageClass {}", class.meta.name);
-    let named = class.parameters.get("backend").and_then(filled);
-    named.map(|text| variant(&field, text)).transpose()
+    parameter(Some(class), "backend", variant)
 }
 
 /// The backend that a store must serve for a class.
@@ -163,6 +176,20 @@ pub fn is_foreign_claim(cache: &Cache, claim: &Pvc) -> bool {
     claim.made_for.is_none() && !is_class_claim(cache, claim)
 }
 
+/// The claim of a name, if it is such a one.
+pub fn foreign_claim<'c>(cache: &'c Cache, name: &Name) -> Option<&'c Pvc> {
+    cache.claims.get(name).filter(|claim| is_foreign_claim(cache, claim))
+}
+
+/// The volume of a name, unless it is being deleted or is a view.
+pub fn asking_volume<'c>(cache: &'c Cache, name: &Name) -> Option<&'c BerthVolume> {
+    staying(&cache.volumes, name).filter(|it| it.spec.view_of.is_none())
+}
+
+pub fn is_view(cache: &Cache, name: &Name) -> bool {
+    cache.volumes.get(name).is_some_and(|it| it.spec.view_of.is_some())
+}
+
 /// Whether Kubernetes' binder is about to note the provisioner on a claim. A write that crossed its own would earn the
 /// claim a ProvisioningFailed warning, so Berth waits for the note, as every provisioner does.
 pub fn awaits_binder(cache: &Cache, claim: &Pvc) -> bool {
@@ -180,6 +207,11 @@ pub fn pv_of<'c>(cache: &'c Cache, claim: &Pvc) -> (Name, Option<&'c CorePv>) {
     (Name::of(&name), cache.pvs.get(&name))
 }
 
+/// The data whose replacement has made a PV again.
+pub fn remade_from<'c>(cache: &'c Cache, pv: &CorePv) -> Option<&'c StoredVolume> {
+    cache.stored_volumes.get(pv.meta.annotation(names::REMADE)?)
+}
+
 impl<'c> Request<'c> {
     /// What stands behind a claim's name, unless it is being deleted. A view has no data of its own to ask for.
     pub fn named(cache: &'c Cache, name: &Name) -> Option<Result<Self, ReadyCondition>> {
@@ -187,11 +219,7 @@ impl<'c> Request<'c> {
             Some(claim) => {
                 (claim.meta.deleted.is_none() && is_class_claim(cache, claim)).then(|| Self::of_claim(cache, claim))
             }
-            None => cache
-                .volumes
-                .get(name)
-                .filter(|it| it.meta.deleted.is_none() && it.spec.view_of.is_none())
-                .map(|it| Self::of_volume(cache, it)),
+            None => asking_volume(cache, name).map(|it| Self::of_volume(cache, it)),
         }
     }
 
@@ -257,44 +285,25 @@ impl<'c> Request<'c> {
     pub fn of_claim(cache: &'c Cache, claim: &'c Pvc) -> Result<Self, ReadyCondition> {
         static ANYWHERE: LazyLock<Labels> = LazyLock::new(Labels::new);
         let class = cache.classes.get(&claim.class).filter(|class| class.ours);
-        let parameter = |key: &str| class.and_then(|class| filled(class.parameters.get(key)?));
-        let field = |key: &str| format!("parameter {key} of StorageClass {}", claim.class);
-        let annotation = |key: &str| claim.meta.annotation(key).and_then(filled);
+        let text_of = |key: &str| class.and_then(|class| filled(class.parameters.get(key)?));
         let pv = pv_of(cache, claim).1;
 
-        let delay = parameter("keepFor")
-            .map_or(Ok(DEFAULT_KEEP_FOR), str::parse)
-            .map_err(|error| invalid(&field("keepFor"), error))?;
-        let own_delay: Option<Delay> = annotation(names::KEEP_FOR)
-            .map(str::parse)
-            .transpose()
-            .map_err(|error| invalid(names::KEEP_FOR, error))?;
+        let delay = parameter(class, "keepFor", str::parse)?.unwrap_or(DEFAULT_KEEP_FOR);
+        let own_delay: Option<Delay> = annotation(claim, names::KEEP_FOR, str::parse)?;
         // Once the pod is gone, the delay that was recorded while it was there is all that tells.
         let was_ephemeral =
             || resolution::owned(cache, &claim.meta).any(|data| data.attributes().keep_for == Delay::ZERO);
         let ephemeral = is_ephemeral(cache, claim).unwrap_or_else(was_ephemeral);
-        let of_its_volume = annotation(names::MADE_AS).and_then(|text| variant(names::MADE_AS, text).ok());
+        let of_its_volume = annotation(claim, names::MADE_AS, variant).unwrap_or(None);
         let as_its_volume = restored::as_its_volume(cache, claim);
         let named = class.map_or(Ok(None), named_backend)?.or(of_its_volume);
         let backend = named.unwrap_or_default();
-        let own_choice = annotation(names::ON_RECREATE)
-            .map(|text| variant(names::ON_RECREATE, text))
-            .transpose()?;
-        let class_choice = parameter("onRecreate")
-            .map(|text| variant(&field("onRecreate"), text))
-            .transpose()?;
-        let source = annotation(names::RESTORE_FROM)
-            .map(str::parse)
-            .transpose()
-            .map_err(|error| invalid(names::RESTORE_FROM, error))?;
+        let own_choice = annotation(claim, names::ON_RECREATE, variant)?;
+        let class_choice = parameter(class, "onRecreate", variant)?;
+        let source = annotation(claim, names::RESTORE_FROM, str::parse)?;
         // A claim that names a retained PV asks for that PV's data, unless a replacement has just made that PV for it.
-        let is_redirected = |pv: &CorePv| {
-            let from = pv
-                .meta
-                .annotation(names::REMADE)
-                .and_then(|id| cache.stored_volumes.get(id));
-            from.is_some_and(|it| it.attributes().owner.uid == claim.meta.uid)
-        };
+        let is_redirected =
+            |pv: &CorePv| remade_from(cache, pv).is_some_and(|it| it.attributes().owner.uid == claim.meta.uid);
         let adopted = pv
             .filter(|pv| !is_redirected(pv))
             .filter(|_| !claim.bound || !claim.meta.has_finalizer())
@@ -307,15 +316,11 @@ impl<'c> Request<'c> {
             size: claim.size.max(backend.capabilities().smallest_size),
             backend,
             names_its_backend: named.is_some(),
-            convert_to: annotation(names::CONVERT_TO)
-                .map(|text| variant(names::CONVERT_TO, text))
-                .transpose()?,
+            convert_to: annotation(claim, names::CONVERT_TO, variant)?,
             block: claim.block,
             shared: claim.is_shared(),
-            exclusive: annotation(names::EXCLUSIVE)
-                .map(|text| flag(names::EXCLUSIVE, text))
-                .transpose()?,
-            class_is_exclusive: parameter("exclusive").map_or(Ok(false), |text| flag(&field("exclusive"), text))?,
+            exclusive: annotation(claim, names::EXCLUSIVE, flag)?,
+            class_is_exclusive: parameter(class, "exclusive", flag)?.unwrap_or(false),
             keep_for: own_delay.or(if ephemeral {
                 Some(Delay::ZERO)
             } else {
@@ -324,9 +329,9 @@ impl<'c> Request<'c> {
             names_its_delay: own_delay.is_some(),
             readable_from: &[],
             ephemeral,
-            reservation: parameter("reservation"),
+            reservation: text_of("reservation"),
             node_selector: &ANYWHERE,
-            store_class: parameter("storeClass").unwrap_or(""),
+            store_class: text_of("storeClass").unwrap_or(""),
             on_recreate: own_choice
                 .or(as_its_volume.as_ref().map(|it| it.on_recreate))
                 .or(class_choice.filter(|_| !ephemeral))
@@ -338,7 +343,7 @@ impl<'c> Request<'c> {
                 .and_then(|pv| pv.data.as_ref())
                 .map(VolumeId::to_string)
                 .or_else(|| claim.volume_name.clone()),
-            at_once: parameter("reservation").is_some() || class.is_some_and(|class| class.immediate),
+            at_once: text_of("reservation").is_some() || class.is_some_and(|class| class.immediate),
         })
     }
 

@@ -50,6 +50,11 @@ impl<'c> Resolution<'c> {
     }
 }
 
+fn blocked<'c>(condition: ReadyCondition, about: &[&'c StoredVolume]) -> Resolution<'c> {
+    let about = about.to_vec();
+    Resolution::Blocked { condition, about }
+}
+
 /// The object that owns the data now, if it is still there.
 pub fn owner_of<'c>(cache: &'c Cache, data: &StoredVolume) -> Option<&'c Meta> {
     let owner = &data.attributes().owner;
@@ -166,10 +171,6 @@ impl<'c, 'r> Candidates<'c, 'r> {
         self.request.restore_from.as_ref() == Some(&data.id)
     }
 
-    fn others(&self) -> Vec<&'c StoredVolume> {
-        [self.released.as_slice(), &self.unreleased].concat()
-    }
-
     fn adopt(&self, data: &'c StoredVolume, instead_of: Option<&'c StoredVolume>) -> Resolution<'c> {
         match obstacle(self.cache, self.request, data) {
             Some(condition) => Resolution::Blocked {
@@ -178,6 +179,10 @@ impl<'c, 'r> Candidates<'c, 'r> {
             },
             None => Resolution::Adopt { data, instead_of },
         }
+    }
+
+    fn contested(&self, pieces: &[&'c StoredVolume]) -> Resolution<'c> {
+        blocked(ambiguous(self.request, pieces), pieces)
     }
 
     fn own(&self) -> Option<Resolution<'c>> {
@@ -194,10 +199,7 @@ impl<'c, 'r> Candidates<'c, 'r> {
             });
         }
         if self.own.len() > 1 && !self.had(data) {
-            return Some(Resolution::Blocked {
-                condition: ambiguous(self.request, &self.own),
-                about: self.own.clone(),
-            });
+            return Some(self.contested(&self.own));
         }
         Some(Resolution::Bound { data, conflicts })
     }
@@ -205,44 +207,35 @@ impl<'c, 'r> Candidates<'c, 'r> {
     fn awaits_restore(&self) -> Option<Resolution<'c>> {
         let restore = self.cache.restores.by(By::Claim, self.request.name().as_str()).next()?;
         let (name, state) = (restore.meta.name.name(), restore.status.message());
-        Some(Resolution::Blocked {
-            condition: Reason::CuttingOver.because(format!("it gets its data from Restore {name}, where {state}")),
-            about: Vec::new(),
-        })
+        let message = format!("it gets its data from Restore {name}, where {state}");
+        Some(blocked(Reason::CuttingOver.because(message), &[]))
     }
 
     fn chosen(&self) -> Option<Resolution<'c>> {
         let id = self.request.restore_from.as_ref()?;
         let found = self.cache.stored_volumes.get(id.as_str());
-        match found.filter(|data| data.attributes().owner.namespace == self.request.name().namespace()) {
+        let condition = match found.filter(|data| data.attributes().owner.namespace == self.request.name().namespace())
+        {
             // The field may be from before the replacement, or meant to undo it.
-            Some(data) if data.is_superseded() && data.owner_name() == *self.request.name() => {
-                let message = format!(
+            Some(data) if data.is_superseded() && data.owner_name() == *self.request.name() => Reason::Ambiguous
+                .because(format!(
                     "it names {id}, which was superseded; run `berth restore {id}` to have that, or remove the name"
-                );
-                Some(Resolution::Blocked {
-                    condition: Reason::Ambiguous.because(message),
-                    about: self.others(),
-                })
-            }
-            Some(data) if data.exists() => Some(self.adopt(data, None)),
+                )),
+            Some(data) if data.exists() => return Some(self.adopt(data, None)),
 
-            _ => {
-                let message = if found.is_some_and(|data| self.had(data)) {
-                    format!(
-                        "its PV has {id}, the data of another namespace. To hand that over, an admin sets the PV's \
-                         claimRef to this claim, and removes the PV's annotation {}",
-                        names::BOUND_BY_CONTROLLER
-                    )
-                } else {
-                    format!("this namespace has no data {id}; `berth volumes --released` lists what it has")
-                };
-                Some(Resolution::Blocked {
-                    condition: Reason::RestoreFailed.because(message),
-                    about: self.others(),
-                })
-            }
-        }
+            _ if found.is_some_and(|data| self.had(data)) => Reason::RestoreFailed.because(format!(
+                "its PV has {id}, the data of another namespace. To hand that over, an admin sets the PV's \
+                 claimRef to this claim, and removes the PV's annotation {}",
+                names::BOUND_BY_CONTROLLER
+            )),
+            _ => Reason::RestoreFailed.because(format!(
+                "this namespace has no data {id}; `berth volumes --released` lists what it has"
+            )),
+        };
+        Some(blocked(
+            condition,
+            &[self.released.as_slice(), &self.unreleased].concat(),
+        ))
     }
 
     fn never_released(&self) -> Option<Resolution<'c>> {
@@ -255,10 +248,7 @@ impl<'c, 'r> Candidates<'c, 'r> {
                      berth.dev/on-recreate) takes the source's",
                     only.id
                 ));
-                Some(Resolution::Blocked {
-                    condition,
-                    about: vec![only],
-                })
+                Some(blocked(condition, &[only]))
             }
             [only] if lifecycle::ownership(only) == Ownership::Owned => Some(self.adopt(only, None)),
             // Somebody has turned it down before, or it is a copy that an unfinished import left.
@@ -269,15 +259,9 @@ impl<'c, 'r> Candidates<'c, 'r> {
                     "data of this name was set aside, or imported and never used. Choose with `berth restore ID` among {ids}; \
                      or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)"
                 ));
-                Some(Resolution::Blocked {
-                    condition,
-                    about: pieces,
-                })
+                Some(blocked(condition, &pieces))
             }
-            several => Some(Resolution::Blocked {
-                condition: ambiguous(self.request, several),
-                about: several.to_vec(),
-            }),
+            several => Some(self.contested(several)),
         }
     }
 
@@ -294,11 +278,7 @@ impl<'c, 'r> Candidates<'c, 'r> {
                  `berth restore {name} --empty` to start afresh"
             ),
         };
-        let condition = Reason::StoreUnavailable.because(why);
-        Some(Resolution::Blocked {
-            condition,
-            about: self.released.clone(),
-        })
+        Some(blocked(Reason::StoreUnavailable.because(why), &self.released))
     }
 
     fn released_or_new(&self) -> Resolution<'c> {
@@ -326,15 +306,9 @@ impl<'c, 'r> Candidates<'c, 'r> {
             // The name may be a mistake, and the data all that its user has.
             Ok(false) => match source::find(self.cache, self.request) {
                 Ok(_) => new(),
-                Err(condition) => Resolution::Blocked {
-                    condition,
-                    about: vec![data],
-                },
+                Err(condition) => blocked(condition, &[data]),
             },
-            Err(condition) => Resolution::Blocked {
-                condition,
-                about: vec![data],
-            },
+            Err(condition) => blocked(condition, &[data]),
         }
     }
 }

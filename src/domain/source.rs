@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::request::Request;
+use super::request::{self, Request};
 use super::resolution::{self, Resolution};
-use super::store;
+use super::{staying, store};
 use crate::api::{CopyRequest, Phase, Reason, names};
 use crate::cache::{By, Cache, DataSource, Meta, Name, Snapshot, StoredVolume};
 use crate::runtime::ReadyCondition;
@@ -47,31 +47,20 @@ pub fn named_max_pause(cache: &Cache, data: &StoredVolume) -> Result<Option<Dela
 
 /// The data that a claim or volume has now.
 pub fn data_of<'c>(cache: &'c Cache, name: &Name) -> Result<&'c StoredVolume, ReadyCondition> {
-    let Some(request) = Request::named(cache, name) else {
-        if cache
-            .volumes
-            .get(name)
-            .is_some_and(|volume| volume.spec.view_of.is_some())
-        {
-            return Err(unavailable(format!(
-                "{} is a view, and only its owner can copy or move that data",
-                name.name()
-            )));
+    let bare = name.name();
+    let why = match Request::named(cache, name) {
+        None if request::is_view(cache, name) => {
+            format!("{bare} is a view, and only its owner can copy or move that data")
         }
-        return Err(unavailable(format!(
-            "this namespace has no volume or Berth claim {}",
-            name.name()
-        )));
+        None => format!("this namespace has no volume or Berth claim {bare}"),
+        Some(request) => match request.map(|request| resolution::resolve(cache, &request)) {
+            Ok(Resolution::Bound { data, .. }) if data.status.phase == Phase::Live && data.status.disk.is_some() => {
+                return Ok(data);
+            }
+            _ => format!("{bare} has no data yet; `berth why {bare}` says why"),
+        },
     };
-    match request.map(|request| resolution::resolve(cache, &request)) {
-        Ok(Resolution::Bound { data, .. }) if data.status.phase == Phase::Live && data.status.disk.is_some() => {
-            Ok(data)
-        }
-        _ => Err(unavailable(format!(
-            "{0} has no data yet; `berth why {0}` says why",
-            name.name()
-        ))),
-    }
+    Err(unavailable(why))
 }
 
 /// A Snapshot's own data, in the order of its volumes.
@@ -138,11 +127,7 @@ fn kept_for<'c>(cache: &'c Cache, request: &Request, named: &DataSource) -> Opti
 }
 
 fn staying_snapshot<'c>(cache: &'c Cache, name: &Name) -> Result<&'c Snapshot, ReadyCondition> {
-    let found = cache
-        .snapshots
-        .get(name)
-        .filter(|snapshot| snapshot.meta.deleted.is_none());
-    found.ok_or_else(|| {
+    staying(&cache.snapshots, name).ok_or_else(|| {
         let bare = name.name();
         let mut kept = cache.stored_volumes.by(By::Snapshot, name.as_str());
         if kept.any(|data| data.exists() && !resolution::is_foreign(cache, data)) {
@@ -158,13 +143,14 @@ fn staying_snapshot<'c>(cache: &'c Cache, name: &Name) -> Result<&'c Snapshot, R
 pub fn ready_snapshot<'c>(cache: &'c Cache, name: &Name) -> Result<&'c Snapshot, ReadyCondition> {
     let snapshot = staying_snapshot(cache, name)?;
     if snapshot.reason() != Some(Reason::Taken) {
-        return Err(unavailable(format!(
-            "Snapshot {} is not Ready: {}",
-            name.name(),
-            snapshot.message()
-        )));
+        return Err(not_ready(snapshot));
     }
     Ok(snapshot)
+}
+
+fn not_ready(snapshot: &Snapshot) -> ReadyCondition {
+    let bare = snapshot.meta.name.name();
+    unavailable(format!("Snapshot {bare} is not Ready: {}", snapshot.message()))
 }
 
 fn in_snapshot<'c>(
@@ -179,7 +165,7 @@ fn in_snapshot<'c>(
         .into_iter()
         .find(|piece| volume_of(piece) == volume && piece.taken().is_some());
     let piece = piece.filter(|_| snapshot.reason() == Some(Reason::Taken));
-    piece.ok_or_else(|| unavailable(format!("Snapshot {bare} is not Ready: {}", snapshot.message())))
+    piece.ok_or_else(|| not_ready(snapshot))
 }
 
 /// The snapshot's data that a VolumeSnapshotContent's handle names.

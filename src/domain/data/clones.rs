@@ -4,7 +4,7 @@
 use crate::api::{Phase, Reason, names};
 use crate::cache::{By, Cache, DataSource, Meta, StoredVolume};
 use crate::domain::request::{DEFAULT_KEEP_FOR, Request};
-use crate::domain::{resolution, source, store};
+use crate::domain::{resolution, source, staying, store};
 use crate::runtime::ReadyCondition;
 use crate::types::{CopiedFrom, Delay, OwnerKind, Role, VolumeAttributes};
 
@@ -48,19 +48,12 @@ pub fn names_another_source(request: &Request, data: &StoredVolume) -> bool {
 
 /// Whether something has the name of a request's source now.
 pub fn has_its_source(cache: &Cache, request: &Request) -> bool {
-    let is_staying = |meta: &Meta| meta.deleted.is_none();
-    let sibling = |name: &str| request.name().sibling(name);
-    match &request.source {
-        None => false,
-        Some(DataSource::Claim(name)) => Request::named(cache, &sibling(name)).is_some(),
-        Some(DataSource::Snapshot(name, _)) => cache
-            .snapshots
-            .get(sibling(name))
-            .is_some_and(|it| is_staying(&it.meta)),
-        Some(DataSource::VolumeSnapshot(name)) => {
-            let found = cache.volume_snapshots.get(sibling(name));
-            found.is_some_and(|it| is_staying(&it.meta))
-        }
+    let Some(named) = &request.source else { return false };
+    let name = request.name().sibling(named.name());
+    match named {
+        DataSource::Claim(_) => Request::named(cache, &name).is_some(),
+        DataSource::Snapshot(..) => staying(&cache.snapshots, name).is_some(),
+        DataSource::VolumeSnapshot(_) => staying(&cache.volume_snapshots, name).is_some(),
     }
 }
 

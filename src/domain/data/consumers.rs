@@ -52,15 +52,14 @@ pub fn of(cache: &Cache, owner: &Meta) -> Vec<String> {
 
 /// The wait of something that happens only once no pod uses the volume.
 pub fn in_use(what: &str, consumers: &[String]) -> ReadyCondition {
-    Reason::InUse
-        .because(format!("{what} when these pods stop: {}", some_of(consumers)))
-        .with_remedy(
-            consumers
-                .iter()
-                .find(|pod| !pod.contains('/'))
-                .cloned()
-                .map(Remedy::StopPod),
-        )
+    until_stopped(&format!("{what} when these pods stop"), consumers)
+}
+
+/// A wait for some pods, which are named as `name_seen_from` does. Its users can stop those of their own namespace.
+pub fn until_stopped(why: &str, pods: &[String]) -> ReadyCondition {
+    let own = pods.iter().find(|pod| !pod.contains('/'));
+    let wait = Reason::InUse.because(format!("{why}: {}", some_of(pods)));
+    wait.with_remedy(own.cloned().map(Remedy::StopPod))
 }
 
 /// The unfinished pods on a node that name a claim.

@@ -86,11 +86,10 @@ impl<'g, 'c> Search<'g, 'c> {
             Box::new(cache.nodes.get(&named.status.node).into_iter())
         };
         let rank = |target: &Target| {
-            let class_of = |id: &StoreId| cache.stores.get(id.as_str()).map(|it| &it.status.class);
             let keeps_classes = target
                 .stores
                 .iter()
-                .all(|(load, store)| class_of(load.from) == Some(&store.status.class));
+                .all(|(load, store)| self.class_of(load.from) == Some(&store.status.class));
             (keeps_classes, target.node.meta.name.as_str() != group.node, target.free)
         };
         let found = search::few(nodes.map(|node| self.fit(node)), SAMPLE)?;
@@ -113,13 +112,13 @@ impl<'g, 'c> Search<'g, 'c> {
             .and_then(|node| node.meta.label(names::HOSTNAME));
         let names_node = to.store.is_empty() && hostname.is_some() && to.node_selector.get(names::HOSTNAME) == hostname;
         group.leaving.iter().all(|id| {
-            let has_class = to.store_class.is_empty()
-                || cache
-                    .stores
-                    .get(id.as_str())
-                    .is_some_and(|it| it.status.class == to.store_class);
+            let has_class = to.store_class.is_empty() || self.class_of(id) == Some(&to.store_class);
             id.as_str() == to.store || names_node && has_class
         })
+    }
+
+    fn class_of(&self, store: &StoreId) -> Option<&'c String> {
+        self.cache.stores.get(store.as_str()).map(|it| &it.status.class)
     }
 
     fn fit(&self, node: &'c Node) -> Result<Target<'g, 'c>, ReadyCondition> {
@@ -152,7 +151,7 @@ impl<'g, 'c> Search<'g, 'c> {
                 return Err(Reason::NoMatchingNode
                     .because(format!("node {name} has no other store of the class that is needed")));
             }
-            let class = self.cache.stores.get(load.from.as_str()).map(|it| &it.status.class);
+            let class = self.class_of(load.from);
             let found = search::few(tries, usize::MAX)?;
             if let Some((store, free)) = found
                 .into_iter()
@@ -225,18 +224,15 @@ impl<'g, 'c> Search<'g, 'c> {
                 return ruled_out(format!("the nodeSelector of {}, {unless_told}", request.name().name()));
             }
         }
-        match self
-            .group
-            .reservations
-            .iter()
-            .find(|it| keeps_own && !it.constraints().select(node))
-        {
-            Some(it) => ruled_out(format!(
-                "the nodeSelector or affinity of Reservation {}, {unless_told}",
-                it.meta.name.name()
-            )),
-            None => Ok(()),
+        for reservation in &self.group.reservations {
+            if keeps_own && !reservation.constraints().select(node) {
+                let name = reservation.meta.name.name();
+                return ruled_out(format!(
+                    "the nodeSelector or affinity of Reservation {name}, {unless_told}"
+                ));
+            }
         }
+        Ok(())
     }
 
     /// Whether the node takes the group's pods and Reservations, room apart.

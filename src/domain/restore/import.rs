@@ -72,11 +72,7 @@ pub fn can_replace(cache: &Cache, name: &Name) -> Result<(), ReadyCondition> {
     if cache.volumes.get(name).is_some() || !matches!(Present::of(cache, name), Ok(Present::Nothing)) {
         return Err(invalid(format!("{short} is a Berth volume or claim already")));
     }
-    let Some(claim) = cache
-        .claims
-        .get(name)
-        .filter(|claim| request::is_foreign_claim(cache, claim))
-    else {
+    let Some(claim) = request::foreign_claim(cache, name) else {
         return Ok(());
     };
     if claim.block {

@@ -3,8 +3,7 @@
 use super::{Planner, Present, Target};
 use crate::api::{Feature, Reason, ReplacedVolume};
 use crate::cache::{Cache, Name, StoredVolume};
-use crate::domain::request;
-use crate::domain::{resolution, store};
+use crate::domain::{request, resolution, staying, store};
 use crate::runtime::ReadyCondition;
 
 impl Planner<'_> {
@@ -70,7 +69,7 @@ pub fn can_be_restored(
     {
         return refuse(format!("{id} belongs to {}; delete that first", owner.name.name()));
     }
-    if let Some(claim) = cache.claims.get(name).filter(|claim| claim.meta.deleted.is_none()) {
+    if let Some(claim) = staying(&cache.claims, name) {
         if request::is_foreign_claim(cache, claim) {
             return refuse(format!(
                 "the claim {short} is of another driver; delete it, or restore under another name"
@@ -82,11 +81,7 @@ pub fn can_be_restored(
             ));
         }
     }
-    if cache
-        .volumes
-        .get(name)
-        .is_some_and(|volume| volume.spec.view_of.is_some())
-    {
+    if request::is_view(cache, name) {
         return refuse(format!("{short} is a view; restore under another name"));
     }
     let rival = data
