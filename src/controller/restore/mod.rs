@@ -168,18 +168,13 @@ impl<'c> Use<'c> for Restoring<'c> {
 impl Restoring<'_> {
     fn check_lost(&self, cache: &Cache) -> Result<(), Halt> {
         let Restore { meta, body } = self.object;
+        if !body.spec.only_if_lost {
+            return Ok(());
+        }
         let chosen = body.status.volumes.iter().map(|volume| &volume.name);
-        for name in body
-            .spec
-            .volumes
-            .iter()
-            .chain(chosen)
-            .filter(|_| body.spec.only_if_lost)
-        {
-            if Present::of(cache, &meta.name.sibling(name))?
-                .data()
-                .is_some_and(|it| it.exists())
-            {
+        for name in body.spec.volumes.iter().chain(chosen) {
+            let present = Present::of(cache, &meta.name.sibling(name))?;
+            if present.data().is_some_and(|it| it.exists()) {
                 return Err(Halt::Fail(format!("{name} has data that is not lost, and keeps it")));
             }
         }

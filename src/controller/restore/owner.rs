@@ -2,28 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::api::{Fill, names};
 use crate::cache::{Cache, Class, Kind, Meta, Name, Pod, PodPhase, StoredVolume};
+use crate::controller::volume::pvc;
 use crate::domain::data::consumers;
 use crate::domain::request;
 use crate::domain::restore::import;
+use crate::runtime::Plan;
 use crate::runtime::objects::BerthObject;
-use crate::runtime::{Plan, objects};
 use crate::types::{Backend, Bytes, Delay, Incoming, Labels, OwnerKind, Role, VolumeAttributes, VolumeId};
 
 /// Takes the next step. Returns what there is still to wait for.
 pub fn prepare(cache: &Cache, name: &Name, data: &StoredVolume, plan: &mut Plan) -> Option<String> {
     let short = name.name();
-    let foreign = cache
-        .claims
-        .get(name)
-        .filter(|claim| request::is_foreign_claim(cache, claim));
-    if let Some(claim) = foreign {
+    if let Some(claim) = request::foreign_claim(cache, name) {
         let is_import = matches!(data.role(), Role::Incoming(Incoming { replaces: None, .. }));
         if !is_import && import::outdated_claim(cache, data).is_none() {
             return Some(format!("the deletion of {short}, which is another driver's claim"));
@@ -119,21 +115,9 @@ fn create(cache: &Cache, name: &Name, data: &StoredVolume, plan: &mut Plan) {
     }
     let annotations = metadata.annotations.get_or_insert_default();
     annotations.insert(names::RESTORE_FROM.into(), data.id.to_string());
-    let spec = v1::PersistentVolumeClaimSpec {
-        storage_class_name: Some(class_for(cache, attributes).into()),
-        access_modes: Some(attributes.owner.access_modes.clone()),
-        volume_mode: Some(if attributes.block { "Block" } else { "Filesystem" }.into()),
-        resources: Some(v1::VolumeResourceRequirements {
-            requests: objects::storage(attributes.size),
-            limits: None,
-        }),
-        ..Default::default()
-    };
-    let claim = v1::PersistentVolumeClaim {
-        metadata,
-        spec: Some(spec),
-        status: None,
-    };
+    let modes = attributes.owner.access_modes.clone();
+    let mut claim = pvc::new_claim(metadata, class_for(cache, attributes), modes, attributes.size);
+    claim.spec.get_or_insert_default().volume_mode = Some(if attributes.block { "Block" } else { "Filesystem" }.into());
     plan.create(Kind::Pvc, name, claim);
 }
 

@@ -15,7 +15,7 @@ use crate::domain::data::lifecycle::{self, Transition};
 use crate::domain::data::{clones, health};
 use crate::domain::request::DEFAULT_KEEP_FOR;
 use crate::domain::restore::Planner;
-use crate::domain::{check, resolution, source, workloads};
+use crate::domain::{check, resolution, source, staying, workloads};
 use crate::runtime::{Plan, ReadyCondition, status};
 use crate::types::{Bytes, Delay, some_of};
 
@@ -259,10 +259,7 @@ fn delay_of(cache: &Cache, snapshot: &Snapshot, piece: &StoredVolume) -> Delay {
 
 /// The deletion of a CRD shows first as that of its objects, and is nobody's wish to be rid of their data.
 fn release(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &mut Plan) {
-    let has_crd = cache
-        .crds
-        .get(names::SNAPSHOT_CRD)
-        .is_some_and(|crd| crd.meta.deleted.is_none());
+    let has_crd = staying(&cache.crds, names::SNAPSHOT_CRD).is_some();
     if has_crd && cache.installation().is_some() {
         plan.confirm_installation(cache);
         plan.confirm(cache, Kind::Crd, &Name::of(names::SNAPSHOT_CRD));

@@ -10,9 +10,9 @@ use crate::controller::replace::supersede::Clearance;
 use crate::controller::replace::{abort, supersede};
 use crate::domain::data::lifecycle::{self, Transition};
 use crate::domain::data::{clones, retention};
-use crate::domain::request::Request;
+use crate::domain::request::{self, Request};
 use crate::domain::restore::import;
-use crate::domain::{replacements, resolution, source, store};
+use crate::domain::{replacements, resolution, source, staying, store};
 use crate::runtime::Plan;
 use crate::types::{Delay, Role};
 use jiff::Timestamp;
@@ -208,21 +208,14 @@ fn owner_kinds(data: &StoredVolume) -> &'static [Kind] {
 }
 
 fn why_snapshot_is_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
-    let namesake = cache
-        .snapshots
-        .get(data.owner_name())
-        .filter(|it| it.meta.deleted.is_none());
+    let namesake = staying(&cache.snapshots, data.owner_name());
     let is_noted = namesake
         .and_then(|it| it.meta.annotation(names::DATA))
         .is_some_and(|ids| ids.contains(data.id.as_str()));
     if data.is_released() && !is_noted {
         return None;
     }
-    if cache
-        .crds
-        .get(names::SNAPSHOT_CRD)
-        .is_none_or(|crd| crd.meta.deleted.is_some())
-    {
+    if staying(&cache.crds, names::SNAPSHOT_CRD).is_none() {
         return Some("the CRD of Snapshots is missing; install the chart again".into());
     }
     let name = data.owner_name();
@@ -285,10 +278,7 @@ pub fn why_wanted(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option
         request.map_or(true, |request| resolution::resolve(cache, &request).involves(data))
     };
     let waits = |name: &&Name| {
-        let volume = cache
-            .volumes
-            .get(name)
-            .filter(|volume| volume.meta.deleted.is_none() && volume.spec.view_of.is_none());
+        let volume = request::asking_volume(cache, name);
         Request::named(cache, name).is_some_and(wants)
             || volume.is_some_and(|volume| wants(Request::of_volume(cache, volume)))
     };

@@ -5,17 +5,18 @@
 //! Keeps true: the claim of its name is bound to its data, and that data is released only when no pod uses it.
 
 use super::provision::{self, Provisioned};
-use super::{core_pv, rebind, release, restored_claim, view};
+use super::{core_pv, pvc, rebind, release, restored_claim, view};
 use crate::api::{EventReason, Reason, VolumeStatus, names};
-use crate::cache::{BerthVolume, By, Cache, Kind, Pvc, StoredVolume};
+use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Pvc, StoredVolume};
 use crate::domain::data::{consumers, health};
 use crate::domain::request::{self, Request};
 use crate::domain::{resolution, restored};
 use crate::runtime::{Plan, ReadyCondition, Write, objects, status};
-use crate::types::Backend;
+use crate::types::{Backend, Bytes};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
+use std::collections::BTreeMap;
 
 pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
     if let Some(of) = &volume.spec.view_of {
@@ -56,10 +57,10 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
             _ => claim_taken(volume),
         })
     } else {
-        request.map_or_else(
-            |condition| Provisioned { data: None, condition },
-            |request| serve(cache, &request, claim, &consumers, plan),
-        )
+        match request {
+            Ok(request) => serve(cache, &request, claim, &consumers, plan),
+            Err(condition) => Provisioned::without_data(condition),
+        }
     };
     report(cache, volume, data, condition, consumers, plan);
 }
@@ -126,7 +127,7 @@ fn sync_claim(
     }
     let why_replace = why_outdated(cache, request, claim, data);
     if why_replace.is_some() || claim.meta.deleted.is_some() {
-        discard(claim, consumers, plan);
+        let wait = discard(claim, consumers, plan);
         if claim.meta.deleted.is_none()
             && let Some(why) = why_replace
         {
@@ -134,11 +135,7 @@ fn sync_claim(
             plan.steps
                 .push(plan.new_event(request.owner, EventReason::ClaimReplaced, &message));
         }
-        return Some(if consumers.is_empty() {
-            binding()
-        } else {
-            consumers::in_use("its claim is made again", consumers)
-        });
+        return Some(wait);
     }
     let data = data?;
     if core_pv::shrink(cache, claim, data, plan) {
@@ -182,20 +179,23 @@ fn why_outdated(cache: &Cache, request: &Request, claim: &Pvc, data: Option<&Sto
     (claim.size != request.size).then_some("the volume's size changed before it was placed")
 }
 
-pub fn discard(claim: &Pvc, consumers: &[String], plan: &mut Plan) {
+/// Returns what a volume waits for if that claim is to be made again.
+pub fn discard(claim: &Pvc, consumers: &[String], plan: &mut Plan) -> ReadyCondition {
     if claim.meta.deleted.is_some() && consumers.is_empty() {
         plan.drop_finalizer(&claim.meta, names::CLAIM_PROTECTION);
     }
     plan.delete(&claim.meta);
+    if consumers.is_empty() {
+        binding()
+    } else {
+        consumers::in_use("its claim is made again", consumers)
+    }
 }
 
 fn new_claim(request: &Request, data: Option<&StoredVolume>) -> v1::PersistentVolumeClaim {
     let given = restored::annotations(request).into_iter();
-    let mut metadata = ObjectMeta {
-        annotations: Some(given.filter_map(|(key, value)| Some((key.into(), value?))).collect()),
-        owner_references: Some(vec![objects::controlled_by(request.owner)]),
-        ..Default::default()
-    };
+    let mut annotations: BTreeMap<String, String> =
+        given.filter_map(|(key, value)| Some((key.into(), value?))).collect();
     let mut class = request
         .class
         .map_or(names::STORAGE_CLASS, |class| class.meta.name.as_str());
@@ -203,34 +203,27 @@ fn new_claim(request: &Request, data: Option<&StoredVolume>) -> v1::PersistentVo
         // The scheduler leaves a pod alone until a claim of this class is bound, and then takes it up at once.
         class = names::IMMEDIATE_CLASS;
         // Saves Kubernetes a write that would cross Berth's.
-        let annotations = metadata.annotations.get_or_insert_default();
         annotations.insert(names::PROVISIONER.into(), names::DRIVER.into());
     }
     // A claim binds only to a PV that is at least as large.
     let size = data.map_or(request.size, |data| data.capacity());
-    let spec = v1::PersistentVolumeClaimSpec {
-        access_modes: Some(vec![
-            if request.shared {
-                "ReadWriteMany"
-            } else {
-                "ReadWriteOncePod"
-            }
-            .into(),
-        ]),
-        storage_class_name: Some(class.into()),
-        resources: Some(v1::VolumeResourceRequirements {
-            requests: objects::storage(size),
-            limits: None,
-        }),
-        // It can match no PV but its own. Naming the PV instead would wait for the binder's next resync.
-        selector: objects::selector(names::OWNER, &request.owner.uid),
-        ..Default::default()
+    let mode = if request.shared {
+        "ReadWriteMany"
+    } else {
+        "ReadWriteOncePod"
     };
-    v1::PersistentVolumeClaim {
-        metadata,
-        spec: Some(spec),
-        status: None,
-    }
+    let mut claim = claim_for(request.owner, class, mode, size);
+    claim.metadata.annotations = Some(annotations);
+    claim
+}
+
+/// The claim of a volume or a view.
+pub fn claim_for(owner: &Meta, class: &str, mode: &str, size: Bytes) -> v1::PersistentVolumeClaim {
+    let mut claim = pvc::new_claim(ObjectMeta::default(), class, vec![mode.into()], size);
+    claim.metadata.owner_references = Some(vec![objects::controlled_by(owner)]);
+    // It can match no PV but its own. Naming the PV instead would wait for the binder's next resync.
+    claim.spec.get_or_insert_default().selector = objects::selector(names::OWNER, &owner.uid);
+    claim
 }
 
 fn report(

@@ -12,25 +12,15 @@ use crate::domain::{membership, quota, source, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::VolumeId;
 
-pub enum Placed {
-    Yes,
-    /// It waits for a pod, for room, or for something else that the condition names.
-    NotYet(ReadyCondition),
-}
-
-/// Chooses stores for a request and its siblings, and then makes their StoredVolumes.
-pub fn place<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Placed {
-    let bundle = match bundle(cache, request) {
-        Ok(bundle) => bundle,
-        Err(condition) => return Placed::NotYet(condition),
-    };
+/// Chooses stores for a request and its siblings, and then makes their StoredVolumes. An error is a wait for a pod, for
+/// room, or for something else that it names.
+pub fn place<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Result<(), ReadyCondition> {
+    let bundle = bundle(cache, request)?;
     if let Some(condition) = wait_for_consumer(cache, request, &bundle, plan) {
-        return Placed::NotYet(condition);
+        return Err(condition);
     }
-    match choose(cache, request, &bundle, plan) {
-        Ok(spots) => commit(cache, &bundle, &spots, plan),
-        Err(condition) => Placed::NotYet(condition),
-    }
+    let spots = choose(cache, request, &bundle, plan)?;
+    commit(cache, &bundle, &spots, plan)
 }
 
 fn selected_node<'c>(request: &Request<'c>) -> Option<&'c str> {
@@ -138,14 +128,14 @@ fn fit_selected<'c>(
     Err(no_fit)
 }
 
-fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut Plan) -> Placed {
+fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut Plan) -> Result<(), ReadyCondition> {
     for request in &bundle.requests {
         plan.add_finalizer(request.owner);
     }
     for (request, spot) in bundle.requests.iter().zip(spots) {
         plan.allocate(request.owner, Some(&spot.store.id));
         let Some(mut attributes) = request.attributes(cache, &spot.store.id) else {
-            return Placed::NotYet(Reason::Provisioning.because("waiting for the namespace"));
+            return Err(Reason::Provisioning.because("waiting for the namespace"));
         };
         attributes.reservation = spot
             .reservation
@@ -154,10 +144,7 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         // The owner's UID is random, so the ID is too; and a write that is tried twice makes one volume.
         let id = VolumeId::derive(&[&request.owner.uid, spot.store.id.as_str()]);
         let status = StoredVolumeStatus::new(Phase::Live, &spot.store.status.node);
-        let source = match source::of_request(cache, request) {
-            Ok(source) => source,
-            Err(condition) => return Placed::NotYet(condition),
-        };
+        let source = source::of_request(cache, request)?;
         if request.has_automatic_backend(cache, source) {
             attributes.automatic_backend = true;
             attributes.backend = store::automatic_backend(spot.store);
@@ -166,10 +153,9 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
         attributes.copied_from = named.map(|(named, data)| clones::copied_from(named, data));
         let copy = source.map(|source| source::copy_request(cache, source, &id, &attributes, &status.node));
         let kept = attributes.keep_for;
-        let fill = match copy.transpose() {
-            Ok(request) => request.map_or(Fill::Nothing, |request| Fill::Copy(Box::new(request))),
-            Err(condition) => return Placed::NotYet(condition),
-        };
+        let fill = copy
+            .transpose()?
+            .map_or(Fill::Nothing, |request| Fill::Copy(Box::new(request)));
         plan.create_stored_volume(&id, &StoredVolumeSpec::new(attributes, fill), &status);
         provision::report_cap(request, kept, plan);
         if let Resolution::Provision { older: Some(older) } = resolution::resolve(cache, request)
@@ -184,7 +170,7 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
             ));
         }
     }
-    Placed::Yes
+    Ok(())
 }
 
 /// A backup tool makes a clone of the same name each time.

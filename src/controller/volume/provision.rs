@@ -1,7 +1,6 @@
 //! The path that every volume and claim takes to its data: it has some, adopts some, or gets new data.
 
-use super::expand;
-use super::placement::{self, Placed};
+use super::{expand, placement};
 use crate::api::{EventReason, Fault, Phase, Reason};
 use crate::cache::{By, Cache, StoredVolume};
 use crate::controller::snapshot::schedule;
@@ -47,10 +46,7 @@ pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -
     }
     let wait = match resolution {
         Resolution::Blocked { condition, .. } => condition,
-        Resolution::Provision { .. } => match placement::place(cache, request, plan) {
-            Placed::Yes => preparing(),
-            Placed::NotYet(condition) => condition,
-        },
+        Resolution::Provision { .. } => placement::place(cache, request, plan).err().unwrap_or_else(preparing),
         Resolution::Adopt { data, .. } if let Some(wait) = why_undecided(cache, request, data, plan) => wait,
         Resolution::Adopt { data, instead_of } => adopt_when_unused(cache, request, data, instead_of, plan),
         Resolution::Bound { data, .. } if matches!(data.status.phase, Phase::Released | Phase::Orphaned) => {

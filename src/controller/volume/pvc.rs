@@ -11,7 +11,10 @@ use crate::cache::{Cache, Kind, Pvc};
 use crate::domain::data::{consumers, health};
 use crate::domain::request::{self, Request};
 use crate::domain::{populator, resolution};
-use crate::runtime::{Plan, status};
+use crate::runtime::{Plan, objects, status};
+use crate::types::Bytes;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
     if claim.made_for.is_some() {
@@ -77,5 +80,22 @@ fn check_stray(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
             names::OWNER
         );
         plan.report_wait(&claim.meta, Some(&Reason::InvalidSpec.because(message)));
+    }
+}
+
+pub fn new_claim(metadata: ObjectMeta, class: &str, modes: Vec<String>, size: Bytes) -> v1::PersistentVolumeClaim {
+    let spec = v1::PersistentVolumeClaimSpec {
+        access_modes: Some(modes),
+        storage_class_name: Some(class.into()),
+        resources: Some(v1::VolumeResourceRequirements {
+            requests: objects::storage(size),
+            limits: None,
+        }),
+        ..Default::default()
+    };
+    v1::PersistentVolumeClaim {
+        metadata,
+        spec: Some(spec),
+        status: None,
     }
 }

@@ -4,6 +4,7 @@ use crate::api::names;
 use crate::cache::{By, Cache, CorePv, Pod, PodPhase, Pvc, StoredVolume};
 use crate::domain::data::lifecycle::Ownership;
 use crate::domain::data::{consumers, lifecycle, lineage};
+use crate::domain::request;
 use crate::runtime::Plan;
 use crate::types::Delay;
 
@@ -60,10 +61,7 @@ fn is_stranded(cache: &Cache, pod: &Pod, pv: &CorePv, data: &StoredVolume, plan:
         return LAG.after(pv.meta.created).is_some_and(|end| pod.meta.created <= end);
     }
     // Its kubelet goes on asking for the old data. Times are in whole seconds, so it may just be starting.
-    let from = pv
-        .meta
-        .annotation(names::REMADE)
-        .and_then(|id| cache.stored_volumes.get(id));
+    let from = request::remade_from(cache, pv);
     pod.arrived <= pv.meta.created
         && match from {
             _ if !consumers::is_replaceable(pod) => plan.due(START.after(pv.meta.created)),

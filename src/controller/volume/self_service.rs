@@ -10,7 +10,7 @@ use crate::api::{EventReason, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, n
 use crate::cache::{By, Cache, Kind, Name, ReleasedVolume, StoredVolume};
 use crate::domain::data::lifecycle::{self, Ownership};
 use crate::domain::data::{purge, retention};
-use crate::domain::store;
+use crate::domain::{staying, store};
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, difference};
 use crate::types::{Delay, digest};
@@ -21,10 +21,7 @@ const LONGEST_REQUEST: Delay = Delay::Seconds(2 * 3600);
 
 fn is_of(cache: &Cache, data: &StoredVolume, namespace: &str) -> bool {
     let owner = &data.attributes().owner;
-    let is_that_one = cache
-        .namespaces
-        .get(namespace)
-        .is_some_and(|it| it.meta.uid == owner.namespace_uid && it.meta.deleted.is_none());
+    let is_that_one = staying(&cache.namespaces, namespace).is_some_and(|it| it.meta.uid == owner.namespace_uid);
     owner.namespace == namespace && is_that_one
 }
 
@@ -39,12 +36,7 @@ fn is_worth_showing(cache: &Cache, data: &StoredVolume) -> bool {
 pub fn reconcile_namespace(cache: &Cache, namespace: &str, plan: &mut Plan) {
     for data in cache.stored_volumes.by(By::Unowned, namespace) {
         let name = Name::new(namespace, data.id.as_str());
-        let has_kind = || {
-            cache
-                .crds
-                .get(names::RELEASED_VOLUME_CRD)
-                .is_some_and(|crd| crd.meta.deleted.is_none())
-        };
+        let has_kind = || staying(&cache.crds, names::RELEASED_VOLUME_CRD).is_some();
         if is_of(cache, data, namespace)
             && is_worth_showing(cache, data)
             && has_kind()
@@ -62,16 +54,10 @@ pub fn reconcile_namespace(cache: &Cache, namespace: &str, plan: &mut Plan) {
 
 pub fn reconcile(cache: &Cache, shown: &ReleasedVolume, plan: &mut Plan) {
     let name = &shown.meta.name;
-    let Some(data) = cache
-        .stored_volumes
-        .get(name.name())
-        .filter(|data| is_of(cache, data, name.namespace()))
-    else {
+    let found = cache.stored_volumes.get(name.name());
+    let Some(data) = found.filter(|data| is_of(cache, data, name.namespace()) && data.is_unowned()) else {
         return plan.delete(&shown.meta);
     };
-    if !data.is_unowned() {
-        return plan.delete(&shown.meta);
-    }
     let status = status_of(cache, data, plan);
     let request = shown.spec.request.as_ref().filter(|request| {
         let is_current = plan.now < request.until && Some(request.until) <= LONGEST_REQUEST.after(plan.now);

@@ -13,7 +13,6 @@ use crate::domain::{request, source};
 use crate::runtime::{Plan, ReadyCondition, objects, status};
 use crate::types::{Bytes, Handle};
 use k8s_openapi::api::core::v1;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 const VIEW: &str = "View";
 
@@ -75,12 +74,7 @@ fn serve(
         return persistent_volume::claim_taken(view);
     }
     if claim.made_for.as_ref() != Some(&view.meta.uid) || claim.meta.deleted.is_some() {
-        persistent_volume::discard(claim, consumers, plan);
-        return if consumers.is_empty() {
-            binding
-        } else {
-            consumers::in_use("its claim is made again", consumers)
-        };
+        return persistent_volume::discard(claim, consumers, plan);
     }
     if !bind(cache, claim, data, plan) {
         return binding;
@@ -135,23 +129,7 @@ fn replace_early_pods(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
 
 /// It has no class and asks for one byte, so that the data counts only in its owner's quota.
 fn new_claim(view: &BerthVolume) -> v1::PersistentVolumeClaim {
-    let spec = v1::PersistentVolumeClaimSpec {
-        access_modes: Some(vec!["ReadOnlyMany".into()]),
-        storage_class_name: Some(String::new()),
-        resources: Some(v1::VolumeResourceRequirements {
-            requests: objects::storage(Bytes::new(1)),
-            limits: None,
-        }),
-        selector: objects::selector(names::OWNER, &view.meta.uid),
-        ..Default::default()
-    };
-    v1::PersistentVolumeClaim {
-        metadata: ObjectMeta {
-            annotations: objects::map([(names::MADE_AS, VIEW)]),
-            owner_references: Some(vec![objects::controlled_by(&view.meta)]),
-            ..Default::default()
-        },
-        spec: Some(spec),
-        status: None,
-    }
+    let mut claim = persistent_volume::claim_for(&view.meta, "", "ReadOnlyMany", Bytes::new(1));
+    claim.metadata.annotations = objects::map([(names::MADE_AS, VIEW)]);
+    claim
 }
