@@ -9,7 +9,7 @@ use crate::cache::{By, Cache, Kind, Move, Name, Store, StoredVolume};
 use crate::domain::data::lineage;
 use crate::domain::moves::group::Group;
 use crate::domain::request::Request;
-use crate::domain::store;
+use crate::domain::{staying, store};
 use crate::runtime::Plan;
 use crate::runtime::objects::{self, BerthObject};
 use crate::types::digest;
@@ -86,10 +86,7 @@ pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {
             namespace,
             &format!("drain-{}", digest(&[store.id.as_str(), identity], 10)),
         );
-        let is_open = cache
-            .namespaces
-            .get(namespace)
-            .is_some_and(|it| it.meta.deleted.is_none());
+        let is_open = staying(&cache.namespaces, namespace).is_some();
         if is_open && cache.moves.get(&name).is_none() && !is_in_hand(cache, namespace, &spec) {
             let metadata = objects::labelled(names::DRAIN, store.id.as_str());
             return plan.create(Kind::Move, &name, BerthObject::new(metadata, spec));

@@ -43,32 +43,18 @@ fn to_hold(cache: &Cache, object: &Move, group: &Group, original: &Reservation) 
 
 /// Succeeds once all the room is held.
 pub fn hold_all(cache: &Cache, object: &Move, group: &Group, plan: &mut Plan) -> Result<(), Halt> {
-    let hold = |moved: &MovedReservation| {
-        let Some(original) = cache.reservations.get(object.meta.name.sibling(&moved.name)) else {
-            return Ok(());
-        };
-        hold(
-            cache,
-            object,
-            original,
-            &moved.store,
-            to_hold(cache, object, group, original),
-            plan,
-        )
-    };
+    let hold = |moved: &MovedReservation| hold(cache, object, group, moved, plan);
     let outcomes: Vec<Result<(), Halt>> = object.status.reservations.iter().map(hold).collect();
     outcomes.into_iter().collect()
 }
 
-fn hold(
-    cache: &Cache,
-    object: &Move,
-    original: &Reservation,
-    store: &StoreId,
-    wanted: Resources,
-    plan: &mut Plan,
-) -> Result<(), Halt> {
-    let (short, name) = (original.meta.name.name(), name_of(object, original.meta.name.name()));
+fn hold(cache: &Cache, object: &Move, group: &Group, moved: &MovedReservation, plan: &mut Plan) -> Result<(), Halt> {
+    let MovedReservation { name: short, store, .. } = moved;
+    let Some(original) = cache.reservations.get(object.meta.name.sibling(short)) else {
+        return Ok(());
+    };
+    let name = name_of(object, short);
+    let wanted = to_hold(cache, object, group, original);
     if wanted.is_empty() {
         return Ok(());
     }
@@ -110,14 +96,12 @@ fn hold(
     let is_held =
         stand_in.status.store.as_ref() == Some(store) && wanted.saturating_sub(&stand_in.status.held).is_empty();
     let trouble = ready.and_then(|it| Some(Reason::parse(&it.reason)?.because(&it.message)));
-    let trouble = trouble.filter(|it| !it.reason.is_ready() && !it.reason.is_brief());
-    let Some(trouble) = trouble.map(|it| {
-        it.after(format!(
-            "the room of Reservation {short} is held twice meanwhile, and on its target"
-        ))
-    }) else {
+    let Some(trouble) = trouble.filter(|it| !it.reason.is_ready() && !it.reason.is_brief()) else {
         return if is_held { Ok(()) } else { Err(holding()) };
     };
+    let trouble = trouble.after(format!(
+        "the room of Reservation {short} is held twice meanwhile, and on its target"
+    ));
     let is_for_another_node = stand_in.status.node.is_none() && trouble.reason != Reason::QuotaExceeded;
     if is_for_another_node && plan.due(PATIENCE.after(stand_in.meta.created)) {
         return Err(Halt::ChooseAgain(trouble));

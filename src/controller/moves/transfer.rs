@@ -127,12 +127,7 @@ pub fn follow_disks(machine: &mut Machine, status: &mut MoveStatus) {
 /// Notes the progress. Succeeds once another pass would shorten the last one but little.
 pub fn await_catching_up(machine: &Machine, status: &mut MoveStatus) -> Result<(), Halt> {
     status.rate = None;
-    for Pair { volume, source, .. } in &machine.pairs {
-        if let Some(source) = source {
-            let home = store::reachable(machine.cache, &source.attributes().store);
-            home.map_err(|why| why.after(format!("{}:", volume.name)))?;
-        }
-    }
+    machine.check_sources(|_| true)?;
     machine.check_targets()?;
     let reported = |pair: &Pair| pair.target?.status.progress.as_ref()?.transfer.clone();
     let all: Vec<TransferProgress> = machine

@@ -6,8 +6,8 @@ use crate::cache::StoredVolume;
 use crate::domain::data::lifecycle::Transition;
 use crate::domain::data::{attributes, lifecycle, lineage};
 use crate::domain::request::{self, Request};
-use crate::domain::resolution;
 use crate::domain::restore::Present;
+use crate::domain::{resolution, staying};
 use crate::runtime::ReadyCondition;
 use crate::types::{Replaced, Role, VolumeAttributes};
 
@@ -147,12 +147,7 @@ impl<'c> Machine<'c, '_> {
     }
 
     fn is_bound_to(&self, target: &StoredVolume) -> bool {
-        let claim = self
-            .cache
-            .claims
-            .get(target.owner_name())
-            .filter(|claim| claim.meta.deleted.is_none());
-        claim.is_none_or(|claim| {
+        staying(&self.cache.claims, target.owner_name()).is_none_or(|claim| {
             let (_, pv) = request::pv_of(self.cache, claim);
             claim.bound && pv.is_some_and(|pv| pv.data.as_ref() == Some(&target.id))
         })

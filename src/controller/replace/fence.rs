@@ -1,7 +1,7 @@
 //! Fencing: the claims point at the new data, where the next pods wait in their mounts. Each source's agent fences it on
 //! its disk once it is unmounted. Where no agent can, the new generation does that job.
 
-use super::{Machine, Pair, Step, Use};
+use super::{Halt, Machine, Pair, Step, Use};
 use crate::api::{EventReason, Health, Outgoing, Reason, Stage};
 use crate::cache::{PodPhase, StoredVolume};
 use crate::domain::store;
@@ -13,15 +13,7 @@ impl<'c> Machine<'c, '_> {
         if self.pairs.is_empty() && wait.is_none() {
             return Ok(self.done(what));
         }
-        for pair in &self.pairs {
-            if let Some(source) = pair
-                .source
-                .filter(|source| U::HAS_LAST_PASS || self.can_be_fenced(source))
-            {
-                let home = store::reachable(self.cache, &source.attributes().store);
-                home.map_err(|why| why.after(format!("{}:", pair.volume.name)))?;
-            }
-        }
+        self.check_sources(|source| U::HAS_LAST_PASS || self.can_be_fenced(source))?;
         let in_use = self.pairs.iter().find_map(|pair| self.why_in_use::<U>(*pair));
         if in_use.is_none() && wait.is_none() {
             self.check_targets()?;
@@ -32,6 +24,17 @@ impl<'c> Machine<'c, '_> {
             (None, Some(progress)) if !U::HAS_LAST_PASS => format!("the last pass is under way: {}", progress.message),
             (None, _) => "the last pass is being copied".into(),
         }))
+    }
+
+    /// Waits for the agents of the sources that are needed.
+    pub fn check_sources(&self, is_needed: impl Fn(&StoredVolume) -> bool) -> Result<(), Halt> {
+        for Pair { volume, source, .. } in &self.pairs {
+            if let Some(source) = source.filter(|source| is_needed(source)) {
+                let home = store::reachable(self.cache, &source.attributes().store);
+                home.map_err(|why| why.after(format!("{}:", volume.name)))?;
+            }
+        }
+        Ok(())
     }
 
     /// No last pass would follow the fence of a source whose target has been promoted.

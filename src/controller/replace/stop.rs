@@ -1,7 +1,7 @@
 //! Stopping: the old data lets no new pod in, and those that have it are evicted as far as their budgets allow.
 
 use super::{Halt, Machine, Pair, Step, Use};
-use crate::api::{Cutover, EventReason, Phase, Reason, Remedy, ReplacementPhase, Stage};
+use crate::api::{Cutover, EventReason, Phase, Reason, ReplacementPhase, Stage};
 use crate::cache::{Pod, PodPhase};
 use crate::domain::data::consumers;
 use crate::runtime::{ReadyCondition, Write};
@@ -12,6 +12,12 @@ const RETRY_EVICTION: Delay = Delay::Seconds(3);
 /// How long some pods may be down while a budget keeps others running.
 const LONGEST_STANDOFF: Delay = Delay::Seconds(30);
 
+/// Those that may not be made again.
+fn irreplaceable<'c>(pods: &[&'c Pod]) -> Vec<&'c Pod> {
+    let bare = pods.iter().filter(|pod| !consumers::is_replaceable(pod));
+    bare.copied().collect()
+}
+
 impl<'c> Machine<'c, '_> {
     pub(super) fn names_of(&self, pods: &[&Pod]) -> String {
         let namespace = self.object.name.namespace();
@@ -19,15 +25,9 @@ impl<'c> Machine<'c, '_> {
     }
 
     fn until_stopped(&self, why: &str, pods: &[&Pod]) -> Halt {
-        let own = pods
-            .iter()
-            .find(|pod| pod.meta.name.namespace() == self.object.name.namespace());
-        let remedy = own.map(|pod| Remedy::StopPod(pod.meta.name.name().into()));
-        Halt::Wait(
-            Reason::InUse
-                .because(format!("{why}: {}", self.names_of(pods)))
-                .with_remedy(remedy),
-        )
+        let namespace = self.object.name.namespace();
+        let names = pods.iter().map(|pod| consumers::name_seen_from(namespace, pod).into());
+        Halt::Wait(consumers::until_stopped(why, &names.collect::<Vec<String>>()))
     }
 
     /// The pods that have a volume's old data, or are about to mount it. Some may be on their way out.
@@ -64,11 +64,7 @@ impl<'c> Machine<'c, '_> {
             }
             Cutover::WhenStopped => {}
             Cutover::Evict => {
-                let bare: Vec<&Pod> = pods
-                    .iter()
-                    .copied()
-                    .filter(|pod| !consumers::is_replaceable(pod))
-                    .collect();
+                let bare = irreplaceable(&pods);
                 if !bare.is_empty() {
                     let why = "it evicts no pod that may not be made again, and waits for these to stop";
                     return Err(self.until_stopped(why, &bare));
@@ -107,11 +103,7 @@ impl<'c> Machine<'c, '_> {
         if self.cutover == Cutover::WhenStopped && !U::HAS_LAST_PASS {
             return Err(self.until_stopped("it lets no new pod in, and waits for these to stop", &running));
         }
-        let bare: Vec<&Pod> = running
-            .iter()
-            .copied()
-            .filter(|pod| !consumers::is_replaceable(pod))
-            .collect();
+        let bare = irreplaceable(&running);
         if !bare.is_empty() {
             let names = self.names_of(&bare);
             return Err(Halt::Fail(format!(
@@ -142,20 +134,17 @@ impl<'c> Machine<'c, '_> {
             self.requester
         );
         // A pod whose data is lost is down already, and its budget would refuse for ever.
-        if self.cache.data_of(pod).any(|data| data.status.phase == Phase::Lost) {
-            self.plan
-                .evict(Write::delete(&pod.meta), &pod.meta, EventReason::Evicted, &message);
-            return Ok(());
-        }
+        let is_down = self.cache.data_of(pod).any(|data| data.status.phase == Phase::Lost);
         let refused_at = self.cache.assumed.protected.get(&pod.meta.name);
-        if refused_at.is_some_and(|time| !self.plan.due(RETRY_EVICTION.after(*time))) {
+        if !is_down && refused_at.is_some_and(|time| !self.plan.due(RETRY_EVICTION.after(*time))) {
             let name = self.names_of(&[pod]);
             return Err(Reason::DisruptionBudget.because(format!(
                 "a PodDisruptionBudget does not allow the eviction of pod {name} yet"
             )));
         }
+        let remove = if is_down { Write::delete } else { Write::evict };
         self.plan
-            .evict(Write::evict(&pod.meta), &pod.meta, EventReason::Evicted, &message);
+            .evict(remove(&pod.meta), &pod.meta, EventReason::Evicted, &message);
         Ok(())
     }
 
