@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 use store::{active, scan, usage};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use volume::{host, locks};
 
@@ -49,6 +50,8 @@ pub struct Arguments {
 
 pub struct Agent {
     runtime: Arc<Runtime>,
+    /// Lets the threads that do disk work wait for a lock or the API server.
+    tasks: Handle,
     node: String,
     pod: String,
     settings: Settings,
@@ -109,6 +112,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             initial_state(settings.clone(), &scopes),
             LONGEST_PAUSE,
         )),
+        tasks: Handle::current(),
         node,
         pod: arguments.pod_name,
         identity: transfer::Identity::generate(arguments.pod_ip)?,

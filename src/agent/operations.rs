@@ -123,45 +123,46 @@ impl Operations {
     }
 }
 
-/// What an operation works with.
+/// What a volume's reconcile and its operations work with.
+#[derive(Clone)]
 pub struct Worker {
     pub agent: Arc<Agent>,
     pub store: Arc<ActiveStore>,
     pub id: VolumeId,
-    pub tasks: tokio::runtime::Handle,
 }
 
 impl Worker {
     /// Starts the operation unless it is under way, and says how it stands.
-    pub fn operate(self, operation: Operation) -> Progress {
+    pub fn start(&self, operation: Operation) -> Progress {
         if let Some(progress) = self.agent.operations.poll(&self.id, &operation) {
             return progress;
         }
-        self.tasks.clone().spawn_blocking(move || {
-            let result = self.store.work(|| match &operation {
-                Operation::Import(source) => self.import(source),
-                Operation::Copy => self.in_turn(|| self.copy()),
-                Operation::Receive => self.receive(),
+        let worker = self.clone();
+        self.agent.tasks.spawn_blocking(move || {
+            let result = worker.store.work(|| match &operation {
+                Operation::Import(source) => worker.import(source),
+                Operation::Copy => worker.in_turn(|| worker.copy()),
+                Operation::Receive => worker.receive(),
             });
-            self.agent
-                .operations
-                .update(&self.id, |tracked| tracked.result = Some(result));
-            self.agent.enqueue(data_key(&self.id));
+            worker.update(|tracked| tracked.result = Some(result));
         });
         Progress::Started
     }
 
+    /// Notes how the operation stands, and lets the volume's reconcile know.
+    fn update(&self, change: impl FnOnce(&mut Tracked)) {
+        self.agent.operations.update(&self.id, change);
+        self.agent.enqueue(data_key(&self.id));
+    }
+
     /// A store runs only a few local copies at once. What may wait for days takes no turn, and so holds up no snapshot.
     pub fn in_turn<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _turn = self.tasks.block_on(self.store.operations.acquire());
+        let _turn = self.agent.tasks.block_on(self.store.operations.acquire());
         work()
     }
 
     pub fn report(&self, progress: CopyProgress) {
-        self.agent
-            .operations
-            .update(&self.id, |tracked| tracked.progress = Some(progress));
-        self.agent.enqueue(data_key(&self.id));
+        self.update(|tracked| tracked.progress = Some(progress));
     }
 
     /// A callback for how much is done, and of how much. It fails once the operation is cancelled.

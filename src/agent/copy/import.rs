@@ -103,7 +103,7 @@ impl Worker {
         }
         // Under the volume's lock, no reconcile can take the directory for empty and erase it.
         let permit = || {
-            let lock = self.tasks.block_on(self.agent.locks.lock(&self.id));
+            let lock = self.agent.lock(&self.id);
             self.store.verify().map_err(not_yet)?;
             self.wanted_import()?;
             ensure_unused(&path).map(|()| lock)

@@ -93,7 +93,7 @@ impl Worker {
         };
         let (from, to) = (store_of(&part.source.id)?, store_of(&part.target.id)?);
         let attributes = from.whole(&part.source.id)?.0.attributes;
-        let _lock = self.agent.lock_all(&self.tasks, [&part.target.id].into_iter());
+        let _lock = self.agent.lock(&part.target.id);
         to.verify().map_err(not_yet)?;
         if to.disk.entry(&to.id, &part.target.id) != Entry::Absent {
             return Err(io::Error::other(request::INTERRUPTED));
@@ -176,18 +176,13 @@ impl Worker {
         }
         let sources: Vec<Source> = copies.iter().map(Staged::source).collect();
         let limit = copies.iter().map(|staged| staged.part.request.max_pause).min();
-        self.agent.take_instant(
-            &self.tasks,
-            (&self.id, limit.unwrap_or_default()),
-            &sources,
-            copiers,
-            watch,
-        )
+        self.agent
+            .take_instant(&self.id, limit.unwrap_or_default(), &sources, copiers, watch)
     }
 
     /// The first of the group goes last, so that it is whole only if all are.
     fn move_in(&self, copies: &[Staged]) -> io::Result<()> {
-        let _locks = self.agent.lock_all(&self.tasks, copies.iter().map(Staged::id));
+        let _locks = self.agent.lock_all(copies.iter().map(Staged::id));
         self.agent.operations.ensure_not_cancelled(&self.id)?;
         for staged in copies {
             staged.to.verify().map_err(not_yet)?;

@@ -11,7 +11,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tokio::runtime::Handle;
 
 use super::Agent;
 use super::pause::Writers;
@@ -58,20 +57,22 @@ struct Moment {
 }
 
 impl Agent {
-    fn lock_all<'i>(&self, tasks: &Handle, ids: impl Iterator<Item = &'i VolumeId>) -> Vec<Lock> {
+    /// Blocks the thread until it has a volume's lock.
+    fn lock(&self, id: &VolumeId) -> Lock {
+        self.tasks.block_on(self.locks.lock(id))
+    }
+
+    fn lock_all<'i>(&self, ids: impl Iterator<Item = &'i VolumeId>) -> Vec<Lock> {
         let in_order: BTreeSet<&VolumeId> = ids.collect();
-        in_order
-            .into_iter()
-            .map(|id| tasks.block_on(self.locks.lock(id)))
-            .collect()
+        in_order.into_iter().map(|id| self.lock(id)).collect()
     }
 
     /// Makes the last pass of each copy while the sources' pods are paused, and none can mount or unmount one. A snapshot
     /// has no pods. `limit` holds for all the tries of `first`.
     fn take_instant(
         &self,
-        tasks: &Handle,
-        (first, limit): (&VolumeId, Delay),
+        first: &VolumeId,
+        limit: Delay,
         sources: &[Source],
         copies: &mut [impl Passes],
         watch: Watch,
@@ -81,7 +82,7 @@ impl Agent {
         if sources.iter().all(|source| source.attributes.is_snapshot()) {
             copies.iter_mut().try_for_each(|copy| copy.last_pass(watch))?;
         } else {
-            _locks = self.lock_all(tasks, sources.iter().map(|source| source.id));
+            _locks = self.lock_all(sources.iter().map(|source| source.id));
             for ((source, volume), copier) in sources.iter().zip(&volumes).zip(copies.iter()) {
                 if source.store.whole(source.id)?.0.attributes.size != source.attributes.size {
                     return Err(not_yet("its source has been resized"));
@@ -92,7 +93,7 @@ impl Agent {
                     copy::flush(&volume.path())?;
                 }
             }
-            pause = Writers::of(self, tasks, &volumes)?.while_paused(first, limit, |is_paused| {
+            pause = Writers::of(self, &volumes)?.while_paused(first, limit, |is_paused| {
                 at = Timestamp::now();
                 for (volume, copier) in volumes.iter().zip(copies) {
                     volume.flush()?;

@@ -116,20 +116,14 @@ impl Worker {
     fn try_to_receive(&self, pause: &mut Duration) -> io::Result<()> {
         let target = self.wanted()?;
         let from = Name::of(request::remote_source(&target).map_or("", |id| id.as_str()));
-        let source: StoredVolume = self
-            .tasks
-            .block_on(self.agent.fetch(Kind::StoredVolume, &from))
-            .map_err(interruption)?;
+        let source: StoredVolume = self.agent.fetch(Kind::StoredVolume, &from).map_err(interruption)?;
         let unreachable = |error| {
             interruption(format!(
                 "the agent on {} does not answer, or has no request to send it: {error}",
                 source.status.node
             ))
         };
-        let stream = self
-            .agent
-            .connect(&self.tasks, &source, &self.id)
-            .map_err(unreachable)?;
+        let stream = self.agent.connect(&source, &self.id).map_err(unreachable)?;
         self.store.verify()?;
         let kept_as = backend::of(source.attributes().backend);
         let dir = self.store.disk.stage_again(&self.id, kept_as.data_name())?;
@@ -161,7 +155,7 @@ impl Worker {
             return Err(io::Error::other("its source has another backend than its object says"));
         }
         self.complete(&dir, &sent, &summary)?;
-        let _lock = self.tasks.block_on(self.agent.locks.lock(&self.id));
+        let _lock = self.agent.lock(&self.id);
         self.wanted().and_then(|_| self.store.verify())?;
         self.store.disk.move_in(&self.id)?;
         tracing::info!(id = %self.id, source = %source.id, "fetched the copy");

@@ -29,7 +29,7 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 
 pub struct Session<'a> {
     agent: &'a Agent,
-    tasks: &'a tokio::runtime::Handle,
+
     store: Arc<ActiveStore>,
     source: VolumeId,
     copy: VolumeId,
@@ -69,23 +69,17 @@ impl Drop for BasesDir<'_> {
 
 impl<'a> Session<'a> {
     /// Fails unless a current request has this source sent to that copy.
-    pub fn open(
-        agent: &'a Agent,
-        tasks: &'a tokio::runtime::Handle,
-        source: VolumeId,
-        copy: VolumeId,
-    ) -> io::Result<Self> {
+    pub fn open(agent: &'a Agent, source: VolumeId, copy: VolumeId) -> io::Result<Self> {
         let refused = || io::Error::other(format!("no request has {source} sent to {copy}"));
         let (data, store) = agent
             .stored_volume(&source)
             .zip(agent.store_of(&source))
             .ok_or_else(refused)?;
-        let target: StoredVolume = tasks.block_on(agent.fetch(Kind::StoredVolume, &Name::of(copy.as_str())))?;
+        let target: StoredVolume = agent.fetch(Kind::StoredVolume, &Name::of(copy.as_str()))?;
         let purpose = request::why_send(&data, &target).ok_or_else(refused)?;
         let expires = source::request_expires(&target);
         Ok(Self {
             agent,
-            tasks,
             store,
             peer_node: target.body.status.node,
             source,
@@ -138,20 +132,16 @@ impl<'a> Session<'a> {
 
     /// The request as it is now, and whether the cluster has heard of the source's fence.
     fn outgoing(&self) -> io::Result<(Outgoing, bool)> {
-        let state = self.agent.runtime.state();
-        let data = state
-            .cache
-            .stored_volumes
-            .get(self.source.as_str())
-            .filter(|data| data.status.node == self.agent.node);
-        let outgoing = data
-            .and_then(|data| data.status.outgoing.as_deref().cloned())
-            .filter(|it| it.to == self.copy && it.stage.is_under_way());
-        let is_fenced = data.and_then(|data| data.fence()) == Some(&self.copy);
-        Ok((
-            outgoing.ok_or_else(|| interruption("its request was withdrawn"))?,
-            is_fenced,
-        ))
+        let withdrawn = || interruption("its request was withdrawn");
+        let data = self.agent.stored_volume(&self.source);
+        let data = data
+            .filter(|data| data.status.node == self.agent.node)
+            .ok_or_else(withdrawn)?;
+        let is_fenced = data.fence() == Some(&self.copy);
+        match data.body.status.outgoing {
+            Some(outgoing) if outgoing.to == self.copy && outgoing.stage.is_under_way() => Ok((*outgoing, is_fenced)),
+            _ => Err(withdrawn()),
+        }
     }
 
     fn send_move(&self, sender: &mut Sender<Stream>) -> io::Result<()> {
@@ -231,7 +221,7 @@ impl<'a> Session<'a> {
         let is_live = !record.attributes.is_snapshot();
         if is_live {
             catch_up(senders, &mut |_| Ok(()))?;
-            Self::open(self.agent, self.tasks, self.source.clone(), self.copy.clone()).map_err(interruption)?;
+            Self::open(self.agent, self.source.clone(), self.copy.clone()).map_err(interruption)?;
         }
         let source = Source {
             store: &self.store,
@@ -240,7 +230,7 @@ impl<'a> Session<'a> {
         };
         let taken = self
             .agent
-            .take_instant(self.tasks, (&self.copy, max_pause), &[source], senders, &mut |_| Ok(()));
+            .take_instant(&self.copy, max_pause, &[source], senders, &mut |_| Ok(()));
         let mut moment = taken.map_err(|error| match CopyError::of(&error) {
             // Each try pauses pods, so none follows a failure unasked.
             Some(CopyError::Interrupted(why)) if is_live => io::Error::other(why.clone()),

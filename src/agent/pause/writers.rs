@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_millis(200);
 /// The caller holds the volumes' locks, so no pod comes or goes.
 pub struct Writers<'a> {
     agent: &'a Agent,
-    tasks: &'a tokio::runtime::Handle,
+
     /// By UID, each with its name if that is known.
     pods: BTreeMap<String, Option<Name>>,
     /// The kubelet's mounts of the volumes' files.
@@ -31,7 +31,7 @@ pub struct Writers<'a> {
 }
 
 impl<'a> Writers<'a> {
-    pub fn of(agent: &'a Agent, tasks: &'a tokio::runtime::Handle, volumes: &[VolumeData]) -> io::Result<Self> {
+    pub fn of(agent: &'a Agent, volumes: &[VolumeData]) -> io::Result<Self> {
         let kubelet_dir = Path::new(&agent.settings.kubelet_dir);
         let (mut pods, mut points) = (BTreeMap::new(), BTreeSet::new());
         for volume in volumes {
@@ -53,12 +53,7 @@ impl<'a> Writers<'a> {
         }
         let mut mounts = mountinfo::table()?;
         mounts.retain(|mount| points.contains(&mount.point) && mount.is_kubelets());
-        Ok(Self {
-            agent,
-            tasks,
-            pods,
-            mounts,
-        })
+        Ok(Self { agent, pods, mounts })
     }
 
     /// Runs `work` while they stand still, and returns for how long they did. `work` gets a check that fails once they run
@@ -144,7 +139,7 @@ impl<'a> Writers<'a> {
     }
 
     fn is_running(&self, uid: &str, name: &Name) -> io::Result<bool> {
-        let found = self.tasks.block_on(self.agent.runtime.api.get(Kind::Pod, name));
+        let found = self.agent.tasks.block_on(self.agent.runtime.api.get(Kind::Pod, name));
         let pod = found.map_err(not_yet)?.unwrap_or_default();
         let mut containers = items(&pod["status"]["containerStatuses"])
             .iter()

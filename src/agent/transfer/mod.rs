@@ -52,33 +52,28 @@ impl Agent {
         loop {
             let turn = turns.clone().acquire_owned().await?;
             let (tcp, peer) = axum::serve::Listener::accept(&mut listener).await;
-            let (agent, tasks) = (self.clone(), tokio::runtime::Handle::current());
+            let agent = self.clone();
             tokio::task::spawn_blocking(move || {
                 let _turn = turn;
-                if let Err(error) = tcp.into_std().and_then(|tcp| agent.answer(tcp, &tasks)) {
+                if let Err(error) = tcp.into_std().and_then(|tcp| agent.answer(tcp)) {
                     tracing::info!(%peer, %error, "a connection for a transfer has ended");
                 }
             });
         }
     }
 
-    fn answer(&self, tcp: TcpStream, tasks: &tokio::runtime::Handle) -> io::Result<()> {
+    fn answer(&self, tcp: TcpStream) -> io::Result<()> {
         tcp.set_nonblocking(false)?;
         prepare(&tcp)?;
         let (source, copy) = (read_id(&tcp)?, read_id(&tcp)?);
-        let session = super::copy::send::Session::open(self, tasks, source, copy)?;
-        let peer = tasks.block_on(self.endpoint_of(&session.peer_node))?;
+        let session = super::copy::send::Session::open(self, source, copy)?;
+        let peer = self.endpoint_of(&session.peer_node)?;
         session.run(self.identity.accept(tcp, &peer)?)
     }
 
     /// Connects to the agent that has a copy's source.
-    pub fn connect(
-        &self,
-        tasks: &tokio::runtime::Handle,
-        source: &StoredVolume,
-        copy: &VolumeId,
-    ) -> io::Result<Stream> {
-        let peer = tasks.block_on(self.endpoint_of(&source.status.node))?;
+    pub fn connect(&self, source: &StoredVolume, copy: &VolumeId) -> io::Result<Stream> {
+        let peer = self.endpoint_of(&source.status.node)?;
         let mut tcp = TcpStream::connect_timeout(&SocketAddr::new(peer.address, PORT), GREETING_TIMEOUT)?;
         prepare(&tcp)?;
         tcp.write_all(format!("{}{copy}", source.id).as_bytes())?;
@@ -86,15 +81,18 @@ impl Agent {
     }
 
     /// An agent watches only its own node's objects.
-    pub async fn fetch<B: Body>(&self, kind: Kind, name: &Name) -> io::Result<Object<B>> {
-        let found = self.runtime.api.get(kind, name).await.map_err(io::Error::other)?;
+    pub fn fetch<B: Body>(&self, kind: Kind, name: &Name) -> io::Result<Object<B>> {
+        let found = self
+            .tasks
+            .block_on(self.runtime.api.get(kind, name))
+            .map_err(io::Error::other)?;
         let found = found.ok_or_else(|| io::Error::other(format!("there is no {} {name}", kind.name())))?;
         Ok(Object::parse(kind, &found)?)
     }
 
-    async fn endpoint_of(&self, node: &str) -> io::Result<Endpoint> {
+    fn endpoint_of(&self, node: &str) -> io::Result<Endpoint> {
         let name = Name::new(&self.settings.namespace, &names::agent_lease(node));
-        let report = self.fetch::<LeaseBody>(Kind::Lease, &name).await?.body.report;
+        let report = self.fetch::<LeaseBody>(Kind::Lease, &name)?.body.report;
         report
             .and_then(|report| report.endpoint)
             .ok_or_else(|| io::Error::other("it has reported no address"))

@@ -81,21 +81,12 @@ impl Agent {
             // The worker first: a mount must not wait for a lock whose holder waits in line.
             let _worker = store.workers.acquire().await;
             let lock = self.locks.lock(&id).await;
-            let agent = self.clone();
-            let store = store.clone();
-            let tasks = tokio::runtime::Handle::current();
-            lock.run(move || {
-                store.work(|| {
-                    RealHost {
-                        agent: &agent,
-                        store: &store,
-                        id: &id,
-                        tasks,
-                    }
-                    .reconcile_volume()
-                })
-            })
-            .await
+            let host = Worker {
+                agent: self.clone(),
+                store: store.clone(),
+                id,
+            };
+            lock.run(move || host.store.work(|| host.reconcile_volume())).await
         };
         match reconciled.flatten() {
             Ok(plan) => self.execute(plan).await,
@@ -107,20 +98,13 @@ impl Agent {
     }
 }
 
-struct RealHost<'a> {
-    agent: &'a Arc<Agent>,
-    store: &'a Arc<ActiveStore>,
-    id: &'a VolumeId,
-    tasks: tokio::runtime::Handle,
-}
-
-impl RealHost<'_> {
+impl Worker {
     fn volume<'a>(&'a self, attributes: &'a VolumeAttributes) -> VolumeData<'a> {
-        self.store.volume(self.id, attributes)
+        self.store.volume(&self.id, attributes)
     }
 
     fn reconcile_volume(&self) -> io::Result<Plan> {
-        let Self { agent, store, id, .. } = *self;
+        let Self { agent, store, id } = self;
         store.verify()?;
         // A transfer goes on from what it had when the agent stopped.
         let may_resume = agent
@@ -193,8 +177,8 @@ impl RealHost<'_> {
 
     /// Deletes the files on a thread of its own, with no lock, so that a million of them hold nothing up.
     fn sweep(&self) {
-        let (agent, store, id) = (self.agent.clone(), self.store.clone(), self.id.clone());
-        self.tasks.spawn(async move {
+        let Self { agent, store, id } = self.clone();
+        self.agent.tasks.spawn(async move {
             let (turn, home, target) = (store.sweepers.acquire().await, store.clone(), id.clone());
             let swept = blocking(move || home.sweep(&target)).await.flatten();
             drop(turn);
@@ -213,10 +197,10 @@ impl RealHost<'_> {
     }
 }
 
-impl VolumeHost for RealHost<'_> {
+impl VolumeHost for Worker {
     fn reconcile(&self, observed: &ObservedVolume) -> (Plan, Option<DiskAction>) {
         self.agent.runtime.change(|state| {
-            state.reconcile(&data_key(self.id), Timestamp::now(), |cache, plan| {
+            state.reconcile(&data_key(&self.id), Timestamp::now(), |cache, plan| {
                 reconcile::reconcile(cache, observed, plan)
             })
         })
@@ -225,7 +209,7 @@ impl VolumeHost for RealHost<'_> {
     fn is_in_use(&self, attributes: &VolumeAttributes) -> bool {
         // Reading the mount table for each of many Live volumes would be slow, and no reconcile needs it. Should the
         // phase change before the decision, "in use" is the safe answer, and that change leads to another look.
-        let live = self.agent.stored_volume(self.id).is_some_and(|data| {
+        let live = self.agent.stored_volume(&self.id).is_some_and(|data| {
             let asked = data.attributes();
             let is_unchanged = asked.shared == attributes.shared && asked.multi_pod == attributes.multi_pod;
             data.status.phase == Phase::Live
@@ -245,7 +229,7 @@ impl VolumeHost for RealHost<'_> {
     }
 
     fn enforce_limit(&self, record: &Record) -> io::Result<()> {
-        self.store.enforce_limit(self.id, record)
+        self.store.enforce_limit(&self.id, record)
     }
 
     fn check_fit(&self, record: &Record, size: Bytes) -> io::Result<()> {
@@ -259,16 +243,10 @@ impl VolumeHost for RealHost<'_> {
     }
 
     fn operate(&self, operation: Operation) -> Progress {
-        let worker = Worker {
-            agent: self.agent.clone(),
-            store: self.store.clone(),
-            id: self.id.clone(),
-            tasks: self.tasks.clone(),
-        };
-        worker.operate(operation)
+        self.start(operation)
     }
 
     fn cancel_operation(&self) -> bool {
-        self.agent.operations.cancel(self.id)
+        self.agent.operations.cancel(&self.id)
     }
 }
