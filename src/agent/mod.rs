@@ -12,7 +12,7 @@ pub mod volume;
 use crate::api::names;
 use crate::cache::{Cache, Key, Kind, Name, StoredVolume};
 use crate::config::{METRICS_PORT, Options, Settings};
-use crate::runtime::{Api, Outcome, Plan, Runtime, Scope, State, execute};
+use crate::runtime::{Api, ApiError, Outcome, Plan, Runtime, Scope, State, execute};
 use crate::telemetry;
 use crate::types::{StoreId, VolumeId};
 use csi::registration;
@@ -157,6 +157,12 @@ impl Agent {
     /// What the cluster says of a volume.
     fn stored_volume(&self, id: &VolumeId) -> Option<StoredVolume> {
         self.runtime.state().cache.stored_volumes.get(id.as_str()).cloned()
+    }
+
+    /// A pod as the API server has it, unless it is gone or another has its name.
+    async fn fetch_pod(&self, name: &Name, uid: &str) -> Result<Option<serde_json::Value>, ApiError> {
+        let pod = self.runtime.api.get(Kind::Pod, name).await?;
+        Ok(pod.filter(|pod| pod["metadata"]["uid"] == uid))
     }
 
     async fn execute(&self, plan: Plan) -> Outcome {

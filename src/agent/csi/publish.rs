@@ -7,16 +7,15 @@ use crate::agent::store::usage;
 use crate::agent::volume::access::{self, NoMount};
 use crate::agent::{Agent, blocking, data_key, host_paths, scan_key};
 use crate::api::Phase;
-use crate::cache::{Kind, Name};
+use crate::cache::Name;
 use crate::runtime::State;
 use crate::storage::backend::Publication;
 use crate::storage::linux::mount;
 use crate::storage::linux::ownership::FsGroup;
 use crate::storage::{Entry, Fs, RealFs};
-use crate::types::{Handle, MountOptions, VolumeId};
+use crate::types::{Bytes, Handle, MountOptions, VolumeId};
 use jiff::{SignedDuration, Timestamp};
-use kube::core::{NotUsed, Object};
-use serde::Deserialize;
+
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -31,20 +30,6 @@ const PROMOTION_TIMEOUT: Duration = Duration::from_secs(100);
 const PAUSE: Duration = Duration::from_millis(25);
 /// The epochs of a burst of mounts are reported in one write.
 const EPOCH_DELAY: SignedDuration = SignedDuration::from_secs(1);
-
-type MountingPod = Object<PodSpec, NotUsed>;
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PodSpec {
-    security_context: Option<SecurityContext>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct SecurityContext {
-    fs_group_change_policy: Option<String>,
-}
 
 fn parse_handle(text: &str) -> Result<Handle, Status> {
     text.parse().map_err(|error| Status::not_found(format!("{error}")))
@@ -121,7 +106,7 @@ impl Agent {
         let _ = tokio::time::timeout(PUBLISH_TIMEOUT / 2, self.runtime.until(is_over)).await;
     }
 
-    /// The pod's `fsGroup`. CSI does not pass its change policy on, so that is read from the pod.
+    /// The pod's `fsGroup`.
     async fn fs_group(&self, id: &VolumeId, request: &PublishRequest) -> Result<Option<FsGroup>, NoMount> {
         let mount = request
             .capability
@@ -135,37 +120,24 @@ impl Agent {
         };
         let is_shared = self.stored_volume(id).map(|data| data.attributes().shared);
         let is_synced = self.runtime.state().is_synced();
-        match is_shared.filter(|_| is_synced) {
-            None => return Err(self.lacks(id)),
-            Some(true) => {
-                return Ok(Some(FsGroup {
-                    id: group,
-                    only_on_root_mismatch: false,
-                }));
-            }
-            Some(false) => {}
+        match is_shared {
+            Some(is_shared) if is_synced => Ok(Some(FsGroup {
+                id: group,
+                only_on_root_mismatch: !is_shared && self.is_only_on_root_mismatch(request).await?,
+            })),
+            _ => Err(self.lacks(id)),
         }
+    }
+
+    /// CSI does not pass the change policy on, so that is read from the pod.
+    async fn is_only_on_root_mismatch(&self, request: &PublishRequest) -> Result<bool, NoMount> {
         let unknown = |why: String| NoMount::NotYet(format!("cannot read the pod's fsGroupChangePolicy: {why}"));
         let name = Name::new(request.pod("namespace"), request.pod("name"));
-        let pod = self
-            .runtime
-            .api
-            .get(Kind::Pod, &name)
-            .await
-            .map_err(|error| unknown(error.to_string()))?;
-        let pod: MountingPod = serde_json::from_value(pod.ok_or_else(|| unknown("it is gone".into()))?)
-            .map_err(|error| unknown(error.to_string()))?;
-        if pod.metadata.uid.as_deref() != Some(request.pod("uid")) {
-            return Err(unknown("it is gone".into()));
+        match self.fetch_pod(&name, request.pod("uid")).await {
+            Ok(Some(pod)) => Ok(pod["spec"]["securityContext"]["fsGroupChangePolicy"] == "OnRootMismatch"),
+            Ok(None) => Err(unknown("it is gone".into())),
+            Err(error) => Err(unknown(error.to_string())),
         }
-        let policy = pod
-            .spec
-            .security_context
-            .and_then(|context| context.fs_group_change_policy);
-        Ok(Some(FsGroup {
-            id: group,
-            only_on_root_mismatch: policy.as_deref() == Some("OnRootMismatch"),
-        }))
     }
 
     fn lacks(&self, id: &VolumeId) -> NoMount {
@@ -279,11 +251,7 @@ impl Agent {
         let attributes = attributes.ok_or_else(|| Status::not_found(format!("{id} is not on this node")))?;
         if attributes.block {
             return Ok(VolumeStats {
-                usage: vec![VolumeUsage::bytes(
-                    attributes.size,
-                    Default::default(),
-                    Default::default(),
-                )],
+                usage: vec![VolumeUsage::bytes(attributes.size, Bytes::ZERO, Bytes::ZERO)],
             });
         }
         let space = blocking(move || RealFs.space(&path)).await??;

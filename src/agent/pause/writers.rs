@@ -9,8 +9,8 @@ use super::Pause;
 use super::cgroup::Freezer;
 use crate::agent::csi::mounters::{is_view_or_sub_path, pod_uid};
 use crate::agent::{Agent, host_paths};
+use crate::cache::Name;
 use crate::cache::object::items;
-use crate::cache::{Kind, Name};
 use crate::storage::backend::VolumeData;
 use crate::storage::copy::not_yet;
 use crate::storage::linux::mountinfo::{self, Mount};
@@ -139,11 +139,11 @@ impl<'a> Writers<'a> {
     }
 
     fn is_running(&self, uid: &str, name: &Name) -> io::Result<bool> {
-        let found = self.agent.tasks.block_on(self.agent.runtime.api.get(Kind::Pod, name));
+        let found = self.agent.tasks.block_on(self.agent.fetch_pod(name, uid));
         let pod = found.map_err(not_yet)?.unwrap_or_default();
         let mut containers = items(&pod["status"]["containerStatuses"])
             .iter()
             .chain(items(&pod["status"]["initContainerStatuses"]));
-        Ok(pod["metadata"]["uid"] == uid && containers.any(|it| it["state"]["running"].is_object()))
+        Ok(containers.any(|it| it["state"]["running"].is_object()))
     }
 }
