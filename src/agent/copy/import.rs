@@ -9,7 +9,6 @@ use crate::storage::copy::{intake, not_yet};
 
 use crate::agent::operations::Worker;
 use crate::cache::StoredVolume;
-use crate::storage::backend;
 use crate::storage::linux::mountinfo;
 use crate::storage::{Disk, Fs, RealFs, quota, walk};
 use crate::types::StoreId;
@@ -86,11 +85,8 @@ impl Worker {
     pub fn import(&self, source: &str) -> io::Result<()> {
         let path = self.agent.importable(source)?;
         let wanted = self.wanted_import()?;
-        let (asked, disk) = (wanted.attributes(), &self.store.disk);
-        let data = disk.data_path(&self.id, asked.backend);
-        backend::of(asked.backend)
-            .limit()
-            .check_fit(&disk.root, &path, asked.size)?;
+        let data = self.store.volume(&self.id, wanted.attributes()).path();
+        self.store.check_fit(&path, wanted.attributes())?;
         if !wanted.status.last_pass {
             self.in_turn(|| intake::prepare(&path, &data, self.progress()))?;
             self.report(CopyProgress::transferring(TransferProgress {
@@ -116,10 +112,7 @@ impl Worker {
 
     fn wanted_import(&self) -> io::Result<StoredVolume> {
         self.agent.operations.ensure_not_cancelled(&self.id)?;
-        let data = self
-            .agent
-            .stored_volume(&self.id)
-            .filter(|data| data.status.phase == Phase::Incoming);
-        data.ok_or_else(|| not_yet("its request has changed"))
+        self.agent
+            .requested(&self.id, |data| data.status.phase == Phase::Incoming)
     }
 }

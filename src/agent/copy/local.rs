@@ -2,7 +2,7 @@
 //! when all of a group are whole and synced is any moved in.
 
 use super::request::{Part, Work};
-use super::{Moment, Source, catch_up, request};
+use super::{Moment, Source, catch_up, data_in, request};
 use crate::agent::data_key;
 use crate::agent::operations::Worker;
 use crate::agent::store::active::ActiveStore;
@@ -32,6 +32,10 @@ impl Staged {
         &self.part.target.id
     }
 
+    fn makes_snapshot(&self) -> bool {
+        self.part.target.attributes().is_snapshot()
+    }
+
     fn source(&self) -> Source<'_> {
         Source {
             store: &self.from,
@@ -46,18 +50,15 @@ impl Staged {
 
     /// Where the data is until it is reshaped.
     fn path(&self) -> PathBuf {
-        self.dir.join(backend::of(self.attributes.backend).data_name())
+        data_in(&self.dir, &self.attributes)
     }
 
     /// The most that it may take as it is first copied.
     fn room(&self) -> Bytes {
-        let target = self.part.target.attributes();
-        self.part.request.room
-            + if target.is_snapshot() {
-                Bytes::ZERO
-            } else {
-                target.size.ceil()
-            }
+        if self.makes_snapshot() {
+            return self.part.request.room;
+        }
+        self.part.request.room + self.part.target.attributes().size.ceil()
     }
 }
 
@@ -124,10 +125,7 @@ impl Worker {
             copiers.iter().zip(&sizes).map(need).collect()
         };
         // A volume's source may take a little more than its size, by the allowance for inodes.
-        if copies
-            .iter()
-            .all(|staged| staged.part.target.attributes().is_snapshot())
-        {
+        if copies.iter().all(Staged::makes_snapshot) {
             check_room(copies, needs(&copiers))?;
         }
 
@@ -186,13 +184,7 @@ impl Worker {
         self.agent.operations.ensure_not_cancelled(&self.id)?;
         for staged in copies {
             staged.to.verify().map_err(not_yet)?;
-            if !self
-                .agent
-                .stored_volume(staged.id())
-                .is_some_and(|target| request::is_wanted(&target))
-            {
-                return Err(not_yet("its request has changed"));
-            }
+            self.agent.requested(staged.id(), request::is_wanted)?;
         }
         for staged in copies.iter().rev() {
             staged.to.disk.move_in(staged.id())?;
@@ -208,7 +200,7 @@ fn check_room(copies: &[Staged], needs: Vec<Bytes>) -> io::Result<()> {
     let Some((staged, need)) = copies.iter().zip(&needs).find(|(staged, need)| **need > staged.room()) else {
         return Ok(());
     };
-    if staged.part.target.attributes().is_snapshot() {
+    if staged.makes_snapshot() {
         return Err(CopyError::NeedsRoom(needs).into());
     }
     Err(io::Error::other(format!(
@@ -219,7 +211,7 @@ fn check_room(copies: &[Staged], needs: Vec<Bytes>) -> io::Result<()> {
 
 /// What a copy adds to the room that is promised on its store. A snapshot is counted with the others of its source.
 fn added_by(staged: &Staged, taken: &mut Taken) -> io::Result<Bytes> {
-    if !staged.part.target.attributes().is_snapshot() {
+    if !staged.makes_snapshot() {
         // `held` has an allowance for inodes, which no size counts.
         return Ok(if backend::of(staged.attributes.backend).is_directory() {
             walk::usage(&staged.path(), || Ok(()))?.bytes
@@ -234,7 +226,7 @@ fn added_by(staged: &Staged, taken: &mut Taken) -> io::Result<Bytes> {
     Ok(after.saturating_sub(before))
 }
 
-fn complete(staged: &Staged, taken: Taken, watch: &mut dyn FnMut(Bytes) -> io::Result<()>) -> io::Result<()> {
+fn complete(staged: &Staged, taken: Taken, watch: Watch) -> io::Result<()> {
     let target = &staged.part.target;
     if !target.attributes().is_snapshot() {
         return complete_volume(&staged.to, target, &staged.dir, &staged.attributes, taken, watch);
@@ -254,7 +246,7 @@ pub fn complete_volume(
     dir: &Path,
     source: &VolumeAttributes,
     taken: Taken,
-    watch: &mut dyn FnMut(Bytes) -> io::Result<()>,
+    watch: Watch,
 ) -> io::Result<()> {
     let record = Record {
         taken: Some(taken),
@@ -265,10 +257,7 @@ pub fn complete_volume(
         return Err(io::Error::other(format!("its source has grown to {}", source.size)));
     }
     reshape::reshape(dir, source, target, watch)?;
-    let kept_as = backend::of(target.backend);
-    kept_as
-        .limit()
-        .check_fit(&store.disk.root, &dir.join(kept_as.data_name()), target.size)?;
+    store.check_fit(&data_in(dir, target), target)?;
     // What a rollback gives a volume was written by that volume's own pods.
     if *clone.role() == Role::Volume {
         pristine::begin(dir)?;

@@ -8,6 +8,7 @@ pub(super) mod send;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -16,7 +17,8 @@ use super::Agent;
 use super::pause::Writers;
 use super::store::active::ActiveStore;
 use super::volume::locks::Lock;
-use crate::storage::backend::{Notes, VolumeData};
+use crate::cache::StoredVolume;
+use crate::storage::backend::{self, Notes, VolumeData};
 use crate::storage::copy::{self, Passes, Watch, not_yet};
 use crate::types::{Delay, VolumeAttributes, VolumeId};
 
@@ -40,6 +42,11 @@ fn catch_up(copies: &mut [impl Passes], watch: Watch) -> io::Result<()> {
     Ok(())
 }
 
+/// Where the data is in a directory in `staging`.
+fn data_in(dir: &Path, attributes: &VolumeAttributes) -> PathBuf {
+    dir.join(backend::of(attributes.backend).data_name())
+}
+
 /// A copy's source, as its record had it when the copy began.
 struct Source<'a> {
     store: &'a ActiveStore,
@@ -57,6 +64,12 @@ struct Moment {
 }
 
 impl Agent {
+    /// A copy's object, while its request stands.
+    fn requested(&self, id: &VolumeId, stands: fn(&StoredVolume) -> bool) -> io::Result<StoredVolume> {
+        let target = self.stored_volume(id).filter(stands);
+        target.ok_or_else(|| not_yet("its request has changed"))
+    }
+
     /// Blocks the thread until it has a volume's lock.
     fn lock(&self, id: &VolumeId) -> Lock {
         self.tasks.block_on(self.locks.lock(id))

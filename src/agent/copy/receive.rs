@@ -1,7 +1,7 @@
 //! Fetches a copy from the agent that has its source: for a move, or for a clone that must be on this node. It is made in
 //! `staging`, where it outlasts a broken connection and a restart, and is moved in only when it is whole and synced.
 
-use super::{local, request};
+use super::{data_in, local, request};
 use crate::agent::operations::Worker;
 use crate::agent::volume::records;
 use crate::api::{CopyProgress, Fill, TransferProgress};
@@ -105,11 +105,8 @@ impl Worker {
     /// The copy's object, while its request stands.
     fn wanted(&self) -> io::Result<StoredVolume> {
         self.agent.operations.ensure_not_cancelled(&self.id).map_err(not_yet)?;
-        let target = self
-            .agent
-            .stored_volume(&self.id)
-            .filter(|target| request::remote_source(target).is_some());
-        target.ok_or_else(|| not_yet("its request has changed"))
+        self.agent
+            .requested(&self.id, |target| request::remote_source(target).is_some())
     }
 
     /// Puts `pause` back to its start if the connection gets anywhere.
@@ -167,7 +164,7 @@ impl Worker {
         let target = self.wanted()?;
         let mut watch = |_| self.agent.operations.ensure_not_cancelled(&self.id);
         if !matches!(target.spec.fill, Fill::Move(_)) {
-            let held = held::alone(&dir.join(backend::of(sent.backend).data_name()))?;
+            let held = held::alone(&data_in(dir, sent))?;
             let taken = Taken {
                 at: Timestamp::now(),
                 pause_millis: summary.pause_millis,
@@ -183,13 +180,7 @@ impl Worker {
             return Err(interruption("its source has been resized or converted"));
         }
         // Under a limit that it has passed already, its pods could not write at all.
-        let kept_as = backend::of(asked.backend);
-        let fits = || {
-            kept_as
-                .limit()
-                .check_fit(&self.store.disk.root, &dir.join(kept_as.data_name()), asked.size)
-        };
-        if sent.backend.converts_to(asked.backend) && fits().is_err() {
+        if sent.backend.converts_to(asked.backend) && self.store.check_fit(&data_in(dir, asked), asked).is_err() {
             asked.backend = sent.backend;
         }
         reshape::reshape(dir, sent, &record.attributes, &mut watch)?;

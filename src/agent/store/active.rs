@@ -10,6 +10,7 @@ use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
 use parking_lot::Mutex;
 use std::io;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use tokio::sync::{Notify, Semaphore};
 
@@ -76,6 +77,12 @@ impl ActiveStore {
     pub fn enforce_limit(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
         let limit = backend::of(record.attributes.backend).limit();
         limit.enforce(&self.volume(id, &record.attributes), record, &host_paths::processes())
+    }
+
+    /// Fails if some files are past the limit that a volume with these attributes has here.
+    pub fn check_fit(&self, files: &Path, attributes: &VolumeAttributes) -> io::Result<()> {
+        let limit = backend::of(attributes.backend).limit();
+        limit.check_fit(&self.disk.root, files, attributes.size)
     }
 
     /// The record of a copy's source, and whether that is due to be resized. A disk that went away may come back.
@@ -156,7 +163,6 @@ mod tests {
     use super::*;
     use crate::storage::Fs;
     use std::fs;
-    use std::path::Path;
 
     fn store_at(root: &Path) -> ActiveStore {
         fs::create_dir(root).unwrap();
