@@ -217,7 +217,7 @@ impl Agent {
         store.raise_epoch(&self.node, None);
         self.runtime
             .change(|state| state.queue.add_at(&scan_key(), Timestamp::now() + EPOCH_DELAY));
-        self.notes.lock().entry(id.clone()).or_default().note_mount();
+        self.notes_of(id).note_mount();
         // A full root disk must not keep a pod from its data.
         let _ = self.mounters(id).note(target, pod("name"));
         volume

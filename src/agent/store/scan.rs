@@ -117,31 +117,29 @@ impl Agent {
     }
 
     fn found(&self) -> ObservedNode {
-        let unregistered = self.registration.lasting_problem();
-        let mut scan_stores = ObservedNode {
+        let mut found = ObservedNode {
             pod: Some(self.pod.clone()),
-            unregistered,
+            unregistered: self.registration.lasting_problem(),
             endpoint: Some(self.identity.endpoint.clone()),
             ..ObservedNode::default()
         };
         for (path, look) in self.scans.lock().iter() {
             let unresponsive = look.began.is_some_and(|began| began.elapsed() > UNRESPONSIVE_AFTER);
             match &look.result {
-                Some(Ok(observed)) => scan_stores.stores.push(ObservedStore {
+                Some(Ok(observed)) => found.stores.push(ObservedStore {
                     unresponsive,
                     ..observed.clone()
                 }),
-                Some(Err(why)) => scan_stores.problems.push(format!("{path}: {why}")),
-                None if unresponsive => {
-                    scan_stores
-                        .problems
-                        .push(format!("{path}: its filesystem does not answer"));
-                    scan_stores.unknown.push(path.clone());
+                Some(Err(why)) => found.problems.push(format!("{path}: {why}")),
+                None => {
+                    if unresponsive {
+                        found.problems.push(format!("{path}: its filesystem does not answer"));
+                    }
+                    found.unknown.push(path.clone());
                 }
-                None => scan_stores.unknown.push(path.clone()),
             }
         }
-        scan_stores
+        found
     }
 
     fn look_and_note(self: &Arc<Self>, settings: &StoreSettings) {

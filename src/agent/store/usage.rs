@@ -90,18 +90,15 @@ impl Agent {
                     let _ = self.measure_image(store, id, &record.attributes);
                 }
                 Entry::Whole { record, .. } if self.read_quota(store, id, &record, mounted.contains(id)) => {}
-                Entry::Whole { record, .. } => {
-                    let path = store.disk.data_path(id, record.attributes.backend);
+                entry => {
+                    let backend = match entry {
+                        Entry::Whole { record, .. } => record.attributes.backend,
+                        // Files whose record is damaged still take room.
+                        _ => Backend::Directory,
+                    };
+                    let path = store.disk.data_path(id, backend);
                     self.measure_directory(store, id, path, mounted.contains(id), &mut pace);
                 }
-                // Files whose record is damaged still take room.
-                _ => self.measure_directory(
-                    store,
-                    id,
-                    store.disk.data_path(id, Backend::Directory),
-                    mounted.contains(id),
-                    &mut pace,
-                ),
             }
             // This also notices a record that has been damaged, and a mount that has gone.
             self.enqueue(data_key(id));
@@ -140,15 +137,7 @@ impl Agent {
             Some(point) => RealFs.space(point)?,
             None => volume.unmounted_space()?.ok_or(ErrorKind::Unsupported)?,
         };
-        let mut all = self.notes.lock();
-        let notes = all.entry(id.clone()).or_default();
-        notes.usage = Some(used(&space));
-        notes.free = Some(if space.free_inodes == 0 {
-            Bytes::ZERO
-        } else {
-            space.available
-        });
-        notes.is_final = points.is_empty();
+        self.note_limited(id, used(&space), space.available, space.free_inodes, !points.is_empty());
         Ok(())
     }
 
@@ -156,21 +145,21 @@ impl Agent {
     fn read_quota(&self, store: &ActiveStore, id: &VolumeId, record: &Record, is_mounted: bool) -> bool {
         let volume = store.volume(id, &record.attributes);
         let counted = backend::of(record.attributes.backend).limit().count(&volume, record);
-        let mut all = self.notes.lock();
-        let notes = all.entry(id.clone()).or_default();
         let Some((usage, limit)) = counted else {
-            notes.free = None;
+            self.notes_of(id).free = None;
             return false;
         };
-        let has_inodes = usage.inodes < limit.inodes;
-        notes.usage = Some(usage);
-        notes.free = Some(if has_inodes {
-            limit.bytes.saturating_sub(usage.bytes)
-        } else {
-            Bytes::ZERO
-        });
-        notes.is_final = !is_mounted;
+        let free = limit.bytes.saturating_sub(usage.bytes);
+        self.note_limited(id, usage, free, limit.inodes.saturating_sub(usage.inodes), is_mounted);
         true
+    }
+
+    /// Notes the figures of a volume with a hard limit.
+    fn note_limited(&self, id: &VolumeId, usage: Usage, free: Bytes, free_inodes: u64, is_mounted: bool) {
+        let mut notes = self.notes_of(id);
+        notes.usage = Some(usage);
+        notes.free = Some(if free_inodes == 0 { Bytes::ZERO } else { free });
+        notes.is_final = !is_mounted;
     }
 
     fn measure_directory(
@@ -182,8 +171,7 @@ impl Agent {
         pace: &mut Pace,
     ) {
         let is_large = {
-            let mut all = self.notes.lock();
-            let notes = all.entry(id.clone()).or_default();
+            let mut notes = self.notes_of(id);
             if notes.walking || notes.is_final && !is_mounted {
                 return;
             }
@@ -203,7 +191,7 @@ impl Agent {
         if !short.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
             return self.note_walk(id, short.ok());
         }
-        self.notes.lock().entry(id.clone()).or_default().walking = true;
+        self.notes_of(id).walking = true;
         let (agent, store, id) = (self.clone(), store.clone(), id.clone());
         tokio::task::spawn_blocking(move || {
             let mut pace = Pace(Instant::now());

@@ -51,14 +51,6 @@ pub struct Applied {
 impl<F: Fs> VolumeReconciler<'_, F> {
     /// The caller holds the volume's lock.
     pub fn run(&self, host: &impl VolumeHost) -> Applied {
-        let Self {
-            node,
-            store,
-            id,
-            measured,
-            sweep_failure,
-            ..
-        } = *self;
         let mut failure: Option<Problem> = None;
         let mut progress: Option<CopyProgress> = None;
         let mut pristine = None;
@@ -68,13 +60,13 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             let (entry, not_enforced) = self.look(host);
             let in_use = matches!(&entry, Entry::Whole { record, .. } if host.is_in_use(&record.attributes));
             let observed = ObservedVolume {
-                node,
-                store,
-                id,
+                node: self.node,
+                store: self.store,
+                id: self.id,
                 entry: &entry,
                 in_use,
-                measured,
-                sweep_failure,
+                measured: self.measured,
+                sweep_failure: self.sweep_failure,
                 pristine,
                 not_enforced,
                 failure: failure.clone(),
@@ -82,39 +74,29 @@ impl<F: Fs> VolumeReconciler<'_, F> {
             };
             let must_retry = !is_under_way && (failure.is_some() || progress.is_some());
             let (plan, action) = host.reconcile(&observed);
+            let mut applied = Applied {
+                plan,
+                entry,
+                failure,
+                must_retry,
+            };
             let action = if actions < MOST_ACTIONS { action } else { None };
             let is_operation = matches!(action, Some(DiskAction::Fill(_)));
             if !is_operation && !is_under_way && host.cancel_operation() {
-                return Applied {
-                    plan: Plan::new(plan.now),
-                    entry,
-                    failure,
-                    must_retry,
-                };
+                applied.plan = Plan::new(applied.plan.now);
+                return applied;
             }
             let Some(action) = action else {
-                return self.finish(Applied {
-                    plan,
-                    entry,
-                    failure,
-                    must_retry,
-                });
+                return self.finish(applied);
             };
             actions += 1;
-            if let (DiskAction::LookForWrites, Entry::Whole { record, .. }) = (&action, &entry) {
+            if let (DiskAction::LookForWrites, Entry::Whole { record, .. }) = (&action, &applied.entry) {
                 pristine = Some(host.is_pristine(&record.attributes));
             }
-            let outcome = self.perform(&action, &entry, host);
+            let outcome = self.perform(&action, &applied.entry, host);
             is_under_way = !matches!(outcome, Progress::Done(_));
             (failure, progress) = match outcome {
-                Progress::Started => {
-                    return Applied {
-                        plan,
-                        entry,
-                        failure,
-                        must_retry,
-                    };
-                }
+                Progress::Started => return applied,
                 Progress::UnderWay(progress) => (None, Some(progress)),
                 Progress::Done(Ok(())) => (None, None),
                 Progress::Done(Err(error)) => match CopyError::of(&error) {

@@ -14,6 +14,7 @@ use crate::storage::walk::Usage;
 use crate::storage::{Entry, Record};
 use crate::types::{Backend, Bytes, VolumeAttributes, VolumeId};
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::{MappedMutexGuard, MutexGuard};
 use std::io;
 use std::sync::Arc;
 
@@ -56,6 +57,11 @@ impl Notes {
 }
 
 impl Agent {
+    /// The notes of a volume, which are made if it has none. Those of all volumes are locked meanwhile.
+    pub fn notes_of(&self, id: &VolumeId) -> MappedMutexGuard<'_, Notes> {
+        MutexGuard::map(self.notes.lock(), |all| all.entry(id.clone()).or_default())
+    }
+
     /// The store that has a volume, or is meant to.
     pub fn store_of(&self, id: &VolumeId) -> Option<Arc<ActiveStore>> {
         let named = self.stored_volume(id).map(|data| data.attributes().store.clone());
@@ -151,7 +157,7 @@ impl Worker {
             let _ = store.disk.keep_inode(id);
             if !agent.notes.lock().get(id).is_some_and(|notes| notes.is_upgraded) {
                 let is_upgraded = store.disk.upgrade_record(id, record).is_ok();
-                agent.notes.lock().entry(id.clone()).or_default().is_upgraded = is_upgraded;
+                agent.notes_of(id).is_upgraded = is_upgraded;
             }
             // What data took when it was given up helps to choose what to restore.
             if record.unused_since.is_some() && !record.attributes.block && !plan.is_empty() {
@@ -184,10 +190,10 @@ impl Worker {
             drop(turn);
             if let Err(error) = swept {
                 tracing::warn!(%id, %error, "cannot finish erasing");
-                agent.notes.lock().entry(id.clone()).or_default().sweep_failure = Some(error.to_string());
+                agent.notes_of(&id).sweep_failure = Some(error.to_string());
                 agent.enqueue(data_key(&id));
                 tokio::time::sleep(RETRY.unsigned_abs()).await;
-                agent.notes.lock().entry(id.clone()).or_default().sweeping = false;
+                agent.notes_of(&id).sweeping = false;
             } else {
                 agent.notes.lock().remove(&id);
                 store.remeasure.notify_one();

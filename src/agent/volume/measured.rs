@@ -79,11 +79,7 @@ pub fn disk_state(
 fn written(used: Bytes, old: Option<Bytes>) -> Option<Bytes> {
     let told = old.unwrap_or_default().get();
     let has_moved = used.get().abs_diff(told) >= (told / 10).max(Bytes::mebi(1).get());
-    if has_moved {
-        Some(Bytes::new(used.get() >> 20 << 20))
-    } else {
-        old
-    }
+    if has_moved { Some(used.floor()) } else { old }
 }
 
 /// It takes more room to end than to begin, so that a volume at its limit costs few writes.
