@@ -69,66 +69,31 @@ mod tests {
 
     #[test]
     fn a_call_with_a_missing_argument_is_invalid_and_names_it() {
-        let capability = Some(VolumeCapability {
-            block: Some(Empty {}),
-            mount: None,
-        });
-        let whole = PublishRequest {
-            volume_id: "any".into(),
-            target_path: "/any".into(),
+        let publish = |volume_id: &str, target_path: &str, capability: Option<VolumeCapability>| PublishRequest {
+            volume_id: volume_id.into(),
+            target_path: target_path.into(),
             capability,
             ..Default::default()
         };
-        assert!(whole.check().is_ok());
+        let at_path = |volume_id: &str, path: &str| VolumeAtPath {
+            volume_id: volume_id.into(),
+            path: path.into(),
+        };
+        let block = || {
+            Some(VolumeCapability {
+                block: Some(Empty {}),
+                mount: None,
+            })
+        };
+        let neither = Some(VolumeCapability::default());
+        assert!(publish("any", "/any", block()).check().is_ok());
         for (checked, missing) in [
-            (
-                PublishRequest {
-                    volume_id: String::new(),
-                    ..whole.clone()
-                }
-                .check(),
-                "volume_id",
-            ),
-            (
-                PublishRequest {
-                    target_path: String::new(),
-                    ..whole.clone()
-                }
-                .check(),
-                "target_path",
-            ),
-            (
-                PublishRequest {
-                    capability: None,
-                    ..whole.clone()
-                }
-                .check(),
-                "volume_capability",
-            ),
-            (
-                PublishRequest {
-                    capability: Some(Default::default()),
-                    ..whole.clone()
-                }
-                .check(),
-                "volume_capability",
-            ),
-            (
-                VolumeAtPath {
-                    volume_id: String::new(),
-                    path: "/any".into(),
-                }
-                .check(),
-                "volume_id",
-            ),
-            (
-                VolumeAtPath {
-                    volume_id: "any".into(),
-                    path: String::new(),
-                }
-                .check(),
-                "the path",
-            ),
+            (publish("", "/any", block()).check(), "volume_id"),
+            (publish("any", "", block()).check(), "target_path"),
+            (publish("any", "/any", None).check(), "volume_capability"),
+            (publish("any", "/any", neither).check(), "volume_capability"),
+            (at_path("", "/any").check(), "volume_id"),
+            (at_path("any", "").check(), "the path"),
         ] {
             let status = checked.unwrap_err();
             assert_eq!(
