@@ -206,3 +206,87 @@ fn a_purge_is_advised_only_where_it_would_make_enough_room() {
         assert_eq!(refusal.remedy.is_some(), is_advised);
     }
 }
+
+#[test]
+fn a_move_says_which_rule_keeps_it_from_the_other_node() {
+    type Change = fn(&mut Cluster);
+    fn spread(cluster: &mut Cluster) {
+        for node in ["one", "two"] {
+            let room = json!({"storage": "16Mi"});
+            let status = json!({"node": node, "store": store_of(node), "held": room});
+            let reservation = json!({"spec": {"resources": room, "spreadGroup": "db"}, "status": status});
+            cluster.put(Kind::Reservation, &format!("ns/{node}"), reservation);
+        }
+        cluster.put(
+            Kind::StoredVolume,
+            id("data").as_str(),
+            json!({"spec": {"reservation": "one"}}),
+        );
+    }
+    fn shy(cluster: &mut Cluster) {
+        cluster.pod("db", "1m", merged(mounting(&["data"]), avoiding("shy", json!({}))));
+        let sibling = json!({"metadata": {"labels": {"app": "shy"}}, "spec": {"nodeName": "two"}});
+        cluster.pod("other", "1m", merged(mounting(&["its-own"]), sibling));
+    }
+    fn pinned(cluster: &mut Cluster) {
+        let selector = json!({"spec": {"nodeSelector": {names::HOSTNAME: "one"}}});
+        cluster.pod("pinned", "1m", merged(mounting(&["data"]), selector));
+    }
+    fn rationed(cluster: &mut Cluster) {
+        cluster.put(
+            Kind::Quota,
+            "ns/room",
+            json!({"spec": {"hard": {"requests.storage": "31Mi"}}}),
+        );
+    }
+    let cases: [(Change, &str, &str, &str); 6] = [
+        (|_| (), "data", "Placing", "node two"),
+        (spread, "data", "NoMatchingNode", "two of the same spreadGroup"),
+        (shy, "data", "NoMatchingNode", "anti-affinity"),
+        (pinned, "data", "NoMatchingNode", "pod pinned cannot run on node two"),
+        (rationed, "data", "QuotaExceeded", "its data is kept beside the copy"),
+        (
+            |_| (),
+            "nothing",
+            "SourceUnavailable",
+            "no volume or Berth claim nothing",
+        ),
+    ];
+    for (change, claim, reason, words) in cases {
+        let mut cluster = ready_to_move();
+        change(&mut cluster);
+        let said = move_away(&mut cluster, claim);
+        assert!(said.starts_with(reason) && said.contains(words), "{words}: {said}");
+    }
+}
+
+#[test]
+fn a_move_keeps_to_the_template_of_a_workload_with_no_pods_and_takes_the_replicas_other_claims() {
+    let mut cluster = ready_to_move();
+    let template = merged(
+        avoiding("db", json!({})),
+        json!({"metadata": {"labels": {"app": "db"}}}),
+    );
+    let claims = ["data", "wal"].map(|name| json!({"metadata": {"name": name}}));
+    let spec = json!({"replicas": 0, "template": template, "volumeClaimTemplates": claims});
+    cluster.put(Kind::StatefulSet, "ns/db", json!({"spec": spec}));
+    for claim in ["data-db-0", "wal-db-0", "data-db-1"] {
+        cluster.bound_claim(claim, json!({}));
+    }
+    let store = store_of("two");
+    let on_two =
+        json!({"metadata": {"labels": {names::STORE: store}}, "spec": {"store": store}, "status": {"node": "two"}});
+    cluster.put(Kind::StoredVolume, id("data-db-1").as_str(), on_two);
+    let said = move_away(&mut cluster, "data-db-0");
+    assert!(
+        said.starts_with("NoMatchingNode") && said.contains("anti-affinity"),
+        "{said}"
+    );
+
+    cluster.remove(Kind::Pvc, "ns/data-db-1");
+    move_away(&mut cluster, "data-db-0");
+    let volumes = &cluster.cache.moves.get("ns/off").unwrap().status.volumes;
+    let mut moved: Vec<&str> = volumes.iter().map(|it| it.name.as_str()).collect();
+    moved.sort_unstable();
+    assert_eq!(moved, ["data-db-0", "wal-db-0"]);
+}

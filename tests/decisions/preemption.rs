@@ -171,3 +171,28 @@ fn a_pod_that_never_takes_the_room_stops_costing_others_theirs() {
     }
     assert_eq!(evictions, 3);
 }
+
+#[test]
+fn a_replica_that_has_outgrown_its_slot_displaces_a_lower_pod_even_past_its_budget() {
+    use crate::holding::{gated, installed, is_gated, settle};
+    let mut cluster = installed();
+    cluster.put(Kind::PriorityClass, "high", json!({"value": 1000}));
+    let replica = json!({
+        "metadata": {"labels": {names::TIER: "reserved"}, "annotations": {names::OWN_PRIORITY_CLASS: "high"}},
+        "spec": {"priorityClassName": names::PRIORITY_CLASS, "priority": 100_000_000},
+    });
+    cluster.pod(
+        "db-0",
+        "500m",
+        merged(replica.clone(), json!({"spec": {"nodeName": "one"}})),
+    );
+    cluster.pod("filler", "500m", running("one", -10));
+    settle(&mut cluster, 0);
+    cluster.remove(Kind::Pod, "ns/db-0");
+    cluster.cache.assumed.protected.insert(Name::of("ns/filler"), after(10));
+    cluster.pod("db-0", "1", merged(gated(json!({}), 10), replica));
+    settle(&mut cluster, 10);
+    assert!(cluster.get(Kind::Pod, "ns/filler").is_null() && !is_gated(&cluster, "db-0"));
+    let slot = cluster.cache.reservations.all().next().unwrap();
+    assert_eq!(slot.status.held.get("cpu"), 1000);
+}

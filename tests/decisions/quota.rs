@@ -1,8 +1,10 @@
 //! Where a Quota may go, and when it shrinks or comes from a Directory.
 
 use crate::disk::{reconcile, record, with_facts};
-use crate::kit::{Cluster, merged, store_of};
+use crate::holding::assert_waits;
+use crate::kit::{Cluster, id, merged, store_of};
 use berth::agent::volume::access;
+use berth::api::names;
 use berth::cache::Kind;
 use berth::storage::Entry;
 use serde_json::{Value, json};
@@ -253,4 +255,35 @@ fn a_volume_that_names_no_backend_gets_a_limit_where_its_store_enforces_one_unle
         assert_eq!(cluster.data_of("ns/data")["spec"]["backend"], expected, "{case}");
         assert_eq!(cluster.stored("old")["spec"]["backend"], "Directory", "{case}");
     }
+}
+
+#[test]
+fn a_claim_says_when_no_store_serves_its_quota_and_while_that_is_not_in_force() {
+    let mut cluster = Cluster::new();
+    let class = json!({"volumeBindingMode": "Immediate", "parameters": {"backend": "Quota"}});
+    cluster.put(Kind::Class, "berth", class);
+    cluster.claim(
+        "new",
+        json!({"metadata": {"annotations": {names::PROVISIONER: names::DRIVER}}}),
+    );
+    cluster.bound_claim("data", json!({}));
+    cluster.put(Kind::StoredVolume, id("data").as_str(), quota());
+    let turn = |cluster: &mut Cluster, store: Value, from: i64| {
+        cluster.put(Kind::Store, store_of("one").as_str(), store);
+        for seconds in [from, from + 5] {
+            cluster.reconcile(Kind::Pvc, "ns/new", seconds);
+            cluster.reconcile(Kind::Pvc, "ns/data", seconds);
+        }
+    };
+    turn(&mut cluster, not_enforcing(), 0);
+    assert_waits(&cluster, Kind::Pvc, "ns/new", "BackendUnavailable", "run this");
+    assert_waits(&cluster, Kind::Pvc, "ns/data", "NotEnforced", "run this");
+    let mut enabled = enforcing();
+    enabled["status"]["unavailableBackends"] = json!([]);
+    turn(&mut cluster, enabled, 10);
+    assert_eq!(cluster.data_of("ns/new")["spec"]["backend"], "Quota");
+    assert_eq!(
+        cluster.get(Kind::Pvc, "ns/data")["metadata"]["annotations"][names::WAITING],
+        Value::Null
+    );
 }

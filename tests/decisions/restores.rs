@@ -1,9 +1,12 @@
 //! A Restore from its request to its end, with agents that do at once what they are asked.
 
+use crate::disk;
+use crate::holding::assert_waits;
 use crate::kit::{Cluster, after, id, merged, mounting, released, store_of};
 use berth::api::names;
 use berth::cache::Kind;
 use berth::runtime::Write;
+use berth::storage::Entry;
 use serde_json::{Value, json};
 
 const DAY: i64 = 86_400;
@@ -568,4 +571,151 @@ fn no_room_looks_free_between_a_promotion_and_the_release_of_the_old_data() {
     let store = cluster.cache.stores.get(store_of("one").as_str()).unwrap();
     let promised = berth::domain::ledger::StorageLedger::of(&cluster.cache, store).promised();
     assert_eq!(promised.to_string(), "64Mi");
+}
+
+#[test]
+fn a_restore_that_was_done_before_says_so_and_stops_no_pod() {
+    let mut cluster = with_volume();
+    cluster.restore("undo", rollback());
+    cluster.play(1);
+    assert_waits(&cluster, Kind::Restore, "ns/undo", "Restored", "data has vol-");
+    cluster.remove(Kind::Restore, "ns/undo");
+    cluster.pod("db", "1m", pod_of("StatefulSet"));
+    cluster.put(
+        Kind::Restore,
+        "ns/undo",
+        json!({"metadata": {"uid": "later"}, "spec": rollback()}),
+    );
+    let writes = format!("{:?}", cluster.play(2));
+    assert_waits(&cluster, Kind::Restore, "ns/undo", "Restored", "is not done twice");
+    assert!(
+        writes.contains("AlreadyDone") && writes.contains("give it a new name"),
+        "{writes}"
+    );
+    assert!(cluster.get(Kind::Pod, "ns/db").is_object());
+}
+
+#[test]
+fn a_restore_that_is_deleted_while_it_waits_for_pods_to_stop_opens_the_data_again() {
+    let mut cluster = with_volume();
+    cluster.pod("db", "1m", mounting(&["data"]));
+    cluster.restore("undo", merged(rollback(), json!({"cutover": "WhenStopped"})));
+    cluster.play(1);
+    assert_eq!(cluster.stored("a")["status"]["outgoing"]["stage"], "Stopping");
+    let copy = cluster.get(Kind::Restore, "ns/undo")["status"]["volumes"][0]["to"].clone();
+    cluster.remove(Kind::Restore, "ns/undo");
+    cluster.play(2);
+    assert_eq!(
+        cluster.get(Kind::StoredVolume, copy.as_str().unwrap())["status"]["phase"],
+        "Erasing"
+    );
+    cluster.remove(Kind::StoredVolume, copy.as_str().unwrap());
+    cluster.play(3);
+    assert!(is_current(&cluster, "a"));
+    let entry = Entry::Whole {
+        record: disk::record(json!({})),
+        resize_due: false,
+    };
+    let (_, answered) = disk::with_facts(&entry, true, |observed| {
+        disk::reconcile(Some(cluster.stored("a")), &observed, 4)
+    });
+    assert_eq!(answered["status"]["outgoing"], Value::Null);
+}
+
+#[test]
+fn a_manifest_that_still_names_superseded_data_does_not_bring_it_back() {
+    let mut cluster = with_volume();
+    let naming = json!({"spec": {"restoreFrom": id("a")}});
+    cluster.volume(naming.clone());
+    cluster.restore("undo", rollback());
+    cluster.play(1);
+    cluster.reconcile(Kind::BerthVolume, "ns/data", 2);
+    let new = cluster.data_of("ns/data")["metadata"]["name"].clone();
+    assert_ne!(new, id("a").as_str());
+
+    cluster.put(Kind::StoredVolume, new.as_str().unwrap(), released(3));
+    cluster.remove(Kind::BerthVolume, "ns/data");
+    cluster.remove(Kind::Pvc, "ns/data");
+    cluster.volume(naming);
+    cluster.reconcile(Kind::BerthVolume, "ns/data", 4);
+    assert_waits(
+        &cluster,
+        Kind::BerthVolume,
+        "ns/data",
+        "Ambiguous",
+        "which was superseded",
+    );
+    cluster.put(Kind::BerthVolume, "ns/data", json!({"spec": {"restoreFrom": null}}));
+    cluster.reconcile(Kind::BerthVolume, "ns/data", 5);
+    assert_eq!(cluster.data_of("ns/data")["metadata"]["name"], new);
+}
+
+#[test]
+fn a_claim_is_made_again_on_its_class_unless_that_is_gone_or_means_another_backend() {
+    for (backend, expected) in [
+        (Some("Image"), "own"),
+        (Some("Directory"), "berth-image"),
+        (None, "berth-image"),
+    ] {
+        let mut cluster = Cluster::new();
+        if let Some(backend) = backend {
+            let class = json!({"provisioner": names::DRIVER, "parameters": {"backend": backend}});
+            cluster.put(Kind::Class, "own", class);
+        }
+        let owner = json!({"kind": "PersistentVolumeClaim", "accessModes": ["ReadWriteOnce"], "storageClass": "own"});
+        cluster.data(
+            "old",
+            merged(released(0), json!({"spec": {"owner": owner, "backend": "Image"}})),
+        );
+        cluster.restore("undo", json!({"from": {"data": id("old")}}));
+        cluster.play(1);
+        let claim = cluster.get(Kind::Pvc, "ns/data");
+        assert_eq!(claim["spec"]["storageClassName"], expected, "{backend:?}");
+        assert_eq!(
+            claim["metadata"]["annotations"][names::RESTORE_FROM],
+            id("old").as_str()
+        );
+    }
+}
+
+#[test]
+fn a_restore_of_larger_data_needs_no_quota_and_keeps_the_claim() {
+    let mut cluster = Cluster::new();
+    cluster.bound_claim("data", json!({}));
+    let old = json!({"spec": {"size": "32Mi", "owner": {"kind": "PersistentVolumeClaim"}}});
+    cluster.data("old", merged(released(0), old));
+    cluster.put(
+        Kind::Quota,
+        "ns/small",
+        json!({"spec": {"hard": {"requests.storage": "16Mi"}}}),
+    );
+    cluster.restore("undo", json!({"from": {"data": id("old")}}));
+    let mut writes = cluster.play(1);
+    writes.extend(cluster.reconcile(Kind::Pvc, "ns/data", 2));
+    assert!(
+        is_current(&cluster, "old"),
+        "{}",
+        cluster.says(Kind::Restore, "ns/undo")
+    );
+    assert_eq!(cluster.stored("data")["status"]["phase"], "Released");
+    let remakes = |write: &Write| write.target().0 == Kind::Pvc && matches!(write, Write::Delete { .. });
+    assert!(!writes.iter().any(remakes));
+}
+
+#[test]
+fn part_of_what_a_pod_writes_to_is_rolled_back_only_by_name() {
+    for (volumes, reason, words) in [
+        (json!([]), "InvalidSpec", "lacks wal"),
+        (json!(["other"]), "InvalidSpec", "has no volume"),
+        (json!(["data"]), "Restored", ""),
+    ] {
+        let mut cluster = with_volume();
+        cluster.bound_claim("wal", json!({}));
+        cluster.pod("db", "1m", merged(pod_of("StatefulSet"), mounting(&["data", "wal"])));
+        cluster.restore("undo", merged(rollback(), json!({"volumes": volumes})));
+        cluster.play(1);
+        assert_waits(&cluster, Kind::Restore, "ns/undo", reason, words);
+        assert_eq!(is_current(&cluster, "a"), reason != "Restored");
+        assert_eq!(cluster.data_of("ns/wal")["metadata"]["name"], id("wal").as_str());
+    }
 }
