@@ -130,3 +130,16 @@ fn the_controller_meets_the_restricted_pod_security_level_with_a_read_only_root(
     t.send("create --dry-run=server", [pod("plain")])
         .refused("violates PodSecurity");
 }
+
+#[test]
+fn an_editor_may_apply_a_restore_from_one_source_but_not_from_a_directory() {
+    let t = Scenario::shared("no-import");
+    drop(t.editor());
+    let apply = format!("apply --as {}", t.name);
+    t.send(&apply, [restore("undo", json!({"snapshot": "early"}))]).ok();
+    let directory = json!({"directory": {"node": "node1", "path": "/srv/none", "size": "16Mi"}});
+    t.send(&apply, [restore("in", directory).spec(json!({"volumes": ["data"]}))])
+        .refused("may import a directory");
+    t.send(&apply, [restore("both", json!({"snapshot": "early", "empty": true}))])
+        .refused("give one of");
+}

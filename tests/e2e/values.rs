@@ -225,3 +225,20 @@ fn a_bad_rate_of_a_move_is_refused_at_apply() {
     let good = [json!(""), Value::Null, json!("1Mi"), json!(1048576)];
     t.send(DRY_RUN, good.map(at)).ok();
 }
+
+#[test]
+fn a_move_or_a_snapshot_cannot_change_and_a_move_that_makes_no_sense_is_refused() {
+    let t = Scenario::shared("fixed-requests");
+    t.apply([moves::move_of("off", &["data"]), snapshot("snap", &["data"])]);
+    t.patching("move/off", json!({"spec": {"volumes": ["other"]}}))
+        .refused("cannot change");
+    t.patching("bsnap/snap", json!({"spec": {"maxPause": "1m"}}))
+        .refused("cannot change");
+    for (spec, refusal) in [
+        (json!({"reservation": "one"}), "either volumes or reservation"),
+        (json!({"to": {"store": "node2"}}), "for a node, use nodeSelector"),
+    ] {
+        t.send("create", [moves::move_of("wrong", &["data"]).spec(spec)])
+            .refused(refusal);
+    }
+}
