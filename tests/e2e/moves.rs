@@ -184,6 +184,7 @@ fn a_raw_device_moves_when_its_pod_next_stops_and_no_faster_than_it_may() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_move_keeps_to_quotas_spread_groups_and_its_pods_own_rules() {
     let t = Scenario::shared("move-rules");
     let spread = |name: &str, node: &str| {

@@ -127,6 +127,7 @@ fn the_metrics_need_a_token_with_the_right_and_only_the_api_server_can_have_the_
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_move_keeps_to_the_template_of_a_workload_that_is_scaled_down_and_takes_its_other_claims_along() {
     let t = Scenario::shared("template");
     let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "db"}}});

@@ -36,6 +36,7 @@ fn a_new_pod_of_the_tier_displaces_what_its_own_priority_could_and_no_more() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_pod_of_the_tier_whose_requests_grow_displaces_a_lower_one_even_past_its_budget() {
     let t = Scenario::shared("outgrow");
     let widget = t.widgets("node1", 2);
@@ -57,6 +58,7 @@ fn a_pod_of_the_tier_whose_requests_grow_displaces_a_lower_one_even_past_its_bud
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn the_reservation_of_a_pod_that_lost_its_label_does_not_lock_it_out() {
     let t = Scenario::shared("unlabel");
     let widget = t.widgets("node1", 2);
@@ -80,6 +82,7 @@ fn the_reservation_of_a_pod_that_lost_its_label_does_not_lock_it_out() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_pod_restarts_while_its_deleted_reservation_waits_for_the_volumes() {
     let t = Scenario::shared("leaving");
     t.apply([

@@ -20,6 +20,7 @@ fn quota_volume(name: &str, size: &str) -> Value {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_quota_waits_for_a_store_that_serves_it_and_follows_that_disk_with_its_limit() {
     let t = Scenario::alone("quota");
     let disk = btrfs(&t);

@@ -51,6 +51,7 @@ fn the_guard_refuses_to_bind_a_stranger_into_held_room() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_reservation_that_fits_nowhere_waits_whole_and_evicts_nobody() {
     let t = Scenario::shared("whole");
     let widget = t.widgets("node1", 2);
@@ -93,6 +94,7 @@ fn an_owner_that_cannot_bind_keeps_its_room_and_strangers_run_elsewhere() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_reservation_grows_and_shrinks_and_keeps_what_it_holds_when_growth_does_not_fit() {
     let t = Scenario::shared("resize");
     let widget = t.widgets("node2", 3);
@@ -111,6 +113,7 @@ fn a_reservation_grows_and_shrinks_and_keeps_what_it_holds_when_growth_does_not_
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn only_the_pods_that_a_reservation_selects_may_use_it() {
     let t = Scenario::shared("selector");
     let picky = json!({"podSelector": {"matchLabels": {"app": "chosen"}}});
@@ -156,6 +159,7 @@ fn a_reservation_obeys_its_affinity_and_needs_a_toleration_for_a_tainted_node() 
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn an_idle_reservation_gives_up_its_cpu_keeps_its_storage_and_wakes_for_an_owner() {
     let t = Scenario::shared("idle");
     t.apply([reservation("db", json!({"cpu": "50m", "storage": "16Mi"})).spec(json!({"releaseAfterIdle": "3s"}))]);
@@ -172,6 +176,7 @@ fn quota(cpu: &str) -> Value {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn quota_rations_held_room_and_counts_a_pod_and_its_reservation_once() {
     let t = Scenario::shared("quota");
     t.apply([quota("100m")]);
@@ -191,6 +196,7 @@ fn quota_rations_held_room_and_counts_a_pod_and_its_reservation_once() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn quota_counts_released_data_until_it_is_purged() {
     let t = Scenario::shared("quota-data");
     t.apply([quota("100m")]);

@@ -133,6 +133,7 @@ fn survive(t: &Scenario, source: Source, step: Step, fault: Fault) {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_backup_of_etcd_from_before_a_rollback_hides_no_write_since() {
     let t = Scenario::alone("roll-etcd");
     survive(&t, Source::Snapshot, Step::Stopping, Fault::RewindToStart);

@@ -76,6 +76,7 @@ fn applying_a_name_again_brings_its_data_back_even_larger_and_shared() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn on_recreate_empty_starts_afresh_and_restore_from_picks_the_older_data() {
     let t = Scenario::shared("afresh");
     let (id, sum) = filled(&t, volume("data", "16Mi").spec(json!({"keepFor": "Forever"})));
@@ -96,6 +97,7 @@ fn on_recreate_empty_starts_afresh_and_restore_from_picks_the_older_data() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn restore_from_cannot_name_the_data_of_another_namespace() {
     let t = Scenario::shared("owner");
     let (id, sum) = filled(&t, volume("data", "16Mi"));

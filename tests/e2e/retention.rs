@@ -3,6 +3,7 @@
 use crate::support::*;
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_stateful_set_that_deletes_its_claims_when_scaled_down_gets_the_delay_of_their_class() {
     let t = Scenario::shared("scaled");
     t.apply_global(storage_class(&t.name, json!({"keepFor": "Forever"})));
@@ -59,6 +60,7 @@ fn retain_on_the_core_pv_of_a_claim_outlasts_a_restore() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_huge_annotation_leaves_a_record_that_can_be_read_and_purged() {
     let t = Scenario::shared("annotation");
     let noisy = volume("data", "16Mi")

@@ -53,6 +53,7 @@ fn a_running_workload_is_rolled_back_under_its_own_claims_and_that_can_be_undone
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_rollback_waits_for_pods_to_stop_and_what_it_supersedes_never_returns_by_itself() {
     let t = Scenario::shared("roll-wait");
     t.apply([volume("data", "16Mi"), pod("user").mount("data")]);
@@ -93,6 +94,7 @@ fn a_rollback_waits_for_pods_to_stop_and_what_it_supersedes_never_returns_by_its
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_tenant_s_manifest_rolls_back_once_however_often_it_is_applied() {
     let t = Scenario::shared("roll-git");
     drop(t.editor());

@@ -66,6 +66,7 @@ fn kill_at(agent: &Value, call: &str, count: u32) -> Background {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn wherever_the_agent_dies_a_snapshot_is_whole_or_has_failed() {
     let t = Scenario::alone("snap-steps");
     t.apply(["data", "wal"].map(|name| volume(name, "16Mi").on("node1")));

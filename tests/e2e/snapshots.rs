@@ -56,6 +56,7 @@ fn postgresql_on_two_volumes_recovers_from_every_snapshot_on_ext4() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn postgresql_on_two_volumes_recovers_from_every_snapshot_on_xfs() {
     let t = Scenario::alone("snap-xfs");
     Disk::made_by(&t, "3G", "mkfs.xfs -q").start(1);
@@ -102,7 +103,11 @@ fn snapshots_are_charged_once_for_shared_blocks_and_leave_every_volume_its_room(
         t.berth(&format!("snapshot data --name {name}")).ok();
     }
     assert_eq!(promised_to_snapshots(&store), 63);
+    let sum = t.sh("user", "sha256sum </data/file");
     overwrite();
+    let one = text(&t.get("bsnap/one")["status"]["volumes"][0]["volumeID"]);
+    let kept = cluster::on(1, &format!("sha256sum </mnt/bay/volumes/{one}/data/file")).ok();
+    assert_eq!(kept.split(' ').next(), sum.split(' ').next());
     t.berth("snapshot data --name four").ok();
     assert_eq!(promised_to_snapshots(&store), 126);
 
@@ -134,6 +139,7 @@ fn snapshots_are_charged_once_for_shared_blocks_and_leave_every_volume_its_room(
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_snapshot_counts_against_its_namespaces_quota() {
     let t = Scenario::shared("snap-quota");
     let quota = |size: &str| resource_quota("all", json!({"requests.storage": size}));

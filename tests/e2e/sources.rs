@@ -7,6 +7,7 @@ fn of_claim(name: &str) -> Value {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_volume_that_is_applied_again_has_its_own_data_with_the_same_source_and_the_new_one_with_another() {
     let t = Scenario::shared("again");
     t.apply([volume("data", "16Mi").on("node1"), pod("user").mount("data")]);
@@ -26,6 +27,7 @@ fn a_volume_that_is_applied_again_has_its_own_data_with_the_same_source_and_the_
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_clone_gets_its_source_although_that_is_deleted_before_its_pod_starts() {
     let t = Scenario::shared("protected");
     t.apply([
@@ -109,6 +111,7 @@ fn a_directory_that_does_not_fit_in_an_image_of_its_size_names_a_size_that_it_fi
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_schedule_on_one_claim_takes_its_pods_others_along_and_part_of_them_is_rolled_back_only_by_name() {
     let t = Scenario::shared("together");
     let db = pod("db").mount("data").mount("wal");

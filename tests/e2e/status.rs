@@ -63,6 +63,7 @@ fn a_claim_shows_its_new_capacity_only_when_its_pods_can_use_it() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_reservation_is_short_while_a_neighbour_has_its_storage() {
     let t = Scenario::alone("neighbour");
     let small = json!({"storeClass": "small"});
@@ -187,6 +188,7 @@ fn an_erasure_that_cannot_finish_says_why_to_those_who_wait_for_its_room() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_new_tenants_reservation_does_not_count_the_data_of_an_earlier_namespace() {
     let t = Scenario::shared("new-tenant");
     let objects = |name: &str| {

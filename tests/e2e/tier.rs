@@ -38,6 +38,7 @@ fn each_replica_of_a_stateful_set_keeps_its_own_place_through_scaling_and_change
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_pod_that_names_the_reservation_of_a_replica_gets_none_of_it() {
     let t = Scenario::shared("squatter");
     let set = |replicas: u32| stateful_set(&pod("db").reserved().cpu(20), replicas);
@@ -51,6 +52,7 @@ fn a_pod_that_names_the_reservation_of_a_replica_gets_none_of_it() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_deployment_reuses_its_slots_and_the_slot_of_a_surge_idles_out() {
     let t = Scenario::shared("deploy");
     let web = |cpu: u64| {
@@ -99,6 +101,7 @@ fn finish(t: &Namespace, count: usize) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_jobs_place_goes_when_the_job_ends() {
     let t = Scenario::shared("jobs");
     t.apply([job(
@@ -135,6 +138,7 @@ fn a_cron_jobs_place_stays_between_runs() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_bare_pod_and_the_pod_of_an_unknown_operator_are_known_by_their_names() {
     let t = Scenario::shared("bare");
     t.apply([object("v1", "ConfigMap", "operator")]);

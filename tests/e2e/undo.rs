@@ -115,6 +115,7 @@ fn why_warns_of_a_claim_that_is_being_deleted_and_its_advice_keeps_the_data() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_claim_whose_class_is_gone_is_restored_on_another() {
     let t = Scenario::shared("classless");
     t.apply_global(storage_class(&t.name, json!({"backend": "Image"})));
@@ -127,6 +128,7 @@ fn a_claim_whose_class_is_gone_is_restored_on_another() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_claim_that_starts_empty_in_a_namespace_that_was_made_again_gets_a_warning() {
     let t = Scenario::shared("remade");
     t.apply([claim("data", "berth-immediate", "16Mi")]);
@@ -145,6 +147,7 @@ fn storage_quota(t: &Namespace, limit: &str) {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_restore_keeps_the_claim_so_that_a_quota_cannot_stop_it_halfway() {
     let t = Scenario::shared("halfway");
     t.apply([claim("data", "berth-immediate", "32Mi")]);

@@ -128,6 +128,7 @@ fn deletion_waits_for_running_consumers_and_lets_no_new_one_in() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn released_data_is_erased_after_its_whole_delay_and_its_room_comes_back() {
     let t = Scenario::shared("collect");
     let carved = |name: &str| volume(name, "48Mi").spec(json!({"reservation": "disk", "keepFor": "20s"}));
@@ -167,6 +168,7 @@ fn a_volume_with_no_place_of_its_own_is_ready_and_goes_where_its_first_pod_does(
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_deleted_claim_is_made_again_on_the_same_data() {
     let t = Scenario::shared("reclaim");
     t.apply([volume("data", "16Mi"), pod("before").mount("data")]);
@@ -197,6 +199,7 @@ fn a_claim_name_that_is_taken_is_left_alone_until_it_is_free() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn objects_work_in_any_order_of_apply_and_delete() {
     let t = Scenario::shared("order");
     t.apply([pod("user").label(RESERVATION, "db").cpu(20).mount("data")]);
