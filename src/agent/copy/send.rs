@@ -29,7 +29,6 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 
 pub struct Session<'a> {
     agent: &'a Agent,
-
     store: Arc<ActiveStore>,
     source: VolumeId,
     copy: VolumeId,

@@ -15,7 +15,6 @@ use crate::storage::linux::ownership::FsGroup;
 use crate::storage::{Entry, Fs, RealFs};
 use crate::types::{Bytes, Handle, MountOptions, VolumeId};
 use jiff::{SignedDuration, Timestamp};
-
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;

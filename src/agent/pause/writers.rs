@@ -23,7 +23,6 @@ const POLL: Duration = Duration::from_millis(200);
 /// The caller holds the volumes' locks, so no pod comes or goes.
 pub struct Writers<'a> {
     agent: &'a Agent,
-
     /// By UID, each with its name if that is known.
     pods: BTreeMap<String, Option<Name>>,
     /// The kubelet's mounts of the volumes' files.

@@ -80,7 +80,7 @@ impl Agent {
         self.identity.connect(tcp, &peer)
     }
 
-    /// An agent watches only its own node's objects.
+    /// Blocks the thread while it asks the API server. An agent watches only its own node's objects.
     pub fn fetch<B: Body>(&self, kind: Kind, name: &Name) -> io::Result<Object<B>> {
         let found = self
             .tasks
