@@ -1,8 +1,10 @@
 //! What backup tools do to claims, PVs and VolumeSnapshots.
 
-use crate::kit::{Cluster, START, after, id, merged, mounting, released};
+use crate::kit::{Cluster, START, after, id, merged, mounting, released, scheduled, store_of};
 use berth::api::names;
 use berth::cache::Kind;
+use berth::config::Settings;
+use berth::webhook::new_pod;
 use serde_json::{Value, json};
 
 const MOVER: &str = "velero.io/dynamic-pv-restore";
@@ -144,4 +146,62 @@ fn a_failed_volume_snapshot_is_tried_again_within_seconds_and_then_less_and_less
             );
         }
     }
+}
+
+#[test]
+fn a_restored_claim_and_its_volume_get_no_data_while_they_wait_for_the_data_mover() {
+    let mut cluster = Cluster::new();
+    let selector = json!({"spec": {"selector": {"matchLabels": {MOVER: "word"}}}});
+    cluster.claim("data", merged(merged(restored(), scheduled()), selector));
+    cluster.volume(json!({"metadata": {"uid": "volume"}}));
+    for seconds in [10, 20] {
+        cluster.reconcile(Kind::Pvc, "ns/data", seconds);
+        cluster.reconcile(Kind::BerthVolume, "ns/data", seconds);
+    }
+    let said = cluster.says(Kind::BerthVolume, "ns/data");
+    assert!(said.starts_with("Populating") && said.contains("data mover"), "{said}");
+    assert_eq!(cluster.cache.stored_volumes.all().count(), 0);
+}
+
+#[test]
+fn the_data_of_a_restored_claim_gets_the_delay_of_the_volume_that_takes_it_and_not_the_movers_retain() {
+    let mut cluster = Cluster::new();
+    cluster.bound_claim("data", restored());
+    let owner = json!({"namespace": "velero", "namespaceUID": "velero", "name": "temporary"});
+    let retained = json!({"spec": {"owner": owner, "keepFor": "Forever", "retain": true}});
+    cluster.put(Kind::StoredVolume, id("data").as_str(), merged(released(0), retained));
+    cluster.volume(json!({"metadata": {"uid": "volume"}, "spec": {"keepFor": "3d"}}));
+    for policy in ["Retain", "Delete"] {
+        cluster.put(
+            Kind::CorePv,
+            "pvc-ns-data",
+            json!({"spec": {"persistentVolumeReclaimPolicy": policy}}),
+        );
+        let all = [
+            (Kind::CorePv, "pvc-ns-data"),
+            (Kind::Pvc, "ns/data"),
+            (Kind::BerthVolume, "ns/data"),
+        ];
+        for (kind, name) in all.repeat(3) {
+            cluster.reconcile(kind, name, 10);
+        }
+    }
+    let spec = &cluster.stored("data")["spec"];
+    assert_eq!(json!([spec["owner"]["uid"], spec["keepFor"]]), json!(["volume", "3d"]));
+}
+
+#[test]
+fn a_restored_pod_of_a_reservation_loses_its_pin_to_a_store() {
+    let pin = names::store_label(&store_of("gone"));
+    let metadata = json!({"labels": {names::RESERVATION: "db"}, "annotations": {"berth.dev/pinned-at": START}});
+    let mut pod =
+        json!({"metadata": metadata, "spec": {"containers": [], "nodeSelector": {pin: "true", "disk": "ssd"}}});
+    let patch = new_pod::mutate(&serde_json::from_value(pod.clone()).unwrap(), &Settings::default()).unwrap();
+    json_patch::patch(
+        &mut pod,
+        &serde_json::from_value::<json_patch::Patch>(json!(patch)).unwrap(),
+    )
+    .unwrap();
+    assert_eq!(pod["spec"]["nodeSelector"], json!({"disk": "ssd"}));
+    assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": names::GATE}]));
 }

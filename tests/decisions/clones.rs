@@ -1,8 +1,9 @@
 //! Which data a volume that names a source gets, how long a source is kept for it, and when a clone has nothing to keep.
 
-use crate::kit::{Cluster, START, after, id, merged, mounting, orphaned, released, store_of};
+use crate::kit::{Cluster, START, after, id, merged, mounting, orphaned, released, scheduled, store_of};
 use berth::api::names;
 use berth::cache::Kind;
+use berth::runtime::Write;
 use serde_json::{Value, json};
 
 const DAY: i64 = 86_400;
@@ -265,4 +266,144 @@ fn the_order_for_a_clone_on_another_node_keeps_its_source_for_a_day_and_no_longe
         cluster.reconcile(Kind::StoredVolume, id("old").as_str(), seconds);
         assert_eq!(cluster.stored("old")["status"]["phase"], expected);
     }
+}
+
+fn of_snapshot(name: &str) -> Value {
+    json!({"dataSourceRef": {"apiGroup": "berth.dev", "kind": "Snapshot", "name": name}})
+}
+
+#[test]
+fn a_claim_is_a_copy_only_of_a_source_in_its_own_namespace_that_is_ready_and_no_larger() {
+    let of_claim = json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "prod"}});
+    let small = merged(
+        of_snapshot("late"),
+        json!({"resources": {"requests": {"storage": "8Mi"}}}),
+    );
+    for (name, spec, expected) in [
+        ("ns/copy", of_claim.clone(), Ok("prod")),
+        ("ns/copy", of_snapshot("late"), Ok("late/prod")),
+        (
+            "ns/copy",
+            of_snapshot("snap"),
+            Err("SourceUnavailable: this namespace has no Snapshot snap"),
+        ),
+        ("ns/copy", small, Err("InvalidSpec: its source has the size 16Mi")),
+        (
+            "other/copy",
+            of_claim,
+            Err("SourceUnavailable: this namespace has no volume or Berth claim prod"),
+        ),
+        (
+            "other/copy",
+            of_snapshot("early"),
+            Err("SourceUnavailable: this namespace has no Snapshot early"),
+        ),
+        (
+            "other/copy",
+            of_snapshot("late"),
+            Err("SourceUnavailable: Snapshot late is not Ready"),
+        ),
+    ] {
+        let mut cluster = with_sources();
+        cluster.put(Kind::Namespace, "other", json!({}));
+        cluster.put(Kind::Snapshot, "other/late", json!({"spec": {"volumes": ["prod"]}}));
+        let plain = json!({"storageClassName": "berth", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "16Mi"}}});
+        cluster.put(
+            Kind::Pvc,
+            name,
+            merged(scheduled(), json!({"spec": merged(plain, spec)})),
+        );
+        cluster.reconcile(Kind::Pvc, name, 10);
+        let (data, wait) = (cluster.data_of(name), cluster.wait_of(name));
+        match expected {
+            Ok(word) => assert_eq!(data["spec"]["copyFrom"]["data"], id(word).as_str(), "{wait}"),
+            Err(why) => assert!(data.is_null() && wait.starts_with(why), "{why}: {wait}"),
+        }
+    }
+}
+
+#[test]
+fn a_volume_cannot_name_the_data_of_a_snapshot_of_another_namespace() {
+    let mut cluster = with_sources();
+    cluster.put(Kind::Namespace, "other", json!({}));
+    let spec = json!({"size": "16Mi", "keepFor": "1h", "restoreFrom": id("late/prod")});
+    cluster.put(Kind::BerthVolume, "other/data", json!({"spec": spec}));
+    cluster.reconcile(Kind::BerthVolume, "other/data", 10);
+    let said = cluster.says(Kind::BerthVolume, "other/data");
+    assert!(said.starts_with("RestoreFailed: this namespace has no data"), "{said}");
+    assert!(cluster.data_of("other/data").is_null());
+}
+
+#[test]
+fn each_claim_takes_the_volume_of_its_own_name_from_a_snapshot_of_several() {
+    for (name, expected) in [
+        ("data", json!(id("both/data"))),
+        ("wal", json!(id("both/wal"))),
+        ("third", Value::Null),
+    ] {
+        let mut cluster = with_sources();
+        cluster.put(
+            Kind::Store,
+            store_of("one").as_str(),
+            json!({"status": {"usable": "1Gi"}}),
+        );
+        cluster.snapshot("both", 0, &[("data", "data"), ("wal", "wal")], json!({}));
+        cluster.claim(name, merged(scheduled(), json!({"spec": of_snapshot("both")})));
+        let claim = format!("ns/{name}");
+        cluster.reconcile(Kind::Pvc, &claim, 10);
+        let data = cluster.data_of(&claim);
+        assert_eq!(data["spec"]["copyFrom"]["data"], expected, "{name}");
+        assert_eq!(data.is_null(), expected.is_null(), "{name}");
+    }
+}
+
+#[test]
+fn a_rollback_copies_a_snapshot_on_another_node_to_where_its_volume_is_now() {
+    let mut cluster = with_sources();
+    let two = store_of("two");
+    cluster.node("two", "100Mi");
+    for node in ["one", "two"] {
+        let store = json!({"id": store_of(node), "path": "/disk", "volumes": 1});
+        let report = json!({"endpoint": {"address": "127.0.0.1", "certificate": ""}, "stores": [store]});
+        let lease = json!({"metadata": {"annotations": {names::REPORT: report.to_string()}}});
+        cluster.put(
+            Kind::Lease,
+            &format!("berth-system/{}", names::agent_lease(node)),
+            lease,
+        );
+    }
+    cluster.put(
+        Kind::Store,
+        two.as_str(),
+        json!({"status": {"backends": ["Directory"]}}),
+    );
+    cluster.volume(json!({"spec": {"backend": "Directory"}, "status": {"volumeID": id("moved")}}));
+    let spec = json!({"store": two, "lineage": id("left"), "generation": 1, "supersedes": id("left")});
+    let status = json!({"node": "two", "disk": {"generation": 1}});
+    cluster.data(
+        "moved",
+        json!({"metadata": {"labels": {names::STORE: two}}, "spec": spec, "status": status}),
+    );
+    cluster.snapshot("snap", 0, &[("data", "left")], json!({}));
+    cluster.restore("undo", json!({"from": {"snapshot": "snap"}}));
+    let writes = cluster.play(1);
+    let order = writes.iter().find_map(|write| match write {
+        Write::Create {
+            kind: Kind::StoredVolume,
+            object,
+            ..
+        } => Some(&object["spec"]["copyFrom"]),
+        _ => None,
+    });
+    assert_eq!(
+        order.map(|it| json!([it["data"], it["remote"]])),
+        Some(json!([id("snap/data"), true]))
+    );
+    let said = cluster.says(Kind::Restore, "ns/undo");
+    assert!(said.starts_with("Restored"), "{said}");
+    let data = cluster.data_of("ns/data");
+    assert_eq!(
+        json!([data["status"]["node"], data["spec"]["supersedes"]]),
+        json!(["two", id("moved")])
+    );
 }

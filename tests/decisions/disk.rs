@@ -5,11 +5,14 @@ use berth::agent::volume::access::{self, Mounter, NoMount};
 use berth::agent::volume::measured::Measured;
 use berth::agent::volume::reconcile::{DiskAction, ObservedVolume};
 use berth::api::Phase;
-use berth::cache::Name;
+use berth::cache::{Kind, Name};
 use berth::runtime::Plan;
+use berth::storage::linux::ownership::{self, FsGroup};
 use berth::storage::{Entry, Record};
 use berth::types::Bytes;
 use serde_json::{Value, json};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 const HOUR: i64 = 3600;
 
@@ -363,5 +366,65 @@ fn an_agent_makes_no_data_for_a_spec_with_a_field_that_it_does_not_know() {
     for (spec, expected) in [(json!({}), "Create"), (json!({"backupFrom": "s3"}), "Live Unsupported")] {
         let object = json!({"spec": spec, "status": {"disk": null}});
         assert_eq!(outcome(Some(object), &Entry::Absent, false, 0), expected);
+    }
+}
+
+#[test]
+fn an_import_has_its_last_pass_only_once_the_old_claim_is_gone() {
+    let mut cluster = Cluster::new();
+    let old = json!({"spec": {"storageClassName": "legacy"}});
+    cluster.claim("data", old.clone());
+    let from = json!({"directory": {"node": "one", "path": "/srv"}});
+    cluster.restore("in", json!({"volumes": ["data"], "from": from}));
+    let turns = |cluster: &mut Cluster, count: usize| {
+        (0..count).for_each(|_| drop(cluster.reconcile(Kind::Restore, "ns/in", 10)));
+        cluster.cache.stored_volumes.all().next().unwrap().status.last_pass
+    };
+    assert!(!turns(&mut cluster, 5));
+    let data = cluster.cache.table(Kind::StoredVolume).names().remove(0);
+    let transfer = json!({"copied": "1Mi", "left": "0", "rate": "0", "isCaughtUp": true});
+    cluster.put(
+        Kind::StoredVolume,
+        data.as_str(),
+        json!({"status": {"progress": {"message": "", "percent": 99, "transfer": transfer}}}),
+    );
+
+    // Each deletion of the claim is refused.
+    for _ in 0..5 {
+        assert!(!turns(&mut cluster, 1));
+        cluster.claim("data", old.clone());
+    }
+    assert!(turns(&mut cluster, 5), "{}", cluster.says(Kind::Restore, "ns/in"));
+    assert_eq!(cluster.get(Kind::Pvc, "ns/data")["spec"]["storageClassName"], "berth");
+}
+
+#[test]
+fn each_mount_gives_the_files_to_its_group_unless_it_has_none_or_goes_by_the_root() {
+    for (only_on_root_mismatch, expected) in [
+        (None, [0o700, 0o600]),
+        (Some(false), [0o2770, 0o660]),
+        (Some(true), [0o700, 0o600]),
+    ] {
+        let volume = tempfile::tempdir().unwrap();
+        let [data, dir, file] = ["data", "data/dir", "data/dir/file"].map(|path| volume.path().join(path));
+        fs::create_dir(&data).unwrap();
+        let id = data.metadata().unwrap().gid();
+        let group = only_on_root_mismatch.map(|only_on_root_mismatch| FsGroup {
+            id,
+            only_on_root_mismatch,
+        });
+        let mount = || ownership::apply(&data, volume.path(), false, group).unwrap();
+        mount();
+        fs::create_dir(&dir).unwrap();
+        fs::write(&file, "").unwrap();
+        for (path, mode) in [(&dir, 0o700), (&file, 0o600)] {
+            fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+        }
+        mount();
+        assert_eq!(
+            [dir, file].map(|path| path.metadata().unwrap().mode() & 0o7777),
+            expected,
+            "{group:?}"
+        );
     }
 }

@@ -153,6 +153,15 @@ impl Cluster {
         )
     }
 
+    /// The reason and the message of a claim's wait, or nothing.
+    pub fn wait_of(&self, claim: &str) -> String {
+        let claim = self.get(Kind::Pvc, claim);
+        claim["metadata"]["annotations"][names::WAITING]
+            .as_str()
+            .unwrap_or("")
+            .into()
+    }
+
     /// A bound claim with live data on node `one`. The data's ID is made from the claim's name.
     pub fn bound_claim(&mut self, name: &str, changes: Value) {
         let (uid, pv) = (format!("ns/{name}"), format!("pvc-ns-{name}"));
@@ -233,4 +242,26 @@ pub fn mounting(claims: &[&str]) -> Value {
         .map(|claim| json!({"persistentVolumeClaim": {"claimName": claim}}))
         .collect();
     json!({"spec": {"nodeName": "one", "volumes": volumes}, "status": {"phase": "Running"}})
+}
+
+/// The reason and the message of each Event among some writes.
+pub fn events(writes: &[Write]) -> Vec<String> {
+    let told = |write: &Write| match write {
+        Write::Create {
+            kind: Kind::Event,
+            object,
+            ..
+        } => Some(format!(
+            "{}: {}",
+            object["reason"].as_str()?,
+            object["message"].as_str()?
+        )),
+        _ => None,
+    };
+    writes.iter().filter_map(told).collect()
+}
+
+/// Changes to `Cluster::claim` that have Kubernetes hand it to Berth, for node `one`.
+pub fn scheduled() -> Value {
+    json!({"metadata": {"annotations": {names::SELECTED_NODE: "one", names::PROVISIONER: names::DRIVER}}})
 }

@@ -1,10 +1,11 @@
 //! What is lent to whom, who gives it back, and when.
 
-use crate::kit::{Cluster, START, after, merged, store_of};
+use crate::kit::{Cluster, START, after, events, merged, store_of};
 use berth::api::{Timetable, names};
 use berth::cache::{Kind, Name};
+use berth::config::Settings;
 use berth::domain::lending;
-use berth::runtime::Write;
+use berth::runtime::{Plan, Write};
 use berth::webhook::guard::{self, AdmissionDecision};
 use serde_json::{Value, json};
 
@@ -399,4 +400,49 @@ fn a_reservation_goes_on_a_node_with_no_store_only_if_it_has_no_storage_and_no_o
             "{resources}"
         );
     }
+}
+
+#[test]
+fn a_cron_job_lends_its_room_until_just_before_its_start_in_its_own_time_zone_and_tells_the_borrower_why() {
+    let mut cluster = Cluster::new();
+    cluster.put(Kind::Deployment, "berth-system/berth-controller", json!({}));
+    let metadata = json!({"labels": {names::TIER: "reserved"}, "annotations": {names::LEND: "5s"}});
+    let template = json!({"metadata": metadata, "spec": {"containers": [{"resources": {"requests": {"cpu": "1"}}}]}});
+    // That is 08:10 UTC.
+    let spec =
+        json!({"schedule": "40 13 * * *", "timeZone": "Asia/Kolkata", "jobTemplate": {"spec": {"template": template}}});
+    cluster.put(Kind::CronJob, "ns/nightly", json!({"spec": spec}));
+    cluster.reconcile(Kind::CronJob, "ns/nightly", 0);
+    let slot = cluster.cache.table(Kind::Reservation).names().remove(0);
+    let status = json!({"node": "one", "store": store_of("one"), "held": {"cpu": "1"}, "guardedSince": START});
+    cluster.put(Kind::Reservation, slot.as_str(), json!({"status": status}));
+    for seconds in [0, 5] {
+        cluster.reconcile(Kind::Reservation, slot.as_str(), seconds);
+    }
+    let start = after(600);
+    assert_eq!(
+        cluster.get(Kind::Reservation, slot.as_str())["status"]["nextWindow"]["start"],
+        json!(start)
+    );
+
+    borrow(&mut cluster, "a", "1");
+    for seconds in [11, 20] {
+        cluster.reconcile(Kind::Reservation, slot.as_str(), seconds);
+    }
+    let mut plan = Plan::new(after(500));
+    berth::controller::registry(&Settings::default()).reconcile(
+        &cluster.cache,
+        &(Kind::Reservation, slot.clone()),
+        &mut plan,
+    );
+    assert_eq!(plan.requeue_at, Some(after(594)));
+    cluster.apply(plan);
+    assert!(cluster.cache.pods.get("ns/a").is_some());
+    let told = events(&cluster.reconcile(Kind::Reservation, slot.as_str(), 594));
+    let why = format!("its window opens at {start}");
+    assert!(
+        told.iter().any(|it| it.starts_with("Reclaimed") && it.contains(&why)),
+        "{told:?}"
+    );
+    assert!(cluster.cache.pods.get("ns/a").is_none());
 }

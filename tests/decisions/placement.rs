@@ -1,6 +1,6 @@
 //! Where new data goes, and what a claim is told meanwhile.
 
-use crate::kit::{Cluster, id, merged, released, store_of};
+use crate::kit::{Cluster, events, id, merged, released, scheduled, store_of};
 use berth::api::names;
 use berth::cache::Kind;
 use serde_json::{Value, json};
@@ -204,5 +204,109 @@ fn a_new_volume_waits_a_moment_to_say_ready_only_while_its_first_pod_is_about_to
             outcome(&cluster) == "Bound"
         });
         assert_eq!(told, Some(told_at), "{pod:?}");
+    }
+}
+
+#[test]
+fn a_claim_that_cannot_be_served_gets_an_event_with_the_cause_and_no_data() {
+    let options = |option: &str| json!({"mountOptions": [option]});
+    let spec = |changes: Value| json!({"spec": changes});
+    let group = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeGroup", "name": "any"});
+    for (class, claim, cause) in [
+        (options("context=u:r:t:s0"), json!({}), "one seLinuxOptions.level"),
+        (
+            json!({"parameters": {"keepfor": "1h"}}),
+            json!({}),
+            "unknown parameter \"keepfor\"",
+        ),
+        (options("bind"), json!({}), "unknown option \"bind\""),
+        (
+            json!({}),
+            spec(json!({"volumeMode": "Block"})),
+            "Block needs a StorageClass with backend: Image",
+        ),
+        (
+            json!({}),
+            json!({"metadata": {"annotations": {names::EXCLUSIVE: "maybe"}}}),
+            "berth.dev/exclusive",
+        ),
+        (
+            json!({}),
+            spec(json!({"selector": {"matchLabels": {names::OWNER: "nobody"}}})),
+            "spec.selector",
+        ),
+        (json!({}), spec(json!({"dataSourceRef": group})), "spec.dataSource"),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.put(Kind::Class, "berth", class);
+        cluster.claim("data", merged(scheduled(), claim));
+        let told = events(&cluster.reconcile(Kind::Pvc, "ns/data", 10));
+        assert!(
+            told.iter()
+                .any(|it| it.starts_with("InvalidSpec") && it.contains(cause)),
+            "{cause}: {told:?}"
+        );
+        assert_eq!(outcome(&cluster), "nothing", "{cause}");
+    }
+}
+
+#[test]
+fn a_claim_gets_the_size_that_its_backend_needs_however_it_names_its_class() {
+    let annotated =
+        json!({"metadata": {"annotations": {names::CLASS_ANNOTATION: "berth"}}, "spec": {"storageClassName": null}});
+    for (backend, claim, expected) in [
+        ("Directory", json!({}), "1Mi"),
+        ("Image", json!({}), "16Mi"),
+        ("Image", annotated, "16Mi"),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.put(
+            Kind::Store,
+            store_of("one").as_str(),
+            json!({"status": {"backends": [backend]}}),
+        );
+        cluster.put(Kind::Class, "berth", json!({"parameters": {"backend": backend}}));
+        cluster.claim(
+            "data",
+            merged(merged(chosen("1Mi", true), claim), json!({"metadata": {"uid": "tiny"}})),
+        );
+        cluster.reconcile(Kind::Pvc, "ns/data", 10);
+        cluster.play_agents(10);
+        cluster.reconcile(Kind::Pvc, "ns/data", 10);
+        let pv = &cluster.get(Kind::CorePv, "pvc-tiny")["spec"];
+        assert_eq!(
+            json!([pv["capacity"]["storage"], pv["storageClassName"]]),
+            json!([expected, "berth"]),
+            "{backend}"
+        );
+    }
+}
+
+#[test]
+fn the_claim_of_a_reservations_pod_is_drawn_from_it_and_grows_only_within_it() {
+    for (size, expected, wait) in [("48Mi", "48Mi", ""), ("64Mi", "32Mi", "16Mi too little")] {
+        let mut cluster = Cluster::new();
+        let held = json!({"cpu": "20m", "storage": "48Mi"});
+        let status = json!({"node": "one", "store": store_of("one"), "held": held});
+        cluster.put(
+            Kind::Reservation,
+            "ns/db",
+            json!({"spec": {"resources": held}, "status": status}),
+        );
+        let volumes = json!([{"persistentVolumeClaim": {"claimName": "data"}}]);
+        cluster.pod("db", "1m", json!({"metadata": {"labels": {names::RESERVATION: "db"}}, "spec": {"nodeName": "one", "volumes": volumes}}));
+        cluster.claim("data", chosen("32Mi", true));
+        cluster.reconcile(Kind::Pvc, "ns/data", 10);
+        assert_eq!(cluster.data_of("ns/data")["spec"]["reservation"], "db");
+
+        cluster.play_agents(10);
+        cluster.claim("data", chosen(size, true));
+        cluster.reconcile(Kind::Pvc, "ns/data", 20);
+        let told = cluster.wait_of("ns/data");
+        assert_eq!(cluster.data_of("ns/data")["spec"]["size"], expected, "{told}");
+        assert!(
+            told.contains(wait) && told.starts_with("ReservationFull") != wait.is_empty(),
+            "{told}"
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! Which data a volume or claim stands for.
 
-use crate::kit::{Cluster, id, merged, orphaned, released};
+use crate::kit::{Cluster, START, id, merged, orphaned, released};
 use berth::cache::{Kind, Name, StoredVolume};
 use berth::domain::request::Request;
 use berth::domain::resolution::{self, Resolution};
@@ -189,4 +189,40 @@ fn a_claim_admits_several_pods_as_its_mode_its_class_its_annotation_and_its_past
             "{case}"
         );
     }
+}
+
+#[test]
+fn a_rival_that_turns_up_is_named_and_kept_until_restore_from_decides_and_then_the_other_is_kept() {
+    let rival = json!({"spec": {"keepFor": "0s"}, "status": {"notBefore": START, "disk": {"unusedSince": START}}});
+    let mut cluster = with_pieces(vec![json!({}), merged(orphaned(), rival)]);
+    cluster.volume(json!({}));
+    let year = 365 * 86_400;
+    let phases = |cluster: &mut Cluster| {
+        for _ in 0..3 {
+            cluster.reconcile(Kind::BerthVolume, "ns/data", year);
+            for word in ["a", "b"] {
+                cluster.reconcile(Kind::StoredVolume, id(word).as_str(), year);
+            }
+        }
+        ["a", "b"].map(|word| cluster.stored(word)["status"]["phase"].clone())
+    };
+    assert_eq!(phases(&mut cluster), ["Live", "Orphaned"]);
+    let said = cluster.says(Kind::BerthVolume, "ns/data");
+    let names_both = said.contains(id("a").as_str()) && said.contains(id("b").as_str());
+    assert!(said.starts_with("Ambiguous") && names_both, "{said}");
+    cluster.volume(json!({"spec": {"restoreFrom": id("b")}}));
+    assert_eq!(phases(&mut cluster), ["Orphaned", "Live"]);
+}
+
+#[test]
+fn a_volume_whose_data_is_unheard_of_says_so_and_gets_no_other() {
+    let mut cluster = Cluster::new();
+    cluster.volume(json!({"status": {"volumeID": id("a")}}));
+    cluster.reconcile(Kind::BerthVolume, "ns/data", 10);
+    let said = cluster.says(Kind::BerthVolume, "ns/data");
+    assert!(
+        said.starts_with("StoreUnavailable") && said.contains("no store reports now"),
+        "{said}"
+    );
+    assert!(cluster.data_of("ns/data").is_null());
 }

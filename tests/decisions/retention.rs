@@ -1,6 +1,6 @@
 //! How long data is kept, and when its erasure is ordered.
 
-use crate::kit::{Cluster, START, after, id, merged, orphaned, released};
+use crate::kit::{Cluster, START, after, id, merged, orphaned, released, scheduled};
 use berth::api::names;
 use berth::cache::Kind;
 use serde_json::{Value, json};
@@ -225,4 +225,43 @@ fn a_claim_that_takes_data_over_keeps_its_longer_delay_unless_that_is_an_imports
             json!(["Live", delay])
         );
     }
+}
+
+#[test]
+fn a_class_that_retains_keeps_its_data_for_ever_and_a_claim_that_names_the_pv_takes_it() {
+    let mut cluster = Cluster::new();
+    cluster.put(
+        Kind::Class,
+        "berth",
+        json!({"reclaimPolicy": "Retain", "parameters": {"keepFor": "0s"}}),
+    );
+    cluster.claim("data", merged(scheduled(), json!({"metadata": {"uid": "first"}})));
+    cluster.reconcile(Kind::Pvc, "ns/data", 0);
+    cluster.play_agents(0);
+    cluster.reconcile(Kind::Pvc, "ns/data", 0);
+    let name = cluster.data_of("first")["metadata"]["name"].clone();
+    let name = name.as_str().unwrap();
+
+    cluster.claim(
+        "data",
+        json!({"metadata": {"deletionTimestamp": START}, "spec": {"volumeName": "pvc-first"}}),
+    );
+    cluster.reconcile(Kind::Pvc, "ns/data", 1);
+    cluster.remove(Kind::Pvc, "ns/data");
+    cluster.play(1);
+    cluster.reconcile(Kind::CorePv, "pvc-first", WEEK);
+    cluster.play(WEEK);
+    let data = cluster.get(Kind::StoredVolume, name);
+    assert_eq!(
+        json!([data["status"]["phase"], data["spec"]["keepFor"]]),
+        json!(["Released", "Forever"])
+    );
+    assert_eq!(
+        cluster.get(Kind::CorePv, "pvc-first")["spec"]["persistentVolumeReclaimPolicy"],
+        "Retain"
+    );
+
+    cluster.claim("heir", json!({"spec": {"volumeName": "pvc-first"}}));
+    cluster.reconcile(Kind::Pvc, "ns/heir", WEEK);
+    assert_eq!(cluster.data_of("ns/heir")["metadata"]["name"], name);
 }

@@ -114,3 +114,25 @@ fn a_new_installation_waits_for_a_silent_agent_from_when_the_first_reports_but_n
         [false, false, true]
     );
 }
+
+#[test]
+fn a_copy_does_not_take_a_store_over_while_the_node_of_the_original_is_down() {
+    let (mut cluster, store) = (Cluster::new(), store_of("one"));
+    cluster.node("two", "1Gi");
+    report(
+        &mut cluster,
+        "two",
+        json!({"stores": [{"id": store, "path": "/copy", "copyEpoch": 5, "volumes": 0}]}),
+    );
+    assert_eq!(status(&mut cluster, 0)["copies"][0]["node"], "two");
+    cluster.put(Kind::Store, store.as_str(), json!({"status": {"epoch": 6}}));
+    cluster.put(Kind::Node, "one", json!({"status": {"conditions": []}}));
+    for seconds in [1, 10, 86_400] {
+        assert_eq!(status(&mut cluster, seconds)["node"], "one");
+    }
+    let said = cluster.says(Kind::Store, store.as_str());
+    assert!(
+        said.starts_with("StoreUnavailable") && said.contains("not Ready"),
+        "{said}"
+    );
+}
