@@ -56,6 +56,7 @@ fn an_exclusive_class_keeps_a_second_pod_out_past_the_scheduler_and_the_refusal_
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_successor_of_the_same_name_waits_for_a_force_deleted_pod() {
     let t = Scenario::shared("namesake");
     // This writer ignores SIGTERM. Two writers at once would leave a break in the log.
@@ -95,6 +96,7 @@ fn run(t: &Namespace, user: Value, script: &str) -> String {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn fs_group_is_applied_at_every_mount_as_the_kubelet_would() {
     let t = Scenario::shared("group");
     t.apply([volume("data", "16Mi").on("node1")]);
@@ -158,6 +160,7 @@ fn pods_with_different_users_work_on_each_others_files_in_a_shared_volume() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_private_file_in_a_shared_volume_stays_private_when_a_new_fs_group_comes() {
     let t = Scenario::shared("private");
     t.apply([volume("data", "16Mi").on("node1").spec(json!({"shared": true}))]);

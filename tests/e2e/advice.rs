@@ -22,6 +22,7 @@ fn no_hint_replaces_data_that_is_in_use_and_a_dry_run_fails_for_want_of_room() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_volume_is_rolled_back_to_a_snapshot_that_its_move_left_on_another_node() {
     let t = Scenario::shared("far-back");
     t.apply([volume("data", "16Mi").on("node1"), pod("user").mount("data")]);

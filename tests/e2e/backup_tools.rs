@@ -30,6 +30,7 @@ fn restored(old: &Value) -> Value {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn the_data_mover_fills_the_claim_of_a_restored_volume_which_then_takes_it() {
     let t = Scenario::shared("mover");
     let velero = t.another_namespace("velero");

@@ -10,6 +10,7 @@ fn exported(object: &Value) -> Value {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_restored_pod_is_not_held_to_the_store_that_it_was_pinned_to() {
     let t = Scenario::shared("old-pin");
     t.apply([

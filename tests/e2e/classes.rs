@@ -102,6 +102,7 @@ fn a_pod_can_mount_a_sub_path_of_a_claim() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_class_can_retain_data_for_another_claim() {
     let t = Scenario::shared("retain");
     t.apply_global(storage_class(&t.name, json!({"keepFor": "0s"})).with(json!({"reclaimPolicy": "Retain"})));
@@ -201,6 +202,7 @@ fn namespaces_that_race_for_a_stores_last_room_never_overcommit_it() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_pod_that_uses_a_reservation_draws_its_claims_from_it() {
     let t = Scenario::shared("draw");
     t.apply([reservation("db", json!({"cpu": "20m", "storage": "48Mi"}))]);
@@ -224,6 +226,7 @@ fn a_pod_that_uses_a_reservation_draws_its_claims_from_it() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_claim_that_cannot_be_served_gets_an_event_with_the_cause_and_no_volume() {
     let t = Scenario::shared("unservable");
     let (typo, option) = (format!("{}-typo", t.name), format!("{}-option", t.name));
@@ -317,6 +320,7 @@ fn a_directory_past_its_size_is_told_measured_and_counted_and_grows_in_use() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_tiny_claim_for_an_image_is_rounded_up() {
     let t = Scenario::shared("tiny");
     t.apply([claim("tiny", "berth-image", "1Mi"), pod("user").mount("tiny")]);
@@ -325,6 +329,7 @@ fn a_tiny_claim_for_an_image_is_rounded_up() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_claim_that_names_its_class_by_annotation_is_served() {
     let t = Scenario::shared("old-style");
     let old_style = claim("old-style", "", "16Mi").spec(json!({"storageClassName": null}));

@@ -33,6 +33,7 @@ fn a_copy_has_the_files_of_its_instant_in_any_backend_and_outlives_its_source() 
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_claim_starts_from_a_claim_or_a_snapshot_of_its_own_namespace_only() {
     let t = Scenario::shared("source");
     let of_claim = json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "data"}});
@@ -116,6 +117,7 @@ fn a_source_that_the_api_server_would_drop_is_kept_or_refused() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn claims_that_are_made_again_each_take_their_own_volume_of_a_snapshot() {
     let t = Scenario::shared("own-part");
     let start = |spec: Value| {

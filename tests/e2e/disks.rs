@@ -73,6 +73,7 @@ fn a_copy_of_a_store_is_left_untouched_until_an_admin_adopts_it() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_copy_of_a_mounted_store_does_not_take_over_when_the_node_of_the_original_goes_down() {
     let t = Scenario::alone("usurper");
     let machine = release::follower_machine();
@@ -122,6 +123,7 @@ fn naming_the_other_piece_cures_an_ambiguous_claim() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn two_pieces_of_data_under_one_name_are_both_kept_until_restore_from_decides() {
     let t = Scenario::alone("ambiguous");
     let disk = Disk::new(&t, "64M");

@@ -78,6 +78,7 @@ fn a_partition_with_a_force_deleted_pod_and_a_deleted_volume_erases_nothing_unde
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn killing_the_agent_and_the_controller_during_create_restore_and_erase_loses_and_leaks_nothing() {
     let t = Scenario::alone("kill");
     let names: Vec<String> = (0..12).map(|n| format!("v{n}")).collect();

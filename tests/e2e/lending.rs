@@ -59,6 +59,7 @@ fn an_owner_takes_its_room_back_from_the_newest_borrower_whatever_its_budget_and
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_cron_job_holds_its_room_before_its_first_run_lends_it_and_has_it_back_by_the_start() {
     let t = Scenario::shared("timetable");
     let widget = t.widgets("node2", 1);

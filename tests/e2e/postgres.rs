@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 const CLASSES: [&str; 2] = ["berth", "berth-image"];
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn postgresql_keeps_every_acknowledged_transaction() {
     let t = Scenario::alone("postgres");
     let machine = release::follower_machine();
