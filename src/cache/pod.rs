@@ -4,6 +4,7 @@ use super::object::{Body, Object, Parsed, condition, items, labels, nonempty, te
 use super::shared::Shared;
 use super::{By, Meta, Name};
 use crate::api::names;
+use crate::types::labels::Pairs;
 use crate::types::{Labels, Resources, digest};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelector, PodAffinityTerm, Toleration, TopologySpreadConstraint};
@@ -92,13 +93,9 @@ impl Body for PodBody {
         let is_revocable = role == ReservationUse::Unreserved && meta.label(names::TIER) == Some(names::REVOCABLE);
         let claims = claims_of(&meta.name, spec, |_| true);
         let is_stranger = role == ReservationUse::Unreserved && claims.is_empty() && !is_revocable;
-        if is_stranger {
-            let ours = matches!(meta.label(names::COMPONENT), Some("agent" | "controller"));
-            let names_instance = |key: &str| node.is_none() && matches!(key, Pod::JOB_INDEX | Pod::TEMPLATE_HASH);
-            meta.labels = meta
-                .labels
-                .only(|key| ours && key == names::COMPONENT || names_instance(key));
-        }
+        // Any pod may be meant by another's affinity, and the replicas of a workload have the same labels.
+        static LABELS: Shared<Pairs> = Shared::new();
+        meta.labels = Labels(LABELS.share(&[&json["metadata"]["labels"]], meta.labels.0.clone()));
         let mut requests = requests(json);
         if matches!(role, ReservationUse::Tier(_)) && requests.compute().is_empty() {
             // A Reservation must hold something, and a pod that requests nothing should still return to its node.

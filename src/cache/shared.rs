@@ -6,15 +6,15 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 
-pub struct Shared<T>(Mutex<Known<T>>);
+pub struct Shared<T: ?Sized>(Mutex<Known<T>>);
 
-struct Known<T> {
+struct Known<T: ?Sized> {
     by_hash: BTreeMap<u64, Weak<T>>,
     /// At this size, the values that no object has any more are dropped.
     sweep_at: usize,
 }
 
-impl<T: PartialEq> Shared<T> {
+impl<T: PartialEq + ?Sized> Shared<T> {
     pub const fn new() -> Self {
         Self(Mutex::new(Known {
             by_hash: BTreeMap::new(),
@@ -23,19 +23,19 @@ impl<T: PartialEq> Shared<T> {
     }
 
     /// `sources` is the JSON that the value was read from. It only helps to find an equal one.
-    pub fn share(&self, sources: &[&Value], value: T) -> Arc<T> {
+    pub fn share(&self, sources: &[&Value], value: impl Into<Arc<T>>) -> Arc<T> {
+        let value: Arc<T> = value.into();
         let mut hasher = DefaultHasher::new();
         sources.hash(&mut hasher);
         let (hash, mut known) = (hasher.finish(), self.0.lock());
         let found = known.by_hash.get(&hash).and_then(Weak::upgrade);
-        if let Some(equal) = found.filter(|found| **found == value) {
+        if let Some(equal) = found.filter(|found| *found == value) {
             return equal;
         }
         if known.by_hash.len() >= known.sweep_at {
             known.by_hash.retain(|_, value| value.strong_count() > 0);
             known.sweep_at = known.by_hash.len() * 2;
         }
-        let value = Arc::new(value);
         known.by_hash.insert(hash, Arc::downgrade(&value));
         value
     }
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn only_an_equal_value_is_shared_and_none_is_kept_for_nobody() {
-        let (shared, source) = (Shared::new(), json!("same"));
+        let (shared, source) = (Shared::<i32>::new(), json!("same"));
         let first = shared.share(&[&source], 1);
         assert!(Arc::ptr_eq(&first, &shared.share(&[&source], 1)));
         assert_eq!(*shared.share(&[&source], 2), 2);

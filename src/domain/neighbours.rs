@@ -1,7 +1,4 @@
 //! A pod's rules about other pods, judged ahead of the scheduler.
-//!
-//! The cache has the labels only of pods with claims or with Berth's own labels, which a pod's siblings are. An affinity
-//! for any other counts as unmet.
 
 use super::predicates;
 use crate::cache::{By, Cache, Constraints, Node, Pod};

@@ -1,14 +1,16 @@
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 type Map = BTreeMap<String, String>;
+pub type Pairs = [(Box<str>, Box<str>)];
 
 /// Labels, annotations or a selector: a map, sorted by key.
 ///
 /// Most have one or two entries, for which a `BTreeMap` takes half a kilobyte.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "Map", from = "Map")]
-pub struct Labels(Box<[(Box<str>, Box<str>)]>);
+pub struct Labels(pub Arc<Pairs>);
 super::written_as!(Labels, Map);
 
 impl Labels {
@@ -68,11 +70,7 @@ impl From<Map> for Labels {
 
 impl From<Labels> for Map {
     fn from(labels: Labels) -> Self {
-        labels
-            .0
-            .into_iter()
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect()
+        labels.iter().map(|(key, value)| (key.into(), value.into())).collect()
     }
 }
 

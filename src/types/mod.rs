@@ -6,7 +6,7 @@ mod bytes;
 mod cron;
 mod delay;
 mod ids;
-mod labels;
+pub mod labels;
 mod mount_options;
 pub mod quantity;
 mod resources;

@@ -228,6 +228,10 @@ fn a_move_says_which_rule_keeps_it_from_the_other_node() {
         let sibling = json!({"metadata": {"labels": {"app": "shy"}}, "spec": {"nodeName": "two"}});
         cluster.pod("other", "1m", merged(mounting(&["its-own"]), sibling));
     }
+    fn shy_of_a_pod_with_no_claim(cluster: &mut Cluster) {
+        shy(cluster);
+        cluster.put(Kind::Pod, "ns/other", json!({"spec": {"volumes": []}}));
+    }
     fn pinned(cluster: &mut Cluster) {
         let selector = json!({"spec": {"nodeSelector": {names::HOSTNAME: "one"}}});
         cluster.pod("pinned", "1m", merged(mounting(&["data"]), selector));
@@ -239,10 +243,11 @@ fn a_move_says_which_rule_keeps_it_from_the_other_node() {
             json!({"spec": {"hard": {"requests.storage": "31Mi"}}}),
         );
     }
-    let cases: [(Change, &str, &str, &str); 6] = [
+    let cases: [(Change, &str, &str, &str); 7] = [
         (|_| (), "data", "Placing", "node two"),
         (spread, "data", "NoMatchingNode", "two of the same spreadGroup"),
         (shy, "data", "NoMatchingNode", "anti-affinity"),
+        (shy_of_a_pod_with_no_claim, "data", "NoMatchingNode", "anti-affinity"),
         (pinned, "data", "NoMatchingNode", "pod pinned cannot run on node two"),
         (rationed, "data", "QuotaExceeded", "its data is kept beside the copy"),
         (
