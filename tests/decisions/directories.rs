@@ -1,6 +1,6 @@
 //! The import of a directory in place of another driver's claim, and what a backup of etcd makes of it.
 
-use crate::kit::{Cluster, after, store_of};
+use crate::kit::{Cluster, after, mounting, store_of};
 use berth::api::names;
 use berth::cache::Kind;
 use serde_json::{Value, json};
@@ -20,13 +20,17 @@ fn import() -> Value {
     json!({"volumes": ["data"], "from": {"directory": {"node": "one", "path": "/old"}}})
 }
 
-/// Returns the ID of the imported data, and the Restore as it was before its cutover.
-fn imported(cluster: &mut Cluster) -> (String, Value) {
+fn begin(cluster: &mut Cluster) {
     let backends = json!({"status": {"backends": ["Directory"]}});
     cluster.put(Kind::Store, store_of("one").as_str(), backends);
     put_old_claim(cluster, 0);
     cluster.restore("in", import());
     cluster.reconcile(Kind::Restore, "ns/in", 10);
+}
+
+/// Returns the ID of the imported data, and the Restore as it was before its cutover.
+fn imported(cluster: &mut Cluster) -> (String, Value) {
+    begin(cluster);
     let restore = cluster.get(Kind::Restore, "ns/in");
     cluster.play(10);
     let id = cluster.data_of("ns/data")["metadata"]["name"].clone();
@@ -57,6 +61,24 @@ fn an_import_replaces_the_old_claim_and_retains_its_pv_also_when_a_backup_of_etc
     cluster.put(Kind::Restore, "ns/in", restore);
     cluster.play(20);
     assert_claim_is_for(&cluster, &id);
+}
+
+#[test]
+fn an_import_waits_for_a_pod_that_has_started_on_the_old_claim_during_its_cutover() {
+    let mut cluster = Cluster::new();
+    begin(&mut cluster);
+    cluster.play_agents(10);
+    cluster.reconcile(Kind::Restore, "ns/in", 10);
+    assert_eq!(cluster.get(Kind::Restore, "ns/in")["status"]["phase"], "CuttingOver");
+    cluster.pod("late", "1m", mounting(&["data"]));
+    cluster.play(10);
+    let said = cluster.says(Kind::Restore, "ns/in");
+    assert!(said.starts_with("InUse") && said.ends_with("late"), "{said}");
+    assert_eq!(cluster.get(Kind::Pvc, "ns/data")["metadata"]["uid"], "old-claim");
+    cluster.remove(Kind::Pod, "ns/late");
+    cluster.play(20);
+    let data = cluster.data_of("ns/data");
+    assert_claim_is_for(&cluster, data["metadata"]["name"].as_str().unwrap());
 }
 
 #[test]

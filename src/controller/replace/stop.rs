@@ -4,6 +4,7 @@ use super::{Halt, Machine, Pair, Step, Use};
 use crate::api::{Cutover, EventReason, Phase, Reason, ReplacementPhase, Stage};
 use crate::cache::{Pod, PodPhase};
 use crate::domain::data::consumers;
+use crate::domain::request;
 use crate::runtime::{ReadyCondition, Write};
 use crate::types::{Delay, some_of};
 
@@ -102,6 +103,11 @@ impl<'c> Machine<'c, '_> {
         self.set_stage::<U>(Stage::Stopping);
         if self.cutover == Cutover::WhenStopped && !U::HAS_LAST_PASS {
             return Err(self.until_stopped("it lets no new pod in, and waits for these to stop", &running));
+        }
+        let is_foreign = |pair: &Pair| request::foreign_claim(self.cache, &self.claim_of(*pair)).is_some();
+        if self.pairs.iter().any(is_foreign) {
+            let why = "it cannot keep pods off another driver's claim, and waits for these to stop";
+            return Err(self.until_stopped(why, &running));
         }
         let bare = irreplaceable(&running);
         if !bare.is_empty() {
