@@ -80,14 +80,14 @@ soak-simulation: compiler ## Run the simulation and the hostile streams at lengt
 	BERTH_HISTORIES=20000 cargo test --locked $(OPTIMIZED) --test simulation -- --nocapture
 	BERTH_STREAMS=200000 cargo test --locked --lib no_stream
 
-soak-faults: ## Try each fault at each step of a Move and of a Restore
-	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="--ignored whatever_fails $(ARGS)"
+soak-faults: ## Try each fault at each step of a Move, a Restore and an import
+	$(MAKE) test-e2e ARGS="--ignored whatever_fails $(ARGS)"
 
 soak-cluster: ## Run the other end-to-end tests that `make test` leaves out for their time
-	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="--ignored --skip whatever_fails $(ARGS)"
+	$(MAKE) test-e2e ARGS="--ignored --skip whatever_fails $(ARGS)"
 
-soak-length: ## Run the tests of contention, erasing and snapshots at length
-	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="contended very_many_files every_snapshot wherever_the_agent $(ARGS)"
+soak-length: ## Run the tests of contention, lending, erasing and snapshots at length
+	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="--include-ignored contended very_many_files every_snapshot wherever_the_agent jobs_finish $(ARGS)"
 
 soak-kernel: ## Run the long tests on a kernel of its own, and test-dist
 	$(MAKE) test-kernel ARGS="--ignored $(ARGS)"
