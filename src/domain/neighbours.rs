@@ -60,19 +60,18 @@ impl<'a> Neighbours<'a> {
         present.chain(self.absent)
     }
 
-    /// Whether a term of another pod's is about this pod.
-    fn is_meant_by(&self, other: &Pod, term: &PodAffinityTerm) -> bool {
+    /// Whether a term of some pod's is about this pod's namespace.
+    fn is_in_reach(&self, other: &Pod, term: &PodAffinityTerm) -> bool {
         let namespace = self.pod.meta.name.namespace();
         let listed = term.namespaces.as_deref().unwrap_or(&[]);
-        let is_in_reach = match &term.namespace_selector {
+        match &term.namespace_selector {
             _ if listed.iter().any(|it| it == namespace) => true,
             Some(selector) => {
                 let found = self.cache.namespaces.get(namespace);
                 found.is_some_and(|it| predicates::selects(selector, &it.meta.labels))
             }
             None => listed.is_empty() && other.meta.name.namespace() == namespace,
-        };
-        is_in_reach && selects(&term.label_selector, self.pod)
+        }
     }
 
     /// Whether the anti-affinity of another pod keeps this one off a node.
@@ -82,7 +81,8 @@ impl<'a> Neighbours<'a> {
             terms.any(|term| {
                 let key = &term.topology_key;
                 let is_there = |domain: &str| self.node_of(other).is_some_and(|it| it.meta.label(key) == Some(domain));
-                self.is_meant_by(other, term) && node.meta.label(key).is_some_and(is_there)
+                let is_meant = self.is_in_reach(other, term) && selects(&term.label_selector, self.pod);
+                is_meant && node.meta.label(key).is_some_and(is_there)
             })
         };
         let others = self.in_namespace().chain(self.cache.pods.by(By::Avoiding, ""));
@@ -124,13 +124,13 @@ impl<'a> Neighbours<'a> {
         };
         let avoids = wants.anti_affinity.iter().all(|term| {
             let counts = self.count_by_domain(&term.topology_key, &term.label_selector);
-            !is_among(term, &counts)
+            !self.is_in_reach(self.pod, term) || !is_among(term, &counts)
         });
         let joins = wants.affinity.iter().all(|term| {
             let counts = self.count_by_domain(&term.topology_key, &term.label_selector);
             let is_meant = |pod: &Pod| selects(&term.label_selector, pod);
             let is_first = counts.is_empty() && (is_meant(self.pod) || self.companions.iter().any(|pod| is_meant(pod)));
-            is_first || is_among(term, &counts)
+            self.is_in_reach(self.pod, term) && (is_first || is_among(term, &counts))
         });
         let spreads = wants.spread.iter().all(|rule| {
             let counts = self.count_by_domain(&rule.topology_key, &rule.label_selector);

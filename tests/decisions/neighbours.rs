@@ -232,6 +232,10 @@ fn a_move_says_which_rule_keeps_it_from_the_other_node() {
         shy(cluster);
         cluster.put(Kind::Pod, "ns/other", json!({"spec": {"volumes": []}}));
     }
+    fn shy_in_another_namespace(cluster: &mut Cluster) {
+        shy(cluster);
+        cluster.put(Kind::Pod, "ns/db", avoiding("shy", json!({"namespaces": ["far"]})));
+    }
     fn pinned(cluster: &mut Cluster) {
         let selector = json!({"spec": {"nodeSelector": {names::HOSTNAME: "one"}}});
         cluster.pod("pinned", "1m", merged(mounting(&["data"]), selector));
@@ -243,11 +247,12 @@ fn a_move_says_which_rule_keeps_it_from_the_other_node() {
             json!({"spec": {"hard": {"requests.storage": "31Mi"}}}),
         );
     }
-    let cases: [(Change, &str, &str, &str); 7] = [
+    let cases: [(Change, &str, &str, &str); 8] = [
         (|_| (), "data", "Placing", "node two"),
         (spread, "data", "NoMatchingNode", "two of the same spreadGroup"),
         (shy, "data", "NoMatchingNode", "anti-affinity"),
         (shy_of_a_pod_with_no_claim, "data", "NoMatchingNode", "anti-affinity"),
+        (shy_in_another_namespace, "data", "Placing", "node two"),
         (pinned, "data", "NoMatchingNode", "pod pinned cannot run on node two"),
         (rationed, "data", "QuotaExceeded", "its data is kept beside the copy"),
         (
