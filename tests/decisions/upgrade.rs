@@ -3,6 +3,7 @@
 use crate::kit::{Cluster, after, id, merged, store_of};
 use berth::api::names;
 use berth::cache::Kind;
+use berth::domain::data::lineage;
 use serde_json::{Value, json};
 
 /// That release marked new data with no owner in this way.
@@ -87,5 +88,37 @@ fn a_rollback_is_finished_if_it_was_switching_and_is_dropped_otherwise() {
             cluster.get(Kind::Snapshot, "ns/snap")["status"]["rollback"].is_null(),
             "{phase}"
         );
+    }
+}
+
+#[test]
+fn a_fence_alone_supersedes_data_only_as_a_move_of_format_1_left_it() {
+    let by_restore = json!({"to": id("b"), "by": {"kind": "Restore", "name": "undo"}, "stage": "Fencing"});
+    for (case, old, new, expected) in [
+        ("a move", json!({}), json!({}), true),
+        (
+            "a Restore that is under way",
+            json!({"status": {"outgoing": by_restore}}),
+            json!({}),
+            false,
+        ),
+        (
+            "a target with another owner",
+            json!({}),
+            json!({"spec": {"owner": {"uid": "other"}}}),
+            false,
+        ),
+        (
+            "a fence for other data",
+            json!({"status": {"disk": {"fence": id("c")}}}),
+            json!({}),
+            false,
+        ),
+    ] {
+        let mut cluster = with_volume();
+        cluster.data("a", merged(json!({"status": {"disk": {"fence": id("b")}}}), old));
+        cluster.data("b", new);
+        let [old, new] = ["a", "b"].map(|word| cluster.cache.stored_volumes.get(id(word).as_str()).unwrap());
+        assert_eq!(lineage::supersedes(new, old), expected, "{case}");
     }
 }
