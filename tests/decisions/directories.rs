@@ -57,10 +57,36 @@ fn an_import_replaces_the_old_claim_and_retains_its_pv_also_when_a_backup_of_etc
     let (id, restore) = imported(&mut cluster);
     assert_claim_is_for(&cluster, &id);
 
+    // A StatefulSet may have made the old claim again.
+    for claim_made in [0, 15] {
+        rewind(&mut cluster, claim_made);
+        cluster.put(Kind::Restore, "ns/in", restore.clone());
+        cluster.pod("late", "1m", mounting(&["data"]));
+        cluster.play(20);
+        let said = cluster.says(Kind::Restore, "ns/in");
+        assert!(said.starts_with("InUse") && said.ends_with("late"), "{said}");
+        assert_eq!(cluster.get(Kind::Pvc, "ns/data")["metadata"]["uid"], "old-claim");
+        cluster.remove(Kind::Pod, "ns/late");
+        cluster.play(20);
+        assert_claim_is_for(&cluster, &id);
+    }
+}
+
+#[test]
+fn an_import_that_came_back_can_be_deleted_while_it_waits() {
+    let mut cluster = Cluster::new();
+    let (_, restore) = imported(&mut cluster);
     rewind(&mut cluster, 0);
     cluster.put(Kind::Restore, "ns/in", restore);
+    cluster.pod("late", "1m", mounting(&["data"]));
     cluster.play(20);
-    assert_claim_is_for(&cluster, &id);
+    cluster.put(
+        Kind::Restore,
+        "ns/in",
+        json!({"metadata": {"deletionTimestamp": after(20)}}),
+    );
+    cluster.play(20);
+    assert_eq!(cluster.get(Kind::Restore, "ns/in")["metadata"]["finalizers"], json!([]));
 }
 
 #[test]
@@ -82,23 +108,29 @@ fn an_import_waits_for_a_pod_that_has_started_on_the_old_claim_during_its_cutove
 }
 
 #[test]
-fn imported_data_outlasts_its_delay_only_while_the_claim_that_it_came_from_is_back() {
-    for (claim_made, is_kept) in [(0, true), (15, false)] {
+fn imported_data_outlasts_its_delay_only_while_another_drivers_claim_or_its_restore_is_back() {
+    for (claim_made, has_restore, phase, words) in [
+        (Some(0), false, "Orphaned", "`berth restore vol-"),
+        (Some(15), false, "Orphaned", "`berth restore vol-"),
+        (None, true, "Orphaned", "Restore in is giving it back"),
+        (None, false, "Erasing", "null"),
+    ] {
         let mut cluster = Cluster::new();
-        let (id, _) = imported(&mut cluster);
-        rewind(&mut cluster, claim_made);
-        cluster.play(20);
+        let (id, restore) = imported(&mut cluster);
+        rewind(&mut cluster, claim_made.unwrap_or(0));
+        if claim_made.is_none() {
+            cluster.remove(Kind::Pvc, "ns/data");
+        }
+        if has_restore {
+            cluster.put(Kind::Restore, "ns/in", restore);
+        }
+        cluster.reconcile(Kind::StoredVolume, &id, 20);
         let unused = json!({"status": {"disk": {"unusedSince": after(20)}}});
         cluster.put(Kind::StoredVolume, &id, unused);
-        cluster.play(YEAR);
+        cluster.reconcile(Kind::StoredVolume, &id, YEAR);
         let status = &cluster.get(Kind::StoredVolume, &id)["status"];
-        assert_eq!(
-            status["phase"],
-            if is_kept { "Orphaned" } else { "Erasing" },
-            "{status}"
-        );
-        let advice = format!("`berth restore {id}`");
-        assert_eq!(status["keptBecause"].to_string().contains(&advice), is_kept);
+        assert_eq!(status["phase"], phase, "{status}");
+        assert!(status["keptBecause"].to_string().contains(words), "{status}");
     }
 }
 

@@ -8,7 +8,7 @@ use crate::api::{EventReason, Phase, Reason, ReplacementPhase, RestoreStatus, St
 use crate::cache::{Cache, Pod, Restore};
 use crate::controller::replace::{Halt, Machine, Pair, Step, Use};
 use crate::domain::restore::{Planner, Present, Target, import};
-use crate::domain::{resolution, restore};
+use crate::domain::{request, resolution, restore};
 use crate::runtime::Plan;
 use crate::types::{VolumeId, some_of};
 
@@ -123,15 +123,22 @@ impl<'c> Use<'c> for Restoring<'c> {
         if !is_any_promoted {
             self.check_choice(machine)?;
         }
+        let is_import = self.object.spec.from.directory.is_some();
         let mut wait = None;
         for pair in machine.pairs.clone() {
             let Some(target) = pair.target else { continue };
-            // A backup of etcd may lack the owner that the data was promoted for.
-            let lacks_owner = !target.is_released() && resolution::owner_of(machine.cache, target).is_none();
-            if lacks_owner || !machine.is_promoted::<Self>(pair) {
-                let name = machine.claim_of(pair);
-                wait = wait.or(owner::prepare(machine.cache, &name, target, machine.plan));
+            let (cache, name) = (machine.cache, machine.claim_of(pair));
+            if machine.is_promoted::<Self>(pair) {
+                // A backup of etcd may lack the owner that the data was promoted for.
+                let has_had_owner = target.is_released() || resolution::owner_of(cache, target).is_some();
+                if has_had_owner || self.object.meta.deleted.is_some() {
+                    continue;
+                }
+                if is_import && request::foreign_claim(cache, &name).is_some() {
+                    import::can_replace(cache, &name)?;
+                }
             }
+            wait = wait.or(owner::prepare(cache, &name, target, is_import, machine.plan));
         }
         Ok(wait)
     }

@@ -11,17 +11,15 @@ use crate::cache::{Cache, Class, Kind, Meta, Name, Pod, PodPhase, StoredVolume};
 use crate::controller::volume::pvc;
 use crate::domain::data::consumers;
 use crate::domain::request;
-use crate::domain::restore::import;
 use crate::runtime::Plan;
 use crate::runtime::objects::BerthObject;
-use crate::types::{Backend, Bytes, Delay, Incoming, Labels, OwnerKind, Role, VolumeAttributes, VolumeId};
+use crate::types::{Backend, Bytes, Delay, Labels, OwnerKind, Role, VolumeAttributes, VolumeId};
 
 /// Takes the next step. Returns what there is still to wait for.
-pub fn prepare(cache: &Cache, name: &Name, data: &StoredVolume, plan: &mut Plan) -> Option<String> {
+pub fn prepare(cache: &Cache, name: &Name, data: &StoredVolume, is_import: bool, plan: &mut Plan) -> Option<String> {
     let short = name.name();
     if let Some(claim) = request::foreign_claim(cache, name) {
-        let is_import = matches!(data.role(), Role::Incoming(Incoming { replaces: None, .. }));
-        if !is_import && import::outdated_claim(cache, data).is_none() {
+        if !is_import {
             return Some(format!("the deletion of {short}, which is another driver's claim"));
         }
         // A StatefulSet may make such a claim again before Berth can make its own.

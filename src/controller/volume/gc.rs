@@ -127,7 +127,7 @@ fn collect(cache: &Cache, data: &StoredVolume, is_ours: bool, plan: &mut Plan) {
     if let Some((claim, why)) = import::outdated_claim(cache, data).zip(kept_because.as_ref())
         && kept_because != data.status.kept_because
     {
-        let message = format!("{} has newer data than this claim, and is kept: {why}", data.id);
+        let message = format!("{} may have newer data than this claim, and is kept: {why}", data.id);
         plan.event(&claim.meta, EventReason::OutdatedClaim, &message);
     }
     let is_due_later = data.status.phase == Phase::Released && data.attributes().keep_for != Delay::ZERO;
@@ -238,12 +238,21 @@ pub fn why_wanted(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option
     if let Some(restore) = replacements::restore_of(cache, data) {
         return Some(format!("Restore {} is giving it back", restore.meta.name.name()));
     }
+    for (request, status) in replacements::of_claim(cache, &data.owner_name()) {
+        if !data.is_released() && status.volumes.iter().any(|volume| volume.to == data.id) {
+            return Some(format!(
+                "{} {} is giving it back",
+                request.kind.name(),
+                request.name.name()
+            ));
+        }
+    }
     if let Some(why) = supersede::why_last_copy(cache, data) {
         return Some(why);
     }
     if import::outdated_claim(cache, data).is_some() {
         return Some(format!(
-            "the claim that it was imported from is back; delete that claim, and run `berth restore {}`",
+            "another driver's claim has its name; to use it, delete that claim and run `berth restore {}`",
             data.id
         ));
     }

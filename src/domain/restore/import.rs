@@ -8,7 +8,7 @@ use crate::cache::{By, Cache, Class, Name, PodPhase, Pvc, Store, StoredVolume};
 use crate::domain::data::lifecycle::Ownership;
 use crate::domain::data::{attributes, lifecycle};
 use crate::domain::ledger::StorageLedger;
-use crate::domain::{replacements, request, room, store};
+use crate::domain::{replacements, request, resolution, room, store};
 use crate::runtime::ReadyCondition;
 use crate::types::{Backend, Bytes, Incoming, Owner, OwnerKind, Role, VolumeAttributes, some_of};
 
@@ -92,13 +92,13 @@ pub fn can_replace(cache: &Cache, name: &Name) -> Result<(), ReadyCondition> {
     }
 }
 
-/// The other driver's claim that some data was imported from, if a backup of etcd has brought it back.
+/// Another driver's claim that has the name of data which nobody released, as when a backup of etcd is from before its
+/// import.
 pub fn outdated_claim<'c>(cache: &'c Cache, data: &StoredVolume) -> Option<&'c Pvc> {
-    let claim = cache.claims.get(data.owner_name())?;
-    let is_unreleased = *data.role() == Role::Volume && !data.is_released();
-    let mut history = data.attributes().history.iter();
-    let was_replaced = history.any(|replaced| claim.meta.created <= replaced.at);
-    (is_unreleased && was_replaced && request::is_foreign_claim(cache, claim)).then_some(claim)
+    if *data.role() != Role::Volume || data.is_released() || resolution::is_foreign(cache, data) {
+        return None;
+    }
+    request::foreign_claim(cache, &data.owner_name())
 }
 
 /// Data that an import took, and that no claim has. The directory may be gone, and this the only copy.
