@@ -226,3 +226,17 @@ fn a_volume_whose_data_is_unheard_of_says_so_and_gets_no_other() {
     );
     assert!(cluster.data_of("ns/data").is_null());
 }
+
+#[test]
+fn a_claim_asks_for_the_data_of_its_pv_unless_a_cutover_has_made_that_pv_again() {
+    for (remade, expected) in [(None, Some(id("new"))), (Some(id("data")), None)] {
+        let mut cluster = Cluster::new();
+        cluster.bound_claim("data", json!({"status": {"phase": "Lost"}}));
+        let metadata = json!({"annotations": {berth::api::names::REMADE: remade}});
+        let pv = json!({"metadata": metadata, "spec": {"csi": {"volumeHandle": id("new")}}});
+        cluster.put(Kind::CorePv, "pvc-ns-data", pv);
+        let claim = cluster.cache.claims.get("ns/data").unwrap();
+        let request = Request::of_claim(&cluster.cache, claim).ok().unwrap();
+        assert_eq!(request.restore_from, expected);
+    }
+}

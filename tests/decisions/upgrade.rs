@@ -93,7 +93,7 @@ fn a_rollback_is_finished_if_it_was_switching_and_is_dropped_otherwise() {
 
 #[test]
 fn a_fence_alone_supersedes_data_only_as_a_move_of_format_1_left_it() {
-    let by_restore = json!({"to": id("b"), "by": {"kind": "Restore", "name": "undo"}, "stage": "Fencing"});
+    let by_restore = json!({"to": id("b"), "by": {"kind": "Restore", "name": "undo", "spec": ""}, "stage": "Fencing"});
     for (case, old, new, expected) in [
         ("a move", json!({}), json!({}), true),
         (
