@@ -190,3 +190,43 @@ fn a_dead_node_is_forgotten_by_its_name_and_its_data_is_kept_aside_when_it_retur
     t.successor(&empty_pod);
     assert_eq!(t.checksum("db-0"), sum);
 }
+
+/// The kubelet reads a PV again whenever a pod changes, and may do so just before it learns of an eviction.
+#[test]
+#[ignore = "`make soak` runs it"]
+fn a_running_pod_whose_pv_is_made_again_gets_no_second_mount_in_the_place_of_its_first() {
+    let t = Scenario::alone("two-mounts");
+    t.apply(["data", "other"].map(|name| volume(name, "16Mi").on("node1")));
+    t.apply([pod("user").mount("data")]);
+    let (sum, other) = (t.fill("user"), id_of(&t.ready("bpv/other")));
+    let name = format!("pv/{}", text(&t.get("pvc/data")["spec"]["volumeName"]));
+    let old = t.get(&name);
+    let mut remade = object("v1", "PersistentVolume", &name_of(&old)).spec(old["spec"].clone());
+    remade["spec"]["csi"]["volumeHandle"] = json!(other);
+
+    let controllers = release::pods("controller");
+    controllers.iter().for_each(|pod| release::signal(pod, "SIGSTOP"));
+    let remove_pv = || {
+        t.start_deleting(&name);
+        t.patch(&name, json!({"metadata": {"finalizers": null}}));
+    };
+    remove_pv();
+    t.send("create", [remade]).ok();
+    for object in ["pvc/data", "pod/user"] {
+        t.patch(object, json!({"metadata": {"annotations": {"touched": "true"}}}));
+        t.has("pvc/data", "/status/phase", "Bound");
+    }
+    t.warning("user", "FailedMount", "has other data mounted");
+    t.delete("pod/user");
+    remove_pv();
+    controllers.iter().for_each(|pod| release::signal(pod, "SIGCONT"));
+    t.has(
+        &name,
+        "/spec/csi/volumeHandle",
+        old["spec"]["csi"]["volumeHandle"].clone(),
+    );
+
+    t.apply([pod("next").mount("other"), pod("user").mount("data")]);
+    t.assert_empty("next");
+    assert_eq!(t.checksum("user"), sum);
+}

@@ -2,6 +2,7 @@
 
 use crate::agent::host_paths;
 use crate::agent::volume::access::Mounter;
+use crate::storage::linux::mountinfo;
 use crate::types::{Handle, VolumeId};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -49,6 +50,12 @@ impl Mounters<'_> {
         };
         fs::create_dir_all(self.dir())?;
         fs::write(self.note_of(&uid), pod)
+    }
+
+    /// Whether other data is mounted at a target, where this was never published.
+    pub fn is_taken(&self, target: &Path) -> io::Result<bool> {
+        let is_noted = pod_uid(self.kubelet_dir, target).is_some_and(|uid| self.note_of(&uid).exists());
+        Ok(!is_noted && mountinfo::table()?.iter().any(|mount| mount.point == target))
     }
 
     pub fn forget(&self, target: &Path) {

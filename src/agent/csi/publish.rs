@@ -169,6 +169,13 @@ impl Agent {
         if points.iter().any(|point| point == target) {
             return Ok(());
         }
+        // The kubelet asks this for a running pod whose PV has just been made again. It can unmount a target only once,
+        // so after any answer but a final refusal it would count the new data as in use until it is restarted.
+        if self.mounters(id).is_taken(target).map_err(failed)? {
+            return Err(NoMount::Refused(format!(
+                "this pod has other data mounted for the claim, and only its successor gets {id}"
+            )));
+        }
         if !synced {
             return Err(NoMount::NotYet(
                 "the agent cannot reach the API server to check the volume's owner".into(),
