@@ -285,6 +285,11 @@ fn a_directory_past_its_size_is_told_measured_and_counted_and_grows_in_use() {
     let id = id_of(&t.until("bpv/data", "is OverSize", |it| {
         is_ready(it) && condition(it, "OverSize")["status"] == "True"
     }));
+    // The first figure may be from the middle of the write.
+    t.until(&format!("storedvolume/{id}"), "is counted whole", |it| {
+        let counted = text(&it["status"]["disk"]["overSize"]);
+        counted.trim_end_matches("Mi").parse().is_ok_and(|size: u32| size >= 40)
+    });
     t.apply([volume("next", "32Mi").spec(json!({"reservation": "db"}))]);
     t.reason("bpv/next", "ReservationFull", "");
     let has = |page: String, lines: [String; 2]| require(lines.iter().all(|line| page.contains(line)), &page);
