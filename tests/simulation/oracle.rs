@@ -236,7 +236,10 @@ impl Oracle {
         if let Some(old) = self.written.remove(&line) {
             left = old.left;
             if old.last_mounted != *id {
-                left.insert(old.last_mounted, old.written_at);
+                // What died with its disk was not erased.
+                if !old.is_lost {
+                    left.insert(old.last_mounted, old.written_at);
+                }
                 self.count("moves");
             }
         }
