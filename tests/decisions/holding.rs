@@ -1,6 +1,6 @@
 //! What a declared Reservation holds as it is edited, left idle and deleted, and what its waiting pods are told.
 
-use crate::kit::{Cluster, after, merged, store_of};
+use crate::kit::{Cluster, after, merged, orphaned, store_of};
 use berth::api::names;
 use berth::cache::Kind;
 use berth::domain::membership;
@@ -264,5 +264,23 @@ fn a_reservation_does_not_count_the_data_of_an_earlier_namespace_of_its_name() {
         settle(&mut cluster, 20);
         assert_waits(&cluster, Kind::BerthVolume, "ns/data", reason, "");
         assert_eq!(status(&cluster)["used"]["storage"], "16Mi", "{namespace}");
+    }
+}
+
+#[test]
+fn a_reservation_goes_to_its_live_data_rather_than_to_an_orphan() {
+    for (live, orphan) in [("a", "b"), ("b", "a")] {
+        let mut cluster = installed();
+        cluster.node("two", "100Mi");
+        cluster.volume(json!({}));
+        cluster.data(live, json!({"spec": {"reservation": "db"}}));
+        let spec = json!({"reservation": "db", "store": store_of("two"), "owner": {"name": "other", "uid": "gone"}});
+        cluster.data(
+            orphan,
+            merged(orphaned(), json!({"spec": spec, "status": {"node": "two"}})),
+        );
+        reserve(&mut cluster, "ns/db", json!({"storage": "32Mi"}));
+        settle(&mut cluster, 0);
+        assert_eq!(status(&cluster)["node"], "one");
     }
 }

@@ -2,7 +2,7 @@
 
 use super::reconcile::ReservationReconciler;
 use super::{cron_job, holder};
-use crate::api::{Reason, names};
+use crate::api::{Phase, Reason, names};
 use crate::cache::{By, Cache, Node, Pod, Reservation, ReservationUse, Store, StoredVolume};
 use crate::controller::installation;
 use crate::domain::class_quota::{self, Demand};
@@ -118,7 +118,10 @@ fn home<'c>(cache: &'c Cache, reservation: &'c Reservation) -> Result<Option<&'c
     let named = cache.stored_volumes.by(By::Reservation, reservation.meta.name.as_str());
     let reserved_data =
         named.filter(|data| data.exists() && (!resolution::is_foreign(cache, data) || is_awaited(data)));
-    let latest = reserved_data.max_by_key(|data| (!data.is_released(), data.attributes().released_at));
+    let latest = reserved_data.max_by_key(|data| {
+        let is_live = data.status.phase == Phase::Live;
+        (is_live, !data.is_released(), data.attributes().released_at)
+    });
     let of_pods = || {
         pods(cache, reservation)
             .flat_map(|pod| cache.data_of(pod))
