@@ -719,3 +719,35 @@ fn part_of_what_a_pod_writes_to_is_rolled_back_only_by_name() {
         assert_eq!(cluster.data_of("ns/wal")["metadata"]["name"], id("wal").as_str());
     }
 }
+
+#[test]
+fn a_volume_in_a_reservation_grows_only_once_its_restore_is_over() {
+    let mut cluster = with_volume();
+    let held = json!({"storage": "64Mi"});
+    let status = json!({"node": "one", "store": store_of("one"), "held": held});
+    cluster.put(
+        Kind::Reservation,
+        "ns/db",
+        json!({"spec": {"resources": held}, "status": status}),
+    );
+    cluster.put(
+        Kind::StoredVolume,
+        id("a").as_str(),
+        json!({"spec": {"reservation": "db"}}),
+    );
+    cluster.restore("undo", empty());
+    cluster.reconcile(Kind::Restore, "ns/undo", 1);
+    cluster.put(
+        Kind::BerthVolume,
+        "ns/data",
+        json!({"spec": {"size": "64Mi", "reservation": "db"}}),
+    );
+    for size in ["16Mi", "64Mi"] {
+        cluster.reconcile(Kind::BerthVolume, "ns/data", 1);
+        // Nothing here would bind the claim that it has made.
+        cluster.remove(Kind::Pvc, "ns/data");
+        assert_eq!(cluster.data_of("ns/data")["spec"]["size"], size);
+        cluster.play(1);
+    }
+    assert_eq!(cluster.stored("a")["spec"]["size"], "16Mi");
+}

@@ -1,7 +1,7 @@
 //! Keeps data's attributes in step with its owner's, and grows, shrinks or converts it.
 
 use crate::api::{Phase, Reason, names};
-use crate::cache::{Cache, StoredVolume};
+use crate::cache::{By, Cache, StoredVolume};
 use crate::domain::class_quota::{self, Demand};
 use crate::domain::data::attributes;
 use crate::domain::request::Request;
@@ -116,6 +116,13 @@ fn room_to_grow(cache: &Cache, data: &StoredVolume, more: Bytes) -> Result<(), R
         return Ok(());
     }
     let reservation = attributes::backing_reservation(cache, data);
+    // Data that is replaced leaves its Reservation, and has only the room that its successor was given outside.
+    if reservation.is_some()
+        && let Some(restore) = cache.restores.by(By::Claim, data.owner_name().as_str()).next()
+    {
+        let (name, state) = (restore.meta.name.name(), restore.status.message());
+        return Err(Reason::CuttingOver.because(format!("Restore {name} goes first, where {state}")));
+    }
     let demand = Demand::to_add(store, attributes.requested_backend(), more).already_held(reservation.is_some());
     class_quota::admit(cache, &attributes.owner.namespace, &[demand])?;
     match reservation {
