@@ -56,7 +56,8 @@ fn rate(api: &Api, what: &str, amount: f64, unit: &str, fill: &str) {
     let (machine, data) = whereabouts(t);
     cluster::on(machine, &format!("cd {data}; {fill}; sync -f .; sleep 3")).ok();
     let (mut rsyncs, mut moves) = (Vec::new(), Vec::new());
-    for _ in 0..3 {
+    for round in 0..3 {
+        let name = format!("off-{round}");
         let (from, data) = whereabouts(t);
         let config = cluster::dir().join("run/rsyncd.conf");
         std::fs::write(&config, format!("uid = 0\ngid = 0\n[data]\npath = {data}\n")).unwrap();
@@ -80,8 +81,8 @@ fn rate(api: &Api, what: &str, amount: f64, unit: &str, fill: &str) {
         cluster::on(from, &format!("kill $(cat {}.pid)", config.display())).ok();
         drop(daemon);
         cluster::on(to, "rm -r /mnt/bay/plain; sync -f /mnt/bay; sleep 6").ok();
-        moves.push(amount / time_to_ready(api, t, &move_of("off", &["data"])));
-        erase(t, "move/off", 1);
+        moves.push(amount / time_to_ready(api, t, &move_of(&name, &["data"])));
+        erase(t, &format!("move/{name}"), 1);
         cluster::on(from, "sync -f /mnt/bay; sleep 6").ok();
     }
     compare(
@@ -117,7 +118,8 @@ fn restarts_and_moves(api: &Api, t: &Namespace, measure: &str, work: &str) {
         std::thread::sleep(Duration::from_millis(5000 + fastrand::u64(..1000)));
         working
     };
-    for _ in 0..3 {
+    for round in 0..3 {
+        let name = format!("off-{round}");
         let (_working, path) = (start_work(), format!("/api/v1/namespaces/{}/pods/db-0", t.name));
         restarts.push(downtime(api, t, async {
             tokio::time::sleep(Duration::from_millis(200)).await;
@@ -125,10 +127,10 @@ fn restarts_and_moves(api: &Api, t: &Namespace, measure: &str, work: &str) {
         }));
         let _working = start_work();
         moves.push(downtime(api, t, async {
-            drop(api.create(&t.name, &move_of("off", &["data"])).await)
+            drop(api.create(&t.name, &move_of(&name, &["data"])).await)
         }));
-        t.ready("move/off");
-        erase(t, "move/off", 1);
+        t.ready(&format!("move/{name}"));
+        erase(t, &format!("move/{name}"), 1);
     }
     eprintln!("{measure}: restarts {restarts:.2?}, moves {moves:.2?}");
     compare(
