@@ -48,7 +48,11 @@ pub fn time_to_ready(api: &Api, t: &Namespace, object: &Value) -> f64 {
 
 /// Returns the seconds until it was Ready, and those of its pause.
 fn take(api: &Api, t: &Namespace, name: &str, source: &str) -> (f64, f64) {
-    let took = time_to_ready(api, t, &snapshot(name, &[source]).spec(json!({"maxPause": "5m"})));
+    let took = time_to_ready(
+        api,
+        t,
+        &snapshot(name, &[source]).spec(json!({"maxPause": "5m", "keepFor": "0s"})),
+    );
     let status = &t.get(&format!("bsnap/{name}"))["status"];
     let pause: jiff::SignedDuration = text(&status["pause"]).parse().unwrap();
     (took, pause.as_secs_f64())
