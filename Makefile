@@ -18,7 +18,7 @@ KERNEL = env RUST_TEST_THREADS=3 cargo test --locked --test kernel
 SOAKS = soak-simulation soak-faults soak-cluster soak-length soak-kernel
 
 .DEFAULT_GOAL := help
-.PHONY: help compiler build image dist generate lint test-unit test-chart test-e2e test-kernel test-dist test soak $(SOAKS) bench demo demo-down
+.PHONY: help compiler build image dist generate lint test-unit test-filesystems test-chart test-e2e test-kernel test-dist test soak $(SOAKS) bench demo demo-down
 # Only one test cluster can run at a time.
 .NOTPARALLEL:
 
@@ -52,6 +52,10 @@ test-unit: compiler ## Run the unit tests, the table tests and the simulation
 	cargo test --locked --lib --bin berth --test decisions --test simulation
 	tests/cluster/test-tools
 
+test-filesystems: compiler ## Test copies on XFS, btrfs and ext4, in loop devices. It needs root, and no cluster
+	scripts/need e2fsprogs mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs
+	cargo test --locked --test filesystems
+
 test-chart: compiler ## Test the chart, the alerts and the command line, with no cluster
 	tests/cluster/cluster tools helm helm3 prometheus kubernetes
 	eval "$$(tests/cluster/cluster env)" && cargo test --locked --test chart
@@ -72,7 +76,7 @@ test-kernel: image ## Run the tests that need a node with a kernel of its own (A
 test-dist: dist ## Install from the files of target/dist alone, on a fresh two-node cluster
 	BERTH_NO_IMAGES=1 scripts/with-cluster scripts/test-dist $(if $(filter dev,$(PROFILE)),--debug)
 
-test: test-unit test-chart test-e2e test-kernel ## Run every test but test-dist
+test: test-unit test-filesystems test-chart test-e2e test-kernel ## Run every test but test-dist
 
 soak: $(SOAKS) ## Run the five parts of the soak, which can each be run alone
 

@@ -47,7 +47,7 @@ spec:
         description: Takes volumes and their Reservation to another store. Their pods run until the last pass, and then restart there.
         properties:
           spec:
-            description: What to move, and where to. Only cutover and maxRate can change.
+            description: What to move, and where to. Only cutover, maxRate and snapshots can change.
             properties:
               cutover:
                 default: Evict
@@ -63,6 +63,13 @@ spec:
                 description: A Reservation of this namespace, in place of volumes. It goes with all its volumes and pods.
                 maxLength: 63
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              snapshots:
+                default: Follow
+                description: Follow has the volumes' snapshots go after them, once the Move is done. Stay leaves them where they are.
+                enum:
+                - Follow
+                - Stay
                 type: string
               to:
                 description: Where to. Without it, any other store that fits.

@@ -176,7 +176,7 @@ spec:
                       description: The class of the store that has the copy.
                       type: string
                     volumeID:
-                      description: The ID of the copy, which names its StoredVolume.
+                      description: The ID of the copy, which names its StoredVolume. It changes when the snapshot moves to another store.
                       type: string
                   required:
                   - name

@@ -67,13 +67,13 @@ spec:
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
               copiedFrom:
-                description: The source that its owner named.
+                description: The source that its owner named. A snapshot that has moved names itself.
                 properties:
                   lineage:
                     description: The lineage of the volume that was copied, or that the snapshot is of. Absent if the data was there first.
                     type: string
                   snapshot:
-                    description: The snapshot's data, if the source is a snapshot.
+                    description: The ID that the snapshot's data was taken under, if the source is a snapshot.
                     type: string
                   source:
                     description: Its kind and name, such as Snapshot/nightly.
@@ -432,6 +432,9 @@ spec:
                 description: When the data will be erased. Absent if no delay is running.
                 format: date-time
                 type: string
+              follows:
+                description: A snapshot that is to go to the store that its volume is on.
+                type: boolean
               keptBecause:
                 description: Why the delay is not running.
                 type: string

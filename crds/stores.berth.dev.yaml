@@ -156,11 +156,11 @@ spec:
                 description: What is still on it, while it is drained.
                 properties:
                   leftBehind:
-                    description: The old copies of volumes that now are elsewhere. Nothing is lost with them.
+                    description: The old copies of volumes and snapshots that now are elsewhere. Nothing is lost with them.
                     format: int32
                     type: integer
                   released:
-                    description: The pieces of released or orphaned data on it. A drain does not move them.
+                    description: The pieces of released or orphaned data on it, those of deleted Snapshots too. A drain does not move them.
                     format: int32
                     type: integer
                   reservations:
@@ -171,7 +171,7 @@ spec:
                     description: Whether the disk can go with no loss.
                     type: boolean
                   snapshots:
-                    description: The volumes' snapshots on it. A drain does not move them.
+                    description: The volumes' snapshots that are still on it.
                     format: int32
                     type: integer
                   volumes:

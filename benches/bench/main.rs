@@ -14,6 +14,7 @@ mod disk;
 mod figures;
 mod moves;
 mod multiply;
+mod pauses;
 mod plot;
 mod pods;
 mod population;
@@ -26,7 +27,7 @@ mod throughput;
 use support::*;
 
 /// The last three leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 13] = [
+const SECTIONS: [&str; 14] = [
     "size",
     "start",
     "restart",
@@ -35,6 +36,7 @@ const SECTIONS: [&str; 13] = [
     "agent",
     "quota",
     "copies",
+    "pauses",
     "moves",
     "emulated",
     "throughput",
@@ -45,15 +47,24 @@ const SECTIONS: [&str; 13] = [
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let (mut classes, mut chosen, mut nodes) = (Vec::new(), Vec::new(), 100);
+    let mut pauses = pauses::Options {
+        filesystems: Vec::new(),
+        scale: copies::SCALE,
+        recover_every: 1,
+    };
     for word in &words {
         match word.split_once('=').map(|(key, value)| (key, value, value.parse())) {
             Some(("class", name, _)) if ["berth", "berth-image"].contains(&name) || classes.contains(&name) => {}
             Some(("class", name, _)) => classes.push(name),
             Some(("nodes", _, Ok(count @ 10..=5000))) if count <= 500 || count % multiply::BLOCK == 0 => nodes = count,
+            Some(("filesystem", name @ ("xfs" | "btrfs" | "ext4"), _)) => pauses.filesystems.push(name),
+            Some(("pgbench", _, Ok(scale @ 1..=100_000))) => pauses.scale = scale as u32,
+            Some(("recover", _, Ok(every @ 1..=30))) => pauses.recover_every = every,
             None if SECTIONS.contains(&word.as_str()) => chosen.push(word.as_str()),
             _ => {
                 eprintln!(
-                    "{word:?} is not class=NAME, nodes=N (10 to 500, or hundreds up to 5000), or one of {}",
+                    "{word:?} is not class=NAME, nodes=N (10 to 500, or hundreds up to 5000), filesystem=NAME, pgbench=SCALE, \
+                     recover=N (1 to 30), or one of {}",
                     SECTIONS.join(", ")
                 );
                 std::process::exit(2);
@@ -82,6 +93,7 @@ fn main() {
             ),
             "quota" => quota::native(&api),
             "copies" => copies::run(&api),
+            "pauses" => pauses::run(&api, &pauses),
             "moves" => moves::run(&api),
             "emulated" => quota::emulated(&api),
             "remount" => disk::remount(&api),

@@ -105,6 +105,8 @@ defaultStorageClass: false
 
 # Make the VolumeSnapshotClass `berth`. A null makes it if the cluster has that kind.
 volumeSnapshotClass: null
+# The same for the VolumeGroupSnapshotClass `berth`.
+volumeGroupSnapshotClass: null
 
 # StorageClasses beside berth, berth-quota, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields
 # of one change, so an upgrade that changes those deletes the class and makes it again. That touches no volume.

@@ -38,5 +38,5 @@ macro_rules! event_reasons {
 event_reasons! {
     normal: Borrowed, ClaimReplaced, Evicted, FellBack, HandedOver, Moved, Populated, Rebinding, Restored, RolledBack;
     warning: AlreadyDone, CopyFound, DelayCapped, Lost, OlderDataExists, Orphaned, OutdatedClaim, Preempted, Purged,
-        Reclaimed, Released, RoomTakenBack, Superseded;
+        Reclaimed, Released, RoomTakenBack, SlowSnapshot, Superseded;
 }

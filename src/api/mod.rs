@@ -21,7 +21,7 @@ pub mod upgrade;
 mod volume;
 
 pub use event::EventReason;
-pub use moves::{Destination, MoveSpec, MoveStatus, MovedReservation};
+pub use moves::{Destination, MoveSpec, MoveStatus, MovedReservation, MovedSnapshots};
 pub use reason::Reason;
 pub use released_volume::{ReleasedVolumeSpec, ReleasedVolumeStatus, TenantAction, TenantRequest};
 pub use remedy::Remedy;

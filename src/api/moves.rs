@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// What to move, and where to. Only cutover and maxRate can change.
+/// What to move, and where to. Only cutover, maxRate and snapshots can change.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "berth.dev",
@@ -53,6 +53,16 @@ pub struct MoveSpec {
     #[serde(default, skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "schema::quantity")]
     pub max_rate: Value,
+    /// Follow has the volumes' snapshots go after them, once the Move is done. Stay leaves them where they are.
+    #[serde(default)]
+    pub snapshots: MovedSnapshots,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MovedSnapshots {
+    #[default]
+    Follow,
+    Stay,
 }
 
 impl MoveSpec {

@@ -33,6 +33,8 @@ pub const CONVERT_TO: &str = "berth.dev/convert-to";
 /// On a volume or claim: the longest pause for its scheduled snapshots, its VolumeSnapshots and its clones.
 pub const MAX_PAUSE: &str = "berth.dev/max-pause";
 
+/// On a claim: the volume that it wants of the Snapshot that it names as its source.
+pub const SOURCE_VOLUME: &str = "berth.dev/source-volume";
 /// On a claim: they take the place of its class's parameters for scheduled snapshots.
 pub const SNAPSHOT_SCHEDULE: &str = "berth.dev/snapshot-schedule";
 pub const SNAPSHOTS_KEPT: &str = "berth.dev/snapshots-kept";
@@ -50,6 +52,7 @@ pub const CHECK: &str = "berth.dev/check";
 pub const CHECK_RESULT: &str = "berth.dev/check-result";
 /// On a claim that Berth made, where a backup tool carries it along: `View`, its volume's backend, or `Automatic`.
 pub const MADE_AS: &str = "berth.dev/made-as";
+pub const VIEW: &str = "View";
 /// Beside it: its volume's `copyOf`, as JSON.
 pub const MADE_FROM: &str = "berth.dev/made-from";
 /// On a restored claim, in place of the selector that it cannot be given: its volume's UID, a slash, and its own.

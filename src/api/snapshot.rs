@@ -51,6 +51,8 @@ fn default_max_pause() -> String {
 }
 
 impl SnapshotSpec {
+    pub const MOST_VOLUMES: usize = 16;
+
     pub fn of(volumes: Vec<String>) -> Self {
         Self {
             volumes,
@@ -101,7 +103,7 @@ pub struct SnapshotStatus {
 pub struct SnapshotVolume {
     /// The claim that it was taken of.
     pub name: String,
-    /// The ID of the copy, which names its StoredVolume.
+    /// The ID of the copy, which names its StoredVolume. It changes when the snapshot moves to another store.
     #[serde(rename = "volumeID")]
     pub volume_id: VolumeId,
     /// The size that the volume had. A copy of it needs at least as much.

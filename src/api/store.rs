@@ -17,10 +17,12 @@ pub enum Health {
 pub enum Feature {
     /// Incoming and outgoing data, with generations.
     Replace,
+    /// Fetching a snapshot, which keeps its instant.
+    MoveSnapshots,
 }
 
 impl Feature {
-    pub const ALL: [Self; 1] = [Self::Replace];
+    pub const ALL: [Self; 2] = [Self::Replace, Self::MoveSnapshots];
 
     pub fn name(self) -> String {
         format!("{self:?}")
@@ -70,11 +72,11 @@ pub struct DrainStatus {
     pub volumes: i32,
     /// The Reservations that are still on it.
     pub reservations: i32,
-    /// The pieces of released or orphaned data on it. A drain does not move them.
+    /// The pieces of released or orphaned data on it, those of deleted Snapshots too. A drain does not move them.
     pub released: i32,
-    /// The volumes' snapshots on it. A drain does not move them.
+    /// The volumes' snapshots that are still on it.
     pub snapshots: i32,
-    /// The old copies of volumes that now are elsewhere. Nothing is lost with them.
+    /// The old copies of volumes and snapshots that now are elsewhere. Nothing is lost with them.
     pub left_behind: i32,
     /// Whether the disk can go with no loss.
     pub safe_to_remove: bool,

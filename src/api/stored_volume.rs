@@ -198,6 +198,9 @@ pub struct StoredVolumeStatus {
     /// The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited_by: Vec<String>,
+    /// A snapshot that is to go to the store that its volume is on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows: bool,
     /// No pod can get at the directory of its import any more, so the agent may take that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub last_pass: bool,

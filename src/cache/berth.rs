@@ -213,6 +213,10 @@ impl Body for StoredVolumeBody {
         } else {
             keys.push((By::Claim, owner));
         }
+        if let Some(origin) = attributes.origin() {
+            keys.push((By::Origin, Name::of(origin.data.as_str())));
+            keys.push((By::TakenAs, Name::of(this.taken_as().as_str())));
+        }
         if let Some(request) = this.copy_request() {
             keys.push((By::StoredVolume, Name::of(request.data.as_str())));
         }
@@ -241,6 +245,16 @@ impl StoredVolumeBody {
         let attributes = self.attributes();
         let of_snapshot = attributes.origin().map(|origin| &origin.data);
         attributes.lineage.as_ref().or(of_snapshot).unwrap_or(&self.id)
+    }
+
+    /// The ID that a snapshot's data had when it was taken. It stands for the snapshot wherever that has moved.
+    pub fn taken_as(&self) -> &VolumeId {
+        let from = self
+            .attributes()
+            .copied_from
+            .as_ref()
+            .filter(|_| self.attributes().is_snapshot());
+        from.and_then(|from| from.snapshot.as_ref()).unwrap_or(&self.id)
     }
 
     /// Whether the data can still be had.

@@ -113,14 +113,20 @@ impl DataSource {
         }
     }
 
-    fn parse(json: &Value, namespace: &str) -> Option<Self> {
+    fn parse(json: &Value, claim: &Meta) -> Option<Self> {
         let name = nonempty(&json["name"])?;
-        if nonempty(&json["namespace"]).is_some_and(|other| other != namespace) {
+        if nonempty(&json["namespace"]).is_some_and(|other| other != claim.name.namespace()) {
             return None;
         }
         match (json["apiGroup"].as_str().unwrap_or(""), json["kind"].as_str()?) {
             ("", "PersistentVolumeClaim") => Some(Self::Claim(name)),
-            ("berth.dev", "Snapshot") => Some(Self::Snapshot(name, None)),
+            ("berth.dev", "Snapshot") => {
+                let volume = claim
+                    .annotation(names::SOURCE_VOLUME)
+                    .map(str::trim)
+                    .filter(|it| !it.is_empty());
+                Some(Self::Snapshot(name, volume.map(str::to_owned)))
+            }
             ("snapshot.storage.k8s.io", "VolumeSnapshot") => Some(Self::VolumeSnapshot(name)),
             _ => None,
         }
@@ -161,7 +167,7 @@ impl Body for PvcBody {
         } else {
             "dataSource"
         };
-        let source = DataSource::parse(&spec[field], meta.name.namespace());
+        let source = DataSource::parse(&spec[field], meta);
         let group = spec[field]["apiGroup"].as_str().unwrap_or("");
         let is_berths_to_copy = ["", "berth.dev", "snapshot.storage.k8s.io"].contains(&group);
         let populator = (!is_berths_to_copy).then(|| format!("{}.{group}", text(&spec[field]["kind"])));

@@ -82,6 +82,7 @@ kinds! {
     Restore restores: RestoreBody = "berth.dev/v1" "Restore" "restores";
     VolumeSnapshot volume_snapshots: VolumeSnapshotBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots";
     SnapshotContent contents: ContentBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent" "volumesnapshotcontents";
+        GroupContent group_contents: ContentBody = "groupsnapshot.storage.k8s.io/v1beta2" "VolumeGroupSnapshotContent" "volumegroupsnapshotcontents";
     Store stores: StoreBody = "berth.dev/v1" "Store" "stores";
     StoredVolume stored_volumes: StoredVolumeBody = "berth.dev/v1" "StoredVolume" "storedvolumes";
     ReleasedVolume released: ReleasedVolumeBody = "berth.dev/v1" "ReleasedVolume" "releasedvolumes";
@@ -111,7 +112,7 @@ kinds! {
 impl Kind {
     /// Whether its CRD is somebody else's, which a healthy cluster may lack.
     pub fn is_often_absent(self) -> bool {
-        matches!(self, Self::VolumeSnapshot | Self::SnapshotContent)
+        matches!(self, Self::VolumeSnapshot | Self::SnapshotContent | Self::GroupContent)
     }
 
     pub fn has_crd(self) -> bool {

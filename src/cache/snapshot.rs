@@ -1,7 +1,7 @@
-//! Berth's Snapshot, and the two kinds of Kubernetes' own snapshot API.
+//! Berth's Snapshot, and the kinds of Kubernetes' own snapshot API.
 
-use super::object::{Body, Object, Parsed, SpecAndStatus, name_in, nonempty, text};
-use super::{By, Meta, Name};
+use super::object::{Body, Object, Parsed, SpecAndStatus, items, name_in, nonempty, text, texts};
+use super::{By, Kind, Meta, Name};
 use crate::api::{Condition, Reason, SnapshotSpec, SnapshotStatus, names};
 use crate::types::Labels;
 use serde::Deserialize;
@@ -49,14 +49,22 @@ impl Body for VolumeSnapshotBody {
     }
 }
 
+/// On the content that the snapshot-controller makes for each volume of a group.
+const GROUP_MEMBER: &str = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle";
+
+/// A VolumeSnapshotContent, which has one volume, or a VolumeGroupSnapshotContent.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ContentBody {
     pub ours: bool,
     /// The data to take a snapshot of, unless it is pre-provisioned.
-    pub volume_handle: Option<String>,
+    pub volume_handles: Vec<String>,
     /// The snapshot's data: in the spec if it is pre-provisioned, and otherwise in the status once it is taken.
-    pub snapshot_handle: Option<String>,
-    /// The VolumeSnapshot that it is for, and its UID once they are bound.
+    pub snapshot_handles: Vec<String>,
+    /// A pre-provisioned group's own handle.
+    pub group_handle: Option<String>,
+    /// Whether a group's content takes its snapshot and deletes it.
+    pub is_member: bool,
+    /// The VolumeSnapshot or VolumeGroupSnapshot that it is for, and its UID once they are bound.
     pub claimant: (Name, String),
     pub deletes: bool,
     pub is_ready: bool,
@@ -67,11 +75,35 @@ impl Body for ContentBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         meta.labels = Labels::new();
         let (spec, status) = (&json["spec"], &json["status"]);
-        let claimant = &spec["volumeSnapshotRef"];
+        let (source, is_group) = (&spec["source"], meta.kind == Kind::GroupContent);
+        let claimant = &spec[if is_group {
+            "volumeGroupSnapshotRef"
+        } else {
+            "volumeSnapshotRef"
+        }];
+        let (volume_handles, snapshot_handles) = if is_group {
+            let reported = items(&status["volumeSnapshotInfoList"])
+                .iter()
+                .map(|it| text(&it["snapshotHandle"]));
+            let given = texts(&source["groupSnapshotHandles"]["volumeSnapshotHandles"]);
+            (
+                texts(&source["volumeHandles"]),
+                if given.is_empty() { reported.collect() } else { given },
+            )
+        } else {
+            let handle = nonempty(&source["snapshotHandle"]).or(nonempty(&status["snapshotHandle"]));
+            (
+                Vec::from_iter(nonempty(&source["volumeHandle"])),
+                Vec::from_iter(handle),
+            )
+        };
+        let has_group = meta.annotation(GROUP_MEMBER).is_some() || status["volumeGroupSnapshotHandle"].is_string();
         Ok(Self {
             ours: spec["driver"] == names::DRIVER,
-            volume_handle: nonempty(&spec["source"]["volumeHandle"]),
-            snapshot_handle: nonempty(&spec["source"]["snapshotHandle"]).or(nonempty(&status["snapshotHandle"])),
+            volume_handles,
+            snapshot_handles,
+            group_handle: nonempty(&source["groupSnapshotHandles"]["volumeGroupSnapshotHandle"]),
+            is_member: has_group && !is_group,
             claimant: (name_in(claimant), text(&claimant["uid"])),
             deletes: spec["deletionPolicy"] == "Delete",
             is_ready: status["readyToUse"] == true,

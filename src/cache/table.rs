@@ -46,6 +46,10 @@ pub enum By {
     Lineage,
     /// The data that has superseded some data.
     Successor,
+    /// The data that a snapshot is of.
+    Origin,
+    /// The ID that a snapshot had before it moved.
+    TakenAs,
     /// The UID of a claim that waits for a volume populator.
     Populating,
     /// Under the empty key: the pods whose anti-affinity reaches into other namespaces.

@@ -48,6 +48,7 @@ pub fn registry(settings: &Settings) -> Registry {
         own(Kind::DaemonSet),
         Scope::all(Kind::VolumeSnapshot),
         Scope::all(Kind::SnapshotContent),
+        Scope::all(Kind::GroupContent),
     ]);
 
     registry.add_for_all(Kind::Reservation, |cache, name, plan| {
@@ -69,6 +70,13 @@ pub fn registry(settings: &Settings) -> Registry {
         kind: Kind::SnapshotContent,
         concerns: |cache, name| cache.contents.get(name).is_some_and(|content| content.ours),
         reconcile: |cache, name, plan| if_present(cache, &cache.contents, name, plan, snapshot::content::reconcile),
+    });
+    registry.add(Reconciler {
+        kind: Kind::GroupContent,
+        concerns: |cache, name| cache.group_contents.get(name).is_some_and(|content| content.ours),
+        reconcile: |cache, name, plan| {
+            if_present(cache, &cache.group_contents, name, plan, snapshot::content::reconcile)
+        },
     });
     registry.add_for_all(Kind::Pvc, |cache, name, plan| {
         if_present(cache, &cache.claims, name, plan, pvc::reconcile)

@@ -306,7 +306,7 @@ impl StorageLedger {
             .collect();
         let mut ledger = Self::default();
         // Each snapshot's figure covers all that its source had then or since, so the largest covers all that are left.
-        let mut by_source: BTreeMap<&VolumeId, Bytes> = BTreeMap::new();
+        let mut by_source: BTreeMap<(&StoreId, &VolumeId), Bytes> = BTreeMap::new();
         for data in data {
             let attributes = data.attributes();
             match data.status.phase {
@@ -317,7 +317,7 @@ impl StorageLedger {
             if let (Some(origin), Some(taken)) = (attributes.origin(), data.taken())
                 && data.status.phase != Phase::Lost
             {
-                let together = by_source.entry(&origin.data).or_default();
+                let together = by_source.entry((&attributes.store, &origin.data)).or_default();
                 *together = taken.held_together.max(*together);
             }
             let is_restorable = matches!(data.status.phase, Phase::Released | Phase::Orphaned);

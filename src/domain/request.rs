@@ -3,7 +3,7 @@
 use super::data::attributes;
 use super::{predicates, resolution, restored, staying, store};
 use crate::api::{OnRecreate, Reason, names};
-use crate::cache::{BerthVolume, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
+use crate::cache::{BerthVolume, By, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
 use crate::runtime::ReadyCondition;
 use crate::types::{
     Backend, Bytes, Delay, Labels, MountOptions, Owner, OwnerKind, StoreId, VolumeAttributes, VolumeId,
@@ -168,7 +168,27 @@ pub fn is_class_claim(cache: &Cache, claim: &Pvc) -> bool {
         .is_some_and(|pv| pv.data.is_none());
     let ours =
         claim.meta.has_finalizer() || !foreign_pv && cache.classes.get(&claim.class).is_some_and(|class| class.ours);
-    ours && claim.made_for.is_none()
+    ours && claim.made_for.is_none() && !reads_in_place(cache, claim)
+}
+
+/// Whether a claim is a view of the snapshot that it names, and not a copy. One that has had data of its own keeps it.
+pub fn reads_in_place(cache: &Cache, claim: &Pvc) -> bool {
+    let names_a_snapshot = matches!(
+        claim.source,
+        Some(DataSource::Snapshot(..) | DataSource::VolumeSnapshot(_))
+    );
+    let is_plain = claim.made_for.is_none() && claim.unsupported.is_none() && !claim.meta.has_finalizer();
+    if !names_a_snapshot || claim.access_modes != ["ReadOnlyMany"] || !is_plain {
+        return false;
+    }
+    if let Some(pv) = pv_of(cache, claim).1 {
+        return pv.view_of.is_some();
+    }
+    if claim.volume_name.is_some() {
+        return claim.meta.annotation(names::MADE_AS) == Some(names::VIEW);
+    }
+    let mut namesakes = cache.stored_volumes.by(By::Claim, claim.meta.name.as_str());
+    cache.classes.get(&claim.class).is_some_and(|class| class.ours) && !namesakes.any(|data| data.exists())
 }
 
 /// Whether a claim is a user's own that Berth does not serve.

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::data::snapshots;
 use super::request::{self, Request};
 use super::resolution::{self, Resolution};
 use super::{staying, store};
@@ -67,7 +68,7 @@ pub fn data_of<'c>(cache: &'c Cache, name: &Name) -> Result<&'c StoredVolume, Re
 pub fn pieces<'c>(cache: &'c Cache, snapshot: &Snapshot) -> Vec<&'c StoredVolume> {
     let named = cache.stored_volumes.by(By::Snapshot, snapshot.meta.name.as_str());
     let mut own: Vec<&StoredVolume> = named
-        .filter(|data| data.attributes().owner.uid == snapshot.meta.uid && data.status.phase != Phase::Erasing)
+        .filter(|data| data.attributes().owner.uid == snapshot.meta.uid && snapshots::is_current(cache, data))
         .collect();
     own.sort_by_key(|data| {
         snapshot
@@ -97,17 +98,19 @@ fn choose_volume<'v>(
     };
     chosen.map(String::as_str).ok_or_else(|| {
         Reason::InvalidSpec.because(format!(
-            "Snapshot {snapshot} has the volumes {}; the copy must have one of these names, or name one in a bpv's copyOf.volume",
-            some_of(volumes)
+            "Snapshot {snapshot} has the volumes {}; the copy must have one of these names, or name one in a bpv's \
+             copyOf.volume or a claim's annotation {}",
+            some_of(volumes),
+            names::SOURCE_VOLUME
         ))
     })
 }
 
 /// The data of a source that was deleted while a request waited for it.
-fn kept_for<'c>(cache: &'c Cache, request: &Request, named: &DataSource) -> Option<&'c StoredVolume> {
-    let name = request.name().sibling(named.name());
+fn kept_for<'c>(cache: &'c Cache, copy: &Meta, named: &DataSource) -> Option<&'c StoredVolume> {
+    let name = copy.name.sibling(named.name());
     let is_kept = |data: &&StoredVolume| {
-        data.status.awaited_by.contains(&request.owner.uid) && data.exists() && data.status.disk.is_some()
+        data.status.awaited_by.contains(&copy.uid) && data.exists() && data.status.disk.is_some()
     };
     match named {
         DataSource::Claim(_) => {
@@ -119,7 +122,7 @@ fn kept_for<'c>(cache: &'c Cache, request: &Request, named: &DataSource) -> Opti
             let all = cache.stored_volumes.by(By::Snapshot, name.as_str());
             all.filter(is_kept).find(|piece| {
                 let volumes = piece.attributes().origin().map_or(&[][..], |of| &of.volumes);
-                choose_volume(request.name(), bare, volumes, named.as_deref()) == Ok(volume_of(piece))
+                choose_volume(&copy.name, bare, volumes, named.as_deref()) == Ok(volume_of(piece))
             })
         }
         DataSource::VolumeSnapshot(_) => None,
@@ -170,10 +173,12 @@ fn in_snapshot<'c>(
 
 /// The snapshot's data that a VolumeSnapshotContent's handle names.
 pub fn by_handle<'c>(cache: &'c Cache, handle: &str) -> Option<&'c StoredVolume> {
-    cache
+    // An admin may have given a content the ID that a snapshot has since it moved.
+    let taken_as = cache
         .stored_volumes
         .get(handle)
-        .filter(|data| data.attributes().is_snapshot() && data.exists())
+        .map_or(handle, |data| data.taken_as().as_str());
+    snapshots::current(cache, taken_as).filter(|data| data.exists())
 }
 
 /// The snapshot-controller keeps one that is deleted for the claims that were there before.
@@ -195,7 +200,7 @@ fn in_volume_snapshot<'c>(cache: &'c Cache, name: &Name, copy: &Meta) -> Result<
     }
     let handle = content
         .filter(|content| content.is_ready)
-        .and_then(|content| content.snapshot_handle.as_ref());
+        .and_then(|content| content.snapshot_handles.first());
     let handle = handle.ok_or_else(|| unavailable(format!("VolumeSnapshot {bare} is not ready to use")))?;
     by_handle(cache, handle)
         .ok_or_else(|| unavailable(format!("no store has {handle}, the data of VolumeSnapshot {bare}")))
@@ -203,19 +208,26 @@ fn in_volume_snapshot<'c>(cache: &'c Cache, name: &Name, copy: &Meta) -> Result<
 
 /// The data that a request's source stands for, if it names one.
 pub fn find<'c>(cache: &'c Cache, request: &Request) -> Result<Option<&'c StoredVolume>, ReadyCondition> {
-    let Some(named) = &request.source else { return Ok(None) };
-    if let Some(data) = kept_for(cache, request, named) {
-        return Ok(Some(data));
+    request
+        .source
+        .as_ref()
+        .map(|source| named(cache, request.owner, source))
+        .transpose()
+}
+
+/// The data that a source stands for, when this volume or claim names it.
+pub fn named<'c>(cache: &'c Cache, copy: &Meta, source: &DataSource) -> Result<&'c StoredVolume, ReadyCondition> {
+    if let Some(data) = kept_for(cache, copy, source) {
+        return Ok(data);
     }
-    let found = match named {
-        DataSource::Claim(name) if name == request.name().name() => {
+    match source {
+        DataSource::Claim(name) if name == copy.name.name() => {
             Err(Reason::InvalidSpec.because("it cannot start as a copy of itself"))
         }
-        DataSource::Claim(name) => data_of(cache, &request.name().sibling(name)),
-        DataSource::Snapshot(name, volume) => in_snapshot(cache, request.name(), name, volume.as_deref()),
-        DataSource::VolumeSnapshot(name) => in_volume_snapshot(cache, &request.name().sibling(name), request.owner),
-    };
-    found.map(Some)
+        DataSource::Claim(name) => data_of(cache, &copy.name.sibling(name)),
+        DataSource::Snapshot(name, volume) => in_snapshot(cache, &copy.name, name, volume.as_deref()),
+        DataSource::VolumeSnapshot(name) => in_volume_snapshot(cache, &copy.name.sibling(name), copy),
+    }
 }
 
 /// The same, if a new volume can start as a copy of it now.

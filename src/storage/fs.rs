@@ -34,6 +34,8 @@ pub trait Fs {
     fn is_subvolume(&self, dir: &Path) -> io::Result<bool>;
     fn space(&self, path: &Path) -> io::Result<Space>;
     fn make_dir(&self, path: &Path, mode: u32) -> io::Result<()>;
+    /// Makes a private directory, which on btrfs is a subvolume.
+    fn make_subvolume_or_dir(&self, path: &Path) -> io::Result<()>;
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
     fn sync(&self, path: &Path) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -113,6 +115,15 @@ impl Fs for RealFs {
     fn make_dir(&self, path: &Path, mode: u32) -> io::Result<()> {
         fs::DirBuilder::new().mode(0o700).create(path)?;
         fs::set_permissions(path, fs::Permissions::from_mode(mode))
+    }
+
+    fn make_subvolume_or_dir(&self, path: &Path) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        if path.parent().is_some_and(super::linux::btrfs::suits_subvolumes) {
+            super::linux::btrfs::make_subvolume(path)?;
+            return fs::set_permissions(path, fs::Permissions::from_mode(0o700));
+        }
+        self.make_dir(path, 0o700)
     }
 
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -206,7 +206,7 @@ impl<F: Fs> Disk<F> {
 
     fn lacks_subvolume(&self, id: &VolumeId, record: &Record) -> io::Result<bool> {
         let backend = record.attributes.backend;
-        if backend != Backend::Quota || self.fs.is_dir(&self.volume_dir(id).join(IS_SUBVOLUME))?.is_none() {
+        if !backend::of(backend).is_directory() || self.fs.is_dir(&self.volume_dir(id).join(IS_SUBVOLUME))?.is_none() {
             return Ok(false);
         }
         let data = self.data_path(id, backend);
@@ -233,10 +233,14 @@ impl<F: Fs> Disk<F> {
             return Err(ErrorKind::StorageFull.into());
         }
         let make = || {
-            let data = self.stage(id)?.join(backend::of(attributes.backend).data_name());
             if with_data {
+                let dir = self.stage_for(id, attributes.backend)?;
+                let data = dir.join(backend::of(attributes.backend).data_name());
                 backend::of(attributes.backend).create(&self.fs, &data, attributes)?;
                 self.fs.sync(&data)?;
+            } else {
+                // Nothing can be renamed into a subvolume.
+                self.stage(id)?;
             }
             self.record_staged(id, record, false)?;
             self.move_in(id)
@@ -246,10 +250,22 @@ impl<F: Fs> Disk<F> {
 
     /// Gives an empty directory to make a volume in. Nothing in it counts until `move_in`.
     pub fn stage(&self, id: &VolumeId) -> io::Result<PathBuf> {
+        self.stage_by(id, |dir| self.fs.make_dir(dir, 0o700))
+    }
+
+    /// The same, as a subvolume on btrfs. A Quota's data becomes one by itself, so that its limit spares its record.
+    fn stage_for(&self, id: &VolumeId, backend: Backend) -> io::Result<PathBuf> {
+        match backend {
+            Backend::Quota => self.stage(id),
+            Backend::Directory | Backend::Image => self.stage_by(id, |dir| self.fs.make_subvolume_or_dir(dir)),
+        }
+    }
+
+    fn stage_by(&self, id: &VolumeId, make: impl Fn(&Path) -> io::Result<()>) -> io::Result<PathBuf> {
         let dir = self.place(STAGING, id);
         self.make_part(STAGING)?;
         self.fs.remove(&dir)?;
-        self.fs.make_dir(&dir, 0o700)?;
+        make(&dir)?;
         // A disk that is unmounted after this takes the directory along, so that the next step fails.
         if self.fs.is_dir(&self.root.join(STAMP))?.is_none() {
             self.fs.remove(&dir)?;
@@ -260,11 +276,11 @@ impl<F: Fs> Disk<F> {
         Ok(dir)
     }
 
-    /// The same, but it keeps the data that an earlier try left there under this name.
-    pub fn stage_again(&self, id: &VolumeId, data_name: &str) -> io::Result<PathBuf> {
-        let dir = self.place(STAGING, id);
+    /// Gives a directory for data of a backend, and keeps any such data that an earlier try left there.
+    pub fn stage_again(&self, id: &VolumeId, backend: Backend) -> io::Result<PathBuf> {
+        let (dir, data_name) = (self.place(STAGING, id), backend::of(backend).data_name());
         if self.fs.is_dir(&dir)? != Some(true) {
-            return self.stage(id);
+            return self.stage_for(id, backend);
         }
         for other in self.fs.list(&dir)?.iter().filter(|name| *name != data_name) {
             self.fs.remove(&dir.join(other))?;
@@ -277,6 +293,10 @@ impl<F: Fs> Disk<F> {
         let dir = self.place(STAGING, id);
         if resize_due {
             self.fs.write(&dir.join(RESIZE), b"")?;
+        }
+        let data = dir.join(backend::of(record.attributes.backend).data_name());
+        if self.fs.is_dir(&data)? == Some(true) && self.fs.is_subvolume(&data)? {
+            self.fs.write(&dir.join(IS_SUBVOLUME), b"")?;
         }
         self.replace(&dir, RECORD, record)
     }

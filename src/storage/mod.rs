@@ -13,6 +13,8 @@ pub mod pristine;
 pub mod quota;
 mod record;
 mod record_v2;
+#[cfg(target_os = "linux")]
+pub mod subvolume;
 #[cfg(test)]
 mod tests;
 pub mod walk;

@@ -91,7 +91,7 @@ pub struct VolumeAttributes {
     /// The latest 32 Moves and 32 Restores of its volume, the oldest first. None of them is done again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Replaced>,
-    /// The source that its owner named.
+    /// The source that its owner named. A snapshot that has moved names itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copied_from: Option<CopiedFrom>,
     /// The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
@@ -105,7 +105,7 @@ pub struct CopiedFrom {
     /// The lineage of the volume that was copied, or that the snapshot is of. Absent if the data was there first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lineage: Option<VolumeId>,
-    /// The snapshot's data, if the source is a snapshot.
+    /// The ID that the snapshot's data was taken under, if the source is a snapshot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<VolumeId>,
 }

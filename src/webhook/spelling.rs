@@ -15,7 +15,7 @@ enum KeyPosition {
     Elsewhere,
 }
 
-const USERS_KEYS: [(&str, KeyPosition); 14] = [
+const USERS_KEYS: [(&str, KeyPosition); 15] = [
     (names::SNAPSHOT_SCHEDULE, KeyPosition::ClaimAnnotation),
     (names::SNAPSHOTS_KEPT, KeyPosition::ClaimAnnotation),
     (names::SNAPSHOT_TIME_ZONE, KeyPosition::ClaimAnnotation),
@@ -30,6 +30,7 @@ const USERS_KEYS: [(&str, KeyPosition); 14] = [
     (names::EXCLUSIVE, KeyPosition::ClaimAnnotation),
     (names::CONVERT_TO, KeyPosition::ClaimAnnotation),
     (names::MAX_PAUSE, KeyPosition::ClaimAnnotation),
+    (names::SOURCE_VOLUME, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
 const BERTHS_KEYS: [&str; 19] = [

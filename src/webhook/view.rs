@@ -1,4 +1,4 @@
-//! Has a new pod ask for its views read-only.
+//! Has a new pod ask for its views read-only, and for the snapshots that it reads in place.
 //!
 //! The agent locks a view's mount as read-only. Since runc 1.2, a container whose pod asks for such a mount read-write
 //! cannot start, and the kubelet goes by the pod alone, whatever the PV says.
@@ -6,6 +6,7 @@
 use super::Webhooks;
 use super::review::{Answer, Review, set};
 use crate::cache::Name;
+use crate::domain::request;
 use axum::extract::State;
 use json_patch::PatchOperation;
 use k8s_openapi::api::core::v1::PersistentVolumeClaimVolumeSource;
@@ -37,8 +38,8 @@ pub async fn handle(State(webhooks): State<Arc<Webhooks>>, review: Review<Object
             .volumes
             .get(&name)
             .is_some_and(|volume| volume.spec.view_of.is_some());
-        let is_another_claim = cache.claims.get(&name).is_some_and(|claim| claim.made_for.is_none());
-        if is_view && !is_another_claim {
+        let own_claim = cache.claims.get(&name).filter(|claim| claim.made_for.is_none());
+        if own_claim.map_or(is_view, |claim| request::reads_in_place(cache, claim)) {
             patch.push(set(
                 &["spec", "volumes", &at.to_string(), "persistentVolumeClaim", "readOnly"],
                 true,

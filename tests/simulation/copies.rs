@@ -5,6 +5,7 @@ use crate::cluster::Cluster;
 use crate::fs::MemoryFs;
 use crate::machine::Machine;
 use crate::oracle::{COPY, IMPORTED, token_of};
+use crate::snapshots;
 use berth::agent::copy::request::{self, Purpose};
 use berth::agent::operations::Progress;
 use berth::agent::volume::records::first_record;
@@ -23,6 +24,8 @@ pub enum Sent {
     /// The size in the source's record, and what pods wrote, if anything.
     LastPass(Bytes, Option<String>),
     Clone(String),
+    /// A snapshot that moves: what it has, and its instant.
+    Snapshot(Option<String>, Timestamp),
 }
 
 /// What a snapshot or a clone of some data has.
@@ -39,6 +42,9 @@ fn send(sender: &Machine, truth: &Cache, target: &StoredVolume) -> Option<Sent> 
         return None;
     };
     match purpose {
+        Purpose::Clone { .. } if target.attributes().is_snapshot() => {
+            Some(Sent::Snapshot(token_of(&sender.disk, &source.id), record.taken?.at))
+        }
         Purpose::Clone { .. } => Some(Sent::Clone(copy_token(&sender.disk, &source.id))),
         Purpose::Move if source.fence() != Some(&target.id) => Some(Sent::LivePass),
         Purpose::Move => (record.fence.as_ref() == Some(&target.id))
@@ -101,6 +107,13 @@ pub fn receive(target: &StoredVolume, disk: &Disk<MemoryFs>, sent: Option<&Sent>
         Some(Sent::Clone(token)) => {
             record.taken = taken(now, Bytes::ZERO, Bytes::ZERO);
             Some(token.as_str())
+        }
+        Some(Sent::Snapshot(token, at)) => {
+            let Ok(together) = snapshots::held_with(disk, &record) else {
+                return Progress::UnderWay(CopyProgress::waiting("it tries again".into()));
+            };
+            record.taken = taken(*at, snapshots::HELD, together);
+            token.as_deref()
         }
         _ => return Progress::UnderWay(CopyProgress::waiting("it tries again".into())),
     };

@@ -162,6 +162,10 @@ impl Fs for MemoryFs {
         }
     }
 
+    fn make_subvolume_or_dir(&self, path: &Path) -> io::Result<()> {
+        self.make_dir(path, 0o700)
+    }
+
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         self.spend()?;
         let at = self

@@ -19,6 +19,17 @@ use std::io;
 /// No two snapshots share a block here.
 pub const HELD: Bytes = Bytes::mebi(10);
 
+/// What a new snapshot and the others of its source take on a disk.
+pub fn held_with(disk: &Disk<MemoryFs>, new: &Record) -> io::Result<Bytes> {
+    let source_of = |record: &Record| record.attributes.origin().map(|of| of.data.clone());
+    let is_sibling = |other: &&VolumeId| match disk.entry(&new.attributes.store, other) {
+        Entry::Whole { record, .. } => source_of(new).is_some() && source_of(&record) == source_of(new),
+        _ => false,
+    };
+    let siblings = disk.list()?.volumes.iter().filter(is_sibling).count() as u64;
+    Ok(Bytes::new(HELD.get() * (siblings + 1)))
+}
+
 /// Follows the steps of the real agent.
 pub fn take(cache: &Cache, disk: &Disk<MemoryFs>, store: &StoreId, id: &VolumeId, now: Timestamp) -> io::Result<()> {
     let Work::Take(parts) = request::work_for(cache, id) else {
@@ -45,15 +56,8 @@ pub fn take(cache: &Cache, disk: &Disk<MemoryFs>, store: &StoreId, id: &VolumeId
     // Two tries in the same second are two instants.
     let instant = format!("{now} {}", disk.fs.inodes_made());
     for part in &parts {
-        let is_older = |other: &&VolumeId| match disk.entry(store, other) {
-            Entry::Whole { record, .. } => record.attributes.origin().is_some_and(|of| of.data == part.source.id),
-            _ => false,
-        };
-        let older = disk.list()?.volumes.iter().filter(is_older).count() as u64;
-        let record = Record {
-            taken: copies::taken(now, HELD, Bytes::new(HELD.get() * (older + 1))),
-            ..first_record(&part.target)
-        };
+        let mut record = first_record(&part.target);
+        record.taken = copies::taken(now, HELD, held_with(disk, &record)?);
         let token = format!("{} at {instant}", copies::copy_token(disk, &part.source.id));
         copies::stage(disk, &part.target.id, &record, Some(&token))?;
     }
@@ -68,7 +72,10 @@ pub struct Instants {
     lost: BTreeSet<VolumeId>,
     /// Users have deleted these, so a rewind may bring them back with no data.
     deleted: BTreeSet<String>,
+    /// By a Snapshot's UID: the IDs that its data has had.
+    ids: BTreeMap<String, BTreeSet<VolumeId>>,
     pub count: usize,
+    pub moves: usize,
 }
 
 impl Instants {
@@ -96,6 +103,32 @@ impl Instants {
                 .filter(|it| it.meta.deleted.is_some())
                 .map(|it| it.meta.uid.clone()),
         );
+        // Whatever its status says, some copy of each of its volumes stays while it does.
+        for snapshot in all().filter(|it| self.lost.is_empty() && !self.deleted.contains(&it.meta.uid)) {
+            let Some(ids) = self.ids.get(&snapshot.meta.uid) else {
+                continue;
+            };
+            let volumes: BTreeSet<String> = cluster
+                .machines
+                .iter()
+                .flat_map(|machine| {
+                    let on_disk = machine.disk.list().unwrap().volumes.into_iter();
+                    on_disk.filter_map(|id| match machine.disk.entry(&machine.store, &id) {
+                        Entry::Whole { record, .. } => {
+                            let first = record.attributes.copied_from.clone().and_then(|it| it.snapshot);
+                            ids.contains(&first.unwrap_or(id))
+                                .then(|| Some(record.attributes.origin()?.volume.clone()))?
+                        }
+                        _ => None,
+                    })
+                })
+                .collect();
+            promise!(
+                volumes.len() == snapshot.spec.volumes.len(),
+                "Snapshot {} has lost data",
+                snapshot.meta.name
+            );
+        }
         for snapshot in all().filter(|it| it.reason() == Some(Reason::Taken) && !self.deleted.contains(&it.meta.uid)) {
             let name = &snapshot.meta.name;
             promise!(
@@ -118,6 +151,10 @@ impl Instants {
                         volume.name
                     ));
                 };
+                let ids = self.ids.entry(snapshot.meta.uid.clone()).or_default();
+                let stored = cluster.server.truth.stored_volumes.get(volume.volume_id.as_str());
+                ids.extend(stored.map(|it| it.taken_as().clone()));
+                self.moves += usize::from(stored.is_some() && ids.insert(volume.volume_id.clone()));
                 self.count += usize::from(!self.seen.contains_key(&snapshot.meta.uid));
                 let first = self.seen.entry(snapshot.meta.uid.clone()).or_insert(instant.clone());
                 promise!(*first == instant, "Snapshot {name} shows more than one instant");

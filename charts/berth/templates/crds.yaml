@@ -912,7 +912,7 @@ spec:
                       description: The class of the store that has the copy.
                       type: string
                     volumeID:
-                      description: The ID of the copy, which names its StoredVolume.
+                      description: The ID of the copy, which names its StoredVolume. It changes when the snapshot moves to another store.
                       type: string
                   required:
                   - name
@@ -980,7 +980,7 @@ spec:
         description: Takes volumes and their Reservation to another store. Their pods run until the last pass, and then restart there.
         properties:
           spec:
-            description: What to move, and where to. Only cutover and maxRate can change.
+            description: What to move, and where to. Only cutover, maxRate and snapshots can change.
             properties:
               cutover:
                 default: Evict
@@ -996,6 +996,13 @@ spec:
                 description: A Reservation of this namespace, in place of volumes. It goes with all its volumes and pods.
                 maxLength: 63
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              snapshots:
+                default: Follow
+                description: Follow has the volumes' snapshots go after them, once the Move is done. Stay leaves them where they are.
+                enum:
+                - Follow
+                - Stay
                 type: string
               to:
                 description: Where to. Without it, any other store that fits.
@@ -1551,11 +1558,11 @@ spec:
                 description: What is still on it, while it is drained.
                 properties:
                   leftBehind:
-                    description: The old copies of volumes that now are elsewhere. Nothing is lost with them.
+                    description: The old copies of volumes and snapshots that now are elsewhere. Nothing is lost with them.
                     format: int32
                     type: integer
                   released:
-                    description: The pieces of released or orphaned data on it. A drain does not move them.
+                    description: The pieces of released or orphaned data on it, those of deleted Snapshots too. A drain does not move them.
                     format: int32
                     type: integer
                   reservations:
@@ -1566,7 +1573,7 @@ spec:
                     description: Whether the disk can go with no loss.
                     type: boolean
                   snapshots:
-                    description: The volumes' snapshots on it. A drain does not move them.
+                    description: The volumes' snapshots that are still on it.
                     format: int32
                     type: integer
                   volumes:
@@ -1849,13 +1856,13 @@ spec:
                 description: Whether pods get a raw block device instead of a filesystem.
                 type: boolean
               copiedFrom:
-                description: The source that its owner named.
+                description: The source that its owner named. A snapshot that has moved names itself.
                 properties:
                   lineage:
                     description: The lineage of the volume that was copied, or that the snapshot is of. Absent if the data was there first.
                     type: string
                   snapshot:
-                    description: The snapshot's data, if the source is a snapshot.
+                    description: The ID that the snapshot's data was taken under, if the source is a snapshot.
                     type: string
                   source:
                     description: Its kind and name, such as Snapshot/nightly.
@@ -2214,6 +2221,9 @@ spec:
                 description: When the data will be erased. Absent if no delay is running.
                 format: date-time
                 type: string
+              follows:
+                description: A snapshot that is to go to the store that its volume is on.
+                type: boolean
               keptBecause:
                 description: Why the delay is not running.
                 type: string

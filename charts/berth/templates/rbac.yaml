@@ -39,6 +39,12 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents, volumesnapshotcontents/status]
     verbs: [patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents/status]
+    verbs: [patch]
   # It pins pods and lifts their gates, and deletes a pinned pod that must move.
   - apiGroups: [""]
     resources: [pods]

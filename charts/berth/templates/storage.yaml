@@ -99,3 +99,16 @@ metadata:
 driver: csi.berth.dev
 deletionPolicy: Delete
 {{- end }}
+
+{{- $hasGroups := .Capabilities.APIVersions.Has "groupsnapshot.storage.k8s.io/v1beta2/VolumeGroupSnapshotClass" }}
+{{- if ternary $v.volumeGroupSnapshotClass $hasGroups (kindIs "bool" $v.volumeGroupSnapshotClass) }}
+---
+apiVersion: groupsnapshot.storage.k8s.io/v1beta2
+kind: VolumeGroupSnapshotClass
+metadata:
+  name: berth
+  {{- $default := dict "groupsnapshot.storage.kubernetes.io/is-default-class" "true" }}
+  {{- include "berth.metadata" (list $ "" (dict "annotations" $default)) | nindent 2 }}
+driver: csi.berth.dev
+deletionPolicy: Delete
+{{- end }}

@@ -112,7 +112,7 @@ impl Worker {
     fn make(&self, copies: &[Staged]) -> io::Result<()> {
         let copiers = copies
             .iter()
-            .map(|staged| Copier::new(&staged.source_path(), &staged.path(), staged.room()));
+            .map(|staged| Copier::of_volume(&staged.source_path(), &staged.path(), staged.room()));
         let mut copiers: Vec<Copier> = copiers.collect::<io::Result<_>>()?;
         let sizes: Vec<Bytes> = copies
             .iter()
@@ -169,13 +169,22 @@ impl Worker {
     }
 
     fn passes(&self, copies: &[Staged], copiers: &mut [Copier], watch: Watch) -> io::Result<Moment> {
-        if !copies.iter().all(|staged| staged.attributes.is_snapshot()) {
-            catch_up(copiers, watch)?;
-        }
         let sources: Vec<Source> = copies.iter().map(Staged::source).collect();
         let limit = copies.iter().map(|staged| staged.part.request.max_pause).min();
-        self.agent
-            .take_instant(&self.id, limit.unwrap_or_default(), &sources, copiers, watch)
+        loop {
+            if !copies.iter().all(|staged| staged.attributes.is_snapshot()) {
+                catch_up(copiers, watch)?;
+            }
+            let moment = self
+                .agent
+                .take_instant(&self.id, limit.unwrap_or_default(), &sources, copiers, watch)?;
+            let checks: Vec<bool> = copiers.iter().map(Copier::is_complete).collect::<io::Result<_>>()?;
+            if !checks.contains(&false) {
+                return Ok(moment);
+            }
+            tracing::info!(id = %self.id, "a file changed unheard, so the pods are paused again");
+            copiers.iter_mut().for_each(Copier::reopen);
+        }
     }
 
     /// The first of the group goes last, so that it is whole only if all are.
@@ -219,9 +228,10 @@ fn added_by(staged: &Staged, taken: &mut Taken) -> io::Result<Bytes> {
             Bytes::ZERO
         });
     }
+    let measured = (staged.path(), taken.held);
     let (before, after) = staged
         .to
-        .held_with(&staged.part.source.id, staged.id(), staged.path(), taken.held)?;
+        .held_with(&staged.part.source.id, (taken.at, staged.id()), &measured)?;
     taken.held_together = after;
     Ok(after.saturating_sub(before))
 }

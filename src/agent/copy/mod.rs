@@ -24,7 +24,7 @@ use crate::types::{Delay, VolumeAttributes, VolumeId};
 
 const MOST_LIVE_PASSES: u32 = 5;
 /// After a pass as short as this, another would gain little.
-const SHORT_PASS: Duration = Duration::from_millis(500);
+const SHORT_PASS: Duration = Duration::from_millis(100);
 
 /// Copies while the pods run, for as long as that shortens the last pass.
 fn catch_up(copies: &mut [impl Passes], watch: Watch) -> io::Result<()> {
@@ -33,8 +33,7 @@ fn catch_up(copies: &mut [impl Passes], watch: Watch) -> io::Result<()> {
         let began = Instant::now();
         copies.iter_mut().try_for_each(|copy| copy.live_pass(watch))?;
         let took = began.elapsed();
-        let gains_little = took < SHORT_PASS || took > previous / 4 * 3;
-        if gains_little || copies.iter().all(Passes::clones) {
+        if took < SHORT_PASS || took > previous / 4 * 3 {
             break;
         }
         previous = took;
@@ -96,6 +95,7 @@ impl Agent {
             copies.iter_mut().try_for_each(|copy| copy.last_pass(watch))?;
         } else {
             _locks = self.lock_all(sources.iter().map(|source| source.id));
+            let writers = Writers::of(self, &volumes)?;
             for ((source, volume), copier) in sources.iter().zip(&volumes).zip(copies.iter()) {
                 if source.store.whole(source.id)?.0.attributes.size != source.attributes.size {
                     return Err(not_yet("its source has been resized"));
@@ -106,10 +106,11 @@ impl Agent {
                     copy::flush(&volume.path())?;
                 }
             }
-            pause = Writers::of(self, &volumes)?.while_paused(first, limit, |is_paused| {
+            pause = writers.while_paused(first, limit, |is_paused| {
                 at = Timestamp::now();
                 for (volume, copier) in volumes.iter().zip(copies) {
                     volume.flush()?;
+                    copier.note_writers(&|| writers.processes());
                     copier.last_pass(&mut |count| is_paused().and_then(|()| watch(count)))?;
                 }
                 Ok(())

@@ -1,4 +1,4 @@
-//! Fetches a copy from the agent that has its source: for a move, or for a clone that must be on this node. It is made in
+//! Fetches a copy from the agent that has its source: for a move, a snapshot that moves, or a clone that must be here. It is made in
 //! `staging`, where it outlasts a broken connection and a restart, and is moved in only when it is whole and synced.
 
 use super::{data_in, local, request};
@@ -6,9 +6,9 @@ use crate::agent::operations::Worker;
 use crate::agent::volume::records;
 use crate::api::{CopyProgress, Fill, TransferProgress};
 use crate::cache::{Kind, Name, StoredVolume};
-use crate::storage::backend;
 use crate::storage::copy::remote::{Receiver, Report, Summary};
-use crate::storage::copy::{CopyError, held, interruption, is_interruption, not_yet, reshape};
+use crate::storage::copy::{Copier, CopyError, Passes, held, interruption, is_interruption, not_yet, reshape};
+use crate::storage::{Fs, RealFs, backend};
 use crate::types::{Bytes, Taken, VolumeAttributes};
 use jiff::Timestamp;
 use std::io::{self, ErrorKind};
@@ -123,7 +123,7 @@ impl Worker {
         let stream = self.agent.connect(&source, &self.id).map_err(unreachable)?;
         self.store.verify()?;
         let kept_as = backend::of(source.attributes().backend);
-        let dir = self.store.disk.stage_again(&self.id, kept_as.data_name())?;
+        let dir = self.store.disk.stage_again(&self.id, source.attributes().backend)?;
         let mut meter = Meter {
             reported: None,
             reported_at: Instant::now(),
@@ -141,6 +141,9 @@ impl Worker {
         // A source is measured only now and then.
         let room = target.charge() + Bytes::new(target.charge().get() / 10);
         let path = dir.join(kept_as.data_name());
+        if RealFs.is_dir(&path)?.is_none() && self.seed(&source, &target, &path).is_err() {
+            RealFs.remove(&path)?;
+        }
         let summary = Receiver::new(stream, &path, room, &mut watch)?.run(kept_as.is_directory())?;
         summary.notes.write_to(&dir)?;
         let sent = VolumeAttributes {
@@ -151,12 +154,56 @@ impl Worker {
         if backend::of(sent.backend).data_name() != kept_as.data_name() {
             return Err(io::Error::other("its source has another backend than its object says"));
         }
-        self.complete(&dir, &sent, &summary)?;
+        match source.taken().filter(|_| target.attributes().is_snapshot()) {
+            Some(taken) => self.complete_snapshot(&dir, taken)?,
+            None if target.attributes().is_snapshot() => return Err(interruption("its source is no snapshot")),
+            None => self.complete(&dir, &sent, &summary)?,
+        }
         let _lock = self.agent.lock(&self.id);
         self.wanted().and_then(|_| self.store.verify())?;
         self.store.disk.move_in(&self.id)?;
         tracing::info!(id = %self.id, source = %source.id, "fetched the copy");
         Ok(())
+    }
+
+    /// Starts a snapshot as a clone of the nearest in time that this store has of the same data. Only what differs is then
+    /// sent, and the rest stays shared.
+    fn seed(&self, source: &StoredVolume, target: &StoredVolume, path: &Path) -> io::Result<()> {
+        let Some((origin, taken)) = target.attributes().origin().zip(source.taken()) else {
+            return Ok(());
+        };
+        let family = self.store.families()?.remove(&origin.data).unwrap_or_default();
+        let nearest = family
+            .iter()
+            .min_by_key(|((at, _), _)| at.duration_since(taken.at).abs());
+        let Some((_, (sibling, _))) = nearest else {
+            return Ok(());
+        };
+        let mut copier = Copier::new(sibling, path, target.charge())?;
+        if !copier.clones() {
+            return Ok(());
+        }
+        copier.last_pass(&mut |_| self.agent.operations.ensure_not_cancelled(&self.id))?;
+        copier.finish()
+    }
+
+    /// A snapshot keeps its instant, and is counted with those that are here.
+    fn complete_snapshot(&self, dir: &Path, original: &Taken) -> io::Result<()> {
+        let mut record = records::first_record(&self.wanted()?);
+        let origin = record
+            .attributes
+            .origin()
+            .ok_or_else(|| io::Error::other("it is of no volume"))?;
+        let path = data_in(dir, &record.attributes);
+        let measured = (path.clone(), held::alone(&path)?);
+        let (_, held_together) = self.store.held_with(&origin.data, (original.at, &self.id), &measured)?;
+        record.taken = Some(Taken {
+            cloned: held::may_be_shared(&path)?,
+            held: measured.1,
+            held_together,
+            ..original.clone()
+        });
+        self.store.disk.record_staged(&self.id, &record, false)
     }
 
     /// Gives the copy its record. A move's is like its source, and a clone may have another size and backend.

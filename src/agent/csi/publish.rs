@@ -12,7 +12,7 @@ use crate::runtime::State;
 use crate::storage::backend::Publication;
 use crate::storage::linux::mount;
 use crate::storage::linux::ownership::FsGroup;
-use crate::storage::{Entry, Fs, RealFs};
+use crate::storage::{Entry, Fs, RealFs, subvolume};
 use crate::types::{Bytes, Handle, MountOptions, VolumeId};
 use jiff::{SignedDuration, Timestamp};
 use std::io;
@@ -214,6 +214,10 @@ impl Agent {
         if points.is_empty() {
             // As for a resize: the pod gets its data either way.
             let _ = store.enforce_limit(id, record);
+            let is_read_elsewhere = record.attributes.is_snapshot() || data.status.outgoing.is_some();
+            if !is_read_elsewhere && let Err(error) = subvolume::convert(&volume, &host_paths::processes()) {
+                tracing::warn!(%id, %error, "cannot make it a subvolume, so its snapshots take longer");
+            }
         }
         if matches!(entry, Entry::Whole { resize_due: true, .. }) && points.is_empty() {
             // The pod gets its data whether or not that works, and the next look at the volume reports it.

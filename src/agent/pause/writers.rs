@@ -30,6 +30,7 @@ pub struct Writers<'a> {
 }
 
 impl<'a> Writers<'a> {
+    /// Fails if a pause would leave any of their processes running.
     pub fn of(agent: &'a Agent, volumes: &[VolumeData]) -> io::Result<Self> {
         let kubelet_dir = Path::new(&agent.settings.kubelet_dir);
         let (mut pods, mut points) = (BTreeMap::new(), BTreeSet::new());
@@ -52,7 +53,15 @@ impl<'a> Writers<'a> {
         }
         let mut mounts = mountinfo::table()?;
         mounts.retain(|mount| points.contains(&mount.point) && mount.is_kubelets());
-        Ok(Self { agent, pods, mounts })
+        let writers = Self { agent, pods, mounts };
+        writers.ensure_contained().map(|()| writers)
+    }
+
+    /// Their directories in `/proc`.
+    pub fn processes(&self) -> Vec<PathBuf> {
+        let freezers = self.pods.keys().filter_map(|uid| Freezer::of_pod(uid).ok());
+        let ids = freezers.flat_map(|freezer| freezer.processes());
+        ids.map(|id| host_paths::processes().join(id.to_string())).collect()
     }
 
     /// Runs `work` while they stand still, and returns for how long they did. `work` gets a check that fails once they run
@@ -66,7 +75,6 @@ impl<'a> Writers<'a> {
         let Delay::Seconds(limit) = limit else {
             return Err(io::Error::other("its pause has no limit"));
         };
-        self.ensure_contained()?;
         let pods = self.pods.keys().cloned().collect();
         let pause: Pause = self.agent.pauser.pause(copy, pods, Duration::from_secs(limit))?;
         work(&pause.watch())?;

@@ -5,7 +5,7 @@ use crate::agent::host_paths;
 use crate::storage::backend::{self, VolumeData};
 use crate::storage::copy::not_yet;
 use crate::storage::quota::Quotas;
-use crate::storage::{Disk, Entry, Listing, RealFs, Record, Space, Stamp};
+use crate::storage::{Disk, Entry, Fs, Listing, RealFs, Record, Space, Stamp};
 use crate::types::{Bytes, StoreId, VolumeAttributes, VolumeId};
 use parking_lot::Mutex;
 use std::io;
@@ -75,8 +75,13 @@ impl ActiveStore {
 
     /// Holds a volume to the size in its record, or says why that is not in force. The caller has its lock.
     pub fn enforce_limit(&self, id: &VolumeId, record: &Record) -> io::Result<()> {
+        let volume = self.volume(id, &record.attributes);
+        // The store may have been copied to another filesystem.
+        if !RealFs.is_subvolume(&volume.path())? {
+            self.disk.note_subvolume(id, false)?;
+        }
         let limit = backend::of(record.attributes.backend).limit();
-        limit.enforce(&self.volume(id, &record.attributes), record, &host_paths::processes())
+        limit.enforce(&volume, record, &host_paths::processes())
     }
 
     /// Fails if some files are past the limit that a volume with these attributes has here.
@@ -161,7 +166,6 @@ impl ActiveStore {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::Fs;
     use std::fs;
 
     fn store_at(root: &Path) -> ActiveStore {

@@ -1,70 +1,70 @@
-//! What the snapshots of each source take together on one store. Counting that reads where all their blocks are, so it
-//! is done again only when one comes or goes.
+//! What the snapshots of each source take together on one store.
+//!
+//! A block that a volume has let go of never comes back to it. So each snapshot adds just what it does not share with the
+//! one before, and a new one costs the same to count however many there are.
 
 use super::active::ActiveStore;
 use crate::storage::Entry;
-use crate::storage::copy::held;
+use crate::storage::copy::held::{self, Measured};
 use crate::types::{Bytes, VolumeId};
+use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::PathBuf;
 
-/// By the ID of the source: the snapshots that were counted, and what they take.
-pub type Counted = BTreeMap<VolumeId, (BTreeSet<VolumeId>, Bytes)>;
+/// By the IDs of two snapshots: what the second adds to the first.
+pub type Counted = BTreeMap<(VolumeId, VolumeId), Bytes>;
 
-/// The snapshots of one source, each with its data and what that takes alone.
-pub type Family = BTreeMap<VolumeId, (PathBuf, Bytes)>;
+/// The snapshots of one source, the oldest first.
+pub type Family = BTreeMap<(Timestamp, VolumeId), Measured>;
 
 impl ActiveStore {
     pub fn families(&self) -> io::Result<BTreeMap<VolumeId, Family>> {
         let mut all: BTreeMap<VolumeId, Family> = BTreeMap::new();
-        for id in self.disk.list()?.volumes {
-            if let Entry::Whole { record, .. } = self.disk.entry(&self.id, &id)
+        let listing = self.disk.list()?;
+        for id in &listing.volumes {
+            if let Entry::Whole { record, .. } = self.disk.entry(&self.id, id)
                 && let (Some(origin), Some(taken)) = (record.attributes.origin(), &record.taken)
             {
-                let data = self.disk.data_path(&id, record.attributes.backend);
-                all.entry(origin.data.clone())
-                    .or_default()
-                    .insert(id, (data, taken.held));
+                let data = self.disk.data_path(id, record.attributes.backend);
+                let family = all.entry(origin.data.clone()).or_default();
+                family.insert((taken.at, id.clone()), (data, taken.held));
             }
         }
-        self.counted.lock().retain(|source, _| all.contains_key(source));
+        let known: BTreeSet<&VolumeId> = listing.volumes.iter().chain(&listing.staging).collect();
+        self.counted
+            .lock()
+            .retain(|(one, other), _| known.contains(one) && known.contains(other));
         Ok(all)
     }
 
-    pub fn held_by(&self, source: &VolumeId, family: &Family) -> io::Result<Bytes> {
-        let members: BTreeSet<VolumeId> = family.keys().cloned().collect();
-        if let Some((_, held)) = self
-            .counted
-            .lock()
-            .get(source)
-            .filter(|(counted, _)| *counted == members)
-        {
-            return Ok(*held);
+    pub fn held_by(&self, family: &Family) -> io::Result<Bytes> {
+        let mut total = family.values().next().map_or(Bytes::ZERO, |(_, alone)| *alone);
+        for (((_, earlier_id), earlier), ((_, id), snapshot)) in family.iter().zip(family.iter().skip(1)) {
+            let pair = (earlier_id.clone(), id.clone());
+            let known = self.counted.lock().get(&pair).copied();
+            let added = known.map_or_else(|| held::beyond(earlier, snapshot), Ok)?;
+            self.counted.lock().insert(pair, added);
+            total += added;
         }
-        let held = held::together(&family.values().cloned().collect::<Vec<_>>())?;
-        self.counted.lock().insert(source.clone(), (members, held));
-        Ok(held)
+        Ok(total)
     }
 
     /// What a source's snapshots take without a new one, and with it.
     pub fn held_with(
         &self,
         source: &VolumeId,
-        id: &VolumeId,
-        data: PathBuf,
-        alone: Bytes,
+        (at, id): (Timestamp, &VolumeId),
+        snapshot: &Measured,
     ) -> io::Result<(Bytes, Bytes)> {
+        // An earlier try under this ID had other blocks.
+        self.counted.lock().retain(|(one, other), _| one != id && other != id);
         let count = || {
             let mut family = self.families()?.remove(source).unwrap_or_default();
-            let before = self.held_by(source, &family)?;
-            family.insert(id.clone(), (data.clone(), alone));
-            Ok((before, self.held_by(source, &family)?))
+            let before = self.held_by(&family)?;
+            family.insert((at, id.clone()), snapshot.clone());
+            Ok((before, self.held_by(&family)?))
         };
         // Rotation may erase one while it is counted.
-        let result = count().or_else(|_: io::Error| count());
-        // A later try under this ID would have other blocks.
-        self.counted.lock().remove(source);
-        result
+        count().or_else(|_: io::Error| count())
     }
 }

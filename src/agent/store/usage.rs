@@ -107,10 +107,10 @@ impl Agent {
     }
 
     fn measure_snapshots(&self, store: &ActiveStore) -> io::Result<()> {
-        for (source, family) in store.families()? {
-            let together = store.held_by(&source, &family)?;
+        for family in store.families()?.into_values() {
+            let together = store.held_by(&family)?;
             let mut all = self.notes.lock();
-            for (id, (_, alone)) in family {
+            for ((_, id), (_, alone)) in family {
                 let notes = all.entry(id).or_default();
                 notes.usage = Some(Usage {
                     bytes: alone,

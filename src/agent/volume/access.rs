@@ -34,6 +34,15 @@ pub fn may_mount<'a>(
 
 /// The same through a view, which the caller must mount read-only.
 pub fn may_read<'a>(data: &StoredVolume, entry: &'a Entry, pod: &Name) -> Result<&'a Record, NoMount> {
+    // Only the controller or an admin can make the PV that names a snapshot.
+    if let Entry::Whole { record, .. } = entry
+        && record.attributes.is_snapshot()
+    {
+        let is_erased = || NoMount::Refused(format!("{} is being erased", data.id));
+        return (data.status.phase != Phase::Erasing)
+            .then_some(record)
+            .ok_or_else(is_erased);
+    }
     let is_listed = data.status.readers.iter().any(|listed| listed == pod.namespace());
 
     let is_shared_with_it = is_listed && data.attributes().shared;

@@ -6,6 +6,7 @@ use crate::cache::object::{items, text, time};
 use crate::cache::{By, Cache, Kind, Name, Store};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::output::{Colour, emit, paint, sentence};
+use crate::domain::data::snapshots;
 use crate::domain::{request, store};
 use crate::runtime::{ApiError, Scope, objects};
 use crate::types::{Backend, Bytes, some_of};
@@ -109,6 +110,7 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     check_nodes(&cache, &mut checks);
     check_stores(&cache, &mut checks);
     check_backends(&cache, &mut checks);
+    check_pauses(&cache, &mut checks);
 
     if !connection.options.output.data(|| json!({"checks": checks.0}))? {
         for Check { check, result, message } in &checks.0 {
@@ -246,6 +248,20 @@ fn check_stores(cache: &Cache, checks: &mut Checks) {
     }
     let result = if usable > 0 { Grade::Ok } else { Grade::Warning };
     checks.add("stores", result, format!("{usable} can be used"));
+}
+
+/// Tells of the slowest snapshot on each store.
+fn check_pauses(cache: &Cache, checks: &mut Checks) {
+    for store in cache.stores.all() {
+        let live = cache
+            .stored_volumes
+            .by(By::Store, store.id.as_str())
+            .filter(|it| it.status.phase == Phase::Live);
+        let slow = live.filter_map(|piece| Some((piece.taken()?.pause_millis, snapshots::why_slow(piece)?)));
+        if let Some((_, why)) = slow.max() {
+            checks.warn("snapshots", why);
+        }
+    }
 }
 
 /// Whether a StorageClass sends volumes of a backend to this store's class.

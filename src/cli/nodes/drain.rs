@@ -84,11 +84,12 @@ fn plan_for(cache: &Cache, store: &Store) -> Vec<String> {
         }
     }
     let others = rest.into_iter().filter(|data| !lineage::lives_on(cache, data));
-    lines.extend(others.map(|data| {
-        format!(
+    lines.extend(others.map(|data| match data.status.phase {
+        Phase::Live => format!("move {}", describe(data)),
+        _ => format!(
             "leave {} where it is, so that the disk is not safe to remove",
             describe(data)
-        )
+        ),
     }));
     lines
 }
@@ -125,7 +126,10 @@ async fn follow(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()> 
         let count: i32 = left.iter().map(|left| left.volumes + left.reservations).sum();
         let describe = |it: &&Move| format!("Move {}: {}", it.meta.name, moves::describe(it));
         if unfinished.is_empty() && count == 0 {
-            return Ok(None);
+            let snapshots: i32 = left.iter().map(|left| left.snapshots).sum();
+            let wait =
+                format!("snapshots to leave ({snapshots} to go). `kubectl get bsnap -A -o wide` says how each stands");
+            return Ok((snapshots > 0).then(|| progress.patiently(&wait)));
         }
         if unfinished.is_empty() && !failed.is_empty() {
             bail!(
@@ -166,8 +170,8 @@ async fn conclude(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()
     }
     ensure!(
         is_safe,
-        "all volumes have left, but other data has not. Keep a snapshot with `berth clone snapshot/NAME NEW`, and released \
-         data with `berth restore ID --to NEW`; or give them up with `kubectl delete bsnap NAME` and `berth purge ID`. Then run this again"
+        "all volumes and snapshots have left, but released data has not. Keep it with `berth restore ID --to NEW`, or that of a \
+         deleted Snapshot with `berth restore snapshot/NAME`; or give it up with `berth purge ID`. Then run this again"
     );
     Ok(())
 }

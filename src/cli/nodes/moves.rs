@@ -1,7 +1,7 @@
 //! `berth move`. It makes the Move that a manifest would, and follows it. That goes on if the command is interrupted.
 
 use super::move_plan;
-use crate::api::{Cutover, Destination, MoveSpec, Reason, ReplacementPhase, names};
+use crate::api::{Cutover, Destination, MoveSpec, MovedSnapshots, Reason, ReplacementPhase, names};
 use crate::cache::{Cache, Kind, Move, Name};
 use crate::cli::cluster::change::{
     Consent, converge, delete_command, has_name, name_with_time, remark_how_to_call_off,
@@ -35,6 +35,9 @@ pub struct Arguments {
     /// The most to send each second while the pods run, such as 100Mi
     #[arg(long, value_name = "SIZE", value_parser = rate)]
     max_rate: Option<Bytes>,
+    /// Leave the volumes' snapshots where they are
+    #[arg(long)]
+    leave_snapshots: bool,
     /// The Move's name [default: the first volume's, with the time]
     #[arg(long)]
     name: Option<String>,
@@ -111,6 +114,11 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             Cutover::Evict
         },
         max_rate: json!(arguments.max_rate),
+        snapshots: if arguments.leave_snapshots {
+            MovedSnapshots::Stay
+        } else {
+            MovedSnapshots::Follow
+        },
         ..what_to_move(&cache, &connection.namespace, &arguments.names)?
     };
     let is_same = |it: &&Move| {

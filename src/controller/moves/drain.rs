@@ -1,4 +1,5 @@
-//! Empties a store whose `spec.drain` is set, by Moves that it makes a few at a time.
+//! Empties a store whose `spec.drain` is set, by Moves that it makes a few at a time. Snapshots leave by
+//! themselves, in `snapshot::follow`.
 //!
 //! Reads: all that is on the store, and the Moves of it.
 //! Writes: its own Moves. It deletes them when the drain is called off.
@@ -28,7 +29,7 @@ pub fn status(cache: &Cache, store: &Store) -> DrainStatus {
         .filter(|data| data.exists())
     {
         let count = match data.status.phase {
-            _ if data.attributes().is_snapshot() => &mut left.snapshots,
+            Phase::Live if data.attributes().is_snapshot() => &mut left.snapshots,
             Phase::Live => &mut left.volumes,
             _ if lineage::lives_on(cache, data) => &mut left.left_behind,
             _ => &mut left.released,

@@ -11,7 +11,8 @@ use serde_json::json;
 
 use super::{stand_in, transfer};
 use crate::api::{
-    EventReason, MoveSpec, MoveStatus, MovedReservation, Phase, Reason, ReplacedVolume, ReplacementPhase,
+    EventReason, MoveSpec, MoveStatus, MovedReservation, MovedSnapshots, Phase, Reason, ReplacedVolume,
+    ReplacementPhase,
 };
 use crate::cache::{By, Cache, Move, Node, Pod, StoredVolume};
 use crate::controller::replace::{Halt, Machine, Step, Use};
@@ -205,19 +206,25 @@ impl<'c> Use<'c> for Moving<'c> {
             message += &format!(". Its old data is Released: {}", some_of(&sources));
         }
         let is_of_these = |data: &&StoredVolume| {
-            let origin = data.attributes().origin();
-            data.status.phase == Phase::Live && origin.is_some_and(|origin| sources.contains(&&origin.data))
+            let mut sources = machine.pairs.iter().filter_map(|pair| pair.source);
+            let is_snapshot = data.status.phase == Phase::Live && data.attributes().is_snapshot();
+            is_snapshot
+                && sources.any(|it| it.lineage() == data.lineage() && it.attributes().store == data.attributes().store)
         };
         let in_namespace = cache.stored_volumes.by(By::Label, object.meta.name.namespace());
-        let snapshots: BTreeSet<&String> = in_namespace
-            .filter(is_of_these)
-            .map(|it| &it.attributes().owner.name)
-            .collect();
+        let pieces: Vec<&StoredVolume> = in_namespace.filter(is_of_these).collect();
+        let follows = object.spec.snapshots == MovedSnapshots::Follow;
+        for piece in &pieces {
+            machine.plan.edit(piece, |_, status| status.follows = follows);
+        }
+        let snapshots: BTreeSet<&String> = pieces.iter().map(|it| &it.attributes().owner.name).collect();
         if !snapshots.is_empty() {
-            message += &format!(
-                ". These Snapshots stay where they were taken, and can be cloned or rolled back to from there: {}",
-                some_of(snapshots)
-            );
+            let fate = if follows {
+                "follow it now, and `berth snapshots` shows where they are"
+            } else {
+                "stay where they are, and can be cloned or rolled back to from there"
+            };
+            message += &format!(". These Snapshots {fate}: {}", some_of(snapshots));
         }
         message
     }

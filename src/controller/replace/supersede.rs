@@ -6,7 +6,7 @@ use crate::api::{EventReason, Phase};
 use crate::cache::{By, Cache, StoredVolume};
 use crate::domain::data::lifecycle::Transition;
 use crate::domain::data::lineage::Successor;
-use crate::domain::data::{lifecycle, lineage, retention};
+use crate::domain::data::{lifecycle, lineage, retention, snapshots};
 use crate::domain::request::{self, DEFAULT_KEEP_FOR};
 use crate::domain::store;
 use crate::runtime::Plan;
@@ -20,6 +20,7 @@ pub fn release(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
             keep_returned(cache, old, plan);
             return true;
         }
+        Role::Snapshot(_) => return release_moved_snapshot(cache, old, plan),
         _ => return false,
     }
     let successors = lineage::successors(cache, old);
@@ -64,6 +65,25 @@ pub fn release(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
     if !moved && !was_closed {
         warn(cache, old, plan);
     }
+    true
+}
+
+/// A VolumeSnapshot's data is kept for ever, which is for its current copy to do.
+fn release_moved_snapshot(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
+    let keep_for = old.attributes().keep_for.min(DEFAULT_KEEP_FOR);
+    let is_in_hand = old.is_released() && old.attributes().keep_for == keep_for;
+    let has_moved = snapshots::successor(cache, old).is_some_and(|new| {
+        // A Snapshot has data at all times.
+        new.status.phase == Phase::Live || old.status.phase != Phase::Live
+    });
+    if is_in_hand || !has_moved || !old.exists() {
+        return false;
+    }
+    let now = plan.now;
+    lifecycle::transition(old, Transition::Release, plan, |spec, _| {
+        spec.attributes.released_at = Some(now);
+        spec.attributes.keep_for = keep_for;
+    });
     true
 }
 

@@ -1,5 +1,5 @@
-//! Reconciles a VolumeSnapshotContent, as the sidecar csi-snapshotter would. A Berth Snapshot of the same name, in the
-//! volume's namespace, does the work, and the ID of its data is the handle.
+//! Reconciles a VolumeSnapshotContent or a VolumeGroupSnapshotContent, as the sidecar csi-snapshotter would. A Berth
+//! Snapshot of the same name, in the volumes' namespace, does the work, and the IDs of its data are the handles.
 //!
 //! Reads: the content, that Snapshot, and the data.
 //! Writes: the Snapshot, the data's delay, and the content's status, annotation and finalizer.
@@ -14,13 +14,32 @@ use crate::runtime::{Plan, Write};
 use crate::types::Delay;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::json;
+use serde_json::{Value, json};
 
-const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
-/// While it is set, a snapshot may exist that the status does not name yet, so the content must stay.
-const BEING_CREATED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-created";
-/// The snapshot-controller sets it once the VolumeSnapshot is gone or going.
-const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
+/// What the snapshot-controller and a driver write on one kind of content.
+struct Keys {
+    finalizer: &'static str,
+    /// While it is set, a snapshot may exist that the status does not name yet, so the content must stay.
+    being_created: &'static str,
+    /// The snapshot-controller sets it once the content's claimant is gone or going.
+    being_deleted: &'static str,
+}
+
+fn keys_of(content: &Content) -> Keys {
+    match content.meta.kind {
+        Kind::GroupContent => Keys {
+            finalizer: "groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection",
+            being_created: "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-created",
+            being_deleted: "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-deleted",
+        },
+        _ => Keys {
+            finalizer: "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection",
+            being_created: "snapshot.storage.kubernetes.io/volumesnapshot-being-created",
+            being_deleted: "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted",
+        },
+    }
+}
+
 /// The seconds from a failure to the next try double from the first figure to the second. Each try may pause the pods.
 const FIRST_RETRY: u64 = 2;
 const LAST_RETRY: u64 = 300;
@@ -29,18 +48,27 @@ pub fn reconcile(cache: &Cache, content: &Content, plan: &mut Plan) {
     if !content.ours {
         return;
     }
-    let is_unbound = content.volume_handle.is_none() && content.claimant.1.is_empty();
-    if content.meta.deleted.is_some() && (is_unbound || content.meta.annotation(BEING_DELETED).is_some()) {
+    let is_unbound = content.volume_handles.is_empty() && content.claimant.1.is_empty();
+    let is_let_go = is_unbound || content.meta.annotation(keys_of(content).being_deleted).is_some();
+    if content.meta.deleted.is_some() && is_let_go {
         return delete(cache, content, plan);
     }
-    let outcome = match (&content.snapshot_handle, &content.volume_handle) {
-        (Some(handle), _) => existing(cache, handle).map(Some),
-        (None, Some(volume)) => create(cache, content, volume, plan),
-        (None, None) => Err("it names neither a volume nor a snapshot".into()),
+    let outcome = if !content.snapshot_handles.is_empty() {
+        content
+            .snapshot_handles
+            .iter()
+            .map(|handle| existing(cache, handle))
+            .collect()
+    } else if content.is_member {
+        // The snapshot-controller is about to copy its status from its group's.
+        Ok(Vec::new())
+    } else if content.volume_handles.is_empty() {
+        Err("it names neither a volume nor a snapshot".into())
+    } else {
+        create(cache, content, plan)
     };
     match outcome {
-        Ok(None) => {}
-        Ok(Some(data)) => report_ready(content, data, plan),
+        Ok(pieces) => report_ready(content, &pieces, plan),
         Err(why) => report_error(content, &why, plan),
     }
 }
@@ -57,44 +85,52 @@ fn snapshot_of<'c>(cache: &'c Cache, content: &Content) -> (Name, Option<&'c Sna
     (name, found)
 }
 
-/// Returns the data once it is taken.
-fn create<'c>(
-    cache: &'c Cache,
-    content: &Content,
-    volume: &str,
-    plan: &mut Plan,
-) -> Result<Option<&'c StoredVolume>, String> {
+fn spec_for(cache: &Cache, content: &Content, namespace: &str) -> Result<SnapshotSpec, String> {
+    if content.volume_handles.len() > SnapshotSpec::MOST_VOLUMES {
+        return Err(format!("a group can have up to {} volumes", SnapshotSpec::MOST_VOLUMES));
+    }
+    let is_own = |data: &&StoredVolume| {
+        let owner = &data.attributes().owner;
+        data.status.phase == Phase::Live && owner.namespace == namespace && !data.attributes().is_snapshot()
+    };
+    let (mut volumes, mut pauses) = (Vec::new(), Vec::new());
+    for handle in &content.volume_handles {
+        let data = cache.stored_volumes.get(handle).filter(is_own);
+        let data = data.ok_or_else(|| format!("no volume of namespace {namespace} has the data {handle:?}"))?;
+        volumes.push(data.attributes().owner.name.clone());
+        pauses.extend(source::named_max_pause(cache, data).map_err(|invalid| invalid.message)?);
+    }
+    Ok(SnapshotSpec {
+        volumes,
+        max_pause: pauses
+            .into_iter()
+            .min()
+            .unwrap_or(source::DEFAULT_MAX_PAUSE)
+            .to_string(),
+        // The content outlives its namespace.
+        keep_for: Delay::Forever.to_string(),
+    })
+}
+
+/// Returns the data once it is taken, and until then none.
+fn create<'c>(cache: &'c Cache, content: &Content, plan: &mut Plan) -> Result<Vec<&'c StoredVolume>, String> {
     let (name, snapshot) = snapshot_of(cache, content);
     let Some(snapshot) = snapshot else {
-        let is_own = |data: &&StoredVolume| {
-            let owner = &data.attributes().owner;
-            data.status.phase == Phase::Live && owner.namespace == name.namespace() && !data.attributes().is_snapshot()
-        };
-        let data = cache.stored_volumes.get(volume).filter(is_own);
-        let data =
-            data.ok_or_else(|| format!("no volume of namespace {} has the data {volume:?}", name.namespace()))?;
-        let spec = SnapshotSpec {
-            volumes: vec![data.attributes().owner.name.clone()],
-            max_pause: source::max_pause_of(cache, data)
-                .map_err(|invalid| invalid.message)?
-                .to_string(),
-            // The content outlives its namespace.
-            keep_for: Delay::Forever.to_string(),
-        };
-        plan.annotate(&content.meta, BEING_CREATED, Some("yes"));
+        let spec = spec_for(cache, content, name.namespace())?;
+        plan.annotate(&content.meta, keys_of(content).being_created, Some("yes"));
         plan.create(Kind::Snapshot, &name, BerthObject::new(ObjectMeta::default(), spec));
-        return Ok(None);
+        return Ok(Vec::new());
     };
     match snapshot.reason() {
         Some(Reason::Taken) => {
-            let is_of_volume =
-                |piece: &&StoredVolume| piece.attributes().origin().is_some_and(|of| of.data.as_str() == volume);
-            let piece = source::pieces(cache, snapshot).into_iter().find(is_of_volume);
-            piece
-                .map(Some)
-                .ok_or_else(|| format!("Snapshot {name} is of other data than {volume}"))
+            let pieces = source::pieces(cache, snapshot);
+            let piece_of = |volume: &String| {
+                let found = pieces.iter().copied().find(|piece| volume_handle_of(piece) == volume);
+                found.ok_or_else(|| format!("Snapshot {name} is of other data than {volume}"))
+            };
+            content.volume_handles.iter().map(piece_of).collect()
         }
-        None | Some(Reason::Copying | Reason::Provisioning) => Ok(None),
+        None | Some(Reason::Copying | Reason::Provisioning) => Ok(Vec::new()),
         Some(reason) => {
             let failures: u32 = content
                 .meta
@@ -126,18 +162,47 @@ fn retry_at(failed: &Snapshot, earlier_failures: u32) -> Option<Timestamp> {
     Delay::Seconds(seconds.min(LAST_RETRY)).after(failed_at)
 }
 
-fn report_ready(content: &Content, data: &StoredVolume, plan: &mut Plan) {
-    if let Some(taken) = data.taken().filter(|_| !content.is_ready) {
-        let status = json!({
-            "snapshotHandle": data.id,
+fn volume_handle_of(piece: &StoredVolume) -> &str {
+    piece.attributes().origin().map_or("", |origin| origin.data.as_str())
+}
+
+fn report_ready(content: &Content, pieces: &[&StoredVolume], plan: &mut Plan) {
+    let Some((first, taken)) = pieces.first().and_then(|first| Some((*first, first.taken()?))) else {
+        return;
+    };
+    let describe = |piece: &StoredVolume| {
+        json!({
+            "snapshotHandle": piece.taken_as(),
             "creationTime": i64::try_from(taken.at.as_nanosecond()).unwrap_or_default(),
-            "restoreSize": data.attributes().size.signed(),
+            "restoreSize": piece.attributes().size.signed(),
             "readyToUse": true,
-            "error": null,
-        });
+        })
+    };
+    let mut status = if content.meta.kind == Kind::GroupContent {
+        let member = |piece: &&StoredVolume| {
+            let mut member = describe(piece);
+            member["volumeHandle"] = json!(volume_handle_of(piece));
+            member
+        };
+        // The snapshot-controller makes a VolumeSnapshot for each, and those of a pre-provisioned group are the admin's.
+        let members: Option<Vec<Value>> = content
+            .group_handle
+            .is_none()
+            .then(|| pieces.iter().map(member).collect());
+        json!({
+            "volumeGroupSnapshotHandle": content.group_handle.clone().unwrap_or(format!("group-{}", first.taken_as())),
+            "creationTime": format!("{:.0}", taken.at),
+            "volumeSnapshotInfoList": members,
+            "readyToUse": true,
+        })
+    } else {
+        describe(first)
+    };
+    status["error"] = Value::Null;
+    if !content.is_ready {
         plan.steps.push(Write::patch_status(&content.meta, status));
     }
-    plan.annotate(&content.meta, BEING_CREATED, None);
+    plan.annotate(&content.meta, keys_of(content).being_created, None);
 }
 
 fn report_error(content: &Content, why: &str, plan: &mut Plan) {
@@ -152,20 +217,24 @@ fn report_error(content: &Content, why: &str, plan: &mut Plan) {
 }
 
 fn delete(cache: &Cache, content: &Content, plan: &mut Plan) {
-    let data = content
-        .snapshot_handle
-        .as_ref()
-        .and_then(|handle| source::by_handle(cache, handle));
-    // A snapshot that no status has named yet is wanted by nobody, whatever the policy.
-    if content.snapshot_handle.is_none() && !drop_unreported(cache, content, plan) {
-        return;
+    let handles = content.snapshot_handles.iter();
+    let pieces: Vec<&StoredVolume> = handles.filter_map(|handle| source::by_handle(cache, handle)).collect();
+    // An admin may have pointed a content at some volumes of several. The others are still wanted, and useless alone.
+    let is_all = |piece: &&StoredVolume| {
+        let origin = piece.attributes().origin();
+        origin.is_none_or(|of| of.volumes.len() <= content.snapshot_handles.len())
+    };
+    let is_done = if content.is_member {
+        true
+    } else if content.snapshot_handles.is_empty() {
+        // A snapshot that no status has named yet is wanted by nobody, whatever the policy.
+        drop_unreported(cache, content, plan)
+    } else {
+        !content.deletes || !pieces.iter().all(is_all) || let_go(cache, &pieces, plan)
+    };
+    if is_done {
+        plan.drop_finalizer(&content.meta, keys_of(content).finalizer);
     }
-    if let Some(data) = data.filter(|_| content.deletes)
-        && !let_go(cache, data, plan)
-    {
-        return;
-    }
-    plan.drop_finalizer(&content.meta, FINALIZER);
 }
 
 /// Returns whether nothing is left of it.
@@ -175,31 +244,27 @@ fn drop_unreported(cache: &Cache, content: &Content, plan: &mut Plan) -> bool {
         plan.delete(&snapshot.meta);
         return false;
     }
-    let pieces = cache.stored_volumes.by(By::Snapshot, name.as_str());
-    let waits: Vec<bool> = pieces
-        .filter(|piece| piece.exists())
-        .map(|piece| !let_go(cache, piece, plan))
-        .collect();
-    !waits.contains(&true)
+    let named = cache.stored_volumes.by(By::Snapshot, name.as_str());
+    let pieces: Vec<&StoredVolume> = named.filter(|piece| piece.exists()).collect();
+    let_go(cache, &pieces, plan)
 }
 
 /// Has a snapshot's data erased with no delay. Returns whether that is in hand.
-fn let_go(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
-    // An admin has pointed a content at one volume of several. The others are still wanted, and useless without it.
-    if data.attributes().origin().is_some_and(|of| of.volumes.len() > 1) {
-        return true;
-    }
-    if let Some(snapshot) = resolution::owner_of(cache, data) {
+fn let_go(cache: &Cache, pieces: &[&StoredVolume], plan: &mut Plan) -> bool {
+    if let Some(snapshot) = pieces.iter().find_map(|piece| resolution::owner_of(cache, piece)) {
         plan.delete(snapshot);
         return false;
     }
-    if data.is_released() && data.attributes().keep_for == Delay::ZERO {
-        return true;
+    let (now, mut is_in_hand) = (plan.now, true);
+    for piece in pieces
+        .iter()
+        .filter(|it| !it.is_released() || it.attributes().keep_for != Delay::ZERO)
+    {
+        is_in_hand = false;
+        lifecycle::transition(piece, Transition::Release, plan, |spec, _| {
+            spec.attributes.released_at = Some(now);
+            spec.attributes.keep_for = Delay::ZERO;
+        });
     }
-    let now = plan.now;
-    lifecycle::transition(data, Transition::Release, plan, |spec, _| {
-        spec.attributes.released_at = Some(now);
-        spec.attributes.keep_for = Delay::ZERO;
-    });
-    false
+    is_in_hand
 }

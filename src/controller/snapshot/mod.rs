@@ -1,6 +1,7 @@
-//! Snapshots: taking and keeping them, schedules, and Kubernetes' VolumeSnapshots.
+//! Snapshots: taking, keeping and moving them, schedules, and Kubernetes' VolumeSnapshots.
 
 pub mod content;
+mod follow;
 mod reconcile;
 
 pub mod schedule;

@@ -6,13 +6,13 @@
 
 use std::collections::BTreeSet;
 
-use super::take;
+use super::{follow, take};
 use crate::api::check::Check;
 use crate::api::{EventReason, Fault, Phase, Reason, RestoreSpec, SnapshotStatus, SnapshotVolume, names};
 use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
 use crate::controller::{installation, replace};
 use crate::domain::data::lifecycle::{self, Transition};
-use crate::domain::data::{clones, health};
+use crate::domain::data::{clones, health, snapshots};
 use crate::domain::request::DEFAULT_KEEP_FOR;
 use crate::domain::restore::Planner;
 use crate::domain::{check, resolution, source, staying, workloads};
@@ -25,10 +25,15 @@ pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
     if snapshot.meta.deleted.is_some() && rollback.is_null() {
         return release(cache, snapshot, &pieces, plan);
     }
-    let condition = match assess(cache, snapshot, &pieces, plan) {
+    let mut condition = match assess(cache, snapshot, &pieces, plan) {
         Ok(()) => Reason::Taken.because("it can be cloned, and rolled back to"),
         Err(condition) => condition.or_rejection(cache, &snapshot.meta),
     };
+    if snapshot.status.taken_at.is_some() && plan.steps.is_empty() {
+        for remark in follow::run(cache, snapshot, &pieces, plan) {
+            condition.message += &format!("; {remark}");
+        }
+    }
     let old = &snapshot.status;
     let mut new = SnapshotStatus {
         observed_generation: snapshot.meta.generation,
@@ -46,12 +51,31 @@ pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
     }
     if condition.reason == Reason::Taken {
         describe(cache, &pieces, &mut new);
-        let ids: Vec<&str> = pieces.iter().map(|piece| piece.id.as_str()).collect();
+        if old.taken_at.is_none() {
+            warn_if_slow(cache, snapshot, &pieces, plan);
+        }
+        let ids: Vec<&str> = pieces.iter().map(|piece| piece.taken_as().as_str()).collect();
         plan.annotate(&snapshot.meta, names::DATA, Some(&ids.join(",")));
     }
     answer_check(cache, snapshot, plan);
     plan.set_status(&snapshot.meta, old, &new);
     plan.announce(&snapshot.meta, &old.conditions, [Some(&condition), None]);
+}
+
+/// Once for each volume.
+fn warn_if_slow(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &mut Plan) {
+    let is_the_first = |piece: &&&StoredVolume| {
+        let origin = piece.attributes().origin().map_or("", |origin| origin.data.as_str());
+        let mut family = cache.stored_volumes.by(By::Origin, origin);
+        family.all(|other| other.id == piece.id || snapshots::why_slow(other).is_none())
+    };
+    if let Some(why) = pieces
+        .iter()
+        .filter(is_the_first)
+        .find_map(|piece| snapshots::why_slow(piece))
+    {
+        plan.event(&snapshot.meta, EventReason::SlowSnapshot, &why);
+    }
 }
 
 /// Tells `berth rollback`, before it shows its plan, whether a Restore of some of its volumes could begin now.
@@ -164,7 +188,7 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
     let named: Vec<&StoredVolume> = cache
         .stored_volumes
         .by(By::Snapshot, snapshot.meta.name.as_str())
-        .filter(|data| data.exists())
+        .filter(|data| data.exists() && snapshots::is_current(cache, data))
         .collect();
     let noted = noted(snapshot);
     let is_meant = |data: &&StoredVolume| {
@@ -178,7 +202,7 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
         let is_asked_for = if noted.is_empty() {
             !data.is_released()
         } else {
-            noted.contains(&data.id.as_str())
+            noted.contains(&data.id.as_str()) || noted.contains(&data.taken_as().as_str())
         };
         is_asked_for && fits_its_own && data.status.disk.is_some()
     };
@@ -265,7 +289,9 @@ fn release(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &
         plan.confirm(cache, Kind::Crd, &Name::of(names::SNAPSHOT_CRD));
 
         let has_failed = snapshot.reason() == Some(Reason::CopyFailed);
-        for piece in pieces {
+        let named = cache.stored_volumes.by(By::Snapshot, snapshot.meta.name.as_str());
+        let arriving = named.filter(|it| it.attributes().owner.uid == snapshot.meta.uid && snapshots::is_arriving(it));
+        for piece in pieces.iter().copied().chain(arriving) {
             if has_failed {
                 give_up(piece, Delay::ZERO, Vec::new(), plan);
             } else {

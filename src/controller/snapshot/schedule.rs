@@ -20,8 +20,7 @@ use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Cron, VolumeId, digest};
 
 const MOST_KEPT: usize = 1000;
-/// The most that a Snapshot can have.
-const MOST_VOLUMES: usize = 16;
+
 /// Leaves room for the time in a name of 253 characters.
 const LONGEST_PREFIX: usize = 230;
 
@@ -139,7 +138,7 @@ fn group_of(cache: &Cache, volume: &Name, node: &str) -> Vec<String> {
     names.insert(volume.name().into());
     let names: Vec<String> = names.into_iter().collect();
     let own = names
-        .chunks(MOST_VOLUMES)
+        .chunks(SnapshotSpec::MOST_VOLUMES)
         .find(|some| some.iter().any(|it| it == volume.name()));
     own.unwrap_or_default().to_vec()
 }

@@ -9,7 +9,7 @@ use crate::cache::{By, Cache, Kind, Meta, Name, StoredVolume};
 use crate::controller::replace::supersede::Clearance;
 use crate::controller::replace::{abort, supersede};
 use crate::domain::data::lifecycle::{self, Transition};
-use crate::domain::data::{clones, retention};
+use crate::domain::data::{clones, retention, snapshots};
 use crate::domain::request::{self, Request};
 use crate::domain::restore::import;
 use crate::domain::{replacements, resolution, source, staying, store};
@@ -208,10 +208,16 @@ fn owner_kinds(data: &StoredVolume) -> &'static [Kind] {
 }
 
 fn why_snapshot_is_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> {
+    if let Some(claim) = snapshots::reader(cache, data) {
+        return Some(format!("the claim {} reads it", claim.meta.name));
+    }
+    if data.is_released() && snapshots::successor(cache, data).is_some() {
+        return None;
+    }
     let namesake = staying(&cache.snapshots, data.owner_name());
     let is_noted = namesake
         .and_then(|it| it.meta.annotation(names::DATA))
-        .is_some_and(|ids| ids.contains(data.id.as_str()));
+        .is_some_and(|ids| ids.contains(data.id.as_str()) || ids.contains(data.taken_as().as_str()));
     if data.is_released() && !is_noted {
         return None;
     }
@@ -226,11 +232,14 @@ fn why_snapshot_is_wanted(cache: &Cache, data: &StoredVolume) -> Option<String> 
 }
 
 pub fn why_content_stands(cache: &Cache, data: &StoredVolume) -> Option<String> {
-    let content = cache
-        .contents
-        .all()
-        .find(|content| content.snapshot_handle.as_deref() == Some(data.id.as_str()))?;
-    Some(format!("VolumeSnapshotContent {} stands for it", content.meta.name))
+    let mut all = cache.contents.all().chain(cache.group_contents.all());
+    let is_its = |handle: &String| handle == data.taken_as().as_str() || handle == data.id.as_str();
+    let content = all.find(|content| content.snapshot_handles.iter().any(is_its))?;
+    Some(format!(
+        "{} {} stands for it",
+        content.meta.kind.name(),
+        content.meta.name
+    ))
 }
 
 /// Why data must outlast its delay, if somebody may still want it.

@@ -4,8 +4,9 @@ pub mod core_pv;
 pub mod expand;
 pub mod gc;
 mod handover;
+pub mod in_place;
 pub mod persistent_volume;
-pub mod placement;
+mod placement;
 
 pub mod provision;
 pub mod pvc;

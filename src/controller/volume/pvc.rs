@@ -5,7 +5,7 @@
 //! Keeps true: it is bound to its data, and that data is released only when no pod uses it.
 
 use super::provision::{self, Provisioned};
-use super::{core_pv, handover, release};
+use super::{core_pv, handover, in_place, release};
 use crate::api::{Reason, names};
 use crate::cache::{Cache, Kind, Pvc};
 use crate::domain::data::{consumers, health};
@@ -19,6 +19,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
     if claim.made_for.is_some() {
         return check_stray(cache, claim, plan);
+    }
+    if request::reads_in_place(cache, claim) {
+        return in_place::reconcile(cache, claim, plan);
     }
     if !request::is_class_claim(cache, claim) || request::awaits_binder(cache, claim) {
         return;

@@ -9,7 +9,7 @@ use super::gc;
 use crate::api::{EventReason, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, names};
 use crate::cache::{By, Cache, Kind, Name, ReleasedVolume, StoredVolume};
 use crate::domain::data::lifecycle::{self, Ownership};
-use crate::domain::data::{purge, retention};
+use crate::domain::data::{purge, retention, snapshots};
 use crate::domain::{staying, store};
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, difference};
@@ -99,7 +99,7 @@ fn why_no_purge(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option<S
     } else if lifecycle::ownership(data) == Ownership::Imported {
         only_admins("an admin has imported it")
     } else {
-        let of_content = || attributes.is_snapshot().then(|| gc::why_content_stands(cache, data))?;
+        let of_content = || snapshots::is_current(cache, data).then(|| gc::why_content_stands(cache, data))?;
         only_admins(&gc::why_wanted(cache, data, plan).or_else(of_content)?)
     }
 }

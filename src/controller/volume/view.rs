@@ -14,8 +14,6 @@ use crate::runtime::{Plan, ReadyCondition, objects, status};
 use crate::types::{Bytes, Handle};
 use k8s_openapi::api::core::v1;
 
-const VIEW: &str = "View";
-
 pub fn reconcile(cache: &Cache, view: &BerthVolume, of: &ViewOf, plan: &mut Plan) {
     if view.meta.deleted.is_some() {
         return plan.drop_finalizer(&view.meta, names::FINALIZER);
@@ -69,7 +67,7 @@ fn serve(
         return binding;
     };
     // A backup tool has made this one again, without the selector that it needs.
-    let is_restored = claim.meta.annotation(names::MADE_AS) == Some(VIEW) && claim.volume_name.is_none();
+    let is_restored = claim.meta.annotation(names::MADE_AS) == Some(names::VIEW) && claim.volume_name.is_none();
     if claim.made_for.is_none() && !is_restored {
         return persistent_volume::claim_taken(view);
     }
@@ -79,7 +77,7 @@ fn serve(
     if !bind(cache, claim, data, plan) {
         return binding;
     }
-    plan.annotate(&claim.meta, names::MADE_AS, Some(VIEW));
+    plan.annotate(&claim.meta, names::MADE_AS, Some(names::VIEW));
     replace_early_pods(cache, claim, plan);
     match health::check(cache, data) {
         Ok(()) => Reason::Bound.because(format!("it reads {} on {}", data.owner_name(), data.status.node)),
@@ -116,7 +114,7 @@ fn bind(cache: &Cache, claim: &Pvc, data: &StoredVolume, plan: &mut Plan) -> boo
 }
 
 /// Helm makes pods before Berth's kinds, so the webhook could not have these ask for the view read-only.
-fn replace_early_pods(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
+pub fn replace_early_pods(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
     let came_early = |pod: &&Pod| {
         let asks_to_write = !pod.read_only_claims.iter().any(|it| it == claim.meta.name.name());
         asks_to_write && pod.phase == PodPhase::Pending && pod.meta.created <= claim.meta.created
@@ -130,6 +128,6 @@ fn replace_early_pods(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
 /// It has no class and asks for one byte, so that the data counts only in its owner's quota.
 fn new_claim(view: &BerthVolume) -> v1::PersistentVolumeClaim {
     let mut claim = persistent_volume::claim_for(&view.meta, "", "ReadOnlyMany", Bytes::new(1));
-    claim.metadata.annotations = objects::map([(names::MADE_AS, VIEW)]);
+    claim.metadata.annotations = objects::map([(names::MADE_AS, names::VIEW)]);
     claim
 }

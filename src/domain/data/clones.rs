@@ -16,7 +16,7 @@ pub fn copied_from(named: &DataSource, data: &StoredVolume) -> CopiedFrom {
     CopiedFrom {
         source: named.to_string(),
         lineage: Some(data.lineage().clone()),
-        snapshot: data.attributes().is_snapshot().then(|| data.id.clone()),
+        snapshot: data.attributes().is_snapshot().then(|| data.taken_as().clone()),
     }
 }
 
@@ -91,7 +91,7 @@ pub fn is_from_its_source(cache: &Cache, request: &Request, data: &StoredVolume)
     }
     let piece = source::find(cache, request)?;
     match (piece, recorded.and_then(|it| it.snapshot.as_ref())) {
-        (Some(piece), Some(id)) => Ok(piece.id == *id),
+        (Some(piece), Some(id)) => Ok(piece.taken_as() == id),
         (Some(piece), None) if piece.made_at() > data.made_at() => Ok(false),
         _ if is_unrecorded => Err(unknown()),
         _ => Ok(true),

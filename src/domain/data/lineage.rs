@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use crate::api::{Phase, Reason, Stage};
 use crate::cache::{By, Cache, Name, StoredVolume};
+use crate::domain::data::snapshots;
 use crate::domain::{resolution, store};
 use crate::runtime::ReadyCondition;
 use crate::types::{Replaced, RequestKind, Requester, Role, Superseded, VolumeId};
@@ -55,6 +56,14 @@ pub fn successors<'c>(cache: &'c Cache, old: &StoredVolume) -> Vec<&'c StoredVol
     let mut found: Vec<&StoredVolume> = named.filter(|new| supersedes(new, old)).collect();
     found.sort_by_key(|new| new.attributes().generation);
     found
+}
+
+/// The data that the volume of some lineage has now.
+pub fn live_data<'c>(cache: &'c Cache, lineage: &VolumeId) -> Option<&'c StoredVolume> {
+    let later = cache.stored_volumes.by(By::Lineage, lineage.as_str());
+    let all = later.chain(cache.stored_volumes.get(lineage.as_str()));
+    let live = all.filter(|data| data.status.phase == Phase::Live && *data.role() == Role::Volume);
+    live.max_by_key(|data| data.attributes().generation)
 }
 
 /// The generation with which `data` becomes current under a name.
@@ -109,6 +118,9 @@ pub enum Successor<'c> {
 }
 
 pub fn successor<'c>(cache: &'c Cache, old: &'c StoredVolume) -> Successor<'c> {
+    if let Some(data) = snapshots::successor(cache, old) {
+        return Successor::Current { data, is_moved: true };
+    }
     let (mut data, mut is_moved) = (old, true);
     for _ in 0..LONGEST_CHAIN {
         let Role::Superseded(Superseded { by: Some(id), moved }) = data.role() else {
@@ -128,6 +140,9 @@ pub fn successor<'c>(cache: &'c Cache, old: &'c StoredVolume) -> Successor<'c> {
 
 /// Whether data was left by a Move, and all of it lives on in a store that is there.
 pub fn lives_on(cache: &Cache, old: &StoredVolume) -> bool {
+    if old.attributes().is_snapshot() {
+        return snapshots::lives_on(cache, old);
+    }
     let is_elsewhere = |data: &StoredVolume| {
         let store = &data.attributes().store;
         data.exists() && *store != old.attributes().store && store::reachable(cache, store).is_ok()

@@ -8,3 +8,5 @@ pub mod lifecycle;
 pub mod lineage;
 pub mod purge;
 pub mod retention;
+
+pub mod snapshots;

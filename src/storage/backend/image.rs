@@ -103,7 +103,8 @@ fn sector_size(image: &Path) -> io::Result<u32> {
 #[cfg(target_os = "linux")]
 fn publish_device(volume: &VolumeData, publication: &Publication) -> io::Result<()> {
     // Pods that mount a device together share it. The kubelet keeps those that may only read from writing.
-    let read_only = publication.is_read_only() && (volume.attributes.is_exclusive() || volume.disk.space()?.read_only);
+    let has_no_writer = volume.attributes.is_exclusive() || volume.attributes.is_snapshot();
+    let read_only = publication.is_read_only() && (has_no_writer || volume.disk.space()?.read_only);
     let device = match Loop::find(&volume.path())? {
         None => Loop::attach(&volume.path(), sector_size(&volume.path())?, false, read_only)?,
         Some(device) if device.is_read_only()? == read_only => device,

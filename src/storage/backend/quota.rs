@@ -4,9 +4,9 @@ use super::Limit;
 #[cfg(target_os = "linux")]
 use {
     super::VolumeData,
+    crate::storage::Record,
     crate::storage::quota::{self, Quotas},
     crate::storage::walk::{self, Usage},
-    crate::storage::{Fs, RealFs, Record},
     crate::types::Bytes,
     std::{io, path::Path},
 };
@@ -16,9 +16,6 @@ pub struct Quota;
 impl Limit for Quota {
     #[cfg(target_os = "linux")]
     fn enforce(&self, volume: &VolumeData, record: &Record, processes: &Path) -> io::Result<()> {
-        if !RealFs.is_subvolume(&volume.path())? {
-            volume.disk.note_subvolume(volume.id, false)?;
-        }
         Quotas::of(&volume.disk.root)?.enforce(volume, record, processes)
     }
 

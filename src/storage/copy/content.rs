@@ -1,6 +1,8 @@
 //! The bytes of one file, where they cannot be cloned. Holes stay holes.
 
+use super::extents::{self, Layout, WINDOW};
 use super::{Watch, attributes};
+use crate::storage::linux::filesystem::Filesystem;
 use crate::types::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use rustix::fs::{self, FallocateFlags, SeekFrom};
@@ -16,7 +18,9 @@ const CHUNK: u64 = 256 << 10;
 const STRETCH: u64 = 16 << 20;
 const BLOCK: usize = 4096;
 /// Longer than a tick of the clock that stamps files.
-const TICK: SignedDuration = SignedDuration::from_millis(15);
+pub const TICK: SignedDuration = SignedDuration::from_millis(15);
+/// A shorter range is not worth a look at its extents.
+const LONG_RANGE: u64 = 1 << 20;
 
 pub fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
     let end = range.end;
@@ -29,13 +33,70 @@ pub fn punch_hole(file: &File, range: Range<u64>) -> io::Result<()> {
     Ok(fs::fallocate(file, flags, range.start, range.end - range.start)?)
 }
 
-/// The first range of data from an offset on.
-pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
-    let found =
-        fs::seek(file, SeekFrom::Data(offset)).and_then(|start| Ok(start..fs::seek(file, SeekFrom::Hole(start))?));
-    match found {
-        Err(Errno::NXIO) => Ok(None),
-        other => Ok(Some(other?)),
+/// The ranges of a file that have data, in order.
+pub struct DataRanges<'f> {
+    file: &'f File,
+    /// What has not been searched yet.
+    left: Range<u64>,
+    /// What a seek took for data. XFS and ext4 count blocks that were only set aside, once those have been read.
+    doubtful: Range<u64>,
+    found: std::vec::IntoIter<Range<u64>>,
+    is_settled: bool,
+}
+
+impl<'f> DataRanges<'f> {
+    pub fn of(file: &'f File, length: u64) -> Self {
+        Self {
+            file,
+            left: 0..length,
+            doubtful: 0..0,
+            found: Vec::new().into_iter(),
+            is_settled: false,
+        }
+    }
+
+    pub fn read(&mut self) -> io::Result<Option<Range<u64>>> {
+        loop {
+            if let Some(range) = self.found.next() {
+                return Ok(Some(range));
+            }
+            if let Some(window) = steps(self.doubtful.clone(), WINDOW).next() {
+                self.doubtful.start = window.end;
+                self.found = self.written_in(window)?.into_iter();
+                continue;
+            }
+            let Some(range) = self.seek()? else { return Ok(None) };
+            let is_long = range.end - range.start >= LONG_RANGE;
+            if !is_long || !matches!(Filesystem::of_open(self.file)?, Filesystem::Xfs | Filesystem::Ext4) {
+                return Ok(Some(range));
+            }
+            self.doubtful = range;
+        }
+    }
+
+    /// The hole that a live source has just got ends the search, and the next pass looks again.
+    fn seek(&mut self) -> io::Result<Option<Range<u64>>> {
+        if self.left.is_empty() {
+            return Ok(None);
+        }
+        let to_hole = |start: u64| Ok(start..fs::seek(self.file, SeekFrom::Hole(start))?.min(self.left.end));
+        let range = match fs::seek(self.file, SeekFrom::Data(self.left.start)).and_then(to_hole) {
+            Err(Errno::NXIO) => return Ok(None),
+            other => other?,
+        };
+        self.left.start = range.end;
+        Ok(Some(range).filter(|range| !range.is_empty()))
+    }
+
+    /// Blocks that were set aside may have a write in the cache. Most files have none, and need not be written out.
+    fn written_in(&mut self, window: Range<u64>) -> io::Result<Vec<Range<u64>>> {
+        let written = Layout::of(self.file, window.clone())?.data();
+        if self.is_settled || written == [window.clone()] {
+            return Ok(written);
+        }
+        extents::settle(self.file)?;
+        self.is_settled = true;
+        Ok(Layout::of(self.file, window)?.data())
     }
 }
 
@@ -49,15 +110,13 @@ pub fn update(from: &File, to: &File, may_share: bool, watch: Watch) -> io::Resu
     await_writes(from);
     let (length, is_new) = (from.metadata()?.len(), to.metadata()?.len() == 0);
     to.set_len(length)?;
-    let mut offset = 0;
+    let (mut offset, mut ranges) = (0, DataRanges::of(from, length));
     while offset < length {
-        let data = next_data(from, offset)?.unwrap_or(length..length);
-        let data = data.start.min(length)..data.end.min(length);
+        let data = ranges.read()?.unwrap_or(length..length);
         if !is_new && data.start > offset {
             punch_hole(to, offset..data.start)?;
         }
-        // The hole that a live source has just got there ends this pass, and the next one looks again.
-        offset = if data.is_empty() { length } else { data.end };
+        offset = data.end;
         if is_new && may_share {
             fill(from, to, data, watch)?
         } else {
@@ -67,18 +126,23 @@ pub fn update(from: &File, to: &File, may_share: bool, watch: Watch) -> io::Resu
     Ok(())
 }
 
-/// The same for a source whose pods are paused. The kernel may yet be writing to an image for them.
-pub fn update_until_still(from: &File, to: &File, may_share: bool, watch: Watch) -> io::Result<()> {
+/// Waits until a change would get a later stamp than this time.
+pub fn await_tick_after(time: Timestamp) {
+    let age = Timestamp::now().duration_since(time).abs();
+    if age < TICK {
+        std::thread::sleep((TICK - age).unsigned_abs());
+    }
+}
+
+/// Repeats a copy until its source has stood still for all of it. The kernel may write to an image whose pods are paused.
+pub fn until_still<T>(from: &File, mut copy: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     loop {
         let changed = attributes::changed_at(&fs::fstat(from)?);
-        if Timestamp::now().duration_since(changed).abs() < TICK {
-            std::thread::sleep(TICK.unsigned_abs());
-        }
-        update(from, to, may_share, watch)?;
+        await_tick_after(changed);
+        let outcome = copy()?;
         if attributes::changed_at(&fs::fstat(from)?) == changed {
-            return Ok(());
+            return Ok(outcome);
         }
-        watch(Bytes::ZERO)?;
     }
 }
 

@@ -38,23 +38,29 @@ pub fn to_copy(path: &Path) -> io::Result<Bytes> {
         return alone(path);
     }
     // An image has all its blocks, and only those that were written are copied.
-    let (file, mut offset, mut written) = (File::open(path)?, 0, Bytes::ZERO);
-    while let Some(data) = content::next_data(&file, offset)?.filter(|data| !data.is_empty()) {
+    let (file, mut written) = (File::open(path)?, Bytes::ZERO);
+    let mut ranges = content::DataRanges::of(&file, file.metadata()?.len());
+    while let Some(data) = ranges.read()? {
         written += Bytes::new(data.end - data.start);
-        offset = data.end;
     }
     Ok(written)
 }
 
-/// Each comes with what it takes by itself. They must be synced, on one filesystem, and unchanging.
-pub fn together(copies: &[(PathBuf, Bytes)]) -> io::Result<Bytes> {
-    let sum: Bytes = copies.iter().map(|(_, alone)| *alone).sum();
-    let [(first, _), _, ..] = copies else { return Ok(sum) };
-    if !matches!(Filesystem::of(first)?, Filesystem::Xfs | Filesystem::Btrfs) {
-        return Ok(sum);
+pub fn may_be_shared(path: &Path) -> io::Result<bool> {
+    Ok(matches!(Filesystem::of(path)?, Filesystem::Xfs | Filesystem::Btrfs))
+}
+
+/// A copy, with what it takes by itself.
+pub type Measured = (PathBuf, Bytes);
+
+/// What a copy takes beyond the blocks that it shares with an earlier one. Both must be synced, on one filesystem, and
+/// unchanging.
+pub fn beyond((earlier, its_size): &Measured, (copy, alone): &Measured) -> io::Result<Bytes> {
+    if !may_be_shared(copy)? {
+        return Ok(*alone);
     }
-    let shares = sum.get().div_ceil(MOST_AT_ONCE.get()).max(1);
-    let mut total = 0;
+    let shares = (*its_size + *alone).get().div_ceil(MOST_AT_ONCE.get()).max(1);
+    let mut added = 0;
     for share in 0..shares {
         let mut count = Count {
             share,
@@ -62,12 +68,12 @@ pub fn together(copies: &[(PathBuf, Bytes)]) -> io::Result<Bytes> {
             regions: HashMap::new(),
             unshared: 0,
         };
-        for (path, _) in copies {
-            count.add(path)?;
-        }
-        total += count.total();
+        count.add(earlier)?;
+        let before = count.total();
+        count.add(copy)?;
+        added += count.total() - before;
     }
-    Ok(Bytes::new(total).min(sum))
+    Ok(Bytes::new(added).min(*alone))
 }
 
 /// Counts the regions whose numbers leave `share` when divided by `shares`.

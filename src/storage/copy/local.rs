@@ -1,6 +1,7 @@
 //! The sink of a copy on the source's own node, which may share the source's blocks.
 
 use super::place::{self, Links, Place};
+use super::relink::{self, Relinker};
 use super::renames::{Rearranger, Target};
 use super::walker::{Change, Directory, Sink, Standing};
 use super::{CopyError, Watch, attributes, content};
@@ -14,16 +15,19 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 pub struct LocalSink<'a> {
-    pub number: u32,
+    /// The number that the copy's directories have, and the one that they get, unless no pass is to follow.
+    pub last_number: u32,
+    pub number: Option<u32>,
     pub is_live: bool,
-    /// Files that have changed since then are left for the last pass, where cloning them costs no more.
+    pub relinker: Option<&'a mut Relinker>,
+    /// Files that have changed since then are left for the last pass, where cloning them whole costs no more.
     pub leave_since: Option<Timestamp>,
     pub can_clone: bool,
     pub may_share: bool,
     pub room: Bytes,
     /// By the files that were not cloned.
     pub taken: Bytes,
-    /// Until the first entry. Clones need none: they take no room, and making one again costs no more than renaming it.
+    /// Until the first entry.
     pub rearranger: Option<Rearranger>,
     /// The copy's own place, which need not have the source's name.
     pub home: &'a OwnedFd,
@@ -54,6 +58,28 @@ impl LocalSink<'_> {
         }
         Ok(())
     }
+
+    /// Returns false if the filesystem would not.
+    fn clone_file(&mut self, entry: &DirEntry, from: &File, to: &File) -> io::Result<bool> {
+        let (is_live, is_image) = (self.is_live, self.open.is_empty());
+        let Some(relinker) = self
+            .relinker
+            .as_mut()
+            .filter(|_| entry.stat.st_size >= relink::SMALLEST)
+        else {
+            let is_cloned = self.can_clone && fs::ioctl_ficlone(to, from).is_ok();
+            if is_cloned {
+                (self.watch)(Bytes::new(entry.stat.st_blocks.saturating_mul(512)))?;
+            }
+            return Ok(is_cloned);
+        };
+        let mut update = || relinker.update(from, to, is_live, self.watch);
+        if is_image && !is_live {
+            content::until_still(from, update)
+        } else {
+            update()
+        }
+    }
 }
 
 impl Sink for LocalSink<'_> {
@@ -70,7 +96,7 @@ impl Sink for LocalSink<'_> {
 
     fn enter(&mut self, name: &CStr, source: &OwnedFd, stat: &Stat, known: Option<Standing>) -> io::Result<Standing> {
         let place = self.place(name);
-        let (dir, standing) = place.enter(&mark(stat, self.number - 1))?;
+        let (dir, standing) = place.enter(&mark(stat, self.last_number))?;
         if standing == Standing::Stale || standing == Standing::Mirrored && known != Some(standing) {
             place::remove_what_is_gone(source, &dir)?;
         }
@@ -82,8 +108,8 @@ impl Sink for LocalSink<'_> {
         let Some(dir) = self.open.pop() else { return Ok(()) };
         attributes::keep_no_cow(source, &dir);
         attributes::copy_all(source.as_fd(), dir.as_fd())?;
-        if self.is_live {
-            place::note_mirror(&dir, &mark(stat, self.number));
+        if let Some(number) = self.number {
+            place::note_mirror(&dir, &mark(stat, number));
         }
         Ok(())
     }
@@ -124,23 +150,25 @@ impl Sink for LocalSink<'_> {
         let old = place.stat()?;
         // Another name of the old file may by now stand for other content.
         let is_alone = old.is_some_and(|old| walk::kind_of(&old) == FileType::RegularFile && old.st_nlink == 1);
-        let can_update = is_alone && !self.can_clone;
+        let is_relinked = self.relinker.is_some() && entry.stat.st_size >= relink::SMALLEST;
+        let can_update = is_alone && (is_relinked || !self.can_clone);
         if old.is_some() && !can_update {
             place.clear()?;
         }
         let to = place.open(OFlags::CREATE)?;
         if !can_update {
             attributes::keep_no_cow(from, &to);
+            // Another file may have had its inode.
+            self.relinker.as_mut().map_or(Ok(()), |it| it.forget(&to, 0))?;
         }
-        if self.can_clone && fs::ioctl_ficlone(&to, from).is_ok() {
-            (self.watch)(Bytes::new(entry.stat.st_blocks.saturating_mul(512)))?;
-        } else {
-            let update = if self.is_live {
-                content::update
+        if !self.clone_file(entry, from, &to)? {
+            let mut update =
+                || (self.watch)(Bytes::ZERO).and_then(|()| content::update(from, &to, self.may_share, self.watch));
+            if self.is_live {
+                update()?
             } else {
-                content::update_until_still
-            };
-            update(from, &to, self.may_share, self.watch)?;
+                content::until_still(from, update)?
+            }
             self.take_room(&fs::fstat(&to)?)?;
         }
         attributes::copy_all(from.as_fd(), to.as_fd()).map(|()| true)

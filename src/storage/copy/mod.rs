@@ -1,21 +1,27 @@
 //! Makes one tree equal to another while that is in use, in passes. Each pass after the first sends only what has
 //! changed, so the last, for which the source is kept still, is short.
 //!
-//! `walker` finds what has changed, and hands it to a sink: `local`, or `remote` for another node.
+//! `walker` finds what has changed, and hands it to a sink: `local`, or `remote` for another node. `journal` spares it the
+//! idle files, and `relink` the idle blocks. On btrfs, `snapshot` does without them all.
 //!
 //! A tenant may change the source at any moment, so both sides are reached through open directories. No link is
 //! followed and no mount crossed. Memory does not grow with the data.
 
 mod attributes;
 mod content;
+mod copier;
 mod error;
+mod extents;
 pub mod held;
 pub mod intake;
+mod journal;
 mod local;
 mod place;
+mod relink;
 pub mod remote;
 mod renames;
 pub mod reshape;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -23,17 +29,17 @@ mod walker;
 
 use super::walk::open_dir;
 use super::{Fs, RealFs};
-use crate::storage::copy::place::Links;
-use crate::storage::copy::walker::Walker;
+
 use crate::storage::linux::btrfs::Qgroups;
 use crate::types::{Bytes, VolumeId};
-use jiff::Timestamp;
+
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{self, CWD};
 use std::io;
 use std::path::{Path, PathBuf};
 
 pub use attributes::{copy_special, times_of};
+pub use copier::Copier;
 pub use error::{CopyError, interruption, is_interruption, not_yet};
 pub use verify::verify;
 pub use walker::flush;
@@ -45,95 +51,14 @@ pub trait Passes {
     /// Copies what it can of a source that is changing. The copy is of no one instant afterwards.
     fn live_pass(&mut self, watch: Watch) -> io::Result<()>;
 
+    /// Comes before the last pass of a source whose pods are paused. Each process is a directory in `/proc`.
+    fn note_writers(&mut self, _processes: &dyn Fn() -> Vec<PathBuf>) {}
+
     /// Makes the copy equal to a source that nobody writes to.
     fn last_pass(&mut self, watch: Watch) -> io::Result<()>;
 
-    /// Whether the copy shares its blocks with the source, so that one live pass is enough.
+    /// Whether the copy shares its blocks with the source.
     fn clones(&self) -> bool;
-}
-
-pub struct Copier {
-    walker: Walker,
-    copy: PathBuf,
-    /// Open from the start, since `syncfs` tells only of the failed writes that came after its file was opened.
-    home: OwnedFd,
-    can_clone: bool,
-    may_share: bool,
-    /// The most that the files may take that are not cloned, and what they did take in the last pass.
-    room: Bytes,
-    taken: Bytes,
-    passes: u32,
-
-    /// What the last pass came across.
-    entries: u64,
-}
-
-impl Copier {
-    /// Each path is a directory or a file. The copy's parent must exist, and be out of every tenant's reach.
-    /// A pass that outgrows `room` fails with `CopyError::OutOfRoom`.
-    pub fn new(source: &Path, copy: &Path, room: Bytes) -> io::Result<Self> {
-        Ok(Self {
-            walker: Walker::new(source),
-            copy: copy.into(),
-            can_clone: can_clone(source, parent_of(copy)?)?,
-            may_share: may_share(source, parent_of(copy)?),
-
-            home: std::fs::File::open(parent_of(copy)?)?.into(),
-            room,
-            taken: Bytes::ZERO,
-            passes: 0,
-
-            entries: 0,
-        })
-    }
-
-    pub fn taken(&self) -> Bytes {
-        self.taken
-    }
-
-    fn pass(&mut self, is_live: bool, watch: Watch) -> io::Result<()> {
-        let links = Links::new(&self.copy)?;
-        self.passes += 1;
-        let mut sink = local::LocalSink {
-            number: self.passes,
-            is_live,
-            leave_since: (is_live && self.can_clone).then(|| Timestamp::now() - walker::MARGIN),
-            can_clone: self.can_clone,
-            may_share: self.may_share,
-            room: self.room,
-            taken: Bytes::ZERO,
-            rearranger: (!self.can_clone).then(|| renames::Rearranger::new(&self.copy)),
-            home: &self.home,
-            name: place::name_of(&self.copy)?,
-            open: Vec::new(),
-            links,
-            watch,
-        };
-        let entries = self.walker.pass(&mut sink, is_live);
-        self.taken = sink.taken;
-        self.entries = entries?;
-        Ok(())
-    }
-
-    /// Checks that the copy has all that the last pass came across, and makes it durable.
-    pub fn finish(self) -> io::Result<()> {
-        Links::remove(&self.copy)?;
-        check_and_sync(&self.copy, self.entries, &self.home)
-    }
-}
-
-impl Passes for Copier {
-    fn live_pass(&mut self, watch: Watch) -> io::Result<()> {
-        self.pass(true, watch)
-    }
-
-    fn last_pass(&mut self, watch: Watch) -> io::Result<()> {
-        self.pass(false, watch)
-    }
-
-    fn clones(&self) -> bool {
-        self.can_clone
-    }
 }
 
 /// `home` is a directory beside the copy that has been open since before the first write.

@@ -28,6 +28,19 @@ pub fn note_mirror(dir: &OwnedFd, identity: &str) {
     let _ = fs::fsetxattr(dir, MIRRORS, identity.as_bytes(), XattrFlags::empty());
 }
 
+/// For a copy whose last pass did not come to every directory.
+pub fn remove_mirror_notes(copy: &Path) -> io::Result<()> {
+    let remove = |dir: OwnedFd| match fs::fremovexattr(dir, MIRRORS) {
+        Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(()),
+        other => Ok(other?),
+    };
+    walk::walk(copy, |visit, entry| match visit {
+        walk::Visit::Enter => remove(open_dir(entry.parent, entry.name)?),
+        _ => Ok(()),
+    })?;
+    remove(open_dir(CWD, copy)?)
+}
+
 /// A name in an open directory.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {

@@ -82,6 +82,10 @@ impl Tracker {
         self.copied_to.insert(identity, self.trail.clone());
     }
 
+    pub fn trail(&self) -> &[CString] {
+        &self.trail
+    }
+
     /// Whether this pass has copied an entry already, which has been renamed since.
     pub fn has_copied(&self, stat: &Stat) -> bool {
         self.copied_to.contains_key(&identity(stat))

@@ -1,5 +1,7 @@
 //! Compares a copy with its source, byte for byte.
 
+use super::extents;
+use crate::storage::linux::filesystem::Filesystem;
 use crate::storage::walk::{self, DirEntry, Visit};
 use rustix::fs::{self, FileType};
 use std::ffi::OsStr;
@@ -38,7 +40,7 @@ fn chunk(file: &File, buffer: &mut Vec<u8>) -> io::Result<usize> {
     file.take(CHUNK as u64).read_to_end(buffer)
 }
 
-/// Reads both trees again, the copy from the disk and not from the cache. It also catches a source that is in use.
+/// Reads both trees again, the copy from the disk and not from the cache, but for files with the very same blocks. It also catches a source that is in use.
 pub fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize) -> io::Result<()>) -> io::Result<()> {
     let differs = |what: &dyn std::fmt::Debug| {
         io::Error::new(
@@ -46,6 +48,10 @@ pub fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize) -> io:
             format!("the copy differs at {what:?}; stop whatever writes to the source"),
         )
     };
+    let is_one_btrfs = super::can_clone(source, copy)? && Filesystem::of(source)? == Filesystem::Btrfs;
+    if is_one_btrfs {
+        extents::settle(&File::open(source)?)?;
+    }
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     mirror(source, copy, |_, entry, path| {
         let (found, stat) = (fs::lstat(path).map_err(|_| differs(&entry.name))?, entry.stat);
@@ -59,6 +65,9 @@ pub fn verify(source: &Path, copy: &Path, advance: &mut impl FnMut(usize) -> io:
         }
         if entry.kind() == FileType::RegularFile {
             let (from, to) = (File::from(entry.open()?), File::open(path)?);
+            if is_one_btrfs && extents::are_the_same(&from, &to)? {
+                return advance(stat.st_size.unsigned_abs() as usize);
+            }
             fs::fadvise(&to, 0, None, fs::Advice::DontNeed)?;
             while chunk(&from, &mut theirs)? + chunk(&to, &mut ours)? > 0 {
                 if ours != theirs {

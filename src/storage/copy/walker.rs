@@ -1,5 +1,6 @@
 //! One pass over a source: finds what has changed since the last, and hands that to a `Sink`.
 
+use super::journal::{Focus, Journal};
 use super::renames::{Target, Tracker};
 use super::{attributes, parent_of, place};
 use crate::storage::linux::filesystem::Filesystem;
@@ -7,8 +8,9 @@ use crate::storage::walk::{self, DirEntry};
 use crate::types::digest;
 use jiff::{SignedDuration, Timestamp};
 use rustix::fs::{self, AtFlags, FileType, Stat};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -17,6 +19,9 @@ use std::time::Instant;
 
 /// A write is stamped when it begins, and by a clock that may move only once a second.
 pub const MARGIN: SignedDuration = SignedDuration::from_secs(2);
+
+/// How many entries a pass visits between two looks at its journal.
+const STRIDE: u64 = 256;
 
 /// What a copy has in a directory's place.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +95,8 @@ pub struct Walker {
     tracker: Tracker,
     /// When the last whole pass over the live source began, by both clocks.
     last_pass: Option<(Timestamp, Instant)>,
+    /// What has changed since then, for as long as that is known.
+    pub journal: Option<Journal>,
 }
 
 pub fn flush(source: &Path) -> io::Result<()> {
@@ -103,6 +110,7 @@ impl Walker {
             source: source.into(),
             tracker: Tracker::default(),
             last_pass: None,
+            journal: None,
         }
     }
 
@@ -124,32 +132,61 @@ impl Walker {
         if let Some(target) = target {
             self.tracker.begin_pass(&self.source, trusted_before, target)?;
         }
-        let (parent, name) = (File::open(parent_of(&self.source)?)?, place::name_of(&self.source)?);
-        let stat = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW)?;
-        // No tenant can put another file in the root's place.
-        let is_known_file = walk::kind_of(&stat) == FileType::RegularFile && trusted_before.is_some();
-        let root = Directory {
-            handle: parent.as_fd(),
-            standing: if is_known_file {
-                Standing::Mirrored
-            } else {
-                Standing::Stale
-            },
-            parent: None,
-            depth: 0,
-        };
         let mut pass = Pass {
             sink,
             tracker: &mut self.tracker,
+            journal: &mut self.journal,
             follows_renames,
             is_live,
+            is_focused: false,
             trusted_before,
+            recent_since: began.0 - MARGIN,
             entries: 0,
         };
-        pass.entry(&root, &name, &stat)?;
+        pass.root(&self.source, None)?;
         let entries = pass.entries;
         self.last_pass = is_live.then_some(began);
         Ok(entries)
+    }
+
+    /// What a pass must visit, if that is known. The journal must have been there for all of the last whole pass.
+    pub fn focus(&mut self) -> io::Result<Option<Focus>> {
+        let is_trusted = self.trusted_before()?.is_some();
+        let focus = self
+            .journal
+            .as_mut()
+            .and_then(|it| it.focus().ok())
+            .filter(|_| is_trusted);
+        self.journal.take_if(|_| focus.is_none());
+        Ok(focus)
+    }
+
+    /// Visits only what is in a focus. Returns false if a whole pass must follow. What is trusted stays as it is.
+    pub fn focused_pass(&mut self, sink: &mut impl Sink, is_live: bool, focus: &Focus) -> io::Result<bool> {
+        let trusted_before = self.trusted_before()?;
+        let last_pass = self.last_pass.take();
+        let mut pass = Pass {
+            sink,
+            tracker: &mut Tracker::default(),
+            journal: &mut self.journal,
+            follows_renames: false,
+            is_live,
+            is_focused: true,
+            trusted_before,
+            recent_since: trusted_before.unwrap_or(Timestamp::MIN),
+            entries: 0,
+        };
+        pass.root(&self.source, Some(focus))?;
+        self.last_pass = last_pass;
+        Ok(self.journal.is_some() && trusted_before.is_some())
+    }
+
+    /// Whether the last focused pass has missed a change from before some time.
+    pub fn has_missed(&self, before: Timestamp) -> io::Result<bool> {
+        match (&self.journal, self.trusted_before()?) {
+            (Some(journal), Some(since)) => journal.has_missed(&self.source, since..before),
+            _ => Ok(true),
+        }
     }
 
     /// A file that has not changed since then was copied by the last pass as it is now.
@@ -166,13 +203,41 @@ impl Walker {
 struct Pass<'p, S> {
     sink: &'p mut S,
     tracker: &'p mut Tracker,
+    journal: &'p mut Option<Journal>,
     follows_renames: bool,
     is_live: bool,
+    is_focused: bool,
     trusted_before: Option<Timestamp>,
+    /// The next pass cannot trust a file that has changed since then.
+    recent_since: Timestamp,
     entries: u64,
 }
 
 impl<S: Sink> Pass<'_, S> {
+    fn root(&mut self, source: &Path, focus: Option<&Focus>) -> io::Result<()> {
+        let (parent, name) = (File::open(parent_of(source)?)?, place::name_of(source)?);
+        let stat = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+        // No tenant can put another file in the root's place.
+        let is_known_file = walk::kind_of(&stat) == FileType::RegularFile && self.trusted_before.is_some();
+        let root = Directory {
+            handle: parent.as_fd(),
+            standing: if is_known_file {
+                Standing::Mirrored
+            } else {
+                Standing::Stale
+            },
+            parent: None,
+            depth: 0,
+        };
+        self.entry(&root, &name, &stat, focus).map(drop)
+    }
+
+    /// A journal that fails knows nothing any more.
+    fn with_journal(&mut self, work: impl FnOnce(&mut Journal, &[CString]) -> io::Result<()>) {
+        self.journal
+            .take_if(|journal| work(journal, self.tracker.trail()).is_err());
+    }
+
     fn is_unchanged(&self, parent: &Directory, stat: &Stat) -> bool {
         let is_old = self
             .trusted_before
@@ -188,16 +253,23 @@ impl<S: Sink> Pass<'_, S> {
         }
     }
 
-    fn entry(&mut self, parent: &Directory, name: &CStr, stat: &Stat) -> io::Result<()> {
+    /// Returns whether the copy has it afterwards.
+    fn entry(&mut self, parent: &Directory, name: &CStr, stat: &Stat, focus: Option<&Focus>) -> io::Result<bool> {
         self.sink.tick()?;
         self.entries += 1;
+        if self.entries.is_multiple_of(STRIDE) {
+            self.with_journal(|journal, _| journal.catch_up());
+        }
         let entry = DirEntry {
             parent: parent.handle,
             name,
             stat,
         };
         if entry.kind() == FileType::Directory {
-            return self.directory(parent, &entry);
+            return self.directory(parent, &entry, focus);
+        }
+        if attributes::changed_at(stat) >= self.recent_since {
+            self.with_journal(|journal, trail| journal.note_recent(trail, stat.st_ino));
         }
         let change = Change {
             is_unchanged: self.is_unchanged(parent, stat),
@@ -205,14 +277,22 @@ impl<S: Sink> Pass<'_, S> {
         };
         self.sink.visit(parent, &entry, change)?;
         let has_other_names = stat.st_nlink > 1;
+        if has_other_names && self.is_focused {
+            if change.is_unchanged && self.sink.keep(&entry)? {
+                return Ok(true);
+            }
+            // Only a whole pass finds its other names.
+            *self.journal = None;
+            return self.sink.remove(name).map(|()| false);
+        }
         if has_other_names && self.sink.link(&entry)? {
-            return Ok(());
+            return Ok(true);
         }
         let is_there = change.is_unchanged && self.sink.keep(&entry)? || self.leaf(parent, &entry)?;
         if is_there && has_other_names {
             self.sink.note_first_name(&entry)?;
         }
-        Ok(())
+        Ok(is_there)
     }
 
     fn leaf(&mut self, parent: &Directory, entry: &DirEntry) -> io::Result<bool> {
@@ -226,38 +306,55 @@ impl<S: Sink> Pass<'_, S> {
         }
     }
 
-    fn directory(&mut self, parent: &Directory, entry: &DirEntry) -> io::Result<()> {
+    fn directory(&mut self, parent: &Directory, entry: &DirEntry, focus: Option<&Focus>) -> io::Result<bool> {
         let Some((dir, stat)) = self.unless_replaced(entry.name, place::open_directory(entry, parent.depth))? else {
-            return Ok(());
+            return Ok(false);
         };
-        // A directory that is renamed changes too.
-        let is_known = parent.standing == Standing::Empty || self.is_unchanged(parent, &stat);
+        let focus = focus.filter(|focus| !focus.is_whole);
+        let known = match focus {
+            // What it has lost is in the focus.
+            Some(_) => Some(Standing::Mirrored),
+            // A directory that is renamed changes too.
+            None => (parent.standing == Standing::Empty || self.is_unchanged(parent, &stat)).then_some(parent.standing),
+        };
+        self.with_journal(|journal, _| journal.listen_to(&dir));
         let this = Directory {
             handle: dir.as_fd(),
-            standing: self
-                .sink
-                .enter(entry.name, &dir, &stat, is_known.then_some(parent.standing))?,
+            standing: self.sink.enter(entry.name, &dir, &stat, known)?,
             parent: Some((parent, entry.name)),
             depth: parent.depth + 1,
         };
-        for name in place::names_in(&dir)? {
-            let name = name?;
-            self.tracker.enter(&name);
-            let copied = self.child(&this, &name).map_err(|error| self.tracker.explain(error))?;
-            self.tracker.leave(copied.as_ref().filter(|_| self.follows_renames));
+        match focus.filter(|_| this.standing == Standing::Mirrored) {
+            Some(focus) => focus
+                .entries
+                .iter()
+                .try_for_each(|(name, focus)| self.child(&this, name, Some(focus)))?,
+            None => place::names_in(&dir)?.try_for_each(|name| self.child(&this, &name?, None))?,
         }
-        self.sink.leave(&dir, &stat)
+        self.sink.leave(&dir, &stat).map(|()| true)
     }
 
-    /// Returns the entry, unless it is left for the next pass.
-    fn child(&mut self, parent: &Directory, name: &CStr) -> io::Result<Option<Stat>> {
-        let stat = fs::statat(parent.handle, name, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from);
-        let Some(stat) = self.unless_replaced(name, stat)? else {
-            return Ok(None);
-        };
-        if self.is_live && self.tracker.has_copied(&stat) {
-            return self.sink.remove(name).map(|()| None);
+    fn child(&mut self, parent: &Directory, name: &CStr, focus: Option<&Focus>) -> io::Result<()> {
+        self.tracker.enter(name);
+        let copied = self
+            .copy_child(parent, name, focus)
+            .map_err(|error| self.tracker.explain(error))?;
+        if copied.is_none() {
+            self.with_journal(Journal::note);
         }
-        self.entry(parent, name, &stat).map(|()| Some(stat))
+        self.tracker.leave(copied.as_ref().filter(|_| self.follows_renames));
+        Ok(())
+    }
+
+    /// Returns the entry, unless it is gone or is left for the next pass.
+    fn copy_child(&mut self, parent: &Directory, name: &CStr, focus: Option<&Focus>) -> io::Result<Option<Stat>> {
+        let stat = match fs::statat(parent.handle, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) if self.is_live || focus.is_some() => None,
+            other => Some(other?).filter(|stat| !self.is_live || !self.tracker.has_copied(stat)),
+        };
+        match stat {
+            Some(stat) => Ok(self.entry(parent, name, &stat, focus)?.then_some(stat)),
+            None => self.sink.remove(name).map(|()| None),
+        }
     }
 }

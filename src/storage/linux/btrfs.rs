@@ -3,28 +3,56 @@
 #![allow(unsafe_code)]
 
 use super::call;
+use super::filesystem::Filesystem;
 use crate::storage::fs::SUBVOLUME_INODE;
 use crate::storage::walk::open_dir;
 use crate::storage::{Fs, RealFs};
 use crate::types::Bytes;
 use linux_raw_sys::btrfs::{
-    BTRFS_QGROUP_LIMIT_MAX_RFER, btrfs_ioctl_fs_info_args, btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_create_args,
-    btrfs_ioctl_qgroup_limit_args, btrfs_ioctl_vol_args,
+    BTRFS_QGROUP_LIMIT_MAX_RFER, btrfs_ioctl_fs_info_args, btrfs_ioctl_get_subvol_rootref_args,
+    btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_create_args, btrfs_ioctl_qgroup_limit_args, btrfs_ioctl_vol_args,
 };
 use linux_raw_sys::ioctl;
-use rustix::fd::OwnedFd;
+use rustix::fd::{AsRawFd, OwnedFd, RawFd};
 use rustix::fs::CWD;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub fn make_subvolume(parent: &Path, name: &str) -> io::Result<()> {
+/// Whether a volume's directory here is to be a subvolume. Under simple quotas, subvolumes could share no blocks.
+pub fn suits_subvolumes(dir: &Path) -> bool {
+    Filesystem::of(dir).is_ok_and(|it| it == Filesystem::Btrfs) && Qgroups::on(dir).is_ok_and(|it| !it.are_simple())
+}
+
+pub fn make_subvolume(path: &Path) -> io::Result<()> {
+    create(path, ioctl::BTRFS_IOC_SUBVOL_CREATE, 0)
+}
+
+/// The snapshot can be written to, and is durable on return. It has an empty directory for each subvolume in its source.
+pub fn snapshot(subvolume: &Path, path: &Path) -> io::Result<()> {
+    let source = open_dir(CWD, subvolume)?;
+    create(path, ioctl::BTRFS_IOC_SNAP_CREATE, source.as_raw_fd())
+}
+
+fn create(path: &Path, request: u32, source: RawFd) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let fill = |argument: &mut btrfs_ioctl_vol_args| {
-        for (place, byte) in argument.name.iter_mut().zip(name.bytes()) {
-            *place = byte as _;
+        argument.fd = source.into();
+        for (place, byte) in argument.name.iter_mut().zip(name.as_encoded_bytes()) {
+            *place = *byte as _;
         }
     };
+    // SAFETY: it is the argument of both requests.
+    unsafe { call(&open_dir(CWD, parent)?, request, fill) }.map(drop)
+}
+
+/// Any user can make one.
+pub fn has_subvolumes(subvolume: &Path) -> io::Result<bool> {
+    let fill = |_: &mut btrfs_ioctl_get_subvol_rootref_args| ();
     // SAFETY: it is the request's argument.
-    unsafe { call(&open_dir(CWD, parent)?, ioctl::BTRFS_IOC_SUBVOL_CREATE, fill) }.map(drop)
+    match unsafe { call(&open_dir(CWD, subvolume)?, ioctl::BTRFS_IOC_GET_SUBVOL_ROOTREF, fill) } {
+        Err(error) if error.raw_os_error() == Some(libc::EOVERFLOW) => Ok(true),
+        other => Ok(other?.num_items > 0),
+    }
 }
 
 /// The ID of the subvolume whose root this directory is, which is its qgroup's too.

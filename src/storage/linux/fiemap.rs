@@ -5,10 +5,11 @@
 use super::checked;
 use linux_raw_sys::ioctl::{
     FIEMAP_EXTENT_DATA_INLINE, FIEMAP_EXTENT_LAST, FIEMAP_EXTENT_SHARED, FIEMAP_EXTENT_UNKNOWN,
-    FIEMAP_EXTENT_UNWRITTEN, FS_IOC_FIEMAP,
+    FIEMAP_EXTENT_UNWRITTEN, FIEMAP_FLAG_SYNC, FS_IOC_FIEMAP,
 };
 use rustix::fd::{AsRawFd, BorrowedFd};
 use std::io;
+use std::ops::Range;
 
 const BATCH: usize = 256;
 
@@ -47,6 +48,10 @@ impl Extent {
         self.other_flags() == FIEMAP_EXTENT_UNWRITTEN
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.flags & FIEMAP_EXTENT_SHARED != 0
+    }
+
     /// Absent unless its bytes lie there just as they are read, which compressed ones do not.
     pub fn plain_address(&self) -> Option<u64> {
         (self.other_flags() == 0).then_some(self.physical)
@@ -61,15 +66,28 @@ impl Extent {
 pub struct Extents<'f> {
     file: BorrowedFd<'f>,
     map: Box<Map>,
+    end: u64,
     taken: u32,
     is_at_end: bool,
 }
 
+/// Gives what has been written to a file its blocks, on XFS and ext4. Unlike a sync, it waits for no journal.
+pub fn write_out(file: BorrowedFd) -> io::Result<()> {
+    let mut extents = Extents::within(file, 0..1);
+    extents.map.flags = FIEMAP_FLAG_SYNC;
+    extents.read().map(drop)
+}
+
 impl<'f> Extents<'f> {
     pub fn of(file: BorrowedFd<'f>) -> Self {
+        Self::within(file, 0..u64::MAX)
+    }
+
+    /// The first and the last may reach outside the range.
+    pub fn within(file: BorrowedFd<'f>, range: Range<u64>) -> Self {
         let map = Map {
-            start: 0,
-            length: u64::MAX,
+            start: range.start,
+            length: 0,
             flags: 0,
             mapped: 0,
             room: BATCH as u32,
@@ -79,16 +97,18 @@ impl<'f> Extents<'f> {
         Self {
             file,
             map: Box::new(map),
+            end: range.end,
             taken: 0,
             is_at_end: false,
         }
     }
 
     pub fn read(&mut self) -> io::Result<Option<Extent>> {
-        if self.is_at_end {
+        if self.is_at_end || self.map.start >= self.end {
             return Ok(None);
         }
         if self.taken == self.map.mapped {
+            self.map.length = self.end - self.map.start;
             // SAFETY: the request reads one fiemap, and fills at most `room` extents behind it.
             checked(unsafe { libc::ioctl(self.file.as_raw_fd(), FS_IOC_FIEMAP as libc::Ioctl, &raw mut *self.map) })?;
             self.taken = 0;

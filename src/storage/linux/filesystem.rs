@@ -1,7 +1,8 @@
 //! What a store's filesystem is, and the disk under it.
 
-use rustix::fs::{major, minor};
+use rustix::fs::{StatFs, major, minor};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -16,12 +17,20 @@ pub enum Filesystem {
 
 impl Filesystem {
     pub fn of(path: &Path) -> io::Result<Self> {
-        Ok(match rustix::fs::statfs(path)?.f_type as u32 {
+        Ok(Self::named(&rustix::fs::statfs(path)?))
+    }
+
+    pub fn of_open(file: impl AsFd) -> io::Result<Self> {
+        Ok(Self::named(&rustix::fs::fstatfs(file)?))
+    }
+
+    fn named(figures: &StatFs) -> Self {
+        match figures.f_type as u32 {
             linux_raw_sys::general::XFS_SUPER_MAGIC => Self::Xfs,
             linux_raw_sys::general::EXT4_SUPER_MAGIC => Self::Ext4,
             linux_raw_sys::general::BTRFS_SUPER_MAGIC => Self::Btrfs,
             _ => Self::Other,
-        })
+        }
     }
 }
 

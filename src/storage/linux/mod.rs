@@ -3,15 +3,19 @@
 pub mod acl;
 pub mod btrfs;
 pub mod ext4;
+pub mod fanotify;
 pub mod fiemap;
+pub mod file_handle;
 pub mod filesystem;
 pub mod freeze;
 mod locked_mount;
 pub mod loop_device;
 pub mod mount;
 pub mod mountinfo;
+pub mod open_files;
 pub mod ownership;
 pub mod project;
+pub mod reflink;
 pub mod selinux;
 pub mod superblock;
 

@@ -101,8 +101,8 @@ impl Quotas {
 }
 
 /// A hostPath counts too, unless there is no file to lose.
-fn ensure_unmounted(volume: &VolumeData, processes: &Path, what_is_wrong: &str) -> io::Result<()> {
-    let has_files = !RealFs.is_empty(&volume.path())?;
+pub fn ensure_unmounted(volume: &VolumeData, processes: &Path, what_is_wrong: &str) -> io::Result<()> {
+    let has_files = RealFs.is_dir(&volume.path())? != Some(true) || !RealFs.is_empty(&volume.path())?;
     if volume.is_in_use()? || has_files && mountinfo::is_mounted_anywhere(&volume.path(), processes)? {
         return Err(io::Error::other(format!(
             "{what_is_wrong}; restart its pods to mend that"

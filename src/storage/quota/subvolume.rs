@@ -1,13 +1,13 @@
 //! A volume as a subvolume with a qgroup on btrfs.
 
-use super::{Unsupported, check_tree, ensure_unmounted, limit_for};
+use super::{Unsupported, limit_for};
 use crate::storage::backend::VolumeData;
-use crate::storage::copy;
 use crate::storage::linux::btrfs::{self, Qgroups};
+use crate::storage::subvolume::exchange;
 use crate::storage::walk::Usage;
 use crate::storage::{Disk, Fs, RealFs, backend};
 use crate::types::{Backend, Bytes, VolumeId};
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use std::io;
 use std::path::Path;
 
@@ -17,7 +17,7 @@ const TEMPORARY: &str = "subvolume";
 pub fn enforce(qgroups: &Qgroups, volume: &VolumeData, processes: &Path) -> io::Result<()> {
     let temporary = volume.dir().join(TEMPORARY);
     if btrfs::subvolume_id(&volume.path())?.is_none() {
-        become_subvolume(volume, processes).inspect_err(|_| drop(RealFs.remove(&temporary)))?;
+        exchange(volume, &volume.path(), &temporary, processes).inspect_err(|_| drop(RealFs.remove(&temporary)))?;
     }
     volume.disk.note_subvolume(volume.id, true)?;
     let limited = set_limit(qgroups, own_id(volume)?, volume.attributes.size);
@@ -45,26 +45,6 @@ fn set_limit(qgroups: &Qgroups, id: u64, size: Bytes) -> io::Result<()> {
     Ok(())
 }
 
-/// The copy shares its blocks with the directory, and takes its place in one step.
-fn become_subvolume(volume: &VolumeData, processes: &Path) -> io::Result<()> {
-    let (dir, temporary) = (volume.dir(), volume.dir().join(TEMPORARY));
-    let is_alone = || ensure_unmounted(volume, processes, "it is a plain directory, and not a subvolume");
-    is_alone()?;
-    check_tree(&volume.path())?;
-    RealFs.remove(&temporary)?;
-    btrfs::make_subvolume(&dir, TEMPORARY)?;
-    copy::copy_still_into(&volume.path(), &temporary)?;
-    copy::verify(&volume.path(), &temporary, &mut |_| Ok(()))?;
-    is_alone()?;
-    Ok(renameat_with(
-        CWD,
-        &temporary,
-        CWD,
-        volume.path(),
-        RenameFlags::EXCHANGE,
-    )?)
-}
-
 fn own_id(volume: &VolumeData) -> io::Result<u64> {
     btrfs::subvolume_id(&volume.path())?.ok_or_else(|| io::Error::other("it is not a subvolume"))
 }
@@ -81,16 +61,17 @@ pub fn used(qgroups: &Qgroups, volume: &VolumeData) -> io::Result<Usage> {
 }
 
 pub fn sweep(qgroups: &Qgroups, disk: &Disk<RealFs>, id: &VolumeId) -> io::Result<()> {
-    let data = disk.trash_dir(id).join(backend::of(Backend::Quota).data_name());
-    let Ok(Some(subvolume)) = btrfs::subvolume_id(&data) else {
-        return disk.sweep(id);
-    };
-    // Deleting a file takes room in its qgroup.
-    let _ = qgroups.set_limit(subvolume, None);
+    let dir = disk.trash_dir(id);
+    let places = [dir.join(backend::of(Backend::Quota).data_name()), dir];
+    let subvolumes: Vec<u64> = places.iter().filter_map(|it| btrfs::subvolume_id(it).ok()?).collect();
+    for subvolume in &subvolumes {
+        // Deleting a file takes room in its qgroup.
+        let _ = qgroups.set_limit(*subvolume, None);
+    }
     disk.sweep(id)?;
     // From Linux 6.11 this is refused, and the kernel does it by itself.
     // A simple quota's qgroup is needed for as long as another file has one of its blocks.
-    if !qgroups.are_simple() {
+    for subvolume in subvolumes.into_iter().filter(|_| !qgroups.are_simple()) {
         let _ = qgroups.remove(subvolume);
     }
     Ok(())

@@ -11,6 +11,7 @@ use crate::cli::cluster::tenant;
 use crate::cli::diagnose::list::data_table;
 use crate::cli::output::remark;
 use crate::domain::data::lifecycle::{self, Ownership};
+use crate::domain::data::snapshots;
 use crate::domain::request;
 use crate::domain::{replacements, resolution};
 use crate::types::some_of;
@@ -68,7 +69,8 @@ pub fn choose_all<'c>(connection: &Connection, cache: &'c Cache, arguments: &Arg
     let mut by_name: BTreeMap<Name, Vec<&StoredVolume>> = BTreeMap::new();
     let mut by_snapshot = by_name.clone();
     for data in selection.matching(connection, cache)? {
-        let is_meant = !selection.names.is_empty() || !data.is_superseded() && data.fence().is_none();
+        let is_current = !data.is_superseded() && data.fence().is_none() && snapshots::successor(cache, data).is_none();
+        let is_meant = !selection.names.is_empty() || is_current;
         if is_meant && lost_owner_at(cache, data).is_some_and(|time| Some(time) >= *since) {
             let group = if data.attributes().is_snapshot() {
                 &mut by_snapshot

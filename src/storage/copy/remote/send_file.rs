@@ -1,9 +1,10 @@
 //! The content of one file: all of it, the blocks whose digests differ, or the extents that have been replaced.
 
-use super::bases::{Bases, Change, Changes};
+use super::bases::Bases;
 use super::send::RemoteSink;
 use super::wire::{Answer, BLOCK, CHUNK, Item, Message, Stretch, WINDOW, digest_of, unexpected};
 use crate::storage::copy::content::steps;
+use crate::storage::copy::extents::{self, Change, Layout};
 use crate::storage::copy::walker::{Directory, Standing};
 use crate::storage::copy::{attributes, content, interruption};
 use crate::types::Bytes;
@@ -63,28 +64,32 @@ impl<S: Read + Write> RemoteSink<'_, S> {
 
     /// The receiver has other content for the first `kept` bytes, and nothing after them.
     fn send_ranges(&mut self, file: &File, length: u64, kept: u64) -> io::Result<()> {
-        let mut offset = 0;
+        let (mut offset, mut ranges) = (0, content::DataRanges::of(file, length));
         while offset < length {
-            let data = content::next_data(file, offset)?.unwrap_or(length..length);
-            let (start, end) = (data.start.min(length), data.end.min(length));
+            let Range { start, end } = ranges.read()?.unwrap_or(length..length);
             self.send_hole(offset..start.min(kept))?;
             self.send_differences(file, start..end.min(kept))?;
             self.send_data(file, start.max(kept)..end)?;
-            // The hole that a live source has just got there ends this pass, and the next one looks again.
-            offset = if start >= end { length } else { end };
+            offset = end;
         }
         Ok(())
     }
 
     /// The receiver has what `base` has.
     fn send_changes(&mut self, file: &File, base: &File, length: u64) -> io::Result<()> {
-        let mut changes = Changes::between(base, file, length)?;
-        while let Some((range, change)) = changes.read()? {
-            match change {
-                Change::Nothing => self.done += Bytes::new(range.end - range.start),
-                Change::Emptied => self.send_hole(range)?,
-                Change::Written => self.send_data(file, range)?,
-                Change::Unknown => self.send_differences(file, range)?,
+        // A new base has its blocks from the start.
+        if !self.is_live {
+            extents::settle(file)?;
+        }
+        for window in steps(0..length, extents::WINDOW) {
+            let (old, new) = (Layout::of(base, window.clone())?, Layout::of(file, window)?);
+            for (range, change) in new.changes_since(&old) {
+                match change {
+                    Change::Nothing => self.done += Bytes::new(range.end - range.start),
+                    Change::Emptied => self.send_hole(range)?,
+                    Change::Written => self.send_data(file, range)?,
+                    Change::Unknown => self.send_differences(file, range)?,
+                }
             }
         }
         Ok(())

@@ -1,0 +1,129 @@
+//! Tells how two files differ from where their blocks are, without reading them.
+//!
+//! A write to a block that two files share goes to another block. So where both have the same one, they are equal.
+
+use crate::storage::linux::fiemap::{self, Extent, Extents};
+use crate::storage::linux::filesystem::Filesystem;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+
+/// How much of a file is mapped at once. That is at most 16,384 blocks.
+pub const WINDOW: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Nothing,
+    Emptied,
+    Written,
+    /// Only the bytes can tell.
+    Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Zeroes,
+    /// How far its place on the disk is from its place in the file.
+    At(u64),
+    Unknown,
+}
+
+struct Span {
+    range: Range<u64>,
+    content: Content,
+}
+
+/// What one window of a file has, from its start to its end.
+pub struct Layout(Vec<Span>);
+
+/// A write has its block only once it is on the disk. btrfs notes that later than a sync of the file returns.
+pub fn settle(file: &File) -> io::Result<()> {
+    match Filesystem::of_open(file)? {
+        Filesystem::Xfs | Filesystem::Ext4 => fiemap::write_out(file.as_fd()),
+        Filesystem::Btrfs | Filesystem::Other => Ok(rustix::fs::syncfs(file)?),
+    }
+}
+
+impl Layout {
+    /// The file must be settled.
+    pub fn of(file: &File, window: Range<u64>) -> io::Result<Self> {
+        Self::read(file, window, |_| true)
+    }
+
+    /// The same, to compare with a layout that was read earlier. That file may have let go of a block since, which could
+    /// then be written in place. So a block that is not shared equals none.
+    pub fn of_shared(file: &File, window: Range<u64>) -> io::Result<Self> {
+        Self::read(file, window, Extent::is_shared)
+    }
+
+    fn read(file: &File, window: Range<u64>, is_known: fn(&Extent) -> bool) -> io::Result<Self> {
+        let (mut spans, mut offset) = (Vec::new(), window.start);
+        let mut add = |end: u64, content: Content| {
+            let range = offset..end.min(window.end);
+            if !range.is_empty() {
+                offset = range.end;
+                spans.push(Span { range, content });
+            }
+        };
+        let mut extents = Extents::within(file.as_fd(), window.clone());
+        while let Some(extent) = extents.read()? {
+            let content = match extent.plain_address() {
+                Some(address) if is_known(&extent) => Content::At(address.wrapping_sub(extent.logical)),
+                _ if extent.is_unwritten() => Content::Zeroes,
+                _ => Content::Unknown,
+            };
+            add(extent.logical, Content::Zeroes);
+            add(extent.logical.saturating_add(extent.length), content);
+        }
+        add(window.end, Content::Zeroes);
+        spans.shrink_to_fit();
+        Ok(Self(spans))
+    }
+
+    pub fn spans(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The ranges that may have other bytes than zeroes. Neighbours are joined.
+    pub fn data(&self) -> Vec<Range<u64>> {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for span in self.0.iter().filter(|span| span.content != Content::Zeroes) {
+            match ranges.last_mut() {
+                Some(last) if last.end == span.range.start => last.end = span.range.end,
+                _ => ranges.push(span.range.clone()),
+            }
+        }
+        ranges
+    }
+
+    /// How it differs from an older layout of the same window, stretch by stretch.
+    pub fn changes_since(&self, older: &Self) -> impl Iterator<Item = (Range<u64>, Change)> {
+        let (mut old, mut new) = (older.0.iter().peekable(), self.0.iter().peekable());
+        std::iter::from_fn(move || {
+            let (was, is) = (*old.peek()?, *new.peek()?);
+            let range = was.range.start.max(is.range.start)..was.range.end.min(is.range.end);
+            old.next_if(|span| span.range.end == range.end);
+            new.next_if(|span| span.range.end == range.end);
+            let change = match is.content {
+                Content::Unknown => Change::Unknown,
+                content if content == was.content => Change::Nothing,
+                Content::Zeroes => Change::Emptied,
+                Content::At(_) => Change::Written,
+            };
+            Some((range, change))
+        })
+    }
+}
+
+/// Whether two settled files of one filesystem have all the same blocks.
+pub fn are_the_same(one: &File, other: &File) -> io::Result<bool> {
+    let length = one.metadata()?.len();
+    for window in super::content::steps(0..length, WINDOW) {
+        let (ours, theirs) = (Layout::of(one, window.clone())?, Layout::of(other, window)?);
+        if ours.changes_since(&theirs).any(|(_, change)| change != Change::Nothing) {
+            return Ok(false);
+        }
+    }
+    Ok(other.metadata()?.len() == length)
+}
