@@ -65,8 +65,7 @@ spec:
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
                 type: string
               snapshots:
-                default: Follow
-                description: Follow has the volumes' snapshots go after them, once the Move is done. Stay leaves them where they are.
+                description: Follow has the volumes' snapshots go after them, once the Move is done. That is the default. Stay leaves them.
                 enum:
                 - Follow
                 - Stay

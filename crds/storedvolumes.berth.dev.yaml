@@ -289,6 +289,9 @@ spec:
                   data:
                     description: The data that the claim had.
                     type: string
+                  movedTo:
+                    description: The copy on another store that has taken this one's place, until that is erased in good order.
+                    type: string
                   volume:
                     description: The name of the claim.
                     type: string

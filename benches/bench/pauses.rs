@@ -43,16 +43,15 @@ pub fn run(api: &Api, options: &Options) {
 
 /// Runs pgbench during some work. Returns its transactions a second, and the seconds of its longest.
 fn under_load(t: &Namespace, work: impl FnOnce()) -> (f64, f64) {
-    let script = format!(
-        "rm -f /tmp/stop /tmp/log.*; until [ -e /tmp/stop ]; do {LOAD} -T 5 -l --aggregate-interval 1 --log-prefix /tmp/log; done"
+    let load = format!("{LOAD} -T 5 -l --aggregate-interval 1 --log-prefix /tmp/log");
+    let script = format!("(until [ -e /tmp/stop ]; do {load}; done; rm /tmp/stop) >/tmp/report 2>&1 </dev/null &");
+    t.sh("db", &format!("rm -f /tmp/log.*; {script}"));
+    work();
+    let report = t.sh(
+        "db",
+        "touch /tmp/stop; while [ -e /tmp/stop ]; do sleep 0.2; done; cat /tmp/report",
     );
-    let report = std::thread::scope(|scope| {
-        let load = scope.spawn(|| t.exec("db", &script).limited(7200).ok());
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-        t.sh("db", "touch /tmp/stop");
-        outcome.unwrap();
-        load.join().unwrap()
-    });
+    assert!(!report.contains("error"), "{report}");
     let field = |line: &str, at: usize| line.split(' ').nth(at).unwrap().parse::<f64>().unwrap();
     let rates: Vec<f64> = report
         .lines()

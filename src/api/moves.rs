@@ -53,8 +53,8 @@ pub struct MoveSpec {
     #[serde(default, skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "schema::quantity")]
     pub max_rate: Value,
-    /// Follow has the volumes' snapshots go after them, once the Move is done. Stay leaves them where they are.
-    #[serde(default)]
+    /// Follow has the volumes' snapshots go after them, once the Move is done. That is the default. Stay leaves them.
+    #[serde(default, skip_serializing_if = "MovedSnapshots::follow")]
     pub snapshots: MovedSnapshots,
 }
 
@@ -63,6 +63,12 @@ pub enum MovedSnapshots {
     #[default]
     Follow,
     Stay,
+}
+
+impl MovedSnapshots {
+    pub fn follow(&self) -> bool {
+        *self == Self::Follow
+    }
 }
 
 impl MoveSpec {

@@ -133,7 +133,16 @@ twin! {
 }
 
 twin!(CopiedFromV2 of CopiedFrom { source: String, lineage: Option<VolumeId>, snapshot: Option<VolumeId>, });
-twin!(OriginV2 of Origin { volume: String, data: VolumeId, volumes: Vec<String>, backend: Option<Backend>, });
+twin! {
+    OriginV2 of Origin {
+        volume: String,
+        data: VolumeId,
+        volumes: Vec<String>,
+        backend: Option<Backend>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        moved_to: Option<VolumeId>,
+    }
+}
 twin!(TakenV2 of Taken { at: Timestamp, pause_millis: u64, cloned: bool, held: Bytes, held_together: Bytes, });
 twin!(IncomingV2 of Incoming { by: RequesterV2, replaces: Option<VolumeId>, });
 twin!(SupersededV2 of Superseded { by: Option<VolumeId>, moved: bool, });

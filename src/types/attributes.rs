@@ -165,6 +165,17 @@ impl VolumeAttributes {
         }
     }
 
+    /// For a snapshot: the copy that has taken its place.
+    pub fn moved_to(&self) -> Option<&VolumeId> {
+        self.origin()?.moved_to.as_ref()
+    }
+
+    pub fn set_moved_to(&mut self, copy: Option<&VolumeId>) {
+        if let Role::Snapshot(origin) = &mut self.role {
+            origin.moved_to = copy.cloned();
+        }
+    }
+
     /// Gives it a role in which it has no owner.
     pub fn disown(&mut self, role: Role) {
         self.owner.uid.clear();

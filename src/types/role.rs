@@ -31,6 +31,9 @@ pub struct Origin {
     /// The backend that the data had, if the snapshot has another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
+    /// The copy on another store that has taken this one's place, until that is erased in good order.
+    #[serde(default, rename = "movedTo", skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<VolumeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

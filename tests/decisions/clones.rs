@@ -362,16 +362,7 @@ fn a_rollback_copies_a_snapshot_on_another_node_to_where_its_volume_is_now() {
     let mut cluster = with_sources();
     let two = store_of("two");
     cluster.node("two", "100Mi");
-    for node in ["one", "two"] {
-        let store = json!({"id": store_of(node), "path": "/disk", "volumes": 1});
-        let report = json!({"endpoint": {"address": "127.0.0.1", "certificate": ""}, "stores": [store]});
-        let lease = json!({"metadata": {"annotations": {names::REPORT: report.to_string()}}});
-        cluster.put(
-            Kind::Lease,
-            &format!("berth-system/{}", names::agent_lease(node)),
-            lease,
-        );
-    }
+    cluster.agents(&["one", "two"]);
     cluster.put(
         Kind::Store,
         two.as_str(),

@@ -99,12 +99,26 @@ impl Cluster {
             name,
             json!({"metadata": {"labels": labels}, "status": status}),
         );
-        let status = json!({"node": name, "path": "/disk", "capacity": room, "usable": room, "health": "Healthy", "epoch": 5, "features": ["Replace"]});
+        let status = json!({"node": name, "path": "/disk", "capacity": room, "usable": room, "health": "Healthy", "epoch": 5, "features": ["Replace", "MoveSnapshots"]});
         self.put(
             Kind::Store,
             store.as_str(),
             json!({"metadata": {"labels": {names::STORE: store}}, "status": status}),
         );
+    }
+
+    /// The agents of these nodes report their stores, and can send data.
+    pub fn agents(&mut self, nodes: &[&str]) {
+        for node in nodes {
+            let store = json!({"id": store_of(node), "path": "/disk", "volumes": 1});
+            let report = json!({"endpoint": {"address": "127.0.0.1", "certificate": ""}, "stores": [store]});
+            let lease = json!({"metadata": {"annotations": {names::REPORT: report.to_string()}}});
+            self.put(
+                Kind::Lease,
+                &format!("berth-system/{}", names::agent_lease(node)),
+                lease,
+            );
+        }
     }
 
     /// The Berth PersistentVolume `ns/data`, of 16Mi.

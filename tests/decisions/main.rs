@@ -27,6 +27,7 @@ mod restores;
 mod retention;
 mod schedules;
 mod self_service;
+mod snapshot_copies;
 mod snapshots;
 mod stores;
 mod tier;

@@ -12,16 +12,7 @@ use serde_json::{Value, json};
 fn ready_to_move() -> Cluster {
     let mut cluster = Cluster::new();
     cluster.node("two", "100Mi");
-    for node in ["one", "two"] {
-        let store = json!({"id": store_of(node), "path": "/disk", "volumes": 1});
-        let report = json!({"endpoint": {"address": "127.0.0.1", "certificate": ""}, "stores": [store]});
-        let lease = json!({"metadata": {"annotations": {names::REPORT: report.to_string()}}});
-        cluster.put(
-            Kind::Lease,
-            &format!("berth-system/{}", names::agent_lease(node)),
-            lease,
-        );
-    }
+    cluster.agents(&["one", "two"]);
     cluster.bound_claim("data", json!({}));
     cluster
 }

@@ -25,7 +25,8 @@ fn postgresql_under_pgbench_moves_there_and_back_and_three_replicas_are_drained_
     t.apply([volume("idle", "8Mi"), pod("once").on("node1").mount("idle")]);
     t.fill("once");
     t.berth("snapshot idle --name kept").ok();
-    t.delete("pod/once");
+    t.berth("snapshot idle --name deleted").ok();
+    t.delete("pod/once bsnap/deleted");
 
     let (acknowledged, stop, namespace) = (pods.map(|_| Mutex::default()), AtomicBool::new(false), &*t);
     std::thread::scope(|scope| {
@@ -51,9 +52,10 @@ fn postgresql_under_pgbench_moves_there_and_back_and_three_replicas_are_drained_
 
         let plan = berth("drain node1 --dry-run").ok();
         assert_says(&plan, "(node2:/var/lib/berth); evict berth-1");
+        assert_says(&plan, "/kept, 8Mi, Live, on node1)");
         assert_says(
             &plan,
-            "/kept, 8Mi, Live, on node1) where it is, so that the disk is not safe to remove",
+            "/deleted, 8Mi, Released, on node1) where it is, so that the disk is not safe to remove",
         );
         let drain = scope.spawn(|| berth("drain node1 --yes").attempt());
         while !drain.is_finished() {
@@ -64,7 +66,7 @@ fn postgresql_under_pgbench_moves_there_and_back_and_three_replicas_are_drained_
         }
         assert_says(
             &drain.join().unwrap().unwrap_err(),
-            "is NOT safe to remove. It has snapshots: 1",
+            "is NOT safe to remove. It has released data: 1",
         );
         (0..3).for_each(|at| goes_on(at, "node2"));
     });
@@ -73,14 +75,12 @@ fn postgresql_under_pgbench_moves_there_and_back_and_three_replicas_are_drained_
     }
     assert!(t.all_ready("rsv", 3).iter().all(|it| it["status"]["node"] == "node2"));
 
-    t.berth("clone snapshot/kept rescued").ok();
-    t.has("bpv/rescued", "/status/node", "node2");
-    t.delete("bsnap/kept");
-    t.berth("purge snapshot/kept --yes").ok();
+    t.has("bsnap/kept", "/status/node", "node2");
+    t.berth("restore snapshot/deleted --yes").ok();
     let said = eventually("the node is empty", || berth("drain node1 --yes").attempt());
     assert_says(
         &said,
-        "(node1:/var/lib/berth) is safe to remove. Old copies of moved volumes on it: 5",
+        "(node1:/var/lib/berth) is safe to remove. Old copies of what has moved on it: 7",
     );
     berth("uncordon node1 --yes").ok();
     t.gone("moves -l berth.dev/drain");

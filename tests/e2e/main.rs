@@ -44,6 +44,8 @@ mod rollback;
 mod security;
 mod self_service;
 mod snapshot_faults;
+mod snapshot_moves;
+mod snapshot_pauses;
 mod snapshots;
 mod sources;
 mod status;

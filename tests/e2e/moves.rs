@@ -52,7 +52,7 @@ fn a_reservation_goes_there_and_back_with_its_volumes_which_keep_their_claims() 
     t.patch("move/there", json!({"spec": {"cutover": "Evict"}}));
     assert_says(
         &text(&condition(&done(&t, "there"), "Ready")["message"]),
-        "stay where they were taken, and can be cloned or rolled back to from there: before",
+        "These Snapshots follow it now, and `berth snapshots` shows where they are: before",
     );
     let second = t.successor(&first);
     assert_eq!((node_of(&second), t.checksum("db-0")), ("node2".into(), sum.clone()));
@@ -60,7 +60,7 @@ fn a_reservation_goes_there_and_back_with_its_volumes_which_keep_their_claims() 
     assert_eq!(t.all_ready("rsv", 1)[0]["status"]["node"], "node2");
     assert_eq!(t.phase(&old, "Released")["spec"]["keepFor"], "3d");
     t.event("data", "Rebinding", "is harmless");
-    t.ready("bsnap/before");
+    assert!(is_ready(&t.has("bsnap/before", "/status/node", "node2")));
     t.delete("pod/rival");
 
     assert_says(

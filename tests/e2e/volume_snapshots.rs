@@ -6,17 +6,18 @@ const GROUP: &str = "snapshot.storage.k8s.io";
 const API: &str = "snapshot.storage.k8s.io/v1";
 const PROTECTION: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
 
-fn crd(kind: &str, plural: &str, scope: &str) -> Value {
+fn crd(api: &str, kind: &str, scope: &str) -> Value {
+    let ((group, version), plural) = (api.split_once('/').unwrap(), kind.to_lowercase() + "s");
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let version =
-        json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+        json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
     object(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",
-        &format!("{plural}.{GROUP}"),
+        &format!("{plural}.{group}"),
     )
     .annotation("api-approved.kubernetes.io", "unapproved, a stand-in for tests")
-    .spec(json!({"group": GROUP, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]}))
+    .spec(json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]}))
 }
 
 /// Makes a VolumeSnapshot and its content, bound to each other. Returns the content as kubectl names it.
@@ -51,8 +52,8 @@ fn delete(t: &Scenario, content: &str) {
 #[test]
 fn a_content_is_served_as_a_sidecar_would_and_its_deletion_policy_decides_what_becomes_of_the_data() {
     let t = Scenario::shared("content");
-    t.apply_global(crd("VolumeSnapshot", "volumesnapshots", "Namespaced"));
-    t.apply_global(crd("VolumeSnapshotContent", "volumesnapshotcontents", "Cluster"));
+    t.apply_global(crd(API, "VolumeSnapshot", "Namespaced"));
+    t.apply_global(crd(API, "VolumeSnapshotContent", "Cluster"));
     t.apply([claim("data", "berth", "16Mi"), pod("user").mount("data")]);
     let (sum, began) = (t.fill("user"), jiff::Timestamp::now().as_nanosecond() as i64);
 
@@ -99,4 +100,52 @@ fn a_content_is_served_as_a_sidecar_would_and_its_deletion_policy_decides_what_b
     delete(&t, &second);
     cluster::wait_until_erased(&handle);
     t.phase(&t.claim_id("data"), "Live");
+    serves_a_group(&t);
+}
+
+/// It shares the CRDs of the test above.
+fn serves_a_group(t: &Scenario) {
+    const GROUP_API: &str = "groupsnapshot.storage.k8s.io/v1beta2";
+    const KEYS: &str = "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot";
+    t.apply_global(crd(GROUP_API, "VolumeGroupSnapshotContent", "Cluster"));
+    t.apply([
+        volume("wal", "16Mi").on(&node_of(&t.running("user"))),
+        pod("logger").mount("wal"),
+    ]);
+    let (sum, volumes) = (t.fill("logger"), [t.claim_id("data"), t.claim_id("wal")]);
+    let claimant = json!({"namespace": t.name, "name": "both", "uid": "both"});
+    let spec = json!({"driver": "csi.berth.dev", "deletionPolicy": "Delete", "source": {"volumeHandles": volumes}, "volumeGroupSnapshotRef": claimant});
+    let content = object(GROUP_API, "VolumeGroupSnapshotContent", &t.name)
+        .spec(spec)
+        .with(json!({"metadata": {"finalizers": [format!("{KEYS}content-bound-protection")]}}));
+    eventually("the CRD is served", || t.send("apply", [content.clone()]).attempt());
+    let group = format!("volumegroupsnapshotcontent/{}", t.name);
+    let status = t.has(&group, "/status/readyToUse", true)["status"].clone();
+    let members = items(&status["volumeSnapshotInfoList"]);
+    assert_eq!(
+        members.iter().map(|it| text(&it["volumeHandle"])).collect::<Vec<_>>(),
+        volumes
+    );
+    assert_eq!(members[0]["creationTime"], members[1]["creationTime"]);
+
+    t.fill("logger");
+    let member = bind(
+        t,
+        "member",
+        json!({"snapshotHandle": members[1]["snapshotHandle"]}),
+        "Delete",
+    );
+    let source = json!({"apiGroup": GROUP, "kind": "VolumeSnapshot", "name": "member"});
+    t.apply([claim("in-place", "berth", "1Mi").spec(json!({"dataSource": source, "accessModes": ["ReadOnlyMany"]}))]);
+    t.has("pvc/in-place", "/status/phase", "Bound");
+    t.apply([pod("backup").mount("in-place")]);
+    assert_eq!(t.checksum("backup"), sum);
+    t.delete("pod/backup pvc/in-place");
+    delete(t, &member);
+    t.ready(&format!("bsnap/{}", t.name));
+    t.kubectl(&format!("annotate {group} {KEYS}-being-deleted=yes")).ok();
+    t.delete(&group);
+    members
+        .iter()
+        .for_each(|member| cluster::wait_until_erased(&text(&member["snapshotHandle"])));
 }

@@ -26,7 +26,7 @@ fn afterwards(source: &Path, passes: &mut dyn FnMut(), script: &str) -> Box<dyn 
 }
 
 /// Each with whether the last pass is to leave the idle files alone.
-const CASES: [(&str, bool, Case); 14] = [
+const CASES: [(&str, bool, Case); 15] = [
     ("a mapping of an idle file", true, |source, passes| {
         let mapping = Mapping::of(&source.join("a/deep/big"));
         passes();
@@ -78,10 +78,10 @@ const CASES: [(&str, bool, Case); 14] = [
         afterwards(
             source,
             passes,
-            "mv b/big t; mv a/deep/big b/big; mv t a/deep/big; mv a/small b/small",
+            "mv b/big t; mv a/deep/big b/big; mv t a/deep/big; mv a/small b/small; chmod 700 idle; rm -r a/deep",
         )
     }),
-    ("directories that change places twice", true, |source, passes| {
+    ("directories that change places twice", false, |source, passes| {
         afterwards(source, passes, "mv a t; mv b a; mv t b");
         afterwards(
             source,
@@ -92,8 +92,15 @@ const CASES: [(&str, bool, Case); 14] = [
     ("a write through a name that is gone", false, |source, passes| {
         afterwards(source, passes, "ln a/small b/link; echo new >b/link; rm b/link")
     }),
+    ("a write through a directory that is gone", false, |source, passes| {
+        afterwards(
+            source,
+            passes,
+            "mkdir new; ln a/small new/link; echo new >new/link; rm -r new",
+        )
+    }),
     ("a new name for an idle file", false, |source, passes| {
-        afterwards(source, passes, "mkdir new; ln a/deep/big new/link")
+        afterwards(source, passes, "ln a/deep/big b/link")
     }),
     ("holes and new ends", true, |source, passes| {
         afterwards(
@@ -210,15 +217,17 @@ fn a_write_by_a_process_that_was_not_looked_into_is_found_after_the_pause() {
 }
 
 /// Many of these fail, as when a directory is not there, and change nothing.
-fn meddle(root: &Path, random: &mut fastrand::Rng) -> std::io::Result<()> {
+fn meddle(root: &Path, random: &mut fastrand::Rng, with_directories: bool) -> std::io::Result<()> {
     let names = ["a", "b", "deep", "big"];
     let mut pick = || (0..random.usize(1..4)).fold(root.to_owned(), |path, _| path.join(names[random.usize(..4)]));
     let (path, other) = (pick(), pick());
     let file = || fs::File::options().write(true).create(true).truncate(false).open(&path);
+    // A new directory ends a journal, so only some writers make any.
     match random.u8(..40) {
-        0..4 => fs::create_dir(&path),
-        4..6 => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),
-        6..12 => fs::rename(other, &path),
+        0..4 if with_directories => fs::create_dir(&path),
+        4..6 if with_directories => fs::remove_dir_all(&path),
+        0..6 => fs::remove_file(&path),
+        6..12 if with_directories || other.is_file() => fs::rename(other, &path),
         12..15 => file()?.set_len(random.u64(..3_000_000)),
         15 => file()?.sync_data(),
         _ => file()?.write_all_at(
@@ -241,14 +250,14 @@ fn a_copy_is_equal_whatever_a_writer_did_during_its_live_passes() {
             std::thread::scope(|scope| {
                 scope.spawn(|| {
                     for _ in (0..3000).take_while(|_| !stop.load(Ordering::Relaxed)) {
-                        let _ = meddle(&source, &mut random);
+                        let _ = meddle(&source, &mut random, seed % 3 == 0);
                         std::thread::sleep(Duration::from_micros(200));
                     }
                 });
                 (0..2).for_each(|_| live_passes(&mut copier));
                 stop.store(true, Ordering::Relaxed);
             });
-            (0..20).for_each(|_| drop(meddle(&source, &mut random)));
+            (0..20).for_each(|_| drop(meddle(&source, &mut random, seed % 3 == 0)));
             last_pass(&mut copier, &["/proc/self"]);
             assert!(copier.is_complete().unwrap(), "{filesystem}, seed {seed}");
             copier.finish().unwrap();
@@ -258,7 +267,7 @@ fn a_copy_is_equal_whatever_a_writer_did_during_its_live_passes() {
 }
 
 #[test]
-fn a_fragmented_image_of_several_windows_is_relinked_and_shares_every_block() {
+fn a_fragmented_image_of_several_pieces_is_relinked_and_shares_every_block() {
     let disk = Disk::new("xfs");
     let (source, copy) = disk.volume("image", false);
     let (source, copy) = (source.with_file_name("image"), copy.with_file_name("image"));

@@ -998,8 +998,7 @@ spec:
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
                 type: string
               snapshots:
-                default: Follow
-                description: Follow has the volumes' snapshots go after them, once the Move is done. Stay leaves them where they are.
+                description: Follow has the volumes' snapshots go after them, once the Move is done. That is the default. Stay leaves them.
                 enum:
                 - Follow
                 - Stay
@@ -2077,6 +2076,9 @@ spec:
                     type: string
                   data:
                     description: The data that the claim had.
+                    type: string
+                  movedTo:
+                    description: The copy on another store that has taken this one's place, until that is erased in good order.
                     type: string
                   volume:
                     description: The name of the claim.

@@ -377,7 +377,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
     let shared = data.attributes().shared && (had.shared || !observed.in_use);
     let is_asked_for = data.attributes().owner.annotations.get(names::EXCLUSIVE).is_some();
     let multi_pod = data.attributes().multi_pod && (!had.is_exclusive() || !observed.in_use || is_asked_for);
-    let attributes = VolumeAttributes {
+    let mut attributes = VolumeAttributes {
         shared,
         multi_pod,
         size: had.size,
@@ -386,6 +386,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         role: if had.is_snapshot() { &had.role } else { data.role() }.clone(),
         ..data.attributes().clone()
     };
+    attributes.set_moved_to(data.attributes().moved_to());
     // Each release starts the delay anew.
     let running = if attributes.released_at == had.released_at {
         record.unused_since

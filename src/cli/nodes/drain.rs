@@ -158,7 +158,7 @@ async fn conclude(connection: &Connection, ids: &[StoreId]) -> anyhow::Result<()
         is_safe &= left.safe_to_remove;
         if left.safe_to_remove {
             say(format!(
-                "{place} is safe to remove. Old copies of moved volumes on it: {}.",
+                "{place} is safe to remove. Old copies of what has moved on it: {}.",
                 left.left_behind
             ));
             continue;

@@ -11,8 +11,7 @@ use serde_json::json;
 
 use super::{stand_in, transfer};
 use crate::api::{
-    EventReason, MoveSpec, MoveStatus, MovedReservation, MovedSnapshots, Phase, Reason, ReplacedVolume,
-    ReplacementPhase,
+    EventReason, MoveSpec, MoveStatus, MovedReservation, Phase, Reason, ReplacedVolume, ReplacementPhase,
 };
 use crate::cache::{By, Cache, Move, Node, Pod, StoredVolume};
 use crate::controller::replace::{Halt, Machine, Step, Use};
@@ -213,7 +212,7 @@ impl<'c> Use<'c> for Moving<'c> {
         };
         let in_namespace = cache.stored_volumes.by(By::Label, object.meta.name.namespace());
         let pieces: Vec<&StoredVolume> = in_namespace.filter(is_of_these).collect();
-        let follows = object.spec.snapshots == MovedSnapshots::Follow;
+        let follows = object.spec.snapshots.follow();
         for piece in &pieces {
             machine.plan.edit(piece, |_, status| status.follows = follows);
         }

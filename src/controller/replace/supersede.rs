@@ -70,19 +70,17 @@ pub fn release(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
 
 /// A VolumeSnapshot's data is kept for ever, which is for its current copy to do.
 fn release_moved_snapshot(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
-    let keep_for = old.attributes().keep_for.min(DEFAULT_KEEP_FOR);
-    let is_in_hand = old.is_released() && old.attributes().keep_for == keep_for;
-    let has_moved = snapshots::successor(cache, old).is_some_and(|new| {
-        // A Snapshot has data at all times.
-        new.status.phase == Phase::Live || old.status.phase != Phase::Live
-    });
-    if is_in_hand || !has_moved || !old.exists() {
+    // A Snapshot has data at all times.
+    let is_in_place = |new: &&StoredVolume| new.status.phase == Phase::Live || old.status.phase != Phase::Live;
+    let new = snapshots::successor(cache, old).filter(is_in_place);
+    let Some(new) = new.filter(|_| old.exists() && !old.is_released()) else {
         return false;
-    }
+    };
     let now = plan.now;
     lifecycle::transition(old, Transition::Release, plan, |spec, _| {
         spec.attributes.released_at = Some(now);
-        spec.attributes.keep_for = keep_for;
+        spec.attributes.keep_for = spec.attributes.keep_for.min(DEFAULT_KEEP_FOR);
+        spec.attributes.set_moved_to(Some(&new.id));
     });
     true
 }
@@ -153,6 +151,12 @@ pub(super) fn is_seen_since(data: &StoredVolume, time: Timestamp, plan: &mut Pla
 
 /// Before data goes in good order, what it superseded takes on its successor, or is told that there is none.
 pub fn pass_on(cache: &Cache, leaving: &StoredVolume, plan: &mut Plan) {
+    let copies = snapshots::copies(cache, leaving.taken_as().as_str());
+    for older in copies.filter(|it| it.attributes().moved_to() == Some(&leaving.id)) {
+        plan.edit(older, |spec, _| {
+            spec.attributes.set_moved_to(leaving.attributes().moved_to())
+        });
+    }
     let next = match leaving.role() {
         Role::Superseded(superseded) => superseded.clone(),
         _ => Superseded::default(),

@@ -242,6 +242,7 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
             spec.attributes.owner.uid.clone_from(&snapshot.meta.uid);
             spec.attributes.installation.clone_from(&installation);
             spec.attributes.released_at = None;
+            spec.attributes.set_moved_to(None);
         });
     }
     plan.event(

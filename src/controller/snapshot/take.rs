@@ -94,6 +94,7 @@ fn attributes(snapshot: &Snapshot, source: &StoredVolume, plan: &Plan) -> Volume
             data: source.id.clone(),
             volumes: snapshot.spec.volumes.clone(),
             backend: (of.backend.of_snapshots() != of.backend).then_some(of.backend),
+            moved_to: None,
         }),
         backend: of.backend.of_snapshots(),
         size: source.status.disk.as_ref().map_or(of.size, |disk| disk.size),

@@ -121,6 +121,9 @@ pub fn successor<'c>(cache: &'c Cache, old: &'c StoredVolume) -> Successor<'c> {
     if let Some(data) = snapshots::successor(cache, old) {
         return Successor::Current { data, is_moved: true };
     }
+    if let Some(id) = old.attributes().moved_to() {
+        return Successor::Missing(id.clone());
+    }
     let (mut data, mut is_moved) = (old, true);
     for _ in 0..LONGEST_CHAIN {
         let Role::Superseded(Superseded { by: Some(id), moved }) = data.role() else {

@@ -133,7 +133,12 @@ fn publish_filesystem(volume: &VolumeData, publication: &Publication) -> io::Res
     let device = match Loop::find(&volume.path())? {
         Some(device) => device,
         None => {
-            ext4::check(&volume.path())?;
+            let prepare = if volume.attributes.is_snapshot() {
+                ext4::recover
+            } else {
+                ext4::check
+            };
+            prepare(&volume.path())?;
             Loop::attach(&volume.path(), sector_size(&volume.path())?, true, false)?
         }
     };

@@ -3,7 +3,7 @@
 use super::journal::{Focus, Journal};
 use super::local::LocalSink;
 use super::place::{self, Links};
-use super::relink::Relinker;
+
 use super::renames::Rearranger;
 use super::snapshot::Snapshot;
 use super::walker::{self, Walker};
@@ -16,7 +16,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 /// Visiting fewer entries than this takes no longer than finding out which to visit.
-pub(super) const MANY_ENTRIES: u64 = 2000;
+const MANY_ENTRIES: u64 = 2000;
 
 pub struct Copier {
     walker: Walker,
@@ -27,8 +27,7 @@ pub struct Copier {
     may_share: bool,
     /// On btrfs, it takes the place of all passes.
     snapshot: Option<Snapshot>,
-    /// On XFS.
-    pub(super) relinker: Option<Relinker>,
+    is_on_xfs: bool,
     /// The most that the files may take that are not cloned, and what they did take in the last pass.
     room: Bytes,
     taken: Bytes,
@@ -36,7 +35,7 @@ pub struct Copier {
     passes: u32,
     entries: u64,
     /// It keeps a journal if its source has this many entries.
-    pub(super) journal_from: u64,
+    journal_from: u64,
     /// Whether the journal has the files that the paused pods have open.
     knows_writers: bool,
     /// When the last pass began, if that was a focused one.
@@ -55,7 +54,7 @@ impl Copier {
             can_clone,
             may_share: may_share(source, parent_of(copy)?),
             snapshot: None,
-            relinker: (can_clone && Filesystem::of(source)? == Filesystem::Xfs).then(Relinker::default),
+            is_on_xfs: Filesystem::of(source)? == Filesystem::Xfs,
             room,
             taken: Bytes::ZERO,
             passes: 0,
@@ -87,12 +86,13 @@ impl Copier {
             Some(focus) if !self.can_clone => self.taken.saturating_sub(focus.taken_in(&self.copy)?),
             _ => Bytes::ZERO,
         };
-        let clones_whole_files = self.can_clone && self.relinker.is_none();
+        let clones_whole_files = self.can_clone && !self.is_on_xfs;
         let mut sink = LocalSink {
             last_number,
             number: (is_live || focus.is_some()).then_some(self.passes),
             is_live,
-            relinker: self.relinker.as_mut(),
+            can_relink: self.can_clone && self.is_on_xfs,
+            put_off: Vec::new(),
             leave_since: (is_live && clones_whole_files).then(|| Timestamp::now() - walker::MARGIN),
             can_clone: self.can_clone,
             may_share: self.may_share,

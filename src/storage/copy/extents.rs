@@ -2,7 +2,7 @@
 //!
 //! A write to a block that two files share goes to another block. So where both have the same one, they are equal.
 
-use crate::storage::linux::fiemap::{self, Extent, Extents};
+use crate::storage::linux::fiemap::{self, Extents};
 use crate::storage::linux::filesystem::Filesystem;
 use std::fs::File;
 use std::io;
@@ -48,16 +48,6 @@ pub fn settle(file: &File) -> io::Result<()> {
 impl Layout {
     /// The file must be settled.
     pub fn of(file: &File, window: Range<u64>) -> io::Result<Self> {
-        Self::read(file, window, |_| true)
-    }
-
-    /// The same, to compare with a layout that was read earlier. That file may have let go of a block since, which could
-    /// then be written in place. So a block that is not shared equals none.
-    pub fn of_shared(file: &File, window: Range<u64>) -> io::Result<Self> {
-        Self::read(file, window, Extent::is_shared)
-    }
-
-    fn read(file: &File, window: Range<u64>, is_known: fn(&Extent) -> bool) -> io::Result<Self> {
         let (mut spans, mut offset) = (Vec::new(), window.start);
         let mut add = |end: u64, content: Content| {
             let range = offset..end.min(window.end);
@@ -69,20 +59,16 @@ impl Layout {
         let mut extents = Extents::within(file.as_fd(), window.clone());
         while let Some(extent) = extents.read()? {
             let content = match extent.plain_address() {
-                Some(address) if is_known(&extent) => Content::At(address.wrapping_sub(extent.logical)),
-                _ if extent.is_unwritten() => Content::Zeroes,
-                _ => Content::Unknown,
+                Some(address) => Content::At(address.wrapping_sub(extent.logical)),
+                None if extent.is_unwritten() => Content::Zeroes,
+                None => Content::Unknown,
             };
             add(extent.logical, Content::Zeroes);
             add(extent.logical.saturating_add(extent.length), content);
         }
         add(window.end, Content::Zeroes);
-        spans.shrink_to_fit();
-        Ok(Self(spans))
-    }
 
-    pub fn spans(&self) -> usize {
-        self.0.len()
+        Ok(Self(spans))
     }
 
     /// The ranges that may have other bytes than zeroes. Neighbours are joined.

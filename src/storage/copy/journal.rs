@@ -11,7 +11,7 @@ use crate::storage::linux::open_files;
 use crate::storage::walk::{self, Visit, open_dir};
 use crate::types::Bytes;
 use jiff::Timestamp;
-use rustix::fs::{self, CWD, FileType};
+use rustix::fs::{self, AtFlags, CWD, FileType};
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{CString, OsStr};
 use std::io;
@@ -23,8 +23,7 @@ use std::path::{Path, PathBuf};
 /// With more changes than this, memory would grow and little time be saved.
 const MOST_CHANGES: usize = 8192;
 /// Only a pass over all the files follows renames. Copying more than this again would take longer than that.
-const HEAVY_BYTES: Bytes = Bytes::mebi(64);
-const HEAVY_FILES: u64 = 256;
+const HEAVY: Bytes = Bytes::mebi(64);
 
 /// The part of a tree that a pass must visit.
 #[derive(Clone, Default)]
@@ -77,21 +76,23 @@ fn unclear(why: &str) -> io::Error {
 }
 
 impl Journal {
+    /// A whole pass must follow.
     pub fn new(source: &Path) -> io::Result<Self> {
+        let (listener, root) = (Listener::new()?, open_dir(CWD, source)?);
+        listener.add(&root)?;
+        walk::walk(source, |visit, entry| match visit {
+            Visit::Enter => listener.add(&open_dir(entry.parent, entry.name)?),
+            _ => Ok(()),
+        })?;
         Ok(Self {
-            listener: Listener::new()?,
-            root: open_dir(CWD, source)?,
+            listener,
+            root,
             heard: HashSet::new(),
             fresh: Vec::new(),
             focus: Focus::default(),
             changes: 0,
             visited: HashSet::new(),
         })
-    }
-
-    /// Must come before the directory is read.
-    pub fn listen_to(&self, dir: &OwnedFd) -> io::Result<()> {
-        self.listener.add(dir)
     }
 
     /// Has later passes visit an entry.
@@ -157,23 +158,27 @@ impl Journal {
     }
 
     fn place(&mut self, event: Event) -> io::Result<()> {
-        let (Event::Changed(handle) | Event::Entry { directory: handle, .. }) = &event;
+        let (Event::Changed(handle) | Event::Entry { directory: handle, .. }) = &event else {
+            // Nothing listens to it, and any file could be written through a name in it.
+            return Err(unclear("a directory has come"));
+        };
         let Some((open, trail)) = self.find(handle)? else {
             return Ok(());
         };
         let is_directory = walk::kind_of(&fs::fstat(&open)?) == FileType::Directory;
         let focus = self.focus.reach(trail);
-        match event {
-            Event::Changed(_) => focus.is_whole |= !is_directory,
-            Event::Entry {
-                name, is_moved_here, ..
-            } => {
-                if is_moved_here && is_heavy(&walk::path_in(open.as_fd(), &name)) {
-                    return Err(unclear("much has been renamed"));
-                }
-                focus.reach([name]).is_whole = true;
-            }
+        let Event::Entry {
+            name, is_moved_here, ..
+        } = event
+        else {
+            focus.is_whole |= !is_directory;
+            return Ok(());
+        };
+        let found = fs::statat(&open, &name, AtFlags::SYMLINK_NOFOLLOW);
+        if is_moved_here && found.is_ok_and(|file| super::place::room_of(&file) > HEAVY) {
+            return Err(unclear("a large file has been renamed"));
         }
+        focus.reach([name]).is_whole = true;
         Ok(())
     }
 
@@ -207,21 +212,4 @@ impl Journal {
         })?;
         Ok(has_missed)
     }
-}
-
-fn is_heavy(path: &Path) -> bool {
-    let Ok(stat) = fs::lstat(path) else { return false };
-    if walk::kind_of(&stat) != FileType::Directory {
-        return super::place::room_of(&stat) > HEAVY_BYTES;
-    }
-    let mut files = 0;
-    let count = || {
-        files += 1;
-        if files > HEAVY_FILES {
-            Err(unclear("it has many files"))
-        } else {
-            Ok(())
-        }
-    };
-    !walk::usage(path, count).is_ok_and(|usage| usage.bytes <= HEAVY_BYTES)
 }

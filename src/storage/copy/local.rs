@@ -1,7 +1,7 @@
 //! The sink of a copy on the source's own node, which may share the source's blocks.
 
 use super::place::{self, Links, Place};
-use super::relink::{self, Relinker};
+use super::relink;
 use super::renames::{Rearranger, Target};
 use super::walker::{Change, Directory, Sink, Standing};
 use super::{CopyError, Watch, attributes, content};
@@ -14,12 +14,17 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+/// Each holds two file descriptors.
+const MOST_PUT_OFF: usize = 64;
+
 pub struct LocalSink<'a> {
     /// The number that the copy's directories have, and the one that they get, unless no pass is to follow.
     pub last_number: u32,
     pub number: Option<u32>,
     pub is_live: bool,
-    pub relinker: Option<&'a mut Relinker>,
+    pub can_relink: bool,
+    /// The large files of a last pass and their clones, which are relinked together.
+    pub put_off: Vec<(File, File)>,
     /// Files that have changed since then are left for the last pass, where cloning them whole costs no more.
     pub leave_since: Option<Timestamp>,
     pub can_clone: bool,
@@ -59,26 +64,29 @@ impl LocalSink<'_> {
         Ok(())
     }
 
-    /// Returns false if the filesystem would not.
-    fn clone_file(&mut self, entry: &DirEntry, from: &File, to: &File) -> io::Result<bool> {
-        let (is_live, is_image) = (self.is_live, self.open.is_empty());
-        let Some(relinker) = self
-            .relinker
-            .as_mut()
-            .filter(|_| entry.stat.st_size >= relink::SMALLEST)
-        else {
-            let is_cloned = self.can_clone && fs::ioctl_ficlone(to, from).is_ok();
-            if is_cloned {
-                (self.watch)(Bytes::new(entry.stat.st_blocks.saturating_mul(512)))?;
-            }
-            return Ok(is_cloned);
+    fn copy_bytes(&mut self, from: &File, to: &File) -> io::Result<()> {
+        let mut update = || {
+            (self.watch)(Bytes::ZERO)?;
+            content::update(from, to, self.may_share, self.watch)
         };
-        let mut update = || relinker.update(from, to, is_live, self.watch);
-        if is_image && !is_live {
-            content::until_still(from, update)
+        if self.is_live {
+            update()?
         } else {
-            update()
+            content::until_still(from, update)?
         }
+        self.take_room(&fs::fstat(to)?)
+    }
+
+    fn relink_what_was_put_off(&mut self) -> io::Result<()> {
+        let pairs = std::mem::take(&mut self.put_off);
+        let refused = relink::update_all(&pairs)?;
+        for (at, (from, to)) in pairs.iter().enumerate() {
+            if refused.contains(&at) {
+                self.copy_bytes(from, to)?;
+            }
+            attributes::copy_all(from.as_fd(), to.as_fd())?;
+        }
+        Ok(())
     }
 }
 
@@ -106,6 +114,9 @@ impl Sink for LocalSink<'_> {
 
     fn leave(&mut self, source: &OwnedFd, stat: &Stat) -> io::Result<()> {
         let Some(dir) = self.open.pop() else { return Ok(()) };
+        if self.open.is_empty() {
+            self.relink_what_was_put_off()?;
+        }
         attributes::keep_no_cow(source, &dir);
         attributes::copy_all(source.as_fd(), dir.as_fd())?;
         if let Some(number) = self.number {
@@ -150,7 +161,7 @@ impl Sink for LocalSink<'_> {
         let old = place.stat()?;
         // Another name of the old file may by now stand for other content.
         let is_alone = old.is_some_and(|old| walk::kind_of(&old) == FileType::RegularFile && old.st_nlink == 1);
-        let is_relinked = self.relinker.is_some() && entry.stat.st_size >= relink::SMALLEST;
+        let is_relinked = self.can_relink && entry.stat.st_size >= relink::SMALLEST;
         let can_update = is_alone && (is_relinked || !self.can_clone);
         if old.is_some() && !can_update {
             place.clear()?;
@@ -158,18 +169,26 @@ impl Sink for LocalSink<'_> {
         let to = place.open(OFlags::CREATE)?;
         if !can_update {
             attributes::keep_no_cow(from, &to);
-            // Another file may have had its inode.
-            self.relinker.as_mut().map_or(Ok(()), |it| it.forget(&to, 0))?;
         }
-        if !self.clone_file(entry, from, &to)? {
-            let mut update =
-                || (self.watch)(Bytes::ZERO).and_then(|()| content::update(from, &to, self.may_share, self.watch));
-            if self.is_live {
-                update()?
-            } else {
-                content::until_still(from, update)?
+        let is_image = self.open.is_empty();
+        let is_cloned = match (is_relinked, self.is_live) {
+            (true, true) => relink::update(from, &to, true, self.watch)?,
+            (true, false) if is_image => content::until_still(from, || relink::update(from, &to, false, self.watch))?,
+            (true, false) => {
+                if self.put_off.len() >= MOST_PUT_OFF {
+                    self.relink_what_was_put_off()?;
+                }
+                self.put_off.push((from.try_clone()?, to));
+                return Ok(true);
             }
-            self.take_room(&fs::fstat(&to)?)?;
+            (false, _) if self.can_clone && fs::ioctl_ficlone(&to, from).is_ok() => {
+                (self.watch)(Bytes::new(entry.stat.st_blocks.saturating_mul(512)))?;
+                true
+            }
+            (false, _) => false,
+        };
+        if !is_cloned {
+            self.copy_bytes(from, &to)?;
         }
         attributes::copy_all(from.as_fd(), to.as_fd()).map(|()| true)
     }

@@ -317,7 +317,7 @@ impl<S: Sink> Pass<'_, S> {
             // A directory that is renamed changes too.
             None => (parent.standing == Standing::Empty || self.is_unchanged(parent, &stat)).then_some(parent.standing),
         };
-        self.with_journal(|journal, _| journal.listen_to(&dir));
+
         let this = Directory {
             handle: dir.as_fd(),
             standing: self.sink.enter(entry.name, &dir, &stat, known)?,

@@ -61,9 +61,14 @@ pub fn size_for(files: Usage) -> Bytes {
 }
 
 /// Replays the journal, and repairs what can be repaired without a choice. The image must not be attached.
-pub fn check(image: &Path) -> io::Result<()> {
+pub fn recover(image: &Path) -> io::Result<()> {
     undo_interrupted_growth(image)?;
-    run("e2fsck", &["-p", "-E", "nodiscard"], image, 3)?;
+    run("e2fsck", &["-p", "-E", "nodiscard"], image, 3)
+}
+
+/// The same for an image that is to be written to, which needs all its blocks.
+pub fn check(image: &Path) -> io::Result<()> {
+    recover(image)?;
     // A copy of the disk may have been made sparse. If the room cannot be had again, the data is still served.
     let _ = refill(image);
     Ok(())

@@ -30,6 +30,8 @@ pub enum Event {
         name: CString,
         is_moved_here: bool,
     },
+    /// One has been made, or renamed.
+    NewDirectory,
 }
 
 pub struct Listener(OwnedFd);
@@ -73,6 +75,9 @@ fn parse_all(mut bytes: &[u8]) -> Option<Vec<Event>> {
 
 /// The event that tells of dropped ones has no record, and so gives nothing.
 fn parse(mask: u64, mut records: &[u8]) -> Option<Event> {
+    if mask & FAN_ONDIR != 0 && mask & (FAN_CREATE | FAN_MOVED_TO) != 0 {
+        return Some(Event::NewDirectory);
+    }
     let mut event = None;
     while let Some(&[kind, _, low, high]) = records.first_chunk() {
         let (record, rest) = records.split_at_checked(u16::from_ne_bytes([low, high]).into())?;

@@ -48,10 +48,6 @@ impl Extent {
         self.other_flags() == FIEMAP_EXTENT_UNWRITTEN
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.flags & FIEMAP_EXTENT_SHARED != 0
-    }
-
     /// Absent unless its bytes lie there just as they are read, which compressed ones do not.
     pub fn plain_address(&self) -> Option<u64> {
         (self.other_flags() == 0).then_some(self.physical)

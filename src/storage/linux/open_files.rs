@@ -22,6 +22,9 @@ fn links_of(process: &Path) -> io::Result<Vec<PathBuf>> {
         return Err(io::Error::other("its first thread has ended, which hides its files"));
     }
     let mapped = String::from_utf8_lossy(&maps);
+    if mapped.contains("[io_uring]") {
+        return Err(io::Error::other("it has a ring, which can hide files"));
+    }
     let mapped = mapped.lines().filter_map(shared_range);
     let mut links: Vec<PathBuf> = mapped.map(|range| process.join("map_files").join(range)).collect();
     for entry in std::fs::read_dir(process.join("fd"))? {

@@ -4,6 +4,7 @@ use crate::api::{SnapshotSpec, names};
 use crate::cache::{By, Cache, Kind, Name, StoredVolume};
 use crate::cli::cluster::change::converge;
 use crate::cli::cluster::connection::Connection;
+use crate::domain::data::snapshots;
 use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, Scope};
 use crate::types::{VolumeId, some_of};
@@ -42,7 +43,8 @@ impl SnapshotRestoration {
             .filter(|data| data.exists() && data.attributes().created_at == made)
             .map(|data| data.id.clone())
             .collect();
-        let attributes = first.attributes();
+        // The old copy of one that has moved has a shorter delay.
+        let attributes = snapshots::successor(cache, first).unwrap_or(first).attributes();
         let metadata = ObjectMeta {
             labels: Some(attributes.owner.labels.clone().into()),
             annotations: Some(attributes.owner.annotations.clone().into()),

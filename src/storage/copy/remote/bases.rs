@@ -2,7 +2,7 @@
 //!
 //! A base is a clone of just what the receiver has at one path, and `extents` compares the file with that.
 
-use crate::storage::copy::relink::Relinker;
+use crate::storage::copy::relink;
 use crate::storage::copy::{attributes, can_clone, unnamed_file};
 use crate::storage::fs::if_there;
 use crate::storage::linux::fiemap::Extents;
@@ -68,7 +68,7 @@ impl Bases {
             let new = File::options().read(true).write(true).create_new(true).open(&path)?;
             attributes::keep_no_cow(file, &new);
             let in_pieces = Filesystem::of_open(file)? == Filesystem::Xfs;
-            if !in_pieces || !Relinker::default().update(file, &new, true, &mut |_| Ok(()))? {
+            if !in_pieces || !relink::update(file, &new, true, &mut |_| Ok(()))? {
                 fs::ioctl_ficlone(&new, file)?;
             }
             Ok::<File, io::Error>(new)
