@@ -179,7 +179,11 @@ fn recover(t: &Namespace, round: usize, size: &str, standing: usize) {
     ];
     let equal = sums.map(|sum| format!("(select sum({sum}) = sum(delta)")).join(" and ");
     let query = format!("psql -Atc 'select {equal} and count(*) > 0 from pgbench_history'");
-    assert_eq!(t.exec("check", &query).limited(900).ok(), "t", "snapshot {round}");
+    assert_eq!(
+        t.exec("check", &query).limited(900).ok().trim(),
+        "t",
+        "snapshot {round}"
+    );
     t.delete("pod/check");
     erase(t, "bpv/copy", standing);
 }

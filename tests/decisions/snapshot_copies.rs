@@ -143,6 +143,20 @@ fn the_snapshots_of_one_volume_move_one_at_a_time_and_the_newest_first() {
 }
 
 #[test]
+fn a_newer_snapshot_waits_for_one_that_is_on_its_way() {
+    let mut cluster = after_a_move();
+    cluster.snapshot("newer", 5, &[("data", "a")], json!({}));
+    for name in ["snap", "newer"] {
+        change(&mut cluster, &format!("{name}/data"), follows());
+        cluster.reconcile(Kind::Snapshot, &format!("ns/{name}"), 10);
+    }
+    assert_eq!(
+        ["snap", "newer"].map(|name| new_copy(&cluster, name).is_some()),
+        [true, false]
+    );
+}
+
+#[test]
 fn the_old_copy_is_a_snapshots_data_until_the_new_is_whole_and_is_erased_only_once_that_is_seen_after_its_delay() {
     let (mut cluster, old) = (after_a_move(), id("snap/data"));
     change(&mut cluster, "snap/data", follows());

@@ -9,7 +9,7 @@ fn in_bay(name: &str) -> Value {
 }
 
 fn is_subvolume(id: &str) -> bool {
-    cluster::on(1, &format!("stat -c %i /mnt/bay/volumes/{id}")).ok() == "256"
+    cluster::on(1, &format!("stat -c %i /mnt/bay/volumes/{id}")).ok().trim() == "256"
 }
 
 /// The pod adds a line to one file and then to another, so at any instant the first has as many, or one more.
@@ -27,7 +27,7 @@ fn every_snapshot_is_of_one_instant(t: &Scenario) {
             "cd /mnt/bay/volumes/{id}/data; n=$(tail -n 1 second); echo $(($(tail -n 1 a/first) - n)) $(($(cat a/$((n % 50))) - n)) $(ls idle | wc -l)"
         );
         let found = cluster::on(1, &script).ok();
-        assert!(["0 0 3000", "1 0 3000"].contains(&found.as_str()), "{name}: {found}");
+        assert!(["0 0 3000", "1 0 3000"].contains(&found.trim()), "{name}: {found}");
     }
     let log = kubectl("logs -n berth-system")
         .arg(name_of(&release::agent("node1")))

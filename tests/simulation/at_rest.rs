@@ -4,6 +4,7 @@ use crate::cluster::Cluster;
 use crate::oracle::{self, Failure};
 use berth::api::{Fill, Phase, Reason, names};
 use berth::cache::{By, ReservationUse};
+use berth::domain::source::volume_of;
 use berth::storage::Entry;
 use berth::types::{Delay, VolumeId};
 use std::collections::BTreeSet;
@@ -45,7 +46,13 @@ pub fn check_settled(cluster: &Cluster) -> Result<(), Failure> {
         }
     }
     for snapshot in truth.snapshots.all() {
-        let is_stuck = matches!(snapshot.reason(), None | Some(Reason::Copying | Reason::Provisioning));
+        let has_a_copy = |volume: &String| {
+            let mut named = truth.stored_volumes.by(By::Snapshot, snapshot.meta.name.as_str());
+            named.any(|it| it.attributes().owner.uid == snapshot.meta.uid && it.is_whole() && volume_of(it) == volume)
+        };
+        let is_stuck = matches!(snapshot.reason(), None | Some(Reason::Copying | Reason::Provisioning))
+            || snapshot.message().contains("is lost") && snapshot.spec.volumes.iter().all(has_a_copy)
+            || snapshot.message().contains("is moving to");
         promise!(
             !is_stuck,
             "Snapshot {} is stuck: {:?}",

@@ -80,7 +80,7 @@ fn no_history_of_actions_and_faults_breaks_a_promise() {
                 ("steps", oracle.accounts.steps as u64),
                 ("steps checked for overcommit", oracle.accounts.steps_checked as u64),
                 ("snapshots", oracle.snapshots.count as u64),
-                ("moves of a snapshot", oracle.snapshots.moves as u64),
+                ("moves of a snapshot", oracle.snapshots.moves() as u64),
             ];
             for (what, number) in oracle.seen.into_iter().chain(counts) {
                 *totals.lock().entry(what).or_default() += number;

@@ -72,10 +72,9 @@ pub struct Instants {
     lost: BTreeSet<VolumeId>,
     /// Users have deleted these, so a rewind may bring them back with no data.
     deleted: BTreeSet<String>,
-    /// By a Snapshot's UID: the IDs that its data has had.
-    ids: BTreeMap<String, BTreeSet<VolumeId>>,
+    /// By the ID of each copy that has been on a disk: the ID that it was taken under.
+    taken_as: BTreeMap<VolumeId, VolumeId>,
     pub count: usize,
-    pub moves: usize,
 }
 
 impl Instants {
@@ -103,63 +102,64 @@ impl Instants {
                 .filter(|it| it.meta.deleted.is_some())
                 .map(|it| it.meta.uid.clone()),
         );
-        // Whatever its status says, some copy of each of its volumes stays while it does.
-        for snapshot in all().filter(|it| self.lost.is_empty() && !self.deleted.contains(&it.meta.uid)) {
-            let Some(ids) = self.ids.get(&snapshot.meta.uid) else {
+        let instants = self.on_disks(cluster);
+        for snapshot in all().filter(|it| !self.deleted.contains(&it.meta.uid)) {
+            let (name, is_ready) = (&snapshot.meta.name, snapshot.reason() == Some(Reason::Taken));
+            // Whatever it says now, one that has been Ready keeps its data.
+            if !is_ready && !self.seen.contains_key(&snapshot.meta.uid) {
                 continue;
-            };
-            let volumes: BTreeSet<String> = cluster
-                .machines
-                .iter()
-                .flat_map(|machine| {
-                    let on_disk = machine.disk.list().unwrap().volumes.into_iter();
-                    on_disk.filter_map(|id| match machine.disk.entry(&machine.store, &id) {
-                        Entry::Whole { record, .. } => {
-                            let first = record.attributes.copied_from.clone().and_then(|it| it.snapshot);
-                            ids.contains(&first.unwrap_or(id))
-                                .then(|| Some(record.attributes.origin()?.volume.clone()))?
-                        }
-                        _ => None,
-                    })
-                })
-                .collect();
+            }
             promise!(
-                volumes.len() == snapshot.spec.volumes.len(),
-                "Snapshot {} has lost data",
-                snapshot.meta.name
-            );
-        }
-        for snapshot in all().filter(|it| it.reason() == Some(Reason::Taken) && !self.deleted.contains(&it.meta.uid)) {
-            let name = &snapshot.meta.name;
-            promise!(
-                snapshot.status.volumes.len() == snapshot.spec.volumes.len(),
+                !is_ready || snapshot.status.volumes.len() == snapshot.spec.volumes.len(),
                 "{name} is Ready with a volume missing"
             );
-            for volume in snapshot
-                .status
-                .volumes
-                .iter()
-                .filter(|it| !self.lost.contains(&it.volume_id))
-            {
-                let read = |machine: &crate::machine::Machine| {
-                    let token = crate::oracle::token_of(&machine.disk, &volume.volume_id)?;
-                    Some(token.rsplit_once(" at ")?.1.to_owned())
-                };
-                let Some(instant) = cluster.machines.iter().find_map(read) else {
-                    return Err(format!(
-                        "Snapshot {name} is Ready, and its {} is on no disk",
+            for volume in &snapshot.status.volumes {
+                let taken_as = self.taken_as.get(&volume.volume_id).unwrap_or(&volume.volume_id);
+                let Some(found) = instants.get(taken_as) else {
+                    let has_died = |id: &VolumeId| self.taken_as.get(id) == Some(taken_as);
+                    promise!(
+                        self.lost.iter().any(has_died),
+                        "the {} of Snapshot {name} is on no disk",
                         volume.name
-                    ));
+                    );
+                    continue;
                 };
-                let ids = self.ids.entry(snapshot.meta.uid.clone()).or_default();
-                let stored = cluster.server.truth.stored_volumes.get(volume.volume_id.as_str());
-                ids.extend(stored.map(|it| it.taken_as().clone()));
-                self.moves += usize::from(stored.is_some() && ids.insert(volume.volume_id.clone()));
                 self.count += usize::from(!self.seen.contains_key(&snapshot.meta.uid));
-                let first = self.seen.entry(snapshot.meta.uid.clone()).or_insert(instant.clone());
-                promise!(*first == instant, "Snapshot {name} shows more than one instant");
+                for instant in found {
+                    let first = self.seen.entry(snapshot.meta.uid.clone()).or_insert(instant.clone());
+                    promise!(first == instant, "Snapshot {name} shows more than one instant");
+                }
             }
         }
         Ok(())
+    }
+
+    /// The instants that the copies on the disks show, by the ID that they were taken under.
+    fn on_disks(&mut self, cluster: &Cluster) -> BTreeMap<VolumeId, Vec<String>> {
+        let mut instants: BTreeMap<VolumeId, Vec<String>> = BTreeMap::new();
+        for machine in &cluster.machines {
+            for id in machine.disk.list().unwrap().volumes {
+                let token = crate::oracle::token_of(&machine.disk, &id).unwrap_or_default();
+                let Some((_, instant)) = token.rsplit_once(" at ") else {
+                    continue;
+                };
+                let read = || match machine.disk.entry(&machine.store, &id) {
+                    Entry::Whole { record, .. } if record.attributes.is_snapshot() => {
+                        record.attributes.copied_from?.snapshot
+                    }
+                    _ => None,
+                };
+                let taken_as = self
+                    .taken_as
+                    .entry(id.clone())
+                    .or_insert_with(|| read().unwrap_or(id.clone()));
+                instants.entry(taken_as.clone()).or_default().push(instant.into());
+            }
+        }
+        instants
+    }
+
+    pub fn moves(&self) -> usize {
+        self.taken_as.iter().filter(|(id, first)| id != first).count()
     }
 }

@@ -211,7 +211,9 @@ impl<'c> Use<'c> for Moving<'c> {
                 && sources.any(|it| it.lineage() == data.lineage() && it.attributes().store == data.attributes().store)
         };
         let in_namespace = cache.stored_volumes.by(By::Label, object.meta.name.namespace());
-        let pieces: Vec<&StoredVolume> = in_namespace.filter(is_of_these).collect();
+        let mut pieces: Vec<&StoredVolume> = in_namespace.filter(is_of_these).collect();
+        // The first to be told begins at once.
+        pieces.sort_by_key(|piece| std::cmp::Reverse(piece.made_at()));
         let follows = object.spec.snapshots.follow();
         for piece in &pieces {
             machine.plan.edit(piece, |_, status| status.follows = follows);

@@ -63,10 +63,11 @@ fn step(
     let family = family_of(cache, piece);
     let goes_first = |other: &&&StoredVolume| {
         let is_newer = (other.made_at(), &other.id) > (piece.made_at(), &piece.id);
-        other.attributes().store == piece.attributes().store && is_newer && is_to_leave(cache, other)
+        let is_due = other.attributes().store == piece.attributes().store && is_newer && is_to_leave(cache, other);
+        is_due || snapshots::is_arriving(other) && other.exists() && other.status.problem.is_none()
     };
     if family.iter().any(|other| goes_first(&other)) {
-        return Ok(Some("moves after the newer snapshots".into()));
+        return Ok(Some("moves after other snapshots of that volume".into()));
     }
     installation::ready(cache)?;
     store::present(cache, &piece.attributes().store).and_then(|home| store::can_transfer(cache, home))?;
