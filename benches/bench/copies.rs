@@ -7,7 +7,7 @@ use crate::figures::{compare, median};
 use crate::support::*;
 use std::time::Instant;
 
-pub const FILESYSTEMS: [(&str, &str); 3] = [
+const FILESYSTEMS: [(&str, &str); 3] = [
     ("XFS", "mkfs.xfs -qK"),
     ("btrfs", "mkfs.btrfs -qK"),
     (
@@ -19,8 +19,14 @@ pub const FILESYSTEMS: [(&str, &str); 3] = [
 pub const SCALE: u32 = 160;
 pub const LOAD: &str = "pgbench -n -c 4";
 
-pub fn run(api: &Api) {
-    for (filesystem, mkfs) in FILESYSTEMS {
+/// Those of these names, or all if there is none. Each comes with the command that makes it.
+pub fn chosen(names: &[&str]) -> Vec<(&'static str, &'static str)> {
+    let is_chosen = |(name, _): &(&str, &str)| names.is_empty() || names.iter().any(|it| it.eq_ignore_ascii_case(name));
+    FILESYSTEMS.into_iter().filter(is_chosen).collect()
+}
+
+pub fn run(api: &Api, filesystems: &[&str]) {
+    for (filesystem, mkfs) in chosen(filesystems) {
         let store = disk::plug_in(1, 8, mkfs);
         growth(api, filesystem);
         disk::unplug(1, &store);

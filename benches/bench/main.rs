@@ -27,7 +27,7 @@ mod throughput;
 use support::*;
 
 /// The last three leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 14] = [
+const SECTIONS: [&str; 15] = [
     "size",
     "start",
     "restart",
@@ -38,6 +38,7 @@ const SECTIONS: [&str; 14] = [
     "copies",
     "pauses",
     "moves",
+    "downtime",
     "emulated",
     "throughput",
     "crowded",
@@ -92,9 +93,10 @@ fn main() {
                 disk::Jobs::All,
             ),
             "quota" => quota::native(&api),
-            "copies" => copies::run(&api),
+            "copies" => copies::run(&api, &pauses.filesystems),
             "pauses" => pauses::run(&api, &pauses),
-            "moves" => moves::run(&api),
+            "moves" => moves::rates(&api),
+            "downtime" => moves::downtimes(&api, &pauses.filesystems),
             "emulated" => quota::emulated(&api),
             "remount" => disk::remount(&api),
             "agent" => disk::many_volumes(&api),

@@ -2,34 +2,39 @@
 
 use crate::Yard;
 use crate::client::Api;
-use crate::copies::{FILESYSTEMS, LOAD, SCALE, erase, time_to_ready};
+use crate::copies::{LOAD, SCALE, chosen, erase, time_to_ready};
 use crate::disk;
 use crate::figures::{Process, compare, median, state};
 use crate::support::moves::move_of;
 use crate::support::*;
 use std::time::{Duration, Instant};
 
-pub fn run(api: &Api) {
-    for (filesystem, mkfs) in FILESYSTEMS.into_iter().filter(|(name, _)| *name != "btrfs") {
-        let stores = cluster::MACHINES.map(|machine| disk::plug_in(machine, 14, mkfs));
-        if filesystem == "ext4" {
-            rate(
-                api,
-                "4 files of 500 MB",
-                2000.0,
-                "MB/s",
-                "for n in 1 2 3 4; do head -c 500MB /dev/urandom >$n; done",
-            );
+fn on_two_disks(mkfs: &str, work: impl FnOnce()) {
+    let stores = cluster::MACHINES.map(|machine| disk::plug_in(machine, 14, mkfs));
+    work();
+    for (machine, store) in cluster::MACHINES.iter().zip(&stores) {
+        disk::unplug(*machine, store);
+    }
+}
+
+pub fn rates(api: &Api) {
+    for (_, mkfs) in chosen(&["ext4"]) {
+        on_two_disks(mkfs, || {
+            let large = "for n in 1 2 3 4; do head -c 500MB /dev/urandom >$n; done";
+            rate(api, "4 files of 500 MB", 2000.0, "MB/s", large);
             let small =
                 "for dir in $(seq 100); do mkdir $dir; head -c 4096000 /dev/urandom | split -a 3 -b 4096 - $dir/; done";
             rate(api, "100,000 files of 4 kB", 100_000.0, "files/s", small);
-        }
-        little_change(api, filesystem);
-        database(api, filesystem);
-        cluster::MACHINES
-            .iter()
-            .zip(&stores)
-            .for_each(|(machine, store)| disk::unplug(*machine, store));
+        });
+    }
+}
+
+pub fn downtimes(api: &Api, filesystems: &[&str]) {
+    for (filesystem, mkfs) in chosen(filesystems) {
+        on_two_disks(mkfs, || {
+            database(api, filesystem);
+            little_change(api, filesystem);
+        });
     }
     let peaks = ["node1", "node2"].map(|node| Process::of(&release::agent(node)).megabytes("VmHWM"));
     state("The agents' peak memory", peaks[0].max(peaks[1]), "MB");

@@ -2,7 +2,7 @@
 
 use crate::Yard;
 use crate::client::Api;
-use crate::copies::{FILESYSTEMS, LOAD, erase, in_bay, take, time_to_ready};
+use crate::copies::{LOAD, SCALE, chosen, erase, in_bay, take, time_to_ready};
 use crate::disk;
 use crate::figures::{Process, compare, median, state};
 use crate::support::*;
@@ -21,21 +21,19 @@ pub struct Options<'a> {
 }
 
 pub fn run(api: &Api, options: &Options) {
-    let is_chosen = |name: &str| options.filesystems.iter().any(|it| it.eq_ignore_ascii_case(name));
-    for (filesystem, mkfs) in FILESYSTEMS {
-        if options.filesystems.is_empty() || is_chosen(filesystem) {
-            let shares_blocks = filesystem != "ext4";
-            let gibibytes = 2 + options.scale / 64;
-            let room = if shares_blocks {
-                gibibytes + 17
-            } else {
-                gibibytes * 3 + 4
-            };
-            let store = disk::plug_in(1, room.max(24), mkfs);
-            database(api, filesystem, options, shares_blocks);
+    for (filesystem, mkfs) in chosen(&options.filesystems) {
+        let (shares_blocks, gibibytes) = (filesystem != "ext4", 2 + options.scale / 64);
+        let room = if shares_blocks {
+            gibibytes + 17
+        } else {
+            gibibytes * 3 + 4
+        };
+        let store = disk::plug_in(1, room.max(24), mkfs);
+        database(api, filesystem, options, shares_blocks);
+        if options.scale == SCALE {
             idle_files(api, filesystem);
-            disk::unplug(1, &store);
         }
+        disk::unplug(1, &store);
     }
     let agent = Process::of(&release::agent("node1"));
     state("The agent's peak memory", agent.megabytes("VmHWM"), "MB");
@@ -136,7 +134,7 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
             clones.push(time_to_ready(api, t, &clone));
             erase(t, "bpv/clone", standing);
         }
-        if scale <= crate::copies::SCALE {
+        if scale <= SCALE {
             compare(
                 &of("`cp` and `sync`, and a clone until Ready"),
                 plain_copy(t),
@@ -153,6 +151,9 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
         recovered as f64,
         "",
     );
+    let began = Instant::now();
+    erase(t, "bsnap --all", 1);
+    state(&of("erasing the snapshots"), began.elapsed().as_secs_f64(), "s");
 }
 
 fn plain_copy(t: &Namespace) -> f64 {

@@ -52,6 +52,7 @@ fn a_read_only_claim_shows_a_snapshot_with_no_copy_and_keeps_its_data_until_it_g
     t.until(&format!("storedvolume/{piece}"), "is kept", |it| {
         text(&it["status"]["keptBecause"]).contains("/one reads it")
     });
+    t.berth(&format!("purge {piece} --yes")).refused("/one reads");
     t.apply([
         pod("reader").mount("one").mount("two"),
         with_device("raw-reader", "three"),

@@ -50,9 +50,10 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
             let owners = [Kind::BerthVolume, Kind::Pvc, Kind::Snapshot];
             return tenant::cache(connection, selection.within(connection), &owners).await;
         }
-        connection
-            .cache_with_stores(&[Kind::StoredVolume, Kind::BerthVolume, Kind::Pvc, Kind::Snapshot].map(Scope::all))
-            .await
+        let kinds = [Kind::StoredVolume, Kind::BerthVolume, Kind::Pvc, Kind::Snapshot];
+        let mut cache = connection.cache_with_stores(&kinds.map(Scope::all)).await?;
+        connection.load_if_allowed(&mut cache, Kind::CorePv).await;
+        Ok(cache)
     };
     let cache = read().await?;
     let before = &cache;

@@ -1,6 +1,7 @@
 //! The request to erase data without its delay, and when nobody may give it.
 
 use super::lifecycle::{self, Transition};
+use super::snapshots;
 use crate::api::{Fault, Phase};
 use crate::cache::{Cache, StoredVolume};
 use crate::domain::resolution;
@@ -18,6 +19,11 @@ pub fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
         Some(format!(
             "{} is being made for {}; delete that instead",
             data.id, incoming.by
+        ))
+    } else if let Some(claim) = snapshots::reader(cache, data).filter(|_| data.attributes().is_snapshot()) {
+        Some(format!(
+            "the claim {} reads {} in place; delete that first",
+            claim.meta.name, data.id
         ))
     } else if data.status.fault() == Some(Fault::RecordDamaged) {
         Some(format!(
