@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 #[cfg(target_os = "linux")]
 use {
     super::{Publication, VolumeData},
-    crate::storage::linux::{ext4, loop_device::Loop, mount, mountinfo, superblock::Superblock},
+    crate::storage::linux::{ext4, loop_device::Loop, mount, mountinfo},
 };
 
 /// Beside an image that was made on a disk with sectors of 4096 bytes. A loop device with smaller ones would do no
@@ -85,7 +85,7 @@ impl StorageBackend for Image {
 
     #[cfg(target_os = "linux")]
     fn unmounted_space(&self, volume: &VolumeData) -> io::Result<Option<Space>> {
-        Ok(Some(Superblock::of(&volume.path())?.space()))
+        ext4::unmounted_space(&volume.path()).map(Some)
     }
 }
 

@@ -5,7 +5,7 @@ use super::mount;
 use super::superblock::Superblock;
 use crate::storage::fs::{if_there, sync_parent};
 use crate::storage::walk::Usage;
-use crate::storage::{Fs, RealFs};
+use crate::storage::{Fs, RealFs, Space};
 use crate::types::Bytes;
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -58,6 +58,15 @@ pub fn size_for(files: Usage) -> Bytes {
     let overhead = (bytes / 5).min(bytes / 20 + Bytes::mebi(256).get()) + Bytes::mebi(8).get();
     let for_inodes = files.inodes.saturating_add(OWN_INODES).saturating_mul(BYTES_PER_INODE);
     Bytes::new(bytes.saturating_add(overhead).max(for_inodes)).ceil()
+}
+
+/// A damaged superblock can claim any size, which would be charged to its store.
+pub fn unmounted_space(image: &Path) -> io::Result<Space> {
+    let space = Superblock::of(image)?.space();
+    if space.total.get() > std::fs::metadata(image)?.len() {
+        return Err(io::Error::other("its superblock is damaged"));
+    }
+    Ok(space)
 }
 
 /// Replays the journal, and repairs what can be repaired without a choice. The image must not be attached.
@@ -201,6 +210,14 @@ mod tests {
         std::fs::write(image.with_file_name(SAVED_SUPERBLOCK), old.bytes()).unwrap();
         check(&image).unwrap();
         assert_eq!(Superblock::of(&image).unwrap().space().available, free);
+    }
+
+    #[test]
+    fn a_superblock_that_claims_more_than_its_image_has_gives_no_figures() {
+        let (_dir, image) = outgrown(Bytes::mebi(32));
+        assert!(unmounted_space(&image).unwrap().total < Bytes::mebi(32));
+        debugfs(&image, "zap_block -o 1030 -l 2 -p 255 0");
+        assert!(unmounted_space(&image).unwrap_err().to_string().contains("damaged"));
     }
 
     #[test]
