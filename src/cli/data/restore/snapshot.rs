@@ -1,7 +1,7 @@
 //! The part of `berth restore` that makes a Snapshot again for data that has lost its own.
 
 use crate::api::{SnapshotSpec, names};
-use crate::cache::{By, Cache, Kind, Name, StoredVolume};
+use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
 use crate::cli::cluster::change::converge;
 use crate::cli::cluster::connection::Connection;
 use crate::domain::data::snapshots;
@@ -9,12 +9,15 @@ use crate::runtime::objects::BerthObject;
 use crate::runtime::{Plan, Scope};
 use crate::types::{VolumeId, some_of};
 use anyhow::ensure;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 pub struct SnapshotRestoration {
     pub name: Name,
     pub ids: Vec<VolumeId>,
+    /// It tells the snapshot, whose data may have moved and got other IDs by the time that it is Ready.
+    taken_at: Option<Timestamp>,
     object: Value,
 }
 
@@ -59,16 +62,26 @@ impl SnapshotRestoration {
             ..SnapshotSpec::of(volumes)
         };
         let object = json!(BerthObject::new(metadata, spec));
-        Ok(Self { name, ids, object })
+        let taken_at = first.taken().map(|taken| taken.at);
+        Ok(Self {
+            name,
+            ids,
+            taken_at,
+            object,
+        })
     }
 
     /// Makes a Snapshot whose annotation names the data, and waits until it has that.
     pub async fn run(&self, connection: &Connection) -> anyhow::Result<()> {
         let name = &self.name;
         let note = self.ids.iter().map(VolumeId::as_str).collect::<Vec<_>>().join(",");
+        let has_it = |found: &Snapshot| {
+            let is_of_its_instant = self.taken_at.is_some() && found.status.taken_at == self.taken_at;
+            is_of_its_instant || found.status.volumes.iter().any(|it| self.ids.contains(&it.volume_id))
+        };
         let step = |cache: &Cache, plan: &mut Plan| match cache.snapshots.get(name) {
             Some(found) if found.meta.deleted.is_some() => Ok(Some(format!("the deletion of Snapshot {name} to end"))),
-            Some(found) if found.status.volumes.iter().any(|it| self.ids.contains(&it.volume_id)) => Ok(None),
+            Some(found) if has_it(found) => Ok(None),
             Some(found) => {
                 ensure!(
                     found.status.taken_at.is_none(),
