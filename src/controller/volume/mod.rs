@@ -4,7 +4,7 @@ pub mod core_pv;
 pub mod expand;
 pub mod gc;
 mod handover;
-pub mod in_place;
+mod in_place;
 pub mod persistent_volume;
 mod placement;
 

@@ -3,25 +3,29 @@
 use jiff::Timestamp;
 
 use crate::api::{Reason, Remedy};
-use crate::cache::{BerthVolume, By, Cache, Meta, Name, Pod, PodPhase, StoredVolume};
+use crate::cache::{BerthVolume, By, Cache, Meta, Name, Pod, PodPhase, Pvc, StoredVolume};
 use crate::domain::resolution;
 use crate::runtime::ReadyCondition;
 use crate::types::some_of;
 
+/// The claims whose PVs show the data and do not own it.
+pub fn views<'c>(cache: &'c Cache, data: &StoredVolume) -> impl Iterator<Item = &'c Pvc> + use<'c> {
+    cache.pvs.by(By::View, data.id.as_str()).filter_map(|pv| {
+        let (name, uid) = pv.claim.as_ref()?;
+        cache.claims.get(name).filter(|claim| claim.meta.uid == *uid)
+    })
+}
+
 /// The unfinished pods on a node that have the data through a view, or may get it. A pod of a namespace that is no longer
 /// listed counts only if it runs, since it can mount nothing new.
 pub fn readers<'c>(cache: &'c Cache, data: &StoredVolume) -> Vec<&'c Pod> {
-    let claims = cache.pvs.by(By::View, data.id.as_str()).filter_map(|pv| {
-        let (name, uid) = pv.claim.as_ref()?;
-        cache.claims.get(name).filter(|claim| claim.meta.uid == *uid)
-    });
     let is_listed = |pod: &Pod| data.status.readers.iter().any(|it| it == pod.meta.name.namespace());
     let reads = |pod: &&Pod| match pod.phase {
         PodPhase::Running => true,
         PodPhase::Pending => pod.node.as_ref() == Some(&data.status.node) && is_listed(pod),
         PodPhase::Finished => false,
     };
-    let pods = claims.flat_map(|claim| cache.pods.by(By::Claim, claim.meta.name.as_str()));
+    let pods = views(cache, data).flat_map(|claim| cache.pods.by(By::Claim, claim.meta.name.as_str()));
     let mut readers: Vec<&Pod> = pods.filter(reads).collect();
     readers.sort_by_key(|pod| &pod.meta.name);
     readers.dedup_by_key(|pod| &pod.meta.name);

@@ -8,5 +8,4 @@ pub mod lifecycle;
 pub mod lineage;
 pub mod purge;
 pub mod retention;
-
 pub mod snapshots;

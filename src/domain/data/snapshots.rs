@@ -2,6 +2,7 @@
 //!
 //! Nothing writes to any of them, so each whole one is as good as another, and no fence is needed.
 
+use super::consumers;
 use crate::api::Phase;
 use crate::cache::{By, Cache, Pvc, StoredVolume};
 use crate::domain::store;
@@ -36,10 +37,7 @@ pub fn successor<'c>(cache: &'c Cache, copy: &StoredVolume) -> Option<&'c Stored
 
 /// A claim that reads this very copy in place.
 pub fn reader<'c>(cache: &'c Cache, copy: &StoredVolume) -> Option<&'c Pvc> {
-    cache.pvs.by(By::View, copy.id.as_str()).find_map(|pv| {
-        let (name, uid) = pv.claim.as_ref()?;
-        cache.claims.get(name).filter(|claim| claim.meta.uid == *uid)
-    })
+    consumers::views(cache, copy).next()
 }
 
 /// Whether nothing would be lost with this copy's store.

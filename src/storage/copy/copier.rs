@@ -3,7 +3,6 @@
 use super::journal::{Focus, Journal};
 use super::local::LocalSink;
 use super::place::{self, Links};
-
 use super::renames::Rearranger;
 use super::snapshot::Snapshot;
 use super::walker::{self, Walker};
