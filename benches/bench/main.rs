@@ -27,7 +27,7 @@ mod throughput;
 use support::*;
 
 /// The last three leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 15] = [
+const SECTIONS: [&str; 16] = [
     "size",
     "start",
     "restart",
@@ -37,6 +37,7 @@ const SECTIONS: [&str; 15] = [
     "quota",
     "copies",
     "pauses",
+    "idle",
     "moves",
     "downtime",
     "emulated",
@@ -95,6 +96,7 @@ fn main() {
             "quota" => quota::native(&api),
             "copies" => copies::run(&api, &pauses.filesystems),
             "pauses" => pauses::run(&api, &pauses),
+            "idle" => pauses::idle(&api, &pauses.filesystems),
             "moves" => moves::rates(&api),
             "downtime" => moves::downtimes(&api, &pauses.filesystems),
             "emulated" => quota::emulated(&api),

@@ -30,11 +30,21 @@ pub fn run(api: &Api, options: &Options) {
         };
         let store = disk::plug_in(1, room.max(24), mkfs);
         database(api, filesystem, options, shares_blocks);
-        if options.scale == SCALE {
-            idle_files(api, filesystem);
-        }
         disk::unplug(1, &store);
     }
+    state_memory();
+}
+
+pub fn idle(api: &Api, filesystems: &[&str]) {
+    for (filesystem, mkfs) in chosen(filesystems) {
+        let store = disk::plug_in(1, 24, mkfs);
+        idle_files(api, filesystem);
+        disk::unplug(1, &store);
+    }
+    state_memory();
+}
+
+fn state_memory() {
     let agent = Process::of(&release::agent("node1"));
     state("The agent's peak memory", agent.megabytes("VmHWM"), "MB");
 }
@@ -67,9 +77,15 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
     let size = format!("{}Gi", 2 + scale / 64);
     t.apply([in_bay(volume("data", &size)), postgres::full_sized("db", "data")]);
     t.running("db");
-    t.exec("db", &format!("pgbench -iq -I dtGvp -s {scale}; psql -c checkpoint"))
-        .limited(3600)
-        .ok();
+    // A larger database has the same rows on more pages, as far as that goes, so that only its size differs.
+    let fill = (100 * SCALE / scale).clamp(10, 100);
+    let rows = scale * fill / 100;
+    t.exec(
+        "db",
+        &format!("pgbench -iq -I dtGvp -s {rows} -F {fill}; psql -c checkpoint"),
+    )
+    .limited(3600)
+    .ok();
     let of = |measure: &str| format!("{filesystem}, {:.1} GB: {measure}", f64::from(scale) / 64.0);
     let (rate_before, longest_before) = under_load(t, || std::thread::sleep(Duration::from_secs(60)));
 
@@ -127,22 +143,19 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
     );
 
     let standing = t.stored().len();
-    let mut clones = Vec::new();
-    under_load(t, || {
-        for _ in 0..3 {
-            let clone = in_bay(volume("clone", &size)).spec(json!({"copyOf": {"volume": "data"}}));
-            clones.push(time_to_ready(api, t, &clone));
-            erase(t, "bpv/clone", standing);
-        }
-        if scale <= SCALE {
-            compare(
-                &of("`cp` and `sync`, and a clone until Ready"),
-                plain_copy(t),
-                median(&clones),
-                "s",
-            );
-        }
-    });
+    if scale <= SCALE {
+        under_load(t, || {
+            let time_clone = |_| {
+                let clone = in_bay(volume("clone", &size)).spec(json!({"copyOf": {"volume": "data"}}));
+                let took = time_to_ready(api, t, &clone);
+                erase(t, "bpv/clone", standing);
+                took
+            };
+            let clones: Vec<f64> = (0..3).map(time_clone).collect();
+            let measure = of("`cp` and `sync`, and a clone until Ready");
+            compare(&measure, plain_copy(t), median(&clones), "s");
+        });
+    }
     t.delete("pod/db");
     let rounds = (1..=ROUNDS).filter(|round| is_recovered(*round) && (shares_blocks || *round == ROUNDS));
     let recovered = rounds.map(|round| recover(t, round, &size, standing)).count();

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod disk;
+mod extents;
 mod instants;
 mod subvolumes;
 mod writes;

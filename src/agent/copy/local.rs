@@ -9,7 +9,7 @@ use crate::agent::store::active::ActiveStore;
 use crate::agent::volume::records;
 use crate::cache::StoredVolume;
 use crate::storage::backend;
-use crate::storage::copy::{Copier, CopyError, Passes, Watch, held, not_yet, reshape};
+use crate::storage::copy::{Copier, CopyError, Watch, held, not_yet, reshape};
 use crate::storage::{Entry, Record, pristine, walk};
 use crate::types::{Bytes, Role, Taken, VolumeAttributes, VolumeId};
 use std::io;

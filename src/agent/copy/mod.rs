@@ -19,7 +19,7 @@ use super::store::active::ActiveStore;
 use super::volume::locks::Lock;
 use crate::cache::StoredVolume;
 use crate::storage::backend::{self, Notes, VolumeData};
-use crate::storage::copy::{self, Passes, Watch, not_yet};
+use crate::storage::copy::{Passes, Watch, not_yet};
 use crate::types::{Delay, VolumeAttributes, VolumeId};
 
 const MOST_LIVE_PASSES: u32 = 5;
@@ -102,9 +102,7 @@ impl Agent {
                 }
                 // What is written out now need not be during the pause.
                 volume.flush()?;
-                if copier.clones() {
-                    copy::flush(&volume.path())?;
-                }
+                copier.write_out()?;
             }
             pause = writers.while_paused(first, limit, |is_paused| {
                 at = Timestamp::now();

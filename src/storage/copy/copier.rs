@@ -73,6 +73,11 @@ impl Copier {
         Ok(copier)
     }
 
+    /// Whether the copy shares its blocks with the source.
+    pub fn clones(&self) -> bool {
+        self.can_clone
+    }
+
     pub fn taken(&self) -> Bytes {
         self.taken
     }
@@ -187,7 +192,11 @@ impl Passes for Copier {
         self.pass(false, None, watch).map(drop)
     }
 
-    fn clones(&self) -> bool {
-        self.can_clone
+    fn write_out(&self) -> io::Result<()> {
+        // A subvolume's live passes have just done that.
+        if self.can_clone && self.snapshot.is_none() {
+            walker::flush(self.walker.source())?;
+        }
+        Ok(())
     }
 }

@@ -48,6 +48,11 @@ pub fn settle(file: &File) -> io::Result<()> {
 impl Layout {
     /// The file must be settled.
     pub fn of(file: &File, window: Range<u64>) -> io::Result<Self> {
+        Self::read(&mut Extents::within(file.as_fd(), window.clone()), window)
+    }
+
+    /// Takes the extents that end inside the window. The next window must begin where this one ends.
+    pub fn read(extents: &mut Extents, window: Range<u64>) -> io::Result<Self> {
         let (mut spans, mut offset) = (Vec::new(), window.start);
         let mut add = |end: u64, content: Content| {
             let range = offset..end.min(window.end);
@@ -56,15 +61,19 @@ impl Layout {
                 spans.push(Span { range, content });
             }
         };
-        let mut extents = Extents::within(file.as_fd(), window.clone());
-        while let Some(extent) = extents.read()? {
-            let content = match extent.plain_address() {
-                Some(address) => Content::At(address.wrapping_sub(extent.logical)),
-                None if extent.is_unwritten() => Content::Zeroes,
-                None => Content::Unknown,
+        while let Some(extent) = extents.peek()? {
+            let content = match extent.content {
+                fiemap::Content::Plain(address) => Content::At(address.wrapping_sub(extent.logical)),
+                fiemap::Content::Unwritten(_) => Content::Zeroes,
+                fiemap::Content::Encoded(_) | fiemap::Content::Unplaced => Content::Unknown,
             };
+            let end = extent.logical.saturating_add(extent.length);
             add(extent.logical, Content::Zeroes);
-            add(extent.logical.saturating_add(extent.length), content);
+            add(end, content);
+            if end > window.end {
+                break;
+            }
+            extents.read()?;
         }
         add(window.end, Content::Zeroes);
 
@@ -105,8 +114,10 @@ impl Layout {
 /// Whether two settled files of one filesystem have all the same blocks.
 pub fn are_the_same(one: &File, other: &File) -> io::Result<bool> {
     let length = one.metadata()?.len();
+    let (mut of_one, mut of_other) = (Extents::of(one.as_fd())?, Extents::of(other.as_fd())?);
     for window in super::content::steps(0..length, WINDOW) {
-        let (ours, theirs) = (Layout::of(one, window.clone())?, Layout::of(other, window)?);
+        let ours = Layout::read(&mut of_one, window.clone())?;
+        let theirs = Layout::read(&mut of_other, window)?;
         if ours.changes_since(&theirs).any(|(_, change)| change != Change::Nothing) {
             return Ok(false);
         }

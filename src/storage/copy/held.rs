@@ -1,7 +1,7 @@
 //! How much of a disk some copies hold, where a block that several share counts once.
 
 use super::content;
-use crate::storage::linux::fiemap::Extents;
+use crate::storage::linux::fiemap::{Content, Extents};
 use crate::storage::linux::filesystem::Filesystem;
 use crate::storage::walk::{self, DirEntry, Visit};
 use crate::storage::{Fs, RealFs};
@@ -110,11 +110,13 @@ impl Count {
     }
 
     fn add_file(&mut self, file: &impl AsFd) -> io::Result<()> {
-        let mut extents = Extents::of(file.as_fd());
+        let mut extents = Extents::of(file.as_fd())?;
         while let Some(extent) = extents.read()? {
-            match extent.address() {
-                Some(start) => self.mark(start / BLOCK, start.saturating_add(extent.length).div_ceil(BLOCK)),
-                None => self.unshared += extent.length,
+            match extent.content {
+                Content::Plain(start) | Content::Unwritten(start) | Content::Encoded(start) => {
+                    self.mark(start / BLOCK, start.saturating_add(extent.length).div_ceil(BLOCK));
+                }
+                Content::Unplaced => self.unshared += extent.length,
             }
         }
         Ok(())

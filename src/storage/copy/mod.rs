@@ -57,8 +57,10 @@ pub trait Passes {
     /// Makes the copy equal to a source that nobody writes to.
     fn last_pass(&mut self, watch: Watch) -> io::Result<()>;
 
-    /// Whether the copy shares its blocks with the source.
-    fn clones(&self) -> bool;
+    /// Comes just before a pause, and writes out what the last pass would have to.
+    fn write_out(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// `home` is a directory beside the copy that has been open since before the first write.

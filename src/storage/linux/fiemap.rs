@@ -2,23 +2,43 @@
 
 #![allow(unsafe_code)]
 
-use super::checked;
+use super::filesystem::Filesystem;
+use super::{btrfs_extents, call};
 use linux_raw_sys::ioctl::{
     FIEMAP_EXTENT_DATA_INLINE, FIEMAP_EXTENT_LAST, FIEMAP_EXTENT_SHARED, FIEMAP_EXTENT_UNKNOWN,
     FIEMAP_EXTENT_UNWRITTEN, FIEMAP_FLAG_SYNC, FS_IOC_FIEMAP,
 };
-use rustix::fd::{AsRawFd, BorrowedFd};
+use rustix::fd::BorrowedFd;
 use std::io;
 use std::ops::Range;
 
 const BATCH: usize = 256;
 
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Extent {
     pub logical: u64,
-    physical: u64,
     pub length: u64,
+    pub content: Content,
+}
+
+/// Each with its address on the disk.
+#[derive(Clone, Copy)]
+pub enum Content {
+    /// Its bytes lie there just as they are read.
+    Plain(u64),
+    /// Its blocks are set aside, and read as zeroes.
+    Unwritten(u64),
+    /// It is compressed, for instance.
+    Encoded(u64),
+    /// It has no blocks of its own.
+    Unplaced,
+}
+
+#[repr(C)]
+struct Entry {
+    logical: u64,
+    physical: u64,
+    length: u64,
     reserved: [u64; 2],
     flags: u32,
     more_reserved: [u32; 3],
@@ -32,94 +52,89 @@ struct Map {
     mapped: u32,
     room: u32,
     reserved: u32,
-    extents: [Extent; BATCH],
+    entries: [Entry; BATCH],
 }
 
-const _: () = assert!(size_of::<Extent>() == 56 && size_of::<Map>() == 32 + 56 * BATCH);
+const _: () = assert!(size_of::<Entry>() == 56 && size_of::<Map>() == 32 + 56 * BATCH);
 
-impl Extent {
-    /// Absent for data that has no blocks of its own.
-    pub fn address(&self) -> Option<u64> {
-        (self.flags & (FIEMAP_EXTENT_DATA_INLINE | FIEMAP_EXTENT_UNKNOWN) == 0).then_some(self.physical)
+impl Entry {
+    fn extent(&self) -> Extent {
+        let content = match self.flags & !(FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_SHARED) {
+            0 => Content::Plain(self.physical),
+            FIEMAP_EXTENT_UNWRITTEN => Content::Unwritten(self.physical),
+            flags if flags & (FIEMAP_EXTENT_DATA_INLINE | FIEMAP_EXTENT_UNKNOWN) != 0 => Content::Unplaced,
+            _ => Content::Encoded(self.physical),
+        };
+        Extent {
+            logical: self.logical,
+            length: self.length,
+            content,
+        }
     }
+}
 
-    /// Its blocks are set aside, and read as zeroes.
-    pub fn is_unwritten(&self) -> bool {
-        self.other_flags() == FIEMAP_EXTENT_UNWRITTEN
-    }
+/// Some extents of a range, and where to go on.
+fn map(file: BorrowedFd, range: Range<u64>, flags: u32) -> io::Result<(Vec<Extent>, Option<u64>)> {
+    let fill = |map: &mut Map| {
+        (map.start, map.length) = (range.start, range.end - range.start);
+        (map.flags, map.room) = (flags, BATCH as u32);
+    };
+    // SAFETY: the request reads one fiemap, and fills at most `room` extents behind it.
+    let map = unsafe { call(&file, FS_IOC_FIEMAP, fill) }?;
+    let found = map.entries.get(..map.mapped as usize).unwrap_or_default();
+    let last = found.last().filter(|last| last.flags & FIEMAP_EXTENT_LAST == 0);
+    let next = last.map(|last| last.logical.saturating_add(last.length));
+    Ok((found.iter().map(Entry::extent).collect(), next))
+}
 
-    /// Absent unless its bytes lie there just as they are read, which compressed ones do not.
-    pub fn plain_address(&self) -> Option<u64> {
-        (self.other_flags() == 0).then_some(self.physical)
-    }
-
-    fn other_flags(&self) -> u32 {
-        self.flags & !(FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_SHARED)
-    }
+/// Gives what has been written to a file its blocks, on XFS and ext4. Unlike a sync, it waits for no journal.
+pub fn write_out(file: BorrowedFd) -> io::Result<()> {
+    map(file, 0..1, FIEMAP_FLAG_SYNC).map(drop)
 }
 
 /// A file's extents, in order.
 pub struct Extents<'f> {
     file: BorrowedFd<'f>,
-    map: Box<Map>,
-    end: u64,
-    taken: u32,
-    is_at_end: bool,
-}
-
-/// Gives what has been written to a file its blocks, on XFS and ext4. Unlike a sync, it waits for no journal.
-pub fn write_out(file: BorrowedFd) -> io::Result<()> {
-    let mut extents = Extents::within(file, 0..1);
-    extents.map.flags = FIEMAP_FLAG_SYNC;
-    extents.read().map(drop)
+    searches_tree: bool,
+    found: std::vec::IntoIter<Extent>,
+    /// What has not been asked about yet.
+    left: Range<u64>,
 }
 
 impl<'f> Extents<'f> {
-    pub fn of(file: BorrowedFd<'f>) -> Self {
-        Self::within(file, 0..u64::MAX)
+    /// On btrfs it leaves out what has yet to be written to the disk.
+    pub fn of(file: BorrowedFd<'f>) -> io::Result<Self> {
+        Ok(Self {
+            searches_tree: Filesystem::of_open(file)? == Filesystem::Btrfs,
+            ..Self::within(file, 0..u64::MAX)
+        })
     }
 
     /// The first and the last may reach outside the range.
     pub fn within(file: BorrowedFd<'f>, range: Range<u64>) -> Self {
-        let map = Map {
-            start: range.start,
-            length: 0,
-            flags: 0,
-            mapped: 0,
-            room: BATCH as u32,
-            reserved: 0,
-            extents: [Extent::default(); BATCH],
-        };
         Self {
             file,
-            map: Box::new(map),
-            end: range.end,
-            taken: 0,
-            is_at_end: false,
+            searches_tree: false,
+            found: Vec::new().into_iter(),
+            left: range,
         }
     }
 
+    /// The next one, which `read` then gives too.
+    pub fn peek(&mut self) -> io::Result<Option<Extent>> {
+        while self.found.len() == 0 && !self.left.is_empty() {
+            let (found, next) = if self.searches_tree {
+                btrfs_extents::search(self.file, self.left.start)?
+            } else {
+                map(self.file, self.left.clone(), 0)?
+            };
+            self.found = found.into_iter();
+            self.left.start = next.unwrap_or(self.left.end);
+        }
+        Ok(self.found.as_slice().first().copied())
+    }
+
     pub fn read(&mut self) -> io::Result<Option<Extent>> {
-        if self.is_at_end || self.map.start >= self.end {
-            return Ok(None);
-        }
-        if self.taken == self.map.mapped {
-            self.map.length = self.end - self.map.start;
-            // SAFETY: the request reads one fiemap, and fills at most `room` extents behind it.
-            checked(unsafe { libc::ioctl(self.file.as_raw_fd(), FS_IOC_FIEMAP as libc::Ioctl, &raw mut *self.map) })?;
-            self.taken = 0;
-        }
-        let next = self
-            .map
-            .extents
-            .get(self.taken as usize)
-            .filter(|_| self.taken < self.map.mapped)
-            .copied();
-        self.taken += 1;
-        self.is_at_end = next.is_none_or(|extent| extent.flags & FIEMAP_EXTENT_LAST != 0);
-        if let Some(extent) = next {
-            self.map.start = extent.logical.saturating_add(extent.length);
-        }
-        Ok(next)
+        self.peek().map(|_| self.found.next())
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod acl;
 pub mod btrfs;
+mod btrfs_extents;
 pub mod ext4;
 pub mod fanotify;
 pub mod fiemap;

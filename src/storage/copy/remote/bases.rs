@@ -26,7 +26,7 @@ pub struct Bases {
 /// ZFS clones files, and cannot say where their blocks are.
 pub(super) fn has_extents(dir: &Path) -> io::Result<bool> {
     let file = unnamed_file(dir)?;
-    Ok(Extents::of(file.as_fd()).read().is_ok())
+    Ok(Extents::of(file.as_fd())?.read().is_ok())
 }
 
 impl Bases {

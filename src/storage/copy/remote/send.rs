@@ -111,10 +111,6 @@ impl<S: Read + Write> Passes for Sender<S> {
     fn last_pass(&mut self, watch: Watch) -> io::Result<()> {
         self.pass(false, watch)
     }
-
-    fn clones(&self) -> bool {
-        false
-    }
 }
 
 fn report<S: Read + Write>(wire: &mut Wire<S>, done: Bytes, total: Bytes, is_caught_up: bool) -> io::Result<()> {

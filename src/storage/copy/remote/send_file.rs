@@ -7,7 +7,9 @@ use crate::storage::copy::content::steps;
 use crate::storage::copy::extents::{self, Change, Layout};
 use crate::storage::copy::walker::{Directory, Standing};
 use crate::storage::copy::{attributes, content, interruption};
+use crate::storage::linux::fiemap::Extents;
 use crate::types::Bytes;
+use rustix::fd::AsFd;
 use rustix::fs::{self, Stat};
 use std::ffi::CStr;
 use std::fs::File;
@@ -81,8 +83,10 @@ impl<S: Read + Write> RemoteSink<'_, S> {
         if !self.is_live {
             extents::settle(file)?;
         }
+        let (mut of_base, mut of_file) = (Extents::of(base.as_fd())?, Extents::of(file.as_fd())?);
         for window in steps(0..length, extents::WINDOW) {
-            let (old, new) = (Layout::of(base, window.clone())?, Layout::of(file, window)?);
+            let old = Layout::read(&mut of_base, window.clone())?;
+            let new = Layout::read(&mut of_file, window)?;
             for (range, change) in new.changes_since(&old) {
                 match change {
                     Change::Nothing => self.done += Bytes::new(range.end - range.start),
