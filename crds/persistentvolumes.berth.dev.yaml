@@ -39,6 +39,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.standby.node
+      name: Standby
+      type: string
+    - jsonPath: .status.standby.lag
+      name: Lag
+      type: string
     - jsonPath: .status.volumeID
       name: Volume-ID
       priority: 1
@@ -85,11 +91,30 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
                   rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+              nodeLossAfter:
+                description: 'How long its node must be silent for that: at least 15s, which is the default for Standby. For Empty the default is 10m.'
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 30s or 1h30m
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                - message: must be more than zero
+                  rule: '!self.matches(''^[0dhms]+$'')'
+                - message: must have an end
+                  rule: '!self.matches(''^(?i:forever|never)$'')'
               nodeSelector:
                 additionalProperties:
                   type: string
                 description: Labels that the node of a new volume must have. Existing data stays where it is. Fixed once placed.
                 type: object
+              onNodeLoss:
+                description: What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Empty starts afresh on another node, while another replica is Ready.
+                enum:
+                - Wait
+                - Standby
+                - Empty
+                - null
+                type: string
               onRecreate:
                 default: Restore
                 description: 'What happens when released data has this name: Restore brings it back, and Empty starts afresh.'
@@ -147,6 +172,31 @@ spec:
                       rule: self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0
                 required:
                 - schedule
+                type: object
+              standby:
+                description: Keeps a copy on another node a few seconds behind. All else that must run on its node gets one too.
+                properties:
+                  every:
+                    description: How often what has changed is sent. The default is 10s.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in d, h, m and s, such as 30s or 1h30m
+                      rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                    - message: must be more than zero
+                      rule: '!self.matches(''^[0dhms]+$'')'
+                    - message: must have an end
+                      rule: '!self.matches(''^(?i:forever|never)$'')'
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that its node must have. They take the place of the volume's and its Reservation's own selectors.
+                    type: object
+                  storeClass:
+                    description: The class of store that it must be on. Without it, the volume's own storeClass holds.
+                    maxLength: 63
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
                 type: object
               storeClass:
                 description: The class of store that a new volume must be on. Fixed once placed.
@@ -243,6 +293,25 @@ spec:
               size:
                 description: The size that its pods can use. It is below spec.size while the volume grows.
                 type: string
+              standby:
+                description: Where its standby is, and how far behind.
+                properties:
+                  lag:
+                    description: The most that it is behind. It moves in steps that double. Absent until it has had its first round.
+                    type: string
+                  message:
+                    description: The same in words, with any cause.
+                    type: string
+                  node:
+                    description: Its node.
+                    type: string
+                  reason:
+                    description: InSync, Copying, StandbyBehind or NoStandby. NodeUnavailable for a volume that has yet to start afresh.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
               store:
                 description: The store that has the data.
                 type: string

@@ -31,7 +31,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'Gives volumes other data, once: a snapshot''s, released data, a directory, or none. What they had is kept.'
+        description: 'Gives volumes other data, once: a snapshot''s, a standby''s, released data, a directory, or none. What they had is kept.'
         properties:
           spec:
             description: Which volumes get what. Its volumes and from cannot change.
@@ -93,12 +93,18 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  standby:
+                    description: Their standbys, with those of all else that must run on their node. If that node answers, nothing is lost.
+                    type: boolean
                 type: object
                 x-kubernetes-validations:
-                - message: 'give one of snapshot, data, directory and empty: true'
-                  rule: '[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty].exists_one(it, it)'
+                - message: 'give one of snapshot, data, directory, standby: true and empty: true'
+                  rule: '[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
               onlyIfLost:
                 description: It fails, and changes nothing, if a volume has data that is not lost, as when its disk has returned meanwhile.
+                type: boolean
+              onlyIfNodeLost:
+                description: It fails, and changes nothing, if the volumes' node answers. Otherwise it deletes their pods there by force.
                 type: boolean
               volumes:
                 description: Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot has, or those that had the data.
@@ -120,6 +126,8 @@ spec:
               rule: self.from == oldSelf.from
             - message: from.empty needs volumes
               rule: has(self.volumes) || !has(self.from.empty) || !self.from.empty
+            - message: from.standby needs volumes
+              rule: has(self.volumes) || !has(self.from.standby) || !self.from.standby
             - message: from.directory needs one name in volumes
               rule: '!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1'
             - message: volumes must have one name for each ID in from.data
@@ -193,6 +201,25 @@ spec:
                 description: The IDs of the data that the volumes had. Restoring those undoes it.
                 items:
                   type: string
+                type: array
+              reservations:
+                description: The Reservations that go to the standbys' node.
+                items:
+                  properties:
+                    from:
+                      description: The store that it leaves.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    store:
+                      description: The store that it goes to.
+                      type: string
+                  required:
+                  - from
+                  - name
+                  - store
+                  type: object
                 type: array
               volumes:
                 description: The volumes that get other data.

@@ -40,6 +40,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.standby.of
+      name: Standby-Of
+      type: string
     - jsonPath: .spec.store
       name: Store
       priority: 1
@@ -305,6 +308,15 @@ spec:
                 - volume
                 - volumes
                 type: object
+              standby:
+                description: The role of data that follows a volume's from another node.
+                properties:
+                  of:
+                    description: 'The data that it follows: its primary.'
+                    type: string
+                required:
+                - of
+                type: object
               store:
                 description: The store that has the data.
                 type: string
@@ -376,6 +388,20 @@ spec:
                         type: string
                     required:
                     - enforced
+                    type: object
+                  sealed:
+                    description: Present on a standby that takes no more rounds, and can be promoted.
+                    properties:
+                      at:
+                        description: The instant that it has.
+                        format: date-time
+                        type: string
+                      request:
+                        description: The ID of the request that asked for that.
+                        type: string
+                    required:
+                    - at
+                    - request
                     type: object
                   seenAt:
                     description: The latest probe that found it whole.
@@ -449,6 +475,9 @@ spec:
               lastPass:
                 description: No pod can get at the directory of its import any more, so the agent may take that.
                 type: boolean
+              leased:
+                description: Its node freezes its pods if their lease runs out, even with no agent. Only then is it failed over unasked.
+                type: boolean
               node:
                 description: The node that has its store. Only that node's agent may write this object.
                 type: string
@@ -511,6 +540,40 @@ spec:
                 - by
                 - stage
                 - to
+                type: object
+              pairing:
+                description: Set while it has a standby, or is one.
+                properties:
+                  every:
+                    description: How often a round begins.
+                    type: string
+                  group:
+                    description: All the data on this node that shares its instants, this included. The first stands for them all.
+                    items:
+                      type: string
+                    type: array
+                  maxPause:
+                    description: The longest that the pods may be paused for one.
+                    type: string
+                  node:
+                    description: Its node. No other's agent is listened to.
+                    type: string
+                  peer:
+                    description: The other one of the two.
+                    type: string
+                  silentAfter:
+                    description: For how long the primary's node must give no sign of life to count as silent.
+                    type: string
+                  waivesLease:
+                    description: The standby's node is cordoned or down, so the primary holds no lease, and its pods do not depend on that node.
+                    type: boolean
+                required:
+                - every
+                - group
+                - maxPause
+                - node
+                - peer
+                - silentAfter
                 type: object
               phase:
                 description: Incoming, Live, Released, Orphaned, Erasing or Lost.
@@ -598,9 +661,93 @@ spec:
                 items:
                   type: string
                 type: array
+              report:
+                description: What a standby's agent says of it.
+                properties:
+                  isInterrupted:
+                    description: That is a stream which is broken, so no last round could come either.
+                    type: boolean
+                  lag:
+                    description: The most that it is behind. While the primary is silent, what it was behind at the last sign of life.
+                    type: string
+                  mended:
+                    description: The last file that a scrub found to differ, and when. It is mended at once.
+                    type: string
+                  problem:
+                    description: What holds its rounds up.
+                    type: string
+                  silentSince:
+                    description: Since when neither the primary's agent nor its kubelet has given a sign of life, once that has lasted.
+                    format: date-time
+                    type: string
+                type: object
+              revocation:
+                description: Set while it is being failed over, and afterwards.
+                properties:
+                  by:
+                    description: What asks for that.
+                    properties:
+                      kind:
+                        description: Move or Restore.
+                        enum:
+                        - Move
+                        - Restore
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      spec:
+                        description: A digest of the part of its spec that cannot change.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    - spec
+                    type: object
+                  hasExpired:
+                    description: The lease has run out. No pod runs on the data, whatever its node last said.
+                    type: boolean
+                required:
+                - by
+                type: object
+              seal:
+                description: Asks a standby to take no more rounds. Its agent answers in disk.sealed.
+                properties:
+                  after:
+                    description: LastRound waits for a round from the fenced primary. LeaseEnd refuses the primary, and waits until its lease is over.
+                    enum:
+                    - LastRound
+                    - LeaseEnd
+                    type: string
+                  id:
+                    description: It stands for one attempt of one Move or Restore.
+                    type: string
+                required:
+                - after
+                - id
+                type: object
               shrink:
                 description: Its owner has lowered its size. Without this, a size that is below the disk's is taken to be from a backup.
                 type: boolean
+              standby:
+                description: How its standby stands, if it is to have one.
+                properties:
+                  lag:
+                    description: The most that it is behind. It moves in steps that double. Absent until it has had its first round.
+                    type: string
+                  message:
+                    description: The same in words, with any cause.
+                    type: string
+                  node:
+                    description: Its node.
+                    type: string
+                  reason:
+                    description: InSync, Copying, StandbyBehind or NoStandby. NodeUnavailable for a volume that has yet to start afresh.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
             required:
             - node
             - phase

@@ -156,7 +156,7 @@ spec:
                 description: What is still on it, while it is drained.
                 properties:
                   leftBehind:
-                    description: The old copies of volumes and snapshots that now are elsewhere. Nothing is lost with them.
+                    description: The old copies and the standbys of what is elsewhere. Nothing is lost with them.
                     format: int32
                     type: integer
                   released:

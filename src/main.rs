@@ -43,6 +43,10 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Pause(agent::pause::helper::Arguments),
+    /// Freeze the pods of volumes whose leases have run out (an agent does this)
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Watchdog,
     /// Do nothing until stopped (holders do this)
     #[command(hide = true)]
     Hold,
@@ -59,6 +63,8 @@ async fn run(Arguments { options, command }: Arguments) -> anyhow::Result<()> {
             agent::pause::helper::run(arguments);
             Ok(())
         }
+        #[cfg(target_os = "linux")]
+        Command::Watchdog => Ok(agent::pause::watchdog::run()?),
         Command::Hold => Ok(telemetry::stop_signal().await?),
     }
 }

@@ -110,6 +110,22 @@ impl Process {
             / 1e9
     }
 
+    /// Of all its threads, also those that have ended.
+    pub fn total_cpu_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(self.0.join("stat")).unwrap();
+        let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
+    }
+
+    /// What it has read from disks and written to them.
+    pub fn disk_bytes(&self) -> f64 {
+        let io = fs::read_to_string(self.0.join("io")).unwrap();
+        io.lines()
+            .filter_map(|line| line.strip_prefix("read_bytes: ").or(line.strip_prefix("write_bytes: ")))
+            .map(|bytes| bytes.parse::<f64>().unwrap())
+            .sum()
+    }
+
     /// Waits until it has been all but idle for three seconds.
     pub async fn settle(&self) {
         let mut used = f64::MIN;

@@ -22,12 +22,13 @@ mod probes;
 mod quota;
 mod scale;
 mod simulated;
+mod standbys;
 mod throughput;
 
 use support::*;
 
 /// The last three leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 16] = [
+const SECTIONS: [&str; 18] = [
     "size",
     "start",
     "restart",
@@ -40,6 +41,8 @@ const SECTIONS: [&str; 16] = [
     "idle",
     "moves",
     "downtime",
+    "standbys",
+    "idle-standbys",
     "emulated",
     "throughput",
     "crowded",
@@ -99,6 +102,8 @@ fn main() {
             "idle" => pauses::idle(&api, &pauses.filesystems),
             "moves" => moves::rates(&api),
             "downtime" => moves::downtimes(&api, &pauses.filesystems),
+            "standbys" => standbys::run(&pauses.filesystems),
+            "idle-standbys" => standbys::idle(),
             "emulated" => quota::emulated(&api),
             "remount" => disk::remount(&api),
             "agent" => disk::many_volumes(&api),

@@ -24,7 +24,8 @@ pub fn run(api: &Api, options: &Options) {
     for (filesystem, mkfs) in chosen(&options.filesystems) {
         let (shares_blocks, gibibytes) = (filesystem != "ext4", 2 + options.scale / 64);
         let room = if shares_blocks {
-            gibibytes + 17
+            // A snapshot begins only where a whole copy would fit.
+            gibibytes + 17.max(gibibytes + 8)
         } else {
             gibibytes * 3 + 4
         };
@@ -50,13 +51,13 @@ fn state_memory() {
 }
 
 /// Runs pgbench during some work. Returns its transactions a second, and the seconds of its longest.
-fn under_load(t: &Namespace, work: impl FnOnce()) -> (f64, f64) {
+pub fn under_load(t: &Namespace, pod: &str, work: impl FnOnce()) -> (f64, f64) {
     let load = format!("{LOAD} -T 5 -l --aggregate-interval 1 --log-prefix /tmp/log");
     let script = format!("(until [ -e /tmp/stop ]; do {load}; done; rm /tmp/stop) >/tmp/report 2>&1 </dev/null &");
-    t.sh("db", &format!("rm -f /tmp/log.*; {script}"));
+    t.sh(pod, &format!("rm -f /tmp/log.*; {script}"));
     work();
     let report = t.sh(
-        "db",
+        pod,
         "touch /tmp/stop; while [ -e /tmp/stop ]; do sleep 0.2; done; cat /tmp/report",
     );
     assert!(!report.contains("error"), "{report}");
@@ -66,7 +67,7 @@ fn under_load(t: &Namespace, work: impl FnOnce()) -> (f64, f64) {
         .filter(|it| it.starts_with("tps = "))
         .map(|it| field(it, 2))
         .collect();
-    let log = t.sh("db", "cat /tmp/log.*");
+    let log = t.sh(pod, "cat /tmp/log.*");
     let longest = log.lines().map(|line| field(line, 5)).fold(0.0, f64::max);
     (crate::figures::mean(&rates), longest / 1e6)
 }
@@ -87,11 +88,11 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
     .limited(3600)
     .ok();
     let of = |measure: &str| format!("{filesystem}, {:.1} GB: {measure}", f64::from(scale) / 64.0);
-    let (rate_before, longest_before) = under_load(t, || std::thread::sleep(Duration::from_secs(60)));
+    let (rate_before, longest_before) = under_load(t, "db", || std::thread::sleep(Duration::from_secs(60)));
 
     let is_recovered = |round: usize| round.is_multiple_of(options.recover_every);
     let (mut pauses, mut times) = (Vec::new(), Vec::new());
-    let (rate, longest) = under_load(t, || {
+    let (rate, longest) = under_load(t, "db", || {
         let mut due = Instant::now();
         for round in 1..=ROUNDS {
             due += INTERVAL;
@@ -134,7 +135,7 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
         "s",
     );
     compare(&of("pgbench before, and meanwhile"), rate_before, rate, "tps");
-    let (rate, _) = under_load(t, || std::thread::sleep(Duration::from_secs(30)));
+    let (rate, _) = under_load(t, "db", || std::thread::sleep(Duration::from_secs(30)));
     compare(
         &of("pgbench before, and with the snapshots standing"),
         rate_before,
@@ -144,7 +145,7 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
 
     let standing = t.stored().len();
     if scale <= SCALE {
-        under_load(t, || {
+        under_load(t, "db", || {
             let time_clone = |_| {
                 let clone = in_bay(volume("clone", &size)).spec(json!({"copyOf": {"volume": "data"}}));
                 let took = time_to_ready(api, t, &clone);

@@ -111,8 +111,8 @@ volumeGroupSnapshotClass: null
 # StorageClasses beside berth, berth-quota, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields
 # of one change, so an upgrade that changes those deletes the class and makes it again. That touches no volume.
 #   name:               required.
-#   parameters:         any of backend, exclusive, keepFor, onRecreate, reservation, snapshotSchedule,
-#                       snapshotsKept, snapshotTimeZone and storeClass.
+#   parameters:         any of backend, exclusive, keepFor, nodeLossAfter, onNodeLoss, onRecreate, reservation,
+#                       snapshotSchedule, snapshotsKept, snapshotTimeZone, standbyEvery and storeClass.
 #   reclaimPolicy:      Delete (the default: the data stays for keepFor) or Retain.
 #   volumeBindingMode:  WaitForFirstConsumer (the default) or Immediate.
 #   annotations, mountOptions, allowedTopologies: as in any StorageClass.

@@ -49,6 +49,11 @@ pub fn plugin_dir(kubelet_dir: &Path) -> PathBuf {
     kubelet_dir.join("plugins").join(names::DRIVER)
 }
 
+/// Where the agent keeps what must outlive it, and not the node's boot.
+pub fn run_dir() -> PathBuf {
+    Path::new(HOST).join("run").join(names::DRIVER)
+}
+
 /// The node's own `/proc`.
 pub fn processes() -> PathBuf {
     Path::new(HOST).join("proc")

@@ -5,6 +5,7 @@ mod csi;
 mod host_paths;
 pub mod operations;
 pub mod pause;
+pub mod standby;
 pub mod store;
 mod transfer;
 pub mod volume;
@@ -69,6 +70,9 @@ pub struct Agent {
     operations: Operations,
     pauser: pause::Pauser,
     identity: transfer::Identity,
+    /// Those of other nodes' agents, as they were last read.
+    endpoints: Mutex<BTreeMap<String, crate::api::Endpoint>>,
+    standbys: standby::Standbys,
     /// How many volumes with many files are being measured.
     long_walks: AtomicU32,
     mounts: usage::MountCounts,
@@ -119,6 +123,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         pauser: pause::Pauser::new(host_paths::plugin_dir(Path::new(&settings.kubelet_dir)).join("paused")),
         settings,
         registration: registration::Registration::default(),
+        endpoints: Mutex::default(),
+        standbys: standby::Standbys::load(),
         scans: Mutex::default(),
         stores: Mutex::default(),
         seen: watch::Sender::default(),
@@ -138,8 +144,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     tokio::select! {
         stop = telemetry::stop_signal() => {
             csi::withdraw(&agent);
+            agent.resign_leases().await;
             Ok(stop?)
         }
+        () = agent.tend_standbys() => Ok(()),
         failed = agent.runtime.serve_probes(METRICS_PORT, vec![agent.runtime.clone(), agent.clone()]) => failed,
         failed = csi::serve(agent.clone()) => failed,
         failed = agent.serve_transfers() => failed,

@@ -37,6 +37,6 @@ macro_rules! event_reasons {
 
 event_reasons! {
     normal: Borrowed, ClaimReplaced, Evicted, FellBack, HandedOver, Moved, Populated, Rebinding, Restored, RolledBack;
-    warning: AlreadyDone, CopyFound, DelayCapped, Lost, OlderDataExists, Orphaned, OutdatedClaim, Preempted, Purged,
+    warning: AlreadyDone, CopyFound, DelayCapped, FailedOver, Lost, NodeLost, OlderDataExists, Orphaned, OutdatedClaim, Preempted, Purged,
         Reclaimed, Released, RoomTakenBack, SlowSnapshot, Superseded;
 }

@@ -15,6 +15,7 @@ mod reservation;
 mod restore;
 mod schema;
 mod snapshot;
+mod standby;
 mod store;
 mod stored_volume;
 pub mod upgrade;
@@ -31,6 +32,7 @@ pub use reservation::{Lend, Loan, ReservationSpec, ReservationStatus, Timetable,
 pub use restore::{ImportSource, RestoreSource, RestoreSpec, RestoreStatus};
 pub use schema::Condition;
 pub use snapshot::{SnapshotSpec, SnapshotStatus, SnapshotVolume};
+pub use standby::{OnNodeLoss, Pairing, Revocation, Seal, SealAfter, StandbyReport, StandbySpec, StandbyStatus};
 pub use store::{DrainStatus, Feature, Health, SharedRoom, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
 pub use stored_volume::{
     CopyProgress, CopyRequest, DiskState, Fault, Fill, MoveRequest, Phase, Problem, QuotaState, StoredVolumeSpec,

@@ -40,7 +40,16 @@ pub const SNAPSHOT_SCHEDULE: &str = "berth.dev/snapshot-schedule";
 pub const SNAPSHOTS_KEPT: &str = "berth.dev/snapshots-kept";
 pub const SNAPSHOT_TIME_ZONE: &str = "berth.dev/snapshot-time-zone";
 
+/// On a claim: they take the place of its class's parameters for its standby, and for the loss of its node.
+pub const STANDBY_EVERY: &str = "berth.dev/standby-every";
+pub const ON_NODE_LOSS: &str = "berth.dev/on-node-loss";
+pub const NODE_LOSS_AFTER: &str = "berth.dev/node-loss-after";
+
 // Berth writes these.
+/// On a claim: where its standby is, and how far behind.
+pub const STANDBY: &str = "berth.dev/standby-status";
+/// On a Reservation that holds another's room beside a standby: that standby's ID.
+pub const STANDS_BY: &str = "berth.dev/stands-by";
 /// On the chart's StorageClasses: Berth's namespace, where their CSIStorageCapacities are.
 pub const HOME: &str = "berth.dev/namespace";
 /// On a Snapshot that its schedule is deleting, so that its data goes at once.
@@ -122,6 +131,11 @@ pub const VELERO_RESTORE: &str = "velero.io/restore-name";
 /// In the selector of a claim that waits for Velero's data mover.
 pub const VELERO_DATA_MOVER: &str = "velero.io/dynamic-pv-restore";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+/// An admin's word that a node is off.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// Cluster Autoscaler and Karpenter drain a node under these, and may not cordon it.
+pub const DRAIN_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 /// Cluster Autoscaler puts this on the nodes that it only imagines. They have all the other labels of a real one.
 pub const TEMPLATE_NODE: &str = "cluster-autoscaler.kubernetes.io/template-node";

@@ -1,3 +1,4 @@
+use super::MovedReservation;
 use super::{Cutover, ReplacementStatus, schema};
 use crate::types::VolumeId;
 use kube::CustomResource;
@@ -14,7 +15,7 @@ use serde_json::Value;
     namespaced,
     category = "berth",
     status = "RestoreStatus",
-    doc = "Gives volumes other data, once: a snapshot's, released data, a directory, or none. What they had is kept.",
+    doc = "Gives volumes other data, once: a snapshot's, a standby's, released data, a directory, or none. What they had is kept.",
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
@@ -24,6 +25,7 @@ use serde_json::Value;
     {"rule": schema::unchanged("volumes"), "message": "volumes cannot change; make a Restore of another name"},
     {"rule": "self.from == oldSelf.from", "message": "from cannot change; make a Restore of another name"},
     {"rule": "has(self.volumes) || !has(self.from.empty) || !self.from.empty", "message": "from.empty needs volumes"},
+    {"rule": "has(self.volumes) || !has(self.from.standby) || !self.from.standby", "message": "from.standby needs volumes"},
     {
         "rule": "!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1",
         "message": "from.directory needs one name in volumes",
@@ -47,12 +49,15 @@ pub struct RestoreSpec {
     /// It fails, and changes nothing, if a volume has data that is not lost, as when its disk has returned meanwhile.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_if_lost: bool,
+    /// It fails, and changes nothing, if the volumes' node answers. Otherwise it deletes their pods there by force.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_if_node_lost: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty].exists_one(it, it)",
-    "message": "give one of snapshot, data, directory and empty: true",
+    "rule": "[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)",
+    "message": "give one of snapshot, data, directory, standby: true and empty: true",
 }]))]
 pub struct RestoreSource {
     /// A Snapshot of this namespace, to roll back to.
@@ -66,6 +71,9 @@ pub struct RestoreSource {
     /// A directory on a node, to import. Only an admin may name one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub directory: Option<ImportSource>,
+    /// Their standbys, with those of all else that must run on their node. If that node answers, nothing is lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standby: bool,
     /// New, empty data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub empty: bool,
@@ -111,6 +119,9 @@ pub struct RestoreStatus {
     /// The IDs of the data that the volumes had. Restoring those undoes it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<VolumeId>,
+    /// The Reservations that go to the standbys' node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reservations: Vec<MovedReservation>,
 }
 
 impl std::ops::Deref for RestoreStatus {

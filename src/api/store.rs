@@ -19,10 +19,12 @@ pub enum Feature {
     Replace,
     /// Fetching a snapshot, which keeps its instant.
     MoveSnapshots,
+    /// Sending and keeping a standby, with its lease.
+    Standby,
 }
 
 impl Feature {
-    pub const ALL: [Self; 2] = [Self::Replace, Self::MoveSnapshots];
+    pub const ALL: [Self; 3] = [Self::Replace, Self::MoveSnapshots, Self::Standby];
 
     pub fn name(self) -> String {
         format!("{self:?}")
@@ -76,7 +78,7 @@ pub struct DrainStatus {
     pub released: i32,
     /// The volumes' snapshots that are still on it.
     pub snapshots: i32,
-    /// The old copies of volumes and snapshots that now are elsewhere. Nothing is lost with them.
+    /// The old copies and the standbys of what is elsewhere. Nothing is lost with them.
     pub left_behind: i32,
     /// Whether the disk can go with no loss.
     pub safe_to_remove: bool,

@@ -1,4 +1,6 @@
 use super::Outgoing;
+use super::{Pairing, Revocation, Seal, StandbyReport, StandbyStatus};
+use crate::types::Sealed;
 use crate::types::{Bytes, Delay, Taken, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
 use kube::CustomResource;
@@ -33,6 +35,7 @@ pub enum Phase {
     printcolumn = r#"{"name":"Erase-At","type":"string","jsonPath":".status.eraseAt"}"#,
     printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".status.problem.fault"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Standby-Of","type":"string","jsonPath":".spec.standby.of"}"#,
     printcolumn = r#"{"name":"Store","type":"string","priority":1,"jsonPath":".spec.store"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -219,6 +222,24 @@ pub struct StoredVolumeStatus {
     /// Set while a Move or a Restore replaces it. Its agent removes it if that is given up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outgoing: Option<Box<Outgoing>>,
+    /// Set while it has a standby, or is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pairing: Option<Box<Pairing>>,
+    /// How its standby stands, if it is to have one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Box<StandbyStatus>>,
+    /// Its node freezes its pods if their lease runs out, even with no agent. Only then is it failed over unasked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leased: bool,
+    /// Set while it is being failed over, and afterwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revocation: Option<Box<Revocation>>,
+    /// Asks a standby to take no more rounds. Its agent answers in disk.sealed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<Box<Seal>>,
+    /// What a standby's agent says of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub report: Option<Box<StandbyReport>>,
     /// How far it has been filled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub progress: Option<Box<CopyProgress>>,
@@ -284,6 +305,9 @@ pub struct DiskState {
     /// The data that is about to take its place. While this stands, it is never mounted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fence: Option<VolumeId>,
+    /// Present on a standby that takes no more rounds, and can be promoted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<Box<Sealed>>,
     /// The latest probe that found it whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seen_at: Option<Timestamp>,

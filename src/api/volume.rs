@@ -1,4 +1,5 @@
 use super::{Condition, schema};
+use super::{OnNodeLoss, StandbySpec, StandbyStatus};
 use crate::types::{Backend, Bytes, Labels, StoreId, VolumeId};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -30,6 +31,8 @@ pub enum OnRecreate {
     printcolumn = r#"{"name":"Node","type":"string","jsonPath":".status.node"}"#,
     printcolumn = r#"{"name":"Reservation","type":"string","jsonPath":".spec.reservation"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Standby","type":"string","jsonPath":".status.standby.node"}"#,
+    printcolumn = r#"{"name":"Lag","type":"string","jsonPath":".status.standby.lag"}"#,
     printcolumn = r#"{"name":"Volume-ID","type":"string","priority":1,"jsonPath":".status.volumeID"}"#,
     printcolumn = r#"{"name":"Consumers","type":"string","priority":1,"jsonPath":".status.consumers"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
@@ -76,6 +79,16 @@ pub struct VolumeSpec {
     /// Takes snapshots of it by the clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshots: Option<SnapshotSchedule>,
+    /// Keeps a copy on another node a few seconds behind. All else that must run on its node gets one too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<StandbySpec>,
+    /// What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Empty starts afresh on another node, while another replica is Ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_node_loss: Option<OnNodeLoss>,
+    /// How long its node must be silent for that: at least 15s, which is the default for Standby. For Empty the default is 10m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::finite_duration")]
+    pub node_loss_after: Option<String>,
     /// The namespaces that may have a view of it. It must be shared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::namespace_names")]
@@ -175,6 +188,9 @@ pub struct VolumeStatus {
     /// How far its copy has come, in percent, while that is being made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub percent: Option<u8>,
+    /// Where its standby is, and how far behind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Box<StandbyStatus>>,
     /// The unfinished pods that use it on a node; those that read it through a view as NAMESPACE/NAME. It can lag by 2 s.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub consumers: Vec<String>,

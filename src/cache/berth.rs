@@ -66,7 +66,7 @@ impl Reservation {
         self.status.loans.iter().find(|loan| loan.uid == pod.meta.uid)
     }
 
-    /// Whether it holds another's room on the target of a Move.
+    /// Whether it holds another's room on the target of a Move, or beside a standby.
     pub fn is_stand_in(&self) -> bool {
         self.meta.annotation(names::STANDS_IN_ON).is_some()
     }
@@ -210,6 +210,9 @@ impl Body for StoredVolumeBody {
         // A snapshot may have the name of a claim, and is never that claim's data.
         if attributes.is_snapshot() {
             keys.push((By::Snapshot, owner));
+        } else if this.is_standby() {
+            keys.push((By::Standby, owner));
+            keys.extend(this.silent_since().map(|_| (By::Silent, Name::default())));
         } else {
             keys.push((By::Claim, owner));
         }
@@ -330,6 +333,29 @@ impl StoredVolumeBody {
     /// Whether a backup tool made this object, with no status, and no agent has compared it with the disk yet.
     pub fn is_from_backup(&self) -> bool {
         self.status.disk.as_ref().is_some_and(|disk| disk.serial == 0)
+    }
+
+    pub fn is_standby(&self) -> bool {
+        self.attributes().standby_of().is_some()
+    }
+
+    /// For a standby: since when its primary's node has given no sign of life.
+    pub fn silent_since(&self) -> Option<Timestamp> {
+        self.status.report.as_ref()?.silent_since
+    }
+
+    /// For a standby that has had a round of its present primary.
+    pub fn lag(&self) -> Option<crate::types::Delay> {
+        self.status.report.as_ref()?.lag
+    }
+
+    pub fn sealed(&self) -> Option<&crate::types::Sealed> {
+        self.status.disk.as_ref()?.sealed.as_deref()
+    }
+
+    /// Whether it has been failed over, or is about to be, and no pod can run on it any more.
+    pub fn has_expired(&self) -> bool {
+        self.status.revocation.as_ref().is_some_and(|it| it.has_expired)
     }
 
     pub fn is_superseded(&self) -> bool {

@@ -43,6 +43,8 @@ impl Body for Whole {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeBody {
     pub ready: bool,
+    /// When it stopped being Ready.
+    pub down_since: Option<jiff::Timestamp>,
     pub cordoned: bool,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
@@ -56,8 +58,15 @@ impl Body for NodeBody {
             .annotations
             .only(|key| key == names::MARKS || names::AUTOSCALER_MARKS.contains(&key));
         let info = &json["status"]["nodeInfo"];
+        let ready = condition(json, "Ready");
+        let is_ready = ready["status"] == "True";
         Ok(Self {
-            ready: condition(json, "Ready")["status"] == "True",
+            ready: is_ready,
+            down_since: if is_ready {
+                None
+            } else {
+                super::object::time(&ready["lastTransitionTime"])
+            },
             cordoned: json["spec"]["unschedulable"] == true,
             taints: typed(&json["spec"]["taints"])?,
             allocatable: Resources::lenient(&json["status"]["allocatable"]),
@@ -74,6 +83,17 @@ impl Body for NodeBody {
             .chain([String::new()])
             .map(|pair| (By::Label, Name::of(&pair)))
             .collect()
+    }
+}
+
+impl NodeBody {
+    pub fn is_out_of_service(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == names::OUT_OF_SERVICE)
+    }
+
+    pub fn is_being_drained(&self) -> bool {
+        let is_an_autoscalers = |taint: &Taint| names::DRAIN_TAINTS.contains(&taint.key.as_str());
+        self.cordoned || self.taints.iter().any(is_an_autoscalers)
     }
 }
 

@@ -55,12 +55,14 @@ macro_rules! kinds {
             pub assumed: AssumeCache,
             /// The kinds that are in use while a list or a replay brings the few changes that their watch has missed.
             pub gaps: std::collections::BTreeSet<Kind>,
+            /// When each kind was last listed. etcd may have gone back just before.
+            pub listed_at: std::collections::BTreeMap<Kind, jiff::Timestamp>,
             $(pub $table: Table<$body>,)*
         }
 
         impl Cache {
             pub fn new(settings: Settings) -> Self {
-                Self { settings, assumed: AssumeCache::default(), gaps: Default::default(), $($table: Table::new(Kind::$kind)),* }
+                Self { settings, assumed: AssumeCache::default(), gaps: Default::default(), listed_at: Default::default(), $($table: Table::new(Kind::$kind)),* }
             }
 
             pub fn table(&self, kind: Kind) -> &dyn AnyTable {

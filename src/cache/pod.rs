@@ -68,8 +68,8 @@ pub struct PodBody {
     pub ephemeral_claims: Box<[String]>,
     /// Those that it asks for read-only.
     pub read_only_claims: Box<[String]>,
-    /// Whether it is a Ready agent. Other pods' readiness changes often, and no reconcile reads it.
-    pub is_ready_agent: bool,
+    /// It is known only of agents and of pods with claims. Readiness changes often, and no reconcile reads any other's.
+    pub is_ready: bool,
     /// Velero is to write a backup's files into its volumes before it starts.
     pub awaits_files: bool,
     pub gates: Box<[String]>,
@@ -101,6 +101,7 @@ impl Body for PodBody {
             // A Reservation must hold something, and a pod that requests nothing should still return to its node.
             requests.set("cpu", 1);
         }
+        let is_watched = !claims.is_empty() || meta.label(names::COMPONENT) == Some("agent");
         let scheduled = condition(json, "PodScheduled");
         let resizes = items(&json["metadata"]["managedFields"])
             .iter()
@@ -123,8 +124,7 @@ impl Body for PodBody {
             claims,
             read_only_claims: claims_of(&meta.name, spec, |it| it["persistentVolumeClaim"]["readOnly"] == true),
             ephemeral_claims: claims_of(&meta.name, spec, |it| it["ephemeral"].is_object()),
-            is_ready_agent: meta.label(names::COMPONENT) == Some("agent")
-                && condition(json, "Ready")["status"] == "True",
+            is_ready: is_watched && condition(json, "Ready")["status"] == "True",
             awaits_files: items(&spec["initContainers"])
                 .iter()
                 .any(|it| it["name"] == "restore-wait"),

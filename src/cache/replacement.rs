@@ -54,6 +54,8 @@ impl Body for RestoreBody {
             keys.push((By::StoredVolume, name.sibling(id.as_str())));
         }
         keys.extend(this.status.volumes.iter().map(|it| (By::Claim, name.sibling(&it.name))));
+        let reservations = this.status.reservations.iter();
+        keys.extend(reservations.map(|it| (By::Reservation, name.sibling(&it.name))));
         keys
     }
 }

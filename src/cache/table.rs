@@ -46,6 +46,10 @@ pub enum By {
     Lineage,
     /// The data that has superseded some data.
     Successor,
+    /// The claim that a standby is for.
+    Standby,
+    /// Under the empty key: the standbys whose primaries are silent.
+    Silent,
     /// The data that a snapshot is of.
     Origin,
     /// The ID that a snapshot had before it moved.

@@ -42,6 +42,8 @@ pub enum Command {
     Clone(snapshot::Clone),
     /// Put volumes back as a snapshot has them, under their own claims
     Rollback(rollback::Arguments),
+    /// Promote the standbys of some volumes, and show what that would lose
+    Failover(data::failover::Arguments),
     /// Take volumes and their Reservation to another node or store, while their pods run
     Move(moves::Arguments),
     /// Move everything off a node or a store, and say whether its disks are safe to remove
@@ -89,6 +91,7 @@ pub async fn run(command: Command, options: Options, mut program: clap::Command)
         Command::Snapshots => list::snapshots(&connection().await?).await,
         Command::Clone(arguments) => snapshot::clone(&connection().await?, arguments).await,
         Command::Rollback(arguments) => rollback::run(&connection().await?, arguments).await,
+        Command::Failover(arguments) => data::failover::run(&connection().await?, arguments).await,
         Command::Move(arguments) => moves::run(&connection().await?, arguments).await,
         Command::Drain(arguments) => drain::run(&connection().await?, arguments).await,
         Command::Why(arguments) => why::run(&connection().await?, arguments).await,

@@ -34,6 +34,7 @@ impl Monitored for Controller {
             measure_objects(cache, page);
             measure_moves(cache, page);
             measure_restores(cache, page);
+            measure_standbys(cache, page);
             measure_namespaces(cache, page);
         }
     }
@@ -189,6 +190,26 @@ fn measure_restores(cache: &Cache, page: &mut MetricsPage) {
         "restore_waiting",
         "1 for each Restore that is neither done nor copying",
         waiting.map(|it| (named(&it.meta.name), 1)),
+    );
+}
+
+fn measure_standbys(cache: &Cache, page: &mut MetricsPage) {
+    let state = |data: &StoredVolume| {
+        let reason = vec![("reason", data.status.standby.as_ref()?.reason.clone())];
+        Some(([named(&data.owner_name()), reason].concat(), 1))
+    };
+    let help = "1 for each volume that is to have a standby, with how that stands";
+    gauges(page, "standby", help, cache.stored_volumes.all().filter_map(state));
+    let failovers = cache
+        .restores
+        .all()
+        .filter(|it| it.spec.from.standby || it.spec.only_if_node_lost);
+    let times = failovers.map(|it| (named(&it.meta.name), it.meta.created.as_second()));
+    gauges(
+        page,
+        "failover_timestamp_seconds",
+        "When a Restore for a lost node or from standbys was made",
+        times,
     );
 }
 

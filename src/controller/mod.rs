@@ -12,6 +12,7 @@ mod replace;
 mod reservation;
 mod restore;
 mod snapshot;
+mod standby;
 mod store;
 mod volume;
 

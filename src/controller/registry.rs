@@ -52,7 +52,11 @@ pub fn registry(settings: &Settings) -> Registry {
     ]);
 
     registry.add_for_all(Kind::Reservation, |cache, name, plan| {
-        if_present(cache, &cache.reservations, name, plan, reservation::reconcile)
+        if_present(cache, &cache.reservations, name, plan, |cache, reservation, plan| {
+            if !super::standby::reconcile_stand_in(cache, reservation, plan) {
+                reservation::reconcile(cache, reservation, plan);
+            }
+        })
     });
     registry.add_for_all(Kind::BerthVolume, |cache, name, plan| {
         if_present(cache, &cache.volumes, name, plan, persistent_volume::reconcile)
@@ -82,7 +86,12 @@ pub fn registry(settings: &Settings) -> Registry {
         if_present(cache, &cache.claims, name, plan, pvc::reconcile)
     });
     registry.add_for_all(Kind::StoredVolume, |cache, name, plan| {
-        if_present(cache, &cache.stored_volumes, name, plan, gc::reconcile)
+        if_present(cache, &cache.stored_volumes, name, plan, |cache, data, plan| {
+            gc::reconcile(cache, data, plan);
+            if plan.is_empty() {
+                super::standby::reconcile(cache, data, plan);
+            }
+        })
     });
     registry.add_for_all(Kind::Namespace, |cache, name, plan| {
         self_service::reconcile_namespace(cache, name.as_str(), plan)

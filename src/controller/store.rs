@@ -137,7 +137,7 @@ fn lacks_agent(cache: &Cache, store: &Store) -> bool {
     else {
         return false;
     };
-    !cache.pods.get(cache.own(pod)).is_some_and(|pod| pod.is_ready_agent)
+    !cache.pods.get(cache.own(pod)).is_some_and(|pod| pod.is_ready)
 }
 
 fn is_overcommitted(cache: &Cache, store: &Store) -> bool {

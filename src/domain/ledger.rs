@@ -349,7 +349,12 @@ impl StorageLedger {
     fn on(cache: &Cache, store: &StoreId) -> Self {
         let reservations = cache.reservations.by(By::Store, store.as_str());
         let held = reservations.map(|it| (&it.meta.name, store, it.status.held.storage()));
-        Self::count(cache, cache.stored_volumes.by(By::Store, store.as_str()), held)
+        let data = || cache.stored_volumes.by(By::Store, store.as_str());
+        let mut ledger = Self::count(cache, data(), held);
+        // A standby's spool and a primary's mirror can each come to its size. No quota counts them.
+        let has_twin = |data: &&StoredVolume| data.exists() && (data.is_standby() || data.status.pairing.is_some());
+        ledger.live += data().filter(has_twin).map(|data| data.charge()).sum();
+        ledger
     }
 
     /// The most that can be promised on a store, once `more_beside` is promised on the others of its filesystem.

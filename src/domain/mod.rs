@@ -23,7 +23,9 @@ pub mod restored;
 
 pub mod room;
 pub mod search;
+pub mod setting;
 pub mod source;
+pub mod standby;
 pub mod store;
 pub mod usage;
 

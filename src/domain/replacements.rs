@@ -1,6 +1,7 @@
 //! The Moves and Restores that are under way, as others see them.
 
 use super::request::DEFAULT_KEEP_FOR;
+use crate::api::MovedReservation;
 use crate::api::{Reason, ReplacementStatus};
 use crate::cache::{By, Cache, Kind, Meta, Name, Restore, StoredVolume};
 use crate::runtime::ReadyCondition;
@@ -16,6 +17,18 @@ pub fn of_claim<'c>(
     moves
         .map(|it| (&it.meta, &it.status.progress))
         .chain(restores.map(|it| (&it.meta, &it.status.progress)))
+}
+
+/// Those that take a Reservation to another store, each with all that it takes.
+pub fn of_reservation<'c>(
+    cache: &'c Cache,
+    name: &Name,
+) -> impl Iterator<Item = (&'c Meta, &'c ReplacementStatus, &'c [MovedReservation])> + use<'c> {
+    let moves = cache.moves.by(By::Reservation, name.as_str());
+    let restores = cache.restores.by(By::Reservation, name.as_str());
+    moves
+        .map(|it| (&it.meta, &it.status.progress, it.status.reservations.as_slice()))
+        .chain(restores.map(|it| (&it.meta, &it.status.progress, it.status.reservations.as_slice())))
 }
 
 /// Why a claim cannot have its data replaced now, if so.

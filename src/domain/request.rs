@@ -13,15 +13,18 @@ use std::fmt::Display;
 use std::sync::LazyLock;
 
 pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
-const PARAMETERS: [&str; 9] = [
+const PARAMETERS: [&str; 12] = [
     "backend",
     "exclusive",
     "keepFor",
+    "nodeLossAfter",
+    "onNodeLoss",
     "onRecreate",
     "reservation",
     "snapshotSchedule",
     "snapshotsKept",
     "snapshotTimeZone",
+    "standbyEvery",
     "storeClass",
 ];
 
@@ -74,7 +77,7 @@ fn filled(text: &str) -> Option<&str> {
 }
 
 /// Reads an enum whatever the case of its first letter.
-fn variant<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+pub fn variant<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     let proper: String = text
         .chars()
         .enumerate()

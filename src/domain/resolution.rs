@@ -6,6 +6,7 @@ use super::request::Request;
 use super::source;
 use crate::api::{Fill, OnRecreate, Phase, Reason, names};
 use crate::cache::{By, Cache, Kind, Meta, StoredVolume};
+use crate::domain::standby;
 use crate::runtime::ReadyCondition;
 use crate::types::{OwnerKind, Role, some_of};
 
@@ -114,7 +115,7 @@ fn older<'c>(cache: &'c Cache, request: &Request) -> Option<&'c StoredVolume> {
 /// 1. Data that carries the owner's UID is its own; of several generations, the highest.
 /// 2. An owner that a Restore is about to give data waits for that.
 /// 3. Data that `restoreFrom` names.
-/// 4. Data of this name that nobody gave up.
+/// 4. Data of this name that nobody gave up, unless a later standby has lost its primary. The owner then waits.
 /// 5. An owner that once had data waits for it, and never starts empty.
 /// 6. The latest released data of this name, if `onRecreate` is Restore and the request names no other source.
 ///    Otherwise new data.
@@ -124,6 +125,7 @@ pub fn resolve<'c>(cache: &'c Cache, request: &Request<'c>) -> Resolution<'c> {
         .own()
         .or_else(|| candidates.awaits_restore())
         .or_else(|| candidates.chosen())
+        .or_else(|| candidates.has_standby())
         .or_else(|| candidates.never_released())
         .or_else(|| candidates.awaited())
         .unwrap_or_else(|| candidates.released_or_new())
@@ -265,6 +267,24 @@ impl<'c, 'r> Candidates<'c, 'r> {
         }
     }
 
+    fn has_standby(&self) -> Option<Resolution<'c>> {
+        let standby = standby::survivor(self.cache, self.request.name()).filter(|_| !self.request.insists_on_empty)?;
+        if self.unreleased.iter().any(|data| data.made_at() >= standby.made_at()) {
+            return None;
+        }
+        let condition = Reason::RestoreAvailable.because(format!(
+            "no store reports its data, and its standby {} is on {}. Mount that data's disk on any node, or run `berth \
+             failover {}`; or start afresh with onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)",
+            standby.id,
+            standby.status.node,
+            self.request.name().name()
+        ));
+        Some(blocked(
+            condition,
+            &[self.released.as_slice(), &self.unreleased].concat(),
+        ))
+    }
+
     fn awaited(&self) -> Option<Resolution<'c>> {
         let had = self.request.had.as_deref()?;
         let name = self.request.name().name();
@@ -322,6 +342,7 @@ pub fn can_be_taken(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondi
             "{id} is a snapshot's; use copyOf, after `berth restore {id}` if its Snapshot is gone"
         )),
         Role::Incoming(incoming) => failed(format!("{id} is being made for {}", incoming.by)),
+        Role::Standby(_) => failed(format!("{id} is a standby, which `berth failover` promotes")),
         _ if data.spec.fill != Fill::Nothing => failed(format!("{id} is a copy that was never finished")),
         _ if is_foreign(cache, data) => Err(Reason::RestoreAvailable.because(format!(
             "{id} has this name, but is from an earlier namespace {namespace}. An admin can run `berth restore -n {namespace}`; \

@@ -77,6 +77,7 @@ fn short_by(store: &Store, ledger: &StorageLedger, missing: Bytes) -> Result<(),
 }
 
 /// Room that a copy needs beside its source, outside every Reservation.
+#[derive(Clone, Copy)]
 pub struct Need<'c> {
     pub store: &'c Store,
     /// What a class's quota goes by.

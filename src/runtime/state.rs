@@ -95,6 +95,7 @@ impl State {
         // A backup of etcd can bring an object back, unchanged, before the watch has told of its deletion.
         self.enqueue_concerned(kind, listed.iter().cloned());
         *self.cache.table_mut(kind).watched() = version;
+        self.cache.listed_at.insert(kind, now);
         self.cache.gaps.remove(&kind);
         self.trust(kind);
     }

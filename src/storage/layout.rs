@@ -163,10 +163,7 @@ impl<F: Fs> Disk<F> {
     }
 
     fn record(&self, id: &VolumeId) -> io::Result<Option<Record>> {
-        match self.fs.read(&self.volume_dir(id).join(RECORD)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            other => record::decode(&other?).map(Some).map_err(io::Error::other),
-        }
+        self.read_beside(id, RECORD)
     }
 
     pub fn entry(&self, store: &StoreId, id: &VolumeId) -> Entry {
@@ -334,6 +331,26 @@ impl<F: Fs> Disk<F> {
         }
         backend::of(backend).grow(&self.fs, &self.data_path(id, backend), size)?;
         self.rewrite(id, record)
+    }
+
+    /// A file in a volume's directory that is written as its record is.
+    pub fn read_beside<T: VersionedFile>(&self, id: &VolumeId, name: &str) -> io::Result<Option<T>> {
+        match self.fs.read(&self.volume_dir(id).join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            other => record::decode(&other?).map(Some).map_err(io::Error::other),
+        }
+    }
+
+    pub fn write_beside(&self, id: &VolumeId, name: &str, body: &impl VersionedFile) -> io::Result<()> {
+        self.replace(&self.volume_dir(id), name, body)
+    }
+
+    pub fn set_resize_due(&self, id: &VolumeId, is_due: bool) -> io::Result<()> {
+        if is_due {
+            self.fs.write(&self.volume_dir(id).join(RESIZE), b"")
+        } else {
+            self.note_resized(id)
+        }
     }
 
     pub fn note_resized(&self, id: &VolumeId) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The two files that Berth reads back: a store's stamp and a volume's record.
 
 use super::record_v2::RecordV2;
+use crate::types::Sealed;
 use crate::types::{StoreId, Taken, VolumeAttributes, VolumeId, digest};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -31,6 +32,8 @@ pub struct Record {
     pub taken: Option<Taken>,
     /// The data that is about to take its place. While this stands, it is never mounted.
     pub fence: Option<VolumeId>,
+    /// Present on a standby that takes no more rounds. No other becomes a volume.
+    pub sealed: Option<Sealed>,
     pub attributes: VolumeAttributes,
 }
 

@@ -6,6 +6,7 @@ use crate::types::{
     Backend, Bytes, CopiedFrom, Delay, Incoming, Labels, Origin, Owner, OwnerKind, Replaced, RequestKind, Requester,
     Role, StoreId, Superseded, Taken, VolumeAttributes, VolumeId,
 };
+use crate::types::{Sealed, Standby};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -76,6 +77,7 @@ twin! {
         attributes: TermsV2,
     }
     each option { #[serde(default, skip_serializing_if = "Option::is_none")] taken: Option<TakenV2> }
+    each option { #[serde(default, skip_serializing_if = "Option::is_none")] sealed: Option<SealedV2> }
 }
 
 twin! {
@@ -144,6 +146,15 @@ twin! {
     }
 }
 twin!(TakenV2 of Taken { at: Timestamp, pause_millis: u64, cloned: bool, held: Bytes, held_together: Bytes, });
+twin!(SealedV2 of Sealed {
+    request: String,
+    at: Timestamp,
+});
+
+twin!(StandbyV2 of Standby {
+    of: VolumeId,
+});
+
 twin!(IncomingV2 of Incoming { by: RequesterV2, replaces: Option<VolumeId>, });
 twin!(SupersededV2 of Superseded { by: Option<VolumeId>, moved: bool, });
 twin!(RequesterV2 of Requester { kind: RequestKind, name: String, spec: String, });
@@ -155,6 +166,7 @@ enum RoleV2 {
     Volume,
     Snapshot(OriginV2),
     Incoming(IncomingV2),
+    Standby(StandbyV2),
     Superseded(SupersededV2),
     SetAside,
 }
@@ -166,6 +178,7 @@ impl From<Role> for RoleV2 {
             Role::Snapshot(origin) => Self::Snapshot(origin.into()),
             Role::Incoming(incoming) => Self::Incoming(incoming.into()),
             Role::Superseded(superseded) => Self::Superseded(superseded.into()),
+            Role::Standby(standby) => Self::Standby(standby.into()),
             Role::SetAside => Self::SetAside,
         }
     }
@@ -178,6 +191,7 @@ impl From<RoleV2> for Role {
             RoleV2::Snapshot(origin) => Self::Snapshot(origin.into()),
             RoleV2::Incoming(incoming) => Self::Incoming(incoming.into()),
             RoleV2::Superseded(superseded) => Self::Superseded(superseded.into()),
+            RoleV2::Standby(standby) => Self::Standby(standby.into()),
             RoleV2::SetAside => Self::SetAside,
         }
     }

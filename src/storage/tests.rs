@@ -308,6 +308,7 @@ fn a_store_of_format_2_opens_whole_with_each_role_and_generation() {
             Role::Volume => "volume",
             Role::Snapshot(_) => "snapshot",
             Role::Incoming(_) => "incoming",
+            Role::Standby(_) => "standby",
             Role::Superseded(superseded) if superseded.moved => "moved",
             Role::Superseded(_) => "superseded",
             Role::SetAside => "set aside",

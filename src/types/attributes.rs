@@ -157,6 +157,14 @@ impl VolumeAttributes {
         self.owner.kind == OwnerKind::Snapshot
     }
 
+    /// The data that it follows, if it is a standby.
+    pub fn standby_of(&self) -> Option<&VolumeId> {
+        match &self.role {
+            Role::Standby(standby) => Some(&standby.of),
+            _ => None,
+        }
+    }
+
     /// What it is a snapshot of, if it is one.
     pub fn origin(&self) -> Option<&Origin> {
         match &self.role {

@@ -41,6 +41,14 @@ impl Delay {
             .ok()
     }
 
+    /// Forever is as long as a `Duration` can be.
+    pub const fn duration(self) -> std::time::Duration {
+        match self {
+            Self::Seconds(seconds) => std::time::Duration::from_secs(seconds),
+            Self::Forever => std::time::Duration::MAX,
+        }
+    }
+
     pub fn between(start: Timestamp, end: Timestamp) -> Self {
         Self::Seconds(end.duration_since(start).as_secs().try_into().unwrap_or(0))
     }

@@ -21,7 +21,7 @@ pub use ids::{Handle, StoreId, VolumeId, digest};
 pub use labels::Labels;
 pub use mount_options::MountOptions;
 pub use resources::{Resources, STORAGE};
-pub use role::{Incoming, Origin, Replaced, RequestKind, Requester, Role, Superseded};
+pub use role::{Incoming, Origin, Replaced, RequestKind, Requester, Role, Sealed, Standby, Superseded};
 
 /// Gives a type the schema of the plainer one that it is written as.
 macro_rules! written_as {

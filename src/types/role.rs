@@ -14,6 +14,8 @@ pub enum Role {
     Snapshot(Origin),
     /// Made for a Move or a Restore that has yet to promote it.
     Incoming(Incoming),
+    /// It follows a volume's data from another node, and may be promoted in its place.
+    Standby(Standby),
     /// Its volume has other data. Only a user's choice makes it current again, in a new generation.
     Superseded(Superseded),
     /// Several pieces of data claimed one name, and the user chose another.
@@ -43,6 +45,21 @@ pub struct Incoming {
     /// The data that it is to replace. Absent for an import.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<VolumeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Standby {
+    /// The data that it follows: its primary.
+    pub of: VolumeId,
+}
+
+/// How a standby came to its last round.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Sealed {
+    /// The ID of the request that asked for that.
+    pub request: String,
+    /// The instant that it has.
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +115,9 @@ struct RoleFields {
     /// The role of data that a Move or a Restore has yet to promote.
     #[serde(skip_serializing_if = "Option::is_none")]
     incoming: Option<Incoming>,
+    /// The role of data that follows a volume's from another node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    standby: Option<Standby>,
     /// The role of data whose volume has other data now.
     #[serde(skip_serializing_if = "Option::is_none")]
     superseded: Option<Superseded>,
@@ -112,6 +132,7 @@ impl From<RoleFields> for Role {
             (Some(origin), _, _) => Self::Snapshot(origin),
             (_, Some(incoming), _) => Self::Incoming(incoming),
             (_, _, Some(superseded)) => Self::Superseded(superseded),
+            _ if let Some(standby) = fields.standby => Self::Standby(standby),
             _ if fields.set_aside => Self::SetAside,
             _ => Self::Volume,
         }
@@ -126,6 +147,7 @@ impl From<Role> for RoleFields {
             Role::Snapshot(origin) => fields.snapshot_of = Some(origin),
             Role::Incoming(incoming) => fields.incoming = Some(incoming),
             Role::Superseded(superseded) => fields.superseded = Some(superseded),
+            Role::Standby(standby) => fields.standby = Some(standby),
             Role::SetAside => fields.set_aside = true,
         }
         fields

@@ -15,7 +15,10 @@ enum KeyPosition {
     Elsewhere,
 }
 
-const USERS_KEYS: [(&str, KeyPosition); 15] = [
+const USERS_KEYS: [(&str, KeyPosition); 18] = [
+    (names::STANDBY_EVERY, KeyPosition::ClaimAnnotation),
+    (names::ON_NODE_LOSS, KeyPosition::ClaimAnnotation),
+    (names::NODE_LOSS_AFTER, KeyPosition::ClaimAnnotation),
     (names::SNAPSHOT_SCHEDULE, KeyPosition::ClaimAnnotation),
     (names::SNAPSHOTS_KEPT, KeyPosition::ClaimAnnotation),
     (names::SNAPSHOT_TIME_ZONE, KeyPosition::ClaimAnnotation),
@@ -33,7 +36,9 @@ const USERS_KEYS: [(&str, KeyPosition); 15] = [
     (names::SOURCE_VOLUME, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
-const BERTHS_KEYS: [&str; 19] = [
+const BERTHS_KEYS: [&str; 21] = [
+    names::STANDBY,
+    names::STANDS_BY,
     names::MADE_AS,
     names::MADE_FROM,
     names::TAKEN_BY,
@@ -85,6 +90,13 @@ pub fn warnings(object: &Value) -> Vec<String> {
                 if object["kind"] == "PersistentVolume" =>
             {
                 Some(format!("{key} has no effect here: set spec.snapshots"))
+            }
+            Some((names::STANDBY_EVERY | names::ON_NODE_LOSS | names::NODE_LOSS_AFTER, _))
+                if object["kind"] == "PersistentVolume" =>
+            {
+                Some(format!(
+                    "{key} has no effect here: set spec.standby, spec.onNodeLoss or spec.nodeLossAfter"
+                ))
             }
             Some((names::LEND, place))
                 if is_in_place(key, *place) && !is_in_place(names::TIER, KeyPosition::PodLabel) =>

@@ -25,6 +25,7 @@ pub fn record(changes: Value) -> Record {
     let live = data.status.phase == Phase::Live;
     Record {
         fence: disk.fence,
+        sealed: disk.sealed.map(|sealed| *sealed),
         serial: disk.serial,
         live,
         unused_since: disk.unused_since,

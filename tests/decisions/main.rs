@@ -29,6 +29,7 @@ mod schedules;
 mod self_service;
 mod snapshot_copies;
 mod snapshots;
+mod standbys;
 mod stores;
 mod tier;
 mod upgrade;

@@ -48,6 +48,8 @@ mod snapshot_moves;
 mod snapshot_pauses;
 mod snapshots;
 mod sources;
+mod standby_faults;
+mod standbys;
 mod status;
 mod tier;
 mod undo;

@@ -6,5 +6,6 @@
 mod disk;
 mod extents;
 mod instants;
+mod rounds;
 mod subvolumes;
 mod writes;

@@ -11,3 +11,4 @@ mod enforcement;
 mod images;
 mod power;
 mod quota;
+mod standbys;

@@ -24,6 +24,7 @@ mod copies;
 mod fs;
 mod history;
 mod kubernetes;
+mod leases;
 mod lending;
 mod machine;
 

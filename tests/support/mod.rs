@@ -15,6 +15,7 @@ pub mod postgres;
 pub mod release;
 mod run;
 mod scenario;
+pub mod standbys;
 mod turns;
 pub mod vm;
 mod wait;

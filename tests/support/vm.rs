@@ -10,14 +10,27 @@ pub const WITH_PROJECTS: [&str; 2] = ["xfs", "ext4"];
 
 /// Installs Berth with its controller on machine 1, and boots the virtual machine.
 pub fn start() {
+    start_with_agents_on(&[NODE]);
+}
+
+/// Any other node has one store, of no class.
+pub fn start_with_agents_on(nodes: &[&str]) {
     slow_down();
-    let store = |class| json!({"path": format!("/mnt/{class}"), "class": class, "backend": "Quota"});
+    let store = |class| json!({"path": format!("/mnt/{class}"), "class": class, "backend": "Quota", "nodeSelector": {HOSTNAME: NODE}});
+    let plain = json!({"path": "/var/lib/berth", "keepFree": "0%", "nodeSelector": {HOSTNAME: "node1"}});
+    let mut stores = FILESYSTEMS.map(store).to_vec();
+    stores.extend(nodes.contains(&"node1").then_some(plain));
+    let selector = if let [only] = nodes {
+        json!({HOSTNAME: only})
+    } else {
+        json!({})
+    };
     let values = json!({
         "usageInterval": "10s",
-        "stores": FILESYSTEMS.map(store),
+        "stores": stores,
         "controller": {"replicas": 1, "nodeSelector": {HOSTNAME: "node1"}},
         // The machine is always busy, so with its usual share of the cores the agent would miss its probes.
-        "agent": {"nodeSelector": {HOSTNAME: NODE}, "resources": {"requests": {"cpu": "1"}}},
+        "agent": {"nodeSelector": selector, "resources": {"requests": {"cpu": "1"}}},
     });
     release::installing("helm", values).words("--force-conflicts").ok();
     if on("true").attempt().is_err() {

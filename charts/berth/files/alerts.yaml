@@ -57,6 +57,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Restore {{ $labels.namespace }}/{{ $labels.name }} has failed, or has waited for 15 minutes. `kubectl berth why restore/{{ $labels.name }} -n {{ $labels.namespace }}` says why."
+      - alert: BerthStandbyMissing
+        expr: max by (namespace, name) (berth_standby{reason="NoStandby"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has no standby that could take over. `kubectl berth why {{ $labels.name }} -n {{ $labels.namespace }}` says why."
+      - alert: BerthStandbyBehind
+        expr: max by (namespace, name) (berth_standby{reason="StandbyBehind"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The standby of {{ $labels.namespace }}/{{ $labels.name }} is not keeping up. `kubectl berth why {{ $labels.name }} -n {{ $labels.namespace }}` says why."
+      - alert: BerthFailedOver
+        expr: time() - max by (namespace, name) (berth_failover_timestamp_seconds) < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "Restore {{ $labels.namespace }}/{{ $labels.name }} has taken volumes off their node within the last hour. Their last writes may have stayed there."
+      - alert: BerthLeaseLapsed
+        expr: max by (namespace, name) (berth_lease_lapsed) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The pods of {{ $labels.namespace }}/{{ $labels.name }} are frozen, because their node reaches neither the standby's nor the API server."
       - alert: BerthGuardKeepsRefusing
         expr: sum(rate(berth_guard_decisions_total{result="refused"}[5m])) > 0.05
         for: 10m

@@ -513,6 +513,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.standby.node
+      name: Standby
+      type: string
+    - jsonPath: .status.standby.lag
+      name: Lag
+      type: string
     - jsonPath: .status.volumeID
       name: Volume-ID
       priority: 1
@@ -559,11 +565,30 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
                   rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+              nodeLossAfter:
+                description: 'How long its node must be silent for that: at least 15s, which is the default for Standby. For Empty the default is 10m.'
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 30s or 1h30m
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                - message: must be more than zero
+                  rule: '!self.matches(''^[0dhms]+$'')'
+                - message: must have an end
+                  rule: '!self.matches(''^(?i:forever|never)$'')'
               nodeSelector:
                 additionalProperties:
                   type: string
                 description: Labels that the node of a new volume must have. Existing data stays where it is. Fixed once placed.
                 type: object
+              onNodeLoss:
+                description: What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Empty starts afresh on another node, while another replica is Ready.
+                enum:
+                - Wait
+                - Standby
+                - Empty
+                - null
+                type: string
               onRecreate:
                 default: Restore
                 description: 'What happens when released data has this name: Restore brings it back, and Empty starts afresh.'
@@ -621,6 +646,31 @@ spec:
                       rule: self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0
                 required:
                 - schedule
+                type: object
+              standby:
+                description: Keeps a copy on another node a few seconds behind. All else that must run on its node gets one too.
+                properties:
+                  every:
+                    description: How often what has changed is sent. The default is 10s.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in d, h, m and s, such as 30s or 1h30m
+                      rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                    - message: must be more than zero
+                      rule: '!self.matches(''^[0dhms]+$'')'
+                    - message: must have an end
+                      rule: '!self.matches(''^(?i:forever|never)$'')'
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that its node must have. They take the place of the volume's and its Reservation's own selectors.
+                    type: object
+                  storeClass:
+                    description: The class of store that it must be on. Without it, the volume's own storeClass holds.
+                    maxLength: 63
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
                 type: object
               storeClass:
                 description: The class of store that a new volume must be on. Fixed once placed.
@@ -717,6 +767,25 @@ spec:
               size:
                 description: The size that its pods can use. It is below spec.size while the volume grows.
                 type: string
+              standby:
+                description: Where its standby is, and how far behind.
+                properties:
+                  lag:
+                    description: The most that it is behind. It moves in steps that double. Absent until it has had its first round.
+                    type: string
+                  message:
+                    description: The same in words, with any cause.
+                    type: string
+                  node:
+                    description: Its node.
+                    type: string
+                  reason:
+                    description: InSync, Copying, StandbyBehind or NoStandby. NodeUnavailable for a volume that has yet to start afresh.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
               store:
                 description: The store that has the data.
                 type: string
@@ -1203,7 +1272,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'Gives volumes other data, once: a snapshot''s, released data, a directory, or none. What they had is kept.'
+        description: 'Gives volumes other data, once: a snapshot''s, a standby''s, released data, a directory, or none. What they had is kept.'
         properties:
           spec:
             description: Which volumes get what. Its volumes and from cannot change.
@@ -1265,12 +1334,18 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  standby:
+                    description: Their standbys, with those of all else that must run on their node. If that node answers, nothing is lost.
+                    type: boolean
                 type: object
                 x-kubernetes-validations:
-                - message: 'give one of snapshot, data, directory and empty: true'
-                  rule: '[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty].exists_one(it, it)'
+                - message: 'give one of snapshot, data, directory, standby: true and empty: true'
+                  rule: '[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
               onlyIfLost:
                 description: It fails, and changes nothing, if a volume has data that is not lost, as when its disk has returned meanwhile.
+                type: boolean
+              onlyIfNodeLost:
+                description: It fails, and changes nothing, if the volumes' node answers. Otherwise it deletes their pods there by force.
                 type: boolean
               volumes:
                 description: Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot has, or those that had the data.
@@ -1292,6 +1367,8 @@ spec:
               rule: self.from == oldSelf.from
             - message: from.empty needs volumes
               rule: has(self.volumes) || !has(self.from.empty) || !self.from.empty
+            - message: from.standby needs volumes
+              rule: has(self.volumes) || !has(self.from.standby) || !self.from.standby
             - message: from.directory needs one name in volumes
               rule: '!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1'
             - message: volumes must have one name for each ID in from.data
@@ -1365,6 +1442,25 @@ spec:
                 description: The IDs of the data that the volumes had. Restoring those undoes it.
                 items:
                   type: string
+                type: array
+              reservations:
+                description: The Reservations that go to the standbys' node.
+                items:
+                  properties:
+                    from:
+                      description: The store that it leaves.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    store:
+                      description: The store that it goes to.
+                      type: string
+                  required:
+                  - from
+                  - name
+                  - store
+                  type: object
                 type: array
               volumes:
                 description: The volumes that get other data.
@@ -1557,7 +1653,7 @@ spec:
                 description: What is still on it, while it is drained.
                 properties:
                   leftBehind:
-                    description: The old copies of volumes and snapshots that now are elsewhere. Nothing is lost with them.
+                    description: The old copies and the standbys of what is elsewhere. Nothing is lost with them.
                     format: int32
                     type: integer
                   released:
@@ -1828,6 +1924,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.standby.of
+      name: Standby-Of
+      type: string
     - jsonPath: .spec.store
       name: Store
       priority: 1
@@ -2093,6 +2192,15 @@ spec:
                 - volume
                 - volumes
                 type: object
+              standby:
+                description: The role of data that follows a volume's from another node.
+                properties:
+                  of:
+                    description: 'The data that it follows: its primary.'
+                    type: string
+                required:
+                - of
+                type: object
               store:
                 description: The store that has the data.
                 type: string
@@ -2164,6 +2272,20 @@ spec:
                         type: string
                     required:
                     - enforced
+                    type: object
+                  sealed:
+                    description: Present on a standby that takes no more rounds, and can be promoted.
+                    properties:
+                      at:
+                        description: The instant that it has.
+                        format: date-time
+                        type: string
+                      request:
+                        description: The ID of the request that asked for that.
+                        type: string
+                    required:
+                    - at
+                    - request
                     type: object
                   seenAt:
                     description: The latest probe that found it whole.
@@ -2237,6 +2359,9 @@ spec:
               lastPass:
                 description: No pod can get at the directory of its import any more, so the agent may take that.
                 type: boolean
+              leased:
+                description: Its node freezes its pods if their lease runs out, even with no agent. Only then is it failed over unasked.
+                type: boolean
               node:
                 description: The node that has its store. Only that node's agent may write this object.
                 type: string
@@ -2299,6 +2424,40 @@ spec:
                 - by
                 - stage
                 - to
+                type: object
+              pairing:
+                description: Set while it has a standby, or is one.
+                properties:
+                  every:
+                    description: How often a round begins.
+                    type: string
+                  group:
+                    description: All the data on this node that shares its instants, this included. The first stands for them all.
+                    items:
+                      type: string
+                    type: array
+                  maxPause:
+                    description: The longest that the pods may be paused for one.
+                    type: string
+                  node:
+                    description: Its node. No other's agent is listened to.
+                    type: string
+                  peer:
+                    description: The other one of the two.
+                    type: string
+                  silentAfter:
+                    description: For how long the primary's node must give no sign of life to count as silent.
+                    type: string
+                  waivesLease:
+                    description: The standby's node is cordoned or down, so the primary holds no lease, and its pods do not depend on that node.
+                    type: boolean
+                required:
+                - every
+                - group
+                - maxPause
+                - node
+                - peer
+                - silentAfter
                 type: object
               phase:
                 description: Incoming, Live, Released, Orphaned, Erasing or Lost.
@@ -2386,9 +2545,93 @@ spec:
                 items:
                   type: string
                 type: array
+              report:
+                description: What a standby's agent says of it.
+                properties:
+                  isInterrupted:
+                    description: That is a stream which is broken, so no last round could come either.
+                    type: boolean
+                  lag:
+                    description: The most that it is behind. While the primary is silent, what it was behind at the last sign of life.
+                    type: string
+                  mended:
+                    description: The last file that a scrub found to differ, and when. It is mended at once.
+                    type: string
+                  problem:
+                    description: What holds its rounds up.
+                    type: string
+                  silentSince:
+                    description: Since when neither the primary's agent nor its kubelet has given a sign of life, once that has lasted.
+                    format: date-time
+                    type: string
+                type: object
+              revocation:
+                description: Set while it is being failed over, and afterwards.
+                properties:
+                  by:
+                    description: What asks for that.
+                    properties:
+                      kind:
+                        description: Move or Restore.
+                        enum:
+                        - Move
+                        - Restore
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      spec:
+                        description: A digest of the part of its spec that cannot change.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    - spec
+                    type: object
+                  hasExpired:
+                    description: The lease has run out. No pod runs on the data, whatever its node last said.
+                    type: boolean
+                required:
+                - by
+                type: object
+              seal:
+                description: Asks a standby to take no more rounds. Its agent answers in disk.sealed.
+                properties:
+                  after:
+                    description: LastRound waits for a round from the fenced primary. LeaseEnd refuses the primary, and waits until its lease is over.
+                    enum:
+                    - LastRound
+                    - LeaseEnd
+                    type: string
+                  id:
+                    description: It stands for one attempt of one Move or Restore.
+                    type: string
+                required:
+                - after
+                - id
+                type: object
               shrink:
                 description: Its owner has lowered its size. Without this, a size that is below the disk's is taken to be from a backup.
                 type: boolean
+              standby:
+                description: How its standby stands, if it is to have one.
+                properties:
+                  lag:
+                    description: The most that it is behind. It moves in steps that double. Absent until it has had its first round.
+                    type: string
+                  message:
+                    description: The same in words, with any cause.
+                    type: string
+                  node:
+                    description: Its node.
+                    type: string
+                  reason:
+                    description: InSync, Copying, StandbyBehind or NoStandby. NodeUnavailable for a volume that has yet to start afresh.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
             required:
             - node
             - phase

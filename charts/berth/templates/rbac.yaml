@@ -21,7 +21,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [berth.dev]
     resources: [restores]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, create, patch]
   # A Restore makes a deleted volume again.
   - apiGroups: [berth.dev]
     resources: [persistentvolumes]
@@ -138,6 +138,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  # A standby's agent reads the kubelet's Lease of a node whose agent is silent.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
   # The kubelet does not tell a driver a pod's fsGroupChangePolicy.
   - apiGroups: [""]
     resources: [pods]

@@ -35,9 +35,12 @@
   {{- end }}
   {{- $_ := set $classes .name (set $class "parameters" $parameters) }}
 {{- end }}
-{{- /* Values that gave a class this name keep it. */}}
+{{- /* Values that gave a class one of these names keep it. */}}
 {{- if not (hasKey $classes "berth-quota") }}
   {{- $_ := set $classes "berth-quota" (dict "parameters" (dict "backend" "Quota")) }}
+{{- end }}
+{{- if not (hasKey $classes "berth-standby") }}
+  {{- $_ := set $classes "berth-standby" (dict "parameters" (dict "onNodeLoss" "Standby" "standbyEvery" "10s")) }}
 {{- end -}}
 
 apiVersion: storage.k8s.io/v1

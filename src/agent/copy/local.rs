@@ -2,7 +2,7 @@
 //! when all of a group are whole and synced is any moved in.
 
 use super::request::{Part, Work};
-use super::{Moment, Source, catch_up, data_in, request};
+use super::{Moment, Source, data_in, request};
 use crate::agent::data_key;
 use crate::agent::operations::Worker;
 use crate::agent::store::active::ActiveStore;
@@ -171,20 +171,8 @@ impl Worker {
     fn passes(&self, copies: &[Staged], copiers: &mut [Copier], watch: Watch) -> io::Result<Moment> {
         let sources: Vec<Source> = copies.iter().map(Staged::source).collect();
         let limit = copies.iter().map(|staged| staged.part.request.max_pause).min();
-        loop {
-            if !copies.iter().all(|staged| staged.attributes.is_snapshot()) {
-                catch_up(copiers, watch)?;
-            }
-            let moment = self
-                .agent
-                .take_instant(&self.id, limit.unwrap_or_default(), &sources, copiers, watch)?;
-            let checks: Vec<bool> = copiers.iter().map(Copier::is_complete).collect::<io::Result<_>>()?;
-            if !checks.contains(&false) {
-                return Ok(moment);
-            }
-            tracing::info!(id = %self.id, "a file changed unheard, so the pods are paused again");
-            copiers.iter_mut().for_each(Copier::reopen);
-        }
+        self.agent
+            .copy_instant(&self.id, limit.unwrap_or_default(), &sources, copiers, watch)
     }
 
     /// The first of the group goes last, so that it is whole only if all are.

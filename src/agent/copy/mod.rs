@@ -4,6 +4,7 @@ mod import;
 mod local;
 mod receive;
 pub mod request;
+pub(super) mod rounds;
 pub(super) mod send;
 
 use std::collections::BTreeSet;
@@ -19,6 +20,7 @@ use super::store::active::ActiveStore;
 use super::volume::locks::Lock;
 use crate::cache::StoredVolume;
 use crate::storage::backend::{self, Notes, VolumeData};
+use crate::storage::copy::{Copier, reshape};
 use crate::storage::copy::{Passes, Watch, not_yet};
 use crate::types::{Delay, VolumeAttributes, VolumeId};
 
@@ -46,6 +48,21 @@ fn data_in(dir: &Path, attributes: &VolumeAttributes) -> PathBuf {
     dir.join(backend::of(attributes.backend).data_name())
 }
 
+/// Gives data in `dir` that came whole from another store the backend that it is to have on this one, or else corrects
+/// `asked`. Under a limit that it has passed already, its pods could not write at all.
+pub(super) fn settle_backend(
+    store: &ActiveStore,
+    dir: &Path,
+    sent: &VolumeAttributes,
+    asked: &mut VolumeAttributes,
+    watch: Watch,
+) -> io::Result<()> {
+    if sent.backend.converts_to(asked.backend) && store.check_fit(&data_in(dir, asked), asked).is_err() {
+        asked.backend = sent.backend;
+    }
+    reshape::reshape(dir, sent, asked, watch)
+}
+
 /// A copy's source, as its record had it when the copy began.
 struct Source<'a> {
     store: &'a ActiveStore,
@@ -70,13 +87,36 @@ impl Agent {
     }
 
     /// Blocks the thread until it has a volume's lock.
-    fn lock(&self, id: &VolumeId) -> Lock {
+    pub(super) fn lock(&self, id: &VolumeId) -> Lock {
         self.tasks.block_on(self.locks.lock(id))
     }
 
     fn lock_all<'i>(&self, ids: impl Iterator<Item = &'i VolumeId>) -> Vec<Lock> {
         let in_order: BTreeSet<&VolumeId> = ids.collect();
         in_order.into_iter().map(|id| self.lock(id)).collect()
+    }
+
+    /// Brings some copies on this node to one instant of their sources.
+    fn copy_instant(
+        &self,
+        first: &VolumeId,
+        limit: Delay,
+        sources: &[Source],
+        copiers: &mut [Copier],
+        watch: Watch,
+    ) -> io::Result<Moment> {
+        loop {
+            if !sources.iter().all(|source| source.attributes.is_snapshot()) {
+                catch_up(copiers, watch)?;
+            }
+            let moment = self.take_instant(first, limit, sources, copiers, watch)?;
+            let checks: Vec<bool> = copiers.iter().map(Copier::is_complete).collect::<io::Result<_>>()?;
+            if !checks.contains(&false) {
+                return Ok(moment);
+            }
+            tracing::info!(id = %first, "a file changed unheard, so the pods are paused again");
+            copiers.iter_mut().for_each(Copier::reopen);
+        }
     }
 
     /// Makes the last pass of each copy while the sources' pods are paused, and none can mount or unmount one. A snapshot

@@ -1,5 +1,6 @@
-//! Fetches a copy from the agent that has its source: for a move, a snapshot that moves, or a clone that must be here. It is made in
-//! `staging`, where it outlasts a broken connection and a restart, and is moved in only when it is whole and synced.
+//! Fetches a copy from the agent that has its source: for a move, a snapshot that moves, or a clone that must be here. It
+//! is made in `staging`, where it outlasts a broken connection and a restart, and is moved in only when it is whole and
+//! synced.
 
 use super::{data_in, local, request};
 use crate::agent::operations::Worker;
@@ -7,7 +8,7 @@ use crate::agent::volume::records;
 use crate::api::{CopyProgress, Fill, TransferProgress};
 use crate::cache::{Kind, Name, StoredVolume};
 use crate::storage::copy::remote::{Receiver, Report, Summary};
-use crate::storage::copy::{Copier, CopyError, Passes, held, interruption, is_interruption, not_yet, reshape};
+use crate::storage::copy::{Copier, CopyError, Passes, held, interruption, is_interruption, not_yet};
 use crate::storage::{Fs, RealFs, backend};
 use crate::types::{Bytes, Taken, VolumeAttributes};
 use jiff::Timestamp;
@@ -120,7 +121,8 @@ impl Worker {
                 source.status.node
             ))
         };
-        let stream = self.agent.connect(&source, &self.id).map_err(unreachable)?;
+        let connection = self.agent.connect(&source.status.node, &source.id, &self.id);
+        let stream = connection.map_err(unreachable)?.stream;
         self.store.verify()?;
         let kept_as = backend::of(source.attributes().backend);
         let dir = self.store.disk.stage_again(&self.id, source.attributes().backend)?;
@@ -226,11 +228,7 @@ impl Worker {
         if asked.size != sent.size || asked.backend != sent.backend && !asked.automatic_backend {
             return Err(interruption("its source has been resized or converted"));
         }
-        // Under a limit that it has passed already, its pods could not write at all.
-        if sent.backend.converts_to(asked.backend) && self.store.check_fit(&data_in(dir, asked), asked).is_err() {
-            asked.backend = sent.backend;
-        }
-        reshape::reshape(dir, sent, &record.attributes, &mut watch)?;
+        super::settle_backend(&self.store, dir, sent, asked, &mut watch)?;
         self.store.disk.record_staged(&self.id, &record, summary.resize_due)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::messages::{PublishRequest, VolumeAtPath, VolumeStats, VolumeUsage};
 use super::mounters::Mounters;
+use super::mounters::pod_uid;
 use crate::agent::store::active::ActiveStore;
 use crate::agent::store::usage;
 use crate::agent::volume::access::{self, NoMount};
@@ -224,6 +225,9 @@ impl Agent {
             let _ = volume.resize().and_then(|()| store.disk.note_resized(id));
             self.enqueue(data_key(id));
         }
+        if !handle.is_view {
+            self.standbys.leases.admit(&data, pod("uid")).map_err(NoMount::NotYet)?;
+        }
         store.raise_epoch(&self.node, None);
         self.runtime
             .change(|state| state.queue.add_at(&scan_key(), Timestamp::now() + EPOCH_DELAY));
@@ -240,14 +244,29 @@ impl Agent {
             .map_err(failed)
     }
 
-    /// It needs neither the API server nor the disk, so that a pod can always stop.
+    /// It needs neither the API server nor the disk, so that a pod can always stop. A standby holds it up only for a time.
     pub async fn unpublish(self: Arc<Self>, request: VolumeAtPath) -> Result<(), Status> {
         request.check()?;
         let (id, target) = (parse_handle(&request.volume_id)?.data, self.target(&request.path)?);
-        let (agent, lock, key) = (self.clone(), self.locks.lock(&id).await, data_key(&id));
-        lock.run(move || mount::unmount(&target).map(|()| agent.mounters(&id).forget(&target)))
-            .await??;
-        self.enqueue(key);
+        let (agent, lock, own) = (self.clone(), self.locks.lock(&id).await, id.clone());
+        let unmount = move || {
+            mount::unmount(&target)?;
+            agent.mounters(&own).forget(&target);
+            if let Some(pod) = pod_uid(Path::new(&agent.settings.kubelet_dir), &target) {
+                agent.standbys.leases.dismiss(&own, &pod);
+            }
+            Ok::<(), io::Error>(())
+        };
+        lock.run(unmount).await??;
+        self.enqueue(data_key(&id));
+        // A drain is over when its pods are gone, and the node may be destroyed just then.
+        // One that shuts down says that it is not Ready.
+        let node = self.runtime.state().cache.nodes.get(&self.node).cloned();
+        if node.is_some_and(|it| it.is_being_drained() || !it.ready) && !self.flush_to_standby(&id).await {
+            return Err(Status::unavailable(format!(
+                "{id} is unmounted, and this node may be about to go, so it waits for its standby to have its last writes"
+            )));
+        }
         Ok(())
     }
 

@@ -80,6 +80,14 @@ impl Freezer {
         self.unless_gone(fs::write(self.0.join(file), if frozen { on } else { off }), ())
     }
 
+    /// Ends a pause, unless the pod's lease has run out meanwhile.
+    pub fn resume(&self) -> io::Result<()> {
+        if super::watchdog::holds(&self.0) {
+            return Ok(());
+        }
+        self.set(false)
+    }
+
     /// Whether every process in it has stopped.
     pub fn is_frozen(&self) -> io::Result<bool> {
         if is_version_2() {

@@ -44,7 +44,7 @@ pub fn run(Arguments { milliseconds, cgroups }: Arguments) {
         &done,
         began + Duration::from_millis(milliseconds).saturating_sub(MARGIN),
     );
-    freezers.iter().for_each(|freezer| drop(freezer.set(false)));
+    freezers.iter().for_each(|freezer| drop(freezer.resume()));
     match held {
         Ok(()) => report(began.elapsed().as_millis()),
         Err(error) => report(error),
@@ -67,7 +67,7 @@ fn freeze(freezers: &[Freezer], done: &Receiver<bool>, deadline: Instant) -> io:
             return Err(io::Error::other(NOT_STOPPED));
         }
         if began.elapsed() > patience {
-            freezers.iter().try_for_each(|freezer| freezer.set(false))?;
+            freezers.iter().try_for_each(|freezer| freezer.resume())?;
             std::thread::sleep(BETWEEN_TRIES);
             (patience, began) = (patience * 2, Instant::now());
         }

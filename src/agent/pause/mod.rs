@@ -5,9 +5,10 @@
 
 mod cgroup;
 pub mod helper;
+pub mod watchdog;
 mod writers;
 
-pub use writers::Writers;
+pub use writers::{Writers, writing_mounts};
 
 /// Longer than the request for a clone from another node lasts.
 const REMEMBERED_FOR: Duration = Duration::from_secs(2 * 86_400);
@@ -52,7 +53,7 @@ impl Pauser {
     pub fn new(notes: PathBuf) -> Self {
         for note in std::fs::read_dir(&notes).into_iter().flatten().flatten() {
             if let Ok(freezer) = Freezer::of_pod(&note.file_name().to_string_lossy()) {
-                let _ = freezer.set(false);
+                let _ = freezer.resume();
             }
             let _ = std::fs::remove_file(note.path());
         }
@@ -64,8 +65,12 @@ impl Pauser {
         }
     }
 
-    pub fn forget(&self, copy: &VolumeId) {
-        self.spent.lock().remove(copy);
+    /// Returns for how long pods were paused for a copy.
+    pub fn forget(&self, copy: &VolumeId) -> Duration {
+        self.spent
+            .lock()
+            .remove(copy)
+            .map_or(Duration::ZERO, |(spent, _)| spent)
     }
 
     fn spend(&self, copy: &VolumeId, time: Duration) {
@@ -195,7 +200,7 @@ impl Drop for Pause<'_> {
             // That closes its input.
             let _ = helper.wait();
             self.pauser.spend(&self.copy, self.began.elapsed());
-            self.freezers.iter().for_each(|freezer| drop(freezer.set(false)));
+            self.freezers.iter().for_each(|freezer| drop(freezer.resume()));
         }
         self.pods
             .iter()

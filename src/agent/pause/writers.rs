@@ -29,20 +29,22 @@ pub struct Writers<'a> {
     mounts: Vec<Mount>,
 }
 
+/// The kubelet's mount points through which pods can write to a volume, each with its pod's UID.
+pub fn writing_mounts(agent: &Agent, volume: &VolumeData) -> io::Result<Vec<(String, PathBuf)>> {
+    let kubelet_dir = Path::new(&agent.settings.kubelet_dir);
+    let points = volume.mount_points()?.into_iter();
+    let own = points.filter(|point| !is_view_or_sub_path(point));
+    Ok(own
+        .filter_map(|point| Some((pod_uid(kubelet_dir, &point)?, point)))
+        .collect())
+}
+
 impl<'a> Writers<'a> {
     /// Fails if a pause would leave any of their processes running.
     pub fn of(agent: &'a Agent, volumes: &[VolumeData]) -> io::Result<Self> {
-        let kubelet_dir = Path::new(&agent.settings.kubelet_dir);
         let (mut pods, mut points) = (BTreeMap::new(), BTreeSet::new());
         for volume in volumes {
-            for point in volume
-                .mount_points()?
-                .into_iter()
-                .filter(|point| !is_view_or_sub_path(point))
-            {
-                let Some(uid) = pod_uid(kubelet_dir, &point) else {
-                    continue;
-                };
+            for (uid, point) in writing_mounts(agent, volume)? {
                 let name = agent.mounters(volume.id).name_of(&uid);
                 pods.insert(
                     uid,

@@ -85,6 +85,7 @@ impl Agent {
         for id in &store.disk.list()?.volumes {
             match store.disk.entry(&store.id, id) {
                 Entry::Whole { record, .. } if record.attributes.is_snapshot() => {}
+                Entry::Whole { record, .. } if record.attributes.standby_of().is_some() => continue,
                 Entry::Whole { record, .. } if record.attributes.backend.capabilities().own_filesystem => {
                     // The last figures stand until the next round.
                     let _ = self.measure_image(store, id, &record.attributes);
@@ -219,16 +220,27 @@ impl Agent {
         // Volumes may have come and gone during the walks, so they are listed again beside the free space.
         let (space, listing) = (store.disk.space()?, store.disk.list()?);
         // A copy under way would pass for somebody else's files.
-        if listing.staging.iter().any(|id| self.operations.is_staging(id)) {
+        let mirrors = self.standbys.mirrors.lock().clone();
+        let is_under_way = |id: &VolumeId| self.operations.is_staging(id) && !mirrors.contains_key(id);
+        if listing.staging.iter().any(is_under_way) {
             return Ok(());
         }
-        let (mut own, mut shared) = (space.available, Bytes::ZERO);
+        // Mirrors, standbys and their spools take anything up to their sizes.
+        let mut shared: Bytes = listing.staging.iter().filter_map(|id| mirrors.get(id)).copied().sum();
+        let mut own = space.available;
         let mut by_source: BTreeMap<VolumeId, Bytes> = BTreeMap::new();
         for id in &listing.volumes {
             let record = match store.disk.entry(&store.id, id) {
                 Entry::Whole { record, .. } => Some(record),
                 _ => None,
             };
+            if let Some(standby) = record.as_ref().filter(|it| it.attributes.standby_of().is_some()) {
+                let size = self
+                    .stored_volume(id)
+                    .map_or(standby.attributes.size, |data| data.charge());
+                shared += size + size;
+                continue;
+            }
             let taken = record.as_ref().and_then(|record| record.taken.as_ref());
             let origin = record.as_ref().and_then(|record| record.attributes.origin());
             match (taken, origin) {
@@ -281,6 +293,7 @@ impl Monitored for Agent {
             "Requests of the kubelet to mount a volume",
             self.mounts.clone(),
         );
+        self.measure_standbys(page);
         let free = self
             .stores
             .lock()
@@ -302,7 +315,7 @@ impl Monitored for Agent {
             cache
                 .stored_volumes
                 .all()
-                .filter(|data| data.status.node == self.node && !data.attributes().is_snapshot())
+                .filter(|data| data.status.node == self.node && !data.attributes().is_snapshot() && !data.is_standby())
                 .filter_map(describe)
                 .collect()
         };

@@ -89,6 +89,11 @@ fn may_mount_as<'a>(
             "{} is giving {} other data; if this pod is not replaced after that, delete it",
             outgoing.by, owner.name
         )))
+    } else if let Some(revocation) = &data.status.revocation {
+        Err(NoMount::Refused(format!(
+            "{} fails {} over to its standby",
+            revocation.by, owner.name
+        )))
     } else if record.fence.is_some() || matches!(record.attributes.role, Role::Superseded(_)) {
         // The record may be about to follow a Restore, or to have its fence lifted.
         Err(NoMount::NotYet(format!(

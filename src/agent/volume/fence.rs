@@ -24,6 +24,12 @@ pub fn wanted(data: &StoredVolume, record: &Record, in_use: bool) -> Option<Volu
     }
 }
 
+/// Whether an object has promoted a standby that is not sealed, as one from a backup of etcd may. That may be behind its
+/// primary, or in mid-round, and its primary may be running.
+pub fn is_promoted_unsealed(data: &StoredVolume, record: &Record) -> bool {
+    record.attributes.standby_of().is_some() && record.sealed.is_none() && !data.is_standby()
+}
+
 /// Which of two accounts of one piece of data is the later. Within a generation, data is superseded for good.
 pub fn compare(one: &VolumeAttributes, other: &VolumeAttributes) -> Ordering {
     let by_role = match (&one.role, &other.role) {

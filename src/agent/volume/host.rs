@@ -78,6 +78,12 @@ impl Agent {
     }
 
     pub async fn reconcile_volume(self: &Arc<Self>, id: VolumeId) -> Outcome {
+        if self
+            .stored_volume(&id)
+            .is_some_and(|data| data.status.pairing.is_some())
+        {
+            self.standbys.note_change(&id);
+        }
         let Some(store) = self.store_of(&id) else {
             self.notes.lock().remove(&id);
             self.operations.cancel(&id);

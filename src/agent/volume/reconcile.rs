@@ -161,6 +161,9 @@ fn recall(data: &StoredVolume, attributes: &VolumeAttributes, record: Option<&Re
         if fence::compare(attributes, &spec.attributes).is_gt() {
             status.outgoing = None;
         }
+        if attributes.role != spec.attributes.role {
+            (status.pairing, status.seal, status.report) = (None, None, None);
+        }
         spec.attributes = attributes.clone();
         status.purge = false;
         if let Some(record) = record {
@@ -207,6 +210,8 @@ fn with_data(
     let wanted = wanted_record(observed, data, record, plan);
     let next = if data.status.phase == Phase::Erasing {
         next_for_erasure(cache, observed, data, record, plan)
+    } else if fence::is_promoted_unsealed(data, record) {
+        Next::Recall
     } else {
         next_action(observed, data, record, &wanted, resize_due)
     };
@@ -215,7 +220,7 @@ fn with_data(
         Next::Act(_) => observed.failure.clone(),
         Next::Report(problem) => problem,
         Next::Recall => {
-            let trusted = if agreement == Agreement::ObjectBehind {
+            let trusted = if agreement == Agreement::ObjectBehind || fence::is_promoted_unsealed(data, record) {
                 &record.attributes
             } else {
                 data.attributes()
@@ -398,6 +403,7 @@ fn wanted_record(observed: &ObservedVolume, data: &StoredVolume, record: &Record
         live,
         project: record.project,
         taken: record.taken.clone(),
+        sealed: record.sealed.clone().filter(|_| data.is_standby()),
         fence: fence::wanted(data, record, observed.in_use),
         unused_since: (!live && !observed.in_use).then(|| running.unwrap_or(plan.now)),
         attributes,

@@ -32,6 +32,7 @@ pub fn first_record(data: &StoredVolume) -> Record {
         project: None,
         taken: None,
         fence: None,
+        sealed: None,
         attributes: data.attributes().clone(),
     }
 }
@@ -42,6 +43,7 @@ pub fn recorded_state(record: &Record) -> DiskState {
         size: record.attributes.size,
         unused_since: record.unused_since,
         fence: record.fence.clone(),
+        sealed: record.sealed.clone().map(Box::new),
         taken: record.taken.clone().filter(|_| record.attributes.is_snapshot()),
         generation: record.attributes.generation,
         quota: (record.attributes.backend == Backend::Quota).then(|| QuotaState {

@@ -1,6 +1,7 @@
 //! The commands that copy, replace and erase data. Each makes an object and follows it.
 
 pub mod convert;
+pub mod failover;
 pub mod follow;
 pub mod import;
 pub mod purge;

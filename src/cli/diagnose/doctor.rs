@@ -6,7 +6,9 @@ use crate::cache::object::{items, text, time};
 use crate::cache::{By, Cache, Kind, Name, Store};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::output::{Colour, emit, paint, sentence};
+use crate::domain::data::health;
 use crate::domain::data::snapshots;
+use crate::domain::standby;
 use crate::domain::{request, store};
 use crate::runtime::{ApiError, Scope, objects};
 use crate::types::{Backend, Bytes, some_of};
@@ -111,6 +113,7 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     check_stores(&cache, &mut checks);
     check_backends(&cache, &mut checks);
     check_pauses(&cache, &mut checks);
+    check_standbys(&cache, &mut checks);
 
     if !connection.options.output.data(|| json!({"checks": checks.0}))? {
         for Check { check, result, message } in &checks.0 {
@@ -248,6 +251,28 @@ fn check_stores(cache: &Cache, checks: &mut Checks) {
     }
     let result = if usable > 0 { Grade::Ok } else { Grade::Warning };
     checks.add("stores", result, format!("{usable} can be used"));
+}
+
+fn check_standbys(cache: &Cache, checks: &mut Checks) {
+    let mut sound = 0;
+    for data in cache.stored_volumes.all().filter(|data| data.exists()) {
+        let name = data.owner_name();
+        if let Some(trouble) = health::of_standby(data) {
+            checks.warn("standbys", format!("{name}: {}", trouble.message));
+        } else if data.is_standby() && standby::primary_of(cache, data).is_none_or(|it| !it.exists()) {
+            let message = format!(
+                "{0} is a standby of {name} whose primary is gone, and may be its last copy. `berth failover` promotes it, \
+                 and `berth purge {0}` erases it",
+                data.id
+            );
+            checks.warn("standbys", message);
+        } else if data.status.standby.is_some() {
+            sound += 1;
+        }
+    }
+    if sound > 0 {
+        checks.pass("standbys", format!("{sound} are in sync or on their way"));
+    }
 }
 
 /// Tells of the slowest snapshot on each store.

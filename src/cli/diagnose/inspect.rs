@@ -22,6 +22,9 @@ pub fn run(root: PathBuf, format: Format) -> anyhow::Result<()> {
             Entry::Whole { record, .. } if matches!(record.attributes.role, Role::Incoming(_)) => {
                 ("Incoming", Some(record), String::new())
             }
+            Entry::Whole { record, .. } if record.attributes.standby_of().is_some() => {
+                ("Standby", Some(record), String::new())
+            }
             Entry::Whole { record, .. } if record.attributes.released_at.is_some() => {
                 ("Released", Some(record), String::new())
             }

@@ -120,6 +120,15 @@ fn volume_rows(cache: &Cache) -> Vec<Row<'_>> {
         .collect()
 }
 
+/// Its node and its lag, or else how it stands.
+fn standby_cell(status: Option<&crate::api::StandbyStatus>) -> String {
+    let describe = |it: &crate::api::StandbyStatus| match it.node.as_ref().zip(it.lag) {
+        Some((node, lag)) => format!("{node}/{lag}"),
+        None => it.reason.clone(),
+    };
+    status.map(describe).unwrap_or_default()
+}
+
 fn volume_row(volume: &BerthVolume) -> Row<'_> {
     let (meta, spec, status) = (&volume.meta, &volume.spec, &volume.status);
     let (reason, message) = ready(&status.conditions);
@@ -132,6 +141,7 @@ fn volume_row(volume: &BerthVolume) -> Row<'_> {
         ("NODE", or_blank(&status.node)),
         ("RESERVATION", spec.reservation.clone()),
         ("AGE", age(meta)),
+        ("STANDBY", standby_cell(status.standby.as_deref())),
         ("VOLUME-ID+", or_blank(&status.volume_id)),
         ("MESSAGE+", message),
     ];
@@ -160,6 +170,10 @@ fn claim_row<'c>(cache: &Cache, claim: &'c Pvc) -> Row<'c> {
         ("NODE", or_blank(&data.map(|it| &it.status.node))),
         ("RESERVATION", or_blank(&reservation)),
         ("AGE", age(meta)),
+        (
+            "STANDBY",
+            standby_cell(data.and_then(|it| it.status.standby.as_deref())),
+        ),
         ("VOLUME-ID+", or_blank(&data.map(|it| &it.id))),
         ("MESSAGE+", message.into()),
     ];

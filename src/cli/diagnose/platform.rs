@@ -108,7 +108,7 @@ fn foreign_architectures(cache: &Cache) -> Option<String> {
     let of_agents = |are_ready: bool| -> BTreeSet<&str> {
         let agents = cache.pods.all().filter(|pod| pod.is_agent());
         agents
-            .filter(|pod| pod.is_ready_agent == are_ready)
+            .filter(|pod| pod.is_ready == are_ready)
             .filter_map(architecture)
             .collect()
     };

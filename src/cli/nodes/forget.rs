@@ -16,6 +16,7 @@ use crate::cli::data::selection::describe;
 use crate::cli::output::{listed, say};
 use crate::domain::data::consumers;
 use crate::domain::resolution;
+use crate::domain::standby;
 use crate::runtime::{Plan, Scope, Write};
 use crate::types::{Role, some_of};
 
@@ -66,7 +67,14 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let is_wanted = |data: &&StoredVolume| {
         *data.role() == Role::Volume && resolution::owner_of(&cache, data).is_some_and(|owner| owner.deleted.is_none())
     };
-    let claims: Vec<Name> = data.filter(is_wanted).map(|data| data.owner_name()).collect();
+    let has_standby = |claim: &Name| {
+        let is_elsewhere = |it: &StoredVolume| stores.iter().all(|store| store.id != it.attributes().store);
+        standby::named(&cache, claim).any(|it| it.lag().is_some() && is_elsewhere(it))
+    };
+    let (with_standby, claims): (Vec<Name>, Vec<Name>) = data
+        .filter(is_wanted)
+        .map(|data| data.owner_name())
+        .partition(has_standby);
     let pods = claims.iter().flat_map(|claim| consumers::pods_of(&cache, claim));
     let bare: BTreeMap<&Name, &Pod> = pods
         .filter(|pod| !consumers::is_replaceable(pod))
@@ -74,6 +82,9 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         .collect();
 
     let mut lines: Vec<String> = stores.iter().flat_map(|store| plan_lines(&cache, store)).collect();
+    let leave =
+        |claim: &Name| format!("leave {claim} to its standby, which its onNodeLoss or `berth failover` promotes");
+    lines.extend(with_standby.iter().map(leave));
     if arguments.recreate_empty {
         lines.extend(
             claims

@@ -10,6 +10,7 @@ use crate::cache::{By, Cache, Kind, Move, Name, Store, StoredVolume};
 use crate::domain::data::lineage;
 use crate::domain::moves::group::Group;
 use crate::domain::request::Request;
+use crate::domain::standby;
 use crate::domain::{staying, store};
 use crate::runtime::Plan;
 use crate::runtime::objects::{self, BerthObject};
@@ -31,7 +32,7 @@ pub fn status(cache: &Cache, store: &Store) -> DrainStatus {
         let count = match data.status.phase {
             Phase::Live if data.attributes().is_snapshot() => &mut left.snapshots,
             Phase::Live => &mut left.volumes,
-            _ if lineage::lives_on(cache, data) => &mut left.left_behind,
+            _ if lineage::lives_on(cache, data) || has_its_primary(cache, data) => &mut left.left_behind,
             _ => &mut left.released,
         };
         *count += 1;
@@ -41,6 +42,12 @@ pub fn status(cache: &Cache, store: &Store) -> DrainStatus {
     let is_known = is_readable && store::present(cache, &store.id).and_then(store::answers).is_ok();
     left.safe_to_remove = is_known && left.volumes + left.reservations + left.released + left.snapshots == 0;
     left
+}
+
+/// Whether it is a standby, and its primary is there.
+fn has_its_primary(cache: &Cache, data: &StoredVolume) -> bool {
+    let primary = standby::primary_of(cache, data);
+    primary.is_some_and(|it| it.is_whole() && store::reachable(cache, &it.attributes().store).is_ok())
 }
 
 pub fn reconcile(cache: &Cache, store: &Store, plan: &mut Plan) {

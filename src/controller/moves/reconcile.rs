@@ -14,10 +14,12 @@ use crate::api::{
     EventReason, MoveSpec, MoveStatus, MovedReservation, Phase, Reason, ReplacedVolume, ReplacementPhase,
 };
 use crate::cache::{By, Cache, Move, Node, Pod, StoredVolume};
+use crate::controller::replace::reservations;
 use crate::controller::replace::{Halt, Machine, Step, Use};
 use crate::domain::moves::group::Group;
 use crate::domain::moves::target::Search;
-use crate::domain::{membership, replacements, resolution, store};
+use crate::domain::standby;
+use crate::domain::{replacements, resolution, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, RequestKind, Requester, StoreId, VolumeId, digest, some_of};
 
@@ -107,6 +109,11 @@ impl<'c> Use<'c> for Moving<'c> {
             replacements::is_free(cache, volume.request.name(), Some(volume.data))?;
             transfer::can_leave(cache, volume.data)?;
         }
+        if let Some((node, standbys)) = standby::for_move(cache, &group, &object.spec.to)
+            && search.check_node(node).is_ok()
+        {
+            return Ok(self.choose_standbys(machine, &group, node, &standbys));
+        }
         let target = search.run()?;
         let (attempts, attempt) = machine.next_attempt();
         for (load, store) in &target.stores {
@@ -139,7 +146,10 @@ impl<'c> Use<'c> for Moving<'c> {
         let node = self.target_node()?;
         self.check_unchanged(&group)?;
         let rate = self.max_rate()?;
-        stand_in::hold_all(self.cache, self.object, &group, machine.plan)?;
+        // Standbys have their own.
+        if machine.pairs.iter().all(|pair| pair.standby().is_none()) {
+            stand_in::hold_all(self.cache, self.object, &group, machine.plan)?;
+        }
         transfer::request_copies(machine, node.meta.name.as_str(), rate)?;
         machine.status.phase = Some(ReplacementPhase::Copying);
         transfer::await_catching_up(machine, &mut self.status)?;
@@ -160,15 +170,8 @@ impl<'c> Use<'c> for Moving<'c> {
         if status.from == status.node {
             return Vec::new();
         }
-        let find = |moved: &MovedReservation| cache.reservations.get(self.object.meta.name.sibling(&moved.name));
-        let members = status
-            .reservations
-            .iter()
-            .filter_map(find)
-            .flat_map(|it| membership::members(cache, it));
-        members
-            .filter(|pod| pod.node.is_some() && pod.node == status.from)
-            .collect()
+        let from = status.from.as_deref().unwrap_or("");
+        reservations::members_on(cache, &self.object.meta, &status.reservations, from)
     }
 
     fn redirect(&mut self, machine: &mut Machine<'c, '_>) -> Result<Option<String>, Halt> {
@@ -232,6 +235,31 @@ impl<'c> Use<'c> for Moving<'c> {
 }
 
 impl<'c> Moving<'c> {
+    /// Standbys lack only a last round.
+    fn choose_standbys(
+        &mut self,
+        machine: &mut Machine,
+        group: &Group,
+        node: &Node,
+        standbys: &[&StoredVolume],
+    ) -> ReadyCondition {
+        for (volume, standby) in group.volumes.iter().zip(standbys) {
+            machine.status.volumes.push(ReplacedVolume {
+                name: volume.request.name().name().into(),
+                from: Some(volume.data.id.clone()),
+                to: standby.id.clone(),
+                store: standby.attributes().store.clone(),
+            });
+        }
+        let moved = standby::reservations(self.cache, group, standbys);
+        self.status.reservations = moved.into_iter().map(|(moved, _)| moved).collect();
+        machine.plan.allocate(&self.object.meta, None);
+        machine.plan.add_finalizer(&self.object.meta);
+        machine.status.attempts = Some(machine.next_attempt().0);
+        self.status.node = Some(node.meta.name.to_string());
+        Reason::Placing.because(format!("it takes the standbys on node {}", node.meta.name))
+    }
+
     fn group(&self) -> Result<Group<'c>, ReadyCondition> {
         Group::of(self.cache, self.object.meta.name.namespace(), &self.object.spec)
     }

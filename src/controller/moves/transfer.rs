@@ -129,6 +129,9 @@ pub fn await_catching_up(machine: &Machine, status: &mut MoveStatus) -> Result<(
     status.rate = None;
     machine.check_sources(|_| true)?;
     machine.check_targets()?;
+    if machine.pairs.iter().any(|pair| pair.standby().is_some()) {
+        return machine.await_standbys();
+    }
     let reported = |pair: &Pair| pair.target?.status.progress.as_ref()?.transfer.clone();
     let all: Vec<TransferProgress> = machine
         .pairs

@@ -5,10 +5,12 @@
 use jiff::Timestamp;
 
 use super::{supersede, upgrade};
+use crate::api::Revocation;
 use crate::api::{Outgoing, Phase, ReplacementStatus, Stage};
 use crate::cache::{Cache, Kind, Name, StoredVolume};
 use crate::domain::data::lifecycle::Transition;
 use crate::domain::data::{lifecycle, lineage, purge};
+use crate::domain::standby;
 use crate::domain::{replacements, store};
 use crate::runtime::Plan;
 use crate::types::{Delay, Incoming, RequestKind, Requester, Role, Superseded, VolumeId};
@@ -32,10 +34,34 @@ pub fn step(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
         if data.status.phase != Phase::Erasing && !is_requested(cache, data, &incoming.by, &data.id) {
             drop_target(cache, data, incoming, plan);
         }
+    } else if data.is_standby() {
+        unseal(cache, data, plan);
+    } else if let Some(revocation) = &data.status.revocation
+        && is_withdrawn(cache, data, revocation)
+    {
+        confirm_request(cache, data, &revocation.by, plan);
+        plan.edit(data, |_, status| status.revocation = None);
     } else if let Some(outgoing) = &data.status.outgoing {
         reopen_source(cache, data, outgoing, plan);
     }
     plan.steps.len() > writes
+}
+
+/// A standby that no request has chosen follows its primary again.
+fn unseal(cache: &Cache, standby: &StoredVolume, plan: &mut Plan) {
+    let mut requests = replacements::of_claim(cache, &standby.owner_name());
+    if !requests.any(|(_, status)| status.volumes.iter().any(|volume| volume.to == standby.id)) {
+        plan.edit(standby, |_, status| status.seal = None);
+    }
+}
+
+/// A primary gets its lease back only if its failover has promoted nothing, and no backup of etcd could go on with it.
+fn is_withdrawn(cache: &Cache, primary: &StoredVolume, revocation: &Revocation) -> bool {
+    let mut requests = replacements::of_claim(cache, &primary.owner_name());
+    let is_under_way = requests.any(|(meta, _)| meta.name.name() == revocation.by.name);
+    let has_promoted = lineage::done_at(cache, &primary.attributes().owner.namespace, &revocation.by).is_some();
+    let is_unsealed = standby::of(cache, primary).is_none_or(|it| it.status.seal.is_none() && it.sealed().is_none());
+    *primary.role() == Role::Volume && !is_under_way && !has_promoted && is_unsealed
 }
 
 fn aborting(outgoing: &Outgoing, now: Timestamp) -> Option<Box<Outgoing>> {
@@ -135,6 +161,14 @@ fn is_out_of_the_way(cache: &Cache, source: &StoredVolume, outgoing: &Outgoing, 
         _ if lineage::supersedes(target, source) => false,
         _ if target.status.phase == Phase::Lost => true,
         Role::Incoming(_) => false,
+        // Its agent lets nothing promote it that has not sealed it anew.
+        Role::Standby(_) => {
+            let is_open = target.status.seal.is_none() && target.sealed().is_none();
+            is_open
+                && outgoing
+                    .aborted_at
+                    .is_some_and(|time| supersede::is_seen_since(target, time, plan))
+        }
         // A backup of etcd could promote it, and it would lack what was written after this.
         _ if outgoing.by.kind == RequestKind::Move => false,
         _ => outgoing

@@ -26,6 +26,7 @@ impl<'c> Machine<'c, '_> {
         let request = Request::named(self.cache, &self.claim_of(pair))?.ok()?;
         let is_free = match target.role() {
             Role::Incoming(_) => target.status.phase == Phase::Incoming,
+            Role::Standby(_) => self.sealed(pair).is_some() && self.are_of_one_instant(),
             _ if U::HAS_LAST_PASS => false,
             _ => target.status.phase != Phase::Live || target.attributes().owner.uid == request.owner.uid,
         };
@@ -117,6 +118,10 @@ impl<'c> Machine<'c, '_> {
                 None => return,
             },
         };
+        // A standby's own size is the room that it was given.
+        if let Some(disk) = target.status.disk.as_ref().filter(|_| target.is_standby()) {
+            new.size = disk.size;
+        }
         let latest = Replaced {
             by: self.requester.clone(),
             at: self.plan.now,
@@ -141,6 +146,7 @@ impl<'c> Machine<'c, '_> {
         lifecycle::transition(target, Transition::Adopt, self.plan, |spec, status| {
             spec.attributes = new;
             status.outgoing = None;
+            status.revocation = None;
             status.last_pass = false;
             status.outdated_size = outdated_size;
         });

@@ -2,6 +2,7 @@
 //! its disk once it is unmounted. Where no agent can, the new generation does that job.
 
 use super::{Halt, Machine, Pair, Step, Use};
+use crate::api::SealAfter;
 use crate::api::{EventReason, Health, Outgoing, Reason, Stage};
 use crate::cache::{PodPhase, StoredVolume};
 use crate::domain::store;
@@ -9,12 +10,17 @@ use crate::domain::store;
 impl<'c> Machine<'c, '_> {
     pub(super) fn fence<U: Use<'c>>(&mut self, what: &mut U) -> Step {
         self.set_stage::<U>(Stage::Fencing);
+        let is_failover = self.is_failover::<U>();
+        if !is_failover {
+            self.ask_to_seal(SealAfter::LastRound);
+        }
         let wait = what.redirect(self)?;
         if self.pairs.is_empty() && wait.is_none() {
             return Ok(self.done(what));
         }
-        self.check_sources(|source| U::HAS_LAST_PASS || self.can_be_fenced(source))?;
+        self.check_sources(|source| U::HAS_LAST_PASS || !is_failover && self.can_be_fenced(source))?;
         let in_use = self.pairs.iter().find_map(|pair| self.why_in_use::<U>(*pair));
+        let in_use = in_use.or_else(|| self.pairs.iter().find_map(|pair| self.why_unsealed(*pair)));
         if in_use.is_none() && wait.is_none() {
             self.check_targets()?;
         }
@@ -76,9 +82,14 @@ impl<'c> Machine<'c, '_> {
     pub(super) fn why_in_use<U: Use<'c>>(&self, pair: Pair<'c>) -> Option<String> {
         let name = &pair.volume.name;
         let unmounting = Some(format!("{name} to be unmounted"));
+        if pair.seal() == Some(SealAfter::LeaseEnd) {
+            let is_redirected = pair.outgoing().is_some_and(|it| it.stage == Stage::Fencing);
+            let has_expired = pair.source.is_none_or(|source| source.has_expired() && is_redirected);
+            return (!has_expired).then(|| format!("the lease of {name} to run out"));
+        }
         match pair.source {
             Some(source) if source.fence() == Some(&pair.volume.to) => return None,
-            _ if U::HAS_LAST_PASS => return unmounting,
+            _ if U::HAS_LAST_PASS || pair.standby().is_some() => return unmounting,
             // An earlier Restore has left that fence.
             Some(source) if source.fence().is_some() && pair.outgoing().is_some() => {}
             Some(source) if self.can_be_fenced(source) => return unmounting,

@@ -4,8 +4,10 @@ use super::{Halt, Machine, Pair, Use};
 use crate::api::{Fault, Outgoing, Phase, Reason};
 use crate::cache::StoredVolume;
 use crate::domain::data::health;
+use crate::domain::standby;
 use crate::domain::{populator, resolution};
 use crate::runtime::ReadyCondition;
+use crate::types::VolumeId;
 
 impl<'c> Machine<'c, '_> {
     /// Begins another attempt, and returns what the IDs of its new data are to be made from.
@@ -57,12 +59,18 @@ impl<'c> Machine<'c, '_> {
 
     /// Tells the agent of each source which data is to replace it. `adjust` adds what a use needs.
     pub fn announce_to_sources(&mut self, adjust: impl Fn(&StoredVolume, &mut Outgoing)) -> Result<(), Halt> {
+        // A failover does not wait for an agent that is cut off, unless some other copy may have had a last pass.
+        let is_overruled = |source: &StoredVolume, other: &Outgoing, target: &VolumeId| {
+            let standby = standby::of(self.cache, source).filter(|standby| standby.id == *target);
+            let is_cut_off = standby.is_some_and(|standby| standby::is_cut_off(self.cache, source, standby));
+            is_cut_off && !other.stage.is_under_way() && source.fence().is_none_or(|fence| fence == target)
+        };
         for pair in self.pairs.clone() {
             let Some(source) = pair.source else { continue };
             let mut outgoing = match (pair.outgoing(), &source.status.outgoing) {
                 (Some(own), _) => own.clone(),
                 // The agent of lost data will never end the other request.
-                (None, Some(other)) if source.exists() => {
+                (None, Some(other)) if source.exists() && !is_overruled(source, other, &pair.volume.to) => {
                     let message = format!("{} of {} is ending", other.by, pair.volume.name);
                     return Err(Reason::Placing.because(message).into());
                 }

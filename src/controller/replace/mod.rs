@@ -27,6 +27,8 @@ pub mod abort;
 mod commit;
 mod fence;
 mod fill;
+pub mod reservations;
+mod standby;
 mod stop;
 pub mod supersede;
 pub mod upgrade;
@@ -45,6 +47,11 @@ pub trait Use<'c> {
 
     /// Has the new data made. Succeeds once the pods can stop.
     fn fill(&mut self, machine: &mut Machine<'c, '_>) -> Result<(), Halt>;
+
+    /// Comes before each step of a failover, in place of `fill`.
+    fn check_failover(&self, _: &Machine<'c, '_>) -> Result<(), Halt> {
+        Ok(())
+    }
 
     /// The pods that must stop although they use none of the volumes.
     fn other_pods(&self) -> Vec<&'c Pod>;
@@ -101,6 +108,8 @@ pub struct Machine<'c, 'p> {
     pub object: &'c Meta,
     pub requester: Requester,
     pub cutover: Cutover,
+    /// The sources' node is taken for dead, unless it answers.
+    pub only_if_node_lost: bool,
     pub pairs: Vec<Pair<'c>>,
     pub status: ReplacementStatus,
     pub plan: &'p mut Plan,
@@ -126,6 +135,7 @@ impl<'c, 'p> Machine<'c, 'p> {
             object,
             requester,
             cutover,
+            only_if_node_lost: false,
             pairs: status.volumes.iter().map(pair).collect(),
             status: status.clone(),
             plan,
@@ -163,12 +173,29 @@ impl<'c, 'p> Machine<'c, 'p> {
             return what.choose(self);
         }
         self.check_pairs::<U>()?;
+        if self.is_failover::<U>() {
+            return self.fail_over(what);
+        }
         if self.status.is_cutting_over() {
             self.stop_pods(what)?;
             return self.fence(what);
         }
         what.fill(self)?;
         self.close(what)
+    }
+
+    /// No pod is asked to stop, and no agent to fence: the lease does both.
+    fn fail_over<U: Use<'c>>(&mut self, what: &mut U) -> Step {
+        what.check_failover(self)?;
+        self.announce_to_sources(|_, _| ())?;
+        self.revoke_leases()?;
+        // `volume::rebind` takes them away once their successors would be scheduled for the new data.
+        for pod in self.pods_to_stop(what) {
+            if pod.meta.controller.is_some() {
+                self.plan.delete(&pod.meta);
+            }
+        }
+        self.fence(what)
     }
 
     fn halt<U: Use<'c>>(&mut self, what: &mut U, halt: Halt) -> ReadyCondition {

@@ -47,7 +47,7 @@ impl<'c> Machine<'c, '_> {
             .collect()
     }
 
-    fn pods_to_stop(&self, what: &impl Use<'c>) -> Vec<&'c Pod> {
+    pub(super) fn pods_to_stop(&self, what: &impl Use<'c>) -> Vec<&'c Pod> {
         let mut pods: Vec<&Pod> = self.pairs.iter().flat_map(|pair| self.pods_of(*pair)).collect();
         pods.extend(what.other_pods());
         pods.retain(|pod| pod.is_active());
@@ -140,7 +140,7 @@ impl<'c> Machine<'c, '_> {
             self.requester
         );
         // A pod whose data is lost is down already, and its budget would refuse for ever.
-        let is_down = self.cache.data_of(pod).any(|data| data.status.phase == Phase::Lost);
+        let is_down = self.only_if_node_lost || self.cache.data_of(pod).any(|data| data.status.phase == Phase::Lost);
         let refused_at = self.cache.assumed.protected.get(&pod.meta.name);
         if !is_down && refused_at.is_some_and(|time| !self.plan.due(RETRY_EVICTION.after(*time))) {
             let name = self.names_of(&[pod]);
@@ -154,10 +154,11 @@ impl<'c> Machine<'c, '_> {
         Ok(())
     }
 
-    /// No kubelet will say that a pod on a dead node has stopped. An admin has, by giving the node's disk up.
+    /// No kubelet will say that a pod on a dead node has stopped. An admin has, by giving the node's disk up,
+    /// or the request does.
     fn clear_dead_nodes(&mut self) {
         for pair in self.pairs.clone() {
-            let Some(source) = pair.source.filter(|source| source.status.phase == Phase::Lost) else {
+            let Some(source) = pair.source else {
                 continue;
             };
             let is_forgotten = self
@@ -166,7 +167,8 @@ impl<'c> Machine<'c, '_> {
                 .get(source.attributes().store.as_str())
                 .is_none_or(|it| it.spec.forgotten);
             let is_up = self.cache.nodes.get(&source.status.node).is_some_and(|node| node.ready);
-            if is_forgotten && !is_up {
+            let is_given_up = self.only_if_node_lost || is_forgotten && source.status.phase == Phase::Lost;
+            if is_given_up && !is_up {
                 let stopping = self.pods_of(pair).into_iter().filter(|pod| pod.meta.deleted.is_some());
                 self.plan
                     .steps

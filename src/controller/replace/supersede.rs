@@ -6,8 +6,10 @@ use crate::api::{EventReason, Phase};
 use crate::cache::{By, Cache, StoredVolume};
 use crate::domain::data::lifecycle::Transition;
 use crate::domain::data::lineage::Successor;
+use crate::domain::data::purge;
 use crate::domain::data::{lifecycle, lineage, retention, snapshots};
 use crate::domain::request::{self, DEFAULT_KEEP_FOR};
+use crate::domain::standby;
 use crate::domain::store;
 use crate::runtime::Plan;
 use crate::types::{Delay, RequestKind, Role, Superseded};
@@ -45,6 +47,8 @@ pub fn release(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
     let keep_for = match old.status.phase {
         Phase::Live if moved => old.attributes().keep_for,
         _ if moved => own,
+        // What the standby lacked is nowhere else.
+        _ if old.status.revocation.is_some() => old.attributes().keep_for.max(DEFAULT_KEEP_FOR),
         _ if was_closed => old.attributes().keep_for.max(DEFAULT_KEEP_FOR),
         // Only the generations tell of this, so pods may have written to it since.
         _ => Delay::Forever,
@@ -141,7 +145,7 @@ pub fn clearance(cache: &Cache, old: &StoredVolume, deadline: Timestamp, plan: &
 }
 
 /// Whether data's agent has found it whole since some time. If not, it is asked to look.
-pub(super) fn is_seen_since(data: &StoredVolume, time: Timestamp, plan: &mut Plan) -> bool {
+pub fn is_seen_since(data: &StoredVolume, time: Timestamp, plan: &mut Plan) -> bool {
     let is_seen = data.status.disk.as_ref().and_then(|disk| disk.seen_at) >= Some(time);
     if !is_seen {
         plan.edit(data, |_, status| status.probe = status.probe.max(Some(time)));
@@ -156,6 +160,11 @@ pub fn pass_on(cache: &Cache, leaving: &StoredVolume, plan: &mut Plan) {
         plan.edit(older, |spec, _| {
             spec.attributes.set_moved_to(leaving.attributes().moved_to())
         });
+    }
+    for standby in standby::named(cache, &leaving.owner_name()) {
+        if standby.attributes().standby_of() == Some(&leaving.id) && leaving.status.phase != Phase::Lost {
+            purge::begin(standby, plan);
+        }
     }
     let next = match leaving.role() {
         Role::Superseded(superseded) => superseded.clone(),

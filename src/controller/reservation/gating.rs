@@ -2,9 +2,10 @@
 
 use super::placement::Placement;
 use crate::api::{Reason, names};
-use crate::cache::{By, Cache, Pod, Reservation, Store};
+use crate::cache::{Cache, Pod, Reservation, Store};
 use crate::domain::data::lineage;
 use crate::domain::ledger::NodeLedger;
+use crate::domain::replacements;
 use crate::domain::request::Request;
 use crate::domain::resolution::{self, Resolution};
 use crate::domain::{gate, membership, predicates, store};
@@ -34,14 +35,18 @@ pub fn nominate(pod: &Pod, node: Option<&str>, plan: &mut Plan) {
 /// Why the node cannot take a pod, room apart. Neither a gate nor a pin can be put back, so this is asked first.
 pub fn obstacle(cache: &Cache, pod: &Pod, placement: Placement) -> Result<(), ReadyCondition> {
     let reservation = pod.reservation();
-    let mut moves = reservation
+    let mut requests = reservation
         .iter()
-        .flat_map(|name| cache.moves.by(By::Reservation, name.as_str()));
-    let Some(cutting_over) = moves.find(|it| it.status.is_cutting_over()) else {
+        .flat_map(|name| replacements::of_reservation(cache, name));
+    let Some((request, _, moved)) = requests.find(|(_, status, _)| status.is_cutting_over()) else {
         return lasting_obstacle(cache, pod, placement);
     };
-    let moving = Reason::Placing.because(format!("Move {} is cutting over", cutting_over.meta.name.name()));
-    let is_left = |store: &Store| cutting_over.status.reservations.iter().any(|it| it.from == store.id);
+    let moving = Reason::Placing.because(format!(
+        "{} {} is cutting over",
+        request.kind.name(),
+        request.name.name()
+    ));
+    let is_left = |store: &Store| moved.iter().any(|it| it.from == store.id);
     match lasting_obstacle(cache, pod, placement) {
         _ if placement.store.is_some_and(is_left) => Err(moving),
         // Its Reservation and its volumes do not all change at one instant.

@@ -8,6 +8,7 @@ use crate::api::{EventReason, Phase, Reason, ReservationStatus};
 use crate::cache::{By, StoredVolume};
 use crate::domain::data::lineage;
 use crate::domain::ledger::{self, NodeLedger};
+use crate::domain::replacements;
 use crate::domain::{lending, membership, predicates, store};
 use crate::runtime::ReadyCondition;
 use crate::types::Bytes;
@@ -63,7 +64,7 @@ impl<'c> ReservationReconciler<'c, '_> {
             named.any(|old| old.attributes().store == *here && lineage::supersedes(data, old))
         };
         let has_data_here = live().any(|data| data.attributes().store == *here);
-        let is_moving = cache.moves.count(By::Reservation, name.as_str()) > 0;
+        let is_moving = replacements::of_reservation(cache, name).next().is_some();
         !has_data_here && !is_moving && live().any(came_from_here)
     }
 

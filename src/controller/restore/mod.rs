@@ -4,10 +4,13 @@
 //! Writes: the StoredVolumes of new data, and through `owner` the volumes and claims that are to have it.
 //! Keeps true: it is carried out once, and a name that it is to give data gets no other meanwhile.
 
+use crate::api::MovedReservation;
 use crate::api::{EventReason, Phase, Reason, ReplacementPhase, RestoreStatus, StoredVolumeSpec, StoredVolumeStatus};
 use crate::cache::{Cache, Pod, Restore};
+use crate::controller::replace::reservations;
 use crate::controller::replace::{Halt, Machine, Pair, Step, Use};
 use crate::domain::restore::{Planner, Present, Target, import};
+use crate::domain::standby;
 use crate::domain::{request, resolution, restore};
 use crate::runtime::Plan;
 use crate::types::{VolumeId, some_of};
@@ -15,11 +18,13 @@ use crate::types::{VolumeId, some_of};
 mod owner;
 
 struct Restoring<'c> {
+    cache: &'c Cache,
     object: &'c Restore,
     /// They are made once the status names them, since `replace::abort` drops any other.
     new_data: Vec<(VolumeId, StoredVolumeSpec)>,
     percent: Option<u8>,
     replaced: Vec<VolumeId>,
+    reservations: Vec<MovedReservation>,
 }
 
 pub fn reconcile(cache: &Cache, object: &Restore, plan: &mut Plan) {
@@ -32,7 +37,10 @@ pub fn reconcile(cache: &Cache, object: &Restore, plan: &mut Plan) {
         &object.status,
         plan,
     );
+    machine.only_if_node_lost = object.spec.only_if_node_lost;
     let mut restoring = Restoring {
+        cache,
+        reservations: object.status.reservations.clone(),
         object,
         new_data: Vec::new(),
         percent: machine.pairs.iter().find_map(|pair| pair.target?.percent()),
@@ -41,6 +49,11 @@ pub fn reconcile(cache: &Cache, object: &Restore, plan: &mut Plan) {
     let condition = machine.run(&mut restoring);
     machine.report(condition, &object.status, |progress| RestoreStatus {
         percent: if progress.is_over() { None } else { restoring.percent },
+        reservations: if progress.volumes.is_empty() {
+            Vec::new()
+        } else {
+            restoring.reservations
+        },
         progress,
         replaced: restoring.replaced,
     });
@@ -72,7 +85,13 @@ impl<'c> Use<'c> for Restoring<'c> {
             attempt,
             now: machine.plan.now,
         };
-        let targets = planner.targets()?;
+        let targets = if self.object.spec.from.standby {
+            let (targets, reservations) = planner.standbys()?;
+            self.reservations = reservations;
+            targets
+        } else {
+            planner.targets()?
+        };
         if targets.is_empty() {
             machine.status.phase = Some(ReplacementPhase::Done);
             return Ok(Reason::Restored.because("its volumes have that data already"));
@@ -91,6 +110,9 @@ impl<'c> Use<'c> for Restoring<'c> {
     fn fill(&mut self, machine: &mut Machine<'c, '_>) -> Result<(), Halt> {
         self.check_choice(machine)?;
         machine.announce_to_sources(|_, _| ())?;
+        if self.object.spec.from.standby {
+            machine.await_standbys()?;
+        }
         // Data that only gets its owner back may be on a disk that is away.
         let is_at_stake = |pair: &Pair| pair.volume.from.is_some() || !pair.is_whole();
         if machine.pairs.iter().any(is_at_stake) {
@@ -114,8 +136,19 @@ impl<'c> Use<'c> for Restoring<'c> {
         Ok(())
     }
 
+    fn check_failover(&self, machine: &Machine<'c, '_>) -> Result<(), Halt> {
+        self.check_choice(machine)
+    }
+
     fn other_pods(&self) -> Vec<&'c Pod> {
-        Vec::new()
+        let (cache, Restore { meta, body }) = (self.cache, self.object);
+        let from = body
+            .status
+            .reservations
+            .first()
+            .and_then(|it| cache.stores.get(it.from.as_str()));
+        let node = from.map_or("", |store| &store.status.node);
+        reservations::members_on(cache, meta, &body.status.reservations, node)
     }
 
     fn redirect(&mut self, machine: &mut Machine<'c, '_>) -> Result<Option<String>, Halt> {
@@ -124,7 +157,8 @@ impl<'c> Use<'c> for Restoring<'c> {
             self.check_choice(machine)?;
         }
         let is_import = self.object.spec.from.directory.is_some();
-        let mut wait = None;
+        let have_arrived = reservations::switch_all(self.cache, machine.object, &self.reservations, machine.plan);
+        let mut wait = (!have_arrived).then(|| "its Reservations".to_owned());
         for pair in machine.pairs.clone() {
             let Some(target) = pair.target else { continue };
             let (cache, name) = (machine.cache, machine.claim_of(pair));
@@ -143,7 +177,11 @@ impl<'c> Use<'c> for Restoring<'c> {
         Ok(wait)
     }
 
-    fn undo(&mut self, _: &mut Machine<'c, '_>) {}
+    fn undo(&mut self, machine: &mut Machine<'c, '_>) {
+        if !machine.pairs.iter().any(|pair| machine.is_promoted::<Self>(*pair)) {
+            reservations::switch_back(self.cache, machine.object, &self.reservations, machine.plan);
+        }
+    }
 
     fn done(&mut self, machine: &mut Machine<'c, '_>) -> String {
         let (name, snapshot) = (self.object.meta.name.name(), &self.object.spec.from.snapshot);
@@ -151,7 +189,13 @@ impl<'c> Use<'c> for Restoring<'c> {
             let Some(owner) = resolution::owner_of(machine.cache, target) else {
                 continue;
             };
-            if snapshot.is_empty() {
+            if self.object.spec.from.standby {
+                let message = format!(
+                    "Restore {name} promoted its standby {} on {}",
+                    target.id, target.status.node
+                );
+                machine.plan.event(owner, EventReason::FailedOver, &message);
+            } else if snapshot.is_empty() {
                 let message = format!(
                     "Restore {name} gave it the data {} on {}",
                     target.id, target.status.node
@@ -175,14 +219,32 @@ impl<'c> Use<'c> for Restoring<'c> {
 impl Restoring<'_> {
     fn check_lost(&self, cache: &Cache) -> Result<(), Halt> {
         let Restore { meta, body } = self.object;
-        if !body.spec.only_if_lost {
-            return Ok(());
-        }
         let chosen = body.status.volumes.iter().map(|volume| &volume.name);
         for name in body.spec.volumes.iter().chain(chosen) {
-            let present = Present::of(cache, &meta.name.sibling(name))?;
-            if present.data().is_some_and(|it| it.exists()) {
+            if !body.spec.only_if_lost && !body.spec.only_if_node_lost {
+                break;
+            }
+            let survivor = standby::survivor(cache, &meta.name.sibling(name)).filter(|it| it.lag().is_some());
+            if survivor.is_some() && body.spec.only_if_lost && body.spec.from.empty {
+                return Err(Halt::Fail(format!(
+                    "{name} has a standby, which `berth failover {name}` promotes"
+                )));
+            }
+            let Some(data) = Present::of(cache, &meta.name.sibling(name))?
+                .data()
+                .filter(|it| it.exists())
+            else {
+                continue;
+            };
+            if body.spec.only_if_lost {
                 return Err(Halt::Fail(format!("{name} has data that is not lost, and keeps it")));
+            }
+            // Its pods have been killed by then, and it is quicker to go on.
+            if !data.has_expired() && !standby::has_lost_its_node(cache, data) {
+                return Err(Halt::Fail(format!(
+                    "node {} answers, so {name} keeps its data",
+                    data.status.node
+                )));
             }
         }
         Ok(())

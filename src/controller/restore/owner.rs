@@ -47,7 +47,7 @@ pub fn prepare(cache: &Cache, name: &Name, data: &StoredVolume, is_import: bool,
         Some(holder) => {
             if matches!(data.spec.fill, Fill::Import(_)) {
                 plan.edit(data, |_, status| status.last_pass = true);
-            } else if !matches!(data.role(), Role::Incoming(_)) {
+            } else if !matches!(data.role(), Role::Incoming(_) | Role::Standby(_)) {
                 restore_metadata(holder, data, plan);
             }
             None

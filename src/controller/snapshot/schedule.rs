@@ -14,6 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::api::{Reason, SnapshotSchedule, SnapshotSpec, names};
 use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
 use crate::domain::request::Request;
+use crate::domain::setting::Setting;
 use crate::domain::{source, store, workloads};
 use crate::runtime::objects::{self, BerthObject};
 use crate::runtime::{Plan, ReadyCondition};
@@ -31,40 +32,15 @@ struct Schedule {
     keep: usize,
 }
 
-/// One part of a schedule as its user wrote it, and where.
-struct Setting {
-    field: String,
-    text: String,
-}
-
-impl Setting {
-    fn parse<T, E: std::fmt::Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, ReadyCondition> {
-        parse(&self.text).map_err(|why| Reason::InvalidSpec.because(format!("{}: {why}", self.field)))
-    }
-}
-
 /// The schedule, the time zone and the count. A claim's annotations outrank its class's parameters.
 fn settings(cache: &Cache, request: &Request) -> [Option<Setting>; 3] {
-    let given = |field: String, text: &str| {
-        (!text.is_empty()).then(|| Setting {
-            field,
-            text: text.into(),
-        })
-    };
-    if let Some(claim) = request.own_claim() {
+    if request.own_claim().is_some() {
         let keys = [
             (names::SNAPSHOT_SCHEDULE, "snapshotSchedule"),
             (names::SNAPSHOT_TIME_ZONE, "snapshotTimeZone"),
             (names::SNAPSHOTS_KEPT, "snapshotsKept"),
         ];
-        return keys.map(|(annotation, parameter)| {
-            let own = claim
-                .meta
-                .annotation(annotation)
-                .and_then(|text| given(annotation.into(), text));
-            let field = format!("parameter {parameter} of its StorageClass");
-            own.or_else(|| given(field, request.class?.parameters.get(parameter)?))
-        });
+        return keys.map(|(annotation, parameter)| Setting::of_claim(request, annotation, parameter));
     }
     match cache
         .volumes
@@ -72,21 +48,17 @@ fn settings(cache: &Cache, request: &Request) -> [Option<Setting>; 3] {
         .and_then(|it| it.spec.snapshots.as_ref())
     {
         Some(own) => [
-            given("spec.snapshots.schedule".into(), &own.schedule),
-            given("spec.snapshots.timeZone".into(), &own.time_zone),
-            given("spec.snapshots.keep".into(), &own.keep.to_string()),
+            Setting::given("spec.snapshots.schedule", Some(&own.schedule)),
+            Setting::given("spec.snapshots.timeZone", Some(&own.time_zone)),
+            Setting::given("spec.snapshots.keep", Some(&own.keep.to_string())),
         ],
         None => [None, None, None],
     }
 }
 
-fn is_never(setting: &Setting) -> bool {
-    setting.text.eq_ignore_ascii_case("never")
-}
-
 fn schedule_of(cache: &Cache, request: &Request) -> Result<Option<Schedule>, ReadyCondition> {
     let [cron, zone, keep] = settings(cache, request);
-    let Some(cron) = cron.filter(|it| !is_never(it)) else {
+    let Some(cron) = cron.filter(|it| !it.is_never()) else {
         return Ok(None);
     };
     let count = |text: &str| match text.parse() {
@@ -132,7 +104,7 @@ fn group_of(cache: &Cache, volume: &Name, node: &str) -> Vec<String> {
         let is_here = source::data_of(cache, name).is_ok_and(|data| {
             data.exists() && data.status.node == node && store::present(cache, &data.attributes().store).is_ok()
         });
-        is_here && !cron.as_ref().is_some_and(is_never)
+        is_here && !cron.as_ref().is_some_and(Setting::is_never)
     };
     names.retain(|name| can_be_taken(&volume.sibling(name)));
     names.insert(volume.name().into());

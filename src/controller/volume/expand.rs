@@ -125,9 +125,16 @@ fn room_to_grow(cache: &Cache, data: &StoredVolume, more: Bytes) -> Result<(), R
     }
     let demand = Demand::to_add(store, attributes.requested_backend(), more).already_held(reservation.is_some());
     class_quota::admit(cache, &attributes.owner.namespace, &[demand])?;
+    let for_mirror = if data.status.pairing.is_some() {
+        more
+    } else {
+        Bytes::ZERO
+    };
     match reservation {
-        Some(reservation) => room::fit_in_reservation(cache, reservation, store, more),
-        None => room::fit_free(cache, store, more)
+        Some(reservation) if for_mirror == Bytes::ZERO => room::fit_in_reservation(cache, reservation, store, more),
+        Some(reservation) => room::fit_free(cache, store, for_mirror)
+            .and_then(|_| room::fit_in_reservation(cache, reservation, store, more)),
+        None => room::fit_free(cache, store, more + for_mirror)
             .and_then(|_| quota::admit_storage(cache, &attributes.owner.namespace, more)),
     }
 }

@@ -61,7 +61,7 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
         (Transition::Lose, EventReason::Lost)
     } else if data.status.phase == Phase::Live && resolution::owner_of(cache, data).is_some() {
         return;
-    } else if matches!(data.role(), Role::Incoming(_)) {
+    } else if matches!(data.role(), Role::Incoming(_) | Role::Standby(_)) {
         if data.status.phase != Phase::Incoming {
             lifecycle::transition(data, Transition::Recall(Phase::Incoming), plan, |_, _| ());
         }

@@ -248,6 +248,7 @@ fn report(
     if let Some(data) = data {
         new.volume_id = Some(data.id.clone());
         new.node = Some(data.status.node.clone());
+        new.standby.clone_from(&data.status.standby);
         new.store = Some(data.attributes().store.clone());
         new.size = data.status.disk.is_some().then(|| data.capacity());
         new.backend = data

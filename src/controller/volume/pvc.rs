@@ -53,8 +53,15 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
         Ok(_) if let Some(wait) = handover::awaited_by(cache, claim) => wait,
         Ok(request) => {
             let Provisioned { data, condition } = provision::provision(cache, &request, plan);
-            if let Some(data) = data {
-                core_pv::bind(cache, &request, claim, data, plan);
+            if let Some(data) = data
+                && core_pv::bind(cache, &request, claim, data, plan)
+            {
+                let standby = data
+                    .status
+                    .standby
+                    .as_ref()
+                    .map(|it| format!("{}: {}", it.reason, it.message));
+                plan.annotate(&claim.meta, names::STANDBY, standby.as_deref());
             }
             let warning = data.and_then(|data| health::warning(cache, data));
             match warning {

@@ -6,6 +6,7 @@ use crate::domain::data::lifecycle::Ownership;
 use crate::domain::data::{consumers, lifecycle, lineage};
 use crate::domain::request;
 use crate::runtime::Plan;
+use crate::runtime::Write;
 use crate::types::Delay;
 
 /// For how long after a PV is made again the scheduler or a kubelet may act on the old one.
@@ -30,6 +31,7 @@ pub fn finish(cache: &Cache, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan
     if claim.lost {
         plan.annotate(&claim.meta, names::REBOUND, Some(&pv.meta.version.to_string()));
     }
+    remove_failed_pods(cache, claim, pv, data, plan);
     let can_be_replaced = |pod: &&Pod| pod.is_active() && pod.node.is_some() && pod.meta.controller.is_some();
     for pod in cache
         .pods
@@ -41,6 +43,26 @@ pub fn finish(cache: &Cache, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan
         {
             plan.delete(&pod.meta);
         }
+    }
+}
+
+/// No kubelet will say that the pods have stopped on a node that was failed over from. Its lease has. That node may count as
+/// Ready for a while, so a pod may just have been sent there.
+fn remove_failed_pods(cache: &Cache, claim: &Pvc, pv: &CorePv, data: &StoredVolume, plan: &mut Plan) {
+    let named = cache.stored_volumes.by(By::Claim, claim.meta.name.as_str());
+    let replaced = data.attributes().standby_of().or(data.attributes().supersedes.as_ref());
+    for old in named.filter(|old| old.has_expired() && Some(&old.id) == replaced && old.status.node != data.status.node)
+    {
+        let is_left_there = |pod: &&Pod| {
+            let is_from_before = LAG.after(pv.meta.created).is_some_and(|end| pod.meta.created <= end);
+            let is_removed = pod.deletion_grace_seconds == Some(0);
+            pod.node.as_ref() == Some(&old.status.node)
+                && pod.meta.controller.is_some()
+                && is_from_before
+                && !is_removed
+        };
+        let pods = cache.pods.by(By::Claim, claim.meta.name.as_str()).filter(is_left_there);
+        plan.steps.extend(pods.map(|pod| Write::delete_at_once(&pod.meta)));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::api::{Fault, Health, Phase, Reason};
 use crate::cache::{By, Cache, StoredVolume};
+use crate::domain::standby;
 use crate::domain::store;
 use crate::runtime::ReadyCondition;
 
@@ -14,7 +15,13 @@ pub fn check(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
             .map_or("its store was forgotten", |problem| &problem.message);
         return Err(Reason::Lost.because(format!("{} is lost: {cause}. {}", data.id, ways_back(cache, data))));
     }
-    store::reachable(cache, &data.attributes().store)?;
+    if let Err(away) = store::reachable(cache, &data.attributes().store) {
+        let advice = of_standby(data).map_or(String::new(), |it| format!(". As for failing over, {}", it.message));
+        return Err(ReadyCondition {
+            message: format!("{}{advice}", away.message),
+            ..away
+        });
+    }
     let about = |message: &str| format!("{} on {}: {message}", data.id, data.status.node);
     let Some(problem) = &data.status.problem else {
         return match &data.status.progress {
@@ -42,6 +49,9 @@ fn ways_back(cache: &Cache, lost: &StoredVolume) -> String {
     if lost.attributes().is_snapshot() {
         return "Delete this Snapshot".into();
     }
+    if standby::survivor(cache, &lost.owner_name()).is_some() {
+        return format!("`berth failover {}` promotes its standby", lost.attributes().owner.name);
+    }
     let mut named = cache.stored_volumes.by(By::Claim, lost.owner_name().as_str());
     let came_before = |old: &&StoredVolume| [old.superseded_by(), old.fence()].contains(&Some(&lost.id));
     match named.find(|old| old.exists() && came_before(old)) {
@@ -56,6 +66,18 @@ fn ways_back(cache: &Cache, lost: &StoredVolume) -> String {
 
 /// Trouble that does not keep pods from mounting the data, the most pressing first.
 pub fn warning(cache: &Cache, data: &StoredVolume) -> Option<ReadyCondition> {
+    of_room(cache, data).or_else(|| of_standby(data))
+}
+
+/// What keeps a volume from having the standby that it asks for.
+pub fn of_standby(data: &StoredVolume) -> Option<ReadyCondition> {
+    let status = data.status.standby.as_ref()?;
+    let reason = status.reason()?;
+    let is_well = matches!(reason, Reason::InSync | Reason::Copying);
+    (!is_well).then(|| reason.because(&status.message))
+}
+
+fn of_room(cache: &Cache, data: &StoredVolume) -> Option<ReadyCondition> {
     let (attributes, disk) = (data.attributes(), data.status.disk.as_ref()?);
     let store = store::present(cache, &attributes.store).ok()?;
     let trouble = store::health(store).err();

@@ -45,7 +45,7 @@ pub fn next_phase(phase: Phase, transition: Transition) -> Option<Phase> {
 /// The phase of data that has no owner.
 pub fn unowned_phase(attributes: &VolumeAttributes) -> Phase {
     match attributes.role {
-        Role::Incoming(_) => Phase::Incoming,
+        Role::Incoming(_) | Role::Standby(_) => Phase::Incoming,
         _ if attributes.released_at.is_some() => Phase::Released,
         _ => Phase::Orphaned,
     }
@@ -67,6 +67,13 @@ pub fn transition(
 
         if transition == Transition::Adopt {
             status.awaited_by.clear();
+        }
+        if transition == Transition::Adopt && *data.role() != Role::Volume {
+            status.revocation = None;
+        }
+        if transition == Transition::Release || transition == Transition::Adopt && data.is_standby() {
+            (status.pairing, status.standby, status.leased) = (None, None, false);
+            (status.seal, status.report) = (None, None);
         }
         status.phase = phase;
         if phase != Phase::Erasing {
@@ -104,7 +111,7 @@ pub fn discovered(attributes: &VolumeAttributes, disk: DiskState, node: &str, no
 pub enum Ownership {
     /// The volume or claim with that UID owns the data, or owned it last.
     Owned,
-    /// It is incoming, superseded or set aside.
+    /// It is incoming, a standby, superseded or set aside.
     Disowned,
     /// It came from an import that was given up, and has had no owner yet.
     Imported,
@@ -114,7 +121,7 @@ pub fn ownership(data: &StoredVolume) -> Ownership {
     match data.role() {
         Role::Volume if data.attributes().owner.uid.is_empty() => Ownership::Imported,
         Role::Volume | Role::Snapshot(_) => Ownership::Owned,
-        Role::Incoming(_) | Role::Superseded(_) | Role::SetAside => Ownership::Disowned,
+        Role::Incoming(_) | Role::Standby(_) | Role::Superseded(_) | Role::SetAside => Ownership::Disowned,
     }
 }
 

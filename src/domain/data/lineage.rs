@@ -173,6 +173,21 @@ pub fn destination<'c>(cache: &'c Cache, data: &'c StoredVolume) -> &'c StoredVo
 
 /// Why data stays fenced although nothing is about to replace it, if so.
 pub fn is_open(data: &StoredVolume) -> Result<(), ReadyCondition> {
+    if let Some(revocation) = data
+        .status
+        .revocation
+        .as_ref()
+        .filter(|_| data.status.outgoing.is_none())
+    {
+        return Err(Reason::StoreUnavailable.because(format!(
+            "{} did not finish failing it over. It opens once its standby's agent confirms that; if that disk is dead, run \
+             `berth forget` on it. If the pod's other volumes were failed over, run `berth failover {}`, or `berth restore {}` \
+             to go on with the data as it was",
+            revocation.by,
+            data.attributes().owner.name,
+            data.id
+        )));
+    }
     let (id, Some(target)) = (&data.id, data.fence()) else {
         return Ok(());
     };

@@ -5,6 +5,7 @@ use super::snapshots;
 use crate::api::{Fault, Phase};
 use crate::cache::{Cache, StoredVolume};
 use crate::domain::resolution;
+use crate::domain::standby;
 use crate::runtime::Plan;
 use crate::types::Role;
 
@@ -19,6 +20,14 @@ pub fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
         Some(format!(
             "{} is being made for {}; delete that instead",
             data.id, incoming.by
+        ))
+    } else if standby::primary_of(cache, data)
+        .is_some_and(|it| it.status.phase == Phase::Live && standby::of(cache, it).is_some_and(|own| own.id == data.id))
+    {
+        Some(format!(
+            "{} is the standby of {}; turn that off instead",
+            data.id,
+            data.owner_name()
         ))
     } else if let Some(claim) = snapshots::reader(cache, data).filter(|_| data.attributes().is_snapshot()) {
         Some(format!(

@@ -41,7 +41,8 @@ pub fn keep_for(cache: &Cache, request: Option<&Request>, data: &StoredVolume) -
     let asked = asked.min(cache.settings.max_keep_for.max(old.keep_for));
     // A claim may have its delay from its class. Replacing that class, or restoring the claim on another, never shortens it.
     // The endless delay of an import lasts only until its first owner.
-    let goes_on = !matches!(old.role, Role::Incoming(_)) && lifecycle::ownership(data) != Ownership::Imported;
+    let goes_on =
+        !matches!(old.role, Role::Incoming(_) | Role::Standby(_)) && lifecycle::ownership(data) != Ownership::Imported;
     if !request.names_its_delay && goes_on && !old.retain && !request.ephemeral {
         return asked.max(old.keep_for);
     }

@@ -4,6 +4,7 @@ use crate::api::{MoveSpec, Phase, Reason};
 use crate::cache::{By, Cache, Move, Name, Pod, PodPhase, Pvc, Reservation, StoredVolume};
 use crate::domain::request::Request;
 use crate::domain::resolution::{self, Resolution};
+use crate::domain::restore::Present;
 use crate::domain::{ledger, membership, source, workloads};
 use crate::runtime::ReadyCondition;
 use crate::types::StoreId;
@@ -27,6 +28,8 @@ pub struct Group<'c> {
     /// The stores of what was asked for. What else is on the node may stay there, if the node does.
     pub leaving: Vec<&'c StoreId>,
     pub node: &'c str,
+    /// Whether a volume whose data is lost belongs to it too.
+    takes_lost: bool,
 }
 
 /// The claim that a volume populator made this one for. Populators end the name of their own with the other's UID.
@@ -38,8 +41,11 @@ fn filled_for<'c>(cache: &'c Cache, claim: &Name) -> Option<&'c Pvc> {
 }
 
 /// A volume with data that no other data contests.
-fn settled<'c>(cache: &'c Cache, name: &Name) -> Result<Volume<'c>, ReadyCondition> {
-    let data = source::data_of(cache, name)?;
+fn settled<'c>(cache: &'c Cache, name: &Name, takes_lost: bool) -> Result<Volume<'c>, ReadyCondition> {
+    let data = match source::data_of(cache, name) {
+        Err(_) if takes_lost && let Ok(Present::Data(lost)) = Present::of(cache, name) => lost,
+        other => other?,
+    };
     let request = Request::named(cache, name).unwrap_or_else(|| Err(Reason::SourceUnavailable.because(name)))?;
     if let Some(filled) = filled_for(cache, name) {
         return Err(Reason::Populating.because(format!(
@@ -61,9 +67,22 @@ fn settled<'c>(cache: &'c Cache, name: &Name) -> Result<Volume<'c>, ReadyConditi
 
 impl<'c> Group<'c> {
     pub fn of(cache: &'c Cache, namespace: &str, spec: &MoveSpec) -> Result<Self, ReadyCondition> {
-        let mut group = Self::default();
+        Self::default().gather(cache, namespace, spec)
+    }
+
+    /// The same, for what may take the place of data that is lost.
+    pub fn with_lost(cache: &'c Cache, namespace: &str, spec: &MoveSpec) -> Result<Self, ReadyCondition> {
+        let group = Self {
+            takes_lost: true,
+            ..Self::default()
+        };
+        group.gather(cache, namespace, spec)
+    }
+
+    fn gather(self, cache: &'c Cache, namespace: &str, spec: &MoveSpec) -> Result<Self, ReadyCondition> {
+        let mut group = self;
         for name in &spec.volumes {
-            let volume = settled(cache, &Name::new(namespace, name))?;
+            let volume = settled(cache, &Name::new(namespace, name), group.takes_lost)?;
             if volume.request.ephemeral {
                 return Err(
                     Reason::InvalidSpec.because(format!("{name} is an ephemeral volume, which ends with its pod"))
@@ -87,8 +106,11 @@ impl<'c> Group<'c> {
             group.add_reservation(cache, reservation)?;
         }
         let of_volumes = group.volumes.iter().map(|volume| volume.data.status.node.as_str());
+        // The Reservations of a forgotten store have gone elsewhere.
+        let is_forgotten = group.volumes.iter().any(|it| it.data.status.phase == Phase::Lost);
+        let reservations = group.reservations.iter().filter(|_| !is_forgotten);
         let mut nodes: Vec<&str> = of_volumes
-            .chain(group.reservations.iter().filter_map(|it| it.status.node.as_deref()))
+            .chain(reservations.filter_map(|it| it.status.node.as_deref()))
             .collect();
         nodes.sort_unstable();
         nodes.dedup();
@@ -169,7 +191,7 @@ impl<'c> Group<'c> {
         if request.ephemeral || resolution::owned(cache, request.owner).next().is_none() {
             return Ok(());
         }
-        self.add_volume(cache, settled(cache, name)?)
+        self.add_volume(cache, settled(cache, name, self.takes_lost)?)
     }
 
     fn add_reservation(&mut self, cache: &'c Cache, reservation: &'c Reservation) -> Result<(), ReadyCondition> {

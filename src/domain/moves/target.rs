@@ -201,7 +201,7 @@ impl<'g, 'c> Search<'g, 'c> {
     }
 
     /// A volume's and a Reservation's own selectors cannot change, so a Move that says where to takes their place.
-    fn check_selectors(&self, node: &Node) -> Result<(), ReadyCondition> {
+    pub fn check_selectors(&self, node: &Node) -> Result<(), ReadyCondition> {
         let name = &node.meta.name;
         let ruled_out = |by: String| Err(Reason::NoMatchingNode.because(format!("node {name} does not match {by}")));
         if !predicates::has_labels(&node.meta.labels, &self.to.node_selector) {

@@ -18,6 +18,7 @@ use crate::types::{Bytes, RequestKind, Requester, VolumeAttributes, VolumeId, di
 
 pub mod import;
 mod released;
+mod standbys;
 mod stores;
 
 pub use released::can_be_restored;
@@ -133,7 +134,10 @@ impl<'c> Planner<'c> {
         {
             store::supports(store, Feature::Replace)?;
         }
-        if let Some(data) = present.data().filter(|data| data.exists()) {
+        if let Some(data) = present
+            .data()
+            .filter(|data| data.exists() && !self.spec.only_if_node_lost)
+        {
             check_pods_can_stop(self.cache, name, data)?;
         }
         Ok(present)

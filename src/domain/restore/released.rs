@@ -34,7 +34,7 @@ impl Planner<'_> {
             let name = self.name.sibling(volume);
             let mut present = self.present(&name)?;
             if present.id().as_ref() == Some(&id) {
-                if data.fence().is_none() {
+                if data.fence().is_none() && data.status.revocation.is_none() {
                     continue;
                 }
                 present = Present::Nothing;

@@ -20,7 +20,8 @@ pub struct VolumeData<'a> {
 }
 
 /// The small files beside the data that say how it is to be served, or repaired.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Notes {
     ownership: Option<Vec<u8>>,
     large_sectors: Option<Vec<u8>>,
@@ -37,6 +38,8 @@ impl Notes {
             if let Some(note) = note {
                 RealFs.write(&dir.join(name), note)?;
                 RealFs.sync(&dir.join(name))?;
+            } else {
+                RealFs.remove(&dir.join(name))?;
             }
         }
         Ok(())

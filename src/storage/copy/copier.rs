@@ -4,8 +4,9 @@ use super::journal::{Focus, Journal};
 use super::local::LocalSink;
 use super::place::{self, Links};
 use super::renames::Rearranger;
+use super::since::{MARGIN, Since};
 use super::snapshot::Snapshot;
-use super::walker::{self, Walker};
+use super::walker::{self, Walker, Written};
 use super::{Passes, Watch, can_clone, check_and_sync, content, may_share, parent_of};
 use crate::storage::linux::filesystem::Filesystem;
 use crate::types::Bytes;
@@ -17,6 +18,14 @@ use std::path::{Path, PathBuf};
 /// Visiting fewer entries than this takes no longer than finding out which to visit.
 const MANY_ENTRIES: u64 = 2000;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Live,
+    Last,
+    /// Over a source that is synced, and that changes only between passes.
+    Still,
+}
+
 pub struct Copier {
     walker: Walker,
     copy: PathBuf,
@@ -26,9 +35,13 @@ pub struct Copier {
     may_share: bool,
     /// On btrfs, it takes the place of all passes.
     snapshot: Option<Snapshot>,
-    is_on_xfs: bool,
+    /// Whether a large file's clone is brought up to date in place.
+    relinks: bool,
+    /// Whether more passes may follow a last one, and are to trust it.
+    is_repeated: bool,
+    written: Option<Written>,
     /// The most that the files may take that are not cloned, and what they did take in the last pass.
-    room: Bytes,
+    pub room: Bytes,
     taken: Bytes,
     /// How many whole passes there have been, and what the last came across.
     passes: u32,
@@ -53,7 +66,9 @@ impl Copier {
             can_clone,
             may_share: may_share(source, parent_of(copy)?),
             snapshot: None,
-            is_on_xfs: Filesystem::of(source)? == Filesystem::Xfs,
+            relinks: Filesystem::of(source)? == Filesystem::Xfs,
+            is_repeated: false,
+            written: None,
             room,
             taken: Bytes::ZERO,
             passes: 0,
@@ -73,6 +88,34 @@ impl Copier {
         Ok(copier)
     }
 
+    /// Makes a copy that is brought to one instant after another. `next_round` comes between two.
+    pub fn repeated(self) -> Self {
+        Self {
+            is_repeated: true,
+            ..self
+        }
+    }
+
+    /// Returns what was written to the copy since this was last called, if that is known.
+    pub fn next_round(&mut self) -> Option<Written> {
+        (self.walker.journal, self.focused_at) = (None, None);
+        self.written.replace(Written::new())
+    }
+
+    /// Makes the copy equal to a synced source that stands still between calls, and syncs it.
+    pub fn follow(&mut self, watch: Watch) -> io::Result<()> {
+        self.relinks = true;
+        self.is_repeated = true;
+        self.pass(Kind::Still, None, watch)?;
+        Links::remove(&self.copy)?;
+        check_and_sync(&self.copy, self.entries, &self.home)
+    }
+
+    /// Whether the copy is a snapshot of btrfs's own.
+    pub fn is_snapshot(&self) -> bool {
+        self.snapshot.is_some()
+    }
+
     /// Whether the copy shares its blocks with the source.
     pub fn clones(&self) -> bool {
         self.can_clone
@@ -83,21 +126,22 @@ impl Copier {
     }
 
     /// Visits what is in a focus, or else all. Returns whether that was enough.
-    fn pass(&mut self, is_live: bool, focus: Option<&Focus>, watch: Watch) -> io::Result<bool> {
+    fn pass(&mut self, kind: Kind, focus: Option<&Focus>, watch: Watch) -> io::Result<bool> {
+        let is_live = kind == Kind::Live;
         let last_number = self.passes;
         self.passes += u32::from(focus.is_none());
         let taken = match focus {
             Some(focus) if !self.can_clone => self.taken.saturating_sub(focus.taken_in(&self.copy)?),
             _ => Bytes::ZERO,
         };
-        let clones_whole_files = self.can_clone && !self.is_on_xfs;
+        let clones_whole_files = self.can_clone && !self.relinks;
         let mut sink = LocalSink {
             last_number,
-            number: (is_live || focus.is_some()).then_some(self.passes),
+            number: (is_live || focus.is_some() || self.is_repeated).then_some(self.passes),
             is_live,
-            can_relink: self.can_clone && self.is_on_xfs,
+            can_relink: self.can_clone && self.relinks,
             put_off: Vec::new(),
-            leave_since: (is_live && clones_whole_files).then(|| Timestamp::now() - walker::MARGIN),
+            leave_since: (is_live && clones_whole_files).then(|| Timestamp::now() - MARGIN),
             can_clone: self.can_clone,
             may_share: self.may_share,
             room: self.room,
@@ -107,23 +151,27 @@ impl Copier {
             name: place::name_of(&self.copy)?,
             open: Vec::new(),
             links: Links::new(&self.copy)?,
+            written: &mut self.written,
             watch,
         };
         let outcome = match focus {
             Some(focus) => self.walker.focused_pass(&mut sink, is_live, focus),
-            None => self.walker.pass(&mut sink, is_live).map(|entries| {
-                self.entries = entries;
-                true
-            }),
+            None => {
+                let entries = match kind {
+                    Kind::Still => self.walker.still_pass(&mut sink, Since::now(), None),
+                    Kind::Live | Kind::Last => self.walker.pass(&mut sink, is_live),
+                };
+                entries.map(|entries| self.entries = entries).map(|()| true)
+            }
         };
         self.taken = sink.taken;
         outcome
     }
 
     /// Returns whether a focused pass could be made, and was enough.
-    fn try_focused_pass(&mut self, is_live: bool, watch: Watch) -> io::Result<bool> {
+    fn try_focused_pass(&mut self, kind: Kind, watch: Watch) -> io::Result<bool> {
         match self.walker.focus()? {
-            Some(focus) => self.pass(is_live, Some(&focus), watch),
+            Some(focus) => self.pass(kind, Some(&focus), watch),
             None => Ok(false),
         }
     }
@@ -158,10 +206,10 @@ impl Passes for Copier {
         if self.snapshot.is_some() {
             return walker::flush(self.walker.source());
         }
-        if !self.try_focused_pass(true, watch)? {
+        if !self.try_focused_pass(Kind::Live, watch)? {
             let is_worth_it = self.entries >= self.journal_from;
             self.walker.journal = is_worth_it.then(|| Journal::new(self.walker.source()).ok()).flatten();
-            self.pass(true, None, watch)?;
+            self.pass(Kind::Live, None, watch)?;
         }
         // The next pass may be in a pause.
         Links::remove(&self.copy)
@@ -183,13 +231,13 @@ impl Passes for Copier {
             self.home = std::fs::File::open(parent_of(&self.copy)?)?.into();
         }
         let began = Timestamp::now();
-        if std::mem::take(&mut self.knows_writers) && self.try_focused_pass(false, watch)? {
+        if std::mem::take(&mut self.knows_writers) && self.try_focused_pass(Kind::Last, watch)? {
             self.focused_at = Some(began);
             content::await_tick_after(began);
             return Ok(());
         }
         (self.walker.journal, self.focused_at) = (None, None);
-        self.pass(false, None, watch).map(drop)
+        self.pass(Kind::Last, None, watch).map(drop)
     }
 
     fn write_out(&self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use super::place::{self, Links, Place};
 use super::relink;
 use super::renames::{Rearranger, Target};
+use super::walker::Written;
 use super::walker::{Change, Directory, Sink, Standing};
 use super::{CopyError, Watch, attributes, content};
 use crate::storage::walk::{self, DirEntry};
@@ -16,6 +17,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 /// Each holds two file descriptors.
 const MOST_PUT_OFF: usize = 64;
+const MOST_WRITTEN: usize = 100_000;
 
 pub struct LocalSink<'a> {
     /// The number that the copy's directories have, and the one that they get, unless no pass is to follow.
@@ -40,6 +42,8 @@ pub struct LocalSink<'a> {
     /// The directories of the copy that have been entered.
     pub open: Vec<OwnedFd>,
     pub links: Links,
+    /// Gets each inode of the copy that differs from what it was, while there are not too many.
+    pub written: &'a mut Option<Written>,
     pub watch: Watch<'a>,
 }
 
@@ -53,6 +57,21 @@ impl LocalSink<'_> {
             Some(dir) => Place::new(dir, name),
             None => Place::new(self.home, &self.name),
         }
+    }
+
+    /// `inode` is asked only if the answer is needed.
+    fn note_written(&mut self, inode: impl FnOnce(&Self) -> io::Result<Option<Stat>>) -> io::Result<()> {
+        self.written.take_if(|written| written.len() >= MOST_WRITTEN);
+        let found = if self.written.is_some() { inode(self)? } else { None };
+        if let Some((written, stat)) = self.written.as_mut().zip(found) {
+            written.insert(stat.st_ino);
+        }
+        Ok(())
+    }
+
+    /// The directory at hand has got or lost a name.
+    fn note_new_names(&mut self) -> io::Result<()> {
+        self.note_written(|sink| Ok(sink.open.last().map(fs::fstat).transpose()?))
     }
 
     /// The source may have grown since it was measured.
@@ -109,6 +128,9 @@ impl Sink for LocalSink<'_> {
             place::remove_what_is_gone(source, &dir)?;
         }
         self.open.push(dir);
+        if standing != Standing::Mirrored || known != Some(standing) {
+            self.note_new_names()?;
+        }
         Ok(standing)
     }
 
@@ -170,6 +192,7 @@ impl Sink for LocalSink<'_> {
         if !can_update {
             attributes::keep_no_cow(from, &to);
         }
+        self.note_written(|_| Ok(Some(fs::fstat(&to)?)))?;
         let is_image = self.open.is_empty();
         let is_cloned = match (is_relinked, self.is_live) {
             (true, true) => relink::update(from, &to, true, self.watch)?,
@@ -196,10 +219,12 @@ impl Sink for LocalSink<'_> {
     fn special(&mut self, entry: &DirEntry) -> io::Result<bool> {
         let place = self.place(entry.name);
         place.clear()?;
-        attributes::copy_special(entry, &walk::path_in(place.parent, place.name)).map(|()| true)
+        attributes::copy_special(entry, &walk::path_in(place.parent, place.name))?;
+        self.note_written(|sink| sink.place(entry.name).stat()).map(|()| true)
     }
 
     fn remove(&mut self, name: &CStr) -> io::Result<()> {
+        self.note_new_names()?;
         self.place(name).clear()
     }
 }

@@ -21,6 +21,8 @@ mod relink;
 pub mod remote;
 mod renames;
 pub mod reshape;
+pub mod rounds;
+mod since;
 mod snapshot;
 #[cfg(test)]
 mod tests;

@@ -4,11 +4,15 @@
 //! range is cloned again, XFS passes over each extent that the two files still share. That is some twenty times quicker
 //! than cloning it, and four times quicker than asking where it is.
 
+use super::extents::{Change, Layout};
 use super::{Watch, content, extents};
+use crate::storage::linux::fiemap::Extents;
+use crate::storage::linux::filesystem::Filesystem;
 use crate::storage::linux::reflink;
 use crate::types::Bytes;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// A smaller file is cloned whole in no more time.
@@ -24,6 +28,9 @@ pub fn update(from: &File, to: &File, is_live: bool, watch: Watch) -> io::Result
     if to.metadata()?.len() != length {
         to.set_len(length)?;
     }
+    if Filesystem::of_open(from)? == Filesystem::Btrfs {
+        return update_what_differs(from, to, length, watch);
+    }
     // Each piece would wait for its own writes, one after the other.
     extents::settle(from)?;
     for piece in content::steps(0..length, PIECE) {
@@ -38,7 +45,23 @@ pub fn update(from: &File, to: &File, is_live: bool, watch: Watch) -> io::Result
     Ok(true)
 }
 
-/// The same for several sources and their clones, while the pods are paused and their cores are free. Returns the places
+/// btrfs takes as long over an extent that is shared already as over any other. Both files must be synced, and stand still.
+fn update_what_differs(from: &File, to: &File, length: u64, watch: Watch) -> io::Result<bool> {
+    let (mut of_source, mut of_clone) = (Extents::of(from.as_fd())?, Extents::of(to.as_fd())?);
+    for window in content::steps(0..length, extents::WINDOW) {
+        let new = Layout::read(&mut of_source, window.clone())?;
+        let old = Layout::read(&mut of_clone, window.clone())?;
+        for (range, change) in new.changes_since(&old) {
+            if change != Change::Nothing && reflink::clone_range(from, to, range).is_err() {
+                return Ok(false);
+            }
+        }
+        watch(Bytes::new(window.end - window.start))?;
+    }
+    Ok(true)
+}
+
+/// The same as `update` for several sources and their clones, while the pods are paused and their cores are free. Returns the places
 /// of those that the filesystem would not clone.
 pub fn update_all(pairs: &[(File, File)]) -> io::Result<Vec<usize>> {
     let next = AtomicUsize::new(0);

@@ -10,10 +10,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
 use rustix::fs::{self, CWD, Dir, FileType, Mode, Stat};
 
-use super::attributes;
 use super::place::{self, Place};
 use crate::storage::fs::{Fs, RealFs};
 use crate::storage::walk::{self, open_dir};
@@ -48,13 +46,13 @@ pub struct Tracker {
     /// Where entries were put for this pass, and those places with all that leads to them.
     put: HashSet<Trail>,
     disturbed: HashSet<Trail>,
-}
-
-fn identity(stat: &Stat) -> Identity {
-    (stat.st_dev, stat.st_ino)
+    pub ignores_devices: bool,
 }
 
 impl Tracker {
+    fn identity(&self, stat: &Stat) -> Identity {
+        (if self.ignores_devices { 0 } else { stat.st_dev }, stat.st_ino)
+    }
     pub fn enter(&mut self, name: &CStr) {
         self.trail.push(name.into());
         self.weights.push(self.weight);
@@ -68,7 +66,7 @@ impl Tracker {
             self.weight += if is_directory { 0 } else { place::room_of(stat).get() };
             let is_heavy = self.weight - before >= self.least_weight.max(LIGHTEST);
             if is_heavy && (is_directory || stat.st_nlink == 1) {
-                self.follow(identity(stat));
+                self.follow(self.identity(stat));
             }
         }
         self.trail.pop();
@@ -88,7 +86,7 @@ impl Tracker {
 
     /// Whether this pass has copied an entry already, which has been renamed since.
     pub fn has_copied(&self, stat: &Stat) -> bool {
-        self.copied_to.contains_key(&identity(stat))
+        self.copied_to.contains_key(&self.identity(stat))
     }
 
     /// Whether the copy's entry here was put in place for this pass, or has such an entry below it.
@@ -106,23 +104,25 @@ impl Tracker {
         at(&self.trail, error)
     }
 
-    /// Directories that have not changed since `trusted_before` have lost no entry since the last pass.
+    /// Directories for which `is_old` holds have lost no entry since the last pass.
     pub fn begin_pass(
         &mut self,
         source: &Path,
-        trusted_before: Option<Timestamp>,
+        is_old: &dyn Fn(&Stat) -> bool,
         copy: &mut dyn Target,
     ) -> io::Result<()> {
         let last = std::mem::take(&mut self.copied_to);
         *self = Self {
             least_weight: self.least_weight,
+            ignores_devices: self.ignores_devices,
             ..Self::default()
         };
         if RealFs.is_dir(source)? != Some(true) {
             return Ok(());
         }
         let root = open_dir(CWD, source)?;
-        let mut renames: Vec<(u32, (Trail, Trail))> = (0..).zip(renames(&root, last)?).collect();
+        let found = renames(&root, last, |stat| self.identity(stat))?;
+        let mut renames: Vec<(u32, (Trail, Trail))> = (0..).zip(found).collect();
         renames.sort_by_key(|(_, (from, _))| std::cmp::Reverse(from.len()));
         renames
             .iter()
@@ -135,8 +135,7 @@ impl Tracker {
             self.put.insert(to);
         }
         each_directory(&root, &mut Vec::new(), &mut |trail, dir| {
-            let changed_at = attributes::changed_at(&fs::fstat(dir)?);
-            if trusted_before.is_some_and(|time| changed_at < time) {
+            if is_old(&fs::fstat(dir)?) {
                 Ok(true)
             } else {
                 copy.prune(trail, dir)
@@ -158,6 +157,19 @@ fn descend(root: &OwnedFd, trail: &[CString]) -> Option<OwnedFd> {
     trail
         .iter()
         .try_fold(root.try_clone().ok()?, |dir, name| open_dir(&dir, name).ok())
+}
+
+/// A regular file below a directory. No link is followed.
+pub fn open_file(root: &Path, trail: &[CString]) -> Option<std::fs::File> {
+    let (name, above) = trail.split_last()?;
+    let parent = descend(&open_dir(CWD, root).ok()?, above)?;
+    let place = Place::new(&parent, name);
+    let entry = walk::DirEntry {
+        parent: place.parent,
+        name,
+        stat: &place.stat().ok()??,
+    };
+    place::open_regular(&entry).ok()
 }
 
 fn stat_at(root: &OwnedFd, trail: &[CString]) -> Option<Stat> {
@@ -191,7 +203,11 @@ fn each_directory(
 }
 
 /// The old and the new path of each entry that is elsewhere now, but for those that only went with their directory.
-fn renames(root: &OwnedFd, mut missing: HashMap<Identity, Trail>) -> io::Result<Vec<(Trail, Trail)>> {
+fn renames(
+    root: &OwnedFd,
+    mut missing: HashMap<Identity, Trail>,
+    identity: impl Fn(&Stat) -> Identity,
+) -> io::Result<Vec<(Trail, Trail)>> {
     missing.retain(|was, trail| stat_at(root, trail).is_none_or(|now| identity(&now) != *was));
     let inodes: HashSet<u64> = missing.keys().map(|(_, inode)| *inode).collect();
     let mut found: HashMap<Trail, Trail> = HashMap::new();

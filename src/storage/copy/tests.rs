@@ -1,6 +1,6 @@
 //! Copies of real trees.
 
-use super::walker::MARGIN;
+use super::since::MARGIN;
 use super::*;
 use crate::storage::linux::filesystem::Filesystem;
 use std::fs::{self, File};

@@ -2,23 +2,20 @@
 
 use super::journal::{Focus, Journal};
 use super::renames::{Target, Tracker};
+use super::since::{MARGIN, Since};
 use super::{attributes, parent_of, place};
-use crate::storage::linux::filesystem::Filesystem;
 use crate::storage::walk::{self, DirEntry};
 use crate::types::digest;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use rustix::fs::{self, AtFlags, FileType, Stat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
-
-/// A write is stamped when it begins, and by a clock that may move only once a second.
-pub const MARGIN: SignedDuration = SignedDuration::from_secs(2);
 
 /// How many entries a pass visits between two looks at its journal.
 const STRIDE: u64 = 256;
@@ -48,6 +45,15 @@ impl Directory<'_> {
             .parent
             .map_or_else(String::new, |(parent, name)| parent.key_of(name));
         digest(&[&own, &name.to_bytes().escape_ascii().to_string()], 40)
+    }
+
+    /// The names that lead to it, the source's own first.
+    pub fn trail(&self) -> Vec<CString> {
+        self.parent.map_or_else(Vec::new, |(parent, name)| {
+            let mut trail = parent.trail();
+            trail.push(name.into());
+            trail
+        })
     }
 }
 
@@ -93,10 +99,30 @@ pub trait Sink {
 pub struct Walker {
     source: PathBuf,
     tracker: Tracker,
-    /// When the last whole pass over the live source began, by both clocks.
-    last_pass: Option<(Timestamp, Instant)>,
+    /// When the last whole pass over the live source began.
+    last_pass: Option<Since>,
     /// What has changed since then, for as long as that is known.
     pub journal: Option<Journal>,
+}
+
+/// The inodes that have been written to in a tree that only Berth writes to.
+pub type Written = HashSet<u64>;
+
+/// Tells which entries are as the last pass found them.
+#[derive(Clone, Copy)]
+struct Trust<'w> {
+    before: Option<Timestamp>,
+    /// It takes the place of the change times.
+    written: Option<&'w Written>,
+}
+
+impl Trust<'_> {
+    fn is_old(self, stat: &Stat) -> bool {
+        self.before.is_some_and(|time| match self.written {
+            Some(written) => !written.contains(&stat.st_ino),
+            None => attributes::changed_at(stat) < time,
+        })
+    }
 }
 
 pub fn flush(source: &Path) -> io::Result<()> {
@@ -120,17 +146,45 @@ impl Walker {
 
     /// Returns how many entries it came across. After a failure, the next pass trusts nothing.
     pub fn pass(&mut self, sink: &mut impl Sink, is_live: bool) -> io::Result<u64> {
-        let began = (Timestamp::now(), Instant::now());
+        let began = Since::now();
         if is_live {
-            // A write through a mapping stamps its file only if the page was clean.
             flush(&self.source)?;
         }
-        let trusted_before = self.trusted_before()?;
+        let trusted_since = if is_live { Some(began) } else { self.last_pass };
+        let entries = self.whole_pass(sink, is_live, began, None)?;
+        self.last_pass = trusted_since;
+        Ok(entries)
+    }
+
+    /// A pass over a source that stands still until the next. It has had no change since `taken` that is not stamped.
+    pub fn still_pass(&mut self, sink: &mut impl Sink, taken: Since, written: Option<&Written>) -> io::Result<u64> {
+        let entries = self.whole_pass(sink, false, taken, written)?;
+        self.last_pass = Some(taken);
+        Ok(entries)
+    }
+
+    /// For a source that is a new snapshot of btrfs's at each pass, and so has a new device number.
+    pub fn ignore_devices(&mut self) {
+        self.tracker.ignores_devices = true;
+    }
+
+    fn whole_pass(
+        &mut self,
+        sink: &mut impl Sink,
+        is_live: bool,
+        began: Since,
+        written: Option<&Written>,
+    ) -> io::Result<u64> {
+        let trust = Trust {
+            before: self.trusted_before()?,
+            written,
+        };
         self.last_pass = None;
         let target = sink.rename_target();
         let follows_renames = target.is_some();
         if let Some(target) = target {
-            self.tracker.begin_pass(&self.source, trusted_before, target)?;
+            self.tracker
+                .begin_pass(&self.source, &|stat| trust.is_old(stat), target)?;
         }
         let mut pass = Pass {
             sink,
@@ -139,14 +193,12 @@ impl Walker {
             follows_renames,
             is_live,
             is_focused: false,
-            trusted_before,
-            recent_since: began.0 - MARGIN,
+            trust,
+            recent_since: began.time - MARGIN,
             entries: 0,
         };
         pass.root(&self.source, None)?;
-        let entries = pass.entries;
-        self.last_pass = is_live.then_some(began);
-        Ok(entries)
+        Ok(pass.entries)
     }
 
     /// What a pass must visit, if that is known. The journal must have been there for all of the last whole pass.
@@ -172,7 +224,10 @@ impl Walker {
             follows_renames: false,
             is_live,
             is_focused: true,
-            trusted_before,
+            trust: Trust {
+                before: trusted_before,
+                written: None,
+            },
             recent_since: trusted_before.unwrap_or(Timestamp::MIN),
             entries: 0,
         };
@@ -191,12 +246,8 @@ impl Walker {
 
     /// A file that has not changed since then was copied by the last pass as it is now.
     fn trusted_before(&self) -> io::Result<Option<Timestamp>> {
-        let Some((began, instant)) = self.last_pass else {
-            return Ok(None);
-        };
-        let drift = Timestamp::now().duration_since(began).as_secs_f64() - instant.elapsed().as_secs_f64();
-        let keeps_change_times = Filesystem::of(&self.source)? != Filesystem::Other;
-        Ok((keeps_change_times && drift.abs() < 0.5).then(|| began - MARGIN))
+        self.last_pass
+            .map_or(Ok(None), |since| since.trusted_before(&self.source))
     }
 }
 
@@ -207,7 +258,7 @@ struct Pass<'p, S> {
     follows_renames: bool,
     is_live: bool,
     is_focused: bool,
-    trusted_before: Option<Timestamp>,
+    trust: Trust<'p>,
     /// The next pass cannot trust a file that has changed since then.
     recent_since: Timestamp,
     entries: u64,
@@ -218,7 +269,7 @@ impl<S: Sink> Pass<'_, S> {
         let (parent, name) = (File::open(parent_of(source)?)?, place::name_of(source)?);
         let stat = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW)?;
         // No tenant can put another file in the root's place.
-        let is_known_file = walk::kind_of(&stat) == FileType::RegularFile && self.trusted_before.is_some();
+        let is_known_file = walk::kind_of(&stat) == FileType::RegularFile && self.trust.before.is_some();
         let root = Directory {
             handle: parent.as_fd(),
             standing: if is_known_file {
@@ -239,10 +290,7 @@ impl<S: Sink> Pass<'_, S> {
     }
 
     fn is_unchanged(&self, parent: &Directory, stat: &Stat) -> bool {
-        let is_old = self
-            .trusted_before
-            .is_some_and(|time| attributes::changed_at(stat) < time);
-        is_old && parent.standing == Standing::Mirrored && !self.tracker.is_disturbed()
+        self.trust.is_old(stat) && parent.standing == Standing::Mirrored && !self.tracker.is_disturbed()
     }
 
     /// Gives nothing for an entry of a live source that has been replaced.

@@ -58,6 +58,16 @@ node_is_ready() { # NODE-NAME BOOT-ID
   [[ $status == "$2 True" ]]
 }
 
+# With version 1 of cgroups, a frozen process must be thawed to die.
+has_died() { # MACHINE PID
+  local dir
+  if has_exited "$2"; then return; fi
+  while read -r dir; do
+    find "$dir" -name freezer.state -exec sh -c 'for file; do echo THAWED >"$file"; done' sh {} + 2>/dev/null
+  done < <(grep /freezer "$DIR/run/m$1.cgroups")
+  return 1
+}
+
 poweroff() { # MACHINE
   local pid
   if is_vm "$1"; then
@@ -67,7 +77,7 @@ poweroff() { # MACHINE
   # The kernel ends every process in a pid namespace before its pid 1 is gone.
   if pid=$(init_pid "$1"); then
     kill -9 "$pid" 2>/dev/null || true
-    until_true 120 has_exited "$pid"
+    until_true 120 has_died "$1" "$pid"
   fi
   halt "m$1"
   unplug "$1"

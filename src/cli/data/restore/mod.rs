@@ -214,11 +214,19 @@ fn restores(cache: &Cache, choice: &Choice, is_in_bulk: bool) -> Vec<Wanted> {
     groups.filter_map(restore).collect()
 }
 
-/// Makes any namespace that is gone, and says that the data of an earlier one of its name is this one's. Only an admin
-/// is shown such data.
 async fn vouch(connection: &Connection, before: &Cache, choice: &Choice<'_>) -> anyhow::Result<()> {
     let of_snapshots = choice.snapshots.iter().flat_map(|snapshot| &snapshot.ids);
     let ids = choice.volumes.iter().map(|(_, data)| &data.id).chain(of_snapshots);
+    hand_to_namespaces(connection, before, ids).await
+}
+
+/// Makes any namespace that is gone, and says that the data of an earlier one of its name is this one's. Only an admin
+/// is shown such data.
+pub async fn hand_to_namespaces(
+    connection: &Connection,
+    before: &Cache,
+    ids: impl Iterator<Item = &VolumeId>,
+) -> anyhow::Result<()> {
     let is_foreign = |id: &&VolumeId| {
         before
             .stored_volumes

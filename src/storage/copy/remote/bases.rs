@@ -63,19 +63,31 @@ impl Bases {
         let old = if_there(File::open(self.old.join(key)))?;
         let Some(file) = file else { return Ok((old, None)) };
         if_there(std::fs::remove_file(self.old.join(key)))?;
+        Ok((old, self.make(key, file)?))
+    }
+
+    /// Gives a file that stands still a base for the next pass. An old one is relinked, which is far quicker on XFS.
+    pub fn renew(&self, key: &str, file: &File) -> io::Result<()> {
+        if_there(std::fs::rename(self.old.join(key), self.new.join(key)))?;
+        self.make(key, file).map(drop)
+    }
+
+    fn make(&self, key: &str, file: &File) -> io::Result<Option<File>> {
         let path = self.new.join(key);
         let clone = || {
-            let new = File::options().read(true).write(true).create_new(true).open(&path)?;
+            let mut options = File::options();
+            let new = options.read(true).write(true).create(true).open(&path)?;
             attributes::keep_no_cow(file, &new);
             let in_pieces = Filesystem::of_open(file)? == Filesystem::Xfs;
             if !in_pieces || !relink::update(file, &new, true, &mut |_| Ok(()))? {
+                new.set_len(0)?;
                 fs::ioctl_ficlone(&new, file)?;
             }
             Ok::<File, io::Error>(new)
         };
         match clone() {
-            Ok(new) => Ok((old, Some(new))),
-            Err(_) => if_there(std::fs::remove_file(&path)).map(|_| (old, None)),
+            Ok(new) => Ok(Some(new)),
+            Err(_) => if_there(std::fs::remove_file(&path)).map(|_| None),
         }
     }
 

@@ -11,8 +11,8 @@ mod send;
 mod send_file;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub(super) mod wire;
 
 pub use receive::{Receiver, Report};
-pub use send::Sender;
-pub use wire::Summary;
+pub use send::{Sender, Still};
+pub use wire::{Summary, Wire};

@@ -31,7 +31,7 @@ pub struct Receiver<'r, S> {
     pub(super) wire: Wire<S>,
     copy: PathBuf,
     /// The most that its files may take. More fails with `CopyError::OutOfRoom`.
-    room: Bytes,
+    pub room: Bytes,
     /// By the files that this pass has come across.
     pub(super) taken: Bytes,
     /// Tells the marks on directories from those of an earlier connection.
@@ -99,6 +99,20 @@ impl<'r, S: Read + Write> Receiver<'r, S> {
             fs::syncfs(home)?;
             self.wire.send(&Answer::PassSynced)?;
         }
+    }
+
+    /// Takes what `Sender::send_instant` sends. The copy is then checked and durable. `home` is the copy's parent, which
+    /// has been open since before the first.
+    pub fn take_instant(&mut self, home: &OwnedFd, is_directory: bool) -> io::Result<()> {
+        let entries = self.pass(home, is_directory);
+        let entries = entries.map_err(|error| renames::at(&self.trail, error))?;
+        if self.is_last_pass {
+            return Err(unexpected());
+        }
+        check_and_sync(&self.copy, entries, home)?;
+        self.buffer = Vec::new();
+        self.wire.send(&Answer::PassSynced)?;
+        self.wire.flush().map(|()| self.wire.release_buffers())
     }
 
     pub(super) fn next(&mut self) -> io::Result<Message> {

@@ -5,7 +5,8 @@ use super::wire::{self, Answer, Item, Message, Special, Summary, Wire, unexpecte
 use crate::storage::copy::attributes::{self, Inode};
 use crate::storage::copy::place::{self, Place};
 use crate::storage::copy::renames::Target;
-use crate::storage::copy::walker::{Change, Directory, Sink, Standing, Walker};
+use crate::storage::copy::since::Since;
+use crate::storage::copy::walker::{Change, Directory, Sink, Standing, Walker, Written};
 use crate::storage::copy::{Passes, Watch, content, held};
 use crate::storage::walk::{self, DirEntry};
 use crate::types::Bytes;
@@ -18,6 +19,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A source that is itself a copy of one instant, and is brought to another before the next pass.
+#[derive(Clone, Copy)]
+pub struct Still<'a> {
+    pub taken: Since,
+    pub written: Option<&'a Written>,
+    /// If each instant is a snapshot of btrfs's: the directory that has the last one's source, or would have.
+    pub earlier: Option<&'a Path>,
+}
 
 pub struct Sender<S> {
     wire: Wire<S>,
@@ -74,12 +84,32 @@ impl<S: Read + Write> Sender<S> {
             .and_then(|()| self.wire.flush());
     }
 
-    fn pass(&mut self, is_live: bool, watch: Watch) -> io::Result<()> {
-        self.wire.send(&Message::BeginPass { is_last: !is_live })?;
+    /// It ends when the receiver has synced what it got.
+    pub fn send_instant(&mut self, still: Still, watch: Watch) -> io::Result<()> {
+        if still.earlier.is_some() {
+            self.walker.ignore_devices();
+        }
+        self.pass(false, Some(still), watch)?;
+        self.wire.release_buffers();
+        self.await_sync()
+    }
+
+    fn await_sync(&mut self) -> io::Result<()> {
+        match self.wire.receive()? {
+            Answer::PassSynced => Ok(()),
+            _ => Err(unexpected()),
+        }
+    }
+
+    fn pass(&mut self, is_live: bool, still: Option<Still>, watch: Watch) -> io::Result<()> {
+        let is_last = !is_live && still.is_none();
+        self.wire.send(&Message::BeginPass { is_last })?;
         let mut sink = RemoteSink {
             wire: &mut self.wire,
             bases: self.bases.as_ref(),
             is_live,
+            still,
+            was_renamed: false,
             watch,
             buffer: Vec::new(),
             done: Bytes::ZERO,
@@ -87,9 +117,12 @@ impl<S: Read + Write> Sender<S> {
             is_caught_up: self.is_caught_up,
             reported_at: Instant::now(),
         };
-        let entries = self.walker.pass(&mut sink, is_live)?;
+        let entries = match still {
+            Some(still) => self.walker.still_pass(&mut sink, still.taken, still.written)?,
+            None => self.walker.pass(&mut sink, is_live)?,
+        };
         self.total = sink.done;
-        if let Some(bases) = self.bases.as_mut().filter(|_| is_live) {
+        if let Some(bases) = self.bases.as_mut().filter(|_| !is_last) {
             bases.end_pass()?;
         }
         self.wire.send(&Message::EndPass { entries })?;
@@ -101,15 +134,12 @@ impl<S: Read + Write> Sender<S> {
 impl<S: Read + Write> Passes for Sender<S> {
     /// It ends when the receiver has synced what it got.
     fn live_pass(&mut self, watch: Watch) -> io::Result<()> {
-        self.pass(true, watch)?;
-        match self.wire.receive()? {
-            Answer::PassSynced => Ok(()),
-            _ => Err(unexpected()),
-        }
+        self.pass(true, None, watch)?;
+        self.await_sync()
     }
 
     fn last_pass(&mut self, watch: Watch) -> io::Result<()> {
-        self.pass(false, watch)
+        self.pass(false, None, watch)
     }
 }
 
@@ -126,6 +156,9 @@ pub struct RemoteSink<'p, S> {
     pub wire: &'p mut Wire<S>,
     pub bases: Option<&'p Bases>,
     pub is_live: bool,
+    pub still: Option<Still<'p>>,
+    /// Whether the receiver's file of the name at hand had another path in the last pass.
+    pub was_renamed: bool,
     watch: Watch<'p>,
     pub buffer: Vec<u8>,
     /// How much of the source has been dealt with.
@@ -145,8 +178,9 @@ impl<S: Read + Write> Sink for RemoteSink<'_, S> {
     }
 
     fn enter(&mut self, name: &CStr, source: &OwnedFd, stat: &Stat, known: Option<Standing>) -> io::Result<Standing> {
+        let is_new_snapshot = self.still.is_some_and(|still| still.earlier.is_some());
         let item = Item::Directory {
-            identity: (stat.st_dev, stat.st_ino),
+            identity: (if is_new_snapshot { 0 } else { stat.st_dev }, stat.st_ino),
             is_no_cow: attributes::is_no_cow(source),
             known,
         };
@@ -159,6 +193,7 @@ impl<S: Read + Write> Sink for RemoteSink<'_, S> {
     }
 
     fn visit(&mut self, parent: &Directory, entry: &DirEntry, change: Change) -> io::Result<()> {
+        self.was_renamed = change.was_renamed;
         let Some(bases) = self.bases.filter(|_| Bases::is_worth_one(entry.stat)) else {
             return Ok(());
         };

@@ -5,6 +5,7 @@ use super::send::RemoteSink;
 use super::wire::{Answer, BLOCK, CHUNK, Item, Message, Stretch, WINDOW, digest_of, unexpected};
 use crate::storage::copy::content::steps;
 use crate::storage::copy::extents::{self, Change, Layout};
+use crate::storage::copy::renames;
 use crate::storage::copy::walker::{Directory, Standing};
 use crate::storage::copy::{attributes, content, interruption};
 use crate::storage::linux::fiemap::Extents;
@@ -16,16 +17,27 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 /// Sending a file up to this size takes no longer than asking about it.
 const SMALL: u64 = 2 * BLOCK;
 
+/// The same file at the same path in an earlier snapshot.
+fn as_it_was(earlier: &Path, parent: &Directory, name: &CStr, now: &Stat) -> Option<File> {
+    let mut trail = parent.trail();
+    trail.push(name.into());
+    let file = renames::open_file(earlier, &trail)?;
+    let was = fs::fstat(&file).ok()?;
+    (was.st_ino == now.st_ino && was.st_nlink == 1 && now.st_nlink == 1).then_some(file)
+}
+
 impl<S: Read + Write> RemoteSink<'_, S> {
     pub fn send_file(&mut self, parent: &Directory, name: &CStr, file: &File, stat: &Stat) -> io::Result<()> {
         let bases = self.bases.filter(|_| Bases::is_worth_one(stat) && stat.st_nlink == 1);
-        let (old, new) = match bases {
-            Some(bases) => bases.replace(&parent.key_of(name), self.is_live.then_some(file))?,
-            None => (None, None),
+        let (old, new) = match (bases, self.still.and_then(|still| still.earlier)) {
+            (Some(bases), _) => bases.replace(&parent.key_of(name), self.is_live.then_some(file))?,
+            (None, Some(earlier)) if !self.was_renamed => (as_it_was(earlier, parent, name, stat), None),
+            (None, _) => (None, None),
         };
         // A clone stands still, so the receiver gets just what it has.
         let source = new.as_ref().unwrap_or(file);
@@ -61,6 +73,9 @@ impl<S: Read + Write> RemoteSink<'_, S> {
         if !self.is_live && attributes::changed_at(&fs::fstat(file)?) != attributes::changed_at(stat) {
             return Err(interruption(format!("{name:?} changed during the last pass")));
         }
+        if let Some(bases) = bases.filter(|_| self.still.is_some()) {
+            bases.renew(&parent.key_of(name), file)?;
+        }
         Ok(())
     }
 
@@ -80,7 +95,8 @@ impl<S: Read + Write> RemoteSink<'_, S> {
     /// The receiver has what `base` has.
     fn send_changes(&mut self, file: &File, base: &File, length: u64) -> io::Result<()> {
         // A new base has its blocks from the start.
-        if !self.is_live {
+        let is_snapshot = self.still.is_some_and(|still| still.earlier.is_some());
+        if !self.is_live && !is_snapshot {
             extents::settle(file)?;
         }
         let (mut of_base, mut of_file) = (Extents::of(base.as_fd())?, Extents::of(file.as_fd())?);

@@ -147,7 +147,7 @@ pub enum Message {
 }
 
 /// What the source's record and directory said after the last pass.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub size: u64,
     pub backend: Backend,
@@ -228,6 +228,12 @@ impl<S: Read + Write> Wire<S> {
         self.stream.write_all(&self.unsent).map_err(broken)?;
         self.unsent.clear();
         self.stream.flush().map_err(broken)
+    }
+
+    /// For a connection that is about to be idle. All must have been flushed.
+    pub fn release_buffers(&mut self) {
+        self.unsent.shrink_to_fit();
+        self.frame = Vec::new();
     }
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {

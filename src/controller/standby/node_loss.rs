@@ -1,0 +1,286 @@
+//! Makes the Restore for volumes whose node is lost, and the Move for those whose pods a drain has taken off theirs.
+
+use crate::api::{EventReason, MoveSpec, OnNodeLoss, Reason, RestoreSource, RestoreSpec};
+use crate::cache::{By, Cache, Kind, Name, Pod, StoredVolume};
+use crate::domain::moves::group::{Group, Volume};
+use crate::domain::standby::policy::Policy;
+use crate::domain::{replacements, standby};
+use crate::runtime::objects::BerthObject;
+use crate::runtime::{Plan, ReadyCondition};
+use crate::types::digest;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use std::collections::BTreeSet;
+
+/// Fails with why a node that is lost is not acted on.
+pub fn respond(cache: &Cache, group: &Group, policy: &Policy, plan: &mut Plan) -> Result<(), ReadyCondition> {
+    let Some(first) = group.volumes.iter().min_by_key(|volume| volume.request.name()) else {
+        return Ok(());
+    };
+    let is_lost = group
+        .volumes
+        .iter()
+        .any(|it| standby::has_lost_its_node(cache, it.data));
+    if return_to_earlier_standbys(cache, group, plan) {
+        return Ok(());
+    }
+    let has_standby = standby::of(cache, first.data).is_some();
+    let outcome = match policy.on_node_loss {
+        _ if !is_lost => {
+            follow_drain(cache, group, first, plan);
+            Ok(())
+        }
+        OnNodeLoss::Standby if has_standby => fail_over(cache, group, first, plan),
+        OnNodeLoss::Empty => start_afresh(cache, group, first, policy, plan),
+        OnNodeLoss::Wait if has_standby => Err(Reason::NodeUnavailable.because("its onNodeLoss is Wait")),
+        OnNodeLoss::Wait | OnNodeLoss::Standby => Ok(()),
+    };
+    outcome.map_err(|mut why| {
+        why.message = format!("its node {} is lost, but {}", group.node, why.message);
+        if has_standby {
+            why.message += &format!(
+                ". `berth failover {}` promotes its standby",
+                first.request.name().name()
+            );
+        }
+        why
+    })
+}
+
+/// A standby that was being replaced may be the last copy. It cannot refuse a lease that the next one renews, so it takes
+/// over only from data that is declared dead. Returns whether any is paired again.
+fn return_to_earlier_standbys(cache: &Cache, group: &Group, plan: &mut Plan) -> bool {
+    let writes = plan.steps.len();
+    for Volume { data, .. } in group
+        .volumes
+        .iter()
+        .filter(|it| standby::is_declared_dead(cache, it.data))
+    {
+        let Some(earlier) = standby::earlier(cache, data) else {
+            continue;
+        };
+        plan.edit(data, |_, status| {
+            if let Some(pairing) = &mut status.pairing {
+                (pairing.peer, pairing.node) = (earlier.id.clone(), earlier.status.node.clone());
+            }
+        });
+    }
+    plan.steps.len() > writes
+}
+
+/// When most nodes vanish at once, the fault is more likely in what is left.
+fn check_is_alone(cache: &Cache, node: &str) -> Result<(), ReadyCondition> {
+    let stores = cache.stores.all().filter(|store| !store.spec.forgotten);
+    let all: BTreeSet<&str> = stores.map(|store| store.status.node.as_str()).collect();
+    let silent = cache.stored_volumes.by(By::Silent, "");
+    let mut lost: BTreeSet<&str> = silent
+        .filter_map(|it| Some(it.status.pairing.as_ref()?.node.as_str()))
+        .collect();
+    lost.extend(
+        all.iter()
+            .filter(|name| cache.nodes.get(name).is_some_and(|node| !node.ready)),
+    );
+    lost.insert(node);
+    if lost.len() > 1 && lost.len() * 2 > all.len() {
+        let message = format!(
+            "so are {} of the {} nodes with stores, and Berth stands down",
+            lost.len(),
+            all.len()
+        );
+        return Err(Reason::NodeUnavailable.because(message));
+    }
+    Ok(())
+}
+
+/// It has another name for each loss, so one that has failed is not tried again for the same.
+fn restore(
+    cache: &Cache,
+    first: &Volume,
+    since: Option<Timestamp>,
+    spec: RestoreSpec,
+    plan: &mut Plan,
+) -> Result<(), ReadyCondition> {
+    let unique = digest(&[first.data.id.as_str(), &format!("{since:?}")], 10);
+    let name = first.request.name().sibling(&format!("node-loss-{unique}"));
+    match cache.restores.get(&name) {
+        Some(made) if made.status.phase.is_some() && !made.status.is_cutting_over() => {
+            let message = format!("Restore {} says: {}", name.name(), made.status.message());
+            return Err(Reason::NodeUnavailable.because(message));
+        }
+        Some(_) => {}
+        None => {
+            let what = if spec.from.empty {
+                "gives it empty data on another node"
+            } else {
+                "promotes its standby"
+            };
+            let message = format!(
+                "node {} is lost, so Restore {} {what}",
+                first.data.status.node,
+                name.name()
+            );
+            plan.create(Kind::Restore, &name, BerthObject::new(ObjectMeta::default(), spec));
+            plan.steps
+                .push(plan.new_event(first.request.owner, EventReason::NodeLost, &message));
+        }
+    }
+    Ok(())
+}
+
+fn fail_over(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) -> Result<(), ReadyCondition> {
+    let standbys = standby::of_group(cache, group)?;
+    if let Some(behind) = standbys.iter().find(|it| standby::is_far_behind(it)) {
+        let lag = behind.lag().unwrap_or_default();
+        return Err(Reason::StandbyBehind.because(format!(
+            "its standby is {lag} behind, which is too far to promote unasked"
+        )));
+    }
+    if !standby::is_declared_dead(cache, first.data) {
+        check_is_alone(cache, group.node)?;
+    }
+    call_off_moves(cache, group, &standbys, plan);
+    let spec = RestoreSpec {
+        volumes: vec![first.request.name().name().into()],
+        from: RestoreSource {
+            standby: true,
+            ..RestoreSource::default()
+        },
+        only_if_node_lost: true,
+        ..RestoreSpec::default()
+    };
+    restore(
+        cache,
+        first,
+        standbys.iter().find_map(|it| it.silent_since()),
+        spec,
+        plan,
+    )
+}
+
+/// They would wait for the lost node for ever. One to a third node that is cutting over may have all of the data.
+fn call_off_moves(cache: &Cache, group: &Group, standbys: &[&StoredVolume], plan: &mut Plan) {
+    let mut seen: BTreeSet<&Name> = BTreeSet::new();
+    for request in group.moves(cache).filter(|it| seen.insert(&it.meta.name)) {
+        let mut targets = request.status.volumes.iter().map(|volume| &volume.to);
+        if !request.status.is_cutting_over() || targets.any(|id| standbys.iter().any(|it| it.id == *id)) {
+            plan.delete(&request.meta);
+        }
+    }
+}
+
+fn start_afresh(
+    cache: &Cache,
+    group: &Group,
+    first: &Volume,
+    policy: &Policy,
+    plan: &mut Plan,
+) -> Result<(), ReadyCondition> {
+    let since = match cache.nodes.get(group.node) {
+        Some(node) => node.down_since,
+        None => {
+            let store = cache.stores.get(first.data.attributes().store.as_str());
+            let ready = store.and_then(|it| crate::api::Condition::ready(&it.status.conditions));
+            ready.filter(|it| it.status != "True").map(|it| it.last_transition_time)
+        }
+    };
+    if !standby::is_declared_dead(cache, first.data) {
+        if !plan.due(since.and_then(|time| policy.node_loss_after.after(time))) {
+            return Err(
+                Reason::NodeUnavailable.because(format!("it starts afresh only after {}", policy.node_loss_after))
+            );
+        }
+        check_is_alone(cache, group.node)?;
+    }
+    check_other_replicas(cache, group)?;
+    let spec = RestoreSpec {
+        volumes: group.volumes.iter().map(|it| it.request.name().name().into()).collect(),
+        from: RestoreSource {
+            empty: true,
+            ..RestoreSource::default()
+        },
+        only_if_node_lost: true,
+        ..RestoreSpec::default()
+    };
+    // Two replicas of one workload are not decided on at once.
+    plan.allocate(first.request.owner, None);
+    restore(cache, first, since, spec, plan)
+}
+
+/// Some other replica must be Ready on another node, and none may be starting afresh.
+fn check_other_replicas(cache: &Cache, group: &Group) -> Result<(), ReadyCondition> {
+    let wait = |why: String| Err(Reason::NodeUnavailable.because(why));
+    let Some((pod, workload)) = group
+        .pods
+        .iter()
+        .find_map(|pod| Some((pod, pod.meta.controller.as_ref()?)))
+    else {
+        return wait("it has no pod of a workload, so no other replica is known to have its data".into());
+    };
+    let is_other_replica = |other: &&Pod| {
+        let is_of_workload = other.meta.controller.as_ref().is_some_and(|it| it.uid == workload.uid);
+        is_of_workload && !other.claims.is_empty() && group.pods.iter().all(|own| own.meta.name != other.meta.name)
+    };
+    let others: Vec<&Pod> = cache
+        .pods
+        .in_namespace(pod.meta.name.namespace())
+        .filter(is_other_replica)
+        .collect();
+    let has_ready_node = |pod: &Pod| {
+        pod.node
+            .as_ref()
+            .and_then(|name| cache.nodes.get(name))
+            .is_some_and(|it| it.ready)
+    };
+    if !others
+        .iter()
+        .any(|other| other.is_ready && other.is_active() && has_ready_node(other))
+    {
+        return wait(format!(
+            "no other replica of {} {} is Ready",
+            workload.kind, workload.name
+        ));
+    }
+    let is_starting_afresh = |other: &&&Pod| {
+        let mut claims = other.claims.iter().map(|claim| other.meta.name.sibling(claim));
+        let is_restored = claims.any(|claim| {
+            let mut restores = cache.restores.in_namespace(claim.namespace());
+            let is_named =
+                restores.any(|it| !it.status.is_over() && it.spec.volumes.iter().any(|name| name == claim.name()));
+            is_named || replacements::of_claim(cache, &claim).next().is_some()
+        });
+        let has_its_node = |data: &StoredVolume| cache.nodes.get(&data.status.node).is_some_and(|it| it.ready);
+        is_restored || !other.is_ready && cache.data_of(other).all(has_its_node)
+    };
+    match others.iter().find(is_starting_afresh) {
+        Some(other) => wait(format!("pod {} must be Ready first", other.meta.name.name())),
+        None => Ok(()),
+    }
+}
+
+/// Once no pod is left on a node that is being drained, and one waits, the volumes change places with their standbys.
+fn follow_drain(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) {
+    let is_drained = cache.nodes.get(group.node).is_some_and(|node| node.is_being_drained());
+    let has_left = |pod: &&Pod| pod.node.is_none() || !pod.is_active();
+    let is_awaited = group.pods.iter().any(|pod| pod.meta.controller.is_some()) && group.pods.iter().all(has_left);
+    if !is_drained || !is_awaited || replacements::is_free(cache, first.request.name(), Some(first.data)).is_err() {
+        return;
+    }
+    let Ok(standbys) = standby::of_group(cache, group) else {
+        return;
+    };
+    let Some(standby) = standbys.first() else { return };
+    let is_open = cache
+        .nodes
+        .get(&standby.status.node)
+        .is_some_and(|node| !node.is_being_drained());
+    let unique = digest(&[first.data.id.as_str(), standby.id.as_str()], 10);
+    let name = first.request.name().sibling(&format!("switch-{unique}"));
+    if is_open && cache.moves.get(&name).is_none() {
+        let mut spec = MoveSpec {
+            volumes: vec![first.request.name().name().into()],
+            ..MoveSpec::default()
+        };
+        spec.to.store = standby.attributes().store.to_string();
+        plan.create(Kind::Move, &name, BerthObject::new(ObjectMeta::default(), spec));
+    }
+}
