@@ -335,6 +335,11 @@ impl StoredVolumeBody {
         self.status.disk.as_ref().is_some_and(|disk| disk.serial == 0)
     }
 
+    /// For a snapshot: the ID of the data that it was taken of. Otherwise empty.
+    pub fn origin_id(&self) -> &str {
+        self.attributes().origin().map_or("", |origin| origin.data.as_str())
+    }
+
     pub fn is_standby(&self) -> bool {
         self.attributes().standby_of().is_some()
     }

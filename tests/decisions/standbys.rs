@@ -1,6 +1,7 @@
 //! Who gets a standby and where, when it takes over, and when it is kept.
 
 use crate::disk::{reconcile, record, with_facts};
+use crate::holding::gated;
 use crate::kit::{Cluster, after, id, merged, mounting, released, store_of};
 use berth::agent::standby::report::{Lag, Pulse};
 use berth::agent::volume::access;
@@ -557,6 +558,54 @@ fn one_replica_at_a_time_starts_afresh_and_never_the_last() {
             cluster.node_of_data("wal"),
             if says.is_empty() { "two" } else { "one" },
             "{says}"
+        );
+    }
+}
+
+#[test]
+fn a_reservation_leaves_a_lost_node_with_a_replica_that_starts_afresh() {
+    for draws_on_it in [true, false] {
+        let mut cluster = database(json!({names::ON_NODE_LOSS: "Empty"}));
+        cluster.put(Kind::Pvc, "ns/wal", annotated(json!({names::ON_NODE_LOSS: "Empty"})));
+        let held = json!({"cpu": "100m", "storage": "32Mi"});
+        let status = json!({"store": store_of("one"), "node": "one", "held": held});
+        cluster.put(
+            Kind::Reservation,
+            "ns/db",
+            json!({"spec": {"resources": held}, "status": status}),
+        );
+        if draws_on_it {
+            cluster.put(Kind::Pvc, "ns/data", annotated(json!({names::RESERVATION: "db"})));
+            cluster.put(
+                Kind::StoredVolume,
+                id("data").as_str(),
+                json!({"spec": {"reservation": "db"}}),
+            );
+        }
+        cluster.pod(
+            "db-1",
+            "100m",
+            merged(of_set(&["other"]), json!({"spec": {"nodeName": "two"}})),
+        );
+        cluster.lose("one", 0);
+        cluster.play_on(600);
+        assert_eq!(cluster.node_of_data("data"), "two", "{}", cluster.state_of("data"));
+        cluster.remove(Kind::Pod, "ns/db-0");
+        cluster.pod(
+            "db-0",
+            "100m",
+            merged(of_set(&["data", "wal"]), gated(json!({names::RESERVATION: "db"}), 620)),
+        );
+        cluster.put(
+            Kind::Pod,
+            "ns/db-0",
+            json!({"spec": {"nodeName": null}, "status": {"phase": "Pending"}}),
+        );
+        cluster.reconcile(Kind::Reservation, "ns/db", 620);
+        let status = &cluster.get(Kind::Reservation, "ns/db")["status"];
+        assert_eq!(
+            [&status["node"], &status["conditions"][0]["reason"]],
+            [&Value::Null, &json!("Placing")]
         );
     }
 }

@@ -58,7 +58,13 @@ impl<'c> ReservationReconciler<'c, '_> {
     fn has_its_data_left(&self) -> bool {
         let (cache, name) = (self.cache, &self.reservation.meta.name);
         let Some(here) = &self.status.store else { return false };
-        let live = || ledger::reserved_data_anywhere(cache, name).filter(|data| data.status.phase == Phase::Live);
+        // Where its store is away, its pods' data counts too, although that takes none of its room.
+        let is_away = store::present(cache, here).is_err();
+        let live = || {
+            let waiting = self.members.iter().filter(|pod| is_away && pod.node.is_none());
+            let all = ledger::reserved_data_anywhere(cache, name).chain(waiting.flat_map(|pod| cache.data_of(pod)));
+            all.filter(|data| data.status.phase == Phase::Live)
+        };
         let came_from_here = |data: &StoredVolume| {
             let mut named = cache.stored_volumes.by(By::Claim, data.owner_name().as_str());
             named.any(|old| old.attributes().store == *here && lineage::supersedes(data, old))

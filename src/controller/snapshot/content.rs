@@ -125,7 +125,7 @@ fn create<'c>(cache: &'c Cache, content: &Content, plan: &mut Plan) -> Result<Ve
         Some(Reason::Taken) => {
             let pieces = source::pieces(cache, snapshot);
             let piece_of = |volume: &String| {
-                let found = pieces.iter().copied().find(|piece| volume_handle_of(piece) == volume);
+                let found = pieces.iter().copied().find(|piece| piece.origin_id() == volume);
                 found.ok_or_else(|| format!("Snapshot {name} is of other data than {volume}"))
             };
             content.volume_handles.iter().map(piece_of).collect()
@@ -162,10 +162,6 @@ fn retry_at(failed: &Snapshot, earlier_failures: u32) -> Option<Timestamp> {
     Delay::Seconds(seconds.min(LAST_RETRY)).after(failed_at)
 }
 
-fn volume_handle_of(piece: &StoredVolume) -> &str {
-    piece.attributes().origin().map_or("", |origin| origin.data.as_str())
-}
-
 fn report_ready(content: &Content, pieces: &[&StoredVolume], plan: &mut Plan) {
     let Some((first, taken)) = pieces.first().and_then(|first| Some((*first, first.taken()?))) else {
         return;
@@ -181,7 +177,7 @@ fn report_ready(content: &Content, pieces: &[&StoredVolume], plan: &mut Plan) {
     let mut status = if content.meta.kind == Kind::GroupContent {
         let member = |piece: &&StoredVolume| {
             let mut member = describe(piece);
-            member["volumeHandle"] = json!(volume_handle_of(piece));
+            member["volumeHandle"] = json!(piece.origin_id());
             member
         };
         // The snapshot-controller makes a VolumeSnapshot for each, and those of a pre-provisioned group are the admin's.

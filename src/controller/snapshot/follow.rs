@@ -78,7 +78,7 @@ fn step(
 
 /// All the copies of the snapshots of its source.
 fn family_of<'c>(cache: &'c Cache, piece: &StoredVolume) -> Vec<&'c StoredVolume> {
-    let origin = piece.attributes().origin().map_or("", |origin| origin.data.as_str());
+    let origin = piece.origin_id();
     cache.stored_volumes.by(By::Origin, origin).collect()
 }
 

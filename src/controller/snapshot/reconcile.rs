@@ -65,7 +65,7 @@ pub fn reconcile(cache: &Cache, snapshot: &Snapshot, plan: &mut Plan) {
 /// Once for each volume.
 fn warn_if_slow(cache: &Cache, snapshot: &Snapshot, pieces: &[&StoredVolume], plan: &mut Plan) {
     let is_the_first = |piece: &&&StoredVolume| {
-        let origin = piece.attributes().origin().map_or("", |origin| origin.data.as_str());
+        let origin = piece.origin_id();
         let mut family = cache.stored_volumes.by(By::Origin, origin);
         family.all(|other| other.id == piece.id || snapshots::why_slow(other).is_none())
     };

@@ -43,6 +43,8 @@ impl<'c> Planner<'c> {
             let had = present.data().map_or(Bytes::ZERO, |data| data.attributes().size);
             requests.push(Request {
                 source: None,
+                // One on a node that is lost follows its data.
+                reservation: request.reservation.filter(|_| !self.spec.only_if_node_lost),
                 size: request.size.max(had),
                 ..request.clone()
             });
