@@ -96,12 +96,8 @@ spec:
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
-                - message: must be a duration in d, h, m and s, such as 30s or 1h30m
-                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
-                - message: must be more than zero
-                  rule: '!self.matches(''^[0dhms]+$'')'
-                - message: must have an end
-                  rule: '!self.matches(''^(?i:forever|never)$'')'
+                - message: must be a duration from 15s to 30d, such as 30s or 10m
+                  rule: self == '30d' || self.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(self.split('d')[0]) > 0 && int(self.split('d')[0]) < 30 || self != '' && self.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(self) >= duration('15s') && duration(self) <= duration('720h')
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -181,12 +177,8 @@ spec:
                     maxLength: 40
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration in d, h, m and s, such as 30s or 1h30m
-                      rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
-                    - message: must be more than zero
-                      rule: '!self.matches(''^[0dhms]+$'')'
-                    - message: must have an end
-                      rule: '!self.matches(''^(?i:forever|never)$'')'
+                    - message: must be a duration from 1s to 1d, such as 30s or 10m
+                      rule: self == '1d' || self.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(self.split('d')[0]) > 0 && int(self.split('d')[0]) < 1 || self != '' && self.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('24h')
                   nodeSelector:
                     additionalProperties:
                       type: string

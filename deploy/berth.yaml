@@ -721,12 +721,8 @@ spec:
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
-                - message: must be a duration in d, h, m and s, such as 30s or 1h30m
-                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
-                - message: must be more than zero
-                  rule: '!self.matches(''^[0dhms]+$'')'
-                - message: must have an end
-                  rule: '!self.matches(''^(?i:forever|never)$'')'
+                - message: must be a duration from 15s to 30d, such as 30s or 10m
+                  rule: self == '30d' || self.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(self.split('d')[0]) > 0 && int(self.split('d')[0]) < 30 || self != '' && self.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(self) >= duration('15s') && duration(self) <= duration('720h')
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -806,12 +802,8 @@ spec:
                     maxLength: 40
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration in d, h, m and s, such as 30s or 1h30m
-                      rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
-                    - message: must be more than zero
-                      rule: '!self.matches(''^[0dhms]+$'')'
-                    - message: must have an end
-                      rule: '!self.matches(''^(?i:forever|never)$'')'
+                    - message: must be a duration from 1s to 1d, such as 30s or 10m
+                      rule: self == '1d' || self.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(self.split('d')[0]) > 0 && int(self.split('d')[0]) < 1 || self != '' && self.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(self) >= duration('1s') && duration(self) <= duration('24h')
                   nodeSelector:
                     additionalProperties:
                       type: string
@@ -3907,8 +3899,8 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [persistentvolumeclaims], scope: Namespaced}
   matchConditions:
-    - name: has-a-schedule
-      expression: object.metadata.?annotations.orValue({}).exists(key, key in ["berth.dev/snapshot-schedule","berth.dev/snapshots-kept","berth.dev/snapshot-time-zone"])
+    - name: has-a-setting
+      expression: object.metadata.?annotations.orValue({}).exists(key, key in ["berth.dev/snapshot-schedule","berth.dev/snapshots-kept","berth.dev/snapshot-time-zone","berth.dev/standby-every","berth.dev/on-node-loss","berth.dev/node-loss-after"])
     # When it makes a claim again, it copies whatever annotations that had.
     - name: not-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth-controller'
@@ -3929,6 +3921,18 @@ spec:
       expression: >-
         variables.now.map(settings, string(settings[?'berth.dev/snapshot-time-zone'].orValue(''))).filter(text,
         text != '' && !variables.before.exists(settings, settings[?'berth.dev/snapshot-time-zone'].orValue('') == text))
+    - name: intervals
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/standby-every'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/standby-every'].orValue('') == text))
+    - name: choices
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/on-node-loss'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/on-node-loss'].orValue('') == text))
+    - name: delays
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/node-loss-after'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/node-loss-after'].orValue('') == text))
   validations:
     - expression: size(variables.schedules) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
       message: "annotation berth.dev/snapshot-schedule: this claim is a Berth PersistentVolume's; set spec.snapshots on that"
@@ -3936,6 +3940,12 @@ spec:
       message: "annotation berth.dev/snapshots-kept: this claim is a Berth PersistentVolume's; set spec.snapshots on that"
     - expression: size(variables.zones) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
       message: "annotation berth.dev/snapshot-time-zone: this claim is a Berth PersistentVolume's; set spec.snapshots on that"
+    - expression: size(variables.intervals) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
+      message: "annotation berth.dev/standby-every: this claim is a Berth PersistentVolume's; set spec.standby on that"
+    - expression: size(variables.choices) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
+      message: "annotation berth.dev/on-node-loss: this claim is a Berth PersistentVolume's; set spec.onNodeLoss on that"
+    - expression: size(variables.delays) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
+      message: "annotation berth.dev/node-loss-after: this claim is a Berth PersistentVolume's; set spec.nodeLossAfter on that"
     - expression: >-
         variables.schedules.all(text, text.lowerAscii() == 'never' || text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
       message: >-
@@ -3955,6 +3965,12 @@ spec:
         // annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin
         variables.zones.all(zone, zone != 'Local' && !zone.contains(':') && timestamp(0).getHours(zone) >= 0)
       message: "annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin"
+    - expression: variables.intervals.all(text, text.matches('^(?i:never)$') || text == '1d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 1 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('1s') && duration(text) <= duration('24h'))
+      message: "annotation berth.dev/standby-every: must be a duration from 1s to 1d, such as 10s, or Never"
+    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Ee]mpty)$'))
+      message: "annotation berth.dev/on-node-loss: must be Wait, Standby or Empty"
+    - expression: variables.delays.all(text, text == '30d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 30 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('15s') && duration(text) <= duration('720h'))
+      message: "annotation berth.dev/node-loss-after: must be a duration from 15s to 30d, such as 30s or 10m"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -3969,10 +3985,10 @@ spec:
     resourceRules:
       - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [statefulsets], scope: Namespaced}
   matchConditions:
-    - name: has-a-schedule
+    - name: has-a-setting
       expression: >-
         dyn(object).spec.?volumeClaimTemplates.orValue([]).exists(claim,
-        claim.?metadata.?annotations.orValue({}).exists(key, key in ["berth.dev/snapshot-schedule","berth.dev/snapshots-kept","berth.dev/snapshot-time-zone"]))
+        claim.?metadata.?annotations.orValue({}).exists(key, key in ["berth.dev/snapshot-schedule","berth.dev/snapshots-kept","berth.dev/snapshot-time-zone","berth.dev/standby-every","berth.dev/on-node-loss","berth.dev/node-loss-after"]))
   variables:
     - name: now
       expression: dyn(object).spec.volumeClaimTemplates.map(claim, dyn(claim.?metadata.?annotations.orValue({})))
@@ -3992,6 +4008,18 @@ spec:
       expression: >-
         variables.now.map(settings, string(settings[?'berth.dev/snapshot-time-zone'].orValue(''))).filter(text,
         text != '' && !variables.before.exists(settings, settings[?'berth.dev/snapshot-time-zone'].orValue('') == text))
+    - name: intervals
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/standby-every'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/standby-every'].orValue('') == text))
+    - name: choices
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/on-node-loss'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/on-node-loss'].orValue('') == text))
+    - name: delays
+      expression: >-
+        variables.now.map(settings, string(settings[?'berth.dev/node-loss-after'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'berth.dev/node-loss-after'].orValue('') == text))
   validations:
     - expression: >-
         variables.schedules.all(text, text.lowerAscii() == 'never' || text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
@@ -4012,6 +4040,12 @@ spec:
         // spec.volumeClaimTemplates: annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin
         variables.zones.all(zone, zone != 'Local' && !zone.contains(':') && timestamp(0).getHours(zone) >= 0)
       message: "spec.volumeClaimTemplates: annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin"
+    - expression: variables.intervals.all(text, text.matches('^(?i:never)$') || text == '1d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 1 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('1s') && duration(text) <= duration('24h'))
+      message: "spec.volumeClaimTemplates: annotation berth.dev/standby-every: must be a duration from 1s to 1d, such as 10s, or Never"
+    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Ee]mpty)$'))
+      message: "spec.volumeClaimTemplates: annotation berth.dev/on-node-loss: must be Wait, Standby or Empty"
+    - expression: variables.delays.all(text, text == '30d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 30 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('15s') && duration(text) <= duration('720h'))
+      message: "spec.volumeClaimTemplates: annotation berth.dev/node-loss-after: must be a duration from 15s to 30d, such as 30s or 10m"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -4045,6 +4079,18 @@ spec:
       expression: >-
         variables.now.map(settings, string(settings[?'snapshotTimeZone'].orValue(''))).filter(text,
         text != '' && !variables.before.exists(settings, settings[?'snapshotTimeZone'].orValue('') == text))
+    - name: intervals
+      expression: >-
+        variables.now.map(settings, string(settings[?'standbyEvery'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'standbyEvery'].orValue('') == text))
+    - name: choices
+      expression: >-
+        variables.now.map(settings, string(settings[?'onNodeLoss'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'onNodeLoss'].orValue('') == text))
+    - name: delays
+      expression: >-
+        variables.now.map(settings, string(settings[?'nodeLossAfter'].orValue(''))).filter(text,
+        text != '' && !variables.before.exists(settings, settings[?'nodeLossAfter'].orValue('') == text))
   validations:
     - expression: >-
         variables.schedules.all(text, text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
@@ -4065,6 +4111,12 @@ spec:
         // parameter snapshotTimeZone: must be the name of a time zone, such as Europe/Berlin
         variables.zones.all(zone, zone != 'Local' && !zone.contains(':') && timestamp(0).getHours(zone) >= 0)
       message: "parameter snapshotTimeZone: must be the name of a time zone, such as Europe/Berlin"
+    - expression: variables.intervals.all(text, text.matches('^(?i:never)$') || text == '1d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 1 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('1s') && duration(text) <= duration('24h'))
+      message: "parameter standbyEvery: must be a duration from 1s to 1d, such as 10s, or Never"
+    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Ee]mpty)$'))
+      message: "parameter onNodeLoss: must be Wait, Standby or Empty"
+    - expression: variables.delays.all(text, text == '30d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 30 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('15s') && duration(text) <= duration('720h'))
+      message: "parameter nodeLossAfter: must be a duration from 15s to 30d, such as 30s or 10m"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -70,6 +70,25 @@ pub fn finite_duration(_: &mut SchemaGenerator) -> Schema {
     checked_string(40, &[(&duration_rule(), message), POSITIVE, finite])
 }
 
+/// CEL's own durations have no days.
+fn duration_within(shortest: &str, days: u32) -> Schema {
+    let (rest, hours) = ("([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$", days * 24);
+    let rule = format!(
+        "self == '{days}d' || self.matches('^[0-9]{{1,2}}d{rest}') && int(self.split('d')[0]) > 0 && int(self.split('d')[0]) < {days} \
+         || self != '' && self.matches('^{rest}') && duration(self) >= duration('{shortest}') && duration(self) <= duration('{hours}h')"
+    );
+    let message = format!("must be a duration from {shortest} to {days}d, such as 30s or 10m");
+    checked_string(40, &[(&rule, &message)])
+}
+
+pub fn standby_interval(_: &mut SchemaGenerator) -> Schema {
+    duration_within("1s", 1)
+}
+
+pub fn node_loss_delay(_: &mut SchemaGenerator) -> Schema {
+    duration_within("15s", 30)
+}
+
 pub fn cron(_: &mut SchemaGenerator) -> Schema {
     let rule = format!("self.matches('{}')", Cron::pattern());
     let message = "must be five fields as for a CronJob, such as \"0 2 * * *\", or a word such as @daily";

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct StandbySpec {
     /// How often what has changed is sent. The default is 10s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::finite_duration")]
+    #[schemars(schema_with = "schema::standby_interval")]
     pub every: Option<String>,
     /// Labels that its node must have. They take the place of the volume's and its Reservation's own selectors.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]

@@ -87,7 +87,7 @@ pub struct VolumeSpec {
     pub on_node_loss: Option<OnNodeLoss>,
     /// How long its node must be silent for that: at least 15s, which is the default for Standby. For Empty the default is 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::finite_duration")]
+    #[schemars(schema_with = "schema::node_loss_delay")]
     pub node_loss_after: Option<String>,
     /// The namespaces that may have a view of it. It must be shared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

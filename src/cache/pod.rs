@@ -82,6 +82,10 @@ pub struct PodBody {
     pub constraints: Option<Arc<Constraints>>,
 }
 
+fn is_controller(meta: &Meta) -> bool {
+    meta.label(names::APP) == Some("berth") && meta.label(names::COMPONENT) == Some("controller")
+}
+
 impl Body for PodBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         let spec = &json["spec"];
@@ -92,7 +96,8 @@ impl Body for PodBody {
         let (role, node) = (role(meta), nonempty(&spec["nodeName"]));
         let is_revocable = role == ReservationUse::Unreserved && meta.label(names::TIER) == Some(names::REVOCABLE);
         let claims = claims_of(&meta.name, spec, |_| true);
-        let is_stranger = role == ReservationUse::Unreserved && claims.is_empty() && !is_revocable;
+        let is_stranger =
+            role == ReservationUse::Unreserved && claims.is_empty() && !is_revocable && !is_controller(meta);
         // Any pod may be meant by another's affinity, and the replicas of a workload have the same labels.
         static LABELS: Shared<Pairs> = Shared::new();
         meta.labels = Labels(LABELS.share(&[&json["metadata"]["labels"]], meta.labels.0.clone()));
@@ -163,6 +168,7 @@ impl Body for PodBody {
             if avoided.any(|term| term.namespaces.is_some() || term.namespace_selector.is_some()) {
                 keys.push((By::Avoiding, Name::default()));
             }
+            keys.extend(is_controller(&this.meta).then(|| (By::Controller, Name::default())));
             let is_plain = this.role == ReservationUse::Unreserved && !this.is_revocable;
             if is_plain && this.can_preempt && this.lacks_room() {
                 keys.push((By::Preempting, Name::default()));

@@ -50,6 +50,8 @@ pub enum By {
     Standby,
     /// Under the empty key: the standbys whose primaries are silent.
     Silent,
+    /// Under the empty key: the replicas of Berth's controller.
+    Controller,
     /// The data that a snapshot is of.
     Origin,
     /// The ID that a snapshot had before it moved.

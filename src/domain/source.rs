@@ -98,9 +98,10 @@ fn choose_volume<'v>(
     };
     chosen.map(String::as_str).ok_or_else(|| {
         Reason::InvalidSpec.because(format!(
-            "Snapshot {snapshot} has the volumes {}; the copy must have one of these names, or name one in a bpv's \
+            "Snapshot {snapshot} has the volumes {}, and not {:?}; the copy must have one of these names, or name one in a bpv's \
              copyOf.volume or a claim's annotation {}",
             some_of(volumes),
+            named.unwrap_or(copy.name()),
             names::SOURCE_VOLUME
         ))
     })

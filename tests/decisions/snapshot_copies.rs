@@ -420,7 +420,7 @@ fn only_a_volumes_first_long_pause_on_a_filesystem_that_shares_no_blocks_is_told
         change(&mut cluster, "new/data", own.clone());
         let said = events(&cluster.reconcile(Kind::Snapshot, "ns/new", 6)).join("\n");
         assert_eq!(
-            said.contains("SlowSnapshot: a snapshot of data paused its pods for 0.9s"),
+            said.contains("SlowSnapshot: a snapshot of ns/data paused its pods for 0.9s"),
             is_told,
             "{own}: {said}"
         );

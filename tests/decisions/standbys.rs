@@ -601,12 +601,42 @@ fn a_reservation_leaves_a_lost_node_with_a_replica_that_starts_afresh() {
             "ns/db-0",
             json!({"spec": {"nodeName": null}, "status": {"phase": "Pending"}}),
         );
-        cluster.reconcile(Kind::Reservation, "ns/db", 620);
+        for claim in ["data", "wal"] {
+            let handle = cluster.data_of(&format!("ns/{claim}"))["metadata"]["name"].clone();
+            cluster.put(
+                Kind::CorePv,
+                &format!("pvc-ns-{claim}"),
+                json!({"spec": {"csi": {"volumeHandle": handle}}}),
+            );
+        }
+        for seconds in 620..625 {
+            cluster.reconcile(Kind::Reservation, "ns/db", seconds);
+        }
         let status = &cluster.get(Kind::Reservation, "ns/db")["status"];
         assert_eq!(
             [&status["node"], &status["conditions"][0]["reason"]],
-            [&Value::Null, &json!("Placing")]
+            [&Value::Null, &json!("Placing")],
+            "{draws_on_it}"
         );
+    }
+}
+
+#[test]
+fn a_replica_of_the_controller_leaves_a_primary_s_node_if_it_can_run_on_the_standby_s() {
+    for (other_node, selector, is_evicted) in [
+        ("one", json!({}), true),
+        ("two", json!({}), false),
+        ("one", json!({"pool": "system"}), false),
+    ] {
+        let mut cluster = in_sync("Standby");
+        for (name, node) in [("a", "one"), ("b", other_node)] {
+            let labels = json!({names::APP: "berth", names::COMPONENT: "controller"});
+            let replica = json!({"metadata": {"labels": labels}, "spec": {"nodeName": node, "nodeSelector": selector}});
+            cluster.put(Kind::Pod, &format!("berth-system/{name}"), replica);
+        }
+        assert_eq!(cluster.play(59), []);
+        let writes = format!("{:?}", cluster.reconcile(Kind::StoredVolume, id("data").as_str(), 60));
+        assert_eq!(writes.matches("Evict {").count(), usize::from(is_evicted), "{writes}");
     }
 }
 

@@ -120,6 +120,9 @@ const DRY_RUN: &str = "create --dry-run=server";
 const SCHEDULE: [&str; 2] = ["berth.dev/snapshot-schedule", "snapshotSchedule"];
 const KEPT: [&str; 2] = ["berth.dev/snapshots-kept", "snapshotsKept"];
 const TIME_ZONE: [&str; 2] = ["berth.dev/snapshot-time-zone", "snapshotTimeZone"];
+const EVERY: [&str; 2] = ["berth.dev/standby-every", "standbyEvery"];
+const ON_NODE_LOSS: [&str; 2] = ["berth.dev/on-node-loss", "onNodeLoss"];
+const AFTER: [&str; 2] = ["berth.dev/node-loss-after", "nodeLossAfter"];
 
 /// A claim, a StatefulSet and a class with this setting, each with the name that a refusal has for it.
 fn with_setting([annotation, parameter]: [&str; 2], value: &str) -> Vec<(Value, String)> {
@@ -152,7 +155,7 @@ fn with_schedule(schedule: &str) -> Vec<(Value, String)> {
 }
 
 #[test]
-fn a_bad_schedule_count_or_time_zone_is_refused_at_apply_naming_the_field() {
+fn a_bad_setting_for_snapshots_or_standbys_is_refused_at_apply_naming_the_field() {
     let t = Scenario::shared("bad-schedule");
     let mut cases = Vec::new();
     for schedule in [
@@ -171,6 +174,17 @@ fn a_bad_schedule_count_or_time_zone_is_refused_at_apply_naming_the_field() {
     for zone in ["Europe/Atlantis", "Local", "+02:00"] {
         cases.extend(with_setting(TIME_ZONE, zone));
     }
+    for (setting, value) in [
+        (EVERY, "30"),
+        (EVERY, "2d"),
+        (ON_NODE_LOSS, "Failover"),
+        (AFTER, "30sec"),
+        (AFTER, "5s"),
+    ] {
+        cases.extend(with_setting(setting, value));
+    }
+    let hasty = volume("data", "16Mi").spec(json!({"nodeLossAfter": "5s"}));
+    cases.push((hasty, "spec.nodeLossAfter".into()));
     for (manifest, field) in cases {
         eprintln!("trying {manifest}");
         t.send(DRY_RUN, [manifest]).refused(&format!("{field}: "));
@@ -194,6 +208,17 @@ fn every_schedule_that_runs_is_accepted_at_apply() {
     for (setting, value) in [(KEPT, "1000"), (TIME_ZONE, "Europe/Berlin"), (SCHEDULE, "")] {
         cases.extend(with_setting(setting, value));
     }
+    for (setting, value) in [
+        (EVERY, "1m30s"),
+        (EVERY, "Never"),
+        (ON_NODE_LOSS, "standby"),
+        (AFTER, "2d12h"),
+        (AFTER, "30d"),
+    ] {
+        cases.extend(with_setting(setting, value));
+    }
+    let patient = json!({"nodeLossAfter": "2d12h", "standby": {"every": "1d"}});
+    cases.push((volume("data", "16Mi").spec(patient), String::new()));
     t.send(DRY_RUN, cases.into_iter().map(|(manifest, _)| manifest)).ok();
     let unscheduled = claim("data", "berth", "16Mi").annotation(SCHEDULE[0], "Never");
     let foreign = storage_class("foreign", json!({"snapshotSchedule": "every day"}));

@@ -53,12 +53,13 @@ written in a roundabout way, as with a range of months, which the controller rep
 {{- end }}
 
 {{/*
-Takes the keys of a schedule, a count and a time zone. Needs the variables now and before, which are lists of maps.
-Gives the variables schedules, counts and zones, with the values that this request adds or changes.
+Takes the keys of a schedule, a count, a time zone, a standby's interval, onNodeLoss and nodeLossAfter.
+Needs the variables now and before, which are lists of maps.
+Gives a variable for each key, with the values that this request adds or changes.
 */}}
-{{- define "berth.cel.snapshotSettings" -}}
+{{- define "berth.cel.settings" -}}
 {{- $keys := . -}}
-{{- range $at, $name := list "schedules" "counts" "zones" }}
+{{- range $at, $name := list "schedules" "counts" "zones" "intervals" "choices" "delays" }}
 {{- $key := index $keys $at }}
 - name: {{ $name }}
   expression: >-
@@ -67,8 +68,8 @@ Gives the variables schedules, counts and zones, with the values that this reque
 {{- end }}
 {{- end }}
 
-{{/* Takes what a message puts before a key, those three keys, and a word as above. Gives validations of those variables. */}}
-{{- define "berth.cel.snapshotRules" -}}
+{{/* Takes what a message puts before a key, those six keys, and a word as above. Gives validations of those variables. */}}
+{{- define "berth.cel.settingRules" -}}
 {{- $place := first . }}
 {{- $keys := index . 1 }}
 {{- $zone := printf "%s %s: must be the name of a time zone, such as Europe/Berlin" $place (index $keys 2) }}
@@ -80,4 +81,17 @@ Gives the variables schedules, counts and zones, with the values that this reque
     // {{ $zone }}
     variables.zones.all(zone, zone != 'Local' && !zone.contains(':') && timestamp(0).getHours(zone) >= 0)
   message: {{ quote $zone }}
+- expression: variables.intervals.all(text, text.matches('^(?i:never)$') || {{ include "berth.cel.within" (list "1s" 1) }})
+  message: "{{ $place }} {{ index $keys 3 }}: must be a duration from 1s to 1d, such as 10s, or Never"
+- expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Ee]mpty)$'))
+  message: "{{ $place }} {{ index $keys 4 }}: must be Wait, Standby or Empty"
+- expression: variables.delays.all(text, {{ include "berth.cel.within" (list "15s" 30) }})
+  message: "{{ $place }} {{ index $keys 5 }}: must be a duration from 15s to 30d, such as 30s or 10m"
+{{- end }}
+
+{{/* Takes the shortest duration, and the longest in days. Says whether `text` is one of those. CEL's own have no days. */}}
+{{- define "berth.cel.within" -}}
+{{- $rest := "([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$" -}}
+text == '{{ last . }}d' || text.matches('^[0-9]{1,2}d{{ $rest }}') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < {{ last . }}
+{{- print " " }}|| text.matches('^{{ $rest }}') && duration(text) >= duration('{{ first . }}') && duration(text) <= duration('{{ mul (last .) 24 }}h')
 {{- end }}

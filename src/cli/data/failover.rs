@@ -97,6 +97,8 @@ fn plan_lines(cache: &Cache, claims: &[Name]) -> anyhow::Result<Vec<String>> {
             state_of(cache, claim).is_some(),
             "{name} has no standby; the manual's page on standbys says how to give it one"
         );
+        let state = state_of(cache, claim).unwrap_or_default();
+        ensure!(!state.starts_with(standby::HAS_NONE), "{name}: {state}");
         all.extend(
             workloads::written_with(cache, claim)
                 .iter()

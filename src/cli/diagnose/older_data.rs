@@ -3,6 +3,7 @@
 use crate::api::{Phase, Reason, ReplacementPhase};
 use crate::cache::{By, Cache, Name, Restore, StoredVolume};
 use crate::cli::cluster::change::foreign_claim;
+use crate::domain::data::health;
 use crate::domain::data::lineage;
 use crate::domain::data::lineage::Successor;
 use crate::types::Role;
@@ -45,7 +46,7 @@ pub fn lost_claims<'c>(cache: &'c Cache, name: &'c Name) -> Vec<&'c str> {
     claims_of(cache, name).into_iter().filter(is_lost).collect()
 }
 
-/// Lines about the Snapshots that could replace lost data, and the Restores that wait to begin.
+/// Lines about standbys that are well, the Snapshots that could replace lost data, and the Restores that wait to begin.
 pub fn notes(cache: &Cache, name: &Name, lost: &[&str]) -> Vec<String> {
     let (namespace, claims) = (name.namespace(), claims_of(cache, name));
     let has_any = |volumes: &[String], of: &[&str]| volumes.iter().any(|it| of.contains(&it.as_str()));
@@ -63,7 +64,22 @@ pub fn notes(cache: &Cache, name: &Name, lost: &[&str]) -> Vec<String> {
         let (restore, why) = (it.meta.name.name(), it.status.message());
         format!("Restore {restore} replaces data in this namespace as soon as it can. It waits because {why}.")
     };
-    latest.into_iter().chain(waiting.map(warning)).collect()
+    let named = claims
+        .iter()
+        .flat_map(|claim| cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str()));
+    let of_standby = |data: &StoredVolume| {
+        let status = data
+            .status
+            .standby
+            .as_ref()
+            .filter(|_| health::of_standby(data).is_none())?;
+        Some(format!("As for {}, {}.", data.attributes().owner.name, status.message))
+    };
+    named
+        .filter_map(of_standby)
+        .chain(latest)
+        .chain(waiting.map(warning))
+        .collect()
 }
 
 pub fn of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
@@ -77,7 +93,9 @@ pub fn of<'c>(cache: &'c Cache, name: &'c Name) -> Vec<OlderData<'c>> {
     let of_claim = |claim: &'c str| {
         let name = name.sibling(claim);
         let named = || cache.stored_volumes.by(By::Claim, name.as_str());
-        let latest = named().filter(is_older).max_by_key(|data| data.made_at())?;
+        let latest = named()
+            .filter(is_older)
+            .max_by_key(|data| (data.attributes().generation, data.made_at()))?;
         let is_another_drivers = foreign_claim(cache, &name).is_some();
         let is_in_use = is_another_drivers || named().any(|data| data.status.phase == Phase::Live);
         Some(OlderData {

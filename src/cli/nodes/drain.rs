@@ -86,6 +86,11 @@ fn plan_for(cache: &Cache, store: &Store) -> Vec<String> {
     let others = rest.into_iter().filter(|data| !lineage::lives_on(cache, data));
     lines.extend(others.map(|data| match data.status.phase {
         Phase::Live => format!("move {}", describe(data)),
+        _ if data.is_standby() => format!(
+            "make another standby of {} in place of {}, if a node fits",
+            data.owner_name(),
+            data.id
+        ),
         _ => format!(
             "leave {} where it is, so that the disk is not safe to remove",
             describe(data)

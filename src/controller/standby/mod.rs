@@ -8,6 +8,7 @@
 mod node_loss;
 mod pairing;
 mod retire;
+mod spread;
 mod status;
 
 use crate::api::{OnNodeLoss, Phase, StandbyStatus};
@@ -73,6 +74,9 @@ fn look_after(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Result<Out
         return Ok(Outcome::Stands(lost.err().map(|why| status::of_wait(&why))));
     };
     lost?;
+    if let Some(standby) = standby::of(cache, data) {
+        spread::keep_apart(cache, group.node, &standby.status.node, shared_plan);
+    }
     let trouble = pairing::keep(cache, &group, wanted, policy.node_loss_after, shared_plan).err();
     Ok(Outcome::Stands(Some(status::of(cache, data, trouble))))
 }

@@ -31,10 +31,17 @@ pub fn of_trouble(cache: &Cache, primary: &StoredVolume, why: &ReadyCondition) -
             let lag = standby
                 .lag()
                 .map_or("has had no round".into(), |lag| format!("is at most {lag} behind"));
-            let message = format!("its standby on {} {lag}; {}", standby.status.node, why.message);
+            let mut message = format!("its standby on {} {lag}; {}", standby.status.node, why.message);
+            if why.reason == Reason::InvalidSpec {
+                message += ". Until that is mended, it takes over only by `berth failover`";
+            }
             status(Reason::StandbyBehind, message, Some(standby))
         }
-        None => status(Reason::NoStandby, format!("it has no standby: {}", why.message), None),
+        None => status(
+            Reason::NoStandby,
+            format!("{}: {}", standby::HAS_NONE, why.message),
+            None,
+        ),
     }
 }
 

@@ -56,8 +56,9 @@ pub fn why_slow(piece: &StoredVolume) -> Option<String> {
         .taken()
         .filter(|it| !it.cloned && it.pause_millis >= LONG_MILLIS && *piece.taken_as() == piece.id)?;
     Some(format!(
-        "a snapshot of {} paused its pods for {:.1}s, because {} must read each file that they are writing to. On XFS with \
+        "a snapshot of {}/{} paused its pods for {:.1}s, because {} must read each file that they are writing to. On XFS with \
          reflinks or on btrfs the pause is far shorter, and `berth move` takes a volume there",
+        piece.attributes().owner.namespace,
         piece.attributes().origin()?.volume,
         taken.pause_millis as f64 / 1000.0,
         piece.attributes().store

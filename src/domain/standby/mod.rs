@@ -14,6 +14,9 @@ use jiff::Timestamp;
 /// A standby that lacks more than this, and more than three rounds, is not promoted unasked.
 const FAR_BEHIND: Delay = Delay::Seconds(300);
 
+/// How the status of a volume with no standby begins.
+pub const HAS_NONE: &str = "it has no standby";
+
 /// How long a primary's lease lasts.
 pub const TERM: Delay = Delay::Seconds(8);
 /// How long it must have been refused to be over. The second more is for the freezing, and for clocks that run apart.

@@ -1,12 +1,13 @@
-{{- /* Schedules of snapshots on Kubernetes' own kinds. As in policy-input.yaml, only what a request changes is checked. */ -}}
+{{- /* Schedules of snapshots, standbys and onNodeLoss on Kubernetes' own kinds. As in policy-input.yaml, only what a request changes is checked. */ -}}
 {{- $annotations := list "berth.dev/snapshot-schedule" "berth.dev/snapshots-kept" "berth.dev/snapshot-time-zone" }}
-{{- $parameters := list "snapshotSchedule" "snapshotsKept" "snapshotTimeZone" -}}
+{{- $annotations = concat $annotations (list "berth.dev/standby-every" "berth.dev/on-node-loss" "berth.dev/node-loss-after") }}
+{{- $parameters := list "snapshotSchedule" "snapshotsKept" "snapshotTimeZone" "standbyEvery" "onNodeLoss" "nodeLossAfter" -}}
 {{ include "berth.policy" "berth-claim-schedule" }}
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [persistentvolumeclaims], scope: Namespaced}
   matchConditions:
-    - name: has-a-schedule
+    - name: has-a-setting
       expression: object.metadata.?annotations.orValue({}).exists(key, key in {{ toJson $annotations }})
     # When it makes a claim again, it copies whatever annotations that had.
     - name: not-the-controller
@@ -16,13 +17,14 @@
       expression: "[dyn(object).metadata.annotations]"
     - name: before
       expression: "oldObject == null ? [] : [dyn(dyn(oldObject).metadata.?annotations.orValue({}))]"
-    {{- include "berth.cel.snapshotSettings" $annotations | trim | nindent 4 }}
+    {{- include "berth.cel.settings" $annotations | trim | nindent 4 }}
   validations:
-    {{- range $at, $name := list "schedules" "counts" "zones" }}
+    {{- range $at, $name := list "schedules" "counts" "zones" "intervals" "choices" "delays" }}
+    {{- $field := index (list "snapshots" "snapshots" "snapshots" "standby" "onNodeLoss" "nodeLossAfter") $at }}
     - expression: size(variables.{{ $name }}) == 0 || !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({}))
-      message: "annotation {{ index $annotations $at }}: this claim is a Berth PersistentVolume's; set spec.snapshots on that"
+      message: "annotation {{ index $annotations $at }}: this claim is a Berth PersistentVolume's; set spec.{{ $field }} on that"
     {{- end }}
-    {{- include "berth.cel.snapshotRules" (list "annotation" $annotations "Never") | nindent 4 }}
+    {{- include "berth.cel.settingRules" (list "annotation" $annotations "Never") | nindent 4 }}
 ---
 {{ include "berth.policy" "berth-template-schedule" }}
   # Otherwise the StatefulSet would be accepted, and its claims refused where nobody looks.
@@ -30,7 +32,7 @@
     resourceRules:
       - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [statefulsets], scope: Namespaced}
   matchConditions:
-    - name: has-a-schedule
+    - name: has-a-setting
       expression: >-
         dyn(object).spec.?volumeClaimTemplates.orValue([]).exists(claim,
         claim.?metadata.?annotations.orValue({}).exists(key, key in {{ toJson $annotations }}))
@@ -41,9 +43,9 @@
       expression: >-
         oldObject == null ? [] :
         dyn(oldObject).spec.?volumeClaimTemplates.orValue([]).map(claim, dyn(claim.?metadata.?annotations.orValue({})))
-    {{- include "berth.cel.snapshotSettings" $annotations | trim | nindent 4 }}
+    {{- include "berth.cel.settings" $annotations | trim | nindent 4 }}
   validations:
-    {{- include "berth.cel.snapshotRules" (list "spec.volumeClaimTemplates: annotation" $annotations "Never") | nindent 4 }}
+    {{- include "berth.cel.settingRules" (list "spec.volumeClaimTemplates: annotation" $annotations "Never") | nindent 4 }}
 ---
 {{ include "berth.policy" "berth-class-schedule" }}
   # The parameters of a class cannot change later.
@@ -58,6 +60,6 @@
       expression: "[dyn(object).parameters]"
     - name: before
       expression: "[dyn({})]"
-    {{- include "berth.cel.snapshotSettings" $parameters | trim | nindent 4 }}
+    {{- include "berth.cel.settings" $parameters | trim | nindent 4 }}
   validations:
-    {{- include "berth.cel.snapshotRules" (list "parameter" $parameters "") | nindent 4 }}
+    {{- include "berth.cel.settingRules" (list "parameter" $parameters "") | nindent 4 }}
