@@ -71,7 +71,10 @@ impl Process {
     pub fn of(pod: &Value) -> Self {
         let mark = format!("POD_NAME={}\0", name_of(pod));
         let is_it = |dir: &PathBuf| {
-            fs::read(dir.join("environ")).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(&mark))
+            let has = |file: &str, text: &str| {
+                fs::read(dir.join(file)).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+            };
+            has("environ", &mark) && !has("cmdline", "\0watchdog")
         };
         Self(
             fs::read_dir("/proc")

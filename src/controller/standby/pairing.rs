@@ -132,7 +132,7 @@ fn create<'c>(
         .map(|((it, store), _)| (it, *store))
         .collect();
     let need = |(volume, store): &(&Volume, &'c Store)| Need {
-        store: store,
+        store,
         backend: volume.data.attributes().requested_backend(),
         size: volume.data.charge(),
     };
