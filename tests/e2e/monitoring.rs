@@ -13,6 +13,10 @@ fn give_the_metrics_values(t: &Namespace) {
     t.fill("user");
     t.reason("bpv/old", "Bound", "");
     t.delete("bpv/old");
+    let anywhere = json!({"nodeSelector": {"kubernetes.io/os": "linux"}, "standby": {}});
+    let failover =
+        object("berth.dev/v1", "Restore", "failover").spec(json!({"volumes": ["kept"], "from": {"standby": true}}));
+    t.apply([volume("kept", "16Mi").spec(anywhere), failover]);
 }
 
 #[test]

@@ -260,9 +260,7 @@ impl Agent {
         lock.run(unmount).await??;
         self.enqueue(data_key(&id));
         // A drain is over when its pods are gone, and the node may be destroyed just then.
-        // One that shuts down says that it is not Ready.
-        let node = self.runtime.state().cache.nodes.get(&self.node).cloned();
-        if node.is_some_and(|it| it.is_being_drained() || !it.ready) && !self.flush_to_standby(&id).await {
+        if !self.flush_to_standby(&id).await {
             return Err(Status::unavailable(format!(
                 "{id} is unmounted, and this node may be about to go, so it waits for its standby to have its last writes"
             )));

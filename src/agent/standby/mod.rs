@@ -131,15 +131,23 @@ impl Standbys {
 }
 
 impl Agent {
-    /// Has a primary's standby brought up to date now. Returns whether there is no more to wait for.
+    /// On a node that may be about to go, has a primary's standby brought up to date now. Returns whether there is no more
+    /// to wait for.
     pub async fn flush_to_standby(&self, id: &VolumeId) -> bool {
         let began = Instant::now();
         let first_try = *self.standbys.flushing.lock().entry(id.clone()).or_insert(began);
-        let is_paired = || {
-            self.stored_volume(id)
-                .is_some_and(|it| it.status.pairing.is_some() && !it.has_expired())
+        let is_at_stake = || {
+            let state = self.runtime.state();
+            // A node that shuts down says that it is not Ready.
+            let may_go = state
+                .cache
+                .nodes
+                .get(&self.node)
+                .is_some_and(|it| it.is_being_drained() || !it.ready);
+            let data = state.cache.stored_volumes.get(id.as_str());
+            may_go && data.is_some_and(|it| it.status.pairing.is_some() && !it.has_expired())
         };
-        while is_paired() && !self.standbys.has_sent(id, began) && first_try.elapsed() < LONGEST_FLUSH {
+        while is_at_stake() && !self.standbys.has_sent(id, began) && first_try.elapsed() < LONGEST_FLUSH {
             if began.elapsed() > FLUSH_TIMEOUT {
                 return false;
             }
