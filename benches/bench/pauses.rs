@@ -23,13 +23,8 @@ pub struct Options<'a> {
 pub fn run(api: &Api, options: &Options) {
     for (filesystem, mkfs) in chosen(&options.filesystems) {
         let (shares_blocks, gibibytes) = (filesystem != "ext4", 2 + options.scale / 64);
-        let room = if shares_blocks {
-            // A snapshot begins only where a whole copy would fit.
-            gibibytes + 17.max(gibibytes + 8)
-        } else {
-            gibibytes * 3 + 4
-        };
-        let store = disk::plug_in(1, room.max(24), mkfs);
+        // The volume, what its snapshots hold, and a whole copy, which must fit before one begins.
+        let store = disk::plug_in(1, (gibibytes * 3 + 4).max(24), mkfs);
         database(api, filesystem, options, shares_blocks);
         disk::unplug(1, &store);
     }
