@@ -31,6 +31,12 @@ pub fn of_reservation<'c>(
         .chain(restores.map(|it| (&it.meta, &it.status.progress, it.status.reservations.as_slice())))
 }
 
+/// Whether a request that is under way is to give some data to its claim.
+pub fn is_chosen(cache: &Cache, target: &StoredVolume) -> bool {
+    let mut requests = of_claim(cache, &target.owner_name());
+    requests.any(|(_, status)| status.volumes.iter().any(|volume| volume.to == target.id))
+}
+
 /// Why a claim cannot have its data replaced now, if so.
 pub fn is_free(cache: &Cache, claim: &Name, data: Option<&StoredVolume>) -> Result<(), ReadyCondition> {
     if let Some((other, _)) = of_claim(cache, claim).next() {

@@ -1,7 +1,8 @@
 //! Connections between agents. The one with the copy connects, and the one with the source sends.
 //!
 //! A connection opens with the two IDs in the clear. From them the sender finds the request, and from that the one node
-//! that may ask. One for heartbeats opens with `HEARTBEATS` and the caller's node. TLS follows, in which each side trusts only the certificate in the Lease of the other's node.
+//! that may ask. One for heartbeats opens with `HEARTBEATS` and the caller's node. TLS follows, in which each side
+//! trusts only the certificate in the Lease of the other's node.
 
 mod tls;
 

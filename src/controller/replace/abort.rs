@@ -49,8 +49,7 @@ pub fn step(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> bool {
 
 /// A standby that no request has chosen follows its primary again.
 fn unseal(cache: &Cache, standby: &StoredVolume, plan: &mut Plan) {
-    let mut requests = replacements::of_claim(cache, &standby.owner_name());
-    if !requests.any(|(_, status)| status.volumes.iter().any(|volume| volume.to == standby.id)) {
+    if !replacements::is_chosen(cache, standby) {
         plan.edit(standby, |_, status| status.seal = None);
     }
 }

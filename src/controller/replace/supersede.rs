@@ -47,9 +47,8 @@ pub fn release(cache: &Cache, old: &StoredVolume, plan: &mut Plan) -> bool {
     let keep_for = match old.status.phase {
         Phase::Live if moved => old.attributes().keep_for,
         _ if moved => own,
-        // What the standby lacked is nowhere else.
-        _ if old.status.revocation.is_some() => old.attributes().keep_for.max(DEFAULT_KEEP_FOR),
-        _ if was_closed => old.attributes().keep_for.max(DEFAULT_KEEP_FOR),
+        // After a failover, what the standby lacked is nowhere else.
+        _ if was_closed || old.status.revocation.is_some() => old.attributes().keep_for.max(DEFAULT_KEEP_FOR),
         // Only the generations tell of this, so pods may have written to it since.
         _ => Delay::Forever,
     };

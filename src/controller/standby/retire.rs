@@ -11,13 +11,6 @@ use crate::types::{Delay, RequestKind};
 /// How long a standby that is not paired waits to be, when it is new or its volume has got other data.
 const GRACE: Delay = Delay::Seconds(10);
 
-fn is_paired(cache: &Cache, standby: &StoredVolume) -> bool {
-    let primary = standby::primary_of(cache, standby);
-    primary
-        .and_then(|it| standby::of(cache, it))
-        .is_some_and(|own| own.id == standby.id)
-}
-
 /// The data that has all that a standby has, or had when it was given up in good order.
 fn covered_by<'c>(cache: &'c Cache, standby: &StoredVolume) -> Option<&'c StoredVolume> {
     if let Some(primary) = standby::primary_of(cache, standby) {
@@ -34,9 +27,8 @@ fn covered_by<'c>(cache: &'c Cache, standby: &StoredVolume) -> Option<&'c Stored
 }
 
 pub fn reconcile(cache: &Cache, standby: &StoredVolume, plan: &mut Plan) {
-    let mut requests = replacements::of_claim(cache, &standby.owner_name());
-    let is_chosen = requests.any(|(_, status)| status.volumes.iter().any(|volume| volume.to == standby.id));
-    if standby.status.phase == Phase::Erasing || is_chosen || is_paired(cache, standby) {
+    let is_in_use = replacements::is_chosen(cache, standby) || standby::paired_primary(cache, standby).is_some();
+    if standby.status.phase == Phase::Erasing || is_in_use {
         return;
     }
     // In a rebuilt cluster, no volume has asked for either yet.
@@ -72,7 +64,7 @@ pub fn reconcile_stand_in(cache: &Cache, reservation: &Reservation, plan: &mut P
     let is_wanted = cache
         .stored_volumes
         .get(id)
-        .is_some_and(|standby| is_paired(cache, standby));
+        .is_some_and(|standby| standby::paired_primary(cache, standby).is_some());
     if !is_wanted {
         plan.delete(&reservation.meta);
     }

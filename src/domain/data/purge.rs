@@ -21,9 +21,7 @@ pub fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
             "{} is being made for {}; delete that instead",
             data.id, incoming.by
         ))
-    } else if standby::primary_of(cache, data)
-        .is_some_and(|it| it.status.phase == Phase::Live && standby::of(cache, it).is_some_and(|own| own.id == data.id))
-    {
+    } else if standby::paired_primary(cache, data).is_some_and(|it| it.status.phase == Phase::Live) {
         Some(format!(
             "{} is the standby of {}; turn that off instead",
             data.id,

@@ -41,6 +41,11 @@ pub fn primary_of<'c>(cache: &'c Cache, standby: &StoredVolume) -> Option<&'c St
     cache.stored_volumes.get(standby.attributes().standby_of()?.as_str())
 }
 
+/// Its primary, unless that has another standby now, or none.
+pub fn paired_primary<'c>(cache: &'c Cache, standby: &StoredVolume) -> Option<&'c StoredVolume> {
+    primary_of(cache, standby).filter(|primary| of(cache, primary).is_some_and(|own| own.id == standby.id))
+}
+
 /// The latest standby of a claim that may be all that is left of its data.
 pub fn survivor<'c>(cache: &'c Cache, claim: &Name) -> Option<&'c StoredVolume> {
     let has_lost_primary =
