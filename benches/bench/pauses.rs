@@ -18,6 +18,8 @@ pub struct Options<'a> {
     pub scale: u32,
     /// One snapshot of so many is recovered.
     pub recover_every: usize,
+    /// Whether a node that is lost under a standby has Berth's leader.
+    pub loses_leader: bool,
 }
 
 pub fn run(api: &Api, options: &Options) {
@@ -67,21 +69,25 @@ pub fn under_load(t: &Namespace, pod: &str, work: impl FnOnce()) -> (f64, f64) {
     (crate::figures::mean(&rates), longest / 1e6)
 }
 
+/// A larger database has the same rows on more pages, as far as that goes, so that only its size differs.
+pub fn load_tables(t: &Namespace, pod: &str, scale: u32) {
+    let fill = (100 * SCALE / scale).clamp(10, 100);
+    let rows = scale * fill / 100;
+    t.exec(
+        pod,
+        &format!("pgbench -iq -I dtGvp -s {rows} -F {fill}; psql -c checkpoint"),
+    )
+    .limited(3600)
+    .ok();
+}
+
 fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool) {
     let yard = Yard::new("pauses");
     let (t, scale) = (&yard.0, options.scale);
     let size = format!("{}Gi", 2 + scale / 64);
     t.apply([in_bay(volume("data", &size)), postgres::full_sized("db", "data")]);
     t.running("db");
-    // A larger database has the same rows on more pages, as far as that goes, so that only its size differs.
-    let fill = (100 * SCALE / scale).clamp(10, 100);
-    let rows = scale * fill / 100;
-    t.exec(
-        "db",
-        &format!("pgbench -iq -I dtGvp -s {rows} -F {fill}; psql -c checkpoint"),
-    )
-    .limited(3600)
-    .ok();
+    load_tables(t, "db", scale);
     let of = |measure: &str| format!("{filesystem}, {:.1} GB: {measure}", f64::from(scale) / 64.0);
     let (rate_before, longest_before) = under_load(t, "db", || std::thread::sleep(Duration::from_secs(60)));
 
@@ -138,7 +144,7 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
         "tps",
     );
 
-    let standing = t.stored().len();
+    let mut standing = t.stored().len();
     if scale <= SCALE {
         under_load(t, "db", || {
             let time_clone = |_| {
@@ -153,6 +159,11 @@ fn database(api: &Api, filesystem: &str, options: &Options, shares_blocks: bool)
         });
     }
     t.delete("pod/db");
+    // The disk may have no room for a clone beside them all.
+    for round in (1..ROUNDS).filter(|round| shares_blocks && !is_recovered(*round)) {
+        standing -= 1;
+        erase(t, &format!("bsnap/round-{round}"), standing);
+    }
     let rounds = (1..=ROUNDS).filter(|round| is_recovered(*round) && (shares_blocks || *round == ROUNDS));
     let recovered = rounds.map(|round| recover(t, round, &size, standing)).count();
     state(

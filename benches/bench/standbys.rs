@@ -1,9 +1,9 @@
 //! What a standby costs a busy database, and what the loss of its node does.
 
 use crate::Yard;
-use crate::copies::{LOAD, SCALE, chosen};
+use crate::copies::{LOAD, chosen};
 use crate::figures::{Process, compare, metric, state};
-use crate::pauses::under_load;
+use crate::pauses::{Options, load_tables, under_load};
 use crate::support::standbys::{in_sync, protected};
 use crate::support::*;
 use std::time::{Duration, Instant};
@@ -12,30 +12,41 @@ fn agent_metric(node: &str, name: &str) -> f64 {
     metric(&release::metrics(&release::agent(node)), name)
 }
 
-pub fn run(filesystems: &[&str]) {
-    for (filesystem, mkfs) in chosen(filesystems) {
-        let machine = release::follower_machine();
-        let stores = cluster::MACHINES.map(|machine| crate::disk::plug_in(machine, 14, mkfs));
-        database(filesystem, machine);
+/// What PostgreSQL has written so far: pages, each time it wrote one, and WAL.
+fn written(t: &Namespace) -> f64 {
+    let pages = "8192 * (buffers_checkpoint + buffers_clean + buffers_backend)";
+    let query = format!("select {pages} + (select wal_bytes from pg_stat_wal) from pg_stat_bgwriter");
+    t.sh("db-0", &format!("psql -Atc '{query}'")).parse().unwrap()
+}
+
+pub fn run(options: &Options) {
+    for (filesystem, mkfs) in chosen(&options.filesystems) {
+        let follower = release::follower_machine();
+        let machine = if options.loses_leader {
+            cluster::other(follower)
+        } else {
+            follower
+        };
+        let gibibytes = 3 + options.scale / 64;
+        let stores = cluster::MACHINES.map(|machine| crate::disk::plug_in(machine, gibibytes * 2 + 4, mkfs));
+        database(filesystem, machine, options.scale, gibibytes);
         for (machine, store) in cluster::MACHINES.iter().zip(&stores) {
             crate::disk::unplug(*machine, store);
         }
     }
 }
 
-fn database(filesystem: &str, machine: u8) {
+fn database(filesystem: &str, machine: u8, scale: u32, gibibytes: u32) {
     let yard = Yard::new("standby");
     let (t, of) = (&yard.0, |measure: &str| format!("{filesystem}: {measure}"));
     let (node, other) = (cluster::node(machine), cluster::node(cluster::other(machine)));
     let server = postgres::full_sized("db", "data").spec(preferring(&node));
     t.apply([
-        volume("data", "5Gi").spec(json!({"storeClass": "bay", "keepFor": "0s"})),
+        volume("data", &format!("{gibibytes}Gi")).spec(json!({"storeClass": "bay", "keepFor": "0s"})),
         stateful_set(&server, 1),
     ]);
     assert_eq!(node_of(&t.running("db-0")), node);
-    t.exec("db-0", &format!("pgbench -iq -I dtGvp -s {SCALE}; psql -c checkpoint"))
-        .limited(900)
-        .ok();
+    load_tables(t, "db-0", scale);
     let minute = || std::thread::sleep(Duration::from_secs(60));
     let (rate_before, longest_before) = under_load(t, "db-0", minute);
 
@@ -50,6 +61,8 @@ fn database(filesystem: &str, machine: u8) {
     let agents = [&node, &other].map(|node| Process::of(&release::agent(node)));
     let (cpu, began) = (agents.each_ref().map(Process::total_cpu_seconds), Instant::now());
     let mut lags: Vec<f64> = Vec::new();
+    let sent = || agent_metric(&node, "berth_standby_sent_bytes_total");
+    let (written_before, sent_before) = (written(t), sent());
     let (rate, longest) = under_load(t, "db-0", || {
         while began.elapsed() < Duration::from_secs(90) {
             std::thread::sleep(Duration::from_secs(2));
@@ -68,6 +81,16 @@ fn database(filesystem: &str, machine: u8) {
             "MB",
         );
     }
+    // The last of it is sent in the rounds that follow.
+    t.sh("db-0", "psql -c checkpoint");
+    std::thread::sleep(Duration::from_secs_f64(lags.iter().copied().fold(20.0, f64::max)));
+    let (wrote, sent) = (written(t) - written_before, sent() - sent_before);
+    compare(
+        &of("what PostgreSQL wrote, and what was sent"),
+        wrote / 1e6,
+        sent / 1e6,
+        "MB",
+    );
 
     let (old, _load) = (
         t.running("db-0"),
