@@ -9,6 +9,7 @@ $(error PROFILE must be release or dev, not '$(PROFILE)')
 endif
 
 BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,release)/berth
+RELEASE = $(if $(filter release,$(PROFILE)),--release)
 OPTIMIZED = --config profile.dev.package.berth.opt-level=2
 BENCH = cargo bench --locked --profile dev $(OPTIMIZED) --bench bench
 # All the tests start at once, and tests/support/turns.rs lets them at the cluster.
@@ -29,12 +30,14 @@ compiler:
 	@if command -v apt-get >/dev/null; then scripts/need cc:gcc libc6-dev; fi
 
 build: compiler ## Build the binary (PROFILE=dev for a debug build)
-	cargo build $(if $(filter release,$(PROFILE)),--release )--locked
+	@# It must be static, since it also runs in restic's image.
+	cargo rustc $(RELEASE) --locked --bin berth -- -C target-feature=+crt-static
 
 image: build ## Write target/berth-image.tar, with no Docker (IMAGE=NAME:TAG renames it)
 	scripts/image $(BINARY) target/berth-image.tar
 
 dist: build ## Write what a release publishes to target/dist
+	cargo rustc $(RELEASE) --locked --bin kubectl-berth -- -C target-feature=+crt-static
 	scripts/dist $(BINARY)
 
 generate: compiler ## Rewrite the files that are generated from Cargo.toml, the Rust types and the chart
@@ -91,7 +94,7 @@ soak-cluster: ## Run the other end-to-end tests that `make test` leaves out for 
 	$(MAKE) test-e2e ARGS="--ignored --skip whatever_fails $(ARGS)"
 
 soak-length: ## Run the tests of contention, lending, erasing and snapshots at length
-	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="--include-ignored contended very_many_files every_snapshot wherever_the_agent jobs_finish $(ARGS)"
+	BERTH_SOAK=1 $(MAKE) test-e2e ARGS="--include-ignored contended very_many_files every_snapshot wherever_the_agent jobs_finish twenty_losses $(ARGS)"
 
 soak-kernel: ## Run the long tests on a kernel of its own, and test-dist
 	$(MAKE) test-kernel ARGS="--ignored $(ARGS)"

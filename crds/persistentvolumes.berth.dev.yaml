@@ -73,6 +73,82 @@ spec:
                 - Quota
                 - null
                 type: string
+              backups:
+                description: Backs it up by the clock. A new volume of its name then starts from its latest backup, if no disk has its data.
+                properties:
+                  keep:
+                    description: 'Which backups stay: all that any rule names. The default is last 7, daily 7 and weekly 4.'
+                    properties:
+                      daily:
+                        description: The same for days.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      hourly:
+                        description: The last of each hour, for so many hours that have one.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      last:
+                        description: So many of the latest.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      monthly:
+                        description: The same for months.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      weekly:
+                        description: The same for weeks, which begin on Monday.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      within:
+                        description: All that are at most this much older than the latest, such as 30d.
+                        maxLength: 40
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                          rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                      yearly:
+                        description: The same for years.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  rehearse:
+                    description: 'When the latest backup is restored and checked: a schedule, or Never. The default is @weekly.'
+                    maxLength: 200
+                    type: string
+                  schedule:
+                    description: As for a CronJob. The default is @daily. The other claims of the volume's pods are taken at the same instant.
+                    maxLength: 200
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be five fields as for a CronJob, such as "0 2 * * *", or a word such as @daily
+                      rule: self.matches('^ *(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|(0*[1-5]?[0-9])(-(0*[1-5]?[0-9]))?)(/0*[1-9][0-9]*)?(,([*?]|(0*[1-5]?[0-9])(-(0*[1-5]?[0-9]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0*(1?[0-9]|2[0-3]))(-(0*(1?[0-9]|2[0-3])))?)(/0*[1-9][0-9]*)?(,([*?]|(0*(1?[0-9]|2[0-3]))(-(0*(1?[0-9]|2[0-3])))?)(/0*[1-9][0-9]*)?)* +([*?]|(0*([1-9]|[12][0-9]|3[01]))(-(0*([1-9]|[12][0-9]|3[01])))?)(/0*[1-9][0-9]*)?(,([*?]|(0*([1-9]|[12][0-9]|3[01]))(-(0*([1-9]|[12][0-9]|3[01])))?)(/0*[1-9][0-9]*)?)* +([*?]|(0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-(0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/0*[1-9][0-9]*)?(,([*?]|(0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-(0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/0*[1-9][0-9]*)?)* +([*?]|(0*[0-6]|(?i:sun|mon|tue|wed|thu|fri|sat))(-(0*[0-6]|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/0*[1-9][0-9]*)?(,([*?]|(0*[0-6]|(?i:sun|mon|tue|wed|thu|fri|sat))(-(0*[0-6]|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/0*[1-9][0-9]*)?)*) *$')
+                  timeZone:
+                    description: Such as Europe/Berlin. Without it, UTC.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of a time zone, such as Europe/Berlin
+                      rule: self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0
+                  to:
+                    description: The BackupTarget.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - to
+                type: object
               copyOf:
                 description: What a new volume starts as a copy of. Released data of its name comes first only if that was made from this very source. The source may go afterwards.
                 properties:
@@ -92,7 +168,7 @@ spec:
                 - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
                   rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
               nodeLossAfter:
-                description: 'How long its node must be silent for that: at least 15s, which is the default for Standby. For Empty the default is 10m.'
+                description: 'How long its node must be silent for that: at least 15s, which is the default for Standby. For Backup and Empty the default is 10m.'
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
@@ -104,10 +180,11 @@ spec:
                 description: Labels that the node of a new volume must have. Existing data stays where it is. Fixed once placed.
                 type: object
               onNodeLoss:
-                description: What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Empty starts afresh on another node, while another replica is Ready.
+                description: What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Backup restores its latest backup on another node. Empty starts afresh on another node, while another replica is Ready.
                 enum:
                 - Wait
                 - Standby
+                - Backup
                 - Empty
                 - null
                 type: string
@@ -253,7 +330,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
                       type: string
                   required:
                   - lastTransitionTime

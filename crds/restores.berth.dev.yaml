@@ -31,7 +31,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'Gives volumes other data, once: a snapshot''s, a standby''s, released data, a directory, or none. What they had is kept.'
+        description: 'Gives volumes other data, once: a snapshot''s, a backup''s, a standby''s, released data, a directory, or none. What they had is kept.'
         properties:
           spec:
             description: Which volumes get what. Its volumes and from cannot change.
@@ -46,6 +46,16 @@ spec:
               from:
                 description: What they get. It has one field.
                 properties:
+                  backup:
+                    description: A Backup. A volume or claim that is not there is made.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  backupNamespace:
+                    description: That Backup's namespace, if it is another. Only an admin may name one.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
                   data:
                     description: The volumeID of data of this namespace that has no owner, or several with commas between them. A volume or claim that is gone is made again.
                     maxLength: 416
@@ -96,10 +106,22 @@ spec:
                   standby:
                     description: Their standbys, with those of all else that must run on their node. If that node answers, nothing is lost.
                     type: boolean
+                  volumes:
+                    description: The names that the volumes have in that Backup, in their order, if those are others.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
                 type: object
                 x-kubernetes-validations:
-                - message: 'give one of snapshot, data, directory, standby: true and empty: true'
-                  rule: '[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
+                - message: 'give one of snapshot, backup, data, directory, standby: true and empty: true'
+                  rule: '[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
+                - message: volumes and backupNamespace go with backup
+                  rule: has(self.backup) || !has(self.volumes) && !has(self.backupNamespace)
               onlyIfLost:
                 description: It fails, and changes nothing, if a volume has data that is not lost, as when its disk has returned meanwhile.
                 type: boolean
@@ -107,7 +129,7 @@ spec:
                 description: It fails, and changes nothing, if the volumes' node answers. Otherwise it deletes their pods there by force.
                 type: boolean
               volumes:
-                description: Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot has, or those that had the data.
+                description: Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot or the backup has, or those that had the data.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -126,6 +148,8 @@ spec:
               rule: self.from == oldSelf.from
             - message: from.empty needs volumes
               rule: has(self.volumes) || !has(self.from.empty) || !self.from.empty
+            - message: volumes must have one name for each in from.volumes
+              rule: '!has(self.from.volumes) || has(self.volumes) && size(self.volumes) == size(self.from.volumes)'
             - message: from.standby needs volumes
               rule: has(self.volumes) || !has(self.from.standby) || !self.from.standby
             - message: from.directory needs one name in volumes
@@ -162,7 +186,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -176,6 +200,9 @@ spec:
                 description: When its cutover began.
                 format: date-time
                 type: string
+              fetched:
+                description: The new data has all of its backup.
+                type: boolean
               observedGeneration:
                 default: -1
                 description: The generation that this status describes.

@@ -48,6 +48,24 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: berth-backup
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth-catalog
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: berth-controller
   namespace: "berth-system"
   labels:
@@ -513,7 +531,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -698,6 +716,82 @@ spec:
                 - Quota
                 - null
                 type: string
+              backups:
+                description: Backs it up by the clock. A new volume of its name then starts from its latest backup, if no disk has its data.
+                properties:
+                  keep:
+                    description: 'Which backups stay: all that any rule names. The default is last 7, daily 7 and weekly 4.'
+                    properties:
+                      daily:
+                        description: The same for days.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      hourly:
+                        description: The last of each hour, for so many hours that have one.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      last:
+                        description: So many of the latest.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      monthly:
+                        description: The same for months.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      weekly:
+                        description: The same for weeks, which begin on Monday.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      within:
+                        description: All that are at most this much older than the latest, such as 30d.
+                        maxLength: 40
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                          rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                      yearly:
+                        description: The same for years.
+                        format: uint16
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  rehearse:
+                    description: 'When the latest backup is restored and checked: a schedule, or Never. The default is @weekly.'
+                    maxLength: 200
+                    type: string
+                  schedule:
+                    description: As for a CronJob. The default is @daily. The other claims of the volume's pods are taken at the same instant.
+                    maxLength: 200
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be five fields as for a CronJob, such as "0 2 * * *", or a word such as @daily
+                      rule: self.matches('^ *(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|(0*[1-5]?[0-9])(-(0*[1-5]?[0-9]))?)(/0*[1-9][0-9]*)?(,([*?]|(0*[1-5]?[0-9])(-(0*[1-5]?[0-9]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0*(1?[0-9]|2[0-3]))(-(0*(1?[0-9]|2[0-3])))?)(/0*[1-9][0-9]*)?(,([*?]|(0*(1?[0-9]|2[0-3]))(-(0*(1?[0-9]|2[0-3])))?)(/0*[1-9][0-9]*)?)* +([*?]|(0*([1-9]|[12][0-9]|3[01]))(-(0*([1-9]|[12][0-9]|3[01])))?)(/0*[1-9][0-9]*)?(,([*?]|(0*([1-9]|[12][0-9]|3[01]))(-(0*([1-9]|[12][0-9]|3[01])))?)(/0*[1-9][0-9]*)?)* +([*?]|(0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-(0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/0*[1-9][0-9]*)?(,([*?]|(0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-(0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/0*[1-9][0-9]*)?)* +([*?]|(0*[0-6]|(?i:sun|mon|tue|wed|thu|fri|sat))(-(0*[0-6]|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/0*[1-9][0-9]*)?(,([*?]|(0*[0-6]|(?i:sun|mon|tue|wed|thu|fri|sat))(-(0*[0-6]|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/0*[1-9][0-9]*)?)*) *$')
+                  timeZone:
+                    description: Such as Europe/Berlin. Without it, UTC.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of a time zone, such as Europe/Berlin
+                      rule: self == '' || self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0
+                  to:
+                    description: The BackupTarget.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - to
+                type: object
               copyOf:
                 description: What a new volume starts as a copy of. Released data of its name comes first only if that was made from this very source. The source may go afterwards.
                 properties:
@@ -717,7 +811,7 @@ spec:
                 - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
                   rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
               nodeLossAfter:
-                description: 'How long its node must be silent for that: at least 15s, which is the default for Standby. For Empty the default is 10m.'
+                description: 'How long its node must be silent for that: at least 15s, which is the default for Standby. For Backup and Empty the default is 10m.'
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
@@ -729,10 +823,11 @@ spec:
                 description: Labels that the node of a new volume must have. Existing data stays where it is. Fixed once placed.
                 type: object
               onNodeLoss:
-                description: What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Empty starts afresh on another node, while another replica is Ready.
+                description: What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Backup restores its latest backup on another node. Empty starts afresh on another node, while another replica is Ready.
                 enum:
                 - Wait
                 - Standby
+                - Backup
                 - Empty
                 - null
                 type: string
@@ -878,7 +973,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -1059,7 +1154,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -1286,7 +1381,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -1415,7 +1510,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'Gives volumes other data, once: a snapshot''s, a standby''s, released data, a directory, or none. What they had is kept.'
+        description: 'Gives volumes other data, once: a snapshot''s, a backup''s, a standby''s, released data, a directory, or none. What they had is kept.'
         properties:
           spec:
             description: Which volumes get what. Its volumes and from cannot change.
@@ -1430,6 +1525,16 @@ spec:
               from:
                 description: What they get. It has one field.
                 properties:
+                  backup:
+                    description: A Backup. A volume or claim that is not there is made.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  backupNamespace:
+                    description: That Backup's namespace, if it is another. Only an admin may name one.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
                   data:
                     description: The volumeID of data of this namespace that has no owner, or several with commas between them. A volume or claim that is gone is made again.
                     maxLength: 416
@@ -1480,10 +1585,22 @@ spec:
                   standby:
                     description: Their standbys, with those of all else that must run on their node. If that node answers, nothing is lost.
                     type: boolean
+                  volumes:
+                    description: The names that the volumes have in that Backup, in their order, if those are others.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
                 type: object
                 x-kubernetes-validations:
-                - message: 'give one of snapshot, data, directory, standby: true and empty: true'
-                  rule: '[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
+                - message: 'give one of snapshot, backup, data, directory, standby: true and empty: true'
+                  rule: '[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
+                - message: volumes and backupNamespace go with backup
+                  rule: has(self.backup) || !has(self.volumes) && !has(self.backupNamespace)
               onlyIfLost:
                 description: It fails, and changes nothing, if a volume has data that is not lost, as when its disk has returned meanwhile.
                 type: boolean
@@ -1491,7 +1608,7 @@ spec:
                 description: It fails, and changes nothing, if the volumes' node answers. Otherwise it deletes their pods there by force.
                 type: boolean
               volumes:
-                description: Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot has, or those that had the data.
+                description: Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot or the backup has, or those that had the data.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -1510,6 +1627,8 @@ spec:
               rule: self.from == oldSelf.from
             - message: from.empty needs volumes
               rule: has(self.volumes) || !has(self.from.empty) || !self.from.empty
+            - message: volumes must have one name for each in from.volumes
+              rule: '!has(self.from.volumes) || has(self.volumes) && size(self.volumes) == size(self.from.volumes)'
             - message: from.standby needs volumes
               rule: has(self.volumes) || !has(self.from.standby) || !self.from.standby
             - message: from.directory needs one name in volumes
@@ -1546,7 +1665,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -1560,6 +1679,9 @@ spec:
                 description: When its cutover began.
                 format: date-time
                 type: string
+              fetched:
+                description: The new data has all of its backup.
+                type: boolean
               observedGeneration:
                 default: -1
                 description: The generation that this status describes.
@@ -1627,6 +1749,539 @@ spec:
                   - to
                   type: object
                 type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
+  name: backups.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Backup
+    plural: backups
+    shortNames:
+    - bbk
+    singular: backup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.volumes
+      name: Volumes
+      type: string
+    - jsonPath: .spec.to
+      name: To
+      type: string
+    - jsonPath: .status.stored.takenAt
+      name: Taken
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One instant of some volumes, in a BackupTarget. Deleting it erases nothing, and the target's next listing makes it again.
+        properties:
+          spec:
+            description: The backup that is wanted. Only keepFor can change.
+            properties:
+              keepFor:
+                description: How long after its instant it expires, or Forever. It outranks a schedule's rotation and the target's keepFor.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+              to:
+                description: The BackupTarget.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              volumes:
+                description: Up to 16 claims or volumes of this namespace, all on one node.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+            required:
+            - to
+            - volumes
+            type: object
+            x-kubernetes-validations:
+            - message: volumes and to cannot change; make a Backup of another name
+              rule: self.volumes == oldSelf.volumes && self.to == oldSelf.to
+          status:
+            default:
+              observedGeneration: -1
+            description: How far it has come, and what it holds.
+            properties:
+              conditions:
+                description: Whether it is Ready, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              expired:
+                description: The target's next pruning erases it. Until then it can be restored.
+                type: boolean
+              missing:
+                description: The last listing did not find it in the repository.
+                type: boolean
+              node:
+                description: The node that it is read on.
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              percent:
+                description: How far it has come, in percent, while it runs.
+                format: uint8
+                maximum: 255.0
+                minimum: 0.0
+                type: integer
+              phase:
+                default: Waiting
+                description: Waiting; Queued, for its turn; Running; Done; or Failed.
+                enum:
+                - Waiting
+                - Queued
+                - Running
+                - Done
+                - Failed
+                type: string
+              rehearsal:
+                description: Its last rehearsal.
+                properties:
+                  at:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  failure:
+                    description: Why the backup could not be read back, if so.
+                    type: string
+                  request:
+                    description: The value of the annotation berth.dev/rehearse that asked for it.
+                    type: string
+                required:
+                - at
+                - request
+                type: object
+              stored:
+                description: What the repository has of it, once that is whole.
+                properties:
+                  cluster:
+                    description: The ID of the cluster that made it.
+                    type: string
+                  held:
+                    description: What its files took on their disk.
+                    type: string
+                  namespaceUID:
+                    description: The UID of the namespace that may restore it. `berth restore --all` hands it to a later one of the same name.
+                    type: string
+                  restores:
+                    description: The Restores that its volumes had had. None of them is done again.
+                    items:
+                      properties:
+                        at:
+                          description: When the new data was promoted.
+                          format: date-time
+                          type: string
+                        by:
+                          description: What asked for it.
+                          properties:
+                            kind:
+                              description: Move or Restore.
+                              enum:
+                              - Move
+                              - Restore
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            spec:
+                              description: A digest of the part of its spec that cannot change.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          - spec
+                          type: object
+                        data:
+                          description: The data that the volume had until then.
+                          type: string
+                      required:
+                      - at
+                      - by
+                      type: object
+                    type: array
+                  scheduledFor:
+                    description: The volume whose schedule made it.
+                    type: string
+                  snapshot:
+                    description: The ID of restic's snapshot.
+                    type: string
+                  takenAt:
+                    description: The instant that it shows.
+                    format: date-time
+                    type: string
+                  volumes:
+                    description: Its volumes.
+                    items:
+                      properties:
+                        backend:
+                          description: The backend that the volume had, unless it named none.
+                          enum:
+                          - Directory
+                          - Image
+                          - Quota
+                          - null
+                          type: string
+                        block:
+                          description: Whether it is a raw device.
+                          type: boolean
+                        bytes:
+                          description: The sum of their lengths.
+                          format: int64
+                          type: integer
+                        files:
+                          description: How many regular files it has.
+                          format: int64
+                          type: integer
+                        generation:
+                          description: The generation of its data.
+                          format: int64
+                          type: integer
+                        lineage:
+                          description: The first data of its volume. Rotation goes by this.
+                          type: string
+                        name:
+                          description: The claim that it was taken of.
+                          type: string
+                        shared:
+                          description: Whether several pods could mount it at once.
+                          type: boolean
+                        size:
+                          description: The size that the volume had.
+                          type: string
+                        storageClass:
+                          description: The StorageClass of a user's own claim.
+                          type: string
+                      required:
+                      - bytes
+                      - files
+                      - generation
+                      - lineage
+                      - name
+                      - size
+                      type: object
+                    type: array
+                required:
+                - cluster
+                - held
+                - namespaceUID
+                - snapshot
+                - takenAt
+                - volumes
+                type: object
+              unusedSince:
+                description: Since when its volumes have been gone, or have had no schedule for its target.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
+  name: backuptargets.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: BackupTarget
+    plural: backuptargets
+    singular: backuptarget
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.listedAt
+      name: Listed
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A repository of restic's off the cluster. Deleting it erases nothing.
+        properties:
+          spec:
+            description: Where the repository is, and who may use it.
+            properties:
+              formerClusters:
+                description: The IDs of clusters that are gone, as in status.otherClusters. Their backups then expire like this one's own.
+                items:
+                  type: string
+                maxItems: 100
+                type: array
+              keepFor:
+                default: 30d
+                description: How long backups stay once their volumes, their schedule or their namespace are gone.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+              maxRate:
+                default: 100Mi
+                description: The most that one backup sends each second, or 0 for no limit.
+                x-kubernetes-preserve-unknown-fields: true
+              namespaceSelector:
+                description: The namespaces that may use it. Without it, all.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              pruneEvery:
+                default: 1d
+                description: How often the repository is checked and expired backups are erased, while there are any. Never erases nothing.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration in d, h, m and s, such as 90m, 1h30m or 3d (at most 99999d), or Forever or Never
+                  rule: self != '' && self.matches('^(([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|0|(?i:forever|never))$')
+                - message: must be more than zero
+                  rule: '!self.matches(''^[0dhms]+$'')'
+              repository:
+                description: As restic takes it, such as s3:https://s3.example.com/backups. One is made if none is there at first.
+                maxLength: 1024
+                type: string
+                x-kubernetes-validations:
+                - message: 'must begin with s3:, gs:, azure:, b2:, swift:, rest:, sftp: or rclone:, such as s3:https://s3.example.com/backups'
+                  rule: self.matches(r'^(s3|gs|azure|b2|swift|rest|sftp|rclone):\S+$')
+              secretName:
+                description: A Secret in Berth's namespace with restic's variables, such as RESTIC_PASSWORD. Its keys are also files in /secret.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+            required:
+            - repository
+            - secretName
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What was last found there.
+            properties:
+              absentNamespaces:
+                description: The namespaces that have backups, and that this cluster lacks.
+                items:
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    since:
+                      description: When a listing first missed it.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - since
+                  type: object
+                type: array
+              backups:
+                default: 0
+                description: How many backups that found.
+                format: int64
+                type: integer
+              conditions:
+                description: Whether it is Ready, and why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: The cause, in one word that programs can match.
+                      type: string
+                    remedy:
+                      description: 'What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.'
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              listedAt:
+                description: When the last listing that worked began.
+                format: date-time
+                type: string
+              listing:
+                description: The last try to list the repository.
+                properties:
+                  beganAt:
+                    description: When its Job was made.
+                    format: date-time
+                    type: string
+                  endedAt:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  failure:
+                    description: Why it failed, if so.
+                    type: string
+                  generation:
+                    description: The generation of the spec that it was for.
+                    format: int64
+                    type: integer
+                required:
+                - beganAt
+                - endedAt
+                - generation
+                type: object
+              observedGeneration:
+                default: -1
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              otherClusters:
+                description: The IDs of the other clusters that have backups there.
+                items:
+                  type: string
+                type: array
+              pruning:
+                description: The last try to check and prune it.
+                properties:
+                  beganAt:
+                    description: When its Job was made.
+                    format: date-time
+                    type: string
+                  endedAt:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  failure:
+                    description: Why it failed, if so.
+                    type: string
+                  generation:
+                    description: The generation of the spec that it was for.
+                    format: int64
+                    type: integer
+                required:
+                - beganAt
+                - endedAt
+                - generation
+                type: object
+              repository:
+                description: Where a repository was last found. If it goes from there, none is made in its place.
+                type: string
             type: object
         required:
         - spec
@@ -1758,7 +2413,7 @@ spec:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+                      description: Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
                       type: string
                   required:
                   - lastTransitionTime
@@ -2786,6 +3441,25 @@ spec:
     served: true
     storage: true
 ---
+# The Jobs that list and prune a repository give each backup in it a Backup. They mount no volume.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-catalog
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+rules:
+  - apiGroups: [berth.dev]
+    resources: [backups]
+    verbs: [get, list, create, delete]
+  - apiGroups: [berth.dev]
+    resources: [backups/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -2795,8 +3469,11 @@ metadata:
     app.kubernetes.io/name: berth
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, snapshots, moves, storedvolumes, releasedvolumes]
+    resources: [reservations, snapshots, backups, moves, storedvolumes, releasedvolumes]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [berth.dev]
+    resources: [backuptargets]
+    verbs: [get, list, watch, patch]
   - apiGroups: [berth.dev]
     resources: [restores]
     verbs: [get, list, watch, create, patch]
@@ -2808,7 +3485,7 @@ rules:
     resources: [stores]
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [berth.dev]
-    resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status]
+    resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status, backups/status, backuptargets/status]
     verbs: [patch]
   # It does the work of the sidecar csi-snapshotter, where the cluster has these kinds.
   - apiGroups: [snapshot.storage.k8s.io]
@@ -2923,7 +3600,7 @@ metadata:
 rules:
   # Stores and StoredVolumes have no namespace, so only a cluster-wide binding shows them.
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots, moves, restores, releasedvolumes, stores, storedvolumes]
+    resources: [reservations, persistentvolumes, snapshots, backups, moves, restores, releasedvolumes, stores, storedvolumes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2936,7 +3613,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots, moves, restores]
+    resources: [reservations, persistentvolumes, snapshots, backups, moves, restores]
     verbs: [create, update, patch, delete, deletecollection]
   # To ask for a purge.
   - apiGroups: [berth.dev]
@@ -2964,6 +3641,17 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-catalog
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-catalog}
+subjects:
+  - {kind: ServiceAccount, name: berth-catalog, namespace: "berth-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -2997,6 +3685,35 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-cl
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
+# A Job reports in an annotation of its own.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-backup
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, patch]
+---
+# Behind each is a Job, while a command reads a backup's files. It answers only to that command's token.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-files
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+rules:
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["https:berth-files-0:","https:berth-files-1:","https:berth-files-2:","https:berth-files-3:"]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -3010,6 +3727,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
+  # Those that run restic.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, delete]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [berth-webhook]
@@ -3057,6 +3778,31 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  name: berth-backup
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-backup}
+subjects:
+  - {kind: ServiceAccount, name: berth-backup, namespace: "berth-system"}
+  - {kind: ServiceAccount, name: berth-catalog, namespace: "berth-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-files
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-files}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
   name: berth-controller
   namespace: "berth-system"
   labels:
@@ -3088,6 +3834,62 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-classes}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-files-0
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+spec:
+  clusterIP: None
+  selector: {berth.dev/job: berth-files-0}
+  ports:
+    - {port: 8443, targetPort: 8443, protocol: TCP}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-files-1
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+spec:
+  clusterIP: None
+  selector: {berth.dev/job: berth-files-1}
+  ports:
+    - {port: 8443, targetPort: 8443, protocol: TCP}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-files-2
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+spec:
+  clusterIP: None
+  selector: {berth.dev/job: berth-files-2}
+  ports:
+    - {port: 8443, targetPort: 8443, protocol: TCP}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-files-3
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/component: backup
+    app.kubernetes.io/name: berth
+spec:
+  clusterIP: None
+  selector: {berth.dev/job: berth-files-3}
+  ports:
+    - {port: 8443, targetPort: 8443, protocol: TCP}
 ---
 apiVersion: v1
 kind: Service
@@ -3145,7 +3947,7 @@ spec:
           args: [agent]
           env:
             - name: BERTH_SETTINGS
-              value: "{\"allowExec\":false,\"architectures\":[],\"authenticateMetrics\":true,\"capacityTracking\":true,\"certificateLifetime\":\"365d\",\"controllerMetricsPort\":8080,\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"hardLimits\":true,\"holderAnnotations\":{},\"holderLabels\":{},\"holderUser\":65532,\"image\":\"berth.dev/berth:0.2.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"maxKeepFor\":\"Forever\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"protectNodes\":true,\"releaseAfterIdle\":\"10m\",\"reservationsEnabled\":true,\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"tenantsMayPurge\":true,\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\",\"webhookPort\":8443}"
+              value: "{\"allowExec\":false,\"architectures\":[],\"authenticateMetrics\":true,\"backups\":{\"atOnce\":20,\"image\":\"restic/restic:0.18.1\",\"nodeSelector\":{},\"perNode\":2,\"podAnnotations\":{},\"podLabels\":{},\"resources\":{},\"tolerations\":[]},\"capacityTracking\":true,\"certificateLifetime\":\"365d\",\"controllerMetricsPort\":8080,\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"hardLimits\":true,\"holderAnnotations\":{},\"holderLabels\":{},\"holderUser\":65532,\"image\":\"berth.dev/berth:0.2.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"maxKeepFor\":\"Forever\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"protectNodes\":true,\"releaseAfterIdle\":\"10m\",\"reservationsEnabled\":true,\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"tenantsMayPurge\":true,\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\",\"webhookPort\":8443}"
             - name: BERTH_LOG
               value: info
             - name: BERTH_LOG_JSON
@@ -3246,7 +4048,7 @@ spec:
           args: [controller]
           env:
             - name: BERTH_SETTINGS
-              value: "{\"allowExec\":false,\"architectures\":[],\"authenticateMetrics\":true,\"capacityTracking\":true,\"certificateLifetime\":\"365d\",\"controllerMetricsPort\":8080,\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"hardLimits\":true,\"holderAnnotations\":{},\"holderLabels\":{},\"holderUser\":65532,\"image\":\"berth.dev/berth:0.2.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"maxKeepFor\":\"Forever\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"protectNodes\":true,\"releaseAfterIdle\":\"10m\",\"reservationsEnabled\":true,\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"tenantsMayPurge\":true,\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\",\"webhookPort\":8443}"
+              value: "{\"allowExec\":false,\"architectures\":[],\"authenticateMetrics\":true,\"backups\":{\"atOnce\":20,\"image\":\"restic/restic:0.18.1\",\"nodeSelector\":{},\"perNode\":2,\"podAnnotations\":{},\"podLabels\":{},\"resources\":{},\"tolerations\":[]},\"capacityTracking\":true,\"certificateLifetime\":\"365d\",\"controllerMetricsPort\":8080,\"evictIntruders\":true,\"fallbackAfter\":\"3m\",\"hardLimits\":true,\"holderAnnotations\":{},\"holderLabels\":{},\"holderUser\":65532,\"image\":\"berth.dev/berth:0.2.0\",\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"kubeletDir\":\"/var/lib/kubelet\",\"maxKeepFor\":\"Forever\",\"namespace\":\"berth-system\",\"orphansKeepFor\":\"7d\",\"priority\":100000000,\"protectNodes\":true,\"releaseAfterIdle\":\"10m\",\"reservationsEnabled\":true,\"standDownAfter\":\"30s\",\"stores\":[{\"path\":\"/var/lib/berth\",\"requireMount\":false}],\"tenantsMayPurge\":true,\"trustNamespaceNames\":false,\"usageInterval\":\"1m\",\"waitForAgents\":\"5m\",\"webhookPort\":8443}"
             - name: BERTH_LOG
               value: info
             - name: BERTH_LOG_JSON
@@ -3503,9 +4305,11 @@ spec:
       - apiGroups: [berth.dev]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status]
+        resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status, backups/status]
         scope: Namespaced
   matchConditions:
+    - name: not-a-listing
+      expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth-catalog'
     - name: not-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth-controller'
   validations:
@@ -3521,15 +4325,23 @@ metadata:
     app.kubernetes.io/name: berth
 spec:
   failurePolicy: Fail
-  # An import reads any directory of a node.
+  # An import reads any directory of a node, and backupNamespace any namespace's backups.
   matchConstraints:
     resourceRules:
       - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE], resources: [restores], scope: Namespaced}
   matchConditions:
-    - name: from-a-directory
-      expression: dyn(object).?spec.?from.?directory.hasValue()
+    - name: from-outside-its-namespace
+      expression: dyn(object).?spec.?from.?directory.hasValue() || dyn(object).?spec.?from.?backupNamespace.hasValue()
+  variables:
+    - name: isAdmin
+      expression: authorizer.group('berth.dev').resource('storedvolumes').check('create').allowed()
   validations:
-    - expression: authorizer.group('berth.dev').resource('storedvolumes').check('create').allowed()
+    - expression: variables.isAdmin || !has(dyn(object).spec.from.backupNamespace)
+      message: >-
+        spec.from.backupNamespace: only someone who may create storedvolumes.berth.dev may restore a backup of another
+        namespace, an earlier one or another cluster
+      reason: Forbidden
+    - expression: variables.isAdmin || !has(dyn(object).spec.from.directory)
       message: "spec.from.directory: only someone who may create storedvolumes.berth.dev may import a directory"
       reason: Forbidden
 ---
@@ -3967,10 +4779,30 @@ spec:
       message: "annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin"
     - expression: variables.intervals.all(text, text.matches('^(?i:never)$') || text == '1d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 1 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('1s') && duration(text) <= duration('24h'))
       message: "annotation berth.dev/standby-every: must be a duration from 1s to 1d, such as 10s, or Never"
-    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Ee]mpty)$'))
-      message: "annotation berth.dev/on-node-loss: must be Wait, Standby or Empty"
+    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Bb]ackup|[Ee]mpty)$'))
+      message: "annotation berth.dev/on-node-loss: must be Wait, Standby, Backup or Empty"
     - expression: variables.delays.all(text, text == '30d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 30 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('15s') && duration(text) <= duration('720h'))
       message: "annotation berth.dev/node-loss-after: must be a duration from 15s to 30d, such as 30s or 10m"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-claim-backups
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [persistentvolumeclaims], scope: Namespaced}
+  matchConditions:
+    - name: names-a-target
+      expression: "'berth.dev/backup-to' in object.metadata.?annotations.orValue({})"
+  validations:
+    - expression: >-
+        !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({})) ||
+        oldObject != null && 'berth.dev/backup-to' in oldObject.metadata.?annotations.orValue({})
+      message: "annotation berth.dev/backup-to: this claim is a Berth PersistentVolume's; set spec.backups on that"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -4042,8 +4874,8 @@ spec:
       message: "spec.volumeClaimTemplates: annotation berth.dev/snapshot-time-zone: must be the name of a time zone, such as Europe/Berlin"
     - expression: variables.intervals.all(text, text.matches('^(?i:never)$') || text == '1d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 1 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('1s') && duration(text) <= duration('24h'))
       message: "spec.volumeClaimTemplates: annotation berth.dev/standby-every: must be a duration from 1s to 1d, such as 10s, or Never"
-    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Ee]mpty)$'))
-      message: "spec.volumeClaimTemplates: annotation berth.dev/on-node-loss: must be Wait, Standby or Empty"
+    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Bb]ackup|[Ee]mpty)$'))
+      message: "spec.volumeClaimTemplates: annotation berth.dev/on-node-loss: must be Wait, Standby, Backup or Empty"
     - expression: variables.delays.all(text, text == '30d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 30 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('15s') && duration(text) <= duration('720h'))
       message: "spec.volumeClaimTemplates: annotation berth.dev/node-loss-after: must be a duration from 15s to 30d, such as 30s or 10m"
 ---
@@ -4113,8 +4945,8 @@ spec:
       message: "parameter snapshotTimeZone: must be the name of a time zone, such as Europe/Berlin"
     - expression: variables.intervals.all(text, text.matches('^(?i:never)$') || text == '1d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 1 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('1s') && duration(text) <= duration('24h'))
       message: "parameter standbyEvery: must be a duration from 1s to 1d, such as 10s, or Never"
-    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Ee]mpty)$'))
-      message: "parameter onNodeLoss: must be Wait, Standby or Empty"
+    - expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Bb]ackup|[Ee]mpty)$'))
+      message: "parameter onNodeLoss: must be Wait, Standby, Backup or Empty"
     - expression: variables.delays.all(text, text == '30d' || text.matches('^[0-9]{1,2}d([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && int(text.split('d')[0]) > 0 && int(text.split('d')[0]) < 30 || text.matches('^([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$') && duration(text) >= duration('15s') && duration(text) <= duration('720h'))
       message: "parameter nodeLossAfter: must be a duration from 15s to 30d, such as 30s or 10m"
 ---
@@ -4222,6 +5054,16 @@ metadata:
     app.kubernetes.io/name: berth
 spec:
   policyName: berth-claim-schedule
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-claim-backups
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-claim-backups
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -47,6 +47,38 @@ pub struct Settings {
     pub hard_limits: bool,
     /// Whether the metrics port speaks TLS, and `/metrics` asks for a token.
     pub authenticate_metrics: bool,
+    pub backups: BackupSettings,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct BackupSettings {
+    /// It has restic.
+    pub image: String,
+    /// How many backups run at once on a node, and in the cluster.
+    pub per_node: usize,
+    pub at_once: usize,
+    pub resources: v1::ResourceRequirements,
+    /// For the Jobs that can run on any node.
+    pub node_selector: Labels,
+    pub tolerations: Vec<v1::Toleration>,
+    pub pod_labels: Labels,
+    pub pod_annotations: Labels,
+}
+
+impl Default for BackupSettings {
+    fn default() -> Self {
+        Self {
+            image: String::new(),
+            per_node: 2,
+            at_once: 20,
+            resources: v1::ResourceRequirements::default(),
+            node_selector: Labels::new(),
+            tolerations: Vec::new(),
+            pod_labels: Labels::new(),
+            pod_annotations: Labels::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -94,6 +126,7 @@ impl Default for Settings {
             allow_exec: false,
             hard_limits: true,
             authenticate_metrics: true,
+            backups: BackupSettings::default(),
         }
     }
 }

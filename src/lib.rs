@@ -14,6 +14,8 @@ pub mod cli;
 pub mod config;
 pub mod controller;
 pub mod domain;
+#[cfg(target_os = "linux")]
+pub mod restic;
 pub mod runtime;
 pub mod storage;
 pub mod telemetry;

@@ -47,6 +47,13 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Watchdog,
+    /// Copy this program to a path (the Jobs that run restic do this)
+    #[command(hide = true)]
+    Install { path: std::path::PathBuf },
+    /// Carry a task out with restic (those Jobs do this)
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Restic(berth::restic::Arguments),
     /// Do nothing until stopped (holders do this)
     #[command(hide = true)]
     Hold,
@@ -65,6 +72,9 @@ async fn run(Arguments { options, command }: Arguments) -> anyhow::Result<()> {
         }
         #[cfg(target_os = "linux")]
         Command::Watchdog => Ok(agent::pause::watchdog::run()?),
+        Command::Install { path } => Ok(std::fs::copy(std::env::current_exe()?, path).map(drop)?),
+        #[cfg(target_os = "linux")]
+        Command::Restic(arguments) => berth::restic::run(arguments).await,
         Command::Hold => Ok(telemetry::stop_signal().await?),
     }
 }

@@ -8,6 +8,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod backups;
 mod client;
 mod copies;
 mod disk;
@@ -28,7 +29,7 @@ mod throughput;
 use support::*;
 
 /// The last three leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 18] = [
+const SECTIONS: [&str; 19] = [
     "size",
     "start",
     "restart",
@@ -43,6 +44,7 @@ const SECTIONS: [&str; 18] = [
     "downtime",
     "standbys",
     "idle-standbys",
+    "backups",
     "emulated",
     "throughput",
     "crowded",
@@ -56,6 +58,7 @@ fn main() {
         filesystems: Vec::new(),
         scale: copies::SCALE,
         recover_every: 1,
+        loses_leader: false,
     };
     for word in &words {
         match word.split_once('=').map(|(key, value)| (key, value, value.parse())) {
@@ -65,11 +68,12 @@ fn main() {
             Some(("filesystem", name @ ("xfs" | "btrfs" | "ext4"), _)) => pauses.filesystems.push(name),
             Some(("pgbench", _, Ok(scale @ 1..=100_000))) => pauses.scale = scale as u32,
             Some(("recover", _, Ok(every @ 1..=30))) => pauses.recover_every = every,
+            Some(("lose", "leader", _)) => pauses.loses_leader = true,
             None if SECTIONS.contains(&word.as_str()) => chosen.push(word.as_str()),
             _ => {
                 eprintln!(
                     "{word:?} is not class=NAME, nodes=N (10 to 500, or hundreds up to 5000), filesystem=NAME, pgbench=SCALE, \
-                     recover=N (1 to 30), or one of {}",
+                     recover=N (1 to 30), lose=leader, or one of {}",
                     SECTIONS.join(", ")
                 );
                 std::process::exit(2);
@@ -102,8 +106,9 @@ fn main() {
             "idle" => pauses::idle(&api, &pauses.filesystems),
             "moves" => moves::rates(&api),
             "downtime" => moves::downtimes(&api, &pauses.filesystems),
-            "standbys" => standbys::run(&pauses.filesystems),
+            "standbys" => standbys::run(&pauses),
             "idle-standbys" => standbys::idle(),
+            "backups" => backups::run(),
             "emulated" => quota::emulated(&api),
             "remount" => disk::remount(&api),
             "agent" => disk::many_volumes(&api),

@@ -72,6 +72,21 @@ restore:
   # How long a new installation waits for every node's agent to report its disks, from when the first does.
   waitForAgents: 5m
 
+# The Jobs that run restic.
+backups:
+  # An image with restic 0.18 or later on its PATH.
+  image: restic/restic:0.18.1
+  # How many backups run at once on one node, and in the whole cluster.
+  perNode: 2
+  atOnce: 20
+  # With no request they fit on a full node, and get only the CPU that no other pod wants.
+  resources: {}
+  # For those that can run on any node: listings, prunings and rehearsals. The others run where their data is.
+  nodeSelector: {}
+  tolerations: []
+  podLabels: {}
+  podAnnotations: {}
+
 reservations:
   # If false, Berth is storage alone: no webhook sees a pod, and new Reservations are refused.
   enabled: true
@@ -111,7 +126,8 @@ volumeGroupSnapshotClass: null
 # StorageClasses beside berth, berth-quota, berth-image, berth-immediate and berth-<class>. Kubernetes lets few fields
 # of one change, so an upgrade that changes those deletes the class and makes it again. That touches no volume.
 #   name:               required.
-#   parameters:         any of backend, exclusive, keepFor, nodeLossAfter, onNodeLoss, onRecreate, reservation,
+#   parameters:         any of backend, backupRehearsal, backupSchedule, backupsKept, backupTimeZone, backupTo,
+#                       exclusive, keepFor, nodeLossAfter, onNodeLoss, onRecreate, reservation,
 #                       snapshotSchedule, snapshotsKept, snapshotTimeZone, standbyEvery and storeClass.
 #   reclaimPolicy:      Delete (the default: the data stays for keepFor) or Retain.
 #   volumeBindingMode:  WaitForFirstConsumer (the default) or Immediate.

@@ -22,3 +22,5 @@ data:
   resource.customizations.health.berth.dev_Snapshot: *health
   resource.customizations.health.berth.dev_Move: *health
   resource.customizations.health.berth.dev_Restore: *health
+  resource.customizations.health.berth.dev_Backup: *health
+  resource.customizations.health.berth.dev_BackupTarget: *health

@@ -36,7 +36,7 @@ macro_rules! event_reasons {
 }
 
 event_reasons! {
-    normal: Borrowed, ClaimReplaced, Evicted, FellBack, HandedOver, Moved, Populated, Rebinding, Restored, RolledBack;
+    normal: Borrowed, ClaimReplaced, Evicted, FellBack, HandedOver, Moved, Populated, Rebinding, Rehearsed, RepositoryCreated, Restored, RolledBack;
     warning: AlreadyDone, CopyFound, DelayCapped, FailedOver, Lost, NodeLost, OlderDataExists, Orphaned, OutdatedClaim, Preempted, Purged,
         Reclaimed, Released, RoomTakenBack, SlowSnapshot, Superseded;
 }

@@ -41,6 +41,8 @@ fn crds() -> Vec<Value> {
         (snapshot::Snapshot::crd(), None),
         (moves::Move::crd(), None),
         (restore::Restore::crd(), None),
+        (super::backup::Backup::crd(), None),
+        (super::backup_target::BackupTarget::crd(), None),
         (Store::crd(), Some(store)),
         (released_volume::ReleasedVolume::crd(), Some(released)),
         (StoredVolume::crd(), Some(data)),
@@ -92,7 +94,10 @@ fn rows(out: &mut String, path: &str, schema: &Value) {
             value => format!("`{}`", value.to_string().trim_matches('"')),
         };
         writeln!(out, "| `{path}` | {kind} | {default} | {} |", text.replace('\n', " ")).unwrap();
-        if !matches!(name.as_str(), "nodeAffinity" | "tolerations" | "podSelector") {
+        if !matches!(
+            name.as_str(),
+            "nodeAffinity" | "tolerations" | "podSelector" | "namespaceSelector" | "restores"
+        ) {
             rows(out, &format!("{path}."), field);
             rows(out, &format!("{path}[]."), &field["items"]);
         }

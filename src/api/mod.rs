@@ -1,5 +1,7 @@
 //! The resources of `berth.dev/v1`, and the names that Berth puts on other objects.
 
+mod backup;
+mod backup_target;
 pub mod check;
 mod event;
 #[cfg(test)]
@@ -18,9 +20,14 @@ mod snapshot;
 mod standby;
 mod store;
 mod stored_volume;
+pub mod task;
 pub mod upgrade;
 mod volume;
 
+pub use backup::{
+    BackedUpVolume, BackupPhase, BackupSchedule, BackupSpec, BackupStatus, Keep, Rehearsal, StoredBackup,
+};
+pub use backup_target::{AbsentNamespace, Attempt, BackupTargetSpec, BackupTargetStatus};
 pub use event::EventReason;
 pub use moves::{Destination, MoveSpec, MoveStatus, MovedReservation, MovedSnapshots};
 pub use reason::Reason;

@@ -45,7 +45,26 @@ pub const STANDBY_EVERY: &str = "berth.dev/standby-every";
 pub const ON_NODE_LOSS: &str = "berth.dev/on-node-loss";
 pub const NODE_LOSS_AFTER: &str = "berth.dev/node-loss-after";
 
+/// On a claim: they take the place of its class's parameters for backups.
+pub const BACKUP_TO: &str = "berth.dev/backup-to";
+pub const BACKUP_SCHEDULE: &str = "berth.dev/backup-schedule";
+pub const BACKUP_TIME_ZONE: &str = "berth.dev/backup-time-zone";
+pub const BACKUPS_KEPT: &str = "berth.dev/backups-kept";
+pub const BACKUP_REHEARSAL: &str = "berth.dev/backup-rehearsal";
+/// On a Backup: each new value has it restored and checked once.
+pub const REHEARSE: &str = "berth.dev/rehearse";
+/// On a BackupTarget: a time. It is listed again unless its last listing began then or later.
+pub const LIST_AFTER: &str = "berth.dev/list-after";
+
 // Berth writes these.
+/// On a claim: when its schedules of backups and of rehearsals last ran, and when a rehearsal last worked.
+pub const BACKUP_SCHEDULED: &str = "berth.dev/backup-scheduled";
+pub const REHEARSAL_SCHEDULED: &str = "berth.dev/rehearsal-scheduled";
+pub const REHEARSED: &str = "berth.dev/rehearsed";
+/// On a Backup, where a backup tool carries it along: the ID of restic's snapshot.
+pub const RESTIC_SNAPSHOT: &str = "berth.dev/restic-snapshot";
+/// On the pod of a Job that runs restic: that Job's name.
+pub const JOB: &str = "berth.dev/job";
 /// On a claim: where its standby is, and how far behind.
 pub const STANDBY: &str = "berth.dev/standby-status";
 /// On a Reservation that holds another's room beside a standby: that standby's ID.
@@ -56,7 +75,7 @@ pub const HOME: &str = "berth.dev/namespace";
 pub const ROTATED: &str = "berth.dev/rotated";
 /// On a VolumeSnapshotContent: how many of its snapshots have failed.
 pub const FAILURES: &str = "berth.dev/failures";
-/// On a Snapshot or a Store: a `Check`, and its `CheckResult`.
+/// On a Snapshot, a Backup or a Store: a `Check`, and its `CheckResult`.
 pub const CHECK: &str = "berth.dev/check";
 pub const CHECK_RESULT: &str = "berth.dev/check-result";
 /// On a claim that Berth made, where a backup tool carries it along: `View`, its volume's backend, or `Automatic`.
@@ -66,7 +85,7 @@ pub const VIEW: &str = "View";
 pub const MADE_FROM: &str = "berth.dev/made-from";
 /// On a restored claim, in place of the selector that it cannot be given: its volume's UID, a slash, and its own.
 pub const TAKEN_BY: &str = "berth.dev/taken-by";
-/// On a Snapshot that a schedule took: the volume's name.
+/// On a Snapshot or a Backup that a schedule made: the volume's name.
 pub const SCHEDULED_FOR: &str = "berth.dev/scheduled-for";
 /// On a claim: when its schedule last ran.
 pub const LAST_SCHEDULED: &str = "berth.dev/last-scheduled";
@@ -111,7 +130,7 @@ pub const SHAPE: &str = "berth.dev/shape";
 pub const MARKS: &str = "berth.dev/marks";
 /// On a claim: about what its files take.
 pub const WRITTEN: &str = "berth.dev/written";
-/// On an agent's Lease: its `AgentReport`.
+/// On an agent's Lease: its `AgentReport`. On a Job that runs restic: its `Report`.
 pub const REPORT: &str = "berth.dev/report";
 /// On the installation's Lease: the installation whose agents have all reported.
 pub const INSTALLATION: &str = "berth.dev/installation";
@@ -150,6 +169,13 @@ pub const COMPONENT: &str = "app.kubernetes.io/component";
 
 pub const CONTROLLER: &str = "berth-controller";
 pub const AGENT: &str = "berth-agent";
+/// The component of the Jobs that run restic.
+pub const BACKUP: &str = "backup";
+/// The accounts of those that mount volumes or show files, and of those that write Backups.
+pub const BACKUP_ACCOUNT: &str = "berth-backup";
+pub const CATALOG_ACCOUNT: &str = "berth-catalog";
+/// Each is a Service of the chart's, and the Job behind it while a command reads a backup's files.
+pub const FILE_SERVERS: [&str; 4] = ["berth-files-0", "berth-files-1", "berth-files-2", "berth-files-3"];
 /// The Service, its Secret, and both webhook configurations.
 pub const WEBHOOK: &str = "berth-webhook";
 /// The one webhook that refuses something in every installation.

@@ -20,16 +20,16 @@ macro_rules! reasons {
 }
 
 reasons! {
-    ready: Available, Bound, Cordoned, Drained, Draining, Held, Idle, InSync, Moved, Restored, Taken, WaitingForFirstConsumer;
+    ready: Available, BackedUp, Bound, Cordoned, Drained, Draining, Held, Idle, InSync, Moved, Restored, Taken, WaitingForFirstConsumer;
     not_ready:
     // Berth is at work.
     Copying, CuttingOver, Placing, Provisioning,
     // Something else must happen first.
-    AgentUnavailable, Ambiguous, BackendUnavailable, ClaimMissing, ClaimTaken, ConversionPending, CopyFailed, DiskError,
+    AgentUnavailable, Ambiguous, BackendUnavailable, BackupFailed, ClaimMissing, ClaimTaken, ConversionPending, CopyFailed, DiskError,
     DisruptionBudget, DoesNotFit, Forgotten, GrowthPending, InUse, Interrupted, InvalidSpec, Lost, MoveFailed,
     NoMatchingNode, NoRoom, NoStandby, NodeUnavailable, NotEnforced, NotSelected, NotShared, OtherGates, OverSize, Populating, QuotaExceeded,
     Reclaiming, RecordDamaged, Rejected, ReservationFull, ReservationMissing, ReservationPending, RestoreAvailable, RestoreFailed,
-    Short, SourceUnavailable, StandbyBehind, StoreFull, StoreReadOnly, StoreUnavailable, VolumeFull, WaitingForAgents, WrongNode;
+    Short, SourceUnavailable, StandbyBehind, StoreFull, StoreReadOnly, StoreUnavailable, TargetUnavailable, VolumeFull, WaitingForAgents, WrongNode;
 }
 
 impl Reason {
@@ -47,7 +47,15 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            Ambiguous | CopyFailed | InvalidSpec | Lost | MoveFailed | RecordDamaged | RestoreAvailable | RestoreFailed
+            Ambiguous
+                | BackupFailed
+                | CopyFailed
+                | InvalidSpec
+                | Lost
+                | MoveFailed
+                | RecordDamaged
+                | RestoreAvailable
+                | RestoreFailed
         )
     }
 }

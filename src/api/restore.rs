@@ -15,7 +15,7 @@ use serde_json::Value;
     namespaced,
     category = "berth",
     status = "RestoreStatus",
-    doc = "Gives volumes other data, once: a snapshot's, a standby's, released data, a directory, or none. What they had is kept.",
+    doc = "Gives volumes other data, once: a snapshot's, a backup's, a standby's, released data, a directory, or none. What they had is kept.",
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
@@ -25,6 +25,10 @@ use serde_json::Value;
     {"rule": schema::unchanged("volumes"), "message": "volumes cannot change; make a Restore of another name"},
     {"rule": "self.from == oldSelf.from", "message": "from cannot change; make a Restore of another name"},
     {"rule": "has(self.volumes) || !has(self.from.empty) || !self.from.empty", "message": "from.empty needs volumes"},
+    {
+        "rule": "!has(self.from.volumes) || has(self.volumes) && size(self.volumes) == size(self.from.volumes)",
+        "message": "volumes must have one name for each in from.volumes",
+    },
     {"rule": "has(self.volumes) || !has(self.from.standby) || !self.from.standby", "message": "from.standby needs volumes"},
     {
         "rule": "!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1",
@@ -37,7 +41,7 @@ use serde_json::Value;
 ]))]
 #[serde(rename_all = "camelCase")]
 pub struct RestoreSpec {
-    /// Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot has, or those that had the data.
+    /// Up to 16 claims or volumes of this namespace. They get their data together. Without it, all that the snapshot or the backup has, or those that had the data.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::volume_names")]
     pub volumes: Vec<String>,
@@ -56,14 +60,29 @@ pub struct RestoreSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.snapshot), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)",
-    "message": "give one of snapshot, data, directory, standby: true and empty: true",
+    "rule": "[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)",
+    "message": "give one of snapshot, backup, data, directory, standby: true and empty: true",
+}, {
+    "rule": "has(self.backup) || !has(self.volumes) && !has(self.backupNamespace)",
+    "message": "volumes and backupNamespace go with backup",
 }]))]
 pub struct RestoreSource {
     /// A Snapshot of this namespace, to roll back to.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(schema_with = "schema::object_name")]
     pub snapshot: String,
+    /// A Backup. A volume or claim that is not there is made.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::object_name")]
+    pub backup: String,
+    /// That Backup's namespace, if it is another. Only an admin may name one.
+    #[serde(default, rename = "backupNamespace", skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::namespace_name")]
+    pub backup_namespace: String,
+    /// The names that the volumes have in that Backup, in their order, if those are others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::volume_names")]
+    pub volumes: Vec<String>,
     /// The volumeID of data of this namespace that has no owner, or several with commas between them. A volume or claim that is gone is made again.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(schema_with = "schema::volume_ids")]
@@ -116,6 +135,9 @@ pub struct RestoreStatus {
     /// How far its copy has come, in percent, while that is being made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub percent: Option<u8>,
+    /// The new data has all of its backup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fetched: bool,
     /// The IDs of the data that the volumes had. Restoring those undoes it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<VolumeId>,

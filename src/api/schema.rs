@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull or StoreReadOnly while a volume has that trouble.
+    /// Ready; Stalled while only a person can end the wait; OverSize, VolumeFull, NotEnforced, StoreFull, StoreReadOnly or BackupFailed, among others, while it has that trouble.
     pub r#type: String,
     /// True or False.
     pub status: String,
@@ -151,4 +151,23 @@ pub fn volume_ids(_: &mut SchemaGenerator) -> Schema {
     let rule = "self.matches('^vol-[0-9a-f]{20}(, ?vol-[0-9a-f]{20}){0,15}$')";
     let message = "must be up to 16 volumeIDs with commas between them, as in `berth volumes --released`";
     checked_string(416, &[(rule, message)])
+}
+
+/// A path would be one in the Job's own container, and go with that.
+pub fn repository(_: &mut SchemaGenerator) -> Schema {
+    let rule = r"self.matches(r'^(s3|gs|azure|b2|swift|rest|sftp|rclone):\S+$')";
+    let message = "must begin with s3:, gs:, azure:, b2:, swift:, rest:, sftp: or rclone:, such as s3:https://s3.example.com/backups";
+    checked_string(1024, &[(rule, message)])
+}
+
+pub fn label_selector(_: &mut SchemaGenerator) -> Schema {
+    let requirement = json!({"type": "object", "required": ["key", "operator"], "properties": {
+        "key": {"type": "string"},
+        "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+        "values": {"type": "array", "items": {"type": "string"}},
+    }});
+    json_schema!({"type": "object", "properties": {
+        "matchLabels": {"type": "object", "additionalProperties": {"type": "string"}},
+        "matchExpressions": {"type": "array", "items": requirement},
+    }})
 }

@@ -27,6 +27,7 @@ pub enum OnNodeLoss {
     #[default]
     Wait,
     Standby,
+    Backup,
     Empty,
 }
 

@@ -21,10 +21,12 @@ pub enum Feature {
     MoveSnapshots,
     /// Sending and keeping a standby, with its lease.
     Standby,
+    /// Mounting data for a Job that runs restic.
+    Backup,
 }
 
 impl Feature {
-    pub const ALL: [Self; 3] = [Self::Replace, Self::MoveSnapshots, Self::Standby];
+    pub const ALL: [Self; 4] = [Self::Replace, Self::MoveSnapshots, Self::Standby, Self::Backup];
 
     pub fn name(self) -> String {
         format!("{self:?}")

@@ -79,13 +79,16 @@ pub struct VolumeSpec {
     /// Takes snapshots of it by the clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshots: Option<SnapshotSchedule>,
+    /// Backs it up by the clock. A new volume of its name then starts from its latest backup, if no disk has its data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backups: Option<Box<super::BackupSchedule>>,
     /// Keeps a copy on another node a few seconds behind. All else that must run on its node gets one too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standby: Option<StandbySpec>,
-    /// What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Empty starts afresh on another node, while another replica is Ready.
+    /// What happens when its node is lost. Wait, the default, does nothing. Standby promotes its standby, and gives it one. Backup restores its latest backup on another node. Empty starts afresh on another node, while another replica is Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_node_loss: Option<OnNodeLoss>,
-    /// How long its node must be silent for that: at least 15s, which is the default for Standby. For Empty the default is 10m.
+    /// How long its node must be silent for that: at least 15s, which is the default for Standby. For Backup and Empty the default is 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::node_loss_delay")]
     pub node_loss_after: Option<String>,

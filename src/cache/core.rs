@@ -287,8 +287,12 @@ impl Body for CorePvBody {
                     .any(|end| expression.key.ends_with(end))
             });
         let (data, view_of) = match text(&spec["csi"]["volumeHandle"]).parse() {
-            Ok(Handle { data, is_view: false }) if ours => (Some(data), None),
-            Ok(Handle { data, is_view: true }) if ours => (None, Some(data)),
+            Ok(Handle {
+                data, is_view: false, ..
+            }) if ours => (Some(data), None),
+            Ok(Handle {
+                data, is_view: true, ..
+            }) if ours => (None, Some(data)),
             _ => (None, None),
         };
         Ok(Self {
@@ -396,23 +400,6 @@ impl Body for PriorityClassBody {
         Ok(Self {
             value: json["value"].as_i64().unwrap_or(0),
             preempts: json["preemptionPolicy"] != "Never",
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct JobBody {
-    pub finished: bool,
-}
-
-impl Body for JobBody {
-    fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
-        meta.annotations = Labels::new();
-        meta.labels = Labels::new();
-        Ok(Self {
-            finished: ["Complete", "Failed"]
-                .iter()
-                .any(|end| condition(json, end)["status"] == "True"),
         })
     }
 }

@@ -1,9 +1,11 @@
 //! The cluster as one process knows it: indexed tables of trimmed objects, fed by watches, that reconcilers read.
 
 mod assume;
+mod backup;
 mod berth;
 mod core;
 mod cron_job;
+mod job;
 
 mod name;
 pub mod object;
@@ -16,8 +18,10 @@ mod workload;
 
 pub use self::core::*;
 pub use assume::AssumeCache;
+pub use backup::*;
 pub use berth::*;
 pub use cron_job::{CronJob, CronJobBody};
+pub use job::{Job, JobBody, Run};
 pub use name::Name;
 pub use object::Meta;
 pub use pod::{Constraints, Pod, PodPhase, ReservationUse};
@@ -82,6 +86,8 @@ kinds! {
     Snapshot snapshots: SnapshotBody = "berth.dev/v1" "Snapshot" "snapshots";
     Move moves: MoveBody = "berth.dev/v1" "Move" "moves";
     Restore restores: RestoreBody = "berth.dev/v1" "Restore" "restores";
+    Backup backups: BackupBody = "berth.dev/v1" "Backup" "backups";
+    BackupTarget backup_targets: BackupTargetBody = "berth.dev/v1" "BackupTarget" "backuptargets";
     VolumeSnapshot volume_snapshots: VolumeSnapshotBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots";
     SnapshotContent contents: ContentBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent" "volumesnapshotcontents";
         GroupContent group_contents: ContentBody = "groupsnapshot.storage.k8s.io/v1beta2" "VolumeGroupSnapshotContent" "volumegroupsnapshotcontents";

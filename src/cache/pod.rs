@@ -78,6 +78,8 @@ pub struct PodBody {
     pub arrived: Timestamp,
     /// Why the scheduler last turned it down.
     pub unschedulable: Option<String>,
+    /// Why its containers do not start. It is known only of the pods that run restic.
+    pub stuck: Option<Box<str>>,
     /// Absent for a bound pod that has no Reservation, no claim and no anti-affinity.
     pub constraints: Option<Arc<Constraints>>,
 }
@@ -141,6 +143,7 @@ impl Body for PodBody {
             arrived: resizes
                 .filter_map(|entry| time(&entry["time"]))
                 .fold(bound_at, Timestamp::max),
+            stuck: meta.label(names::JOB).and_then(|_| why_stuck(&json["status"])),
             unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
             constraints: if node.is_none() || !is_stranger || spec["affinity"]["podAntiAffinity"][REQUIRED].is_array() {
                 Some(constraints(spec)?)
@@ -160,6 +163,7 @@ impl Body for PodBody {
             .map(|claim| (By::Claim, name.sibling(claim)))
             .collect();
         if this.phase != PodPhase::Finished {
+            keys.extend(this.meta.label(names::JOB).map(|job| (By::Job, name.sibling(job))));
             keys.extend(this.node.as_deref().map(|node| (By::Node, Name::of(node))));
             let nominated = this.nominated.as_deref().filter(|_| this.node.is_none());
             keys.extend(nominated.map(|node| (By::Nominated, Name::of(node))));
@@ -193,6 +197,14 @@ fn role(meta: &Meta) -> ReservationUse {
     } else {
         ReservationUse::Tier(Some(Pod::slot_name(&format!("Pod/{}", meta.name.name()), 0)))
     }
+}
+
+fn why_stuck(status: &Value) -> Option<Box<str>> {
+    let all = items(&status["initContainerStatuses"])
+        .iter()
+        .chain(items(&status["containerStatuses"]));
+    let mut causes = all.filter_map(|container| nonempty(&container["state"]["waiting"]["message"]));
+    causes.next().map(Into::into)
 }
 
 fn seconds(json: &Value) -> Option<u32> {

@@ -50,6 +50,7 @@ impl Body for RestoreBody {
         }
         let (name, from) = (&this.meta.name, &this.spec.from);
         let mut keys = vec![(By::Snapshot, name.sibling(&from.snapshot))];
+        keys.extend(this.backup().map(|backup| (By::Source, backup)));
         for id in from.data_ids() {
             keys.push((By::StoredVolume, name.sibling(id.as_str())));
         }
@@ -57,5 +58,21 @@ impl Body for RestoreBody {
         let reservations = this.status.reservations.iter();
         keys.extend(reservations.map(|it| (By::Reservation, name.sibling(&it.name))));
         keys
+    }
+}
+
+impl Restore {
+    /// The Backup that it is from.
+    pub fn backup(&self) -> Option<Name> {
+        backup_of(&self.meta.name, &self.spec)
+    }
+}
+
+/// The same for a Restore that may not have been made yet.
+pub fn backup_of(restore: &Name, spec: &RestoreSpec) -> Option<Name> {
+    match (spec.from.backup.as_str(), spec.from.backup_namespace.as_str()) {
+        ("", _) => None,
+        (name, "") => Some(restore.sibling(name)),
+        (name, namespace) => Some(Name::new(namespace, name)),
     }
 }

@@ -60,6 +60,14 @@ pub enum By {
     Populating,
     /// Under the empty key: the pods whose anti-affinity reaches into other namespaces.
     Avoiding,
+    /// The BackupTarget that a Job writes a backup to.
+    Target,
+    /// Under the empty key: the Backups that have their turn. Under a BackupTarget: the Jobs of its rehearsals.
+    Running,
+    /// The BackupTarget of a Backup that has expired.
+    Expired,
+    /// The Job that runs restic in a pod.
+    Job,
 }
 
 /// Stands for the answer to one look-up. A collision only causes a needless reconcile.

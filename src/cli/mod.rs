@@ -42,6 +42,13 @@ pub enum Command {
     Clone(snapshot::Clone),
     /// Put volumes back as a snapshot has them, under their own claims
     Rollback(rollback::Arguments),
+    /// Back volumes up to a BackupTarget, with all else that their pods write to
+    Backup(data::backup::Arguments),
+    /// List Backups, or the files in one
+    #[command(visible_alias = "bbk")]
+    Backups(data::backup_files::List),
+    /// Get one file or directory out of a backup
+    Fetch(data::backup_files::Fetch),
     /// Promote the standbys of some volumes, and show what that would lose
     Failover(data::failover::Arguments),
     /// Take volumes and their Reservation to another node or store, while their pods run
@@ -52,7 +59,7 @@ pub enum Command {
     Why(why::Arguments),
     /// Check the webhooks, agents, stores and versions
     Doctor,
-    /// Bring released or orphaned data back, or start a volume afresh
+    /// Bring released data, orphaned data or a backup back, or start a volume afresh
     Restore(restore::Arguments),
     /// Erase released or orphaned data now
     Purge(purge::Arguments),
@@ -91,6 +98,10 @@ pub async fn run(command: Command, options: Options, mut program: clap::Command)
         Command::Snapshots => list::snapshots(&connection().await?).await,
         Command::Clone(arguments) => snapshot::clone(&connection().await?, arguments).await,
         Command::Rollback(arguments) => rollback::run(&connection().await?, arguments).await,
+        Command::Backup(arguments) => data::backup::run(&connection().await?, arguments).await,
+        Command::Backups(data::backup_files::List { backup: None, .. }) => list::backups(&connection().await?).await,
+        Command::Backups(arguments) => data::backup_files::list(&connection().await?, arguments).await,
+        Command::Fetch(arguments) => data::backup_files::fetch(&connection().await?, arguments).await,
         Command::Failover(arguments) => data::failover::run(&connection().await?, arguments).await,
         Command::Move(arguments) => moves::run(&connection().await?, arguments).await,
         Command::Drain(arguments) => drain::run(&connection().await?, arguments).await,

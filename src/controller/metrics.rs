@@ -35,6 +35,7 @@ impl Monitored for Controller {
             measure_moves(cache, page);
             measure_restores(cache, page);
             measure_standbys(cache, page);
+            super::backup::metrics::measure(cache, page);
             measure_namespaces(cache, page);
         }
     }
@@ -137,7 +138,7 @@ fn measure_namespaces(cache: &Cache, page: &mut MetricsPage) {
     );
 }
 
-fn named(name: &Name) -> Tags {
+pub fn named(name: &Name) -> Tags {
     vec![
         ("namespace", name.namespace().to_owned()),
         ("name", name.name().to_owned()),
@@ -217,7 +218,12 @@ fn reason(conditions: &[Condition]) -> &str {
     Condition::ready(conditions).map_or("Unknown", |ready| &ready.reason)
 }
 
-fn count_by_reason<'c>(page: &mut MetricsPage, name: &str, kind: &str, all: impl Iterator<Item = &'c Vec<Condition>>) {
+pub fn count_by_reason<'c>(
+    page: &mut MetricsPage,
+    name: &str,
+    kind: &str,
+    all: impl Iterator<Item = &'c Vec<Condition>>,
+) {
     let counts = all.map(|conditions| (vec![("reason", reason(conditions).to_owned())], 1));
     gauges(page, name, &format!("{kind} by reason"), counts);
 }

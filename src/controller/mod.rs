@@ -1,6 +1,7 @@
 //! `berth controller`: watches the cluster and, while it leads, reconciles it. `registry` lists the reconcilers.
 
 mod autoscalers;
+mod backup;
 mod capacity;
 pub mod dispatch;
 pub mod installation;

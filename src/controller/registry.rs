@@ -1,5 +1,6 @@
 //! What the controller watches, and its reconciler for each kind.
 
+use super::backup;
 use super::reservation::{self, cron_job, pod};
 use super::volume::{core_pv, gc, persistent_volume, pvc, self_service};
 use super::{capacity, installation, moves, node, snapshot, store};
@@ -41,6 +42,8 @@ pub fn registry(settings: &Settings) -> Registry {
     registry.optional.extend([
         Scope::all(Kind::Job),
         Scope::all(Kind::CronJob),
+        Scope::all(Kind::Backup),
+        Scope::all(Kind::BackupTarget),
         Scope::all(Kind::StatefulSet),
         Scope::all(Kind::AnyDeployment),
         Scope::all(Kind::ReleasedVolume),
@@ -69,6 +72,17 @@ pub fn registry(settings: &Settings) -> Registry {
     });
     registry.add_for_all(Kind::Restore, |cache, name, plan| {
         if_present(cache, &cache.restores, name, plan, super::restore::reconcile)
+    });
+    registry.add_for_all(Kind::Backup, |cache, name, plan| {
+        if_present(cache, &cache.backups, name, plan, backup::reconcile)
+    });
+    registry.add_for_all(Kind::BackupTarget, |cache, name, plan| {
+        if_present(cache, &cache.backup_targets, name, plan, backup::target::reconcile)
+    });
+    registry.add(Reconciler {
+        kind: Kind::Job,
+        concerns: |cache, name| name.namespace() == cache.settings.namespace,
+        reconcile: |cache, name, plan| if_present(cache, &cache.jobs, name, plan, backup::job::reconcile),
     });
     registry.add(Reconciler {
         kind: Kind::SnapshotContent,

@@ -1,5 +1,6 @@
 //! Pure rules that more than one process uses.
 
+pub mod backup;
 pub mod check;
 pub mod class_quota;
 pub mod data;
@@ -22,6 +23,7 @@ pub mod restore;
 pub mod restored;
 
 pub mod room;
+pub mod schedule;
 pub mod search;
 pub mod setting;
 pub mod source;

@@ -13,8 +13,13 @@ use std::fmt::Display;
 use std::sync::LazyLock;
 
 pub const DEFAULT_KEEP_FOR: Delay = Delay::Seconds(3 * 86_400);
-const PARAMETERS: [&str; 12] = [
+const PARAMETERS: [&str; 17] = [
     "backend",
+    "backupRehearsal",
+    "backupSchedule",
+    "backupsKept",
+    "backupTimeZone",
+    "backupTo",
     "exclusive",
     "keepFor",
     "nodeLossAfter",

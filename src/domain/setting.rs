@@ -30,6 +30,10 @@ impl Setting {
         self.text.trim().eq_ignore_ascii_case("never")
     }
 
+    pub fn into_text(self) -> String {
+        self.text.trim().into()
+    }
+
     pub fn parse<T, E: Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, ReadyCondition> {
         parse(&self.text).map_err(|why| Reason::InvalidSpec.because(format!("{}: {why}", self.field)))
     }

@@ -164,6 +164,19 @@ impl Api {
         Err(ApiError::of_answer(status, retry_after))
     }
 
+    /// The body of an answer that may be large and slow.
+    pub async fn stream(&self, request: Request<Vec<u8>>) -> Result<impl futures::AsyncBufRead + use<>, ApiError> {
+        Ok(self.client.request_stream(request).await?)
+    }
+
+    /// Sets an annotation, whatever else has changed.
+    pub async fn annotate(&self, kind: Kind, name: &Name, key: &str, value: &str) -> Result<(), ApiError> {
+        let patch = json!({"metadata": {"annotations": {key: value}}});
+        self.call(Method::PATCH, &path(kind, name), Some(&patch))
+            .await
+            .map(drop)
+    }
+
     /// An object as it was at one revision of etcd. The API server answers other exact lists from snapshots of its own
     /// cache, which would show nothing of etcd; a list of one name it passes on.
     pub async fn get_at(&self, kind: Kind, name: &Name, revision: u64) -> Result<Option<Value>, ApiError> {
@@ -250,7 +263,11 @@ impl Api {
             Write::Delete {
                 uid, version, grace, ..
             } => {
-                let options = json!(delete_options(uid, *version, *grace));
+                let mut options = json!(delete_options(uid, *version, *grace));
+                if kind == Kind::Job {
+                    // Its pods would be left running.
+                    options["propagationPolicy"] = json!("Background");
+                }
                 match self.call(Method::DELETE, &path, Some(&options)).await {
                     Err(ApiError::NotFound(_)) => Value::Null,
                     other => other?,

@@ -87,11 +87,19 @@ id!(
 #[derive(Clone, Debug, PartialEq)]
 pub struct Handle {
     pub data: VolumeId,
+    /// The PV only shows the data, and does not stand for it.
     pub is_view: bool,
+    /// It shows it to a Job that runs restic.
+    pub is_for_job: bool,
 }
 
 impl Handle {
     const VIEW: &str = ".view-";
+    const JOB: &str = "job-";
+
+    pub fn of_job(data: &VolumeId, claim_uid: &str) -> String {
+        format!("{data}{}{}{}", Self::VIEW, Self::JOB, digest(&[claim_uid], 16))
+    }
 
     pub fn of_view(data: &VolumeId, claim_uid: &str) -> String {
         format!("{data}{}{}", Self::VIEW, digest(&[claim_uid], 16))
@@ -105,6 +113,7 @@ impl std::str::FromStr for Handle {
         Ok(Self {
             data: view.map_or(text, |(id, _)| id).parse()?,
             is_view: view.is_some(),
+            is_for_job: view.is_some_and(|(_, rest)| rest.starts_with(Self::JOB)),
         })
     }
 }

@@ -15,7 +15,12 @@ enum KeyPosition {
     Elsewhere,
 }
 
-const USERS_KEYS: [(&str, KeyPosition); 18] = [
+const USERS_KEYS: [(&str, KeyPosition); 23] = [
+    (names::BACKUP_TO, KeyPosition::ClaimAnnotation),
+    (names::BACKUP_SCHEDULE, KeyPosition::ClaimAnnotation),
+    (names::BACKUP_TIME_ZONE, KeyPosition::ClaimAnnotation),
+    (names::BACKUPS_KEPT, KeyPosition::ClaimAnnotation),
+    (names::BACKUP_REHEARSAL, KeyPosition::ClaimAnnotation),
     (names::STANDBY_EVERY, KeyPosition::ClaimAnnotation),
     (names::ON_NODE_LOSS, KeyPosition::ClaimAnnotation),
     (names::NODE_LOSS_AFTER, KeyPosition::ClaimAnnotation),
@@ -36,7 +41,10 @@ const USERS_KEYS: [(&str, KeyPosition); 18] = [
     (names::SOURCE_VOLUME, KeyPosition::ClaimAnnotation),
 ];
 /// These come back with objects that were exported.
-const BERTHS_KEYS: [&str; 21] = [
+const BERTHS_KEYS: [&str; 24] = [
+    names::BACKUP_SCHEDULED,
+    names::REHEARSAL_SCHEDULED,
+    names::REHEARSED,
     names::STANDBY,
     names::STANDS_BY,
     names::MADE_AS,
@@ -97,6 +105,9 @@ pub fn warnings(object: &Value) -> Vec<String> {
                 Some(format!(
                     "{key} has no effect here: set spec.standby, spec.onNodeLoss or spec.nodeLossAfter"
                 ))
+            }
+            Some(_) if key.starts_with("berth.dev/backup") && object["kind"] == "PersistentVolume" => {
+                Some(format!("{key} has no effect here: set spec.backups"))
             }
             Some((names::LEND, place))
                 if is_in_place(key, *place) && !is_in_place(names::TIER, KeyPosition::PodLabel) =>

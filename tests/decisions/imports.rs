@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// Each top-level module, and all that it may import.
-const LAYERS: [(&str, &str); 12] = [
+const LAYERS: [(&str, &str); 13] = [
     ("types", ""),
     ("api", "types"),
     ("config", "types"),
@@ -15,6 +15,7 @@ const LAYERS: [(&str, &str); 12] = [
     ("controller", "types api config telemetry cache runtime domain"),
     ("webhook", "types api config telemetry cache runtime domain"),
     ("agent", "types api config telemetry cache runtime domain storage"),
+    ("restic", "types api config telemetry cache runtime domain storage"),
     ("cli", "types api config telemetry cache runtime domain storage"),
 ];
 

@@ -5,6 +5,7 @@
 
 mod autoscalers;
 mod backup_tools;
+mod backups;
 mod class_quota;
 mod clones;
 mod directories;
@@ -21,6 +22,7 @@ mod populators;
 mod preemption;
 mod quota;
 mod recreated;
+mod repository;
 mod reservations;
 mod resolution;
 mod restores;

@@ -21,7 +21,8 @@ fn all_work(t: &Namespace) {
 fn every_manifest_in_the_manual_comes_up() {
     let t = Scenario::shared("manual");
     let mut applied = 0;
-    for page in pages() {
+    // Its examples need a repository, so the tests in restic.rs apply them.
+    for page in pages().into_iter().filter(|page| page != "docs/back-up.md") {
         let manifests: Vec<String> = blocks(&page, "yaml")
             .into_iter()
             .filter(|block| !is_values(block))

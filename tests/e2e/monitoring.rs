@@ -23,6 +23,9 @@ fn give_the_metrics_values(t: &Namespace) {
 fn every_query_of_the_dashboard_has_an_answer() {
     let t = Scenario::shared("metrics");
     give_the_metrics_values(&t);
+    let s3 = s3::S3::with_target(&t, &[&t.name], json!({}));
+    t.apply([s3::backup("now", &["data"], &s3.name)]);
+    t.ready("backup/now");
 
     let (dir, pods) = (
         tempfile::tempdir().unwrap(),

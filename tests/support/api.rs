@@ -11,7 +11,10 @@ use tokio::runtime::{Builder, Runtime};
 const BERTH: &str = "apis/berth.dev/v1";
 
 /// Each has its kind, its API, whether it is namespaced, and the names that the tests use, the plural first.
-const RESOURCES: [(&str, &str, bool, &[&str]); 17] = [
+const RESOURCES: [(&str, &str, bool, &[&str]); 20] = [
+    ("Job", "apis/batch/v1", true, &["jobs", "job"]),
+    ("Backup", BERTH, true, &["backups", "backup"]),
+    ("BackupTarget", BERTH, false, &["backuptargets", "backuptarget"]),
     ("Pod", "api/v1", true, &["pods", "pod"]),
     (
         "PersistentVolumeClaim",

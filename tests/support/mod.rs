@@ -14,6 +14,7 @@ mod objects;
 pub mod postgres;
 pub mod release;
 mod run;
+pub mod s3;
 mod scenario;
 pub mod standbys;
 mod turns;

@@ -27,6 +27,7 @@ pub fn system() -> Namespace {
 pub fn values() -> Value {
     json!({
         "usageInterval": "2s",
+        "backups": {"image": "berth.test/restic:1"},
         "orphans": {"keepFor": format!("{ORPHANS_KEEP_FOR}s")},
         "reservations": {"standDownAfter": "10s"},
         // The test cluster's kubelets evict nothing for lack of disk, and the machine's own may be nearly full.

@@ -118,7 +118,7 @@ impl Scenario {
         };
         for namespace in self.namespaces.borrow().iter() {
             show(&format!(
-                "get pods,pvc,bpv,bsnap,rsv,moves,restores -o wide -n {}",
+                "get pods,pvc,bpv,bsnap,backups,rsv,moves,restores -o wide -n {}",
                 namespace.name
             ));
             show(&format!(
@@ -126,9 +126,9 @@ impl Scenario {
                 namespace.name
             ));
         }
-        show("get nodes,stores,storedvolumes -o wide");
+        show("get nodes,stores,storedvolumes,backuptargets -o wide");
         show("get pods -o wide -n berth-system");
-        for component in ["controller", "agent"] {
+        for component in ["controller", "agent", "backup"] {
             show(&format!(
                 "logs -n berth-system -l app.kubernetes.io/component={component} --prefix --tail=40"
             ));
@@ -153,7 +153,7 @@ pub fn remove(namespace: &Namespace) {
     kubectl("delete --raw")
         .arg(format!("/api/v1/namespaces/{name}/pods"))
         .ok();
-    namespace.start_deleting("moves,restores,bpv,bsnap,rsv,pvc --all");
+    namespace.start_deleting("moves,restores,backups,bpv,bsnap,rsv,pvc --all");
     namespace.gone("pods,moves,restores,bpv,bsnap,rsv,pvc");
     within(60, &format!("nothing is left of {name}"), || {
         let (stored, holders) = (namespace.stored(), release::holders(namespace));

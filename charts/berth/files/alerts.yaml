@@ -80,6 +80,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The pods of {{ $labels.namespace }}/{{ $labels.name }} are frozen, because their node reaches neither the standby's nor the API server."
+      - alert: BerthBackupFailing
+        expr: max by (namespace, name) (berth_backup_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last backup or rehearsal of {{ $labels.namespace }}/{{ $labels.name }} has failed, or is held up. `kubectl berth why {{ $labels.name }} -n {{ $labels.namespace }}` says why."
+      - alert: BerthBackupOverdue
+        expr: time() - min by (namespace, name) (berth_backup_due_timestamp_seconds) > 6 * 3600
+        for: 1h
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} lacks a backup that was due over six hours ago. See `kubectl berth backups -n {{ $labels.namespace }} -o wide`."
+      - alert: BerthBackupTargetUnavailable
+        expr: max by (target) (berth_backup_target_available) == 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "BackupTarget {{ $labels.target }} cannot be listed or pruned. See `kubectl describe backuptarget {{ $labels.target }}`."
       - alert: BerthGuardKeepsRefusing
         expr: sum(rate(berth_guard_decisions_total{result="refused"}[5m])) > 0.05
         for: 10m

@@ -83,8 +83,8 @@ Gives a variable for each key, with the values that this request adds or changes
   message: {{ quote $zone }}
 - expression: variables.intervals.all(text, text.matches('^(?i:never)$') || {{ include "berth.cel.within" (list "1s" 1) }})
   message: "{{ $place }} {{ index $keys 3 }}: must be a duration from 1s to 1d, such as 10s, or Never"
-- expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Ee]mpty)$'))
-  message: "{{ $place }} {{ index $keys 4 }}: must be Wait, Standby or Empty"
+- expression: variables.choices.all(text, text.matches('^([Ww]ait|[Ss]tandby|[Bb]ackup|[Ee]mpty)$'))
+  message: "{{ $place }} {{ index $keys 4 }}: must be Wait, Standby, Backup or Empty"
 - expression: variables.delays.all(text, {{ include "berth.cel.within" (list "15s" 30) }})
   message: "{{ $place }} {{ index $keys 5 }}: must be a duration from 15s to 30d, such as 30s or 10m"
 {{- end }}

@@ -13,6 +13,7 @@ capacityTracking: true
 autoscalers: {protectNodes: true}
 orphans: {keepFor: 7d}
 restore: {trustNamespaceNames: false, waitForAgents: 5m}
+backups: {image: "restic/restic:0.18.1", perNode: 2, atOnce: 20}
 reservations:
   enabled: true
   priority: 100000000
@@ -65,7 +66,7 @@ metrics: {authenticate: true}
 {{- toJson $all }}
 {{- end }}
 
-{{/* Takes the values and `controller`, `agent` or `holders`. Gives the user's labels and annotations for those pods. */}}
+{{/* Takes the values and `controller`, `agent`, `holders` or `backups`. Gives the user's labels and annotations for those pods. */}}
 {{- define "berth.podExtras" -}}
 {{- $v := first . }}
 {{- $name := last . }}
@@ -153,6 +154,24 @@ metrics: {authenticate: true}
 {{- define "berth.settings" -}}
 {{- $v := include "berth.values" . | fromJson }}
 {{- $holders := include "berth.podExtras" (list $v "holders") | fromJson }}
+{{- $jobs := include "berth.podExtras" (list $v "backups") | fromJson }}
+{{- $resources := dict }}
+{{- range $kind, $given := $v.backups.resources }}
+  {{- $amounts := dict }}
+  {{- range $name, $amount := $given }}
+    {{- if not (kindIs "invalid" $amount) }}{{ $_ := set $amounts $name (toJson $amount | trimAll "\"") }}{{ end }}
+  {{- end }}
+  {{- $_ := set $resources $kind $amounts }}
+{{- end }}
+{{- $backups := dict
+  "image" $v.backups.image
+  "perNode" (int $v.backups.perNode)
+  "atOnce" (int $v.backups.atOnce)
+  "resources" $resources
+  "nodeSelector" ($v.backups.nodeSelector | default dict)
+  "tolerations" ($v.backups.tolerations | default list)
+  "podLabels" $jobs.labels
+  "podAnnotations" $jobs.annotations }}
 {{- dict
   "namespace" .Release.Namespace
   "image" (include "berth.image" .)
@@ -184,6 +203,7 @@ metrics: {authenticate: true}
   "allowExec" $v.volumes.allowExec
   "hardLimits" $v.volumes.hardLimits
   "authenticateMetrics" $v.metrics.authenticate
+  "backups" $backups
   | toJson }}
 {{- end }}
 

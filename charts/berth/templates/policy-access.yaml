@@ -5,9 +5,11 @@
       - apiGroups: [berth.dev]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status]
+        resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status, backups/status]
         scope: Namespaced
   matchConditions:
+    - name: not-a-listing
+      expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-catalog'
     - name: not-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-controller'
   validations:
@@ -16,15 +18,23 @@
       reason: Forbidden
 ---
 {{ include "berth.policy" "berth-import" }}
-  # An import reads any directory of a node.
+  # An import reads any directory of a node, and backupNamespace any namespace's backups.
   matchConstraints:
     resourceRules:
       - {apiGroups: [berth.dev], apiVersions: [v1], operations: [CREATE], resources: [restores], scope: Namespaced}
   matchConditions:
-    - name: from-a-directory
-      expression: dyn(object).?spec.?from.?directory.hasValue()
+    - name: from-outside-its-namespace
+      expression: dyn(object).?spec.?from.?directory.hasValue() || dyn(object).?spec.?from.?backupNamespace.hasValue()
+  variables:
+    - name: isAdmin
+      expression: authorizer.group('berth.dev').resource('storedvolumes').check('create').allowed()
   validations:
-    - expression: authorizer.group('berth.dev').resource('storedvolumes').check('create').allowed()
+    - expression: variables.isAdmin || !has(dyn(object).spec.from.backupNamespace)
+      message: >-
+        spec.from.backupNamespace: only someone who may create storedvolumes.berth.dev may restore a backup of another
+        namespace, an earlier one or another cluster
+      reason: Forbidden
+    - expression: variables.isAdmin || !has(dyn(object).spec.from.directory)
       message: "spec.from.directory: only someone who may create storedvolumes.berth.dev may import a directory"
       reason: Forbidden
 ---

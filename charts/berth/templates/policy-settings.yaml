@@ -26,6 +26,19 @@
     {{- end }}
     {{- include "berth.cel.settingRules" (list "annotation" $annotations "Never") | nindent 4 }}
 ---
+{{ include "berth.policy" "berth-claim-backups" }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [persistentvolumeclaims], scope: Namespaced}
+  matchConditions:
+    - name: names-a-target
+      expression: "'berth.dev/backup-to' in object.metadata.?annotations.orValue({})"
+  validations:
+    - expression: >-
+        !('berth.dev/owner' in object.spec.?selector.?matchLabels.orValue({})) ||
+        oldObject != null && 'berth.dev/backup-to' in oldObject.metadata.?annotations.orValue({})
+      message: "annotation berth.dev/backup-to: this claim is a Berth PersistentVolume's; set spec.backups on that"
+---
 {{ include "berth.policy" "berth-template-schedule" }}
   # Otherwise the StatefulSet would be accepted, and its claims refused where nobody looks.
   matchConstraints:

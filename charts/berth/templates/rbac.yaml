@@ -17,8 +17,11 @@ metadata:
   {{- include "berth.metadata" (list $ "controller") | nindent 2 }}
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, snapshots, moves, storedvolumes, releasedvolumes]
+    resources: [reservations, snapshots, backups, moves, storedvolumes, releasedvolumes]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [berth.dev]
+    resources: [backuptargets]
+    verbs: [get, list, watch, patch]
   - apiGroups: [berth.dev]
     resources: [restores]
     verbs: [get, list, watch, create, patch]
@@ -30,7 +33,7 @@ rules:
     resources: [stores]
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [berth.dev]
-    resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status]
+    resources: [reservations/status, persistentvolumes/status, snapshots/status, moves/status, restores/status, backups/status, backuptargets/status]
     verbs: [patch]
   # It does the work of the sidecar csi-snapshotter, where the cluster has these kinds.
   - apiGroups: [snapshot.storage.k8s.io]
@@ -103,6 +106,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
+  # Those that run restic.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, delete]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [berth-webhook]
@@ -197,7 +204,7 @@ metadata:
 rules:
   # Stores and StoredVolumes have no namespace, so only a cluster-wide binding shows them.
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots, moves, restores, releasedvolumes, stores, storedvolumes]
+    resources: [reservations, persistentvolumes, snapshots, backups, moves, restores, releasedvolumes, stores, storedvolumes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -210,7 +217,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations, persistentvolumes, snapshots, moves, restores]
+    resources: [reservations, persistentvolumes, snapshots, backups, moves, restores]
     verbs: [create, update, patch, delete, deletecollection]
   # To ask for a purge.
   - apiGroups: [berth.dev]

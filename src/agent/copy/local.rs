@@ -53,6 +53,16 @@ impl Staged {
         data_in(&self.dir, &self.attributes)
     }
 
+    fn copier(&self) -> io::Result<Copier> {
+        let copier = Copier::of_volume(&self.source_path(), &self.path(), self.room())?;
+        let is_of_files = !self.attributes.is_snapshot() && backend::of(self.attributes.backend).is_directory();
+        if self.makes_snapshot() && is_of_files {
+            copier.noting_origins()
+        } else {
+            Ok(copier)
+        }
+    }
+
     /// The most that it may take as it is first copied.
     fn room(&self) -> Bytes {
         if self.makes_snapshot() {
@@ -110,9 +120,7 @@ impl Worker {
     }
 
     fn make(&self, copies: &[Staged]) -> io::Result<()> {
-        let copiers = copies
-            .iter()
-            .map(|staged| Copier::of_volume(&staged.source_path(), &staged.path(), staged.room()));
+        let copiers = copies.iter().map(Staged::copier);
         let mut copiers: Vec<Copier> = copiers.collect::<io::Result<_>>()?;
         let sizes: Vec<Bytes> = copies
             .iter()

@@ -183,6 +183,12 @@ impl Agent {
             ));
         }
         let name = Name::new(pod("namespace"), pod("name"));
+        if handle.is_for_job {
+            let record = access::may_work_on(&data, &entry, &name, &self.settings.namespace)?;
+            return self
+                .mount_for_job(store, id, record, target, name.name())
+                .map_err(failed);
+        }
         let others = self.mounters(id).others(&points, target);
         let record = if handle.is_view {
             access::may_read(&data, &entry, &name)?
@@ -242,6 +248,41 @@ impl Agent {
                 needs_label: request.read_only && points.is_empty() && host_paths::has_selinux(),
             })
             .map_err(failed)
+    }
+
+    /// `Layout` says what the Job finds there.
+    fn mount_for_job(
+        &self,
+        store: &ActiveStore,
+        id: &VolumeId,
+        record: &crate::storage::Record,
+        target: &Path,
+        pod: &str,
+    ) -> io::Result<()> {
+        if crate::storage::linux::mountinfo::table()?
+            .iter()
+            .any(|mount| mount.point == target)
+        {
+            return Ok(());
+        }
+        let volume = store.volume(id, &record.attributes);
+        let mut options = MountOptions::default();
+        options.flags.extend(record.attributes.is_snapshot().then_some("ro"));
+        let _ = self.mounters(id).note(target, pod);
+        if crate::api::task::Layout::of(&record.attributes) != crate::api::task::Layout::Files {
+            return mount::bind(&volume.dir(), target, &options);
+        }
+        if !record.attributes.is_snapshot() {
+            // Files that are written under a limit need not be labelled for it afterwards.
+            let _ = store.enforce_limit(id, record);
+            self.notes_of(id).note_mount();
+        }
+        volume.publish(&Publication {
+            target,
+            options: &options,
+            group: None,
+            needs_label: false,
+        })
     }
 
     /// It needs neither the API server nor the disk, so that a pod can always stop. A standby holds it up only for a time.

@@ -54,6 +54,23 @@ pub fn may_read<'a>(data: &StoredVolume, entry: &'a Entry, pod: &Name) -> Result
     may_mount_as(Route::View, data, entry, pod, &[])
 }
 
+/// What a Job that runs restic may mount: a snapshot to read, or a Restore's data to fill until that is promoted.
+pub fn may_work_on<'a>(data: &StoredVolume, entry: &'a Entry, pod: &Name, home: &str) -> Result<&'a Record, NoMount> {
+    let is_being_filled =
+        |role: &Role| matches!(role, Role::Incoming(it) if it.by.kind == crate::types::RequestKind::Restore);
+    match entry {
+        _ if pod.namespace() != home => Err(NoMount::Refused("only Berth's own Jobs may mount this".into())),
+        Entry::Whole { record, .. } if record.attributes.is_snapshot() => may_read(data, entry, pod),
+        Entry::Whole { record, .. } if is_being_filled(&record.attributes.role) && is_being_filled(data.role()) => {
+            Ok(record)
+        }
+        _ => Err(NoMount::Refused(format!(
+            "{} is neither a snapshot nor being restored",
+            data.id
+        ))),
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
     Claim,

@@ -4,7 +4,7 @@ use crate::cache::Kind;
 use anyhow::bail;
 
 /// Each kind's spellings. Messages use the first.
-const SPELLINGS: [(Kind, &[&str]); 10] = [
+const SPELLINGS: [(Kind, &[&str]); 11] = [
     (Kind::Store, &["store"]),
     (Kind::StatefulSet, &["statefulset", "st"]),
     (Kind::Pod, &["pod", "po"]),
@@ -12,6 +12,7 @@ const SPELLINGS: [(Kind, &[&str]); 10] = [
     (Kind::Pvc, &["pvc", "claim", "persistentvolumeclaim"]),
     (Kind::Reservation, &["rsv", "reservation"]),
     (Kind::Snapshot, &["snapshot", "bsnap"]),
+    (Kind::Backup, &["backup", "bbk"]),
     (Kind::Move, &["move"]),
     (Kind::Restore, &["restore"]),
     (Kind::StoredVolume, &["storedvolume"]),

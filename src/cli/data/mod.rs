@@ -1,5 +1,7 @@
 //! The commands that copy, replace and erase data. Each makes an object and follows it.
 
+pub mod backup;
+pub mod backup_files;
 pub mod convert;
 pub mod failover;
 pub mod follow;

@@ -10,6 +10,7 @@ use crate::cli::output::progress::Progress;
 use crate::cli::output::say;
 use crate::domain::{request, source};
 use crate::runtime::Plan;
+use crate::runtime::Scope;
 use crate::runtime::objects::BerthObject;
 use crate::types::{Backend, Bytes, Delay, some_of};
 use anyhow::{Context, anyhow, bail, ensure};
@@ -54,13 +55,33 @@ pub struct Clone {
 
 const KINDS: &[Kind] = &[Kind::Snapshot, Kind::BerthVolume, Kind::Pvc];
 
+/// The volumes that some words name, each once.
+pub fn volumes_named(cache: &Cache, namespace: &str, words: &[String]) -> anyhow::Result<Vec<String>> {
+    let mut volumes: Vec<String> = Vec::new();
+    for given in words.iter().flat_map(|list| list.split(',')) {
+        let bare = subject::volume(given)?;
+        ensure!(
+            has_name(cache, &Name::new(namespace, bare)),
+            "namespace {namespace} has no volume or claim {bare:?}"
+        );
+        if volumes.iter().all(|known| known != bare) {
+            volumes.push(bare.into());
+        }
+    }
+    Ok(volumes)
+}
+
 /// Makes an object, and waits until it is Ready. A wait that Berth cannot end by itself ends the command.
-async fn make(connection: &Connection, kind: Kind, name: &Name, spec: impl Serialize) -> anyhow::Result<()> {
+pub async fn make(connection: &Connection, kind: Kind, name: &Name, spec: impl Serialize) -> anyhow::Result<()> {
     let (mut progress, mut was_made) = (Progress::new(), false);
     let step = |cache: &Cache, plan: &mut Plan| {
         let found = match kind {
             Kind::Snapshot => cache
                 .snapshots
+                .get(name)
+                .map(|it| (&it.status.conditions, it.status.percent)),
+            Kind::Backup => cache
+                .backups
                 .get(name)
                 .map(|it| (&it.status.conditions, it.status.percent)),
             _ => cache
@@ -80,6 +101,7 @@ async fn make(connection: &Connection, kind: Kind, name: &Name, spec: impl Seria
         match Reason::parse(&ready.reason) {
             Some(reason) if reason.is_ready() => return Ok(None),
             Some(Reason::Copying | Reason::Provisioning) => {}
+            Some(Reason::Interrupted) if kind == Kind::Backup => {}
             Some(reason) if reason.is_stalled() => bail!("{name}: {}", ready.message),
             _ => bail!(
                 "{name} goes on waiting in the cluster, unless you delete it: {}",
@@ -90,24 +112,18 @@ async fn make(connection: &Connection, kind: Kind, name: &Name, spec: impl Seria
         progress.show(&wait, percent);
         Ok(Some(wait))
     };
-    converge(connection, async || connection.cache_here(KINDS).await, step).await
+    converge(
+        connection,
+        async || connection.cache(&[Scope::one(kind, name)]).await,
+        step,
+    )
+    .await
 }
 
 pub async fn take(connection: &Connection, arguments: Take) -> anyhow::Result<()> {
     source::parse_max_pause("--max-pause", &arguments.max_pause.to_string()).map_err(|why| anyhow!(why.message))?;
     let cache = connection.cache_here(KINDS).await?;
-    let mut volumes: Vec<String> = Vec::new();
-    for given in arguments.volumes.iter().flat_map(|list| list.split(',')) {
-        let bare = subject::volume(given)?;
-        ensure!(
-            has_name(&cache, &Name::new(&connection.namespace, bare)),
-            "namespace {} has no volume or claim {bare:?}",
-            connection.namespace
-        );
-        if volumes.iter().all(|known| known != bare) {
-            volumes.push(bare.into());
-        }
-    }
+    let volumes = volumes_named(&cache, &connection.namespace, &arguments.volumes)?;
     let by_time = || name_with_time(volumes.first().map_or("", String::as_str));
     let name = Name::new(&connection.namespace, &arguments.name.unwrap_or_else(by_time));
     ensure!(

@@ -6,6 +6,7 @@ use crate::cache::object::{items, text, time};
 use crate::cache::{By, Cache, Kind, Name, Store};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::output::{Colour, emit, paint, sentence};
+use crate::domain::backup;
 use crate::domain::data::health;
 use crate::domain::data::snapshots;
 use crate::domain::standby;
@@ -20,7 +21,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-const CRDS: usize = 8;
+const CRDS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -81,7 +82,14 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
             Scope::all(Kind::Reservation),
         ])
         .await?;
-    connection.load_if_allowed(&mut cache, Kind::Class).await;
+    for kind in [Kind::Class, Kind::Backup, Kind::BackupTarget] {
+        connection.load_if_allowed(&mut cache, kind).await;
+    }
+    if cache.backup_targets.all().next().is_some() || cache.backups.all().next().is_some() {
+        for kind in [Kind::BerthVolume, Kind::Pvc, Kind::CorePv] {
+            connection.load_if_allowed(&mut cache, kind).await;
+        }
+    }
     let own = async |kind: Kind, name: &str| connection.whole(kind, &cache.own(name)).await;
     let controller = own(Kind::Deployment, names::CONTROLLER).await?;
     let agents = own(Kind::DaemonSet, names::AGENT).await?;
@@ -114,6 +122,7 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     check_backends(&cache, &mut checks);
     check_pauses(&cache, &mut checks);
     check_standbys(&cache, &mut checks);
+    check_backups(&cache, &mut checks);
 
     if !connection.options.output.data(|| json!({"checks": checks.0}))? {
         for Check { check, result, message } in &checks.0 {
@@ -272,6 +281,47 @@ fn check_standbys(cache: &Cache, checks: &mut Checks) {
     }
     if sound > 0 {
         checks.pass("standbys", format!("{sound} are in sync or on their way"));
+    }
+}
+
+fn check_backups(cache: &Cache, checks: &mut Checks) {
+    for target in cache.backup_targets.all() {
+        let name = &target.meta.name;
+        match (
+            backup::answers(target),
+            target.status.pruning.as_ref().and_then(|it| it.failure.as_ref()),
+        ) {
+            (Err(why), _) if why.reason.is_brief() => checks.warn("backups", why.message),
+            (Err(why), _) => checks.fail("backups", why.message),
+            (Ok(()), Some(why)) => checks.warn("backups", format!("BackupTarget {name} is not pruned: {why}")),
+            (Ok(()), None) => checks.pass("backups", format!("BackupTarget {name} answers")),
+        }
+    }
+    let mut alone: Vec<Name> = Vec::new();
+    let live = cache
+        .stored_volumes
+        .all()
+        .filter(|data| data.status.phase == Phase::Live && data.status.disk.is_some());
+    // What is to be kept for no time is scratch.
+    for data in
+        live.filter(|data| !data.attributes().is_snapshot() && data.attributes().keep_for != crate::types::Delay::ZERO)
+    {
+        if let Some(why) = backup::lapse(cache, data) {
+            checks.warn("backups", format!("{}: {why}", data.owner_name()));
+        }
+        if backup::last_good(cache, data).is_none() && standby::of(cache, data).is_none_or(|it| it.lag().is_none()) {
+            alone.push(data.owner_name());
+        }
+    }
+    alone.sort();
+    for some in alone.chunks(8) {
+        checks.warn(
+            "copies",
+            format!(
+                "these have no standby and no backup so far, so their disk is their only copy: {}",
+                some_of(some)
+            ),
+        );
     }
 }
 

@@ -1,4 +1,4 @@
-//! `berth volumes`, `reservations` and `snapshots`.
+//! `berth volumes`, `reservations`, `snapshots` and `backups`.
 
 use crate::api::{Condition, Phase};
 use crate::cache::object::text;
@@ -292,6 +292,42 @@ fn snapshot_row(snapshot: &Snapshot) -> Row<'_> {
         ("PAUSE", or_blank(&status.pause)),
         ("NODE", or_blank(&status.node)),
         ("AGE", age(meta)),
+        ("MESSAGE+", message),
+    ];
+    (meta, meta.name.namespace(), cells)
+}
+
+pub async fn backups(connection: &Connection) -> anyhow::Result<()> {
+    let scopes = [Scope::within(Kind::Backup, connection.within())];
+    show(connection, "Backups", &scopes, &[], |cache| {
+        cache.backups.all().map(backup_row).collect()
+    })
+    .await
+}
+
+fn backup_row(backup: &crate::cache::Backup) -> Row<'_> {
+    let (meta, status) = (&backup.meta, &backup.status);
+    let (reason, message) = ready(&status.conditions);
+    let state = match status.percent {
+        _ if status.expired => "Expired".into(),
+        Some(percent) => format!("{reason} {percent}%"),
+        None => reason,
+    };
+    let rehearsal = status.rehearsal.as_ref().map(|it| {
+        if it.failure.is_some() {
+            "failed".into()
+        } else {
+            moment(Some(it.at))
+        }
+    });
+    let cells = vec![
+        ("NAME", meta.name.name().into()),
+        ("STATUS", state),
+        ("VOLUMES", backup.spec.volumes.join(",")),
+        ("TO", backup.spec.to.clone()),
+        ("TAKEN", moment(status.stored.as_ref().map(|it| it.taken_at))),
+        ("SIZE", or_blank(&status.stored.as_ref().map(|it| about(it.held)))),
+        ("REHEARSED", or_blank(&rehearsal)),
         ("MESSAGE+", message),
     ];
     (meta, meta.name.namespace(), cells)

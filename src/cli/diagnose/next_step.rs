@@ -100,6 +100,8 @@ pub fn suggest(root: &Link, namespace: &str, restorable: Option<&str>, lost: &[&
         (Reason::InvalidSpec | Reason::CopyFailed, _) if kind == Kind::Snapshot => delete(),
         (Reason::InvalidSpec | Reason::RestoreFailed, _) if kind == Kind::Restore => delete(),
         (Reason::MoveFailed, _) => delete(),
+        (Reason::TargetUnavailable, _) => anywhere("kubectl get backuptargets", "list", Kind::BackupTarget),
+        (Reason::BackupFailed, _) => here("berth backups -o wide", "list", Kind::Backup),
         (Reason::DisruptionBudget, _) => here("kubectl get poddisruptionbudgets", "list", Kind::Pod),
         (Reason::Interrupted, _) => doctor(),
         (Reason::Reclaiming, _) => here("kubectl get pods --watch", "list", Kind::Pod),

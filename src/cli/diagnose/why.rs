@@ -28,7 +28,7 @@ const WHY_NO_LOAN: &str = "no node has free room for it, and no Reservation lend
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// pod/NAME, bpv/NAME, pvc/NAME, rsv/NAME, snapshot/NAME, move/NAME, restore/NAME, store/ID or statefulset/NAME. A bare name is tried as each, in that order
+    /// pod/NAME, bpv/NAME, pvc/NAME, rsv/NAME, snapshot/NAME, backup/NAME, move/NAME, restore/NAME, store/ID or statefulset/NAME. A bare name is tried as each, in that order
     #[arg(value_name = "[KIND/]NAME", num_args = 1..=2, required = true)]
     object: Vec<String>,
 }
@@ -299,6 +299,9 @@ async fn trace(connection: &Connection, cache: &Cache, kinds: &[Kind], name: &Na
             Kind::Snapshot if let Some(it) = cache.snapshots.get(name) => {
                 Some(of_conditions(&it.meta, &it.status.conditions))
             }
+            Kind::Backup if let Some(it) = cache.backups.get(name) => {
+                Some(of_conditions(&it.meta, &it.status.conditions))
+            }
             Kind::Move if let Some(it) = cache.moves.get(name) => Some(of_conditions(&it.meta, &it.status.conditions)),
             Kind::Restore if let Some(it) = cache.restores.get(name) => {
                 Some(of_conditions(&it.meta, &it.status.conditions))
@@ -333,7 +336,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     let given = arguments.object.join("/");
     let namespace = &connection.namespace;
     let always_read = [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::Reservation];
-    let read_if_allowed = [Kind::Snapshot, Kind::Move, Kind::Restore];
+    let read_if_allowed = [Kind::Snapshot, Kind::Backup, Kind::Move, Kind::Restore];
     let mut kinds = [&always_read[..], &read_if_allowed, &[Kind::Store, Kind::StatefulSet]].concat();
     let (kind, name) = subject::parse(&given, &kinds)?;
     if let Some(kind) = kind {

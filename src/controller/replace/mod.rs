@@ -161,11 +161,7 @@ impl<'c, 'p> Machine<'c, 'p> {
 
     fn advance<U: Use<'c>>(&mut self, what: &mut U) -> Step {
         if let Some(time) = lineage::done_at(self.cache, self.object.name.namespace(), &self.requester) {
-            what.undo(self);
-            self.status.phase = Some(ReplacementPhase::Done);
-            let message = format!("it was done at {time:.0}, and is not done twice. To repeat it, give it a new name");
-            self.plan.event(self.object, EventReason::AlreadyDone, &message);
-            return Ok(U::DONE.because(message));
+            return Ok(self.already_done(what, time));
         }
         if !what.has_chosen() {
             self.status.phase = Some(ReplacementPhase::Waiting);
@@ -182,6 +178,14 @@ impl<'c, 'p> Machine<'c, 'p> {
         }
         what.fill(self)?;
         self.close(what)
+    }
+
+    pub fn already_done<U: Use<'c>>(&mut self, what: &mut U, time: jiff::Timestamp) -> ReadyCondition {
+        what.undo(self);
+        self.status.phase = Some(ReplacementPhase::Done);
+        let message = format!("it was done at {time:.0}, and is not done twice. To repeat it, give it a new name");
+        self.plan.event(self.object, EventReason::AlreadyDone, &message);
+        U::DONE.because(message)
     }
 
     /// No pod is asked to stop, and no agent to fence: the lease does both.

@@ -15,6 +15,7 @@ use crate::domain::{request, resolution, restore};
 use crate::runtime::Plan;
 use crate::types::{VolumeId, some_of};
 
+pub mod fetch;
 mod owner;
 
 struct Restoring<'c> {
@@ -23,6 +24,7 @@ struct Restoring<'c> {
     /// They are made once the status names them, since `replace::abort` drops any other.
     new_data: Vec<(VolumeId, StoredVolumeSpec)>,
     percent: Option<u8>,
+    fetch: fetch::Fetch,
     replaced: Vec<VolumeId>,
     reservations: Vec<MovedReservation>,
 }
@@ -44,11 +46,20 @@ pub fn reconcile(cache: &Cache, object: &Restore, plan: &mut Plan) {
         object,
         new_data: Vec::new(),
         percent: machine.pairs.iter().find_map(|pair| pair.target?.percent()),
+        fetch: fetch::Fetch {
+            is_done: object.status.fetched,
+            percent: None,
+        },
         replaced: object.status.replaced.clone(),
     };
     let condition = machine.run(&mut restoring);
     machine.report(condition, &object.status, |progress| RestoreStatus {
-        percent: if progress.is_over() { None } else { restoring.percent },
+        percent: if progress.is_over() {
+            None
+        } else {
+            restoring.fetch.percent.or(restoring.percent)
+        },
+        fetched: restoring.fetch.is_done && !progress.volumes.is_empty(),
         reservations: if progress.volumes.is_empty() {
             Vec::new()
         } else {
@@ -77,6 +88,12 @@ impl<'c> Use<'c> for Restoring<'c> {
 
     fn choose(&mut self, machine: &mut Machine<'c, '_>) -> Step {
         self.check_lost(machine.cache)?;
+        if self.object.backup().is_some() {
+            if let Some(time) = fetch::done_at(self.cache, self.object, &machine.requester) {
+                return Ok(machine.already_done(self, time));
+            }
+            fetch::make_missing(self.cache, self.object, machine.plan)?;
+        }
         let (attempts, attempt) = machine.next_attempt();
         let planner = Planner {
             cache: machine.cache,
@@ -132,6 +149,9 @@ impl<'c> Use<'c> for Restoring<'c> {
             if is_import {
                 import::can_replace(machine.cache, &machine.claim_of(*pair))?;
             }
+        }
+        if self.object.backup().is_some() {
+            self.fetch.run(self.cache, self.object, &machine.pairs, machine.plan)?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 //! Writes: Snapshots, and that note.
 //! Keeps true: a good snapshot goes only while `keep` newer ones are good, and are of the same data.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -14,16 +14,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::api::{Reason, SnapshotSchedule, SnapshotSpec, names};
 use crate::cache::{By, Cache, Kind, Name, Snapshot, StoredVolume};
 use crate::domain::request::Request;
+use crate::domain::schedule;
 use crate::domain::setting::Setting;
-use crate::domain::{source, store, workloads};
+use crate::domain::source;
 use crate::runtime::objects::{self, BerthObject};
 use crate::runtime::{Plan, ReadyCondition};
-use crate::types::{Cron, VolumeId, digest};
+use crate::types::{Cron, VolumeId};
 
 const MOST_KEPT: usize = 1000;
-
-/// Leaves room for the time in a name of 253 characters.
-const LONGEST_PREFIX: usize = 230;
 
 #[derive(PartialEq)]
 struct Schedule {
@@ -84,51 +82,24 @@ fn instant_of(snapshot: &Snapshot) -> Timestamp {
     snapshot.status.taken_at.unwrap_or(snapshot.meta.created)
 }
 
-/// The volumes to take at one instant with this one, itself included, in the order of their names.
-fn group_of(cache: &Cache, volume: &Name, node: &str) -> Vec<String> {
-    let mut names: BTreeSet<String> = workloads::written_with(cache, volume);
-    if names.is_empty() {
-        // It has no pod now, and the next will most likely have the claims of the last.
+impl schedule::Schedule for Schedule {
+    fn of(cache: &Cache, request: &Request) -> Result<Option<Self>, ReadyCondition> {
+        schedule_of(cache, request)
+    }
+
+    fn is_refused_by(cache: &Cache, request: &Request) -> bool {
+        let [cron, ..] = settings(cache, request);
+        cron.as_ref().is_some_and(Setting::is_never)
+    }
+
+    fn last_group(cache: &Cache, volume: &Name) -> Vec<String> {
         let is_scheduled_with_it = |it: &&Snapshot| {
             it.meta.annotation(names::SCHEDULED_FOR).is_some() && it.spec.volumes.iter().any(|it| it == volume.name())
         };
         let all = cache.snapshots.in_namespace(volume.namespace());
         let last = all.filter(is_scheduled_with_it).max_by_key(|it| instant_of(it));
-        names.extend(last.into_iter().flat_map(|it| it.spec.volumes.iter().cloned()));
+        last.map(|it| it.spec.volumes.clone()).unwrap_or_default()
     }
-    let can_be_taken = |name: &Name| {
-        let Some(Ok(request)) = Request::named(cache, name) else {
-            return false;
-        };
-        let [cron, ..] = settings(cache, &request);
-        let is_here = source::data_of(cache, name).is_ok_and(|data| {
-            data.exists() && data.status.node == node && store::present(cache, &data.attributes().store).is_ok()
-        });
-        is_here && !cron.as_ref().is_some_and(Setting::is_never)
-    };
-    names.retain(|name| can_be_taken(&volume.sibling(name)));
-    names.insert(volume.name().into());
-    let names: Vec<String> = names.into_iter().collect();
-    let own = names
-        .chunks(SnapshotSpec::MOST_VOLUMES)
-        .find(|some| some.iter().any(|it| it == volume.name()));
-    own.unwrap_or_default().to_vec()
-}
-
-/// Of the volumes of a group that have the same schedule, the first takes the snapshots for all.
-fn leader(cache: &Cache, volume: &Name, node: &str, schedule: &Schedule, group: &[String]) -> Name {
-    let takes_all = |other: &Name| {
-        let Some(Ok(request)) = Request::named(cache, other) else {
-            return false;
-        };
-        let has_the_same = schedule_of(cache, &request).is_ok_and(|it| it.as_ref() == Some(schedule));
-        let is_served = request.claim.is_some_and(|claim| claim.bound);
-        let its_group = group_of(cache, other, node);
-        has_the_same && is_served && group.iter().all(|name| its_group.contains(name))
-    };
-    let earlier = group.iter().take_while(|name| *name != volume.name());
-    let first = earlier.map(|name| volume.sibling(name)).find(takes_all);
-    first.unwrap_or_else(|| volume.clone())
 }
 
 pub fn run(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Plan) -> Result<(), ReadyCondition> {
@@ -139,8 +110,8 @@ pub fn run(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Pla
         return Ok(());
     }
     let (volume, node) = (request.name(), &data.status.node);
-    let group = group_of(cache, volume, node);
-    let leader = leader(cache, volume, node, &schedule, &group);
+    let group = schedule::group_of::<Schedule>(cache, volume, node);
+    let leader = schedule::leader(cache, volume, node, &schedule, &group);
     let own = taken_for(cache, volume);
     if leader != *volume {
         rotate(cache, &own, &taken_for(cache, &leader), schedule.keep, plan);
@@ -171,40 +142,20 @@ pub fn run(cache: &Cache, request: &Request, data: &StoredVolume, plan: &mut Pla
         }
         return Ok(());
     }
-    let name = volume.sibling(&name_at(volume.name(), plan.now));
+    let name = volume.sibling(&schedule::name_at(volume.name(), plan.now));
     if cache.snapshots.get(&name).is_none() {
         let metadata = ObjectMeta {
             annotations: objects::map([(names::SCHEDULED_FOR, volume.name())]),
             ..Default::default()
         };
         let spec = SnapshotSpec {
-            max_pause: max_pause(cache, data, &group)?.to_string(),
+            max_pause: schedule::max_pause(cache, volume, &group)?.to_string(),
             ..SnapshotSpec::of(group)
         };
         plan.create(Kind::Snapshot, &name, BerthObject::new(metadata, spec));
     }
     plan.annotate(&claim.meta, names::LAST_SCHEDULED, Some(&format!("{:.0}", plan.now)));
     Ok(())
-}
-
-/// The shortest of those that the group's volumes name.
-fn max_pause(cache: &Cache, data: &StoredVolume, group: &[String]) -> Result<crate::types::Delay, ReadyCondition> {
-    let mut named = Vec::new();
-    for name in group {
-        if let Ok(member) = source::data_of(cache, &data.owner_name().sibling(name)) {
-            named.extend(source::named_max_pause(cache, member)?);
-        }
-    }
-    Ok(named.into_iter().min().unwrap_or(source::DEFAULT_MAX_PAUSE))
-}
-
-fn name_at(volume: &str, time: Timestamp) -> String {
-    let prefix = if volume.len() > LONGEST_PREFIX {
-        digest(&[volume], 20)
-    } else {
-        volume.into()
-    };
-    format!("{prefix}-{}", time.strftime("%Y%m%d-%H%M"))
 }
 
 /// Deletes those of `own` whose volumes each have `keep` newer snapshots, there or among `others`. A later volume of the

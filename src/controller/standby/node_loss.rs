@@ -2,6 +2,7 @@
 
 use crate::api::{EventReason, MoveSpec, OnNodeLoss, Reason, RestoreSource, RestoreSpec};
 use crate::cache::{By, Cache, Kind, Name, Pod, StoredVolume};
+use crate::domain::backup;
 use crate::domain::moves::group::{Group, Volume};
 use crate::domain::standby::policy::Policy;
 use crate::domain::{replacements, standby};
@@ -31,7 +32,7 @@ pub fn respond(cache: &Cache, group: &Group, policy: &Policy, plan: &mut Plan) -
             Ok(())
         }
         OnNodeLoss::Standby if has_standby => fail_over(cache, group, first, plan),
-        OnNodeLoss::Empty => start_afresh(cache, group, first, policy, plan),
+        OnNodeLoss::Backup | OnNodeLoss::Empty => start_elsewhere(cache, group, first, policy, plan),
         OnNodeLoss::Wait if has_standby => Err(Reason::NodeUnavailable.because("its onNodeLoss is Wait")),
         OnNodeLoss::Wait | OnNodeLoss::Standby => Ok(()),
     };
@@ -111,6 +112,8 @@ fn restore(
         None => {
             let what = if spec.from.empty {
                 "gives it empty data on another node"
+            } else if !spec.from.backup.is_empty() {
+                "restores its latest backup on another node"
             } else {
                 "promotes its standby"
             };
@@ -168,7 +171,21 @@ fn call_off_moves(cache: &Cache, group: &Group, standbys: &[&StoredVolume], plan
     }
 }
 
-fn start_afresh(
+/// The latest that has all of a group's volumes.
+fn latest_backup(cache: &Cache, group: &Group, first: &Volume) -> Result<String, ReadyCondition> {
+    let has_all = |it: &&crate::cache::Backup| {
+        let has = |volume: &Volume| backup::of_data(cache, volume.data).any(|other| other.meta.name == it.meta.name);
+        !backup::is_foreign(cache, it) && group.volumes.iter().all(has)
+    };
+    let latest = backup::of_data(cache, first.data)
+        .filter(has_all)
+        .max_by_key(|it| it.instant());
+    let none = || Reason::NodeUnavailable.because("no backup has all the volumes of its pods");
+    Ok(latest.ok_or_else(none)?.meta.name.name().into())
+}
+
+/// From a backup, or empty.
+fn start_elsewhere(
     cache: &Cache,
     group: &Group,
     first: &Volume,
@@ -185,19 +202,25 @@ fn start_afresh(
     };
     if !standby::is_declared_dead(cache, first.data) {
         if !plan.due(since.and_then(|time| policy.node_loss_after.after(time))) {
-            return Err(
-                Reason::NodeUnavailable.because(format!("it starts afresh only after {}", policy.node_loss_after))
-            );
+            let what = if policy.on_node_loss == OnNodeLoss::Empty {
+                "starts afresh"
+            } else {
+                "is restored"
+            };
+            return Err(Reason::NodeUnavailable.because(format!("it {what} only after {}", policy.node_loss_after)));
         }
         check_is_alone(cache, group.node)?;
     }
-    check_other_replicas(cache, group)?;
+    let mut from = RestoreSource::default();
+    if policy.on_node_loss == OnNodeLoss::Empty {
+        check_other_replicas(cache, group)?;
+        from.empty = true;
+    } else {
+        from.backup = latest_backup(cache, group, first)?;
+    }
     let spec = RestoreSpec {
         volumes: group.volumes.iter().map(|it| it.request.name().name().into()).collect(),
-        from: RestoreSource {
-            empty: true,
-            ..RestoreSource::default()
-        },
+        from,
         only_if_node_lost: true,
         ..RestoreSpec::default()
     };

@@ -36,7 +36,7 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
         consumers::of(cache, &volume.meta)
     };
     let request = Request::of_volume(cache, volume);
-    let Provisioned { data, condition } = if volume.meta.deleted.is_some() {
+    let provisioned = if volume.meta.deleted.is_some() {
         // A claim that is being deleted lets no new pod in.
         if !taken && let Some(claim) = claim {
             discard(claim, &consumers, plan);
@@ -45,9 +45,11 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
             return release::release(cache, &volume.meta, request.ok().as_ref(), plan);
         }
         let condition = release::close(cache, &volume.meta, &consumers, plan);
+        let data = resolution::owned(cache, &volume.meta).next();
         Provisioned {
-            data: resolution::owned(cache, &volume.meta).next(),
+            data,
             condition,
+            warning: data.and_then(|data| health::warning(cache, data)),
         }
     } else if let Some(claim) = claim.filter(|_| taken) {
         Provisioned::without_data(match &request {
@@ -62,7 +64,7 @@ pub fn reconcile(cache: &Cache, volume: &BerthVolume, plan: &mut Plan) {
             Err(condition) => Provisioned::without_data(condition),
         }
     };
-    report(cache, volume, data, condition, consumers, plan);
+    report(cache, volume, provisioned, consumers, plan);
 }
 
 pub fn claim_taken(volume: &BerthVolume) -> ReadyCondition {
@@ -229,14 +231,16 @@ pub fn claim_for(owner: &Meta, class: &str, mode: &str, size: Bytes) -> v1::Pers
 fn report(
     cache: &Cache,
     volume: &BerthVolume,
-    data: Option<&StoredVolume>,
-    condition: ReadyCondition,
+    Provisioned {
+        data,
+        condition,
+        warning,
+    }: Provisioned,
     consumers: Vec<String>,
     plan: &mut Plan,
 ) {
     let condition = condition.or_rejection(cache, &volume.meta);
     let old = &volume.status;
-    let warning = data.and_then(|data| health::warning(cache, data));
     let mut new = VolumeStatus {
         observed_generation: volume.meta.generation,
         conditions: status::conditions(&old.conditions, &condition, warning.as_ref(), plan.now),

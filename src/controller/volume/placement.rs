@@ -3,6 +3,7 @@
 use super::provision;
 use crate::api::{EventReason, Fill, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, names};
 use crate::cache::{By, Cache, Reservation, StoredVolume};
+use crate::controller::backup::new_volumes;
 use crate::controller::installation;
 use crate::domain::data::clones;
 use crate::domain::placement::{Bundle, Spot, fit, fit_near_source, reservation_of, room_for, search};
@@ -15,9 +16,27 @@ use crate::types::VolumeId;
 /// Chooses stores for a request and its siblings, and then makes their StoredVolumes. An error is a wait for a pod, for
 /// room, or for something else that it names.
 pub fn place<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -> Result<(), ReadyCondition> {
+    let backup = new_volumes::backup_for(cache, request, plan)?;
+    // A backup takes the place of any source.
+    let request = &Request {
+        source: request.source.clone().filter(|_| backup.is_none()),
+        ..request.clone()
+    };
     let bundle = bundle(cache, request)?;
     if let Some(condition) = wait_for_consumer(cache, request, &bundle, plan) {
         return Err(condition);
+    }
+    for each in &bundle.requests {
+        let about = |why: ReadyCondition| {
+            why.after(format!(
+                "its pod's volumes are placed together, and as for {},",
+                each.name().name()
+            ))
+        };
+        if let Some(backup) = new_volumes::backup_for(cache, each, plan).map_err(about)? {
+            installation::ready(cache)?;
+            return Err(new_volumes::fill(cache, each, backup, plan));
+        }
     }
     let spots = choose(cache, request, &bundle, plan)?;
     commit(cache, &bundle, &spots, plan)
@@ -168,6 +187,13 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
                 EventReason::OlderDataExists,
                 &older_data(cache, request, older),
             ));
+        } else if let Some(backup) = new_volumes::latest(cache, request.name()).filter(|_| request.source.is_none()) {
+            let message = format!(
+                "this volume starts empty, but its name has backups. `berth restore --backup {}` brings the latest back",
+                backup.meta.name.name()
+            );
+            plan.steps
+                .push(plan.new_event(request.owner, EventReason::OlderDataExists, &message));
         }
     }
     Ok(())

@@ -23,11 +23,17 @@ pub struct Provisioned<'c> {
     /// The owner's data, once it is on disk.
     pub data: Option<&'c StoredVolume>,
     pub condition: ReadyCondition,
+    /// Trouble that keeps no pod from the data.
+    pub warning: Option<ReadyCondition>,
 }
 
 impl Provisioned<'_> {
     pub fn without_data(condition: ReadyCondition) -> Self {
-        Self { data: None, condition }
+        Self {
+            data: None,
+            condition,
+            warning: None,
+        }
     }
 }
 
@@ -58,6 +64,7 @@ pub fn provision<'c>(cache: &'c Cache, request: &Request<'c>, plan: &mut Plan) -
             return Provisioned {
                 data: Some(data),
                 condition,
+                warning: health::warning(cache, data).or_else(|| crate::domain::backup::trouble(cache, request, data)),
             };
         }
     };
@@ -138,6 +145,7 @@ fn maintain(
     let growth = expand::keep_current(cache, request, data, plan);
     let choice = settle_conflicts(cache, request, data, conflicts, plan);
     let schedule = schedule::run(cache, request, data, plan);
+    let backups = crate::controller::backup::schedule::run(cache, request, data, plan);
     let first_trouble = || {
         // Other data of its name is a better way back than any that lost data could name.
         if data.status.phase == Phase::Lost {
@@ -149,6 +157,7 @@ fn maintain(
         reservation_of(cache, request)?;
         request.has_no_attributes()?;
         growth?;
+        backups?;
         schedule
     };
     match first_trouble() {

@@ -8,7 +8,7 @@ use super::provision::{self, Provisioned};
 use super::{core_pv, handover, in_place, release};
 use crate::api::{Reason, names};
 use crate::cache::{Cache, Kind, Pvc};
-use crate::domain::data::{consumers, health};
+use crate::domain::data::consumers;
 use crate::domain::request::{self, Request};
 use crate::domain::{populator, resolution};
 use crate::runtime::{Plan, objects, status};
@@ -52,7 +52,11 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
         Err(condition) => condition,
         Ok(_) if let Some(wait) = handover::awaited_by(cache, claim) => wait,
         Ok(request) => {
-            let Provisioned { data, condition } = provision::provision(cache, &request, plan);
+            let Provisioned {
+                data,
+                condition,
+                warning,
+            } = provision::provision(cache, &request, plan);
             if let Some(data) = data
                 && core_pv::bind(cache, &request, claim, data, plan)
             {
@@ -63,7 +67,6 @@ pub fn reconcile(cache: &Cache, claim: &Pvc, plan: &mut Plan) {
                     .map(|it| format!("{}: {}", it.reason, it.message));
                 plan.annotate(&claim.meta, names::STANDBY, standby.as_deref());
             }
-            let warning = data.and_then(|data| health::warning(cache, data));
             match warning {
                 Some(warning) if condition.reason.is_ready() => warning,
                 _ => condition,

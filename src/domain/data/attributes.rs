@@ -26,6 +26,11 @@ pub fn lasting_annotations(owner: &Meta) -> Labels {
     ];
     let lasts = |key: &str| {
         [
+            names::BACKUP_REHEARSAL,
+            names::BACKUP_SCHEDULE,
+            names::BACKUP_TIME_ZONE,
+            names::BACKUP_TO,
+            names::BACKUPS_KEPT,
             names::EXCLUSIVE,
             names::CONVERT_TO,
             names::KEEP_FOR,

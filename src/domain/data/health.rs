@@ -57,7 +57,8 @@ fn ways_back(cache: &Cache, lost: &StoredVolume) -> String {
     match named.find(|old| old.exists() && came_before(old)) {
         Some(old) => format!("`berth restore {}` brings back an earlier copy", old.id),
         None => format!(
-            "It waits for a Restore: `berth rollback SNAPSHOT` takes a snapshot on another disk, and \
+            "It waits for a Restore: `berth rollback SNAPSHOT` takes a snapshot on another disk, \
+             `berth restore --backup NAME` one of `berth backups`, and \
              `berth restore {} --empty` starts afresh",
             lost.attributes().owner.name
         ),

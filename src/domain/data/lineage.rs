@@ -19,7 +19,7 @@ const LONGEST_CHAIN: usize = 64;
 /// How many of a volume's Moves are remembered, and how many of its Restores.
 const HISTORY: usize = 32;
 /// Puts new data ahead of data that no agent has reported, whose generation is not known.
-const LEAP: i64 = 1000;
+pub const LEAP: i64 = 1000;
 
 /// Whether `new` has taken the place of `old`, directly or through others.
 pub fn supersedes(new: &StoredVolume, old: &StoredVolume) -> bool {

@@ -16,6 +16,7 @@ use crate::domain::{replacements, resolution, room, source, store, workloads};
 use crate::runtime::ReadyCondition;
 use crate::types::{Bytes, RequestKind, Requester, VolumeAttributes, VolumeId, digest, some_of};
 
+pub mod backups;
 pub mod import;
 mod released;
 mod standbys;
@@ -86,11 +87,12 @@ pub struct Planner<'c> {
     pub now: Timestamp,
 }
 
-/// A volume that is to get new data: a copy of a snapshot's, or none.
+/// A volume that is to get new data: a snapshot's, a backup's, or none.
 struct Renewal<'c> {
     request: Request<'c>,
     present: Present<'c>,
     snapshot: Option<&'c StoredVolume>,
+    backup: Option<backups::Part<'c>>,
 }
 
 pub fn requester(name: &Name, spec: &RestoreSpec) -> Requester {
@@ -114,6 +116,8 @@ impl<'c> Planner<'c> {
         let renewals = if from.empty {
             let volumes = self.spec.volumes.iter();
             volumes.map(|volume| self.renewal(volume, None)).collect()
+        } else if !from.backup.is_empty() {
+            self.of_backup()
         } else {
             self.rollback()
         };
@@ -190,6 +194,7 @@ impl<'c> Planner<'c> {
             request,
             present,
             snapshot,
+            backup: None,
         })
     }
 
@@ -237,11 +242,18 @@ impl<'c> Planner<'c> {
             None => renewal.request.attributes(cache, &store.id),
         };
         let model = model.ok_or_else(|| Reason::Provisioning.because("its namespace is not known yet"))?;
-        let attributes = VolumeAttributes {
+        let mut attributes = VolumeAttributes {
             lineage: renewal.snapshot.map(|piece| piece.lineage().clone()),
             created_at: Some(self.now),
             ..replacements::incoming(&model, &requester(self.name, self.spec), renewal.present.id().as_ref())
         };
+        if let Some(part) = renewal.backup {
+            store::supports(store, Feature::Backup)?;
+            part.shape(&mut attributes)?;
+            if renewal.present.data().is_none() && renewal.request.has_automatic_backend(cache, None) {
+                (attributes.automatic_backend, attributes.backend) = (true, store::automatic_backend(store));
+            }
+        }
         let Some(piece) = renewal.snapshot else {
             return Ok(StoredVolumeSpec::new(attributes, Fill::Nothing));
         };

@@ -2,6 +2,7 @@
 
 use super::{Planner, Renewal};
 use crate::api::Destination;
+use crate::api::names;
 use crate::cache::{Cache, Node, Pod, Reservation, Store, StoredVolume};
 use crate::domain::moves::group::Group;
 use crate::domain::moves::target::Search;
@@ -38,14 +39,23 @@ impl<'c> Planner<'c> {
             return Ok(Vec::new());
         };
         let (mut group, mut requests) = (Group::default(), Vec::new());
-        for Renewal { request, present, .. } in renewals {
+        for Renewal {
+            request,
+            present,
+            backup,
+            ..
+        } in renewals
+        {
             group.add_users(cache, request.name());
             let had = present.data().map_or(Bytes::ZERO, |data| data.attributes().size);
             requests.push(Request {
                 source: None,
                 // One on a node that is lost follows its data.
                 reservation: request.reservation.filter(|_| !self.spec.only_if_node_lost),
-                size: request.size.max(had),
+                size: request
+                    .size
+                    .max(had)
+                    .max(backup.map_or(Bytes::ZERO, |part| part.volume.size)),
                 ..request.clone()
             });
         }
@@ -71,11 +81,19 @@ impl<'c> Planner<'c> {
             name: self.name,
             now: self.now,
         };
+        // The scheduler has weighed all of a new pod's rules, and counts it on that node while it waits.
+        let is_new = renewals.iter().all(|it| matches!(it.present, super::Present::Nothing));
+        let selected = bundle
+            .requests
+            .iter()
+            .find_map(|it| it.claim?.meta.annotation(names::SELECTED_NODE));
+        let selected = selected.filter(|_| is_new).and_then(|name| cache.nodes.get(name));
         let spots = match self
             .settled_node(&group, &bundle)?
             .and_then(|name| cache.nodes.get(name))
         {
             Some(node) => placement::fit(cache, &bundle, node)?,
+            None if let Some(Ok(spots)) = selected.map(|node| placement::fit(cache, &bundle, node)) => spots,
             None => {
                 let try_node = |node: &Node| {
                     search.check_node(node)?;

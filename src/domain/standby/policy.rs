@@ -81,14 +81,19 @@ impl Policy {
                 },
             });
         }
-        if standby.is_some() && on_node_loss == OnNodeLoss::Empty {
-            return Err(Reason::InvalidSpec.because(
-                "it has a standby, and would start empty when its node is lost; set onNodeLoss to Standby or Wait, or take \
-                 the standby away",
-            ));
+        if standby.is_some() && matches!(on_node_loss, OnNodeLoss::Backup | OnNodeLoss::Empty) {
+            let start = if on_node_loss == OnNodeLoss::Empty {
+                "empty"
+            } else {
+                "from a backup"
+            };
+            return Err(Reason::InvalidSpec.because(format!(
+                "it has a standby, and would start {start} when its node is lost; set onNodeLoss to Standby or Wait, or take \
+                 the standby away"
+            )));
         }
         let default = match on_node_loss {
-            OnNodeLoss::Empty => BEFORE_STARTING_AFRESH,
+            OnNodeLoss::Backup | OnNodeLoss::Empty => BEFORE_STARTING_AFRESH,
             OnNodeLoss::Wait | OnNodeLoss::Standby => SHORTEST_SILENCE,
         };
         Ok(Self {
@@ -104,6 +109,9 @@ impl Policy {
         let asking = |choice: OnNodeLoss| all.iter().filter(move |it| it.on_node_loss == choice);
         let on_node_loss = match (asking(OnNodeLoss::Standby).count(), asking(OnNodeLoss::Empty).count()) {
             (1.., _) => OnNodeLoss::Standby,
+            _ if asking(OnNodeLoss::Backup).count() > 0 && all.iter().all(|it| it.standby.is_none()) => {
+                OnNodeLoss::Backup
+            }
             (0, count) if count == all.len() && count > 0 => OnNodeLoss::Empty,
             _ => OnNodeLoss::Wait,
         };

@@ -16,6 +16,7 @@ use crate::types::{Backend, Bytes, VolumeAttributes};
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use image::LARGE_SECTORS;
 #[cfg(target_os = "linux")]
 pub use volume_data::{Notes, Publication, VolumeData};
 

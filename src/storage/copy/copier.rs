@@ -2,6 +2,7 @@
 
 use super::journal::{Focus, Journal};
 use super::local::LocalSink;
+use super::origins;
 use super::place::{self, Links};
 use super::renames::Rearranger;
 use super::since::{MARGIN, Since};
@@ -52,6 +53,7 @@ pub struct Copier {
     knows_writers: bool,
     /// When the last pass began, if that was a focused one.
     focused_at: Option<Timestamp>,
+    origins: Option<origins::Writer>,
 }
 
 impl Copier {
@@ -76,6 +78,7 @@ impl Copier {
             journal_from: MANY_ENTRIES,
             knows_writers: false,
             focused_at: None,
+            origins: None,
         })
     }
 
@@ -86,6 +89,14 @@ impl Copier {
             copier.snapshot = Snapshot::plan(source, copy)?;
         }
         Ok(copier)
+    }
+
+    /// Notes where each file is from, for a backup of the copy. A live pass must come first.
+    pub fn noting_origins(mut self) -> io::Result<Self> {
+        if self.snapshot.is_none() && Filesystem::of(self.walker.source())? != Filesystem::Other {
+            self.origins = Some(origins::Writer::create(parent_of(&self.copy)?, Timestamp::now())?);
+        }
+        Ok(self)
     }
 
     /// Makes a copy that is brought to one instant after another. `next_round` comes between two.
@@ -152,6 +163,7 @@ impl Copier {
             open: Vec::new(),
             links: Links::new(&self.copy)?,
             written: &mut self.written,
+            origins: self.origins.as_mut(),
             watch,
         };
         let outcome = match focus {
@@ -193,6 +205,7 @@ impl Copier {
             return snapshot.finish();
         }
         Links::remove(&self.copy)?;
+        self.origins.map_or(Ok(()), origins::Writer::finish)?;
         if self.focused_at.is_none() {
             return check_and_sync(&self.copy, self.entries, &self.home);
         }

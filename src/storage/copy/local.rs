@@ -44,6 +44,7 @@ pub struct LocalSink<'a> {
     pub links: Links,
     /// Gets each inode of the copy that differs from what it was, while there are not too many.
     pub written: &'a mut Option<Written>,
+    pub origins: Option<&'a mut super::origins::Writer>,
     pub watch: Watch<'a>,
 }
 
@@ -193,6 +194,9 @@ impl Sink for LocalSink<'_> {
             attributes::keep_no_cow(from, &to);
         }
         self.note_written(|_| Ok(Some(fs::fstat(&to)?)))?;
+        if let Some(origins) = &mut self.origins {
+            origins.note(&fs::fstat(&to)?, &fs::fstat(from)?)?;
+        }
         let is_image = self.open.is_empty();
         let is_cloned = match (is_relinked, self.is_live) {
             (true, true) => relink::update(from, &to, true, self.watch)?,

@@ -16,6 +16,7 @@ pub mod held;
 pub mod intake;
 mod journal;
 mod local;
+pub mod origins;
 mod place;
 mod relink;
 pub mod remote;

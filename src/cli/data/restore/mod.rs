@@ -20,6 +20,7 @@ use k8s_openapi::api::core::v1;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
+mod backup;
 mod choice;
 mod plan;
 mod snapshot;
@@ -39,6 +40,12 @@ pub struct Arguments {
     /// Give the named volumes new, empty data, as after their disk has died
     #[arg(long, requires = "names", conflicts_with_all = ["since", "rename"])]
     empty: bool,
+    /// Restore the named volumes from this Backup, or with no names all of its volumes
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["since", "empty", "all"])]
+    backup: Option<String>,
+    /// That Backup's namespace, if it is another. Only an admin may name one
+    #[arg(long, value_name = "NAMESPACE", requires = "backup")]
+    from_namespace: Option<String>,
     #[command(flatten)]
     consent: Consent,
 }
@@ -109,12 +116,22 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     if arguments.empty {
         return start_afresh(connection, &arguments).await;
     }
+    if let Some(name) = &arguments.backup {
+        return backup::run(connection, &arguments, name).await;
+    }
     let cache = read(connection, &arguments.selection).await?;
     let choice = choose_all(connection, &cache, &arguments)?;
     ensure_loaded(&cache)?;
     let is_in_bulk = arguments.selection.names.is_empty();
-    let has_work = !choice.lines.is_empty();
-    if has_work && arguments.consent.given(&choice.lines)? {
+    let within = arguments.selection.within(connection);
+    let backups = if is_in_bulk && arguments.since.is_none() {
+        backup::foreign(connection, within).await?
+    } else {
+        Vec::new()
+    };
+    let lines = [choice.lines.clone(), backup::plan_lines(&backups)].concat();
+    let has_work = !lines.is_empty();
+    if has_work && arguments.consent.given(&lines)? {
         vouch(connection, &cache, &choice).await?;
         follow::carry_out(connection, &restores(&cache, &choice, is_in_bulk), Blocked::CallOff).await?;
         choice
@@ -125,6 +142,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
             snapshot.run(connection).await?;
             say(format!("Snapshot {} is back.", snapshot.name));
         }
+        backup::hand_to_namespaces(connection, within, &backups).await?;
     }
     let Choice { skipped, unclear, .. } = choice;
     ensure!(
