@@ -40,7 +40,7 @@ pub fn run() {
     t.running("user");
     t.exec(
         "user",
-        "for n in 1 2 3 4; do head -c 500000000 /dev/urandom >/data/$n; done; sync -f /data",
+        "for n in 1 2 3 4; do head -c 250000000 /dev/urandom >/data/$n; done; sync -f /data",
     )
     .limited(600)
     .ok();
@@ -98,13 +98,13 @@ pub fn run() {
     let [plain, ours, plain_back, ours_back, start] = times.map(|all| median(&all));
     state("a pod's start", start, "s");
     compare(
-        "2 GB: restic's backup and a pod's start, and a Backup",
+        "1 GB: restic's backup and a pod's start, and a Backup",
         plain + start,
         ours,
         "s",
     );
     compare(
-        "2 GB: restic's restore, `sync` and a pod's start, and a Restore",
+        "1 GB: restic's restore, `sync` and a pod's start, and a Restore",
         plain_back + start,
         ours_back,
         "s",
