@@ -17,7 +17,9 @@ fn tag_of_last_release() -> String {
 /// The command is today's, so only manifests may be used while this release runs.
 fn install_last_release(tag: &str) {
     cluster::command("load").arg(repo(RELEASE).join("image.tar")).ok();
-    let values = release::values().with(json!({"image": {"tag": tag}}));
+    let mut values = release::values().with(json!({"image": {"tag": tag}}));
+    // Its chart has no such value.
+    values.as_object_mut().unwrap().remove("backups");
     let upgrade = format!("upgrade berth {RELEASE}/charts/berth --force-conflicts -f -");
     // Until today's controller has gone it writes its own path into the guard's webhook, which the second round undoes.
     for _ in 0..2 {
