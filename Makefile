@@ -36,9 +36,8 @@ build: compiler ## Build the binary (PROFILE=dev for a debug build)
 image: build ## Write target/berth-image.tar, with no Docker (IMAGE=NAME:TAG renames it)
 	scripts/image $(BINARY) target/berth-image.tar
 
-dist: build ## Write what a release publishes to target/dist
-	cargo rustc $(RELEASE) --locked --bin kubectl-berth -- -C target-feature=+crt-static
-	scripts/dist $(BINARY)
+dist: compiler ## Write what a release publishes to target/dist (ARCHITECTURES=amd64 leaves arm64 out)
+	scripts/dist $(RELEASE)
 
 generate: compiler ## Rewrite the files that are generated from Cargo.toml, the Rust types and the chart
 	scripts/chart-version
@@ -77,6 +76,7 @@ test-kernel: image ## Run the tests that need a node with a kernel of its own (A
 	BERTH_MACHINES=1 scripts/with-cluster $(KERNEL) -- $(ARGS)
 
 test-dist: dist ## Install from the files of target/dist alone, on a fresh two-node cluster
+	scripts/test-images
 	BERTH_NO_IMAGES=1 scripts/with-cluster scripts/test-dist $(if $(filter dev,$(PROFILE)),--debug)
 
 test: test-unit test-filesystems test-chart test-e2e test-kernel ## Run every test but test-dist

@@ -78,6 +78,11 @@ spec:
                       type: string
                     description: Labels that the node must have. They take the place of the volumes' and the Reservation's own selectors.
                     type: object
+                  storageClass:
+                    description: 'For another driver''s claims: the Berth StorageClass whose parameters they get. Without it berth, or berth-image for a Block claim.'
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
                   store:
                     description: The ID of one store. It takes the place of both.
                     maxLength: 63
@@ -92,7 +97,7 @@ spec:
                     type: string
                 type: object
               volumes:
-                description: Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too.
+                description: Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too. Another driver's claims switch to Berth.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -202,6 +207,25 @@ spec:
                   - from
                   - name
                   - store
+                  type: object
+                type: array
+              switched:
+                description: The claims that it takes from another driver.
+                items:
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    persistentVolume:
+                      description: The other driver's PV, which is retained.
+                      type: string
+                    uid:
+                      description: Its UID before it is made again.
+                      type: string
+                  required:
+                  - name
+                  - persistentVolume
+                  - uid
                   type: object
                 type: array
               volumes:

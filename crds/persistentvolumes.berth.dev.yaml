@@ -159,6 +159,18 @@ spec:
                     description: A claim or volume of this namespace. It can be left out if the snapshot has only one.
                     type: string
                 type: object
+              ioLimits:
+                description: Limits its pods' reads, and apart from those their writes. It can change while they run. But for an Image, it holds for all of a pod's I/O on the store's disk.
+                properties:
+                  iops:
+                    description: The most requests each second, from 10.
+                    format: int32
+                    minimum: 10.0
+                    type: integer
+                  throughput:
+                    description: The most bytes each second, from 1Mi.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
               keepFor:
                 default: 3d
                 description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'

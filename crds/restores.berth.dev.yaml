@@ -98,6 +98,9 @@ spec:
                   empty:
                     description: New, empty data.
                     type: boolean
+                  original:
+                    description: The other driver's PVs that they had before a Move switched them to Berth, as those were then.
+                    type: boolean
                   snapshot:
                     description: A Snapshot of this namespace, to roll back to.
                     maxLength: 253
@@ -118,8 +121,8 @@ spec:
                     x-kubernetes-list-type: set
                 type: object
                 x-kubernetes-validations:
-                - message: 'give one of snapshot, backup, data, directory, standby: true and empty: true'
-                  rule: '[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
+                - message: 'give one of snapshot, backup, data, directory, standby: true, original: true and empty: true'
+                  rule: '[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby, has(self.original) && self.original].exists_one(it, it)'
                 - message: volumes and backupNamespace go with backup
                   rule: has(self.backup) || !has(self.volumes) && !has(self.backupNamespace)
               onlyIfLost:
@@ -152,6 +155,8 @@ spec:
               rule: '!has(self.from.volumes) || has(self.volumes) && size(self.volumes) == size(self.from.volumes)'
             - message: from.standby needs volumes
               rule: has(self.volumes) || !has(self.from.standby) || !self.from.standby
+            - message: from.original needs volumes
+              rule: has(self.volumes) || !has(self.from.original) || !self.from.original
             - message: from.directory needs one name in volumes
               rule: '!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1'
             - message: volumes must have one name for each ID in from.data

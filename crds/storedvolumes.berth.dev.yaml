@@ -85,7 +85,7 @@ spec:
                 - source
                 type: object
               copyFrom:
-                description: A volume or snapshot that it is being copied from. It has at most one of the three sources, and only until it is whole.
+                description: A volume or snapshot that it is being copied from. It has at most one of the four sources, and only until it is whole.
                 properties:
                   data:
                     description: The source.
@@ -333,6 +333,24 @@ spec:
               supersedes:
                 description: The data that it replaced.
                 type: string
+              switchFrom:
+                description: The other driver's volume that it is being copied from.
+                properties:
+                  hostPath:
+                    description: Its directory on the node, if it is a hostPath.
+                    type: string
+                  maxRate:
+                    description: The most to copy each second while its pods run.
+                    type: string
+                  persistentVolume:
+                    description: The name of its PV.
+                    type: string
+                  reader:
+                    description: Otherwise the UID of the pod that has it mounted for the agent, once that runs.
+                    type: string
+                required:
+                - persistentVolume
+                type: object
             required:
             - backend
             - installation
@@ -464,6 +482,20 @@ spec:
               follows:
                 description: A snapshot that is to go to the store that its volume is on.
                 type: boolean
+              ioLimits:
+                description: The limits on its pods' I/O.
+                properties:
+                  iops:
+                    description: Requests each second.
+                    format: int64
+                    type: integer
+                  throughput:
+                    description: Bytes each second.
+                    type: string
+                type: object
+              ioUnlimitedBecause:
+                description: Why its agent cannot set them.
+                type: string
               keptBecause:
                 description: Why the delay is not running.
                 type: string
@@ -473,7 +505,7 @@ spec:
                   type: string
                 type: array
               lastPass:
-                description: No pod can get at the directory of its import any more, so the agent may take that.
+                description: No pod can get at the directory or the claim that it is filled from any more, so the agent may finish.
                 type: boolean
               leased:
                 description: Its node freezes its pods if their lease runs out, even with no agent. Only then is it failed over unasked.

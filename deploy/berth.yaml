@@ -802,6 +802,18 @@ spec:
                     description: A claim or volume of this namespace. It can be left out if the snapshot has only one.
                     type: string
                 type: object
+              ioLimits:
+                description: Limits its pods' reads, and apart from those their writes. It can change while they run. But for an Image, it holds for all of a pod's I/O on the store's disk.
+                properties:
+                  iops:
+                    description: The most requests each second, from 10.
+                    format: int32
+                    minimum: 10.0
+                    type: integer
+                  throughput:
+                    description: The most bytes each second, from 1Mi.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
               keepFor:
                 default: 3d
                 description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'
@@ -1318,6 +1330,11 @@ spec:
                       type: string
                     description: Labels that the node must have. They take the place of the volumes' and the Reservation's own selectors.
                     type: object
+                  storageClass:
+                    description: 'For another driver''s claims: the Berth StorageClass whose parameters they get. Without it berth, or berth-image for a Block claim.'
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
                   store:
                     description: The ID of one store. It takes the place of both.
                     maxLength: 63
@@ -1332,7 +1349,7 @@ spec:
                     type: string
                 type: object
               volumes:
-                description: Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too.
+                description: Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too. Another driver's claims switch to Berth.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -1442,6 +1459,25 @@ spec:
                   - from
                   - name
                   - store
+                  type: object
+                type: array
+              switched:
+                description: The claims that it takes from another driver.
+                items:
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    persistentVolume:
+                      description: The other driver's PV, which is retained.
+                      type: string
+                    uid:
+                      description: Its UID before it is made again.
+                      type: string
+                  required:
+                  - name
+                  - persistentVolume
+                  - uid
                   type: object
                 type: array
               volumes:
@@ -1577,6 +1613,9 @@ spec:
                   empty:
                     description: New, empty data.
                     type: boolean
+                  original:
+                    description: The other driver's PVs that they had before a Move switched them to Berth, as those were then.
+                    type: boolean
                   snapshot:
                     description: A Snapshot of this namespace, to roll back to.
                     maxLength: 253
@@ -1597,8 +1636,8 @@ spec:
                     x-kubernetes-list-type: set
                 type: object
                 x-kubernetes-validations:
-                - message: 'give one of snapshot, backup, data, directory, standby: true and empty: true'
-                  rule: '[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
+                - message: 'give one of snapshot, backup, data, directory, standby: true, original: true and empty: true'
+                  rule: '[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby, has(self.original) && self.original].exists_one(it, it)'
                 - message: volumes and backupNamespace go with backup
                   rule: has(self.backup) || !has(self.volumes) && !has(self.backupNamespace)
               onlyIfLost:
@@ -1631,6 +1670,8 @@ spec:
               rule: '!has(self.from.volumes) || has(self.volumes) && size(self.volumes) == size(self.from.volumes)'
             - message: from.standby needs volumes
               rule: has(self.volumes) || !has(self.from.standby) || !self.from.standby
+            - message: from.original needs volumes
+              rule: has(self.volumes) || !has(self.from.original) || !self.from.original
             - message: from.directory needs one name in volumes
               rule: '!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1'
             - message: volumes must have one name for each ID in from.data
@@ -2767,7 +2808,7 @@ spec:
                 - source
                 type: object
               copyFrom:
-                description: A volume or snapshot that it is being copied from. It has at most one of the three sources, and only until it is whole.
+                description: A volume or snapshot that it is being copied from. It has at most one of the four sources, and only until it is whole.
                 properties:
                   data:
                     description: The source.
@@ -3015,6 +3056,24 @@ spec:
               supersedes:
                 description: The data that it replaced.
                 type: string
+              switchFrom:
+                description: The other driver's volume that it is being copied from.
+                properties:
+                  hostPath:
+                    description: Its directory on the node, if it is a hostPath.
+                    type: string
+                  maxRate:
+                    description: The most to copy each second while its pods run.
+                    type: string
+                  persistentVolume:
+                    description: The name of its PV.
+                    type: string
+                  reader:
+                    description: Otherwise the UID of the pod that has it mounted for the agent, once that runs.
+                    type: string
+                required:
+                - persistentVolume
+                type: object
             required:
             - backend
             - installation
@@ -3146,6 +3205,20 @@ spec:
               follows:
                 description: A snapshot that is to go to the store that its volume is on.
                 type: boolean
+              ioLimits:
+                description: The limits on its pods' I/O.
+                properties:
+                  iops:
+                    description: Requests each second.
+                    format: int64
+                    type: integer
+                  throughput:
+                    description: Bytes each second.
+                    type: string
+                type: object
+              ioUnlimitedBecause:
+                description: Why its agent cannot set them.
+                type: string
               keptBecause:
                 description: Why the delay is not running.
                 type: string
@@ -3155,7 +3228,7 @@ spec:
                   type: string
                 type: array
               lastPass:
-                description: No pod can get at the directory of its import any more, so the agent may take that.
+                description: No pod can get at the directory or the claim that it is filled from any more, so the agent may finish.
                 type: boolean
               leased:
                 description: Its node freezes its pods if their lease runs out, even with no agent. Only then is it failed over unasked.
@@ -3500,10 +3573,15 @@ rules:
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshotcontents/status]
     verbs: [patch]
-  # It pins pods and lifts their gates, and deletes a pinned pod that must move.
+  # It pins pods and lifts their gates, and deletes a pinned pod that must move. The admission policy berth-reader says
+  # which it may make outside its own namespace.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
+  # A StatefulSet does not notice by itself that a claim has been made again.
+  - apiGroups: [apps]
+    resources: [statefulsets/status]
+    verbs: [patch]
   # A pod's nominated node, and a claim's size after growth.
   - apiGroups: [""]
     resources: [pods/status, persistentvolumeclaims/status]
@@ -3529,7 +3607,7 @@ rules:
     resources: [namespaces, resourcequotas]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [storageclasses, volumeattributesclasses]
     verbs: [get, list, watch]
   # A move reads the pod template of a workload that is scaled down.
   - apiGroups: [apps]
@@ -3723,10 +3801,6 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/name: berth
 rules:
-  # Holders.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [create]
   # Those that run restic.
   - apiGroups: [batch]
     resources: [jobs]
@@ -4405,6 +4479,35 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: berth-reader
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  # The right to make any pod anywhere would be the right to read every Secret.
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["berth-system"]}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  matchConditions:
+    - name: the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-controller'
+  validations:
+    - expression: >-
+        object.spec.?volumes.orValue([]).all(it, it.?persistentVolumeClaim.?readOnly.orValue(false)) &&
+        !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) &&
+        !object.spec.?hostNetwork.orValue(false) && !has(object.spec.initContainers) &&
+        !object.spec.?automountServiceAccountToken.orValue(true) &&
+        object.spec.containers.all(it, !has(it.envFrom) && it.?env.orValue([]).all(variable, !has(variable.valueFrom)) &&
+        !it.?securityContext.?allowPrivilegeEscalation.orValue(true) && !it.?securityContext.?capabilities.?add.hasValue())
+      message: outside its namespace, Berth may make only a pod with no privileges that reads claims
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: berth-scale-up
   labels:
     app.kubernetes.io/name: berth
@@ -4978,6 +5081,16 @@ metadata:
     app.kubernetes.io/name: berth
 spec:
   policyName: berth-agent
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-reader
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-reader
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -114,8 +114,8 @@ fn downtime(api: &Api, t: &Namespace, cause: impl Future<Output = ()>) -> f64 {
     stopped.elapsed().as_secs_f64()
 }
 
-/// Three plain restarts and three moves, by turns. `work` starts what the pod does meanwhile.
-fn restarts_and_moves(api: &Api, t: &Namespace, measure: &str, work: &str) {
+/// Three plain restarts and three moves, by turns. `work` starts what the pod does meanwhile. `undo` follows each move.
+fn restarts_and_moves(api: &Api, t: &Namespace, measure: &str, work: &str, undo: impl Fn()) {
     let (mut restarts, mut moves) = (Vec::new(), Vec::new());
     let start_work = || {
         t.running("db-0");
@@ -135,6 +135,7 @@ fn restarts_and_moves(api: &Api, t: &Namespace, measure: &str, work: &str) {
             drop(api.create(&t.name, &move_of(&name, &["data"])).await)
         }));
         t.ready(&format!("move/{name}"));
+        undo();
         erase(t, &format!("move/{name}"), 1);
     }
     eprintln!("{measure}: restarts {restarts:.2?}, moves {moves:.2?}");
@@ -160,7 +161,7 @@ fn little_change(api: &Api, filesystem: &str) {
     )
     .ok();
     let work = "while :; do dd if=/dev/urandom of=/data/0 bs=4k count=1 seek=$((RANDOM % 20000)) conv=notrunc 2>/dev/null; sleep 0.2; done";
-    restarts_and_moves(api, t, &format!("{filesystem}: 5 GB with little change"), work);
+    restarts_and_moves(api, t, &format!("{filesystem}: 5 GB with little change"), work, || ());
 }
 
 fn database(api: &Api, filesystem: &str) {
@@ -176,5 +177,40 @@ fn database(api: &Api, filesystem: &str) {
         t,
         &format!("{filesystem}: PostgreSQL under load"),
         &format!("{LOAD} -T 600"),
+        || (),
     );
+}
+
+/// The old volume and the store are on the machine's own disk.
+pub fn switches(api: &Api) {
+    const PLACE: &str = "/mnt/bench-switch";
+    for kind in ["a local PV", "a CSI driver"] {
+        let yard = Yard::new("switch");
+        let t = &yard.0;
+        let source = if kind == "a local PV" {
+            cluster::on(1, &format!("mkdir -m 777 {PLACE}")).ok();
+            json!({"local": {"path": PLACE}})
+        } else {
+            driver::volume(PLACE, "5G", false)
+        };
+        let pv = driver::pv_for(t, "data", source);
+        t.apply([
+            pv.clone(),
+            claim("data", &t.name, "5Gi"),
+            stateful_set(&postgres::full_sized("db", "data"), 1),
+        ]);
+        t.running("db-0");
+        crate::pauses::load_tables(t, "db-0", SCALE);
+        let go_back = || drop(t.berth("restore data --original --yes").ok());
+        restarts_and_moves(
+            api,
+            t,
+            &format!("PostgreSQL under load, from {kind}"),
+            &format!("{LOAD} -T 600"),
+            go_back,
+        );
+        drop(yard);
+        kubectl("delete pv").arg(name_of(&pv)).ok();
+        cluster::on(1, &format!("rm -r {PLACE}")).ok();
+    }
 }

@@ -4,6 +4,7 @@
 reproducible_tar() { tar --format=gnu --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner "$@"; }
 
 # Packs a directory as an archive that containerd and Docker both load. The same files give the same bytes.
+# $ARCH names another architecture than this machine's.
 pack() ( # NAME ROOTFS OUT ENTRYPOINT-JSON [USER]
   [[ $1 =~ ^[a-z0-9][a-z0-9._:/-]*:[A-Za-z0-9_][A-Za-z0-9._-]*$ ]] || die "'$1' is not an image name with a tag"
   [[ -d $2 ]] || die "$2 is not a directory"
@@ -13,7 +14,7 @@ pack() ( # NAME ROOTFS OUT ENTRYPOINT-JSON [USER]
   reproducible_tar -C "$2" -cf "$work/layer.tar" .
   digest=$(sha256sum <"$work/layer.tar")
   cat >"$work/config.json" <<JSON
-{"architecture": "$(go_arch)", "os": "linux",
+{"architecture": "${ARCH:-$(go_arch)}", "os": "linux",
  "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"], "Entrypoint": $4, "User": "${5:-}"},
  "rootfs": {"type": "layers", "diff_ids": ["sha256:${digest%% *}"]}}
 JSON

@@ -1,5 +1,6 @@
 //! `berth agent`: looks after the stores on one node, and mounts their volumes for the kubelet.
 
+mod cgroups;
 pub mod copy;
 mod csi;
 mod host_paths;
@@ -7,6 +8,7 @@ pub mod operations;
 pub mod pause;
 pub mod standby;
 pub mod store;
+mod throttle;
 mod transfer;
 pub mod volume;
 
@@ -148,6 +150,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             Ok(stop?)
         }
         () = agent.tend_standbys() => Ok(()),
+        () = agent.throttle() => Ok(()),
         failed = agent.runtime.serve_probes(METRICS_PORT, vec![agent.runtime.clone(), agent.clone()]) => failed,
         failed = csi::serve(agent.clone()) => failed,
         failed = agent.serve_transfers() => failed,

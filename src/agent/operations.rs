@@ -19,7 +19,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Operation {
     Import(String),
-
+    Switch { reader: Option<String> },
     Copy,
     Receive,
 }
@@ -141,6 +141,7 @@ impl Worker {
         self.agent.tasks.spawn_blocking(move || {
             let result = worker.store.work(|| match &operation {
                 Operation::Import(source) => worker.import(source),
+                Operation::Switch { .. } => worker.switch(),
                 Operation::Copy => worker.in_turn(|| worker.copy()),
                 Operation::Receive => worker.receive(),
             });

@@ -29,7 +29,7 @@ pub use backup::{
 };
 pub use backup_target::{AbsentNamespace, Attempt, BackupTargetSpec, BackupTargetStatus};
 pub use event::EventReason;
-pub use moves::{Destination, MoveSpec, MoveStatus, MovedReservation, MovedSnapshots};
+pub use moves::{Destination, MoveSpec, MoveStatus, MovedReservation, MovedSnapshots, SwitchedClaim};
 pub use reason::Reason;
 pub use released_volume::{ReleasedVolumeSpec, ReleasedVolumeStatus, TenantAction, TenantRequest};
 pub use remedy::Remedy;
@@ -42,7 +42,7 @@ pub use snapshot::{SnapshotSpec, SnapshotStatus, SnapshotVolume};
 pub use standby::{OnNodeLoss, Pairing, Revocation, Seal, SealAfter, StandbyReport, StandbySpec, StandbyStatus};
 pub use store::{DrainStatus, Feature, Health, SharedRoom, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};
 pub use stored_volume::{
-    CopyProgress, CopyRequest, DiskState, Fault, Fill, MoveRequest, Phase, Problem, QuotaState, StoredVolumeSpec,
-    StoredVolumeStatus, TransferProgress,
+    ClaimRequest, CopyProgress, CopyRequest, DiskState, Fault, Fill, MoveRequest, Phase, Problem, QuotaState,
+    StoredVolumeSpec, StoredVolumeStatus, TransferProgress,
 };
 pub use volume::{CopyOf, OnRecreate, SnapshotSchedule, ViewOf, VolumeSpec, VolumeStatus};

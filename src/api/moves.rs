@@ -35,7 +35,7 @@ use serde_json::Value;
     {"rule": schema::unchanged("to"), "message": "to cannot change; delete this Move, and make another"},
 ]))]
 pub struct MoveSpec {
-    /// Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too.
+    /// Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too. Another driver's claims switch to Berth.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::volume_names")]
     pub volumes: Vec<String>,
@@ -89,6 +89,10 @@ pub struct Destination {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(schema_with = "schema::store_id")]
     pub store: String,
+    /// For another driver's claims: the Berth StorageClass whose parameters they get. Without it berth, or berth-image for a Block claim.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::object_name")]
+    pub storage_class: String,
 }
 
 impl Destination {
@@ -113,6 +117,9 @@ pub struct MoveStatus {
     /// The Reservations that go.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reservations: Vec<MovedReservation>,
+    /// The claims that it takes from another driver.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub switched: Vec<SwitchedClaim>,
     /// How much of the data the target has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copied: Option<Bytes>,
@@ -140,4 +147,15 @@ pub struct MovedReservation {
     pub from: StoreId,
     /// The store that it goes to.
     pub store: StoreId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SwitchedClaim {
+    /// Its name.
+    pub name: String,
+    /// Its UID before it is made again.
+    pub uid: String,
+    /// The other driver's PV, which is retained.
+    pub persistent_volume: String,
 }

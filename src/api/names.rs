@@ -99,6 +99,17 @@ pub const STANDS_IN_ON: &str = "berth.dev/stands-in-on";
 pub const REMADE: &str = "berth.dev/remade";
 /// On such a claim: a version of its new PV. Writing it has Kubernetes look at the claim at once.
 pub const REBOUND: &str = "berth.dev/rebound";
+/// On a claim that is about to be made again on another PV: what asks for that. It is also such a claim's finalizer.
+pub const SWITCHING: &str = "berth.dev/switching";
+/// On a PV: the claim that is to be made again on it, as JSON.
+pub const CLAIM: &str = "berth.dev/claim";
+/// On another driver's PV: the policy that it had before Berth set it to Retain.
+pub const RECLAIM_POLICY: &str = "berth.dev/reclaim-policy";
+/// Beside it: the data that its claim has switched to, and the Restore that last went back to it.
+pub const SWITCHED_TO: &str = "berth.dev/switched-to";
+pub const RESTORED_BY: &str = "berth.dev/restored-by";
+/// Followed by the UID of another driver's claim, it names the PV that the claim is made again on.
+pub const SWITCHED_PV_PREFIX: &str = "switched-";
 /// On Stores, StoredVolumes and capacities: the store's ID.
 pub const STORE: &str = "berth.dev/store";
 /// On Nodes, followed by a store's ID.
@@ -171,6 +182,8 @@ pub const CONTROLLER: &str = "berth-controller";
 pub const AGENT: &str = "berth-agent";
 /// The component of the Jobs that run restic.
 pub const BACKUP: &str = "backup";
+/// The component of the pods that mount another driver's claims for a Move.
+pub const READER: &str = "reader";
 /// The accounts of those that mount volumes or show files, and of those that write Backups.
 pub const BACKUP_ACCOUNT: &str = "berth-backup";
 pub const CATALOG_ACCOUNT: &str = "berth-catalog";

@@ -30,6 +30,7 @@ use serde_json::Value;
         "message": "volumes must have one name for each in from.volumes",
     },
     {"rule": "has(self.volumes) || !has(self.from.standby) || !self.from.standby", "message": "from.standby needs volumes"},
+    {"rule": "has(self.volumes) || !has(self.from.original) || !self.from.original", "message": "from.original needs volumes"},
     {
         "rule": "!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1",
         "message": "from.directory needs one name in volumes",
@@ -60,8 +61,8 @@ pub struct RestoreSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)",
-    "message": "give one of snapshot, backup, data, directory, standby: true and empty: true",
+    "rule": "[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby, has(self.original) && self.original].exists_one(it, it)",
+    "message": "give one of snapshot, backup, data, directory, standby: true, original: true and empty: true",
 }, {
     "rule": "has(self.backup) || !has(self.volumes) && !has(self.backupNamespace)",
     "message": "volumes and backupNamespace go with backup",
@@ -93,6 +94,9 @@ pub struct RestoreSource {
     /// Their standbys, with those of all else that must run on their node. If that node answers, nothing is lost.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standby: bool,
+    /// The other driver's PVs that they had before a Move switched them to Berth, as those were then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub original: bool,
     /// New, empty data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub empty: bool,

@@ -23,10 +23,20 @@ pub enum Feature {
     Standby,
     /// Mounting data for a Job that runs restic.
     Backup,
+    /// Copying another driver's claim while its pods run.
+    Switch,
+    IoLimits,
 }
 
 impl Feature {
-    pub const ALL: [Self; 4] = [Self::Replace, Self::MoveSnapshots, Self::Standby, Self::Backup];
+    pub const ALL: [Self; 6] = [
+        Self::Replace,
+        Self::MoveSnapshots,
+        Self::Standby,
+        Self::Backup,
+        Self::Switch,
+        Self::IoLimits,
+    ];
 
     pub fn name(self) -> String {
         format!("{self:?}")

@@ -1,5 +1,6 @@
 use super::Outgoing;
 use super::{Pairing, Revocation, Seal, StandbyReport, StandbyStatus};
+use crate::types::IoLimits;
 use crate::types::Sealed;
 use crate::types::{Bytes, Delay, Taken, VolumeAttributes, VolumeId};
 use jiff::Timestamp;
@@ -61,12 +62,13 @@ pub enum Fill {
     Copy(Box<CopyRequest>),
     Move(MoveRequest),
     Import(String),
+    Claim(Box<ClaimRequest>),
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct FillFields {
-    /// A volume or snapshot that it is being copied from. It has at most one of the three sources, and only until it is whole.
+    /// A volume or snapshot that it is being copied from. It has at most one of the four sources, and only until it is whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     copy_from: Option<Box<CopyRequest>>,
     /// The data that it is being moved from.
@@ -75,6 +77,9 @@ struct FillFields {
     /// The directory on the node that it is being imported from.
     #[serde(skip_serializing_if = "Option::is_none")]
     import_from: Option<String>,
+    /// The other driver's volume that it is being copied from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    switch_from: Option<Box<ClaimRequest>>,
 }
 
 impl From<FillFields> for Fill {
@@ -83,7 +88,7 @@ impl From<FillFields> for Fill {
             (Some(request), _, _) => Self::Copy(request),
             (_, Some(request), _) => Self::Move(request),
             (_, _, Some(path)) => Self::Import(path),
-            _ => Self::Nothing,
+            _ => fields.switch_from.map_or(Self::Nothing, Self::Claim),
         }
     }
 }
@@ -96,6 +101,7 @@ impl From<Fill> for FillFields {
             Fill::Copy(request) => fields.copy_from = Some(request),
             Fill::Move(request) => fields.move_from = Some(request),
             Fill::Import(path) => fields.import_from = Some(path),
+            Fill::Claim(request) => fields.switch_from = Some(request),
         }
         fields
     }
@@ -123,6 +129,22 @@ pub struct MoveRequest {
     pub data: VolumeId,
     /// What the source takes beyond its size.
     pub room: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimRequest {
+    /// The name of its PV.
+    pub persistent_volume: String,
+    /// Its directory on the node, if it is a hostPath.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_path: Option<String>,
+    /// Otherwise the UID of the pod that has it mounted for the agent, once that runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reader: Option<String>,
+    /// The most to copy each second while its pods run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_rate: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -201,10 +223,16 @@ pub struct StoredVolumeStatus {
     /// The UIDs of the volumes and claims that had named it as their source when its owner was deleted. They still get it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited_by: Vec<String>,
+    /// The limits on its pods' I/O.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub io_limits: Option<Box<IoLimits>>,
+    /// Why its agent cannot set them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub io_unlimited_because: Option<Box<str>>,
     /// A snapshot that is to go to the store that its volume is on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub follows: bool,
-    /// No pod can get at the directory of its import any more, so the agent may take that.
+    /// No pod can get at the directory or the claim that it is filled from any more, so the agent may finish.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub last_pass: bool,
     /// Asks the agent whether the data is whole. It answers by moving this time to disk.seenAt.

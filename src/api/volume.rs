@@ -76,6 +76,9 @@ pub struct VolumeSpec {
     /// What a new volume starts as a copy of. Released data of its name comes first only if that was made from this very source. The source may go afterwards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<CopyOf>,
+    /// Limits its pods' reads, and apart from those their writes. It can change while they run. But for an Image, it holds for all of a pod's I/O on the store's disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub io_limits: Option<Box<IoLimitsSpec>>,
     /// Takes snapshots of it by the clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshots: Option<SnapshotSchedule>,
@@ -99,6 +102,18 @@ pub struct VolumeSpec {
     /// Makes it a view: a read-only claim on another volume's data. A view has no other field. Fixed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub view_of: Option<ViewOf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IoLimitsSpec {
+    /// The most requests each second, from 10.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 10))]
+    pub iops: Option<i32>,
+    /// The most bytes each second, from 1Mi.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    #[schemars(schema_with = "schema::quantity")]
+    pub throughput: Value,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

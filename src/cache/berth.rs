@@ -390,7 +390,7 @@ impl StoredVolumeBody {
         let for_copying = match &self.spec.fill {
             Fill::Copy(request) => request.room,
             Fill::Move(request) => request.room,
-            Fill::Nothing | Fill::Import(_) => Bytes::ZERO,
+            Fill::Nothing | Fill::Import(_) | Fill::Claim(_) => Bytes::ZERO,
         };
         match (self.status.phase, &self.status.disk) {
             (Phase::Lost, _) => Bytes::ZERO,

@@ -174,8 +174,33 @@ pub struct PvcBody {
     pub populator: Option<String>,
     /// A field that is set, and that Berth cannot serve.
     pub unsupported: Option<&'static str>,
-    /// Whether it names a VolumeAttributesClass, which unlike those fields can be set at any time.
-    pub wants_attributes: bool,
+    /// Present if it names a VolumeAttributesClass, or did.
+    pub attributes: Option<Box<ClaimAttributes>>,
+    /// All that it takes to make it again. It is kept only for a claim that is switching.
+    pub manifest: Option<Box<Value>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClaimAttributes {
+    pub wanted: Option<String>,
+    pub current: Option<String>,
+    /// Its `modifyVolumeStatus`.
+    pub change: Value,
+}
+
+fn manifest(json: &Value) -> Box<Value> {
+    let kept = [
+        "name",
+        "namespace",
+        "uid",
+        "labels",
+        "annotations",
+        "ownerReferences",
+        "managedFields",
+    ];
+    let mut metadata = json["metadata"].as_object().cloned().unwrap_or_default();
+    metadata.retain(|key, _| kept.contains(&key.as_str()));
+    Box::new(serde_json::json!({"metadata": metadata, "spec": json["spec"]}))
 }
 
 impl Body for PvcBody {
@@ -195,6 +220,11 @@ impl Body for PvcBody {
             (source.is_none() && populator.is_none()).then_some(field),
             Some("selector"),
         ];
+        let attributes = ClaimAttributes {
+            wanted: nonempty(&spec["volumeAttributesClassName"]),
+            current: nonempty(&json["status"]["currentVolumeAttributesClassName"]),
+            change: json["status"]["modifyVolumeStatus"].clone(),
+        };
         let taken_by = meta.annotation(names::TAKEN_BY).and_then(|uids| {
             let volume = uids.strip_suffix(&meta.uid)?.strip_suffix('/')?;
             Some(volume.to_owned())
@@ -218,7 +248,8 @@ impl Body for PvcBody {
                 Value::Object(map) => !map.is_empty(),
                 other => nonempty(other).is_some(),
             }),
-            wants_attributes: nonempty(&spec["volumeAttributesClassName"]).is_some(),
+            attributes: (attributes != ClaimAttributes::default()).then(|| Box::new(attributes)),
+            manifest: meta.annotation(names::SWITCHING).map(|_| manifest(json)),
         })
     }
 
@@ -240,6 +271,10 @@ impl Body for PvcBody {
 }
 
 impl PvcBody {
+    pub fn attributes_class(&self) -> Option<&str> {
+        self.attributes.as_ref()?.wanted.as_deref()
+    }
+
     pub fn is_shared(&self) -> bool {
         self.has_mode("ReadWriteMany")
     }
@@ -263,6 +298,10 @@ pub struct CorePvBody {
     pub retain: bool,
     /// Whether its data is on one node's own disk.
     pub local: bool,
+    /// Kubernetes has seen that it is free for the claim that it names.
+    pub is_available: bool,
+    pub host_path: Option<Box<str>>,
+    pub attributes_class: Option<Box<str>>,
     pub affinity: Option<Arc<NodeSelector>>,
 }
 
@@ -303,6 +342,9 @@ impl Body for CorePvBody {
             capacity: bytes(&spec["capacity"]),
             retain: spec["persistentVolumeReclaimPolicy"] == "Retain",
             local: ours || one_node || spec["local"].is_object() || spec["hostPath"].is_object(),
+            is_available: json["status"]["phase"] == "Available",
+            attributes_class: nonempty(&spec["volumeAttributesClassName"]).map(Into::into),
+            host_path: nonempty(&spec["hostPath"]["path"]).map(Into::into),
             affinity,
         })
     }
@@ -311,11 +353,17 @@ impl Body for CorePvBody {
         let own = this.data.iter().map(|id| (By::StoredVolume, Name::of(id.as_str())));
         let shown = this.view_of.iter().map(|id| (By::View, Name::of(id.as_str())));
         let offer = this.offered_to().map(|claim| (By::Claim, claim.clone()));
-        own.chain(shown).chain(offer).collect()
+        let successor = this.meta.annotation(names::SWITCHED_TO);
+        let successor = successor.map(|id| (By::Successor, Name::of(id)));
+        own.chain(shown).chain(offer).chain(successor).collect()
     }
 }
 
 impl CorePv {
+    pub fn is_foreign(&self) -> bool {
+        self.data.is_none() && self.view_of.is_none()
+    }
+
     /// The claim that it names, unless Berth made it for that claim.
     pub fn offered_to(&self) -> Option<&Name> {
         let (name, uid) = self.claim.as_ref()?;
@@ -343,6 +391,21 @@ impl Body for ClassBody {
             immediate: json["volumeBindingMode"] != "WaitForFirstConsumer",
             mount_options: texts(&json["mountOptions"]),
             topologies: typed(&json["allowedTopologies"])?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AttributesClassBody {
+    pub ours: bool,
+    pub parameters: Labels,
+}
+
+impl Body for AttributesClassBody {
+    fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        Ok(Self {
+            ours: json["driverName"] == names::DRIVER,
+            parameters: labels(&json["parameters"]),
         })
     }
 }

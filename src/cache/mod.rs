@@ -90,7 +90,7 @@ kinds! {
     BackupTarget backup_targets: BackupTargetBody = "berth.dev/v1" "BackupTarget" "backuptargets";
     VolumeSnapshot volume_snapshots: VolumeSnapshotBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots";
     SnapshotContent contents: ContentBody = "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent" "volumesnapshotcontents";
-        GroupContent group_contents: ContentBody = "groupsnapshot.storage.k8s.io/v1beta2" "VolumeGroupSnapshotContent" "volumegroupsnapshotcontents";
+    GroupContent group_contents: ContentBody = "groupsnapshot.storage.k8s.io/v1beta2" "VolumeGroupSnapshotContent" "volumegroupsnapshotcontents";
     Store stores: StoreBody = "berth.dev/v1" "Store" "stores";
     StoredVolume stored_volumes: StoredVolumeBody = "berth.dev/v1" "StoredVolume" "storedvolumes";
     ReleasedVolume released: ReleasedVolumeBody = "berth.dev/v1" "ReleasedVolume" "releasedvolumes";
@@ -103,6 +103,7 @@ kinds! {
     Secret secrets: Whole = "v1" "Secret" "secrets";
     Event events: Bare = "v1" "Event" "events";
     Class classes: ClassBody = "storage.k8s.io/v1" "StorageClass" "storageclasses";
+    AttributesClass attributes_classes: AttributesClassBody = "storage.k8s.io/v1" "VolumeAttributesClass" "volumeattributesclasses";
     Capacity capacities: CapacityBody = "storage.k8s.io/v1" "CSIStorageCapacity" "csistoragecapacities";
     PriorityClass priority_classes: PriorityClassBody = "scheduling.k8s.io/v1" "PriorityClass" "priorityclasses";
     Job jobs: JobBody = "batch/v1" "Job" "jobs";
@@ -118,9 +119,12 @@ kinds! {
 }
 
 impl Kind {
-    /// Whether its CRD is somebody else's, which a healthy cluster may lack.
+    /// Whether a healthy cluster may lack it: its CRD is somebody else's, or it came with Kubernetes 1.34.
     pub fn is_often_absent(self) -> bool {
-        matches!(self, Self::VolumeSnapshot | Self::SnapshotContent | Self::GroupContent)
+        matches!(
+            self,
+            Self::VolumeSnapshot | Self::SnapshotContent | Self::GroupContent | Self::AttributesClass
+        )
     }
 
     pub fn has_crd(self) -> bool {

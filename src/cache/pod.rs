@@ -335,6 +335,12 @@ impl Pod {
         self.meta.label(names::COMPONENT) == Some("agent")
     }
 
+    /// Whether it only mounts another driver's claims for a Move.
+    pub fn is_reader(&self) -> bool {
+        self.meta.label(names::COMPONENT) == Some(names::READER)
+            && self.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Move")
+    }
+
     pub fn is_gated(&self) -> bool {
         self.gates.iter().any(|gate| gate == names::GATE)
     }

@@ -55,6 +55,9 @@ impl Body for RestoreBody {
             keys.push((By::StoredVolume, name.sibling(id.as_str())));
         }
         keys.extend(this.status.volumes.iter().map(|it| (By::Claim, name.sibling(&it.name))));
+        if this.is_going_back() {
+            keys.extend(this.spec.volumes.iter().map(|it| (By::Claim, name.sibling(it))));
+        }
         let reservations = this.status.reservations.iter();
         keys.extend(reservations.map(|it| (By::Reservation, name.sibling(&it.name))));
         keys
@@ -62,6 +65,12 @@ impl Body for RestoreBody {
 }
 
 impl Restore {
+    /// Whether it has begun to give its claims their original PVs.
+    pub fn is_going_back(&self) -> bool {
+        use crate::api::ReplacementPhase::{Copying, CuttingOver};
+        self.spec.from.original && matches!(self.status.phase, Some(Copying | CuttingOver))
+    }
+
     /// The Backup that it is from.
     pub fn backup(&self) -> Option<Name> {
         backup_of(&self.meta.name, &self.spec)

@@ -44,7 +44,7 @@ pub enum By {
     Source,
     /// The first data of a volume that has other data now.
     Lineage,
-    /// The data that has superseded some data.
+    /// The data that has superseded some data, or another driver's PV.
     Successor,
     /// The claim that a standby is for.
     Standby,

@@ -51,14 +51,18 @@ pub enum Command {
     Fetch(data::backup_files::Fetch),
     /// Promote the standbys of some volumes, and show what that would lose
     Failover(data::failover::Arguments),
-    /// Take volumes and their Reservation to another node or store, while their pods run
+    /// Take volumes and their Reservation to another node or store, or another driver's claims to Berth, while their pods run
     Move(moves::Arguments),
     /// Move everything off a node or a store, and say whether its disks are safe to remove
     Drain(drain::Arguments),
     /// Follow a wait to its root cause, and say how to end it
     Why(why::Arguments),
     /// Check the webhooks, agents, stores and versions
-    Doctor,
+    Doctor {
+        /// Also write what a bug report needs to a new file. It has no secrets and no file contents [default: berth-bundle-TIME.json]
+        #[arg(long, value_name = "FILE")]
+        bundle: Option<Option<std::path::PathBuf>>,
+    },
     /// Bring released data, orphaned data or a backup back, or start a volume afresh
     Restore(restore::Arguments),
     /// Erase released or orphaned data now
@@ -106,7 +110,7 @@ pub async fn run(command: Command, options: Options, mut program: clap::Command)
         Command::Move(arguments) => moves::run(&connection().await?, arguments).await,
         Command::Drain(arguments) => drain::run(&connection().await?, arguments).await,
         Command::Why(arguments) => why::run(&connection().await?, arguments).await,
-        Command::Doctor => doctor::run(&connection().await?).await,
+        Command::Doctor { bundle } => doctor::run(&connection().await?, bundle).await,
         Command::Restore(arguments) => restore::run(&connection().await?, arguments).await,
         Command::Purge(arguments) => purge::run(&connection().await?, arguments).await,
         Command::Import(arguments) => import::run(&connection().await?, arguments).await,

@@ -1,6 +1,7 @@
 //! What the controller watches, and its reconciler for each kind.
 
 use super::backup;
+use super::replace::remake;
 use super::reservation::{self, cron_job, pod};
 use super::volume::{core_pv, gc, persistent_volume, pvc, self_service};
 use super::{capacity, installation, moves, node, snapshot, store};
@@ -48,6 +49,7 @@ pub fn registry(settings: &Settings) -> Registry {
         Scope::all(Kind::AnyDeployment),
         Scope::all(Kind::ReleasedVolume),
         Scope::all(Kind::PriorityClass),
+        Scope::all(Kind::AttributesClass),
         own(Kind::DaemonSet),
         Scope::all(Kind::VolumeSnapshot),
         Scope::all(Kind::SnapshotContent),
@@ -131,9 +133,17 @@ pub fn registry(settings: &Settings) -> Registry {
             cache
                 .pvs
                 .get(name)
-                .is_some_and(|pv| pv.data.is_some() || pv.view_of.is_some())
+                .is_some_and(|pv| !pv.is_foreign() || remake::is_noted(pv))
         },
-        reconcile: |cache, name, plan| if_present(cache, &cache.pvs, name, plan, core_pv::reconcile),
+        reconcile: |cache, name, plan| {
+            if_present(cache, &cache.pvs, name, plan, |cache, pv, plan| {
+                if remake::is_noted(pv) {
+                    remake::reconcile(cache, pv, plan)
+                } else {
+                    core_pv::reconcile(cache, pv, plan)
+                }
+            })
+        },
     });
     registry.add(Reconciler {
         kind: Kind::Pod,

@@ -5,7 +5,7 @@ pub mod check;
 pub mod class_quota;
 pub mod data;
 pub mod gate;
-
+pub mod io_limits;
 pub mod ledger;
 pub mod lending;
 
@@ -29,6 +29,7 @@ pub mod setting;
 pub mod source;
 pub mod standby;
 pub mod store;
+pub mod switch;
 pub mod usage;
 
 pub mod workloads;

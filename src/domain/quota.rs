@@ -210,7 +210,7 @@ pub fn storage(cache: &Cache, namespace: &str, proposal: Option<&Proposal>) -> (
     let others = cache
         .claims
         .in_namespace(namespace)
-        .filter(|claim| claim.made_for.is_none() && !cache.classes.get(&claim.class).is_some_and(|class| class.ours));
+        .filter(|claim| claim.made_for.is_none() && super::request::class_of(cache, claim).is_none());
     (
         StorageLedger::count(cache, data_of(cache, namespace), held),
         others.map(|claim| claim.size).sum(),

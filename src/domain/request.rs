@@ -1,6 +1,7 @@
 //! A PersistentVolume and a claim on a Berth class, read into one form so that both take one path.
 
 use super::data::attributes;
+use super::data::lifecycle::{self, Ownership};
 use super::{predicates, resolution, restored, staying, store};
 use crate::api::{OnRecreate, Reason, names};
 use crate::cache::{BerthVolume, By, Cache, Class, CorePv, DataSource, Meta, Name, Node, Pvc, Store, StoredVolume};
@@ -167,15 +168,35 @@ pub fn holder_of<'c>(cache: &'c Cache, name: &Name) -> Option<&'c Meta> {
         .or(cache.volumes.get(name).map(|volume| &volume.meta))
 }
 
+/// Whether a claim was made again on Berth's PV, and may still name another driver's class.
+pub fn has_switched(claim: &Pvc) -> bool {
+    let name = claim.volume_name.as_deref();
+    name.is_some_and(|name| name.starts_with(names::SWITCHED_PV_PREFIX))
+}
+
+/// The name of the class whose parameters a claim gets. The data of a switched claim has it, unless the class that the
+/// claim names has become Berth's.
+fn class_name<'c>(cache: &'c Cache, claim: &'c Pvc) -> &'c str {
+    if !has_switched(claim) || cache.classes.get(&claim.class).is_some_and(|class| class.ours) {
+        return &claim.class;
+    }
+    let of_pv = || cache.stored_volumes.get(pv_of(cache, claim).1?.data.as_ref()?.as_str());
+    let data = resolution::owned(cache, &claim.meta).next().or_else(of_pv);
+    data.and_then(|data| data.attributes().owner.storage_class.as_deref())
+        .unwrap_or(&claim.class)
+}
+
+/// The class of Berth's whose parameters a claim gets.
+pub fn class_of<'c>(cache: &'c Cache, claim: &'c Pvc) -> Option<&'c Class> {
+    cache.classes.get(class_name(cache, claim)).filter(|class| class.ours)
+}
+
 /// Whether a claim is a user's own that Berth serves.
 pub fn is_class_claim(cache: &Cache, claim: &Pvc) -> bool {
-    let foreign_pv = claim
-        .volume_name
-        .as_ref()
-        .and_then(|name| cache.pvs.get(name))
-        .is_some_and(|pv| pv.data.is_none());
-    let ours =
-        claim.meta.has_finalizer() || !foreign_pv && cache.classes.get(&claim.class).is_some_and(|class| class.ours);
+    let pv = claim.volume_name.as_ref().and_then(|name| cache.pvs.get(name));
+    let has_foreign_pv = pv.is_some_and(|pv| pv.data.is_none());
+    let has_switched_pv = has_switched(claim) && pv.is_some();
+    let ours = claim.meta.has_finalizer() || !has_foreign_pv && (has_switched_pv || class_of(cache, claim).is_some());
     ours && claim.made_for.is_none() && !reads_in_place(cache, claim)
 }
 
@@ -312,7 +333,7 @@ impl<'c> Request<'c> {
 
     pub fn of_claim(cache: &'c Cache, claim: &'c Pvc) -> Result<Self, ReadyCondition> {
         static ANYWHERE: LazyLock<Labels> = LazyLock::new(Labels::new);
-        let class = cache.classes.get(&claim.class).filter(|class| class.ours);
+        let class = class_of(cache, claim);
         let text_of = |key: &str| class.and_then(|class| filled(class.parameters.get(key)?));
         let pv = pv_of(cache, claim).1;
 
@@ -332,9 +353,14 @@ impl<'c> Request<'c> {
         // A claim that names a retained PV asks for that PV's data, unless a replacement has just made that PV for it.
         let is_redirected =
             |pv: &CorePv| remade_from(cache, pv).is_some_and(|it| it.attributes().owner.uid == claim.meta.uid);
+        // Its Move was removed by force in its last moment.
+        let was_never_promoted = |pv: &CorePv| {
+            let data = pv.data.as_ref().and_then(|id| cache.stored_volumes.get(id.as_str()));
+            has_switched(claim) && data.is_some_and(|data| lifecycle::ownership(data) == Ownership::Imported)
+        };
         let adopted = pv
             .filter(|pv| !is_redirected(pv))
-            .filter(|_| !claim.bound || !claim.meta.has_finalizer())
+            .filter(|pv| !claim.bound || !claim.meta.has_finalizer() || was_never_promoted(pv))
             .and_then(|pv| pv.data.clone());
         Ok(Self {
             kind: OwnerKind::PersistentVolumeClaim,
@@ -385,7 +411,7 @@ impl<'c> Request<'c> {
         if is_ephemeral(cache, claim).is_none() {
             return Err(Reason::Provisioning.because("the pod that owns it is not known yet"));
         }
-        self.has_no_attributes()?;
+        super::io_limits::of(cache, self)?;
         let class = self.class.ok_or_else(|| {
             invalid(
                 "spec.storageClassName",
@@ -422,16 +448,6 @@ impl<'c> Request<'c> {
         } else {
             Ok(())
         }
-    }
-
-    pub fn has_no_attributes(&self) -> Result<(), ReadyCondition> {
-        if self.claim.is_some_and(|claim| claim.wants_attributes) {
-            return Err(invalid(
-                "spec.volumeAttributesClassName",
-                "Berth has no attributes to set; remove it",
-            ));
-        }
-        Ok(())
     }
 
     /// The claim, if it is the owner, and not one that Berth made for a PersistentVolume.
@@ -504,7 +520,7 @@ impl<'c> Request<'c> {
             uid: self.owner.uid.clone(),
             labels: attributes::lasting_labels(self.owner),
             annotations: attributes::lasting_annotations(self.owner),
-            storage_class: claim.map(|claim| claim.class.clone()),
+            storage_class: claim.map(|claim| class_name(cache, claim).into()),
             access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.clone()),
         };
         Some(VolumeAttributes {

@@ -113,7 +113,7 @@ fn older<'c>(cache: &'c Cache, request: &Request) -> Option<&'c StoredVolume> {
 /// Tries the rules in this order, and takes the first that has an answer:
 ///
 /// 1. Data that carries the owner's UID is its own; of several generations, the highest.
-/// 2. An owner that a Restore is about to give data waits for that.
+/// 2. An owner that a Restore or a switch is about to give data waits for that.
 /// 3. Data that `restoreFrom` names.
 /// 4. Data of this name that nobody gave up, unless a later standby has lost its primary. The owner then waits.
 /// 5. An owner that once had data waits for it, and never starts empty.
@@ -207,9 +207,12 @@ impl<'c, 'r> Candidates<'c, 'r> {
     }
 
     fn awaits_restore(&self) -> Option<Resolution<'c>> {
-        let restore = self.cache.restores.by(By::Claim, self.request.name().as_str()).next()?;
-        let (name, state) = (restore.meta.name.name(), restore.status.message());
-        let message = format!("it gets its data from Restore {name}, where {state}");
+        let (request, status) =
+            super::replacements::of_claim(self.cache, self.request.name()).find(|(request, status)| {
+                request.kind == Kind::Restore || status.volumes.iter().all(|it| it.from.is_none())
+            })?;
+        let (kind, name, state) = (request.kind.name(), request.name.name(), status.message());
+        let message = format!("it gets its data from {kind} {name}, where {state}");
         Some(blocked(Reason::CuttingOver.because(message), &[]))
     }
 

@@ -34,6 +34,15 @@ fn pod_for(workload: &Workload, template: &Template, claim: &str) -> Option<Stri
     Some(format!("{name}-{ordinal}"))
 }
 
+/// The StatefulSet whose templates give a claim's name.
+pub fn stateful_set_of<'c>(cache: &'c Cache, claim: &Name) -> Option<&'c Workload> {
+    let makes_it = |workload: &&Workload| {
+        let template = workload.template.as_deref().filter(|it| !it.claim_templates.is_empty());
+        template.is_some_and(|template| pod_for(workload, template, claim.name()).is_some())
+    };
+    cache.stateful_sets.in_namespace(claim.namespace()).find(makes_it)
+}
+
 /// The pod that a workload would make for a claim, unless it is there.
 fn absent_pod(cache: &Cache, workload: &Workload, template: &Template, claim: &Name) -> Option<Pod> {
     let name = pod_for(workload, template, claim.name())?;

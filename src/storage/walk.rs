@@ -86,14 +86,14 @@ pub fn path_in(parent: BorrowedFd, name: &CStr) -> PathBuf {
 /// Device numbers do not tell: a bind mount of the same filesystem keeps its number, and a btrfs subvolume has another.
 /// Linux says so itself from 5.8.
 #[cfg(target_os = "linux")]
-pub fn is_mount_root(dir: &OwnedFd) -> Option<bool> {
+pub fn is_mount_root(dir: impl AsFd) -> Option<bool> {
     let found = fs::statx(dir, "", AtFlags::EMPTY_PATH, fs::StatxFlags::empty()).ok()?;
     let is_known = found.stx_attributes_mask.contains(fs::StatxAttributes::MOUNT_ROOT);
     is_known.then(|| found.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn is_mount_root(_: &OwnedFd) -> Option<bool> {
+pub fn is_mount_root(_: impl AsFd) -> Option<bool> {
     None
 }
 

@@ -99,7 +99,7 @@ impl Cluster {
             name,
             json!({"metadata": {"labels": labels}, "status": status}),
         );
-        let status = json!({"node": name, "path": "/disk", "capacity": room, "usable": room, "health": "Healthy", "epoch": 5, "features": ["Replace", "MoveSnapshots", "Standby", "Backup"]});
+        let status = json!({"node": name, "path": "/disk", "capacity": room, "usable": room, "health": "Healthy", "epoch": 5, "features": ["Replace", "MoveSnapshots", "Standby", "Backup", "Switch", "IoLimits"]});
         self.put(
             Kind::Store,
             store.as_str(),

@@ -9,6 +9,7 @@ mod support;
 mod conversion;
 mod enforcement;
 mod images;
+mod io_limits;
 mod power;
 mod quota;
 mod standbys;

@@ -280,6 +280,7 @@ impl VolumeHost for SimulatedHost<'_> {
         match operation {
             Operation::Receive => copies::receive(target, self.disk, self.sent, self.now),
             Operation::Import(_) => copies::import(target, self.disk),
+            Operation::Switch { .. } => unreachable!("no user of the simulation switches a claim"),
             Operation::Copy => Progress::Done(snapshots::take(cache, self.disk, self.store, &target.id, self.now)),
         }
     }

@@ -6,6 +6,8 @@
 mod api;
 mod bay;
 pub mod cluster;
+pub mod driver;
+pub mod io_limits;
 mod json;
 pub mod manual;
 pub mod moves;

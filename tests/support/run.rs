@@ -68,11 +68,14 @@ impl Run {
         self
     }
 
-    /// Gives up sooner than usual, for a command that is expected to hang at times.
+    /// Gives up after another time than usual.
     pub fn limited(self, seconds: u64) -> Self {
-        Self::new("timeout")
+        let mut command = Command::new("timeout");
+        command
             .arg(seconds.to_string())
-            .arguments(self.0.get_args().skip(2))
+            .current_dir(repo(""))
+            .stdin(Stdio::null());
+        Self(command).arguments(self.0.get_args().skip(2))
     }
 
     fn arguments<'a>(mut self, arguments: impl Iterator<Item = &'a OsStr>) -> Self {

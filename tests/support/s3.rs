@@ -76,9 +76,10 @@ impl S3 {
         self.dir.path().join("backups")
     }
 
+    /// rclone spins if it may not keep a directory for a moment.
     pub fn start(&mut self) {
         let flags = format!(
-            "serve s3 --config /dev/null --addr {ADDRESS}:{} --auth-key key,secret --dir-cache-time 0 --no-checksum --etag-hash=",
+            "serve s3 --config /dev/null --addr {ADDRESS}:{} --auth-key key,secret --dir-cache-time 100ms --no-checksum --etag-hash=",
             self.port
         );
         let server = release::beside_the_api_server("rclone")

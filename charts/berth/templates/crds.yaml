@@ -633,6 +633,18 @@ spec:
                     description: A claim or volume of this namespace. It can be left out if the snapshot has only one.
                     type: string
                 type: object
+              ioLimits:
+                description: Limits its pods' reads, and apart from those their writes. It can change while they run. But for an Image, it holds for all of a pod's I/O on the store's disk.
+                properties:
+                  iops:
+                    description: The most requests each second, from 10.
+                    format: int32
+                    minimum: 10.0
+                    type: integer
+                  throughput:
+                    description: The most bytes each second, from 1Mi.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
               keepFor:
                 default: 3d
                 description: 'How long the data stays after deletion: a duration such as 3d or 0s, or Forever.'
@@ -1149,6 +1161,11 @@ spec:
                       type: string
                     description: Labels that the node must have. They take the place of the volumes' and the Reservation's own selectors.
                     type: object
+                  storageClass:
+                    description: 'For another driver''s claims: the Berth StorageClass whose parameters they get. Without it berth, or berth-image for a Block claim.'
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
                   store:
                     description: The ID of one store. It takes the place of both.
                     maxLength: 63
@@ -1163,7 +1180,7 @@ spec:
                     type: string
                 type: object
               volumes:
-                description: Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too.
+                description: Up to 16 claims or volumes of this namespace, all on one node. What shares a pod or a Reservation with them goes too. Another driver's claims switch to Berth.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -1273,6 +1290,25 @@ spec:
                   - from
                   - name
                   - store
+                  type: object
+                type: array
+              switched:
+                description: The claims that it takes from another driver.
+                items:
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    persistentVolume:
+                      description: The other driver's PV, which is retained.
+                      type: string
+                    uid:
+                      description: Its UID before it is made again.
+                      type: string
+                  required:
+                  - name
+                  - persistentVolume
+                  - uid
                   type: object
                 type: array
               volumes:
@@ -1408,6 +1444,9 @@ spec:
                   empty:
                     description: New, empty data.
                     type: boolean
+                  original:
+                    description: The other driver's PVs that they had before a Move switched them to Berth, as those were then.
+                    type: boolean
                   snapshot:
                     description: A Snapshot of this namespace, to roll back to.
                     maxLength: 253
@@ -1428,8 +1467,8 @@ spec:
                     x-kubernetes-list-type: set
                 type: object
                 x-kubernetes-validations:
-                - message: 'give one of snapshot, backup, data, directory, standby: true and empty: true'
-                  rule: '[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby].exists_one(it, it)'
+                - message: 'give one of snapshot, backup, data, directory, standby: true, original: true and empty: true'
+                  rule: '[has(self.snapshot), has(self.backup), has(self.data), has(self.directory), has(self.empty) && self.empty, has(self.standby) && self.standby, has(self.original) && self.original].exists_one(it, it)'
                 - message: volumes and backupNamespace go with backup
                   rule: has(self.backup) || !has(self.volumes) && !has(self.backupNamespace)
               onlyIfLost:
@@ -1462,6 +1501,8 @@ spec:
               rule: '!has(self.from.volumes) || has(self.volumes) && size(self.volumes) == size(self.from.volumes)'
             - message: from.standby needs volumes
               rule: has(self.volumes) || !has(self.from.standby) || !self.from.standby
+            - message: from.original needs volumes
+              rule: has(self.volumes) || !has(self.from.original) || !self.from.original
             - message: from.directory needs one name in volumes
               rule: '!has(self.from.directory) || has(self.volumes) && size(self.volumes) == 1'
             - message: volumes must have one name for each ID in from.data
@@ -2598,7 +2639,7 @@ spec:
                 - source
                 type: object
               copyFrom:
-                description: A volume or snapshot that it is being copied from. It has at most one of the three sources, and only until it is whole.
+                description: A volume or snapshot that it is being copied from. It has at most one of the four sources, and only until it is whole.
                 properties:
                   data:
                     description: The source.
@@ -2846,6 +2887,24 @@ spec:
               supersedes:
                 description: The data that it replaced.
                 type: string
+              switchFrom:
+                description: The other driver's volume that it is being copied from.
+                properties:
+                  hostPath:
+                    description: Its directory on the node, if it is a hostPath.
+                    type: string
+                  maxRate:
+                    description: The most to copy each second while its pods run.
+                    type: string
+                  persistentVolume:
+                    description: The name of its PV.
+                    type: string
+                  reader:
+                    description: Otherwise the UID of the pod that has it mounted for the agent, once that runs.
+                    type: string
+                required:
+                - persistentVolume
+                type: object
             required:
             - backend
             - installation
@@ -2977,6 +3036,20 @@ spec:
               follows:
                 description: A snapshot that is to go to the store that its volume is on.
                 type: boolean
+              ioLimits:
+                description: The limits on its pods' I/O.
+                properties:
+                  iops:
+                    description: Requests each second.
+                    format: int64
+                    type: integer
+                  throughput:
+                    description: Bytes each second.
+                    type: string
+                type: object
+              ioUnlimitedBecause:
+                description: Why its agent cannot set them.
+                type: string
               keptBecause:
                 description: Why the delay is not running.
                 type: string
@@ -2986,7 +3059,7 @@ spec:
                   type: string
                 type: array
               lastPass:
-                description: No pod can get at the directory of its import any more, so the agent may take that.
+                description: No pod can get at the directory or the claim that it is filled from any more, so the agent may finish.
                 type: boolean
               leased:
                 description: Its node freezes its pods if their lease runs out, even with no agent. Only then is it failed over unasked.

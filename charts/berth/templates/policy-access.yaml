@@ -88,6 +88,28 @@
       message: "spec.copyFrom: an agent may clear it, but not set it"
       reason: Forbidden
 ---
+{{ include "berth.policy" "berth-reader" }}
+  # The right to make any pod anywhere would be the right to read every Secret.
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote .Release.Namespace }}]}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  matchConditions:
+    - name: the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:berth-controller'
+  validations:
+    - expression: >-
+        object.spec.?volumes.orValue([]).all(it, it.?persistentVolumeClaim.?readOnly.orValue(false)) &&
+        !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) &&
+        !object.spec.?hostNetwork.orValue(false) && !has(object.spec.initContainers) &&
+        !object.spec.?automountServiceAccountToken.orValue(true) &&
+        object.spec.containers.all(it, !has(it.envFrom) && it.?env.orValue([]).all(variable, !has(variable.valueFrom)) &&
+        !it.?securityContext.?allowPrivilegeEscalation.orValue(true) && !it.?securityContext.?capabilities.?add.hasValue())
+      message: outside its namespace, Berth may make only a pod with no privileges that reads claims
+      reason: Forbidden
+---
 {{ include "berth.policy" "berth-scale-up" }}
   # These holders are only there for autoscalers to see. One that was bound could take room that is held for another.
   matchConstraints:

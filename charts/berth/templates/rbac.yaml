@@ -48,10 +48,15 @@ rules:
   - apiGroups: [groupsnapshot.storage.k8s.io]
     resources: [volumegroupsnapshotcontents/status]
     verbs: [patch]
-  # It pins pods and lifts their gates, and deletes a pinned pod that must move.
+  # It pins pods and lifts their gates, and deletes a pinned pod that must move. The admission policy berth-reader says
+  # which it may make outside its own namespace.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
+  # A StatefulSet does not notice by itself that a claim has been made again.
+  - apiGroups: [apps]
+    resources: [statefulsets/status]
+    verbs: [patch]
   # A pod's nominated node, and a claim's size after growth.
   - apiGroups: [""]
     resources: [pods/status, persistentvolumeclaims/status]
@@ -77,7 +82,7 @@ rules:
     resources: [namespaces, resourcequotas]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [storageclasses, volumeattributesclasses]
     verbs: [get, list, watch]
   # A move reads the pod template of a workload that is scaled down.
   - apiGroups: [apps]
@@ -102,10 +107,6 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   {{- include "berth.metadata" (list $ "controller") | nindent 2 }}
 rules:
-  # Holders.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [create]
   # Those that run restic.
   - apiGroups: [batch]
     resources: [jobs]

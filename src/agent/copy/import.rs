@@ -19,8 +19,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 impl Agent {
-    /// Where a directory of the node is here, if it may be imported.
-    fn importable(&self, source: &str) -> io::Result<PathBuf> {
+    /// Where a directory of the node is here, if it may be copied into a store.
+    pub(super) fn readable(&self, source: &str) -> io::Result<PathBuf> {
         let path = host_paths::locate(Path::new(source))?;
         for store in &self.settings.stores {
             let root = host_paths::locate(Path::new(&store.path))?;
@@ -31,6 +31,11 @@ impl Agent {
         if RealFs.is_dir(&path)? != Some(true) {
             return Err(io::Error::other("it is not a directory on this node"));
         }
+        Ok(path)
+    }
+
+    fn importable(&self, source: &str) -> io::Result<PathBuf> {
+        let path = self.readable(source)?;
         ensure_unused(&path).map(|()| path)
     }
 
@@ -73,7 +78,7 @@ impl Agent {
     }
 }
 
-fn ensure_unused(source: &Path) -> io::Result<()> {
+pub(super) fn ensure_unused(source: &Path) -> io::Result<()> {
     if mountinfo::is_mounted_anywhere(source, &host_paths::processes())? {
         return Err(not_yet("its directory is in use: a container has it mounted"));
     }

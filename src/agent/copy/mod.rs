@@ -1,11 +1,14 @@
 //! Fills new data from other data. `request` says whether to, and the others do it. All of them catch up and pause here.
 
+mod foreign;
 mod import;
 mod local;
+mod pace;
 mod receive;
 pub mod request;
 pub(super) mod rounds;
 pub(super) mod send;
+mod switch;
 
 use std::collections::BTreeSet;
 use std::io;

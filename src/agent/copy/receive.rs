@@ -2,10 +2,11 @@
 //! is made in `staging`, where it outlasts a broken connection and a restart, and is moved in only when it is whole and
 //! synced.
 
+use super::pace::Meter;
 use super::{data_in, local, request};
 use crate::agent::operations::Worker;
 use crate::agent::volume::records;
-use crate::api::{CopyProgress, Fill, TransferProgress};
+use crate::api::{CopyProgress, Fill};
 use crate::cache::{Kind, Name, StoredVolume};
 use crate::storage::copy::remote::{Receiver, Report, Summary};
 use crate::storage::copy::{Copier, CopyError, Passes, held, interruption, is_interruption, not_yet};
@@ -14,48 +15,12 @@ use crate::types::{Bytes, Taken, VolumeAttributes};
 use jiff::Timestamp;
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 /// The first tries often come before the source's agent has heard of the request.
 const QUIET_TRIES: u32 = 3;
-const REPORT_INTERVAL: Duration = Duration::from_secs(2);
-
-/// Turns the sender's reports into few figures that only grow. Passes after the first go over the same data again.
-struct Meter {
-    reported: Option<TransferProgress>,
-    reported_at: Instant,
-    copied: Bytes,
-}
-
-impl Meter {
-    fn read(&mut self, report: Report) -> Option<TransferProgress> {
-        self.copied = self.copied.max(report.done).min(report.total);
-        let was_caught_up = self.reported.as_ref().map(|reported| reported.is_caught_up);
-        if was_caught_up == Some(report.is_caught_up)
-            && (report.is_caught_up || self.reported_at.elapsed() < REPORT_INTERVAL)
-        {
-            return None;
-        }
-        let before = self.reported.as_ref().map_or(self.copied, |reported| reported.copied);
-        let rate =
-            self.copied.saturating_sub(before).get() as f64 / self.reported_at.elapsed().as_secs_f64().max(0.001);
-        let left = if report.is_caught_up {
-            Bytes::ZERO
-        } else {
-            report.total.saturating_sub(self.copied)
-        };
-        self.reported_at = Instant::now();
-        self.reported = Some(TransferProgress {
-            copied: self.copied.ceil(),
-            left: left.floor(),
-            rate: Bytes::new((rate / 1024.0) as u64 * 1024),
-            is_caught_up: report.is_caught_up,
-        });
-        self.reported.clone()
-    }
-}
 
 impl Worker {
     pub fn receive(&self) -> io::Result<()> {
@@ -126,11 +91,7 @@ impl Worker {
         self.store.verify()?;
         let kept_as = backend::of(source.attributes().backend);
         let dir = self.store.disk.stage_again(&self.id, source.attributes().backend)?;
-        let mut meter = Meter {
-            reported: None,
-            reported_at: Instant::now(),
-            copied: Bytes::ZERO,
-        };
+        let mut meter = Meter::new();
         let mut watch = |report: Report| {
             if let Some(progress) = meter.read(report) {
                 self.report(CopyProgress::transferring(progress));

@@ -33,8 +33,14 @@ pub fn remote_source(target: &StoredVolume) -> Option<&VolumeId> {
         _ if is_over || !is_wanted(target) => None,
         Fill::Move(request) => Some(&request.data),
         Fill::Copy(request) if request.remote => Some(&request.data),
-        Fill::Copy(_) | Fill::Import(_) | Fill::Nothing => None,
+        Fill::Copy(_) | Fill::Import(_) | Fill::Claim(_) | Fill::Nothing => None,
     }
+}
+
+/// Whether a copy goes on from what an earlier try has left in `staging`.
+pub fn may_resume(target: &StoredVolume) -> bool {
+    let is_of_claim = matches!(target.spec.fill, Fill::Claim(_)) && target.status.fault() != Some(Fault::CopyFailed);
+    remote_source(target).is_some() || is_of_claim && is_wanted(target)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,6 +3,7 @@
 use crate::agent::transfer::Stream;
 use jiff::Timestamp;
 
+use super::pace::{LEAST_REST, POLL, Throttle};
 use super::request::Purpose;
 use super::{Source, catch_up, request};
 use crate::agent::Agent;
@@ -21,9 +22,6 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Each pass syncs the filesystem on both sides, so those that only keep a copy fresh are at least this far apart.
-const LEAST_REST: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(20);
 /// How often a pass reads its request again, and how often a sender at rest shows that it is there.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
@@ -192,7 +190,7 @@ impl<'a> Session<'a> {
 
     /// Follows the request during a pass, and holds the pass to its rate while pods run.
     fn pace(&self, has_bases: bool) -> impl FnMut(Bytes) -> io::Result<()> {
-        let (mut looked, mut rate, mut free_at) = (None::<Instant>, None, Instant::now());
+        let (mut looked, mut rate, mut throttle) = (None::<Instant>, None, Throttle::new());
         move |sent: Bytes| {
             if looked.is_none_or(|time| time.elapsed() > HEARTBEAT) {
                 let (outgoing, _) = self.outgoing()?;
@@ -204,13 +202,7 @@ impl<'a> Session<'a> {
                     outgoing.max_rate.filter(|_| !outgoing.stage.is_closed()),
                 );
             }
-            if let Some(rate) = rate.filter(|_| sent > Bytes::ZERO) {
-                // Time in which nothing was sent earns only a moment's credit.
-                free_at += Duration::from_secs_f64(sent.get() as f64 / rate.get().max(1) as f64);
-                let now = Instant::now();
-                free_at = free_at.max(now.checked_sub(POLL).unwrap_or(now));
-                sleep(free_at.saturating_duration_since(now));
-            }
+            throttle.wait(sent, rate);
             Ok(())
         }
     }

@@ -4,44 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use crate::agent::cgroups::{self, ROOT, is_version_2, subdirectories};
 use crate::storage::copy::not_yet;
 
-/// The node's own.
-const ROOT: &str = "/host/sys/fs/cgroup";
-/// Below the root: a kubelet's own root perhaps, its pods, a class of service, and the pod.
-const DEEPEST: usize = 5;
-
 pub struct Freezer(PathBuf);
-
-fn is_version_2() -> bool {
-    Path::new(ROOT).join("cgroup.controllers").exists()
-}
-
-fn subdirectories(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .map(|entry| entry.path())
-}
-
-/// The kubelet names it `podUID`, or under systemd `kubepods-burstable-podUID.slice` with underscores in the UID. The
-/// nearest to the root counts, since a pod may make cgroups of any name inside its own.
-fn find(root: &Path, uid: &str) -> Option<PathBuf> {
-    let (plain, slice) = (format!("pod{uid}"), format!("-pod{}.slice", uid.replace('-', "_")));
-    let is_the_pods = |dir: &&PathBuf| {
-        dir.file_name()
-            .and_then(|name| name.to_str())
-            .is_some_and(|name| name == plain || name.ends_with(&slice))
-    };
-    let mut level = vec![root.to_owned()];
-    for _ in 0..DEEPEST {
-        level = level.iter().flat_map(|dir| subdirectories(dir)).collect();
-        if let Some(found) = level.iter().find(is_the_pods) {
-            return Some(found.clone());
-        }
-    }
-    None
-}
 
 impl Freezer {
     pub fn at(dir: PathBuf) -> Self {
@@ -50,13 +16,8 @@ impl Freezer {
 
     /// It fails with `CopyError::NotYet`, because a pod that is just starting or stopping has a mount and no cgroup.
     pub fn of_pod(uid: &str) -> io::Result<Self> {
-        let root = if is_version_2() {
-            ROOT.into()
-        } else {
-            Path::new(ROOT).join("freezer")
-        };
         let absent = || not_yet(format!("the pod with UID {uid} has no cgroup to pause it by"));
-        find(&root, uid).map(Self).ok_or_else(absent)
+        cgroups::of_pod("freezer", uid).map(Self).ok_or_else(absent)
     }
 
     pub fn path(&self) -> &Path {
@@ -136,28 +97,4 @@ pub fn leave_container() -> io::Result<()> {
     subdirectories(Path::new(ROOT))
         .filter(|dir| dir.join("cgroup.procs").exists())
         .try_for_each(|dir| join(&dir))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pod_is_found_under_either_driver_and_not_in_a_cgroup_that_another_pod_has_named_after_it() {
-        let root = tempfile::tempdir().unwrap();
-        let slice = "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podc_d.slice";
-        for dir in [
-            "kubepods/besteffort/poda-b",
-            "kubepods/podother/container/poda-b",
-            slice,
-        ] {
-            fs::create_dir_all(root.path().join(dir)).unwrap();
-        }
-        assert_eq!(
-            find(root.path(), "a-b"),
-            Some(root.path().join("kubepods/besteffort/poda-b"))
-        );
-        assert_eq!(find(root.path(), "c-d"), Some(root.path().join(slice)));
-        assert_eq!(find(root.path(), "a"), None);
-    }
 }

@@ -121,7 +121,7 @@ impl Worker {
         // A transfer goes on from what it had when the agent stopped.
         let may_resume = agent
             .stored_volume(id)
-            .is_some_and(|data| crate::agent::copy::request::remote_source(&data).is_some());
+            .is_some_and(|data| crate::agent::copy::request::may_resume(&data));
         if !agent.operations.is_staging(id) && !may_resume {
             let _ = store.disk.unstage(id);
         }

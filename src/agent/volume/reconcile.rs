@@ -140,6 +140,10 @@ fn without_data(
         Fill::Import(source) if phase == Phase::Incoming && has_directory => fill(Operation::Import(source.clone())),
         _ if has_directory => Err(Problem::new(Fault::Missing, "its directory on the disk has no data")),
         Fill::Import(_) => Ok(Some(DiskAction::Prepare(first_record(data)))),
+        Fill::Claim(request) if request.host_path.is_none() && request.reader.is_none() => Ok(None),
+        Fill::Claim(request) => fill(Operation::Switch {
+            reader: request.reader.clone(),
+        }),
         Fill::Move(_) => fill(Operation::Receive),
         Fill::Copy(request) if request.remote => fill(Operation::Receive),
         Fill::Copy(_) => match request::work_for(cache, observed.id) {

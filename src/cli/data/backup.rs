@@ -8,6 +8,9 @@ use crate::cache::{Cache, Kind, Name};
 use crate::cli::cluster::change::{foreign_claim, name_with_time};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::output::{about, remark, say};
+use crate::domain::backup::policy;
+use crate::domain::request::Request;
+use crate::domain::setting::Setting;
 use crate::domain::{request, workloads};
 use crate::runtime::Scope;
 use crate::types::{Delay, some_of};
@@ -48,11 +51,11 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     {
         let name = Name::new(namespace, &other);
         let is_ours = foreign_claim(&cache, &name).is_none() && !request::is_view(&cache, &name);
-        let refuses = cache
+        let own = cache
             .claims
             .get(&name)
-            .and_then(|it| it.meta.annotation(names::BACKUP_TO))
-            .is_some_and(|it| it.eq_ignore_ascii_case("never"));
+            .and_then(|it| it.meta.annotation(names::BACKUP_TO));
+        let refuses = Setting::given(names::BACKUP_TO, own).is_some_and(|it| it.is_never());
         if is_ours && !refuses && !volumes.contains(&other) {
             remark(format!("note: {other} is taken too, since the same pod writes to it"));
             volumes.push(other);
@@ -86,20 +89,13 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
 
 fn usual_target(cache: &Cache, namespace: &str, volumes: &[String]) -> anyhow::Result<String> {
     let named = |volume: &String| {
-        let name = Name::new(namespace, volume);
-        if let Some(volume) = cache.volumes.get(&name) {
-            return Some(volume.spec.backups.as_ref()?.to.as_str());
-        }
-        let claim = cache.claims.get(&name)?;
-        let to = claim
-            .meta
-            .annotation(names::BACKUP_TO)
-            .or_else(|| cache.classes.get(&claim.class)?.parameters.get("backupTo"));
-        to.filter(|it| !it.is_empty() && !it.eq_ignore_ascii_case("never"))
+        let request = Request::named(cache, &Name::new(namespace, volume))?.ok()?;
+        policy::target_name(cache, &request)
     };
     let all: Vec<&str> = cache.backup_targets.all().map(|it| it.meta.name.as_str()).collect();
     match (volumes.iter().find_map(named), all.as_slice()) {
-        (Some(to), _) | (None, &[to]) => Ok(to.into()),
+        (Some(to), _) => Ok(to),
+        (None, &[to]) => Ok(to.into()),
         (None, []) => bail!("these volumes name no BackupTarget, so pass --to"),
         (None, _) => bail!("pass --to with one of the BackupTargets {}", some_of(all)),
     }

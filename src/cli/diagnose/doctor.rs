@@ -69,7 +69,18 @@ impl Checks {
     }
 }
 
-pub async fn run(connection: &Connection) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, bundle: Option<Option<std::path::PathBuf>>) -> anyhow::Result<()> {
+    let checks = check_all(connection).await;
+    if let Some(path) = bundle {
+        let outcome = checks
+            .as_ref()
+            .map_or_else(|error| json!(format!("{error:#}")), |checks| json!(checks.0));
+        super::bundle::write(connection, path, outcome).await?;
+    }
+    show(connection, &checks?)
+}
+
+async fn check_all(connection: &Connection) -> anyhow::Result<Checks> {
     let home = connection
         .home()
         .await?
@@ -123,7 +134,10 @@ pub async fn run(connection: &Connection) -> anyhow::Result<()> {
     check_pauses(&cache, &mut checks);
     check_standbys(&cache, &mut checks);
     check_backups(&cache, &mut checks);
+    Ok(checks)
+}
 
+fn show(connection: &Connection, checks: &Checks) -> anyhow::Result<()> {
     if !connection.options.output.data(|| json!({"checks": checks.0}))? {
         for Check { check, result, message } in &checks.0 {
             let grade = match result {

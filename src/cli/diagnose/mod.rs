@@ -1,5 +1,6 @@
 //! The commands that only look.
 
+mod bundle;
 pub mod doctor;
 pub mod inspect;
 pub mod list;

@@ -5,4 +5,5 @@ pub mod forget;
 pub mod move_plan;
 pub mod moves;
 pub mod stores;
+mod switch;
 pub mod uninstall;

@@ -1,6 +1,6 @@
 //! `berth move`. It makes the Move that a manifest would, and follows it. That goes on if the command is interrupted.
 
-use super::move_plan;
+use super::{move_plan, switch};
 use crate::api::{Cutover, Destination, MoveSpec, MovedSnapshots, Reason, ReplacementPhase, names};
 use crate::cache::{Cache, Kind, Move, Name};
 use crate::cli::cluster::change::{
@@ -17,12 +17,19 @@ use crate::types::{Bytes, Delay, StoreId, some_of};
 use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Volumes or claims on one node, or rsv/NAME. What shares a pod or a Reservation with them goes too
-    #[arg(required = true, value_name = "VOLUME")]
+    /// Volumes or claims on one node, or rsv/NAME. What shares a pod or a Reservation with them goes too. Another driver's claims switch to Berth
+    #[arg(required_unless_present = "from_class", value_name = "VOLUME")]
     names: Vec<String>,
+    /// Switch all the claims of another driver's StorageClass, a pod at a time: those of the namespace, or with -A of the cluster
+    #[arg(long, value_name = "CLASS", conflicts_with_all = ["names", "name", "to"])]
+    from_class: Option<String>,
+    /// The Berth StorageClass whose parameters switched claims get [default: berth, or berth-image for Block]
+    #[arg(long, value_name = "CLASS")]
+    storage_class: Option<String>,
     /// A node's name or a store's ID [default: any other store that fits]
     #[arg(long, value_name = "NODE|STORE")]
     to: Option<String>,
@@ -81,6 +88,7 @@ fn what_to_move(cache: &Cache, namespace: &str, given: &[String]) -> anyhow::Res
 async fn destination(connection: &Connection, arguments: &Arguments) -> anyhow::Result<Destination> {
     let mut destination = Destination {
         store_class: arguments.store_class.clone().unwrap_or_default(),
+        storage_class: arguments.storage_class.clone().unwrap_or_default(),
         ..Destination::default()
     };
     let Some(to) = arguments.to.as_deref().map(subject::place) else {
@@ -104,9 +112,49 @@ async fn destination(connection: &Connection, arguments: &Arguments) -> anyhow::
     Ok(destination)
 }
 
+/// A Move that is to be made, or is under way.
+struct Wanted {
+    name: Name,
+    spec: MoveSpec,
+    is_under_way: bool,
+}
+
+impl Wanted {
+    fn new(cache: &Cache, namespace: &str, name: Option<String>, spec: MoveSpec) -> anyhow::Result<Self> {
+        let is_same = |it: &&Move| {
+            let is_under_way = !it.status.is_over() && it.meta.deleted.is_none();
+            is_under_way
+                && (&it.spec.volumes, &it.spec.reservation, &it.spec.to) == (&spec.volumes, &spec.reservation, &spec.to)
+        };
+        if let Some(earlier) = cache.moves.in_namespace(namespace).find(is_same) {
+            let name = earlier.meta.name.clone();
+            return Ok(Self {
+                name,
+                spec,
+                is_under_way: true,
+            });
+        }
+        let first = spec.volumes.first().unwrap_or(&spec.reservation);
+        let name = Name::new(
+            namespace,
+            &name.unwrap_or_else(|| name_with_time(&format!("{first:.200}"))),
+        );
+        ensure!(cache.moves.get(&name).is_none(), "there is a Move {name} already");
+        Ok(Self {
+            name,
+            spec,
+            is_under_way: false,
+        })
+    }
+
+    fn following(&self) -> Option<String> {
+        self.is_under_way
+            .then(|| format!("follow Move {}, which does that already", self.name))
+    }
+}
+
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
-    let cache = connection.cache_here(KINDS).await?;
-    let spec = MoveSpec {
+    let options = MoveSpec {
         to: destination(connection, &arguments).await?,
         cutover: if arguments.when_stopped {
             Cutover::WhenStopped
@@ -119,35 +167,122 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         } else {
             MovedSnapshots::Follow
         },
-        ..what_to_move(&cache, &connection.namespace, &arguments.names)?
+        ..MoveSpec::default()
     };
-    let is_same = |it: &&Move| {
-        (&it.spec.volumes, &it.spec.reservation, &it.spec.to) == (&spec.volumes, &spec.reservation, &spec.to)
+    let Proposal {
+        moves,
+        mut lines,
+        left_out,
+    } = match &arguments.from_class {
+        Some(class) => for_class(connection, class, &options).await?,
+        None => for_names(connection, &arguments, options).await?,
     };
-    let mut unfinished = cache
-        .moves
-        .all()
-        .filter(|it| !it.status.is_over() && it.meta.deleted.is_none());
-    let (name, line) = if let Some(earlier) = unfinished.find(is_same) {
-        let name = &earlier.meta.name;
-        (name.clone(), format!("follow Move {name}, which does that already"))
-    } else {
-        let first = spec.volumes.first().unwrap_or(&spec.reservation);
-        let by_time = || name_with_time(&format!("{first:.200}"));
-        let name = Name::new(&connection.namespace, &arguments.name.unwrap_or_else(by_time));
-        ensure!(cache.moves.get(&name).is_none(), "there is a Move {name} already");
-        let line = plan_line(connection, &name, &spec, arguments.to.as_deref()).await?;
-        (name, line)
-    };
-    let mut lines = vec![line];
+    if moves.is_empty() {
+        lines.iter().for_each(say);
+        ensure!(left_out == 0, "nothing can be switched");
+        say("There is nothing to switch.");
+        return Ok(());
+    }
     if arguments.when_stopped {
         lines.push("keep the copy fresh, and cut over when the pods next stop".into());
     }
     lines.extend(arguments.max_rate.map(|rate| format!("send at most {rate} a second")));
     if arguments.consent.given(&lines)? {
-        follow(connection, &name, &spec).await?;
+        follow(connection, &moves).await?;
+        ensure!(left_out == 0, "{left_out} could not be switched, as the plan says");
     }
     Ok(())
+}
+
+#[derive(Default)]
+struct Proposal {
+    moves: Vec<Wanted>,
+    lines: Vec<String>,
+    left_out: usize,
+}
+
+async fn for_names(connection: &Connection, arguments: &Arguments, options: MoveSpec) -> anyhow::Result<Proposal> {
+    let (cache, namespace) = (connection.cache_here(KINDS).await?, &connection.namespace);
+    let MoveSpec {
+        volumes, reservation, ..
+    } = what_to_move(&cache, namespace, &arguments.names)?;
+    let wanted = Wanted::new(
+        &cache,
+        namespace,
+        arguments.name.clone(),
+        MoveSpec {
+            volumes,
+            reservation,
+            ..options
+        },
+    )?;
+    let is_foreign = |name: &String| {
+        let claim = cache.claims.get(Name::new(namespace, name));
+        claim.is_some_and(|it| it.bound && it.made_for.is_none() && !it.meta.has_finalizer())
+    };
+    let lines = if let Some(line) = wanted.following() {
+        vec![line]
+    } else if !wanted.spec.volumes.iter().any(is_foreign) {
+        ensure!(
+            arguments.storage_class.is_none(),
+            "--storage-class is for another driver's bound claims; a class of store goes in --store-class"
+        );
+        vec![plan_line(connection, &wanted.name, &wanted.spec, arguments.to.as_deref()).await?]
+    } else if let Some(all) = switch::read(connection).await? {
+        switch::describe(&all, &wanted.name, &wanted.spec).context("nothing was moved")?
+    } else {
+        vec![switch::outline(namespace, &wanted.spec)]
+    };
+    Ok(Proposal {
+        moves: vec![wanted],
+        lines,
+        left_out: 0,
+    })
+}
+
+async fn for_class(connection: &Connection, class: &str, options: &MoveSpec) -> anyhow::Result<Proposal> {
+    let mut proposal = Proposal::default();
+    let groups = switch::of_class(connection, class, &mut proposal.lines).await?;
+    let moves = connection
+        .cache(&[Scope::within(Kind::Move, connection.within())])
+        .await?;
+    let all = switch::read(connection).await?;
+    for claims in groups {
+        let namespace = claims.first().map_or("", Name::namespace);
+        let volumes = claims.iter().map(|it| it.name().into()).collect();
+        let wanted = Wanted::new(
+            &moves,
+            namespace,
+            None,
+            MoveSpec {
+                volumes,
+                ..options.clone()
+            },
+        )?;
+        let lines = match (wanted.following(), &all) {
+            (Some(line), _) => Ok(vec![line]),
+            (None, Some(cache)) => switch::describe(cache, &wanted.name, &wanted.spec),
+            (None, None) => Ok(vec![switch::outline(namespace, &wanted.spec)]),
+        };
+        match lines {
+            Ok(lines) => {
+                proposal.lines.extend(lines);
+                proposal.moves.push(wanted);
+            }
+            Err(why) => {
+                proposal.lines.push(format!("LEAVE {}: {why}", some_of(&claims)));
+                proposal.left_out += 1;
+            }
+        }
+    }
+    if !proposal.moves.is_empty() {
+        let turns = "take one pod of a namespace at a time, within its budget, and the next once that is Ready";
+        proposal.lines.push(turns.into());
+        proposal.lines.push(format!(
+            "leave the class {class:?} as it is, so new claims and replicas still get its driver"
+        ));
+    }
+    Ok(proposal)
 }
 
 /// A tenant cannot see the stores, and so gets only the outline.
@@ -186,44 +321,80 @@ fn changes(spec: &MoveSpec, found: &MoveSpec) -> Value {
     difference(&json!(found), &json!(wanted))
 }
 
-async fn follow(connection: &Connection, name: &Name, spec: &MoveSpec) -> anyhow::Result<()> {
-    let (mut progress, mut was_made, mut outcome) = (Progress::new(), false, String::new());
-    let call_off = delete_command("move", name);
+/// How a Move has ended for the command, if it has.
+fn outcome(found: &Move) -> Option<Result<String, String>> {
+    let (message, short) = (found.status.message(), found.meta.name.name());
+    match (found.status.phase?, found.status.reason()) {
+        (ReplacementPhase::Done, _) => Some(Ok(format!("Move {short} is done: {}", sentence(message)))),
+        (ReplacementPhase::Failed, _) => Some(Err(format!("Move {short} has failed: {message}"))),
+        (ReplacementPhase::Waiting, Some(reason)) if !reason.is_brief() && reason != Reason::InUse => {
+            Some(Err(format!(
+                "Move {short} cannot begin yet, and will as soon as it can, unless you run `{}`: {message}",
+                delete_command("move", &found.meta.name)
+            )))
+        }
+        _ => None,
+    }
+}
+
+async fn follow(connection: &Connection, all: &[Wanted]) -> anyhow::Result<()> {
+    let (mut progress, mut failures) = (Progress::new(), Vec::<String>::new());
+    let (mut seen, mut ended): (BTreeSet<&Name>, BTreeSet<&Name>) = Default::default();
     let step = |cache: &Cache, plan: &mut Plan| {
-        let Some(found) = cache.moves.get(name) else {
-            ensure!(!was_made, "Move {name} was deleted meanwhile");
-            plan.create(Kind::Move, name, BerthObject::new(ObjectMeta::default(), spec));
-            return Ok(Some(format!("Move {name} to be made")));
+        let mut unfinished: Vec<&Move> = Vec::new();
+        for Wanted { name, spec, .. } in all {
+            if ended.contains(name) {
+                continue;
+            }
+            let end = match cache.moves.get(name) {
+                None if seen.contains(name) => Some(Err(format!("Move {name} was deleted meanwhile"))),
+                None => {
+                    plan.create(Kind::Move, name, BerthObject::new(ObjectMeta::default(), spec));
+                    None
+                }
+                Some(found) => {
+                    let changes = changes(spec, &found.spec);
+                    if seen.insert(name) && changes != json!({}) {
+                        plan.patch(&found.meta, json!({"spec": changes}));
+                    }
+                    let end = outcome(found);
+                    unfinished.extend(end.is_none().then_some(found));
+                    end
+                }
+            };
+            let Some(end) = end else { continue };
+            ended.insert(name);
+            // A bar and a line would run into each other.
+            progress = Progress::new();
+            end.map_or_else(|why| failures.push(why), say);
+        }
+        if ended.len() == all.len() {
+            return Ok(None);
+        }
+        let busiest = unfinished
+            .iter()
+            .min_by_key(|it| it.status.phase == Some(ReplacementPhase::Waiting));
+        let Some(found) = busiest.filter(|it| it.status.phase.is_some()) else {
+            return Ok(Some("the controller".into()));
         };
-        if !std::mem::replace(&mut was_made, true) {
-            remark_how_to_call_off(&call_off);
-            let changes = changes(spec, &found.spec);
-            if changes != json!({}) {
-                plan.patch(&found.meta, json!({"spec": changes}));
-            }
-        }
-        let (message, short) = (found.status.message(), name.name());
-        match (found.status.phase, found.status.reason()) {
-            (None, _) => return Ok(Some("the controller".into())),
-            (Some(ReplacementPhase::Done), _) => {
-                outcome = format!("Move {short} is done: {}", sentence(message));
-                return Ok(None);
-            }
-            (Some(ReplacementPhase::Failed), _) => bail!("Move {short} has failed: {message}"),
-            (Some(ReplacementPhase::Waiting), Some(reason)) if !reason.is_brief() && reason != Reason::InUse => {
-                bail!(
-                    "Move {short} cannot begin yet, and will as soon as it can, unless you run `{call_off}`: {message}"
-                )
-            }
-            _ => {}
-        }
-        let wait = progress.patiently(&format!("Move {short}: {}", describe(found)));
-        progress.show(&wait, percent(&[found]));
+        let count = if all.len() > 1 {
+            format!(" ({} of {} are over)", ended.len(), all.len())
+        } else {
+            String::new()
+        };
+        let wait = progress.patiently(&format!("Move {}{count}: {}", found.meta.name.name(), describe(found)));
+        progress.show(&wait, percent(&unfinished));
         Ok(Some(wait))
     };
-    converge(connection, async || connection.cache_here(KINDS).await, step).await?;
+    let (call_off, within) = match all {
+        [only] => (delete_command("move", &only.name), only.name.namespace()),
+        _ => ("kubectl delete move NAME".into(), connection.within()),
+    };
+    remark_how_to_call_off(&call_off);
+    let scope = [Scope::within(Kind::Move, within)];
+    converge(connection, async || connection.cache(&scope).await, step).await?;
     drop(progress);
-    say(outcome);
+    ensure!(failures.is_empty(), "{}", failures.join(". "));
     Ok(())
 }
 

@@ -83,6 +83,9 @@ fn describe(cache: &Cache, target: &BackupTarget, status: &BackupTargetStatus) -
     let own = backup::own_clusters(cache, target);
     let others: Vec<&String> = status.other_clusters.iter().filter(|id| !own.contains(id)).collect();
     let mut message = format!("its last listing found {} backups", status.backups);
+    if status.backups == 0 {
+        message += ". If it should have some, check spec.repository before you apply any volume";
+    }
     if !others.is_empty() {
         let ids = crate::types::some_of(others);
         message +=

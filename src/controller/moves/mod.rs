@@ -2,8 +2,10 @@
 
 pub mod drain;
 
+mod reader;
 mod reconcile;
 mod stand_in;
+mod switch;
 mod transfer;
 
 pub use reconcile::reconcile;

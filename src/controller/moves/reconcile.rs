@@ -9,17 +9,15 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{stand_in, transfer};
-use crate::api::{
-    EventReason, MoveSpec, MoveStatus, MovedReservation, Phase, Reason, ReplacedVolume, ReplacementPhase,
-};
+use super::{stand_in, switch, transfer};
+use crate::api::{EventReason, MoveStatus, MovedReservation, Phase, Reason, ReplacedVolume, ReplacementPhase};
 use crate::cache::{By, Cache, Move, Node, Pod, StoredVolume};
 use crate::controller::replace::reservations;
 use crate::controller::replace::{Halt, Machine, Step, Use};
 use crate::domain::moves::group::Group;
 use crate::domain::moves::target::Search;
 use crate::domain::standby;
-use crate::domain::{replacements, resolution, store};
+use crate::domain::{replacements, resolution};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, RequestKind, Requester, StoreId, VolumeId, digest, some_of};
 
@@ -48,11 +46,6 @@ pub fn reconcile(cache: &Cache, object: &Move, plan: &mut Plan) {
     if object.status.is_over() {
         stand_in::remove_all(cache, object, plan);
     }
-    let mut moving = Moving {
-        cache,
-        object,
-        status: object.status.clone(),
-    };
     let mut machine = Machine::new(
         cache,
         &object.meta,
@@ -61,21 +54,25 @@ pub fn reconcile(cache: &Cache, object: &Move, plan: &mut Plan) {
         &object.status,
         plan,
     );
-    let condition = machine.run(&mut moving);
+    let status = object.status.clone();
+    let (condition, status) = if switch::is_meant(cache, object) {
+        let mut switching = switch::Switching { cache, object, status };
+        (machine.run(&mut switching), switching.status)
+    } else {
+        let mut moving = Moving { cache, object, status };
+        (machine.run(&mut moving), moving.status)
+    };
     machine.report(condition, &object.status, |progress| match progress.phase {
         Some(ReplacementPhase::Waiting)
             if progress.volumes.is_empty() && progress.attempts == object.status.attempts =>
         {
             MoveStatus {
                 progress,
-                from: moving.status.from,
+                from: status.from,
                 ..MoveStatus::default()
             }
         }
-        _ => MoveStatus {
-            progress,
-            ..moving.status
-        },
+        _ => MoveStatus { progress, ..status },
     });
 }
 
@@ -90,7 +87,7 @@ impl<'c> Use<'c> for Moving<'c> {
 
     fn choose(&mut self, machine: &mut Machine<'c, '_>) -> Step {
         let (cache, object) = (self.cache, self.object);
-        self.max_rate()?;
+        transfer::max_rate(object)?;
         let group = self.group()?;
         self.status.from = Some(group.node.into());
         if let Some(other) = group.moves(cache).next() {
@@ -143,9 +140,9 @@ impl<'c> Use<'c> for Moving<'c> {
 
     fn fill(&mut self, machine: &mut Machine<'c, '_>) -> Result<(), Halt> {
         let group = self.group()?;
-        let node = self.target_node()?;
+        let node = transfer::target_node(self.cache, self.object)?;
         self.check_unchanged(&group)?;
-        let rate = self.max_rate()?;
+        let rate = transfer::max_rate(self.object)?;
         // Standbys have their own.
         if machine.pairs.iter().all(|pair| pair.standby().is_none()) {
             stand_in::hold_all(self.cache, self.object, &group, machine.plan)?;
@@ -272,41 +269,6 @@ impl<'c> Moving<'c> {
             name: &self.object.meta.name,
             now,
         }
-    }
-
-    /// For each volume, which has an equal share.
-    fn max_rate(&self) -> Result<Option<Bytes>, ReadyCondition> {
-        let given = &self.object.spec.max_rate;
-        if given.is_null() || given == "" {
-            return Ok(None);
-        }
-        let volumes = self.object.status.volumes.len().max(1) as u64;
-        match Bytes::try_from(given.clone()) {
-            Ok(rate) if rate >= MoveSpec::SLOWEST_RATE => Ok(Some(Bytes::new(rate.get() / volumes))),
-            _ => Err(Reason::InvalidSpec.because(format!(
-                "spec.maxRate: it must be a quantity from {}, such as 100Mi",
-                MoveSpec::SLOWEST_RATE
-            ))),
-        }
-    }
-
-    /// Its stores may have been cordoned, or have followed their disks.
-    fn target_node(&self) -> Result<&'c Node, Halt> {
-        let status = &self.object.status;
-        let again = |why: String| Halt::ChooseAgain(Reason::Placing.because(why));
-        let of_volumes = status.volumes.iter().map(|it| &it.store);
-        for id in of_volumes.chain(status.reservations.iter().map(|it| &it.store)) {
-            let is_usable = self.cache.stores.get(id.as_str()).is_some_and(|store| {
-                let is_open = !store.spec.is_closed() && !store.spec.forgotten;
-                is_open && Some(&store.status.node) == status.node.as_ref()
-            });
-            if !is_usable {
-                return Err(again(format!("{id} is no longer open to it")));
-            }
-            store::reachable(self.cache, id).map_err(|why| why.after("its target is away:"))?;
-        }
-        let node = status.node.as_ref().and_then(|name| self.cache.nodes.get(name));
-        node.ok_or_else(|| again("its node is gone".into()))
     }
 
     /// A pod may have come that ties another volume to these.

@@ -1,8 +1,11 @@
 //! Asks the agents for a Move's copies, and follows them.
 
+use crate::api::MoveSpec;
 use crate::api::{
     Feature, Fill, MoveRequest, MoveStatus, Phase, Reason, StoredVolumeSpec, StoredVolumeStatus, TransferProgress,
 };
+use crate::cache::Move;
+use crate::cache::Node;
 use crate::cache::{Cache, Store, StoredVolume};
 use crate::controller::replace::{Halt, Machine, Pair};
 use crate::domain::data::lineage;
@@ -11,6 +14,41 @@ use crate::domain::room::Need;
 use crate::domain::{replacements, room, store};
 use crate::runtime::ReadyCondition;
 use crate::types::{Bytes, VolumeAttributes};
+
+/// For each volume, which has an equal share.
+pub fn max_rate(object: &Move) -> Result<Option<Bytes>, ReadyCondition> {
+    let given = &object.spec.max_rate;
+    if given.is_null() || given == "" {
+        return Ok(None);
+    }
+    let volumes = object.status.volumes.len().max(1) as u64;
+    match Bytes::try_from(given.clone()) {
+        Ok(rate) if rate >= MoveSpec::SLOWEST_RATE => Ok(Some(Bytes::new(rate.get() / volumes))),
+        _ => Err(Reason::InvalidSpec.because(format!(
+            "spec.maxRate: it must be a quantity from {}, such as 100Mi",
+            MoveSpec::SLOWEST_RATE
+        ))),
+    }
+}
+
+/// Its stores may have been cordoned, or have followed their disks.
+pub fn target_node<'c>(cache: &'c Cache, object: &Move) -> Result<&'c Node, Halt> {
+    let status = &object.status;
+    let again = |why: String| Halt::ChooseAgain(Reason::Placing.because(why));
+    let of_volumes = status.volumes.iter().map(|it| &it.store);
+    for id in of_volumes.chain(status.reservations.iter().map(|it| &it.store)) {
+        let is_usable = cache.stores.get(id.as_str()).is_some_and(|store| {
+            let is_open = !store.spec.is_closed() && !store.spec.forgotten;
+            is_open && Some(&store.status.node) == status.node.as_ref()
+        });
+        if !is_usable {
+            return Err(again(format!("{id} is no longer open to it")));
+        }
+        store::reachable(cache, id).map_err(|why| why.after("its target is away:"))?;
+    }
+    let node = status.node.as_ref().and_then(|name| cache.nodes.get(name));
+    node.ok_or_else(|| again("its node is gone".into()))
+}
 
 pub fn can_leave(cache: &Cache, data: &StoredVolume) -> Result<(), ReadyCondition> {
     let home = store::present(cache, &data.attributes().store);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{supersede, upgrade};
 use crate::api::Revocation;
 use crate::api::{Outgoing, Phase, ReplacementStatus, Stage};
-use crate::cache::{Cache, Kind, Name, StoredVolume};
+use crate::cache::{By, Cache, Kind, Name, StoredVolume};
 use crate::domain::data::lifecycle::Transition;
 use crate::domain::data::{lifecycle, lineage, purge};
 use crate::domain::standby;
@@ -112,7 +112,8 @@ fn drop_target(cache: &Cache, target: &StoredVolume, incoming: &Incoming, plan: 
     });
 }
 
-/// What an import has taken may be the only copy. Its agent obeys the purge only if it has taken nothing.
+/// What an import has taken may be the only copy. Its agent obeys the purge only if it has taken nothing. The claim of a
+/// switch has gone back to its old PV, unless a PV names the copy.
 fn drop_import(cache: &Cache, target: &StoredVolume, incoming: &Incoming, plan: &mut Plan) {
     if target.status.phase == Phase::Lost {
         return;
@@ -120,6 +121,13 @@ fn drop_import(cache: &Cache, target: &StoredVolume, incoming: &Incoming, plan: 
     confirm_request(cache, target, &incoming.by, plan);
     if target.status.disk.is_none() {
         return purge::begin(target, plan);
+    }
+    if incoming.by.kind == RequestKind::Move && cache.pvs.count(By::StoredVolume, target.id.as_str()) == 0 {
+        let now = plan.now;
+        return lifecycle::transition(target, Transition::Release, plan, |spec, _| {
+            spec.attributes.role = Role::Superseded(Superseded::default());
+            spec.attributes.released_at = Some(now);
+        });
     }
     lifecycle::transition(target, Transition::Orphan, plan, |spec, _| {
         spec.attributes.role = Role::Volume

@@ -54,7 +54,7 @@ impl<'c> Machine<'c, '_> {
     }
 
     pub(super) fn commit<U: Use<'c>>(&mut self, what: &mut U) -> Step {
-        self.check_can_commit::<U>()?;
+        self.check_can_commit(what)?;
         self.status.phase = Some(ReplacementPhase::CuttingOver);
         // After etcd is put back from a backup, the others may still have to learn how far they had come.
         self.set_stage::<U>(Stage::Fencing);
@@ -87,7 +87,7 @@ impl<'c> Machine<'c, '_> {
     }
 
     /// A volume must not wait for ever for a target that cannot take over.
-    fn check_can_commit<U: Use<'c>>(&self) -> Result<(), Halt> {
+    fn check_can_commit<U: Use<'c>>(&self, what: &U) -> Result<(), Halt> {
         for pair in &self.pairs {
             let is_waiting = match pair.source {
                 Some(source) => self.is_wanted(source),
@@ -98,7 +98,8 @@ impl<'c> Machine<'c, '_> {
                 .is_none_or(|it| !it.exists() || it.status.fault() == Some(Fault::CopyFailed));
             let has_no_last_pass = U::HAS_LAST_PASS && !pair.is_whole() && pair.source.is_some_and(|it| !it.exists());
             let is_in_hand = self.is_promoted::<U>(*pair) || self.ready_for::<U>(*pair).is_some();
-            let is_given_up = self.object.deleted.is_some() || pair.source.is_some() && pair.outgoing().is_none();
+            let is_called_off = self.object.deleted.is_some() && !what.has_no_way_back();
+            let is_given_up = is_called_off || pair.source.is_some() && pair.outgoing().is_none();
             if is_waiting && (is_lost || has_no_last_pass || is_given_up && !is_in_hand) {
                 let name = &pair.volume.name;
                 return Err(Halt::Fail(format!(

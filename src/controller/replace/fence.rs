@@ -89,6 +89,8 @@ impl<'c> Machine<'c, '_> {
         }
         match pair.source {
             Some(source) if source.fence() == Some(&pair.volume.to) => return None,
+            // The last pass over another driver's claim begins only once no pod can have that.
+            None if U::HAS_LAST_PASS && pair.volume.from.is_none() => return None,
             _ if U::HAS_LAST_PASS || pair.standby().is_some() => return unmounting,
             // An earlier Restore has left that fence.
             Some(source) if source.fence().is_some() && pair.outgoing().is_some() => {}

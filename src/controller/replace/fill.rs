@@ -31,7 +31,7 @@ impl<'c> Machine<'c, '_> {
             let is_in_place = match source {
                 Some(source) if U::HAS_LAST_PASS => self.is_wanted(source) && source.status.phase == Phase::Live,
                 Some(source) => self.is_wanted(source),
-                None => !U::HAS_LAST_PASS,
+                None => !U::HAS_LAST_PASS || volume.from.is_none(),
             };
             if !is_in_place {
                 return Err(Halt::Fail(format!(

@@ -27,6 +27,7 @@ pub mod abort;
 mod commit;
 mod fence;
 mod fill;
+pub mod remake;
 pub mod reservations;
 mod standby;
 mod stop;
@@ -51,6 +52,11 @@ pub trait Use<'c> {
     /// Comes before each step of a failover, in place of `fill`.
     fn check_failover(&self, _: &Machine<'c, '_>) -> Result<(), Halt> {
         Ok(())
+    }
+
+    /// Whether it must finish although no target has been promoted yet.
+    fn has_no_way_back(&self) -> bool {
+        false
     }
 
     /// The pods that must stop although they use none of the volumes.
@@ -147,9 +153,9 @@ impl<'c, 'p> Machine<'c, 'p> {
         let step = if self.status.is_over() {
             self.plan.drop_finalizer(self.object, names::FINALIZER);
             return None;
-        } else if self.must_commit::<U>() {
+        } else if self.must_commit::<U>() || what.has_no_way_back() && !self.pairs.is_empty() {
             self.commit(what)
-        } else if self.object.deleted.is_some() {
+        } else if self.object.deleted.is_some() && !what.has_no_way_back() {
             what.undo(self);
             self.plan.drop_finalizer(self.object, names::FINALIZER);
             return None;

@@ -105,7 +105,7 @@ impl<'c> Machine<'c, '_> {
             return Err(self.until_stopped("it lets no new pod in, and waits for these to stop", &running));
         }
         let is_foreign = |pair: &Pair| request::foreign_claim(self.cache, &self.claim_of(*pair)).is_some();
-        if self.pairs.iter().any(is_foreign) {
+        if !U::HAS_LAST_PASS && self.pairs.iter().any(is_foreign) {
             let why = "it cannot keep pods off another driver's claim, and waits for these to stop";
             return Err(self.until_stopped(why, &running));
         }

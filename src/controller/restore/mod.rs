@@ -16,6 +16,7 @@ use crate::runtime::Plan;
 use crate::types::{VolumeId, some_of};
 
 pub mod fetch;
+mod original;
 mod owner;
 
 struct Restoring<'c> {
@@ -39,6 +40,13 @@ pub fn reconcile(cache: &Cache, object: &Restore, plan: &mut Plan) {
         &object.status,
         plan,
     );
+    if object.spec.from.original {
+        let condition = machine.run(&mut original::GoingBack { cache, object });
+        return machine.report(condition, &object.status, |progress| RestoreStatus {
+            progress,
+            ..RestoreStatus::default()
+        });
+    }
     machine.only_if_node_lost = object.spec.only_if_node_lost;
     let mut restoring = Restoring {
         cache,

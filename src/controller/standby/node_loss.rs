@@ -172,10 +172,11 @@ fn call_off_moves(cache: &Cache, group: &Group, standbys: &[&StoredVolume], plan
 }
 
 /// The latest that has all of a group's volumes.
-fn latest_backup(cache: &Cache, group: &Group, first: &Volume) -> Result<String, ReadyCondition> {
+fn latest_backup<'c>(cache: &'c Cache, group: &Group<'c>, first: &Volume) -> Result<String, ReadyCondition> {
+    let names_for = |volume: &Volume<'c>| backup::of_data(cache, volume.data).map(|it| &it.meta.name).collect();
+    let of_each: Vec<std::collections::BTreeSet<&crate::cache::Name>> = group.volumes.iter().map(names_for).collect();
     let has_all = |it: &&crate::cache::Backup| {
-        let has = |volume: &Volume| backup::of_data(cache, volume.data).any(|other| other.meta.name == it.meta.name);
-        !backup::is_foreign(cache, it) && group.volumes.iter().all(has)
+        !backup::is_foreign(cache, it) && of_each.iter().all(|names| names.contains(&it.meta.name))
     };
     let latest = backup::of_data(cache, first.data)
         .filter(has_all)

@@ -41,6 +41,12 @@ pub fn bind(cache: &Cache, request: &Request, claim: &Pvc, data: &StoredVolume, 
         }
         plan.patch(&pv.meta, json!({"spec": {"claimRef": objects::reference(&claim.meta)}}));
     }
+    // Kubernetes binds no claim to a PV of another class.
+    if let Some(wanted) = claim.attributes_class().filter(|_| !claim.bound)
+        && pv.attributes_class.as_deref() != Some(wanted)
+    {
+        plan.patch(&pv.meta, json!({"spec": {"volumeAttributesClassName": wanted}}));
+    }
     if retain && !pv.retain {
         plan.patch(&pv.meta, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
     }
@@ -175,6 +181,7 @@ pub fn pv_for(claim: &Pvc, data: &StoredVolume, volume_handle: String) -> v1::Pe
         access_modes: Some(claim.access_modes.clone()),
         volume_mode: Some(if claim.block { "Block" } else { "Filesystem" }.into()),
         storage_class_name: Some(claim.class.clone()),
+        volume_attributes_class_name: claim.attributes_class().map(Into::into),
         persistent_volume_reclaim_policy: Some("Delete".into()),
         claim_ref: Some(objects::reference(&claim.meta)),
         node_affinity: Some(v1::VolumeNodeAffinity {
@@ -193,7 +200,7 @@ pub fn pv_for(claim: &Pvc, data: &StoredVolume, volume_handle: String) -> v1::Pe
 
 /// Removes a PV whose claim is gone, and passes on the data of one that has been given to another claim.
 pub fn reconcile(cache: &Cache, pv: &CorePv, plan: &mut Plan) {
-    if pv.data.is_none() && pv.view_of.is_none() {
+    if pv.is_foreign() {
         return;
     }
     handover::hand_over(cache, pv, plan);

@@ -5,6 +5,7 @@ pub mod expand;
 pub mod gc;
 mod handover;
 mod in_place;
+mod io_limits;
 pub mod persistent_volume;
 mod placement;
 

@@ -1,6 +1,6 @@
 //! The path that every volume and claim takes to its data: it has some, adopts some, or gets new data.
 
-use super::{expand, placement};
+use super::{expand, io_limits, placement};
 use crate::api::{EventReason, Fault, Phase, Reason};
 use crate::cache::{By, Cache, StoredVolume};
 use crate::controller::snapshot::schedule;
@@ -143,6 +143,7 @@ fn maintain(
         plan.edit(data, |_, status| status.readers = request.readable_from.to_vec());
     }
     let growth = expand::keep_current(cache, request, data, plan);
+    let limits = io_limits::keep_current(cache, request, data, plan);
     let choice = settle_conflicts(cache, request, data, conflicts, plan);
     let schedule = schedule::run(cache, request, data, plan);
     let backups = crate::controller::backup::schedule::run(cache, request, data, plan);
@@ -155,7 +156,7 @@ fn maintain(
         lineage::is_open(data)?;
         choice?;
         reservation_of(cache, request)?;
-        request.has_no_attributes()?;
+        limits?;
         growth?;
         backups?;
         schedule
@@ -169,7 +170,8 @@ fn maintain(
                 }
                 _ => String::new(),
             };
-            Reason::Bound.because(format!("{} is on {}{aside}", data.id, data.status.node))
+            let limited = crate::domain::io_limits::describe(data).map_or(String::new(), |it| format!(". {it}"));
+            Reason::Bound.because(format!("{} is on {}{aside}{limited}", data.id, data.status.node))
         }
         Err(condition) => condition,
     }

@@ -121,12 +121,41 @@ pub fn failed_rehearsal<'c>(backups: impl Iterator<Item = &'c Backup>) -> Option
     ))
 }
 
+/// The backup that a volume would have started from, had its target not named a wrong repository at that time.
+fn missed<'c>(cache: &'c Cache, request: &Request, data: &StoredVolume) -> Option<&'c Backup> {
+    let was_chosen = data
+        .attributes()
+        .history
+        .iter()
+        .any(|it| it.by.kind == crate::types::RequestKind::Restore);
+    if request.insists_on_empty || request.source.is_some() || was_chosen {
+        return None;
+    }
+    let own = cluster_id(cache)?;
+    let is_missed = |backup: &&Backup| {
+        let stored = backup
+            .stored()
+            .filter(|it| it.cluster != own && it.taken_at < request.owner.created);
+        let volume = stored.and_then(|it| it.volume(request.name().name()));
+        volume.is_some_and(|it| it.lineage != *data.lineage())
+    };
+    let all = cache.backups.by(By::Claim, request.name().as_str());
+    all.filter(is_missed).max_by_key(|backup| backup.instant())
+}
+
 /// What keeps a volume from having the backups that it asks for.
 pub fn trouble(cache: &Cache, request: &Request, data: &StoredVolume) -> Option<ReadyCondition> {
     let (to, volume) = (policy::target_name(cache, request)?, request.name());
     let target = target(cache, &to, volume.namespace()).and_then(answers);
     if let Some(why) = target.err().filter(|why| !why.reason.is_brief()) {
         return Some(why.after("it is not backed up:"));
+    }
+    if let Some(missed) = missed(cache, request, data) {
+        return Some(Reason::RestoreAvailable.because(format!(
+            "it started empty before its target showed Backup {0} of another cluster. `berth restore --backup {0}` brings \
+             that back; to keep it as it is, set onRecreate: Empty (on a claim, the annotation berth.dev/on-recreate)",
+            missed.meta.name.name()
+        )));
     }
     let is_telling = |backup: &&Backup| {
         let is_stuck = backup

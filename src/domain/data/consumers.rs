@@ -69,7 +69,7 @@ pub fn until_stopped(why: &str, pods: &[String]) -> ReadyCondition {
 /// The unfinished pods on a node that name a claim.
 pub fn pods_of<'c>(cache: &'c Cache, claim: &Name) -> impl Iterator<Item = &'c Pod> + use<'c> {
     let named = cache.pods.by(By::Claim, claim.as_str());
-    named.filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished)
+    named.filter(|pod| pod.node.is_some() && pod.phase != PodPhase::Finished && !pod.is_reader())
 }
 
 /// Whether a pod would come back, on any node, if it were evicted. A Job may count an eviction as its last failure.

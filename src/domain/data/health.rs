@@ -67,7 +67,9 @@ fn ways_back(cache: &Cache, lost: &StoredVolume) -> String {
 
 /// Trouble that does not keep pods from mounting the data, the most pressing first.
 pub fn warning(cache: &Cache, data: &StoredVolume) -> Option<ReadyCondition> {
-    of_room(cache, data).or_else(|| of_standby(data))
+    of_room(cache, data)
+        .or_else(|| of_standby(data))
+        .or_else(|| crate::domain::io_limits::why_not_enforced(cache, data))
 }
 
 /// What keeps a volume from having the standby that it asks for.

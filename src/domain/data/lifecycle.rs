@@ -87,7 +87,7 @@ fn restart_delay(status: &mut StoredVolumeStatus, now: Timestamp) {
     status.kept_because = None;
     status.last_consumers = None;
     status.readers.clear();
-
+    (status.io_limits, status.io_unlimited_because) = (None, None);
     status.shrink = false;
     status.not_before = (status.phase != Phase::Live).then_some(now);
     if let Some(disk) = &mut status.disk {

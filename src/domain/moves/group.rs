@@ -147,7 +147,8 @@ impl<'c> Group<'c> {
     /// Adds a claim's pods, and nothing that they are tied to.
     pub fn add_users(&mut self, cache: &'c Cache, claim: &Name) {
         for pod in cache.pods.by(By::Claim, claim.as_str()) {
-            if pod.phase != PodPhase::Finished && self.pods.iter().all(|known| known.meta.name != pod.meta.name) {
+            let is_known = self.pods.iter().any(|known| known.meta.name == pod.meta.name);
+            if pod.phase != PodPhase::Finished && !pod.is_reader() && !is_known {
                 self.pods.push(pod);
             }
         }
@@ -209,7 +210,8 @@ impl<'c> Group<'c> {
     }
 
     fn add_pod(&mut self, cache: &'c Cache, pod: &'c Pod) -> Result<(), ReadyCondition> {
-        if pod.phase == PodPhase::Finished || self.pods.iter().any(|known| known.meta.name == pod.meta.name) {
+        let is_known = self.pods.iter().any(|known| known.meta.name == pod.meta.name);
+        if pod.phase == PodPhase::Finished || pod.is_reader() || is_known {
             return Ok(());
         }
         self.pods.push(pod);

@@ -10,7 +10,7 @@ use crate::domain::data::{attributes, lifecycle};
 use crate::domain::ledger::StorageLedger;
 use crate::domain::{replacements, request, resolution, room, store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Backend, Bytes, Incoming, Owner, OwnerKind, Role, VolumeAttributes, some_of};
+use crate::types::{Backend, Bytes, Incoming, Owner, OwnerKind, Role, StoreId, VolumeAttributes, some_of};
 
 pub struct Destination<'c> {
     pub class: &'c Class,
@@ -115,6 +115,37 @@ pub fn check_no_earlier(cache: &Cache, name: &Name) -> Result<(), ReadyCondition
     }
 }
 
+/// Those of new data for a name, which has what another driver's claim of that name has, if there is one.
+pub fn attributes(
+    cache: &Cache,
+    name: &Name,
+    class: &Class,
+    store: &StoreId,
+    size: Bytes,
+) -> Result<VolumeAttributes, ReadyCondition> {
+    let (claim, namespace) = (cache.claims.get(name), cache.namespaces.get(name.namespace()));
+    let Some((namespace, installation)) = namespace.zip(cache.installation()) else {
+        return Err(Reason::Provisioning.because("its namespace is not known yet"));
+    };
+    let owner = Owner {
+        kind: OwnerKind::PersistentVolumeClaim,
+        namespace: name.namespace().into(),
+        namespace_uid: namespace.meta.uid.clone(),
+        name: name.name().into(),
+        uid: String::new(),
+        labels: claim.map(|it| attributes::lasting_labels(&it.meta)).unwrap_or_default(),
+        annotations: claim
+            .map(|it| attributes::lasting_annotations(&it.meta))
+            .unwrap_or_default(),
+        storage_class: Some(class.meta.name.to_string()),
+        access_modes: claim.map_or_else(|| vec!["ReadWriteOnce".into()], |it| it.access_modes.clone()),
+    };
+    Ok(VolumeAttributes {
+        shared: claim.is_some_and(|claim| claim.is_shared()),
+        ..VolumeAttributes::new(store, owner, size, installation)
+    })
+}
+
 impl Planner<'_> {
     pub(super) fn import(&self, source: &ImportSource) -> Result<Target, ReadyCondition> {
         let cache = self.cache;
@@ -133,23 +164,6 @@ impl Planner<'_> {
             size.ok_or_else(|| invalid("spec.from.directory.size: it must be a quantity, such as 20Gi".into()))?;
         room::fit_free(cache, to.store, size)?;
 
-        let namespace = cache.namespaces.get(name.namespace());
-        let Some((namespace, installation)) = namespace.zip(cache.installation()) else {
-            return Err(Reason::Provisioning.because("its namespace is not known yet"));
-        };
-        let owner = Owner {
-            kind: OwnerKind::PersistentVolumeClaim,
-            namespace: name.namespace().into(),
-            namespace_uid: namespace.meta.uid.clone(),
-            name: name.name().into(),
-            uid: String::new(),
-            labels: claim.map(|it| attributes::lasting_labels(&it.meta)).unwrap_or_default(),
-            annotations: claim
-                .map(|it| attributes::lasting_annotations(&it.meta))
-                .unwrap_or_default(),
-            storage_class: Some(to.class.meta.name.to_string()),
-            access_modes: claim.map_or_else(|| vec!["ReadWriteOnce".into()], |it| it.access_modes.clone()),
-        };
         let attributes = VolumeAttributes {
             role: Role::Incoming(Incoming {
                 by: requester(self.name, self.spec),
@@ -157,10 +171,8 @@ impl Planner<'_> {
             }),
             backend: to.backend,
             automatic_backend: to.automatic_backend,
-            shared: claim.is_some_and(|claim| claim.is_shared()),
-
             created_at: Some(self.now),
-            ..VolumeAttributes::new(&to.store.id, owner, size, installation)
+            ..attributes(cache, &name, to.class, &to.store.id, size)?
         };
         let volume = ReplacedVolume {
             name: name.name().into(),

@@ -77,7 +77,7 @@ impl Policy {
                 to: Destination {
                     node_selector,
                     store_class,
-                    store: String::new(),
+                    ..Destination::default()
                 },
             });
         }

@@ -10,7 +10,7 @@ use std::os::unix::fs::{fchown, lchown};
 use std::path::Path;
 
 /// The container runtime sets security labels anew. The others are one filesystem's own view of what is copied anyway.
-const NOT_COPIED: [&[u8]; 3] = [b"security.selinux", b"trusted.SGI_ACL_", b"btrfs."];
+const NOT_COPIED: [&[u8]; 4] = [b"security.selinux", b"trusted.SGI_ACL_", b"btrfs.", b"system.nfs4_"];
 
 /// When anything about a file last changed. No tenant can set it.
 pub fn changed_at(stat: &Stat) -> Timestamp {

@@ -155,7 +155,7 @@ fn fill(mut from: &File, mut to: &File, range: Range<u64>, watch: Watch) -> io::
     Ok(())
 }
 
-fn mend(from: &File, to: &File, range: Range<u64>, watch: Watch) -> io::Result<()> {
+pub fn mend(from: &File, to: &File, range: Range<u64>, watch: Watch) -> io::Result<()> {
     let size = CHUNK.min(range.end - range.start) as usize;
     let (mut new, mut old) = (vec![0; size], vec![0; size]);
     for Range { start, end } in steps(range, CHUNK) {

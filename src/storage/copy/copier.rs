@@ -60,7 +60,15 @@ impl Copier {
     /// Each path is a directory or a file. The copy's parent must exist, and be out of every tenant's reach.
     /// A pass that outgrows `room` fails with `CopyError::OutOfRoom`.
     pub fn new(source: &Path, copy: &Path, room: Bytes) -> io::Result<Self> {
-        let can_clone = can_clone(source, parent_of(copy)?)?;
+        Self::cloning(source, copy, room, can_clone(source, parent_of(copy)?)?)
+    }
+
+    /// The same for a source that is not Berth's. Its parent may be on another filesystem, and is not written to.
+    pub fn of_foreign(source: &Path, copy: &Path, room: Bytes) -> io::Result<Self> {
+        Self::cloning(source, copy, room, false)
+    }
+
+    fn cloning(source: &Path, copy: &Path, room: Bytes, can_clone: bool) -> io::Result<Self> {
         Ok(Self {
             walker: Walker::new(source),
             copy: copy.into(),

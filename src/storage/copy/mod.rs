@@ -10,6 +10,7 @@
 mod attributes;
 mod content;
 mod copier;
+pub mod device;
 mod error;
 mod extents;
 pub mod held;

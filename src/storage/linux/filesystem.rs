@@ -45,6 +45,33 @@ pub fn device(path: &Path) -> io::Result<PathBuf> {
     Ok(Path::new("/dev").join(in_sysfs(path)?.file_name().unwrap_or_default()))
 }
 
+/// The whole disks under a path. The kernel throttles no partition, and btrfs may have several.
+pub fn disks(path: &Path) -> io::Result<Vec<u64>> {
+    let none = || io::Error::other("its store is on no block device");
+    let devices: Vec<PathBuf> = if Filesystem::of(path)? == Filesystem::Btrfs {
+        let mounts = super::mountinfo::table()?;
+        let source = &super::mountinfo::containing(&mounts, path).ok_or_else(none)?.source;
+        let name = std::fs::canonicalize(source)?.file_name().ok_or_else(none)?.to_owned();
+        let mut lists = std::fs::read_dir("/sys/fs/btrfs")?
+            .flatten()
+            .map(|it| it.path().join("devices"));
+        let own = lists.find(|list| list.join(&name).exists()).ok_or_else(none)?;
+        let members = std::fs::read_dir(own)?.map(|it| std::fs::canonicalize(it?.path()));
+        members.collect::<io::Result<_>>()?
+    } else {
+        vec![in_sysfs(path).map_err(|_| none())?]
+    };
+    let number_of = |device: &PathBuf| {
+        let file = if device.join("partition").exists() {
+            "../dev"
+        } else {
+            "dev"
+        };
+        super::device_number(std::fs::read_to_string(device.join(file))?.trim()).ok_or_else(none)
+    };
+    devices.iter().map(number_of).collect()
+}
+
 /// The smallest direct I/O that the disk under a path takes.
 pub fn sector_size(path: &Path) -> Option<u32> {
     let device = in_sysfs(path).ok()?;

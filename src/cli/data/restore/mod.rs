@@ -40,6 +40,9 @@ pub struct Arguments {
     /// Give the named volumes new, empty data, as after their disk has died
     #[arg(long, requires = "names", conflicts_with_all = ["since", "rename"])]
     empty: bool,
+    /// Give the named claims the other driver's PVs that they had before `berth move` switched them
+    #[arg(long, requires = "names", conflicts_with_all = ["since", "rename", "empty", "backup"])]
+    original: bool,
     /// Restore the named volumes from this Backup, or with no names all of its volumes
     #[arg(long, value_name = "NAME", conflicts_with_all = ["since", "empty", "all"])]
     backup: Option<String>,
@@ -113,8 +116,8 @@ async fn read(connection: &Connection, selection: &Selection) -> anyhow::Result<
 }
 
 pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Result<()> {
-    if arguments.empty {
-        return start_afresh(connection, &arguments).await;
+    if arguments.empty || arguments.original {
+        return replace_named(connection, &arguments).await;
     }
     if let Some(name) = &arguments.backup {
         return backup::run(connection, &arguments, name).await;
@@ -170,27 +173,37 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     Ok(())
 }
 
-async fn start_afresh(connection: &Connection, arguments: &Arguments) -> anyhow::Result<()> {
+/// With empty data, or with their original PVs.
+async fn replace_named(connection: &Connection, arguments: &Arguments) -> anyhow::Result<()> {
     let namespace = &connection.namespace;
     let kinds = [Kind::BerthVolume, Kind::Pvc, Kind::Pod, Kind::Restore];
     let cache = connection.cache_here(&kinds).await?;
     let mut spec = RestoreSpec::default();
-    spec.from.empty = true;
+    (spec.from.empty, spec.from.original) = (arguments.empty, arguments.original);
+    let (stem, what, outcome) = if arguments.empty {
+        ("empty", "new, EMPTY data", "Started afresh")
+    } else {
+        (
+            "original",
+            "its old PV, WITHOUT what was written since it switched",
+            "Back on their old PVs",
+        )
+    };
     let (mut claims, mut lines) = (Vec::new(), Vec::new());
     for given in &arguments.selection.names {
         let name = Name::new(namespace, subject::volume(given)?);
         ensure!(has_name(&cache, &name), "there is no volume or claim {name}");
         lines.push(format!(
-            "give {name} new, EMPTY data, and keep any that it has for at least {DEFAULT_KEEP_FOR}"
+            "give {name} {what}, and keep any that it has for at least {DEFAULT_KEEP_FOR}"
         ));
         spec.volumes.push(name.name().into());
         claims.push(name);
     }
     lines.extend(follow::pod_lines(&cache, &claims, spec.cutover));
     if arguments.consent.given(&lines)? {
-        let wanted = Wanted::new(&cache, namespace, "empty", spec);
+        let wanted = Wanted::new(&cache, namespace, stem, spec);
         follow::carry_out(connection, &[wanted], Blocked::CallOff).await?;
-        say(format!("Started afresh: {}.", some_of(claims)));
+        say(format!("{outcome}: {}.", some_of(claims)));
     }
     Ok(())
 }
