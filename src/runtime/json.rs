@@ -1,4 +1,4 @@
-//! The API server's answers, as JSON without the field sets of `managedFields`. Nothing reads those, and they are most
+//! The API server's answers, as JSON without the field sets of `managedFields`. Little reads those, and they are most
 //! of the work of reading an object.
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
@@ -41,6 +41,12 @@ struct Manager {
     time: Option<String>,
 }
 
+/// A claim that is made again gets its field sets back. The API server writes an object's annotations before them.
+fn is_switching(metadata: &Map<String, Value>) -> bool {
+    let annotations = metadata.get("annotations");
+    annotations.is_some_and(|it| it.get(crate::api::names::SWITCHING).is_some())
+}
+
 #[derive(Clone, Copy)]
 enum Part {
     Object,
@@ -73,6 +79,7 @@ impl<'de> Visitor<'de> for Part {
         while let Some(key) = fields.next_key::<String>()? {
             let value = match (self, key.as_str()) {
                 (Self::Object, "metadata") => fields.next_value_seed(Self::Metadata)?,
+                (Self::Metadata, "managedFields") if is_switching(&kept) => fields.next_value()?,
                 (Self::Metadata, "managedFields") => json!(fields.next_value::<Option<Vec<Manager>>>()?),
                 _ => fields.next_value()?,
             };

@@ -106,6 +106,35 @@ fn losing_the_api_server_or_the_standby_alone_stops_nobody() {
 
 #[test]
 #[ignore = "`make soak` runs it"]
+fn a_primary_that_can_only_send_or_only_receive_is_never_a_second_writer() {
+    for can_send in [false, true] {
+        let t = Scenario::alone("one-way");
+        let (pod, old, new) = start(&t);
+        let (of_old, of_new) = (pods_of(old), pods_of(new));
+        let set = move |verb: &str| {
+            if can_send {
+                drop_traffic(new, verb, &of_old);
+                for to in [of_old.clone(), format!("10.213.0.1{old}")] {
+                    release::beside_the_api_server("ip")
+                        .words(&format!("rule {verb} to {to} blackhole"))
+                        .ok();
+                }
+            } else {
+                [API, &of_new].iter().for_each(|to| drop_traffic(old, verb, to));
+            }
+        };
+        set("add");
+        let namespace: &Namespace = &t;
+        let outcome = std::panic::catch_unwind(|| namespace.successor(&pod));
+        set("del");
+        assert_eq!(node_of(&outcome.unwrap()), cluster::node(new));
+        in_sync(&t, "data", &cluster::node(old));
+        assert_one_writer(&t, old, new);
+    }
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
 fn a_frozen_agent_s_pods_stop_and_go_on_unless_its_node_is_lost_too() {
     let t = Scenario::alone("frozen-agent");
     let (pod, old, new) = start(&t);

@@ -22,7 +22,7 @@ fn written(t: &Namespace) -> u32 {
 
 #[test]
 #[ignore = "`make soak` runs it"]
-fn a_standby_outlives_a_jump_of_the_clock_and_a_loss_of_power_on_either_side() {
+fn a_standby_outlives_a_jump_of_the_clock_a_slow_link_and_a_loss_of_power_on_either_side() {
     let t = Scenario::emulated("standby", true);
     vm::start_with_agents_on(&[vm::NODE, "node1"]);
     let counter = pod("db").mount("a").mount("b").script(COUNT).spec(preferring(vm::NODE));
@@ -48,6 +48,15 @@ fn a_standby_outlives_a_jump_of_the_clock_and_a_loss_of_power_on_either_side() {
     }
     t.assert_undisturbed(&old);
     are_in_sync("node1");
+
+    vm::on("tc qdisc add dev eth0 root netem delay 50ms").ok();
+    throughout(30, "it writes over a link with a delay", || {
+        let earlier = written(&t);
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        require(written(&t) > earlier, "")
+    });
+    are_in_sync("node1");
+    t.assert_undisturbed(&old);
 
     cluster::power_off(vm::MACHINE);
     let new = t.successor(&old);
