@@ -29,7 +29,7 @@ mod throughput;
 use support::*;
 
 /// The last three leave the cluster full of simulated nodes.
-const SECTIONS: [&str; 19] = [
+const SECTIONS: [&str; 20] = [
     "size",
     "start",
     "restart",

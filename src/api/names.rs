@@ -51,6 +51,8 @@ pub const BACKUP_SCHEDULE: &str = "berth.dev/backup-schedule";
 pub const BACKUP_TIME_ZONE: &str = "berth.dev/backup-time-zone";
 pub const BACKUPS_KEPT: &str = "berth.dev/backups-kept";
 pub const BACKUP_REHEARSAL: &str = "berth.dev/backup-rehearsal";
+/// On another driver's PV, from an admin: its claim's users may have all its files, whatever their modes.
+pub const MAY_SWITCH: &str = "berth.dev/may-switch";
 /// On a Backup: each new value has it restored and checked once.
 pub const REHEARSE: &str = "berth.dev/rehearse";
 /// On a BackupTarget: a time. It is listed again unless its last listing began then or later.

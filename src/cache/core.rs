@@ -301,6 +301,8 @@ pub struct CorePvBody {
     /// Kubernetes has seen that it is free for the claim that it names.
     pub is_available: bool,
     pub host_path: Option<Box<str>>,
+    /// An admin made it, and no `fsGroup` opens its files to a pod. So their modes may keep some from the claim's users.
+    pub may_hide_files: bool,
     pub attributes_class: Option<Box<str>>,
     pub affinity: Option<Arc<NodeSelector>>,
 }
@@ -312,6 +314,12 @@ impl Body for CorePvBody {
         let is_bound_by_controller = meta.annotation(names::BOUND_BY_CONTROLLER).is_some();
         let (spec, claim) = (&json["spec"], &json["spec"]["claimRef"]);
         let ours = spec["csi"]["driver"] == names::DRIVER;
+        let is_static = meta.annotation("pv.kubernetes.io/provisioned-by").is_none();
+        let is_single_writers = texts(&spec["accessModes"])
+            .iter()
+            .all(|mode| mode.starts_with("ReadWriteOnce"));
+        let is_writable_csi = spec["csi"].is_object() && spec["csi"]["readOnly"] != true;
+        let takes_fs_group = spec["local"].is_object() || is_writable_csi && is_single_writers;
         meta.keep_own_annotations();
         meta.labels = meta.labels.only(|key| ours && key != names::OWNER);
         let required = &spec["nodeAffinity"]["required"];
@@ -344,6 +352,7 @@ impl Body for CorePvBody {
             local: ours || one_node || spec["local"].is_object() || spec["hostPath"].is_object(),
             is_available: json["status"]["phase"] == "Available",
             attributes_class: nonempty(&spec["volumeAttributesClassName"]).map(Into::into),
+            may_hide_files: is_static && !takes_fs_group && spec["volumeMode"] != "Block",
             host_path: nonempty(&spec["hostPath"]["path"]).map(Into::into),
             affinity,
         })

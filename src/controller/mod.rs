@@ -128,7 +128,7 @@ impl Controller {
             return Err(ApiError::NotLeader);
         }
         let (kind, _) = write.target();
-        if !matches!(write, Write::Confirm { .. }) {
+        if !matches!(write, Write::Confirm { .. } | Write::DryRun(_)) {
             self.writes.get_or_create(&vec![("kind", kind.qualified())]).inc();
         }
         let answer = self.runtime.send(write).await;

@@ -14,7 +14,7 @@ use crate::cache::{Cache, Store, StoredVolume};
 use crate::runtime::ReadyCondition;
 use crate::types::{Backend, Bytes, StoreId};
 
-const INFIX: &str = ".storageclass.storage.k8s.io/";
+pub const INFIX: &str = ".storageclass.storage.k8s.io/";
 
 /// Storage that is asked for on one store.
 #[derive(Clone, Copy)]

@@ -60,6 +60,11 @@ impl<'c> Foreign<'c> {
         }
     }
 
+    /// The agent copies as root, and the copy takes its pods' `fsGroup`.
+    pub fn needs_consent(&self) -> bool {
+        self.pv.may_hide_files && self.pv.meta.annotation(names::MAY_SWITCH) != Some("true")
+    }
+
     pub fn is_ephemeral(&self) -> bool {
         workloads::controller(&self.claim.meta, "Pod")
             .is_some_and(|pod| self.name().starts_with(&format!("{}-", pod.name)))
@@ -67,8 +72,9 @@ impl<'c> Foreign<'c> {
 }
 
 /// Why a claim cannot be deleted and made again in a moment, if so.
-pub fn can_be_remade(claim: &Pvc) -> Result<(), ReadyCondition> {
+pub fn can_be_remade(cache: &Cache, claim: &Pvc) -> Result<(), ReadyCondition> {
     let name = claim.meta.name.name();
+    check_quotas(cache, claim)?;
     if claim.meta.deleted.is_some() {
         return Err(Reason::SourceUnavailable.because(format!("{name} is being deleted")));
     }
@@ -80,6 +86,38 @@ pub fn can_be_remade(claim: &Pvc) -> Result<(), ReadyCondition> {
         ))),
         None => Ok(()),
     }
+}
+
+/// A quota that has been lowered lets the claims that are there stay, and admits none in their place.
+fn check_quotas(cache: &Cache, claim: &Pvc) -> Result<(), ReadyCondition> {
+    let namespace = claim.meta.name.namespace();
+    let of_class = format!("{}{}", claim.class, super::class_quota::INFIX);
+    for quota in cache
+        .quotas
+        .in_namespace(namespace)
+        .filter(|it| !it.has_plain_scopes && it.scopes.is_empty())
+    {
+        for (key, limit) in &quota.hard {
+            let own = key.strip_prefix(&of_class);
+            let counted = cache
+                .claims
+                .in_namespace(namespace)
+                .filter(|it| own.is_none() || it.class == claim.class);
+            let used: u64 = match own.unwrap_or(key) {
+                "persistentvolumeclaims" | "count/persistentvolumeclaims" => counted.count() as u64,
+                "requests.storage" => counted.map(|it| it.size).sum::<Bytes>().get(),
+                _ => continue,
+            };
+            if Bytes::new(used) > Bytes::new(*limit) {
+                return Err(Reason::QuotaExceeded.because(format!(
+                    "{} must be made again, and ResourceQuota {} would refuse that for {key}; raise it until then",
+                    claim.meta.name.name(),
+                    quota.meta.name.name()
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The class whose parameters a claim gets, and the backend of its data. The data gains no limit unless the class names one.
@@ -129,7 +167,7 @@ impl<'c> Switch<'c> {
                     Reason::InvalidSpec.because(format!("{short} is an ephemeral volume, which ends with its pod"))
                 );
             }
-            can_be_remade(foreign.claim)?;
+            can_be_remade(cache, foreign.claim)?;
             switch.claims.push(foreign);
             switch.group.add_users(cache, &name);
         }
@@ -162,12 +200,19 @@ impl<'c> Switch<'c> {
             self.check_node(name, to, node, now)?;
             Ok((node, self.stores_on(node, to)?))
         };
-        let is_anywhere = |it: &&Foreign| !it.needs_reader() && it.pv.affinity.is_none();
+        let is_anywhere = |it: &&Foreign| {
+            let affinity = it.pv.affinity.as_ref();
+            let mut nodes = cache
+                .nodes
+                .all()
+                .filter(|node| affinity.is_some_and(|it| predicates::selects_node(it, node)));
+            it.pv.local && (affinity.is_none() || nodes.nth(1).is_some())
+        };
         let (node, needs) = if let Some(node) = cache.nodes.get(self.group.node) {
             fit(node)?
         } else if let Some(unknown) = self.claims.iter().find(is_anywhere) {
             return Err(Reason::SourceUnavailable.because(format!(
-                "{} is a hostPath whose PV names no node, so only a pod shows where its data is; start one",
+                "{} is on a node's own disk, and its PV names no single node, so only a pod shows where its data is; start one",
                 unknown.name()
             )));
         } else {

@@ -242,6 +242,25 @@ impl Api {
             .map(|event| event.map_err(ApiError::from)))
     }
 
+    async fn dry_run(&self, write: &Write) -> Result<(), ApiError> {
+        let (kind, name) = write.target();
+        let answer = match write {
+            Write::Create { object, .. } => {
+                let place = collection(kind, name.namespace());
+                self.post(&format!("{place}?dryRun=All"), object).await
+            }
+            _ => {
+                let options = json!({"dryRun": ["All"]});
+                self.call(Method::DELETE, &path(kind, name), Some(&options)).await
+            }
+        };
+        match answer {
+            Err(ApiError::Conflict(_)) => Ok(()),
+            Err(ApiError::Refused { message, .. }) if kind == Kind::Pvc && message.contains("exceeded quota") => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
     /// Returns the object as it is afterwards, or null if the answer is not that.
     pub async fn write(&self, write: &Write) -> Result<Value, ApiError> {
         let (kind, name) = write.target();
@@ -283,6 +302,7 @@ impl Api {
                 });
                 self.post(&format!("{path}/eviction"), &eviction).await?
             }
+            Write::DryRun(write) => self.dry_run(write).await.map(|()| Value::Null)?,
             Write::Confirm { version, .. } => {
                 let found = self.get(kind, name).await?;
                 if found.as_ref().map(version_of) != *version {

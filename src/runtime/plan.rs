@@ -42,12 +42,20 @@ pub enum Write {
         name: Name,
         version: Option<u64>,
     },
+    /// Stores nothing, and stops the plan if admission would refuse this create or delete. A name that is taken and a quota
+    /// of claims that is used up do not count, since the object that is there now may be the cause.
+    DryRun(Box<Write>),
 }
 
 impl Write {
+    pub fn dry_run(self) -> Self {
+        Self::DryRun(Box::new(self))
+    }
+
     pub fn target(&self) -> (Kind, &Name) {
         match self {
             Self::Evict { name, .. } => (Kind::Pod, name),
+            Self::DryRun(write) => write.target(),
             Self::Create { kind, name, .. }
             | Self::Patch { kind, name, .. }
             | Self::Delete { kind, name, .. }

@@ -446,6 +446,30 @@ fn a_new_claim_that_may_have_a_backup_never_starts_empty_unasked() {
 }
 
 #[test]
+fn a_claim_that_started_empty_tells_of_another_clusters_backup_that_shows_up_later() {
+    for (case, annotations, taken_by, lineage, is_told) in [
+        ("it was missed", json!({}), "other", "old", true),
+        (
+            "it insists",
+            json!({names::ON_RECREATE: "Empty"}),
+            "other",
+            "old",
+            false,
+        ),
+        ("this cluster's", json!({}), own_id().as_str(), "old", false),
+        ("it has that data", json!({}), "other", "data", false),
+    ] {
+        let mut cluster = cluster();
+        cluster.bound_claim("data", annotated(annotations));
+        let changes = json!({"status": {"stored": {"cluster": taken_by}}});
+        done(&mut cluster, "b", -100, &[("data", lineage)], changes);
+        let writes = cluster.reconcile(Kind::Pvc, "ns/data", 10);
+        let said = format!("{writes:?}");
+        assert_eq!(said.contains("berth restore --backup b"), is_told, "{case}: {said}");
+    }
+}
+
+#[test]
 fn a_pods_volumes_start_from_one_instant_or_wait() {
     let both = [("data", "old"), ("wal", "old-wal")];
     let rebuilt = || {

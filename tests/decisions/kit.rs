@@ -242,7 +242,7 @@ impl Cluster {
                 Write::Create { object, .. } => self.put(kind, name.as_str(), object.clone()),
                 Write::Patch { patch, .. } => self.put(kind, name.as_str(), patch.clone()),
                 Write::Delete { .. } | Write::Evict { .. } => self.remove(kind, name.as_str()),
-                Write::Confirm { .. } => {}
+                Write::Confirm { .. } | Write::DryRun(_) => {}
             }
         }
         writes

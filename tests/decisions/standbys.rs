@@ -219,6 +219,22 @@ fn standbys_are_promoted_only_once_all_are_sealed_and_the_old_data_is_kept() {
 }
 
 #[test]
+fn a_loss_makes_one_restore_in_whatever_order_the_standbys_tell_of_it() {
+    for order in [[0, 1], [1, 0]] {
+        let mut cluster = in_sync("Standby");
+        cluster.lose("one", 0);
+        let standbys = cluster.standbys();
+        for (seconds, index) in (0..).zip(order) {
+            let silent = json!({"status": {"report": {"silentSince": after(seconds)}}});
+            let name = standbys[index]["metadata"]["name"].as_str().unwrap();
+            cluster.put(Kind::StoredVolume, name, silent);
+            cluster.play(seconds + 1);
+        }
+        assert_eq!(cluster.cache.restores.all().count(), 1, "{order:?}");
+    }
+}
+
+#[test]
 fn a_failover_does_not_begin_unasked_where_it_could_do_harm() {
     type Change = fn(&mut Cluster);
     let most_are_lost: Change = |cluster| {

@@ -46,7 +46,12 @@ impl World {
         cluster.agents(&["one"]);
         let reference = json!({"namespace": "ns", "name": "data-db-0", "uid": CLAIM});
         let pv = json!({"claimRef": reference, "persistentVolumeReclaimPolicy": "Delete"});
-        cluster.put(Kind::CorePv, "old", json!({"spec": merged(pv, source)}));
+        let provisioned = json!({"annotations": {"pv.kubernetes.io/provisioned-by": "other"}});
+        cluster.put(
+            Kind::CorePv,
+            "old",
+            json!({"metadata": provisioned, "spec": merged(pv, source)}),
+        );
         let metadata = json!({
             "labels": {"app": "db"},
             "annotations": {"meta.helm.sh/release-name": "db", "pv.kubernetes.io/bind-completed": "yes"},
@@ -169,7 +174,7 @@ impl World {
                             self.cluster.put(kind, &name, object)
                         }
                         Write::Delete { .. } | Write::Evict { .. } => self.delete(kind, &name),
-                        Write::Confirm { .. } => {}
+                        Write::Confirm { .. } | Write::DryRun(_) => {}
                     }
                     self.collect(kind, &name);
                 }
@@ -472,7 +477,16 @@ fn what_cannot_switch_says_why_and_changes_nothing() {
     let claim = |changes: Value| (Kind::Pvc, CLAIM, changes);
     let to = |to: Value| (Kind::Move, MOVE, json!({"spec": {"to": to}}));
     let elsewhere = merged(mounting(&["data-db-0"]), json!({"spec": {"nodeName": "two"}}));
+    let hard = json!({"spec": {"hard": {"legacy.storageclass.storage.k8s.io/persistentvolumeclaims": "0"}}});
     let cases = [
+        (
+            (Kind::Quota, "ns/no-legacy", hard),
+            "ResourceQuota no-legacy would refuse",
+        ),
+        (
+            (Kind::CorePv, "old", json!({"metadata": {"annotations": null}})),
+            "kubectl annotate pv old berth.dev/may-switch=true",
+        ),
         (
             claim(json!({"metadata": {"finalizers": ["example.com/hold"]}})),
             "its finalizer example.com/hold",
@@ -548,6 +562,85 @@ fn the_next_switch_of_a_namespace_waits_until_the_last_ones_pod_is_ready() {
     assert!(next(&mut world).starts_with("Placing"));
     world.cluster.put(Kind::Pod, POD, json!({"status": {"conditions": []}}));
     assert!(next(&mut world).contains("whose pod is not Ready yet"));
+}
+
+#[test]
+fn nothing_is_evicted_before_admission_has_been_asked_about_all_that_follows() {
+    let mut world = World::new(csi(), "ReadWriteOncePod");
+    world.run(2);
+    let writes = world.cluster.reconcile(Kind::Move, MOVE, world.now);
+    let eviction = writes.iter().position(|it| matches!(it, Write::Evict { .. })).unwrap();
+    let tried = writes[..eviction].iter().filter_map(|write| match write {
+        Write::DryRun(write) => Some((write.target().0, matches!(**write, Write::Create { .. }))),
+        _ => None,
+    });
+    assert_eq!(
+        tried.collect::<Vec<_>>(),
+        [(Kind::Pod, true), (Kind::Pvc, false), (Kind::Pvc, true)]
+    );
+}
+
+#[test]
+fn a_pod_that_is_still_starting_holds_the_cutover_up() {
+    let mut world = World::new(host_path(), "ReadWriteOnce");
+    let starting = merged(mounting(&["data-db-0"]), json!({"status": {"phase": "Pending"}}));
+    world.cluster.pod("bare", "0", starting);
+    for _ in 0..10 {
+        world.controller();
+        world.agent();
+    }
+    assert!(
+        world
+            .cluster
+            .says(Kind::Move, MOVE)
+            .ends_with("waits for these to stop: bare")
+    );
+}
+
+#[test]
+fn a_host_path_that_any_node_may_have_is_pinned_to_the_one_that_has_the_data() {
+    let mut world = World::new(host_path(), "ReadWriteOnce");
+    world.run(40);
+    let term = &world.cluster.get(Kind::CorePv, "old")["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0];
+    assert_eq!(term["matchExpressions"][0]["values"], json!(["one"]));
+}
+
+#[test]
+fn a_claim_that_another_has_made_first_gets_the_pv_whatever_it_asks_for_and_keeps_it() {
+    let mut world = World::new(host_path(), "ReadWriteOnce");
+    while world.cluster.get(Kind::Pvc, CLAIM).is_object() {
+        world.kubernetes();
+        world.agent();
+        world.now += 1;
+        world.controller();
+    }
+    let pv = "switched-ns/data-db-0";
+    world.make_claim(json!({"spec": {"storageClassName": "legacy", "resources": {"requests": {"storage": "1Gi"}}}}));
+    let uid = world.cluster.get(Kind::Pvc, CLAIM)["metadata"]["uid"].clone();
+    // The binder writes the PV first.
+    world
+        .cluster
+        .put(Kind::CorePv, pv, json!({"spec": {"claimRef": {"uid": uid}}}));
+    world.cluster.reconcile(Kind::CorePv, pv, world.now);
+    assert_eq!(world.cluster.get(Kind::CorePv, pv)["spec"]["claimRef"]["uid"], uid);
+    assert_eq!(world.cluster.get(Kind::Pvc, CLAIM)["spec"]["volumeName"], pv);
+}
+
+#[test]
+fn a_later_namespace_of_the_same_name_gets_no_pv_of_a_switch() {
+    let mut world = World::new(host_path(), "ReadWriteOnce");
+    while world.cluster.get(Kind::Pvc, CLAIM)["metadata"]["deletionTimestamp"].is_null() {
+        world.run(1);
+    }
+    world.cluster.remove(Kind::Move, MOVE);
+    world.cluster.remove(Kind::Namespace, "ns");
+    for _ in 0..5 {
+        world.controller();
+        world.bind();
+    }
+    let old = world.cluster.get(Kind::CorePv, "old");
+    assert!(old["metadata"]["annotations"][names::CLAIM].is_null());
+    assert_eq!(old["spec"]["claimRef"]["uid"], CLAIM);
 }
 
 #[test]

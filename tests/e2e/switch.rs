@@ -159,6 +159,24 @@ fn a_tenants_claim_that_admits_no_second_pod_is_copied_after_the_stop_and_goes_b
 }
 
 #[test]
+fn no_pod_is_evicted_while_a_policy_keeps_its_claim_from_being_deleted() {
+    let t = Scenario::shared("switch-refused");
+    old_pv(&t, "data", json!({"local": {"path": directory(&t, "data")}}));
+    t.apply([
+        claim("data", &t.name, "16Mi"),
+        stateful_set(&pod("db").mount("data"), 1),
+    ]);
+    let old = t.running("db-0");
+    crate::import::forbid_deleting_claims(&t);
+    t.apply([move_of("off", &["data"])]);
+    t.reason("move/off", "Rejected", "no claim may go");
+    t.assert_undisturbed(&old);
+    t.delete(&format!("validatingadmissionpolicybinding/{}", t.name));
+    done(&t, "off");
+    t.successor(&old);
+}
+
+#[test]
 fn a_block_device_switches_with_its_sector_size() {
     let t = Scenario::shared("switch-block");
     let source = csi_volume(&t, "data", "40M", true).with(json!({"capacity": {"storage": "32Mi"}}));

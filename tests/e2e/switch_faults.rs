@@ -48,9 +48,16 @@ fn survive(step: Step, fault: Fault) {
             );
         }
         Step::Remaking => {
+            release::signal(&agent, "SIGSTOP");
+            cut_over().unwrap();
+            t.has(
+                &format!("storedvolume/{}", name_of(&t.stored()[0])),
+                "/status/lastPass",
+                true,
+            );
             t.apply([resource_quota("none", json!({"persistentvolumeclaims": 0}))]);
             t.has("resourcequota/none", "/status/hard/persistentvolumeclaims", "0");
-            cut_over().unwrap();
+            release::signal(&agent, "SIGCONT");
             t.reason("move/off", "Rejected", "cannot be made again");
         }
     }

@@ -8,6 +8,7 @@ use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::tenant;
 use crate::cli::output::{listed, remark, say};
 use crate::domain::data::purge;
+use crate::domain::standby;
 use crate::runtime::{Plan, Scope};
 use anyhow::{bail, ensure};
 
@@ -22,6 +23,11 @@ pub struct Arguments {
 fn obstacle(cache: &Cache, data: &StoredVolume) -> Option<String> {
     let refusal = tenant::shown(cache, data).and_then(|shown| shown.status.as_ref()?.purge_refused.clone());
     purge::obstacle(cache, data).or(refusal)
+}
+
+/// Data that a volume has now, or its standby. A name or a namespace stands for that too, but nobody means it.
+fn is_current(cache: &Cache, data: &StoredVolume) -> bool {
+    standby::paired_primary(cache, data).unwrap_or(data).status.phase == Phase::Live
 }
 
 fn is_given_up(cache: &Cache, data: &StoredVolume) -> bool {
@@ -66,17 +72,15 @@ pub async fn run(connection: &Connection, Arguments { selection, consent }: Argu
         }
     }
     if free.is_empty() {
-        let is_asked_for =
-            |data: &StoredVolume| !selection.names.is_empty() || is_tenant && data.status.phase != Phase::Live;
+        let is_asked_for = |data: &StoredVolume| !selection.names.is_empty() || is_tenant && !is_current(&cache, data);
         if let Some((_, why)) = kept.iter().find(|(data, _)| is_asked_for(data)) {
             bail!("nothing was purged: {why}");
         }
         say("There is nothing to purge.");
         return Ok(());
     }
-    // A name also stands for the data that its volume has now, which nobody means.
     let is_named_by_id = |data: &StoredVolume| selection.names.iter().any(|name| name.ends_with(data.id.as_str()));
-    kept.retain(|(data, _)| data.status.phase != Phase::Live || is_named_by_id(data));
+    kept.retain(|(data, _)| !is_current(&cache, data) || is_named_by_id(data));
     for (_, why) in &kept {
         remark(format!("skipping: {why}"));
     }

@@ -6,7 +6,7 @@ use crate::cache::{Cache, Kind, Move, Name};
 use crate::cli::cluster::change::{
     Consent, converge, delete_command, has_name, name_with_time, remark_how_to_call_off,
 };
-use crate::cli::cluster::connection::Connection;
+use crate::cli::cluster::connection::{Connection, explain};
 use crate::cli::cluster::subject;
 use crate::cli::output::progress::Progress;
 use crate::cli::output::{about, say, sentence};
@@ -173,6 +173,7 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         moves,
         mut lines,
         left_out,
+        pvs_to_allow,
     } = match &arguments.from_class {
         Some(class) => for_class(connection, class, &options).await?,
         None => for_names(connection, &arguments, options).await?,
@@ -188,6 +189,13 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
     }
     lines.extend(arguments.max_rate.map(|rate| format!("send at most {rate} a second")));
     if arguments.consent.given(&lines)? {
+        for pv in &pvs_to_allow {
+            let allowed = connection
+                .api
+                .annotate(Kind::CorePv, pv, names::MAY_SWITCH, "true")
+                .await;
+            allowed.map_err(|error| explain(error, Kind::CorePv))?;
+        }
         follow(connection, &moves).await?;
         ensure!(left_out == 0, "{left_out} could not be switched, as the plan says");
     }
@@ -199,6 +207,7 @@ struct Proposal {
     moves: Vec<Wanted>,
     lines: Vec<String>,
     left_out: usize,
+    pvs_to_allow: Vec<Name>,
 }
 
 async fn for_names(connection: &Connection, arguments: &Arguments, options: MoveSpec) -> anyhow::Result<Proposal> {
@@ -220,6 +229,7 @@ async fn for_names(connection: &Connection, arguments: &Arguments, options: Move
         let claim = cache.claims.get(Name::new(namespace, name));
         claim.is_some_and(|it| it.bound && it.made_for.is_none() && !it.meta.has_finalizer())
     };
+    let mut pvs_to_allow: Vec<Name> = Vec::new();
     let lines = if let Some(line) = wanted.following() {
         vec![line]
     } else if !wanted.spec.volumes.iter().any(is_foreign) {
@@ -229,6 +239,7 @@ async fn for_names(connection: &Connection, arguments: &Arguments, options: Move
         );
         vec![plan_line(connection, &wanted.name, &wanted.spec, arguments.to.as_deref()).await?]
     } else if let Some(all) = switch::read(connection).await? {
+        pvs_to_allow = switch::needing_consent(&all, namespace, &wanted.spec);
         switch::describe(&all, &wanted.name, &wanted.spec).context("nothing was moved")?
     } else {
         vec![switch::outline(namespace, &wanted.spec)]
@@ -237,6 +248,7 @@ async fn for_names(connection: &Connection, arguments: &Arguments, options: Move
         moves: vec![wanted],
         lines,
         left_out: 0,
+        pvs_to_allow,
     })
 }
 
@@ -266,6 +278,9 @@ async fn for_class(connection: &Connection, class: &str, options: &MoveSpec) -> 
         };
         match lines {
             Ok(lines) => {
+                let shown = all.iter().filter(|_| !wanted.is_under_way);
+                let pvs = shown.flat_map(|cache| switch::needing_consent(cache, namespace, &wanted.spec));
+                proposal.pvs_to_allow.extend(pvs);
                 proposal.lines.extend(lines);
                 proposal.moves.push(wanted);
             }

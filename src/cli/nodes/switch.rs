@@ -133,6 +133,11 @@ pub fn describe(cache: &Cache, name: &Name, spec: &MoveSpec) -> anyhow::Result<V
                 "  {short} is a device, so its pod is down while all of it is read once more"
             ));
         }
+        if (Foreign { claim, pv }).needs_consent() {
+            lines.push(format!(
+                "  allow the copy to open all the files of {short} to its pods, whatever their modes"
+            ));
+        }
         if claim.meta.annotation(names::BOUND_BY_CONTROLLER).is_none()
             && pv.meta.annotation(names::RESTORED_BY).is_none()
         {
@@ -144,4 +149,16 @@ pub fn describe(cache: &Cache, name: &Name, spec: &MoveSpec) -> anyhow::Result<V
         }
     }
     Ok(lines)
+}
+
+/// The PVs that need an admin's word for these claims.
+pub fn needing_consent(cache: &Cache, namespace: &str, spec: &MoveSpec) -> Vec<Name> {
+    let claims = spec
+        .volumes
+        .iter()
+        .filter_map(|it| Foreign::named(cache, &Name::new(namespace, it)));
+    claims
+        .filter(Foreign::needs_consent)
+        .map(|it| it.pv.meta.name.clone())
+        .collect()
 }

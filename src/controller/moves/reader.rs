@@ -24,7 +24,7 @@ pub fn remove(cache: &Cache, object: &Move, plan: &mut Plan) {
 }
 
 /// Its claims are read-only, so the kubelet gives their files no other group and no other SELinux label.
-pub fn create(cache: &Cache, object: &Move, claims: &[Foreign], plan: &mut Plan) {
+pub fn creation(cache: &Cache, object: &Move, claims: &[Foreign]) -> Write {
     let (settings, namespace) = (&cache.settings, object.meta.name.namespace());
     let (mut volumes, mut mounts, mut devices): (Vec<Value>, Vec<Value>, Vec<Value>) = Default::default();
     for (at, foreign) in claims.iter().filter(|it| it.needs_reader()).enumerate() {
@@ -65,5 +65,5 @@ pub fn create(cache: &Cache, object: &Move, claims: &[Foreign], plan: &mut Plan)
         "terminationGracePeriodSeconds": 0,
         "tolerations": [{"operator": "Exists"}],
     });
-    plan.create(Kind::Pod, &name(object), json!({"metadata": metadata, "spec": spec}));
+    Write::create(Kind::Pod, &name(object), json!({"metadata": metadata, "spec": spec}))
 }

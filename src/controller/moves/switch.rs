@@ -16,10 +16,12 @@ use crate::api::{
 use crate::cache::{Cache, Kind, Move, Pod, PodPhase, StoredVolume};
 use crate::controller::replace::{Halt, Machine, Pair, Step, Use, remake};
 use crate::controller::volume::core_pv;
+use crate::domain::data::consumers;
 use crate::domain::restore::import;
 use crate::domain::room::Need;
 use crate::domain::switch::{self, Foreign, Switch};
 use crate::domain::{replacements, request, room, store};
+use crate::runtime::objects;
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, Delay, VolumeAttributes, VolumeId, some_of};
 
@@ -66,6 +68,14 @@ impl<'c> Use<'c> for Switching<'c> {
         for Foreign { claim, .. } in &switch.claims {
             replacements::is_free(cache, &claim.meta.name, None)?;
             import::check_no_earlier(cache, &claim.meta.name)?;
+        }
+        if let Some(foreign) = switch.claims.iter().find(|it| it.needs_consent()) {
+            let (name, pv, key) = (foreign.name(), &foreign.pv.meta.name, names::MAY_SWITCH);
+            let why = format!(
+                "the copy would open all the files of {name} to its pods, whatever their modes. An admin allows that with \
+                 `kubectl annotate pv {pv} {key}=true`"
+            );
+            return Err(Reason::SourceUnavailable.because(why).into());
         }
         let (node, needs) = switch.place(&meta.name, &body.spec.to, machine.plan.now)?;
         switch::await_turn(cache, self.object, machine.plan)?;
@@ -122,7 +132,17 @@ impl<'c> Use<'c> for Switching<'c> {
             return Err(Reason::Copying.because("its copy begins").into());
         }
         let can_start = switch.check_node(&object.meta.name, &object.spec.to, node, machine.plan.now);
-        Ok(can_start.map_err(|why| why.after("the copy is ready, but"))?)
+        can_start.map_err(|why| why.after("the copy is ready, but"))?;
+        if switch.copies_after_stop() {
+            machine
+                .plan
+                .steps
+                .push(reader::creation(cache, object, &claims).dry_run());
+        }
+        for Foreign { claim, .. } in &claims {
+            remake::try_out(claim, &remake::successor_name(&claim.meta.uid), machine.plan);
+        }
+        Ok(())
     }
 
     fn has_no_way_back(&self) -> bool {
@@ -131,7 +151,13 @@ impl<'c> Use<'c> for Switching<'c> {
     }
 
     fn other_pods(&self) -> Vec<&'c Pod> {
-        Vec::new()
+        let claims = self
+            .object
+            .status
+            .switched
+            .iter()
+            .map(|it| self.object.meta.name.sibling(&it.name));
+        claims.flat_map(|name| consumers::pods_of(self.cache, &name)).collect()
     }
 
     fn redirect(&mut self, machine: &mut Machine<'c, '_>) -> Result<Option<String>, Halt> {
@@ -142,19 +168,22 @@ impl<'c> Use<'c> for Switching<'c> {
         if machine.pairs.iter().all(Pair::is_whole) && claims.iter().all(|it| it.claim.meta.deleted.is_some()) {
             return self.hand_over(machine);
         }
-        match self.last_pass(machine, &claims) {
-            Err(Halt::Wait(why))
-                if machine
-                    .plan
-                    .due(machine.status.cutover_at.and_then(|it| PATIENCE.after(it))) =>
-            {
-                Err(Halt::Fail(format!(
-                    "its pods start again on their old data, because {}",
-                    why.message
-                )))
+        let planned = machine.plan.steps.len();
+        let outcome = self.last_pass(machine, &claims);
+        let rejection = self.cache.assumed.rejections.get(&machine.object.key());
+        let is_overdue = |plan: &mut Plan| plan.due(self.object.status.cutover_at.and_then(|it| PATIENCE.after(it)));
+        let why = match (outcome, rejection) {
+            // Each next pod would start on the old data, and be evicted.
+            (_, Some(rejection)) if claims.iter().any(|it| it.claim.meta.deleted.is_none()) => {
+                rejection.message.clone()
             }
-            other => other,
-        }
+            (Err(Halt::Wait(why)), _) if is_overdue(machine.plan) => why.message,
+            (other, _) => return other,
+        };
+        machine.plan.steps.truncate(planned);
+        Err(Halt::Fail(format!(
+            "its pods start again on their old data, because {why}"
+        )))
     }
 
     fn undo(&mut self, machine: &mut Machine<'c, '_>) {
@@ -226,7 +255,7 @@ impl<'c> Switching<'c> {
                 ))
                 .into()),
             None => {
-                reader::create(self.cache, self.object, claims, plan);
+                plan.steps.push(reader::creation(self.cache, self.object, claims));
                 Err(Reason::Copying.because("it starts a pod that mounts its claims").into())
             }
         }
@@ -310,11 +339,22 @@ impl<'c> Switching<'c> {
             if remake::is_noted(foreign.pv) && foreign.claim.meta.deleted.is_some() {
                 pods.extend(remake::clear_pods(cache, foreign.claim, machine.plan));
             } else {
-                close(foreign, &machine.requester.to_string(), machine.plan)?;
+                self.close(foreign, machine)?;
             }
         }
         if claims.iter().any(|it| it.claim.meta.deleted.is_none()) {
-            return Ok(Some("its claims to let no new pod in".into()));
+            return Err(Reason::CuttingOver
+                .because("its claims have yet to be closed to new pods")
+                .into());
+        }
+        if let Some(pod) = self
+            .other_pods()
+            .into_iter()
+            .find(|pod| pod.is_active() && pod.meta.controller.is_none())
+        {
+            return Err(Reason::InUse
+                .because(format!("pod {} came during the cutover", pod.meta.name.name()))
+                .into());
         }
         if !pods.is_empty() {
             return Ok(Some(format!("these pods to stop: {}", some_of(pods))));
@@ -325,6 +365,30 @@ impl<'c> Switching<'c> {
                 .edit(target, |_, status| status.last_pass |= !target.is_whole());
         }
         Ok(None)
+    }
+
+    /// The old PV is retained, and able to take its claim back, before that is deleted.
+    fn close(&self, Foreign { claim, pv }: &Foreign, machine: &mut Machine) -> Result<(), Halt> {
+        switch::can_be_remade(self.cache, claim).map_err(|why| Halt::Fail(why.message))?;
+        let Some(note) = remake::note_for(claim, &machine.requester.to_string(), machine.plan) else {
+            return Ok(());
+        };
+        let mut patch = json!({"metadata": {"annotations": {names::CLAIM: note}}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+        if !pv.retain {
+            patch["metadata"]["annotations"][names::RECLAIM_POLICY] = json!("Delete");
+        }
+        // A pod that went back to it on another node would find an empty directory.
+        let node = self.status.node.as_ref().and_then(|name| self.cache.nodes.get(name));
+        if let Some(hostname) = node.and_then(|it| it.meta.label(names::HOSTNAME))
+            && pv.host_path.is_some()
+            && pv.affinity.is_none()
+        {
+            let term = json!({"matchExpressions": [objects::requirement(names::HOSTNAME, "In", &[hostname])]});
+            patch["spec"]["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [term]}});
+        }
+        machine.plan.patch(&pv.meta, patch);
+        remake::close(claim, machine.plan);
+        Ok(())
     }
 
     /// Makes the new PVs, each with its claim noted on it. Returns what there is still to wait for.
@@ -358,22 +422,6 @@ impl<'c> Switching<'c> {
 fn needed_size(target: &StoredVolume) -> Bytes {
     let problem = target.status.problem.as_ref().filter(|it| it.fault == Fault::NoRoom);
     problem.and_then(|it| it.needs.first().copied()).unwrap_or_default()
-}
-
-/// The old PV is retained, and able to take its claim back, before that is deleted.
-fn close(Foreign { claim, pv }: &Foreign, by: &str, plan: &mut Plan) -> Result<(), Halt> {
-    switch::can_be_remade(claim).map_err(|why| Halt::Fail(why.message))?;
-    let Some(note) = remake::note_for(claim, by, plan) else {
-        return Ok(());
-    };
-    let mut annotations = json!({names::CLAIM: note});
-    if !pv.retain {
-        annotations[names::RECLAIM_POLICY] = json!("Delete");
-    }
-    let patch = json!({"metadata": {"annotations": annotations}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}});
-    plan.patch(&pv.meta, patch);
-    remake::close(claim, plan);
-    Ok(())
 }
 
 /// It names the claim with no UID, and has the reclaim policy that the old PV had.

@@ -246,7 +246,9 @@ impl<'c, 'p> Machine<'c, 'p> {
             }
             return;
         };
-        if self.cache.assumed.rejections.contains_key(&meta.key()) && !self.plan.steps.is_empty() {
+        let is_rejected = self.cache.assumed.rejections.contains_key(&meta.key());
+        let has_failed = self.status.phase == Some(ReplacementPhase::Failed);
+        if is_rejected && !self.plan.steps.is_empty() && !has_failed {
             let refused = status::conditions(&known, &condition.or_rejection(self.cache, meta), None, self.plan.now);
             if refused != known {
                 self.plan

@@ -9,7 +9,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::api::names;
+use crate::api::{Reason, names};
 use crate::cache::object::{items, name_of, text};
 use crate::cache::{By, Cache, CorePv, Kind, Name, PodPhase, Pvc};
 use crate::domain::data::consumers;
@@ -44,6 +44,20 @@ pub fn note_for(claim: &Pvc, by: &str, plan: &mut Plan) -> Option<String> {
         plan.annotate(&claim.meta, names::SWITCHING, Some(by));
     }
     claim.manifest.as_ref().map(ToString::to_string)
+}
+
+/// Stops the plan unless admission would let a claim be deleted, and made again. So no pod is evicted in vain.
+pub fn try_out(claim: &Pvc, pv: &Name, plan: &mut Plan) {
+    if let Some(manifest) = &claim.manifest {
+        let writes = [Write::delete(&claim.meta), creation(manifest, pv)];
+        plan.steps.extend(writes.map(Write::dry_run));
+    }
+}
+
+fn creation(noted: &Value, pv: &Name) -> Write {
+    let mut claim = json!({"metadata": users_metadata(noted), "spec": noted["spec"]});
+    claim["spec"]["volumeName"] = json!(pv.as_str());
+    Write::create(Kind::Pvc, &name_of(noted), claim)
 }
 
 /// Deletes a claim so that it lets no new pod in, and keeps its name taken.
@@ -102,6 +116,15 @@ pub fn reconcile(cache: &Cache, pv: &CorePv, plan: &mut Plan) {
                 finish(cache, pv, claim, &noted, plan);
             }
         }
+        // Kubernetes binds it to the PV that names it only if it asks for no more, and else has a new volume made.
+        Some(claim) if claim.meta.uid != uid && claim.volume_name.is_none() && claim.meta.deleted.is_none() => {
+            plan.patch(&claim.meta, json!({"spec": {"volumeName": pv.meta.name.as_str()}}));
+        }
+        None if staying(&cache.namespaces, name.namespace()).is_none() => {
+            // With no UID, it would wait for a later namespace of the same name.
+            let patch = json!({"metadata": {"annotations": {names::CLAIM: null}}, "spec": {"claimRef": {"uid": uid}}});
+            plan.patch(&pv.meta, patch);
+        }
         _ if !holder.is_empty() || pv.claim.is_none() => {
             plan.confirm(cache, Kind::Pvc, &name);
             let reference =
@@ -121,14 +144,17 @@ pub fn reconcile(cache: &Cache, pv: &CorePv, plan: &mut Plan) {
                 }
             }
         }
-        // Somebody else has made it, and Kubernetes binds it to the PV that names it.
-        Some(_) => {}
-        None if staying(&cache.namespaces, name.namespace()).is_none() => plan.annotate(&pv.meta, names::CLAIM, None),
-        None => {
-            let mut claim = json!({"metadata": users_metadata(&noted), "spec": noted["spec"]});
-            claim["spec"]["volumeName"] = json!(pv.meta.name.as_str());
-            plan.create(Kind::Pvc, &name, claim);
+        Some(claim) => {
+            let message = format!(
+                "it was made on another volume while Berth was making it again, and its data is on the PV {}. Stop its pods and \
+                 delete it, and Berth makes it there",
+                pv.meta.name
+            );
+            if claim.meta.deleted.is_none() {
+                plan.report_wait(&claim.meta, Some(&Reason::ClaimTaken.because(message)));
+            }
         }
+        None => plan.steps.push(creation(&noted, &pv.meta.name)),
     }
 }
 

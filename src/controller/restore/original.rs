@@ -52,7 +52,7 @@ impl<'c> Use<'c> for GoingBack<'c> {
                 || Reason::SourceUnavailable.because(format!("there is no claim {} in this namespace", name.name()));
             let claim = cache.claims.get(&name).ok_or_else(missing)?;
             replacements::is_free(cache, &name, None)?;
-            switch::can_be_remade(claim)?;
+            switch::can_be_remade(cache, claim)?;
             if switch::original_of(cache, claim)?.meta.annotation(names::RESTORED_BY) == Some(&mark(machine)) {
                 machine.status.phase = Some(ReplacementPhase::Done);
                 return Ok(Reason::Restored
@@ -72,8 +72,9 @@ impl<'c> Use<'c> for GoingBack<'c> {
 
     fn fill(&mut self, machine: &mut Machine<'c, '_>) -> Result<(), Halt> {
         for claim in self.claims() {
-            switch::can_be_remade(claim).map_err(Halt::ChooseAgain)?;
-            switch::original_of(self.cache, claim).map_err(Halt::ChooseAgain)?;
+            switch::can_be_remade(self.cache, claim).map_err(Halt::ChooseAgain)?;
+            let pv = switch::original_of(self.cache, claim).map_err(Halt::ChooseAgain)?;
+            remake::try_out(claim, &pv.meta.name, machine.plan);
             if remake::note_for(claim, &machine.requester.to_string(), machine.plan).is_none() {
                 return Err(Reason::Copying.because("its claims are being prepared").into());
             }
@@ -92,7 +93,12 @@ impl<'c> Use<'c> for GoingBack<'c> {
     }
 
     fn other_pods(&self) -> Vec<&'c Pod> {
-        let claims = self.claims().into_iter();
+        // While a claim's deletion is refused, each next pod would be evicted in vain.
+        let is_refused = |claim: &Pvc| {
+            let pv = switch::original_of(self.cache, claim);
+            pv.is_ok_and(|pv| self.cache.assumed.rejections.contains_key(&pv.meta.key()))
+        };
+        let claims = self.claims().into_iter().filter(|claim| !is_refused(claim));
         claims
             .flat_map(|claim| consumers::pods_of(self.cache, &claim.meta.name))
             .collect()

@@ -103,9 +103,18 @@ fn restore(
 ) -> Result<(), ReadyCondition> {
     let unique = digest(&[first.data.id.as_str(), &format!("{since:?}")], 10);
     let name = first.request.name().sibling(&format!("node-loss-{unique}"));
-    match cache.restores.get(&name) {
+    // Each standby tells of the silence by itself, so `since` may have changed.
+    let under_way = cache.restores.in_namespace(name.namespace()).find(|it| {
+        let is_for_it = it
+            .spec
+            .volumes
+            .iter()
+            .any(|volume| volume == first.request.name().name());
+        is_for_it && it.spec.only_if_node_lost && !it.status.is_over()
+    });
+    match under_way.or_else(|| cache.restores.get(&name)) {
         Some(made) if made.status.phase.is_some() && !made.status.is_cutting_over() => {
-            let message = format!("Restore {} says: {}", name.name(), made.status.message());
+            let message = format!("Restore {} says: {}", made.meta.name.name(), made.status.message());
             return Err(Reason::NodeUnavailable.because(message));
         }
         Some(_) => {}
