@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Bound;
 use std::sync::Arc;
 
 /// A way to look objects up.
@@ -149,6 +150,13 @@ impl<B: Body> Table<B> {
     pub fn all(&self) -> impl Iterator<Item = &Object<B>> {
         self.note(By::All, "");
         self.objects.values().map(Arc::as_ref)
+    }
+
+    /// The objects whose names come after this one.
+    pub fn after(&self, name: &Name) -> impl Iterator<Item = &Object<B>> + use<'_, B> {
+        self.note(By::All, "");
+        let range = self.objects.range::<Name, _>((Bound::Excluded(name), Bound::Unbounded));
+        range.map(|(_, object)| object.as_ref())
     }
 
     fn topics(&self, name: &Name, keys: &[(By, Name)]) -> Vec<Topic> {

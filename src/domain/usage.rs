@@ -2,7 +2,7 @@
 
 use super::{lending, membership, quota};
 use crate::api::Phase;
-use crate::cache::{Cache, StoredVolume};
+use crate::cache::{By, Cache, StoredVolume};
 use crate::types::{Bytes, Resources};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
@@ -35,16 +35,12 @@ pub struct QuotaLine {
 
 /// The namespaces that have something of Berth's.
 pub fn namespaces(cache: &Cache) -> BTreeSet<&str> {
-    let of_data = cache
-        .stored_volumes
-        .all()
-        .map(|data| data.attributes().owner.namespace.as_str());
-    let all: BTreeSet<&str> = of_data
-        .chain(cache.reservations.all().map(|it| it.meta.name.namespace()))
-        .collect();
-    all.into_iter()
-        .filter(|name| cache.namespaces.get(name).is_some())
-        .collect()
+    let all = cache.namespaces.all().map(|it| it.meta.name.as_str());
+    all.filter(|name| has_any(cache, name)).collect()
+}
+
+pub fn has_any(cache: &Cache, namespace: &str) -> bool {
+    cache.stored_volumes.count(By::Label, namespace) > 0 || cache.reservations.in_namespace(namespace).next().is_some()
 }
 
 impl Usage {

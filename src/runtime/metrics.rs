@@ -1,8 +1,10 @@
 //! What the controller and the agents report about their own reconciles and watches.
 
 use super::{Outcome, Runtime};
-use crate::cache::Kind;
+use crate::cache::object::{Body, Object};
+use crate::cache::{Cache, Kind, Name, Table};
 use crate::telemetry::{MetricsPage, Monitored, Tags, gauges};
+use parking_lot::MutexGuard;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -40,6 +42,27 @@ impl ReconcileMetrics {
             .get_or_create(&tags)
             .inc_by(u64::from(outcome == Outcome::Failed));
         self.durations.get_or_create(&tags).observe(took.as_secs_f64());
+    }
+}
+
+impl Runtime {
+    /// Finds something of each object of a table. The guard and the reconciles get the cache between any two, so the result is
+    /// not of one instant.
+    pub fn survey<B: Body, Found: IntoIterator>(
+        &self,
+        table: fn(&Cache) -> &Table<B>,
+        mut look: impl FnMut(&Cache, &Object<B>) -> Found,
+    ) -> impl Iterator<Item = Found::Item> {
+        let mut last = Name::default();
+        let next = move || {
+            let state = self.state();
+            let object = table(&state.cache).after(&last).next()?;
+            last = object.meta.name.clone();
+            let found = look(&state.cache, object);
+            MutexGuard::unlock_fair(state);
+            Some(found)
+        };
+        std::iter::from_fn(next).flatten()
     }
 }
 

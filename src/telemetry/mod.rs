@@ -47,6 +47,8 @@ pub fn gauges(page: &mut MetricsPage, name: &str, help: &str, values: impl IntoI
 pub trait Monitored: Send + Sync + 'static {
     fn is_ready(&self) -> bool;
     fn measure(&self, page: &mut MetricsPage);
+    /// Adds what takes long in a large cluster. It has a thread of its own, so that no webhook waits for it.
+    fn survey(&self, _: &mut MetricsPage) {}
 }
 
 pub fn probes(parts: Vec<Arc<dyn Monitored>>) -> Router {
@@ -70,15 +72,17 @@ async fn metrics(State(parts): State<Vec<Arc<dyn Monitored>>>) -> impl IntoRespo
     for part in &parts {
         part.measure(&mut page);
     }
-    let mut encoded = String::new();
-    let _ = prometheus_client::encoding::text::encode(&mut encoded, &page);
-    (
-        [(
-            CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        encoded,
-    )
+    let encoding = tokio::task::spawn_blocking(move || {
+        parts.iter().for_each(|part| part.survey(&mut page));
+        let mut encoded = String::new();
+        let _ = prometheus_client::encoding::text::encode(&mut encoded, &page);
+        encoded
+    });
+    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    match encoding.await {
+        Ok(encoded) => Ok(([(CONTENT_TYPE, format)], encoded)),
+        Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
+    }
 }
 
 pub fn start_logging(level: tracing::Level, as_json: bool) {

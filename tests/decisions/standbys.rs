@@ -230,7 +230,11 @@ fn a_loss_makes_one_restore_in_whatever_order_the_standbys_tell_of_it() {
             cluster.put(Kind::StoredVolume, name, silent);
             cluster.play(seconds + 1);
         }
-        assert_eq!(cluster.cache.restores.all().count(), 1, "{order:?}");
+        let are_over = |cluster: &Cluster| Vec::from_iter(cluster.cache.restores.all().map(|it| it.status.is_over()));
+        assert_eq!(are_over(&cluster), [false], "{order:?}");
+        cluster.change_standbys(json!({"status": {"report": {"silentSince": after(3)}}}));
+        cluster.play(4);
+        assert_eq!(are_over(&cluster), [false], "{order:?}, and again");
     }
 }
 

@@ -20,7 +20,7 @@ fn a_pod_is_limited_on_the_disk_of_a_directory_and_on_the_device_of_an_image() {
     for mebibytes in [1, 3 + 4, 5] {
         await_limit(&user, Some(mebibytes << 20));
     }
-    assert_eq!(in_cgroups(&user).lines().count(), 3);
+    assert_eq!(in_cgroups(&user).matches("wbps=").count(), 3);
     assert!(is_held_to_a_mebibyte(&t, "user", "/v/a"));
     t.patch("bpv a b c d", json!({"spec": {"ioLimits": null}}));
     await_limit(&user, None);

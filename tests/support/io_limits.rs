@@ -16,27 +16,24 @@ pub fn is_held_to_a_mebibyte(t: &Namespace, pod: &str, dir: &str) -> bool {
     began.elapsed().as_secs_f64() > LEAST_SECONDS
 }
 
-/// What the cgroups of a pod say of its limits on writing, in either version.
+/// What the cgroups of a pod say of its limits on writing, a line for each. In version 2 the pod's own holds for all.
 pub fn in_cgroups(pod: &Value) -> String {
     let (machine, uid) = (cluster::machine(&node_of(pod)), uid_of(pod).replace('-', "?"));
-    let files = "\\( -name io.max -o -name blkio.throttle.write_bps_device \\)";
-    cluster::on(
-        machine,
-        &format!("find /sys/fs/cgroup -path '*pod{uid}*' {files} | xargs cat"),
-    )
-    .ok()
+    let files = format!("-path '*pod{uid}/io.max' -o -path '*pod{uid}*/blkio.throttle.write_bps_device'");
+    let show = "while read -r file; do echo limits: $(cat \"$file\"); done";
+    cluster::on(machine, &format!("find /sys/fs/cgroup {files} | {show}")).ok()
 }
 
 #[track_caller]
 pub fn await_limit(pod: &Value, bytes: Option<u64>) {
     eventually(&format!("its cgroups have the limit {bytes:?}"), || {
         let found = in_cgroups(pod);
-        let holds = match bytes {
-            Some(bytes) => found
-                .lines()
-                .any(|line| line.ends_with(&format!(" {bytes}")) || line.contains(&format!("wbps={bytes} "))),
-            None => found.trim().is_empty(),
+        let has_it = |line: &str| match bytes {
+            Some(bytes) => line
+                .split(' ')
+                .any(|word| word.trim_start_matches("wbps=") == bytes.to_string()),
+            None => line == "limits:",
         };
-        require(holds, &found)
+        require(!found.is_empty() && found.lines().all(has_it), &found)
     });
 }

@@ -103,7 +103,7 @@ fn restore(
 ) -> Result<(), ReadyCondition> {
     let unique = digest(&[first.data.id.as_str(), &format!("{since:?}")], 10);
     let name = first.request.name().sibling(&format!("node-loss-{unique}"));
-    // Each standby tells of the silence by itself, so `since` may have changed.
+    // `since` changes when a standby's agent restarts.
     let under_way = cache.restores.in_namespace(name.namespace()).find(|it| {
         let is_for_it = it
             .spec
@@ -146,6 +146,14 @@ fn fail_over(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) -> R
         return Err(Reason::StandbyBehind.because(format!(
             "its standby is {lag} behind, which is too far to promote unasked"
         )));
+    }
+    // Each standby tells of the silence by itself, and a Restore fails unless all have.
+    if !group
+        .volumes
+        .iter()
+        .all(|it| standby::has_lost_its_node(cache, it.data))
+    {
+        return Ok(());
     }
     if !standby::is_declared_dead(cache, first.data) {
         check_is_alone(cache, group.node)?;
