@@ -13,6 +13,7 @@ mod client;
 mod copies;
 mod disk;
 mod figures;
+mod mass_failover;
 mod moves;
 mod multiply;
 mod pauses;

@@ -96,6 +96,11 @@ pub fn start(api: &Api, others: &[&str]) {
                     .profile
                     .compare(&starts.profile, "for each pod", 1e3 / (count * rounds) as f64, "ms");
             }
+            if at >= 3 {
+                let measure = format!("{count} by class `{way}`, and by class `berth`");
+                compare_pairs(&measure, &starts.times, &all[2].times, "s");
+                compare("The same, median", median(&starts.times), median(&all[2].times), "s");
+            }
         }
     }
 }

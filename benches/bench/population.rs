@@ -62,8 +62,9 @@ pub fn is_bound(pod: &Value) -> bool {
     pod["spec"]["nodeName"].is_string()
 }
 
-/// For each node there are 10 volumes, 5 Reservations and 30 pods, 5 of them in Reservations.
-pub async fn populate(api: &Api, nodes: usize) {
+/// For each node there are 10 volumes, 5 Reservations and 30 pods, 5 of them in Reservations. Only the first volume may have a
+/// standby.
+pub async fn populate(api: &Api, nodes: usize, has_standbys: bool) {
     stream::iter(0..nodes)
         .for_each_concurrent(8, |n| simulated::add_node(api, n))
         .await;
@@ -78,15 +79,21 @@ pub async fn populate(api: &Api, nodes: usize) {
                 .spec(json!({"nodeSelector": {"simulated": "yes"}}))
         };
         let reservations = (0..5).flat_map(move |n| [held(n), member(&name("m", n), &name("r", n))]);
+        let stored = move |n: usize| match placed(&name("v", n), node) {
+            it if n == 0 && has_standbys => it.spec(json!({"standby": {}, "onNodeLoss": "Standby"})),
+            it => it,
+        };
         let rest = (0..10)
-            .map(move |n| placed(&name("v", n), node))
+            .map(stored)
             .chain((0..25).map(move |n| stranger(&name("s", n), node)));
         reservations.chain(rest).map(move |object| (space(node), object))
     });
+    let is_settled =
+        |it: &Value| is_ready(it) && (it["spec"]["standby"].is_null() || it["status"]["standby"]["reason"] == "InSync");
     let in_use = |it: &Value| is_ready(it) && !it["status"]["consumers"].is_null();
     tokio::join!(
         api.create_all(objects),
-        api.until("/apis/berth.dev/v1/persistentvolumes", nodes * 10, is_ready),
+        api.until("/apis/berth.dev/v1/persistentvolumes", nodes * 10, is_settled),
         api.until("/apis/berth.dev/v1/reservations", nodes * 5, in_use),
     );
 }

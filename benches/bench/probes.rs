@@ -23,13 +23,9 @@ pub fn run(api: &Api, nodes: usize, probed: usize, figures: &mut Figures) {
         guard(api, &leader, probed, figures).await;
         handovers(api, nodes, figures).await;
         process.settle().await;
-        let cpu = process.cpu_seconds();
+        scrapes(api, &leader, probed, figures).await;
+        process.settle().await;
         let before = writes(&leader);
-        figures.push((
-            "CPU for a scrape of its metrics",
-            (process.cpu_seconds() - cpu) * 1e3,
-            "ms",
-        ));
         sleep(Duration::from_secs(10)).await;
         figures.push(("Writes in 10 s once settled", writes(&leader) - before, ""));
     });
@@ -137,18 +133,49 @@ async fn changes(api: &Api, controller: &Process, nodes: usize, figures: &mut Fi
     ));
 }
 
-/// The guard's own time, from its histogram, for strangers that are bound to nodes with Reservations.
-async fn guard(api: &Api, leader: &Value, nodes: usize, figures: &mut Figures) {
+async fn unscheduled(api: &Api, prefix: &str, count: usize) -> Vec<Value> {
     let mut pods = Vec::new();
-    for n in 0..nodes * 10 {
+    for n in 0..count {
+        let left_alone = json!({"schedulerName": "none"});
         pods.push(
-            api.create(
-                "probe",
-                &pod(&format!("g-{n}")).cpu(10).spec(json!({"schedulerName": "none"})),
-            )
-            .await,
+            api.create("probe", &pod(&format!("{prefix}-{n}")).cpu(10).spec(left_alone))
+                .await,
         );
     }
+    pods
+}
+
+/// Bindings one after the other, as the scheduler sees them, without and with scrapes that follow each other.
+async fn scrapes(api: &Api, leader: &Value, nodes: usize, figures: &mut Figures) {
+    let slowest = async |pods: Vec<Value>| {
+        let mut slowest: f64 = 0.0;
+        for (n, pod) in pods.iter().enumerate() {
+            let began = Instant::now();
+            simulated::bind(api, pod, &simulated::node(n % nodes)).await;
+            slowest = slowest.max(began.elapsed().as_secs_f64() * 1e3);
+        }
+        slowest
+    };
+    let (calm, scraped) = (
+        unscheduled(api, "calm", CHANGES).await,
+        unscheduled(api, "scraped", CHANGES).await,
+    );
+    figures.push(("The slowest of 200 bindings", slowest(calm).await, "ms"));
+    let (stop, stopped) = std::sync::mpsc::channel::<()>();
+    let leader = leader.clone();
+    let scraper = std::thread::spawn(move || {
+        while stopped.try_recv().is_err() {
+            release::metrics(&leader);
+        }
+    });
+    figures.push(("The same during scrapes of its metrics", slowest(scraped).await, "ms"));
+    stop.send(()).unwrap();
+    scraper.join().unwrap();
+}
+
+/// The guard's own time, from its histogram, for strangers that are bound to nodes with Reservations.
+async fn guard(api: &Api, leader: &Value, nodes: usize, figures: &mut Figures) {
+    let pods = unscheduled(api, "g", nodes * 10).await;
     let before = release::metrics(leader);
     for (n, pod) in pods.iter().enumerate() {
         simulated::bind(api, pod, &simulated::node(n % nodes)).await;

@@ -5,7 +5,7 @@ use crate::figures::{Process, Profile, compare, metric, state};
 use crate::multiply::{BLOCK, multiply};
 use crate::probes::{self, Figures, writes};
 use crate::support::*;
-use crate::{plot, population, simulated};
+use crate::{mass_failover, plot, population, simulated};
 use std::time::Instant;
 
 /// The first of the figures are those that the plot shows.
@@ -22,6 +22,7 @@ pub fn run(api: &Api, nodes: usize) {
     for ((measure, first, unit), (_, second, _)) in small.iter().zip(&large) {
         compare(measure, *first, *second, unit);
     }
+    mass_failover::run(api, nodes);
     small_profile.compare(&large_profile, "until it had converged", 1.0, "s");
     let growth = small
         .iter()
@@ -40,7 +41,7 @@ fn measure(api: &Api, nodes: usize, probed: usize) -> (Figures, Profile) {
     let leader = release::leader();
     let (process, mut figures, mut profile) = (Process::of(&leader), Figures::new(), Profile::default());
     let (began, cpu, before) = (Instant::now(), process.cpu_seconds(), writes(&leader));
-    profile.record(|| simulated::beside(api, population::populate(api, nodes)));
+    profile.record(|| simulated::beside(api, population::populate(api, nodes, true)));
     figures.push(("Time to converge", began.elapsed().as_secs_f64(), "s"));
     figures.push(("Controller's CPU until then", process.cpu_seconds() - cpu, "s"));
     figures.push(("Controller's peak memory", process.megabytes("VmHWM"), "MB"));
@@ -54,7 +55,7 @@ fn measure(api: &Api, nodes: usize, probed: usize) -> (Figures, Profile) {
 pub fn largest(api: &Api, nodes: usize) {
     population::clear();
     simulated::beside(api, async {
-        population::populate(api, BLOCK).await;
+        population::populate(api, BLOCK, false).await;
         Process::of(&release::leader()).settle().await;
     });
     let controllers = release::pods("controller");

@@ -28,7 +28,8 @@ pub async fn add_node(api: &Api, n: usize) {
     .await
     .unwrap();
     let id = format!("store-{n:016}");
-    let report = json!({"stores": [{"id": id, "path": "/simulated", "volumes": 0}]}).to_string();
+    let endpoint = json!({"address": "127.0.0.1", "certificate": ""});
+    let report = json!({"endpoint": endpoint, "stores": [{"id": id, "path": "/simulated", "volumes": 0}]}).to_string();
     api.create(
         release::NAMESPACE,
         &object("coordination.k8s.io/v1", "Lease", &format!("berth-agent.{name}"))
@@ -55,13 +56,35 @@ pub fn beside(api: &Api, work: impl Future<Output = ()>) {
     ));
 }
 
+/// The status that the agent of some data would give it, if that is not what it has.
+fn agents_answer(data: &Value) -> Option<Value> {
+    let (spec, old) = (&data["spec"], &data["status"]);
+    let mut status = old.clone();
+    if old["disk"].is_null() {
+        status["disk"] = json!({"serial": 1, "size": spec["size"]});
+    }
+    if !spec["generation"].is_null() {
+        status["disk"]["generation"] = spec["generation"].clone();
+    }
+    if spec["standby"].is_object() {
+        status["report"]["lag"] = json!("20s");
+    } else if old["pairing"].is_object() && old["leased"] != true && old["revocation"].is_null() {
+        status["leased"] = json!(true);
+    }
+    if old["seal"].is_object() && old["disk"]["sealed"]["request"] != old["seal"]["id"] {
+        status["disk"]["sealed"] = json!({"request": old["seal"]["id"], "at": jiff::Timestamp::now()});
+    }
+    (status != *old).then_some(status)
+}
+
 /// A write that fails has crossed another, whose event brings the next try.
 async fn run(api: &Api, since: &str) {
     let agents = api
         .watch("/apis/berth.dev/v1/storedvolumes", since)
         .for_each_concurrent(8, async |data| {
-            if data["status"]["disk"].is_null() {
-                let made = json!({"status": {"disk": {"serial": 1, "size": data["spec"]["size"]}}});
+            if let Some(status) = agents_answer(&data) {
+                let version = &data["metadata"]["resourceVersion"];
+                let made = json!({"metadata": {"resourceVersion": version}, "status": status});
                 let _ = api
                     .call(
                         "PATCH",

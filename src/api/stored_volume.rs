@@ -314,10 +314,10 @@ pub struct DiskState {
     pub full: bool,
     /// How its limit stands, if the data on disk is a Quota.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub quota: Option<QuotaState>,
+    pub quota: Option<Box<QuotaState>>,
     /// How it was taken, if it is a snapshot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub taken: Option<Taken>,
+    pub taken: Option<Box<Taken>>,
     /// What its files take. It is given only for data with no owner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used: Option<Bytes>,

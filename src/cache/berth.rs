@@ -1,6 +1,7 @@
 //! Berth's own kinds, and how they are indexed.
 
 use super::object::{Body, Object, Parsed, SpecAndStatus, typed};
+use super::shared::Shared;
 use super::{By, Constraints, DataSource, Meta, Name, Pod};
 use crate::api::{
     CopyRequest, Fault, Fill, Loan, Phase, ReleasedVolumeSpec, ReleasedVolumeStatus, ReservationSpec,
@@ -11,6 +12,7 @@ use crate::types::{Backend, Bytes, Role, StoreId, Taken, VolumeAttributes, Volum
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
+use std::sync::Arc;
 
 pub type Reservation = Object<ReservationBody>;
 pub type BerthVolume = Object<BerthVolumeBody>;
@@ -18,12 +20,14 @@ pub type ReleasedVolume = Object<ReleasedVolumeBody>;
 pub type Store = Object<StoreBody>;
 pub type StoredVolume = Object<StoredVolumeBody>;
 
-pub type ReservationBody = SpecAndStatus<ReservationSpec, ReservationStatus>;
+pub type ReservationBody = SpecAndStatus<Arc<ReservationSpec>, ReservationStatus>;
 
 impl Body for ReservationBody {
     fn parse(json: &Value, meta: &mut Meta) -> Parsed<Self> {
         meta.keep_own_annotations();
-        Ok(Self::with_spec(typed(&json["spec"])?, json))
+        static SPECS: Shared<ReservationSpec> = Shared::new();
+        let spec: ReservationSpec = typed(&json["spec"])?;
+        Ok(Self::with_spec(SPECS.share_read_from(&json["spec"], spec), json))
     }
 
     fn keys(this: &Reservation) -> Vec<(By, Name)> {
@@ -82,11 +86,13 @@ impl Reservation {
     }
 }
 
-pub type BerthVolumeBody = SpecAndStatus<VolumeSpec, VolumeStatus>;
+pub type BerthVolumeBody = SpecAndStatus<Arc<VolumeSpec>, VolumeStatus>;
 
 impl Body for BerthVolumeBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
-        Ok(Self::with_spec(VolumeSpec::deserialize(&json["spec"])?, json))
+        static SPECS: Shared<VolumeSpec> = Shared::new();
+        let spec = VolumeSpec::deserialize(&json["spec"])?;
+        Ok(Self::with_spec(SPECS.share_read_from(&json["spec"], spec), json))
     }
 
     fn keys(this: &BerthVolume) -> Vec<(By, Name)> {
@@ -158,15 +164,15 @@ pub struct StoredVolumeBody {
     /// The spec and the status as they are stored, if that is in an earlier release's form.
     pub former: Option<Box<Value>>,
     /// A field of the spec that this release does not know, while there is no data yet.
-    pub unknown_field: Option<String>,
+    pub unknown_field: Option<Box<str>>,
 }
 
-fn unknown_field(stored: &Value, spec: &StoredVolumeSpec) -> Option<String> {
+fn unknown_field(stored: &Value, spec: &StoredVolumeSpec) -> Option<Box<str>> {
     let known = serde_json::json!(spec);
     let is_set = |value: &Value| !value.is_null() && *value != false && *value != 0;
     let mut fields = stored.as_object()?.iter();
     let (name, _) = fields.find(|(name, value)| known.get(name).is_none() && is_set(value))?;
-    Some(name.clone())
+    Some(name.as_str().into())
 }
 
 impl Body for StoredVolumeBody {
@@ -381,7 +387,7 @@ impl StoredVolumeBody {
 
     /// How it was taken, if it is a snapshot that is on disk.
     pub fn taken(&self) -> Option<&Taken> {
-        self.status.disk.as_ref()?.taken.as_ref()
+        self.status.disk.as_ref()?.taken.as_deref()
     }
 
     /// The room that it takes from its store. What a snapshot holds is counted with the others of its source.

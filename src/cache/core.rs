@@ -1,6 +1,8 @@
 //! Kubernetes' own kinds, but for pods.
 
-use super::object::{Body, Object, Parsed, condition, items, labels, name_in, nonempty, text, texts, typed};
+use super::object::{
+    Body, Object, Parsed, condition, items, labels, name_in, nonempty, shared_texts, text, texts, typed,
+};
 use super::shared::Shared;
 use super::{By, Meta, Name};
 use crate::api::{AgentReport, CopyOf, names};
@@ -158,7 +160,7 @@ pub struct PvcBody {
     pub class: String,
     pub size: Bytes,
     pub capacity: Bytes,
-    pub access_modes: Vec<String>,
+    pub access_modes: Arc<[String]>,
     pub block: bool,
     pub volume_name: Option<String>,
     pub bound: bool,
@@ -235,7 +237,7 @@ impl Body for PvcBody {
                 .map_or_else(|| text(&spec["storageClassName"]), str::to_owned),
             size: bytes(&spec["resources"]["requests"]),
             capacity: bytes(&json["status"]["capacity"]),
-            access_modes: texts(&spec["accessModes"]),
+            access_modes: shared_texts(&spec["accessModes"]),
             block: spec["volumeMode"] == "Block",
             volume_name: nonempty(&spec["volumeName"]),
             bound: json["status"]["phase"] == "Bound",
@@ -323,7 +325,7 @@ impl Body for CorePvBody {
         meta.keep_own_annotations();
         meta.labels = meta.labels.only(|key| ours && key != names::OWNER);
         let required = &spec["nodeAffinity"]["required"];
-        let affinity = typed::<Option<NodeSelector>>(required)?.map(|it| AFFINITIES.share(&[required], it));
+        let affinity = typed::<Option<NodeSelector>>(required)?.map(|it| AFFINITIES.share_read_from(required, it));
         let terms = affinity.iter().flat_map(|affinity| &affinity.node_selector_terms);
         // Other drivers for local disks select a node by a key of their own, such as `topology.topolvm.io/node`.
         let one_node = terms

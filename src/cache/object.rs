@@ -1,11 +1,14 @@
 //! An API object cut down to what reconcilers need.
 
+use super::shared::Shared;
 use super::{By, Key, Kind, Name};
 use crate::api::names;
 use crate::types::Labels;
+use crate::types::labels::Pairs;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use std::sync::Arc;
 
 /// A whole copy of the object, which nothing here reads.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -33,6 +36,13 @@ impl<B: Body> Object<B> {
     pub fn parse(kind: Kind, json: &Value) -> Parsed<Self> {
         let mut meta = Meta::parse(kind, json);
         let body = B::parse(json, &mut meta)?;
+        // The replicas of a workload have the same labels, and all that Kubernetes has bound the same annotations.
+        static PAIRS: Shared<Pairs> = Shared::new();
+        for Labels(pairs) in [&mut meta.labels, &mut meta.annotations] {
+            if !pairs.is_empty() {
+                *pairs = PAIRS.share(pairs.clone());
+            }
+        }
         Ok(Self { meta, body })
     }
 }
@@ -68,13 +78,13 @@ pub struct Meta {
     pub generation: i64,
     pub created: Timestamp,
     pub deleted: Option<Timestamp>,
-    pub finalizers: Vec<String>,
+    pub finalizers: Arc<[String]>,
     pub labels: Labels,
     pub annotations: Labels,
-    pub controller: Option<Box<ControllerRef>>,
+    pub controller: Option<Arc<ControllerRef>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ControllerRef {
     pub kind: String,
     pub name: String,
@@ -83,6 +93,7 @@ pub struct ControllerRef {
 
 impl Meta {
     pub fn parse(kind: Kind, json: &Value) -> Self {
+        static CONTROLLERS: Shared<ControllerRef> = Shared::new();
         let meta = &json["metadata"];
         let controller = items(&meta["ownerReferences"])
             .iter()
@@ -95,11 +106,11 @@ impl Meta {
             generation: meta["generation"].as_i64().unwrap_or(0),
             created: time(&meta["creationTimestamp"]).unwrap_or_default(),
             deleted: time(&meta["deletionTimestamp"]),
-            finalizers: texts(&meta["finalizers"]),
+            finalizers: shared_texts(&meta["finalizers"]),
             labels: labels(&meta["labels"]),
             annotations: labels(&meta["annotations"]).only(|key| key != LAST_APPLIED),
             controller: controller.map(|owner| {
-                Box::new(ControllerRef {
+                CONTROLLERS.share(ControllerRef {
                     kind: text(&owner["kind"]),
                     name: text(&owner["name"]),
                     uid: text(&owner["uid"]),
@@ -166,6 +177,12 @@ pub fn items(json: &Value) -> &[Value] {
 
 pub fn texts(json: &Value) -> Vec<String> {
     items(json).iter().map(text).collect()
+}
+
+/// For a list that most objects of a kind have in common.
+pub fn shared_texts(json: &Value) -> Arc<[String]> {
+    static LISTS: Shared<[String]> = Shared::new();
+    LISTS.share(texts(json))
 }
 
 pub fn labels(json: &Value) -> Labels {

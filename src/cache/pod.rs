@@ -4,7 +4,6 @@ use super::object::{Body, Object, Parsed, condition, items, labels, nonempty, te
 use super::shared::Shared;
 use super::{By, Meta, Name};
 use crate::api::names;
-use crate::types::labels::Pairs;
 use crate::types::{Labels, Resources, digest};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelector, PodAffinityTerm, Toleration, TopologySpreadConstraint};
@@ -52,6 +51,26 @@ pub struct PodBody {
     pub role: ReservationUse,
     pub phase: PodPhase,
     pub node: Option<String>,
+    pub claims: Box<[String]>,
+    /// It is known only of agents and of pods with claims. Readiness changes often, and no reconcile reads any other's.
+    pub is_ready: bool,
+    /// When it was bound, or last resized.
+    pub arrived: Timestamp,
+    /// Absent for a bound pod that has no Reservation, no claim and no anti-affinity.
+    pub constraints: Option<Arc<Constraints>>,
+    traits: Arc<Traits>,
+}
+
+impl std::ops::Deref for PodBody {
+    type Target = Traits;
+    fn deref(&self) -> &Traits {
+        &self.traits
+    }
+}
+
+/// What the running replicas of a workload mostly have in common, and then share.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Traits {
     pub nominated: Option<String>,
     /// As the scheduler counts them, with 1 of the node's `pods`.
     pub requests: Resources,
@@ -63,25 +82,53 @@ pub struct PodBody {
     pub grace_seconds: u32,
     /// The grace period that it was given when it was deleted.
     pub deletion_grace_seconds: Option<u32>,
-    pub claims: Box<[String]>,
     /// Those of its claims that are generic ephemeral volumes.
     pub ephemeral_claims: Box<[String]>,
     /// Those that it asks for read-only.
     pub read_only_claims: Box<[String]>,
-    /// It is known only of agents and of pods with claims. Readiness changes often, and no reconcile reads any other's.
-    pub is_ready: bool,
     /// Velero is to write a backup's files into its volumes before it starts.
     pub awaits_files: bool,
     pub gates: Box<[String]>,
     pub host_ports: Box<[i64]>,
-    /// When it was bound, or last resized.
-    pub arrived: Timestamp,
     /// Why the scheduler last turned it down.
     pub unschedulable: Option<String>,
     /// Why its containers do not start. It is known only of the pods that run restic.
     pub stuck: Option<Box<str>>,
-    /// Absent for a bound pod that has no Reservation, no claim and no anti-affinity.
-    pub constraints: Option<Arc<Constraints>>,
+}
+
+impl Traits {
+    fn of(json: &Value, meta: &Meta, role: &ReservationUse) -> Arc<Self> {
+        static SHARED: Shared<Traits> = Shared::new();
+
+        let (spec, scheduled) = (&json["spec"], condition(json, "PodScheduled"));
+        let mut requests = requests(json);
+        if matches!(role, ReservationUse::Tier(_)) && requests.compute().is_empty() {
+            // A Reservation must hold something, and a pod that requests nothing should still return to its node.
+            requests.set("cpu", 1);
+        }
+        SHARED.share(Self {
+            nominated: nonempty(&json["status"]["nominatedNodeName"]),
+            requests,
+            priority: spec["priority"].as_i64().unwrap_or(0),
+            priority_class: nonempty(&spec["priorityClassName"]),
+            can_preempt: spec["preemptionPolicy"] != "Never",
+            is_revocable: *role == ReservationUse::Unreserved && meta.label(names::TIER) == Some(names::REVOCABLE),
+            grace_seconds: seconds(&spec["terminationGracePeriodSeconds"]).unwrap_or(30),
+            deletion_grace_seconds: seconds(&json["metadata"]["deletionGracePeriodSeconds"]),
+            read_only_claims: claims_of(&meta.name, spec, |it| it["persistentVolumeClaim"]["readOnly"] == true),
+            ephemeral_claims: claims_of(&meta.name, spec, |it| it["ephemeral"].is_object()),
+            awaits_files: items(&spec["initContainers"])
+                .iter()
+                .any(|it| it["name"] == "restore-wait"),
+            host_ports: host_ports(spec),
+            gates: items(&spec["schedulingGates"])
+                .iter()
+                .map(|gate| text(&gate["name"]))
+                .collect(),
+            stuck: meta.label(names::JOB).and_then(|_| why_stuck(&json["status"])),
+            unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
+        })
+    }
 }
 
 fn is_controller(meta: &Meta) -> bool {
@@ -96,18 +143,10 @@ impl Body for PodBody {
         }
         meta.keep_own_annotations();
         let (role, node) = (role(meta), nonempty(&spec["nodeName"]));
-        let is_revocable = role == ReservationUse::Unreserved && meta.label(names::TIER) == Some(names::REVOCABLE);
+        let traits = Traits::of(json, meta, &role);
         let claims = claims_of(&meta.name, spec, |_| true);
         let is_stranger =
-            role == ReservationUse::Unreserved && claims.is_empty() && !is_revocable && !is_controller(meta);
-        // Any pod may be meant by another's affinity, and the replicas of a workload have the same labels.
-        static LABELS: Shared<Pairs> = Shared::new();
-        meta.labels = Labels(LABELS.share(&[&json["metadata"]["labels"]], meta.labels.0.clone()));
-        let mut requests = requests(json);
-        if matches!(role, ReservationUse::Tier(_)) && requests.compute().is_empty() {
-            // A Reservation must hold something, and a pod that requests nothing should still return to its node.
-            requests.set("cpu", 1);
-        }
+            role == ReservationUse::Unreserved && claims.is_empty() && !traits.is_revocable && !is_controller(meta);
         let is_watched = !claims.is_empty() || meta.label(names::COMPONENT) == Some("agent");
         let scheduled = condition(json, "PodScheduled");
         let resizes = items(&json["metadata"]["managedFields"])
@@ -120,31 +159,12 @@ impl Body for PodBody {
                 Some("Running" | "Unknown") => PodPhase::Running,
                 _ => PodPhase::Pending,
             },
-            nominated: nonempty(&json["status"]["nominatedNodeName"]),
-            requests,
-            priority: spec["priority"].as_i64().unwrap_or(0),
-            priority_class: nonempty(&spec["priorityClassName"]),
-            can_preempt: spec["preemptionPolicy"] != "Never",
-            is_revocable,
-            grace_seconds: seconds(&spec["terminationGracePeriodSeconds"]).unwrap_or(30),
-            deletion_grace_seconds: seconds(&json["metadata"]["deletionGracePeriodSeconds"]),
             claims,
-            read_only_claims: claims_of(&meta.name, spec, |it| it["persistentVolumeClaim"]["readOnly"] == true),
-            ephemeral_claims: claims_of(&meta.name, spec, |it| it["ephemeral"].is_object()),
             is_ready: is_watched && condition(json, "Ready")["status"] == "True",
-            awaits_files: items(&spec["initContainers"])
-                .iter()
-                .any(|it| it["name"] == "restore-wait"),
-            host_ports: host_ports(spec),
-            gates: items(&spec["schedulingGates"])
-                .iter()
-                .map(|gate| text(&gate["name"]))
-                .collect(),
             arrived: resizes
                 .filter_map(|entry| time(&entry["time"]))
                 .fold(bound_at, Timestamp::max),
-            stuck: meta.label(names::JOB).and_then(|_| why_stuck(&json["status"])),
-            unschedulable: (scheduled["reason"] == "Unschedulable").then(|| text(&scheduled["message"])),
+            traits,
             constraints: if node.is_none() || !is_stranger || spec["affinity"]["podAntiAffinity"][REQUIRED].is_array() {
                 Some(constraints(spec)?)
             } else {
@@ -251,7 +271,7 @@ fn constraints(spec: &Value) -> Parsed<Arc<Constraints>> {
         spread,
     };
     let sources = ["affinity", "nodeSelector", "tolerations", "topologySpreadConstraints"].map(|field| &spec[field]);
-    Ok(SHARED.share(&sources, constraints))
+    Ok(SHARED.share_read_from(sources, constraints))
 }
 
 /// Counts as the scheduler does: sidecars run beside everything after them, other init containers run one at a time,

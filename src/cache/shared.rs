@@ -1,7 +1,6 @@
 //! One copy of a value that many objects have, such as the node affinity of every PV on a store.
 
 use parking_lot::Mutex;
-use serde_json::Value;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
@@ -22,11 +21,19 @@ impl<T: PartialEq + ?Sized> Shared<T> {
         }))
     }
 
-    /// `sources` is the JSON that the value was read from. It only helps to find an equal one.
-    pub fn share(&self, sources: &[&Value], value: impl Into<Arc<T>>) -> Arc<T> {
+    pub fn share(&self, value: impl Into<Arc<T>>) -> Arc<T>
+    where
+        T: Hash,
+    {
+        let value: Arc<T> = value.into();
+        self.share_read_from(value.clone(), value)
+    }
+
+    /// `source` is the JSON that the value was read from. It only helps to find an equal one.
+    pub fn share_read_from(&self, source: impl Hash, value: impl Into<Arc<T>>) -> Arc<T> {
         let value: Arc<T> = value.into();
         let mut hasher = DefaultHasher::new();
-        sources.hash(&mut hasher);
+        source.hash(&mut hasher);
         let (hash, mut known) = (hasher.finish(), self.0.lock());
         let found = known.by_hash.get(&hash).and_then(Weak::upgrade);
         if let Some(equal) = found.filter(|found| *found == value) {
@@ -44,15 +51,14 @@ impl<T: PartialEq + ?Sized> Shared<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
 
     #[test]
     fn only_an_equal_value_is_shared_and_none_is_kept_for_nobody() {
-        let (shared, source) = (Shared::<i32>::new(), json!("same"));
-        let first = shared.share(&[&source], 1);
-        assert!(Arc::ptr_eq(&first, &shared.share(&[&source], 1)));
-        assert_eq!(*shared.share(&[&source], 2), 2);
-        (0..1000).for_each(|n| drop(shared.share(&[&json!(n)], n)));
+        let shared = Shared::<i32>::new();
+        let first = shared.share_read_from("same", 1);
+        assert!(Arc::ptr_eq(&first, &shared.share_read_from("same", 1)));
+        assert_eq!(*shared.share_read_from("same", 2), 2);
+        (0..1000).for_each(|n| drop(shared.share(n)));
         assert!(shared.0.lock().by_hash.len() < 10);
     }
 }

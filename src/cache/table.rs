@@ -3,6 +3,7 @@
 
 use super::object::{Body, Object, Parsed, name_of, version_of};
 use super::{Kind, Meta, Name};
+use compact_str::CompactString;
 use serde_json::Value;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -84,7 +85,7 @@ pub struct Table<B> {
     kind: Kind,
     objects: BTreeMap<Name, Arc<Object<B>>>,
     /// The objects under each key, in the order of their names.
-    index: BTreeMap<(By, Name), Vec<Arc<Object<B>>>>,
+    index: BTreeMap<(By, CompactString), Vec<Arc<Object<B>>>>,
     /// The version that the watch has reached.
     watched: u64,
     reads: RefCell<Option<Vec<Topic>>>,
@@ -122,7 +123,7 @@ impl<B: Body> Table<B> {
 
     fn under(&self, by: By, key: &str) -> &[Arc<Object<B>>] {
         self.note(by, key);
-        self.index.get(&(by, Name::of(key))).map_or(&[], Vec::as_slice)
+        self.index.get(&(by, key.into())).map_or(&[], Vec::as_slice)
     }
 
     pub fn count(&self, by: By, key: &str) -> usize {
@@ -181,6 +182,8 @@ pub trait AnyTable {
     fn size(&self) -> usize;
     fn put(&mut self, json: &Value) -> Parsed<Vec<Topic>>;
     fn remove(&mut self, name: &Name) -> Vec<Topic>;
+    /// A list comes in the order of its names, which leaves the nodes of a tree half empty.
+    fn compact(&mut self);
     fn watched(&mut self) -> &mut u64;
     fn is_loaded(&self) -> bool;
     fn set_loaded(&mut self, loaded: bool);
@@ -235,9 +238,12 @@ impl<B: Body> AnyTable for Table<B> {
         object.meta.version = version;
         let (mut topics, keys, object) = (self.remove(&name), B::keys(&object), Arc::new(object));
         topics.extend(self.topics(&name, &keys));
-        for key in keys {
+        for (by, key) in keys {
             // Most keys never have a second object.
-            let listed = self.index.entry(key).or_insert_with(|| Vec::with_capacity(1));
+            let listed = self
+                .index
+                .entry((by, key.as_str().into()))
+                .or_insert_with(|| Vec::with_capacity(1));
             if let Err(at) = listed.binary_search_by(|other| other.meta.name.cmp(&name)) {
                 listed.insert(at, object.clone());
             }
@@ -252,8 +258,8 @@ impl<B: Body> AnyTable for Table<B> {
         };
         let keys = B::keys(&object);
         let topics = self.topics(name, &keys);
-        for key in keys {
-            let Entry::Occupied(mut listed) = self.index.entry(key) else {
+        for (by, key) in keys {
+            let Entry::Occupied(mut listed) = self.index.entry((by, key.as_str().into())) else {
                 continue;
             };
             if let Ok(at) = listed.get().binary_search_by(|other| other.meta.name.cmp(name)) {
@@ -264,6 +270,12 @@ impl<B: Body> AnyTable for Table<B> {
             }
         }
         topics
+    }
+
+    fn compact(&mut self) {
+        self.objects = std::mem::take(&mut self.objects).into_iter().collect();
+        self.index = std::mem::take(&mut self.index).into_iter().collect();
+        self.index.values_mut().for_each(Vec::shrink_to_fit);
     }
 
     fn watched(&mut self) -> &mut u64 {

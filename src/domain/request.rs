@@ -207,7 +207,7 @@ pub fn reads_in_place(cache: &Cache, claim: &Pvc) -> bool {
         Some(DataSource::Snapshot(..) | DataSource::VolumeSnapshot(_))
     );
     let is_plain = claim.made_for.is_none() && claim.unsupported.is_none() && !claim.meta.has_finalizer();
-    if !names_a_snapshot || claim.access_modes != ["ReadOnlyMany"] || !is_plain {
+    if !names_a_snapshot || *claim.access_modes != ["ReadOnlyMany"] || !is_plain {
         return false;
     }
     if let Some(pv) = pv_of(cache, claim).1 {
@@ -473,7 +473,7 @@ impl<'c> Request<'c> {
         match (self.exclusive, old) {
             (Some(exclusive), _) => !exclusive,
             (None, Some(old)) if old.owner.uid == self.owner.uid => old.multi_pod,
-            (None, Some(old)) if !old.owner.uid.is_empty() && old.owner.access_modes == claim.access_modes => {
+            (None, Some(old)) if !old.owner.uid.is_empty() && old.owner.access_modes == *claim.access_modes => {
                 old.multi_pod && !self.class_is_exclusive
             }
             (None, _) => !self.class_is_exclusive,
@@ -521,7 +521,7 @@ impl<'c> Request<'c> {
             labels: attributes::lasting_labels(self.owner),
             annotations: attributes::lasting_annotations(self.owner),
             storage_class: claim.map(|claim| class_name(cache, claim).into()),
-            access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.clone()),
+            access_modes: claim.map_or_else(Vec::new, |claim| claim.access_modes.to_vec()),
         };
         Some(VolumeAttributes {
             backend: self.backend,

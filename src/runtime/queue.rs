@@ -1,9 +1,11 @@
 //! Which reconcile runs next. A reconcile runs again when something that it read changes, or when its time comes.
 
 use crate::cache::{Key, Topic};
+use hashbrown::HashTable;
 use jiff::{SignedDuration, Timestamp};
 use slab::Slab;
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 
 /// A reconcile that read more than this searched the cluster. It follows every change, but only after `SEARCH_PAUSE`.
 const MOST_READS: usize = 256;
@@ -26,39 +28,50 @@ struct Entry {
     key: Key,
     stage: Stage,
     reads: Box<[Topic]>,
-    timer: Option<Timestamp>,
+    /// Few have one.
+    timer: Option<Box<Timestamp>>,
     failures: u32,
 }
 
 #[derive(Default)]
 pub struct Queue {
     entries: Slab<Entry>,
-    numbers: HashMap<Key, Number>,
+    /// The entries by their keys' hashes, so that no key is kept twice.
+    numbers: HashTable<Number>,
+    hasher: RandomState,
     readers: BTreeSet<(Topic, Number)>,
     timers: BTreeSet<(Timestamp, Key)>,
     /// A line for each namespace, and for each kind that has none. They take turns, so that a busy one holds up no other.
-    lines: HashMap<String, VecDeque<Key>>,
+    lines: HashMap<String, VecDeque<Number>>,
     turns: VecDeque<String>,
 }
 
 impl Queue {
-    fn entry(&mut self, key: &Key) -> (Number, &mut Entry) {
-        let new = || Entry {
+    fn number(&self, key: &Key) -> Option<Number> {
+        let is_its = |number: &Number| self.entries[*number as usize].key == *key;
+        self.numbers.find(self.hasher.hash_one(key), is_its).copied()
+    }
+
+    fn insert(&mut self, key: &Key) -> Number {
+        let number = self.entries.insert(Entry {
             key: key.clone(),
             stage: Stage::Resting,
             reads: Box::new([]),
             timer: None,
             failures: 0,
-        };
-        let number = *self
-            .numbers
-            .entry(key.clone())
-            .or_insert_with(|| self.entries.insert(new()) as Number);
+        }) as Number;
+        let hash = |number: &Number| self.hasher.hash_one(&self.entries[*number as usize].key);
+        self.numbers.insert_unique(hash(&number), number, hash);
+        number
+    }
+
+    fn entry(&mut self, key: &Key) -> (Number, &mut Entry) {
+        let number = self.number(key).unwrap_or_else(|| self.insert(key));
         (number, &mut self.entries[number as usize])
     }
 
     pub fn add(&mut self, key: Key) {
-        let (_, entry) = self.entry(&key);
+        let (number, entry) = self.entry(&key);
         match entry.stage {
             Stage::Ready | Stage::Outdated => {}
             Stage::Running => entry.stage = Stage::Outdated,
@@ -69,7 +82,7 @@ impl Queue {
                     namespace => namespace.to_owned(),
                 };
                 let line = self.lines.entry(group.clone()).or_default();
-                line.push_back(key);
+                line.push_back(number);
                 if line.len() == 1 {
                     self.turns.push_back(group);
                 }
@@ -84,22 +97,19 @@ impl Queue {
 
     /// Whether a key will be reconciled again even if nothing changes.
     pub fn is_scheduled(&self, key: &Key) -> bool {
-        let entry = self
-            .numbers
-            .get(key)
-            .and_then(|number| self.entries.get(*number as usize));
+        let entry = self.number(key).and_then(|number| self.entries.get(number as usize));
         entry.is_some_and(|entry| entry.stage != Stage::Resting || entry.timer.is_some())
     }
 
     pub fn knows(&self, key: &Key) -> bool {
-        self.numbers.contains_key(key)
+        self.number(key).is_some()
     }
 
     pub fn add_at(&mut self, key: &Key, time: Timestamp) {
         let (_, entry) = self.entry(key);
-        if entry.timer.is_none_or(|timer| time < timer) {
-            if let Some(old) = entry.timer.replace(time) {
-                self.timers.remove(&(old, key.clone()));
+        if entry.timer.as_deref().is_none_or(|timer| time < *timer) {
+            if let Some(old) = entry.timer.replace(Box::new(time)) {
+                self.timers.remove(&(*old, key.clone()));
             }
             self.timers.insert((time, key.clone()));
         }
@@ -144,19 +154,19 @@ impl Queue {
         }
         let next = self.turns.pop_front().and_then(|group| {
             let line = self.lines.get_mut(&group)?;
-            let key = line.pop_front();
+            let number = line.pop_front();
             if line.is_empty() {
                 self.lines.remove(&group);
             } else {
                 self.turns.push_back(group);
             }
-            key
+            Some(self.entries.get(number? as usize)?.key.clone())
         });
         let key = next.ok_or_else(|| self.timers.first().map(|(time, _)| *time))?;
         let (_, entry) = self.entry(&key);
         entry.stage = Stage::Running;
         if let Some(time) = entry.timer.take() {
-            self.timers.remove(&(time, key.clone()));
+            self.timers.remove(&(*time, key.clone()));
         }
         Ok(key)
     }
@@ -174,7 +184,9 @@ impl Queue {
             self.add_at(key, now + SignedDuration::from_millis(20 << failures.min(9)));
         } else if idle {
             self.entries.remove(number as usize);
-            self.numbers.remove(key);
+            if let Ok(found) = self.numbers.find_entry(self.hasher.hash_one(key), |it| *it == number) {
+                found.remove();
+            }
         }
     }
 }

@@ -92,6 +92,7 @@ impl State {
     /// Ends a list: drops what it did not have, and trusts the table again.
     pub fn end_list(&mut self, kind: Kind, listed: &BTreeSet<Name>, version: u64, now: Timestamp) {
         self.drop_unlisted(kind, listed, u64::MAX, now);
+        self.cache.table_mut(kind).compact();
         // A backup of etcd can bring an object back, unchanged, before the watch has told of its deletion.
         self.enqueue_concerned(kind, listed.iter().cloned());
         *self.cache.table_mut(kind).watched() = version;

@@ -60,6 +60,10 @@ fn option<A: Into<B>, B>(value: Option<A>) -> Option<B> {
     value.map(Into::into)
 }
 
+fn boxed<A: Into<B>, B>(value: Option<Box<A>>) -> Option<Box<B>> {
+    value.map(|it| Box::new((*it).into()))
+}
+
 fn list<A: Into<B>, B>(values: Vec<A>) -> Vec<B> {
     values.into_iter().map(Into::into).collect()
 }
@@ -111,7 +115,7 @@ twin! {
         released_at: Option<Timestamp>,
         installation: String,
     }
-    each option { #[serde(default, skip_serializing_if = "Option::is_none")] copied_from: Option<CopiedFromV2> }
+    each boxed { #[serde(default, skip_serializing_if = "Option::is_none")] copied_from: Option<Box<CopiedFromV2>> }
     each list { #[serde(default, skip_serializing_if = "Vec::is_empty")] history: Vec<ReplacedV2> }
 }
 

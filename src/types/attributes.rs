@@ -93,7 +93,7 @@ pub struct VolumeAttributes {
     pub history: Vec<Replaced>,
     /// The source that its owner named. A snapshot that has moved names itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub copied_from: Option<CopiedFrom>,
+    pub copied_from: Option<Box<CopiedFrom>>,
     /// The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
     pub installation: String,
 }

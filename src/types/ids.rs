@@ -28,12 +28,12 @@ macro_rules! id {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        pub struct $name(compact_str::CompactString);
         super::written_as!($name, String);
 
         impl $name {
             pub fn derive(parts: &[&str]) -> Self {
-                Self(format!("{}{}", $prefix, digest(parts, $digits)))
+                Self([$prefix, &digest(parts, $digits)].concat().into())
             }
 
             pub fn random() -> std::io::Result<Self> {

@@ -1,14 +1,15 @@
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 type Map = BTreeMap<String, String>;
-pub type Pairs = [(Box<str>, Box<str>)];
+pub type Pairs = [(CompactString, CompactString)];
 
 /// Labels, annotations or a selector: a map, sorted by key.
 ///
 /// Most have one or two entries, for which a `BTreeMap` takes half a kilobyte.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "Map", from = "Map")]
 pub struct Labels(pub Arc<Pairs>);
 super::written_as!(Labels, Map);
@@ -19,12 +20,12 @@ impl Labels {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        let at = self.0.binary_search_by(|(known, _)| known.as_ref().cmp(key)).ok()?;
+        let at = self.0.binary_search_by(|(known, _)| known.as_str().cmp(key)).ok()?;
         Some(&self.0[at].1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_ref(), value.as_ref()))
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -62,9 +63,12 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Labels {
 
 impl From<Map> for Labels {
     fn from(map: Map) -> Self {
-        let mut pairs = Vec::with_capacity(map.len());
-        pairs.extend(map.into_iter().map(|(key, value)| (key.into(), value.into())));
-        Self(pairs.into())
+        if map.is_empty() {
+            // This takes no room.
+            return Self::default();
+        }
+        let pair = |(key, value): (&String, &String)| (key.into(), value.into());
+        Self(map.iter().map(pair).collect())
     }
 }
 

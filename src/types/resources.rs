@@ -11,7 +11,7 @@ pub const STORAGE: &str = "storage";
 const COMMON: [&str; 4] = ["cpu", "memory", "pods", STORAGE];
 
 /// Amounts by resource name: CPU in millicores, all else in whole units. None is negative.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "BTreeMap<String, String>", try_from = "BTreeMap<String, Value>")]
 pub struct Resources {
     /// In the order of `COMMON`.

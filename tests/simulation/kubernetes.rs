@@ -275,7 +275,7 @@ fn mount(machine: &mut Machine, server: &Server, pod: &Pod, claim: &Pvc, oracle:
         oracle.mounted(server, claim, machine, &id)?;
         oracle.write(&machine.disk, &id, record.attributes.backend, server.now);
     }
-    let shared = claim.access_modes != ["ReadWriteOncePod"];
+    let shared = *claim.access_modes != ["ReadWriteOncePod"];
     machine.mounts.push(Mount {
         pod: pod.meta.name.clone(),
         pod_uid: pod.meta.uid.clone(),

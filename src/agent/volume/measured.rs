@@ -40,10 +40,10 @@ pub fn disk_state(
         ..records::recorded_state(record)
     };
     if let Some(why) = &observed.not_enforced {
-        state.quota = Some(QuotaState {
+        state.quota = Some(Box::new(QuotaState {
             enforced: false,
             message: why.clone(),
-        });
+        }));
     }
     if let Some(taken) = &mut state.taken {
         let latest = observed.measured.and_then(|measured| measured.held_together);

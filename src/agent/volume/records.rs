@@ -12,7 +12,7 @@ pub fn replacement_record(data: &StoredVolume) -> Record {
         && !data.is_from_backup()
     {
         record.attributes.size = disk.size;
-        record.taken.clone_from(&disk.taken);
+        record.taken = disk.taken.as_deref().cloned();
         record.fence.clone_from(&disk.fence);
         record.attributes.backend = data.backend_on_disk();
     }
@@ -44,11 +44,17 @@ pub fn recorded_state(record: &Record) -> DiskState {
         unused_since: record.unused_since,
         fence: record.fence.clone(),
         sealed: record.sealed.clone().map(Box::new),
-        taken: record.taken.clone().filter(|_| record.attributes.is_snapshot()),
+        taken: record
+            .taken
+            .clone()
+            .filter(|_| record.attributes.is_snapshot())
+            .map(Box::new),
         generation: record.attributes.generation,
-        quota: (record.attributes.backend == Backend::Quota).then(|| QuotaState {
-            enforced: true,
-            message: String::new(),
+        quota: (record.attributes.backend == Backend::Quota).then(|| {
+            Box::new(QuotaState {
+                enforced: true,
+                message: String::new(),
+            })
         }),
         ..DiskState::default()
     }

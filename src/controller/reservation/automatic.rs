@@ -240,7 +240,7 @@ fn follow(cache: &Cache, pod: &Pod, instance: &Instance, slot: &Reservation, pla
         return plan.annotate(&pod.meta, names::SLOT, None);
     }
     let spec = spec(cache, pod, instance);
-    if spec != slot.spec {
+    if spec != *slot.spec {
         plan.patch(&slot.meta, json!({"spec": difference(&json!(slot.spec), &json!(spec))}));
     }
 }

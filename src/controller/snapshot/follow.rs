@@ -169,11 +169,11 @@ fn request_copy(cache: &Cache, snapshot: &Snapshot, piece: &StoredVolume, target
         store: target.id.clone(),
         generation,
         supersedes: Some(piece.id.clone()),
-        copied_from: Some(CopiedFrom {
+        copied_from: Some(Box::new(CopiedFrom {
             source: format!("Snapshot/{}", snapshot.meta.name.name()),
             lineage: None,
             snapshot: Some(piece.taken_as().clone()),
-        }),
+        })),
         ..piece.attributes().clone()
     };
     let request = CopyRequest {

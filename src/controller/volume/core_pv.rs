@@ -178,7 +178,7 @@ pub fn pv_for(claim: &Pvc, data: &StoredVolume, volume_handle: String) -> v1::Pe
             ..Default::default()
         }),
         capacity: objects::storage(data.capacity()),
-        access_modes: Some(claim.access_modes.clone()),
+        access_modes: Some(claim.access_modes.to_vec()),
         volume_mode: Some(if claim.block { "Block" } else { "Filesystem" }.into()),
         storage_class_name: Some(claim.class.clone()),
         volume_attributes_class_name: claim.attributes_class().map(Into::into),

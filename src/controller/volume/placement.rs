@@ -169,7 +169,7 @@ fn commit<'c>(cache: &'c Cache, bundle: &Bundle<'c>, spots: &[Spot], plan: &mut 
             attributes.backend = store::automatic_backend(spot.store);
         }
         let named = request.source.as_ref().zip(source);
-        attributes.copied_from = named.map(|(named, data)| clones::copied_from(named, data));
+        attributes.copied_from = named.map(|(named, data)| Box::new(clones::copied_from(named, data)));
         let copy = source.map(|source| source::copy_request(cache, source, &id, &attributes, &status.node));
         let kept = attributes.keep_for;
         let fill = copy

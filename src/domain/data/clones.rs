@@ -22,16 +22,16 @@ pub fn copied_from(named: &DataSource, data: &StoredVolume) -> CopiedFrom {
 
 /// What existing data records under a request. An owner that names a source while it has the data, or when it is given
 /// the data, is to get it back by that same manifest.
-pub fn renewed_source(request: &Request, data: &StoredVolume) -> Option<CopiedFrom> {
+pub fn renewed_source(request: &Request, data: &StoredVolume) -> Option<Box<CopiedFrom>> {
     let old = data.attributes();
     let is_new_owner = old.owner.uid != request.owner.uid;
     match &request.source {
         Some(named) if old.copied_from.is_none() || is_new_owner && names_another_source(request, data) => {
-            Some(CopiedFrom {
+            Some(Box::new(CopiedFrom {
                 source: named.to_string(),
                 lineage: None,
                 snapshot: None,
-            })
+            }))
         }
         _ => old.copied_from.clone(),
     }

@@ -138,7 +138,7 @@ pub fn attributes(
             .map(|it| attributes::lasting_annotations(&it.meta))
             .unwrap_or_default(),
         storage_class: Some(class.meta.name.to_string()),
-        access_modes: claim.map_or_else(|| vec!["ReadWriteOnce".into()], |it| it.access_modes.clone()),
+        access_modes: claim.map_or_else(|| vec!["ReadWriteOnce".into()], |it| it.access_modes.to_vec()),
     };
     Ok(VolumeAttributes {
         shared: claim.is_some_and(|claim| claim.is_shared()),
