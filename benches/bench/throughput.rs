@@ -17,7 +17,7 @@ const LOADS: [(&str, &str, usize, usize); 2] = [
 
 pub fn run(api: &Api) {
     population::clear();
-    simulated::beside(api, population::populate(api, NODES));
+    simulated::beside(api, population::populate(api, NODES, false));
     let controllers = release::pods("controller");
     let signal = |signal: &str| controllers.iter().for_each(|pod| release::signal(pod, signal));
     for (limit, qps, pods, pairs) in LOADS {
