@@ -300,6 +300,19 @@ fn a_record_of_format_1_says_the_same_once_it_is_written_in_format_2() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_standby_of_format_2_opens_whole_and_knows_its_instant() {
+    let primaries = read_all("store-v2-standby", |record| record.attributes.standby_of().cloned());
+    let primary: VolumeId = "vol-108ca2bea89e4976dff3".parse().unwrap();
+    assert_eq!(primaries, [Some(primary.clone())]);
+    let (_dir, disk, _, ids) = open_fixture("store-v2-standby");
+    let spool = copy::rounds::spool::Spool::read(&disk, &ids[0], &primary, crate::types::Backend::Directory);
+    let round = spool.unwrap().close().unwrap();
+    assert_eq!((round.of, round.size), (primary, Bytes::mebi(16)));
+    assert_eq!(round.at.to_string(), "2027-01-01T03:53:07.314305647Z");
+}
+
 #[test]
 fn a_store_of_format_2_opens_whole_with_each_role_and_generation() {
     let found = read_all("store-v2", |record| {
