@@ -1,4 +1,4 @@
-//! Limits on I/O in cgroup version 2.
+//! Limits on I/O in cgroup version 2, under systemd's driver.
 
 use crate::support::io_limits::{await_limit, in_cgroups, is_held_to_a_mebibyte};
 use crate::support::*;
@@ -17,6 +17,8 @@ fn a_pod_is_limited_on_the_disk_of_a_directory_and_on_the_device_of_an_image() {
         vm::user("user", &["a", "b", "c", "d"]),
     ]);
     let user = t.running("user");
+    let slice = format!("*pod{}.slice", uid_of(&user).replace('-', "_"));
+    vm::on(&format!("find /sys/fs/cgroup/kubepods.slice -name '{slice}' | grep .")).ok();
     for mebibytes in [1, 3 + 4, 5] {
         await_limit(&user, Some(mebibytes << 20));
     }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Pid 1 of the virtual machine. $NODE comes from the kernel's command line.
+# Pid 1 of the virtual machine until it hands over to systemd, and then its one service. $NODE comes from the kernel's command line.
 
 home=${0%/*}
 machine=${home##*/}
@@ -12,9 +12,7 @@ mount_kernel_files() {
   mount -t proc proc /proc
   mount -t sysfs sysfs /sys
   mount -t cgroup2 cgroup2 /sys/fs/cgroup
-  # In the root cgroup, each thread of the kubelet would get as much of the cores as all the pods together.
-  mkdir /sys/fs/cgroup/system
-  echo $$ >/sys/fs/cgroup/system/cgroup.procs
+  mount -t tmpfs -o mode=755 tmpfs /run
   mount -t devtmpfs devtmpfs /dev
   mkdir /dev/pts /dev/shm
   mount -t devpts devpts /dev/pts
@@ -74,19 +72,45 @@ serve_jobs() {
   done
 }
 
-set -e
-mount_kernel_files
-load_modules
-write_etc
-mount_disks
-join_network
-write_node_config "$machine" 16 1m
-set +e
-serve_jobs </dev/ttyS1 &
-supervise containerd "$machine" containerd --config /run/containerd.toml &
-until [[ -S /run/containerd/containerd.sock ]]; do sleep 1; done
-import_new_images "$machine"
-sync
-supervise kubelet "$machine" kubelet --config /run/kubelet.yaml --kubeconfig "$DIR/kubelet-$machine.conf" \
-  --node-ip "$NET.1$machine" --housekeeping-interval 1m &
-wait
+# It sees none of the host's units.
+become_systemd() {
+  mkdir /run/units
+  cat >/run/units/node.service <<UNIT
+[Unit]
+DefaultDependencies=no
+[Service]
+Environment="BERTH_CLUSTER_DIR=$BERTH_CLUSTER_DIR" "BERTH_TOOLS_DIR=$BERTH_TOOLS_DIR"
+ExecStart=/bin/bash "$0" serve
+StandardOutput=tty
+Delegate=yes
+LimitNOFILE=1048576
+TasksMax=infinity
+OOMPolicy=continue
+UNIT
+  SYSTEMD_UNIT_PATH=/run/units:/run/systemd/transient:/run/systemd/system.control SYSTEMD_GENERATOR_PATH=/run/none \
+    exec /usr/lib/systemd/systemd --system --unit node.service --log-target console
+}
+
+serve() {
+  serve_jobs </dev/ttyS1 &
+  supervise containerd "$machine" containerd --config /run/containerd.toml &
+  until [[ -S /run/containerd/containerd.sock ]]; do sleep 1; done
+  import_new_images "$machine"
+  sync
+  supervise kubelet "$machine" kubelet --config /run/kubelet.yaml --kubeconfig "$DIR/kubelet-$machine.conf" \
+    --node-ip "$NET.1$machine" --housekeeping-interval 1m &
+  wait
+}
+
+if [[ ${1:-} == serve ]]; then
+  serve
+else
+  set -e
+  mount_kernel_files
+  load_modules
+  write_etc
+  mount_disks
+  join_network
+  write_node_config "$machine" 16 1m systemd
+  become_systemd
+fi

@@ -24,7 +24,9 @@ mount_private_files() { # MACHINE
   mount --make-rshared /
 }
 
-write_node_config() { # MACHINE LEASE-SECONDS STATS-PERIOD
+write_node_config() { # MACHINE LEASE-SECONDS STATS-PERIOD CGROUP-DRIVER
+  local by_systemd=false
+  if [[ $4 == systemd ]]; then by_systemd=true; fi
   mkdir -p /run/cni-config
   cat >/run/cni-config/10-bridge.conflist <<JSON
 {"cniVersion": "0.4.0", "name": "berth-test", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
@@ -41,6 +43,9 @@ disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/usr/lib/cni"
 conf_dir = "/run/cni-config"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {SystemdCgroup = $by_systemd}
 TOML
   cat >/run/kubelet.yaml <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -50,6 +55,7 @@ authentication: {x509: {clientCAFile: "$DIR/pki/ca.crt"}}
 volumePluginDir: /run/flex-volumes
 nodeLeaseDurationSeconds: $2
 volumeStatsAggPeriod: $3
+cgroupDriver: $4
 failSwapOn: false
 failCgroupV1: false
 resolvConf: ""
@@ -83,7 +89,7 @@ node_init() { # MACHINE NAME
   echo "$2" >/proc/sys/kernel/hostname
   remount_cgroups
   mount_private_files "$1"
-  write_node_config "$1" 8 5s
+  write_node_config "$1" 8 5s cgroupfs
   supervise containerd "$1" containerd --config /run/containerd.toml &
   until_true 60 test -S /run/containerd/containerd.sock
   until_true 60 ctr version

@@ -10,7 +10,7 @@ is_vm() { [[ $1 == "$VM" ]]; }
 # The kernel is only unpacked, so the host's boot loader never sees it.
 install_vm_tools() (
   [[ $(uname -m) == x86_64 ]] || die "machine $VM needs an x86-64 host, whose programs it runs"
-  need_packages qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod busybox-static
+  need_packages qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod systemctl:systemd busybox-static
   [[ ! -d $KERNEL ]] || exit 0
   note "unpacking the distribution's kernel"
   staging=$(mktemp -d "$TOOLS/download.XXXXXX")
