@@ -53,6 +53,10 @@ pub fn data_of<'c>(cache: &'c Cache, name: &Name) -> Result<&'c StoredVolume, Re
         None if request::is_view(cache, name) => {
             format!("{bare} is a view, and only its owner can copy or move that data")
         }
+        None if let Some(claim) = request::foreign_claim(cache, name) => {
+            let state = if claim.bound { "" } else { ", and is not bound" };
+            format!("{bare} is another driver's claim{state}")
+        }
         None => format!("this namespace has no volume or Berth claim {bare}"),
         Some(request) => match request.map(|request| resolution::resolve(cache, &request)) {
             Ok(Resolution::Bound { data, .. }) if data.status.phase == Phase::Live && data.status.disk.is_some() => {

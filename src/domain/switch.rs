@@ -218,11 +218,14 @@ impl<'c> Switch<'c> {
         } else {
             let nodes = predicates::nodes_with(cache, &to.node_selector, name.as_str());
             let nodes = nodes.filter_map(|node| cache.nodes.get(&node.meta.name));
-            let found = search::few(nodes.filter(|node| self.is_reachable_from(node)).map(fit), 1)?;
-            found
-                .into_iter()
-                .next()
-                .ok_or_else(|| Reason::NoMatchingNode.because("no node can mount its claims"))?
+            let mut nodes = nodes.filter(|node| self.is_reachable_from(node)).peekable();
+            let none = || {
+                let why = "another driver's claim switches on a node that can mount it, and none that was asked for can. A \
+                           second Move can then take it elsewhere";
+                Reason::NoMatchingNode.because(why)
+            };
+            nodes.peek().ok_or_else(none)?;
+            search::few(nodes.map(fit), 1)?.into_iter().next().ok_or_else(none)?
         };
         room::admit_together(cache, name.namespace(), &needs)?;
         Ok((node, needs))

@@ -30,7 +30,7 @@ pub fn record(changes: Value) -> Record {
         live,
         unused_since: disk.unused_since,
         project: None,
-        taken: disk.taken,
+        taken: disk.taken.map(|it| *it),
         attributes: data.attributes().clone(),
     }
 }

@@ -125,6 +125,25 @@ fn a_stateful_set_of_three_switches_by_one_command_within_its_budget() {
         &t.berth(&format!("move --from-class {} --yes", t.name)).ok(),
         "nothing to switch",
     );
+
+    t.patch("pdb/db", json!({"spec": {"minAvailable": 2}}));
+    t.has("pdb/db", "/status/disruptionsAllowed", 1);
+    t.apply([restore("both", json!({"original": true})).spec(json!({"volumes": &claims[..2]}))]);
+    t.reason(
+        "restore/both",
+        "RestoreFailed",
+        "started again while a PodDisruptionBudget",
+    );
+    t.delete("restore/both");
+    t.berth("restore data-db-0 data-db-1 --original --yes").ok();
+    for claim in &claims[..2] {
+        t.has(
+            &format!("pvc/{claim}"),
+            "/spec/volumeName",
+            format!("{}-{claim}", t.name),
+        );
+    }
+    t.berth("restore data-db-0 --original --yes").refused("is back already");
 }
 
 #[test]

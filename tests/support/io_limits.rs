@@ -19,7 +19,9 @@ pub fn is_held_to_a_mebibyte(t: &Namespace, pod: &str, dir: &str) -> bool {
 /// What the cgroups of a pod say of its limits on writing, a line for each. In version 2 the pod's own holds for all.
 pub fn in_cgroups(pod: &Value) -> String {
     let (machine, uid) = (cluster::machine(&node_of(pod)), uid_of(pod).replace('-', "?"));
-    let files = format!("-path '*pod{uid}.slice/io.max' -o -path '*pod{uid}/io.max' -o -path '*pod{uid}*/blkio.throttle.write_bps_device'");
+    let files = format!(
+        "-path '*pod{uid}.slice/io.max' -o -path '*pod{uid}/io.max' -o -path '*pod{uid}*/blkio.throttle.write_bps_device'"
+    );
     let show = "while read -r file; do echo limits: $(cat \"$file\"); done";
     cluster::on(machine, &format!("find /sys/fs/cgroup {files} | {show}")).ok()
 }

@@ -116,6 +116,7 @@ impl<'c> Machine<'c, '_> {
                 "{names} started during the cutover, and may not be made again"
             )));
         }
+        self.check_none_is_back(&running)?;
         let refusals: Vec<ReadyCondition> = running.iter().filter_map(|pod| self.evict(pod).err()).collect();
         let Some(refusal) = refusals.into_iter().next() else {
             return Err(Reason::CuttingOver
@@ -132,6 +133,26 @@ impl<'c> Machine<'c, '_> {
             )));
         }
         Err(refusal.into())
+    }
+
+    /// Where nothing keeps new pods out, a budget would otherwise have them evicted by turns.
+    fn check_none_is_back(&self, running: &[&Pod]) -> Result<(), Halt> {
+        let is_new = |pod: &&Pod| {
+            self.status
+                .cutover_at
+                .is_some_and(|time| pod.meta.created.as_second() >= time.as_second())
+        };
+        let (back, old): (Vec<&Pod>, Vec<&Pod>) = running.iter().copied().partition(is_new);
+        let is_kept = |pod: &&Pod| self.cache.assumed.protected.contains_key(&pod.meta.name);
+        if back.is_empty() || !old.iter().any(is_kept) {
+            return Ok(());
+        }
+        Err(Halt::Fail(format!(
+            "its pods must all stop at once, and {} started again while a PodDisruptionBudget kept {} running. Ask for one pod's \
+             claims at a time",
+            self.names_of(&back),
+            self.names_of(&old)
+        )))
     }
 
     fn evict(&mut self, pod: &Pod) -> Result<(), ReadyCondition> {

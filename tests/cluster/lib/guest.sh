@@ -42,6 +42,8 @@ write_etc() {
 mount_disks() {
   mkdir -p /mnt/{xfs,ext4,btrfs}
   mount -t ext4 /dev/vda /var/lib
+  # A loss of power can leave an empty file in CNI's cache, and that pod would never start again.
+  mount --mkdir -t tmpfs tmpfs /var/lib/cni
   mount -t xfs -o prjquota /dev/vdb /mnt/xfs
   mount -t ext4 -o prjquota /dev/vdc /mnt/ext4
   mount -t btrfs /dev/vdd /mnt/btrfs

@@ -161,10 +161,16 @@ fn choose<'c>(
     let owner = request::holder_of(cache, name);
     let in_the_way = owner.filter(|owner| is_in_the_way(cache, owner, piece));
     let is_own_name = pieces.iter().all(|data| data.owner_name() == *name);
-    let is_foreign_claim = foreign_claim(cache, name).is_some();
-    if is_foreign_claim || in_the_way.is_some() && (asked == Asked::InBulk || !is_own_name) {
-        let id = piece.map_or("VOLUME-ID", |data| data.id.as_str());
-        let cure = match is_own_name && !is_foreign_claim {
+    let id = piece.map_or("VOLUME-ID", |data| data.id.as_str());
+    if let Some(claim) = foreign_claim(cache, name) {
+        return Err(Skip::Blocked(format!(
+            "{name} is another driver's claim, of the class {:?}. Make it again on a class of Berth's, and `berth restore {id}` \
+             gives it that data; or restore beside it with `--to NAME`",
+            claim.class
+        )));
+    }
+    if in_the_way.is_some() && (asked == Asked::InBulk || !is_own_name) {
+        let cure = match is_own_name {
             true => format!("`berth restore {id}` replaces it, and `--to NAME` restores beside it"),
             false => format!("`berth restore {id} --to NAME` restores under another name"),
         };

@@ -8,9 +8,9 @@ use crate::cache::{Cache, Kind, Name, StoredVolume};
 use crate::cli::cluster::change::{Consent, converge, has_name};
 use crate::cli::cluster::connection::{Connection, ensure_loaded, scopes};
 use crate::cli::cluster::{subject, tenant};
-use crate::cli::output::say;
+use crate::cli::output::{remark, say};
 use crate::domain::data::consumers;
-use crate::domain::request::DEFAULT_KEEP_FOR;
+use crate::domain::request::{self, DEFAULT_KEEP_FOR};
 use crate::domain::resolution;
 use crate::runtime::{Plan, Scope};
 use crate::types::{Delay, VolumeId, some_of};
@@ -189,34 +189,47 @@ async fn replace_named(connection: &Connection, arguments: &Arguments) -> anyhow
             "Back on their old PVs",
         )
     };
-    let (mut claims, mut lines) = (Vec::new(), Vec::new());
+    let (mut volumes, mut lines) = (Vec::new(), Vec::new());
     for given in &arguments.selection.names {
         let name = Name::new(namespace, subject::volume(given)?);
         ensure!(has_name(&cache, &name), "there is no volume or claim {name}");
+        let has_switched = cache.claims.get(&name).is_some_and(request::has_switched);
+        if arguments.original && !has_switched {
+            remark(format!(
+                "skipping {name}: it has not switched to Berth, or is back already"
+            ));
+            continue;
+        }
         lines.push(format!(
-            "give {name} {what}, and keep any that it has for at least {DEFAULT_KEEP_FOR}"
+            "give {name} {what}, and keep its present data for at least {DEFAULT_KEEP_FOR}"
         ));
-        spec.volumes.push(name.name().into());
-        claims.push(name);
+        volumes.push((name, ()));
     }
+    ensure!(!volumes.is_empty(), "nothing was restored");
+    let claims: Vec<Name> = volumes.iter().map(|(name, ())| name.clone()).collect();
     lines.extend(follow::pod_lines(&cache, &claims, spec.cutover));
     if arguments.consent.given(&lines)? {
-        let wanted = Wanted::new(&cache, namespace, stem, spec);
-        follow::carry_out(connection, &[wanted], Blocked::CallOff).await?;
-        say(format!("{outcome}: {}.", some_of(claims)));
+        for group in by_pods(&cache, &volumes) {
+            let names: Vec<&Name> = group.iter().map(|(name, ())| name).collect();
+            spec.volumes = names.iter().map(|name| name.name().into()).collect();
+            let stem = format!("{stem}-{}", spec.volumes.first().map_or("", String::as_str));
+            let wanted = Wanted::new(&cache, namespace, &stem, spec.clone());
+            follow::carry_out(connection, &[wanted], Blocked::CallOff).await?;
+            say(format!("{outcome}: {}.", some_of(names)));
+        }
     }
     Ok(())
 }
 
 /// The volumes that must get their data together: those that pods share, and all that have no pod now. A budget may let
 /// only one replica stop at a time.
-fn by_pods<'c>(cache: &Cache, volumes: &[(Name, &'c StoredVolume)]) -> Vec<Vec<(Name, &'c StoredVolume)>> {
+fn by_pods<T: Clone>(cache: &Cache, volumes: &[(Name, T)]) -> Vec<Vec<(Name, T)>> {
     let pods_of =
         |name: &Name| -> BTreeSet<&Name> { consumers::pods_of(cache, name).map(|it| &it.meta.name).collect() };
-    let mut groups: Vec<Vec<(Name, &StoredVolume)>> = Vec::new();
+    let mut groups: Vec<Vec<(Name, T)>> = Vec::new();
     for volume in volumes {
         let own = pods_of(&volume.0);
-        let goes_with = |(other, _): &(Name, &StoredVolume)| {
+        let goes_with = |(other, _): &(Name, T)| {
             let theirs = pods_of(other);
             other.namespace() == volume.0.namespace() && (own == theirs || !own.is_disjoint(&theirs))
         };
