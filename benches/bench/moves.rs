@@ -136,7 +136,8 @@ fn restarts_and_moves(api: &Api, t: &Namespace, measure: &str, work: &str, undo:
         }));
         t.ready(&format!("move/{name}"));
         undo();
-        erase(t, &format!("move/{name}"), 1);
+        let live = t.stored().iter().filter(|it| it["status"]["phase"] == "Live").count();
+        erase(t, &format!("move/{name}"), live);
     }
     eprintln!("{measure}: restarts {restarts:.2?}, moves {moves:.2?}");
     compare(
@@ -201,7 +202,13 @@ pub fn switches(api: &Api) {
         ]);
         t.running("db-0");
         crate::pauses::load_tables(t, "db-0", SCALE);
-        let go_back = || drop(t.berth("restore data --original --yes").ok());
+        let go_back = || {
+            t.berth("restore data --original --yes").ok();
+            eventually("the copy is purged", || {
+                t.berth("purge --yes").attempt()?;
+                require(t.stored().is_empty(), "")
+            });
+        };
         restarts_and_moves(
             api,
             t,

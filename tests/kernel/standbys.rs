@@ -73,6 +73,7 @@ fn a_standby_outlives_a_jump_of_the_clock_a_slow_link_and_a_loss_of_power_on_eit
     t.berth("failover a --yes").ok();
     assert_eq!(node_of(&t.successor(&new)), vm::NODE);
     assert!(found(&t) >= before);
-    t.delete("statefulsets,bpv --all");
+    // The other tests have no agent on node1, so its data must go first.
+    remove(&t);
     vm::start();
 }

@@ -87,6 +87,10 @@ fn locate(namespace: &str, resource: &str) -> Option<(&'static str, String)> {
 }
 
 fn fetch(path: &str) -> Option<Check<Value>> {
+    // One runtime cannot run inside another, so there the caller asks kubectl.
+    if tokio::runtime::Handle::try_current().is_ok() {
+        return None;
+    }
     let (runtime, client) = &*CLIENT;
     let request = http::Request::get(path).body(Vec::new()).ok()?;
     let answer =
