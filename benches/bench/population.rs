@@ -54,6 +54,10 @@ pub fn placed(name: &str, node: usize) -> Value {
     volume(name, "1Gi").on(&simulated::node(node))
 }
 
+fn elsewhere() -> Value {
+    json!({"nodeSelector": {"simulated": "yes"}})
+}
+
 pub fn member(name: &str, reservation: &str) -> Value {
     full_sized(name).label(RESERVATION, reservation).cpu(500)
 }
@@ -80,7 +84,7 @@ pub async fn populate(api: &Api, nodes: usize, has_standbys: bool) {
         };
         let reservations = (0..5).flat_map(move |n| [held(n), member(&name("m", n), &name("r", n))]);
         let stored = move |n: usize| match placed(&name("v", n), node) {
-            it if n == 0 && has_standbys => it.spec(json!({"standby": {}, "onNodeLoss": "Standby"})),
+            it if n == 0 && has_standbys => it.spec(json!({"standby": elsewhere(), "onNodeLoss": "Standby"})),
             it => it,
         };
         let rest = (0..10)

@@ -2,6 +2,7 @@
 
 use crate::client::Api;
 use crate::support::*;
+use berth::api::Feature;
 use futures::StreamExt;
 
 /// Names have a fixed length, which `multiply` needs.
@@ -37,6 +38,7 @@ pub async fn add_node(api: &Api, n: usize) {
     )
     .await;
     let status = json!({"node": name, "path": "/simulated", "capacity": "1Ti", "usable": "1Ti", "health": "Healthy", "epoch": 1});
+    let status = status.with(json!({"features": Feature::ALL.map(Feature::name)}));
     api.create(
         "",
         &object("berth.dev/v1", "Store", &id)
