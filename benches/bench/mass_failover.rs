@@ -35,6 +35,21 @@ async fn choose(api: &Api, count: usize) -> BTreeMap<usize, String> {
     chosen
 }
 
+/// Berth stops only a pod that runs, and that a workload makes again.
+async fn add_pod(api: &Api, node: usize) {
+    let (namespace, name) = (space(node), format!("db-{node}"));
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "db", "controller": true});
+    let pod = stranger(&name, node)
+        .mount(&format!("v-{node}-0"))
+        .label("fails", "over");
+    api.create(&namespace, &pod.with(json!({"metadata": {"ownerReferences": [owner]}})))
+        .await;
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
+    api.call("PATCH", &path, &json!({"status": {"phase": "Running"}}))
+        .await
+        .unwrap();
+}
+
 async fn lose(api: &Api, node: usize, standby: &str) {
     let now = jiff::Timestamp::now();
     let down = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown", "lastTransitionTime": now}]}});
@@ -51,11 +66,9 @@ pub fn run(api: &Api, count: usize) {
     let (mut seconds, mut cpu) = (0.0, 0.0);
     simulated::beside(api, async {
         let chosen = choose(api, count).await;
-        let user = |node: &usize| {
-            let pod = stranger(&format!("db-{node}"), *node).mount(&format!("v-{node}-0"));
-            (space(*node), pod.label("fails", "over"))
-        };
-        api.create_all(chosen.keys().map(user)).await;
+        for node in chosen.keys() {
+            add_pod(api, *node).await;
+        }
         process.settle().await;
         let (began, spent) = (Instant::now(), process.cpu_seconds());
         let losses = stream::iter(&chosen).for_each_concurrent(8, |(node, standby)| lose(api, *node, standby));
