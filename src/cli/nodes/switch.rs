@@ -23,7 +23,7 @@ pub async fn of_class(connection: &Connection, class: &str, notes: &mut Vec<Stri
     let within = connection.within();
     let mut cache = connection.cache(&scopes(within, &[Kind::Pvc, Kind::Pod])).await?;
     connection.load_workloads(&mut cache, within).await;
-    let mut groups: Vec<(Vec<Name>, BTreeSet<Name>)> = Vec::new();
+    let mut claims: Vec<(Name, BTreeSet<Name>)> = Vec::new();
     let mut is_known = false;
     for claim in cache
         .claims
@@ -49,21 +49,8 @@ pub async fn of_class(connection: &Connection, class: &str, notes: &mut Vec<Stri
             continue;
         }
         let absent = workloads::absent_users(&cache, name);
-        let mut pods: BTreeSet<Name> = users
-            .into_iter()
-            .chain(&absent)
-            .map(|pod| pod.meta.name.clone())
-            .collect();
-        let mut claims = vec![name.clone()];
-        for (others, theirs) in groups
-            .extract_if(.., |(_, theirs)| !theirs.is_disjoint(&pods))
-            .collect::<Vec<_>>()
-        {
-            claims.extend(others);
-            pods.extend(theirs);
-        }
-        claims.sort();
-        groups.push((claims, pods));
+        let pods = users.into_iter().chain(&absent).map(|pod| pod.meta.name.clone());
+        claims.push((name.clone(), pods.collect()));
     }
     let classes: BTreeSet<&String> = cache.claims.all().map(|it| &it.class).collect();
     let (place, classes) = match (within, some_of(classes.iter().map(|it| format!("{it:?}")))) {
@@ -76,10 +63,12 @@ pub async fn of_class(connection: &Connection, class: &str, notes: &mut Vec<Stri
         format!(", only {classes}")
     };
     ensure!(is_known, "no claim in {place} has the class {class:?}{hint}");
+    let mut groups = consumers::by_shared_pods(claims);
+    groups.iter_mut().for_each(|group| group.sort());
     groups.sort();
     Ok(groups
         .iter()
-        .flat_map(|(claims, _)| claims.chunks(MOST_CLAIMS))
+        .flat_map(|group| group.chunks(MOST_CLAIMS))
         .map(<[Name]>::to_vec)
         .collect())
 }

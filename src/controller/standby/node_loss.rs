@@ -1,7 +1,9 @@
 //! Makes the Restore for volumes whose node is lost, and the Move for those whose pods a drain has taken off theirs.
 
 use crate::api::{EventReason, MoveSpec, OnNodeLoss, Reason, RestoreSource, RestoreSpec};
-use crate::cache::{By, Cache, Kind, Name, Pod, StoredVolume};
+use crate::cache::Backup;
+use crate::cache::Name;
+use crate::cache::{By, Cache, Kind, Pod, StoredVolume};
 use crate::domain::backup;
 use crate::domain::moves::group::{Group, Volume};
 use crate::domain::standby::policy::Policy;
@@ -191,10 +193,9 @@ fn call_off_moves(cache: &Cache, group: &Group, standbys: &[&StoredVolume], plan
 /// The latest that has all of a group's volumes.
 fn latest_backup<'c>(cache: &'c Cache, group: &Group<'c>, first: &Volume) -> Result<String, ReadyCondition> {
     let names_for = |volume: &Volume<'c>| backup::of_data(cache, volume.data).map(|it| &it.meta.name).collect();
-    let of_each: Vec<std::collections::BTreeSet<&crate::cache::Name>> = group.volumes.iter().map(names_for).collect();
-    let has_all = |it: &&crate::cache::Backup| {
-        !backup::is_foreign(cache, it) && of_each.iter().all(|names| names.contains(&it.meta.name))
-    };
+    let of_each: Vec<BTreeSet<&Name>> = group.volumes.iter().map(names_for).collect();
+    let has_all =
+        |it: &&Backup| !backup::is_foreign(cache, it) && of_each.iter().all(|names| names.contains(&it.meta.name));
     let latest = backup::of_data(cache, first.data)
         .filter(has_all)
         .max_by_key(|it| it.instant());

@@ -1,6 +1,7 @@
 //! The pods that use a volume's data, through its claim or through a view.
 
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 
 use crate::api::{Reason, Remedy};
 use crate::cache::{BerthVolume, By, Cache, Meta, Name, Pod, PodPhase, Pvc, StoredVolume};
@@ -82,4 +83,40 @@ pub fn is_replaceable(pod: &Pod) -> bool {
 pub fn of_other_namespaces(volume: &BerthVolume) -> Option<String> {
     let names = some_of(volume.status.consumers.iter().filter(|pod| pod.contains('/')));
     (!names.is_empty()).then_some(names)
+}
+
+/// Puts those that share a pod, directly or through others, in one group.
+pub fn by_shared_pods<T>(all: impl IntoIterator<Item = (T, BTreeSet<Name>)>) -> Vec<Vec<T>> {
+    let mut groups: Vec<(Vec<T>, BTreeSet<Name>)> = Vec::new();
+    for (one, own) in all {
+        let (mut members, mut pods): (Vec<T>, BTreeSet<Name>) = (Vec::new(), own.clone());
+        for (others, theirs) in groups.extract_if(.., |(_, theirs)| !theirs.is_disjoint(&own)) {
+            members.extend(others);
+            pods.extend(theirs);
+        }
+        members.push(one);
+        groups.push((members, pods));
+    }
+    groups.into_iter().map(|(members, _)| members).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_of_two_pods_joins_their_groups_and_one_with_no_pod_stands_alone() {
+        let claims = [
+            ("a", "p"),
+            ("b", "q"),
+            ("c", "r"),
+            ("d", ""),
+            ("e", ""),
+            ("f", "p q"),
+            ("g", "q"),
+        ];
+        let with_pods = claims.map(|(claim, pods)| (claim, pods.split_whitespace().map(Name::of).collect()));
+        let groups: Vec<String> = by_shared_pods(with_pods).iter().map(|it| it.concat()).collect();
+        assert_eq!(groups, ["c", "d", "e", "abfg"]);
+    }
 }

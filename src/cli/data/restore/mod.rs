@@ -203,14 +203,12 @@ async fn replace_named(connection: &Connection, arguments: &Arguments) -> anyhow
         lines.push(format!(
             "give {name} {what}, and keep its present data for at least {DEFAULT_KEEP_FOR}"
         ));
-        volumes.push((name, ()));
+        volumes.push(name);
     }
     ensure!(!volumes.is_empty(), "nothing was restored");
-    let claims: Vec<Name> = volumes.iter().map(|(name, ())| name.clone()).collect();
-    lines.extend(follow::pod_lines(&cache, &claims, spec.cutover));
+    lines.extend(follow::pod_lines(&cache, &volumes, spec.cutover));
     if arguments.consent.given(&lines)? {
-        for group in by_pods(&cache, &volumes) {
-            let names: Vec<&Name> = group.iter().map(|(name, ())| name).collect();
+        for names in consumers::by_shared_pods(volumes.iter().map(|name| (name, pods_of(&cache, name)))) {
             spec.volumes = names.iter().map(|name| name.name().into()).collect();
             let stem = format!("{stem}-{}", spec.volumes.first().map_or("", String::as_str));
             let wanted = Wanted::new(&cache, namespace, &stem, spec.clone());
@@ -221,30 +219,24 @@ async fn replace_named(connection: &Connection, arguments: &Arguments) -> anyhow
     Ok(())
 }
 
-/// The volumes that must get their data together: those that pods share, and all that have no pod now. A budget may let
-/// only one replica stop at a time.
-fn by_pods<T: Clone>(cache: &Cache, volumes: &[(Name, T)]) -> Vec<Vec<(Name, T)>> {
-    let pods_of =
-        |name: &Name| -> BTreeSet<&Name> { consumers::pods_of(cache, name).map(|it| &it.meta.name).collect() };
-    let mut groups: Vec<Vec<(Name, T)>> = Vec::new();
-    for volume in volumes {
-        let own = pods_of(&volume.0);
-        let goes_with = |(other, _): &(Name, T)| {
-            let theirs = pods_of(other);
-            other.namespace() == volume.0.namespace() && (own == theirs || !own.is_disjoint(&theirs))
-        };
-        let joined = groups.extract_if(.., |group| group.iter().any(goes_with));
-        let group = joined.flatten().chain([volume.clone()]).collect();
-        groups.push(group);
+/// A budget may let only one replica stop at a time, so each pod's volumes have a Restore of their own. Those of a
+/// namespace that have no pod now may well share one later, and count as having the same.
+fn pods_of(cache: &Cache, volume: &Name) -> BTreeSet<Name> {
+    let pods: BTreeSet<Name> = consumers::pods_of(cache, volume)
+        .map(|it| it.meta.name.clone())
+        .collect();
+    if pods.is_empty() {
+        [volume.sibling("")].into()
+    } else {
+        pods
     }
-    groups
 }
 
 /// In bulk, no volume holds another up.
 fn restores(cache: &Cache, choice: &Choice, is_in_bulk: bool) -> Vec<Wanted> {
     let together = match is_in_bulk {
         true => choice.volumes.iter().map(|it| vec![it.clone()]).collect(),
-        false => by_pods(cache, &choice.volumes),
+        false => consumers::by_shared_pods(choice.volumes.iter().map(|it| (it.clone(), pods_of(cache, &it.0)))),
     };
     let groups = together.iter().flat_map(|all| all.chunks(MOST_VOLUMES));
     let restore = |group: &[(Name, &StoredVolume)]| {
