@@ -249,6 +249,7 @@ impl Group {
             // Only a notice from after the request shows that the fence is that request's own.
             request = self.request();
             inbox.acknowledge()?;
+            Link::release_memory();
         }
     }
 

@@ -84,12 +84,18 @@ impl Link {
         Ok(())
     }
 
+    /// The allocator keeps free pages for each thread, which is most of what an idle one takes.
+    pub fn release_memory() {
+        mimalloc::collect(true);
+    }
+
     fn wake(&self) {
         *self.is_woken.lock() = true;
         self.woken.notify_all();
     }
 
     pub fn rest(&self, longest: Duration) {
+        Self::release_memory();
         let mut is_woken = self.is_woken.lock();
         self.woken.wait_while_for(&mut is_woken, |is_woken| !*is_woken, longest);
         *is_woken = false;
