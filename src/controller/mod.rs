@@ -34,6 +34,8 @@ use std::time::Duration;
 /// Nothing is handed over until the watches are back, and there are few replicas to ask.
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 const WORKERS: usize = 16;
+/// So a burst in one namespace leaves workers for the others, and does not crowd their writes at the API server.
+const WORKERS_FOR_A_NAMESPACE: usize = 4;
 /// The API server keeps sending admission requests to a replica for a moment after it is told to stop.
 const LINGER: Duration = Duration::from_secs(2);
 /// How long a write that got no answer is given to show up in the watches, before more room is given away.
@@ -61,12 +63,14 @@ pub struct Controller {
 /// The state of a replica that has just started.
 pub fn initial_state(settings: Settings, registry: &Arc<Registry>) -> State {
     let shared = registry.clone();
-    State::new(
+    let mut state = State::new(
         Cache::new(settings),
         &registry.required,
         &registry.optional,
         move |cache, key| shared.concerns(cache, key),
-    )
+    );
+    state.queue.line_width = Some(WORKERS_FOR_A_NAMESPACE);
+    state
 }
 
 impl Controller {

@@ -33,16 +33,38 @@ struct Entry {
     failures: u32,
 }
 
+/// The reconciles of one namespace, or of one kind that has none.
+#[derive(Default)]
+struct Line {
+    ready: VecDeque<Number>,
+    running: usize,
+}
+
+impl Line {
+    fn name(key: &Key) -> &str {
+        match key.1.namespace() {
+            "" => key.0.name(),
+            namespace => namespace,
+        }
+    }
+
+    fn can_start(&self, width: Option<usize>) -> bool {
+        !self.ready.is_empty() && width.is_none_or(|width| self.running < width)
+    }
+}
+
 #[derive(Default)]
 pub struct Queue {
+    /// The most reconciles that one line may have running.
+    pub line_width: Option<usize>,
     entries: Slab<Entry>,
     /// The entries by their keys' hashes, so that no key is kept twice.
     numbers: HashTable<Number>,
     hasher: RandomState,
     readers: BTreeSet<(Topic, Number)>,
     timers: BTreeSet<(Timestamp, Key)>,
-    /// A line for each namespace, and for each kind that has none. They take turns, so that a busy one holds up no other.
-    lines: HashMap<String, VecDeque<Number>>,
+    lines: HashMap<String, Line>,
+    /// The lines that can start a reconcile. They take turns, so that a busy one holds up no other.
     turns: VecDeque<String>,
 }
 
@@ -77,22 +99,27 @@ impl Queue {
             Stage::Running => entry.stage = Stage::Outdated,
             Stage::Resting => {
                 entry.stage = Stage::Ready;
-                let group = match key.1.namespace() {
-                    "" => key.0.name().to_owned(),
-                    namespace => namespace.to_owned(),
-                };
-                let line = self.lines.entry(group.clone()).or_default();
-                line.push_back(number);
-                if line.len() == 1 {
-                    self.turns.push_back(group);
-                }
+                self.change_line(&key, |line| line.ready.push_back(number));
             }
+        }
+    }
+
+    /// For a change that takes no turn from it.
+    fn change_line(&mut self, key: &Key, change: impl FnOnce(&mut Line)) {
+        let name = Line::name(key);
+        let line = self.lines.entry(name.to_owned()).or_default();
+        let has_turn = line.can_start(self.line_width);
+        change(line);
+        if !has_turn && line.can_start(self.line_width) {
+            self.turns.push_back(name.to_owned());
+        } else if line.ready.is_empty() && line.running == 0 {
+            self.lines.remove(name);
         }
     }
 
     /// How many keys are ready to start.
     pub fn depth(&self) -> usize {
-        self.lines.values().map(VecDeque::len).sum()
+        self.lines.values().map(|line| line.ready.len()).sum()
     }
 
     /// Whether a key will be reconciled again even if nothing changes.
@@ -154,13 +181,12 @@ impl Queue {
         }
         let next = self.turns.pop_front().and_then(|group| {
             let line = self.lines.get_mut(&group)?;
-            let number = line.pop_front();
-            if line.is_empty() {
-                self.lines.remove(&group);
-            } else {
+            let number = line.ready.pop_front()?;
+            line.running += 1;
+            if line.can_start(self.line_width) {
                 self.turns.push_back(group);
             }
-            Some(self.entries.get(number? as usize)?.key.clone())
+            Some(self.entries.get(number as usize)?.key.clone())
         });
         let key = next.ok_or_else(|| self.timers.first().map(|(time, _)| *time))?;
         let (_, entry) = self.entry(&key);
@@ -173,6 +199,7 @@ impl Queue {
 
     /// A reconcile that failed is tried again after a pause, which doubles each time.
     pub fn finish(&mut self, key: &Key, failed: bool, now: Timestamp) {
+        self.change_line(key, |line| line.running = line.running.saturating_sub(1));
         let (number, entry) = self.entry(key);
         let outdated = std::mem::replace(&mut entry.stage, Stage::Resting) == Stage::Outdated;
         entry.failures = if failed { entry.failures.saturating_add(1) } else { 0 };
@@ -211,6 +238,26 @@ mod tests {
             [queue.start(NOW), queue.start(NOW)],
             [Ok(key("busy/0")), Ok(key("quiet/one"))]
         );
+    }
+
+    #[test]
+    fn a_namespace_whose_writes_hang_leaves_workers_for_another() {
+        let mut queue = Queue {
+            line_width: Some(2),
+            ..Queue::default()
+        };
+        (0..4).for_each(|n| queue.add(key(&format!("busy/{n}"))));
+        let started = |queue: &mut Queue| Vec::from_iter(std::iter::from_fn(|| queue.start(NOW).ok()));
+        assert_eq!(started(&mut queue), ["busy/0", "busy/1"].map(key));
+        queue.add(key("busy/4"));
+        queue.add(key("quiet/one"));
+        assert_eq!(started(&mut queue), [key("quiet/one")]);
+        queue.finish(&key("busy/1"), false, NOW);
+        assert_eq!(started(&mut queue), [key("busy/2")]);
+        for name in ["busy/0", "busy/2"] {
+            queue.finish(&key(name), false, NOW);
+        }
+        assert_eq!(started(&mut queue), ["busy/3", "busy/4"].map(key));
     }
 
     #[test]
