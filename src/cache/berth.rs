@@ -182,7 +182,12 @@ impl Body for StoredVolumeBody {
             Some((spec, status)) => (spec, status),
             None => (&json["spec"], &json["status"]),
         };
-        let spec = StoredVolumeSpec::deserialize(spec_json)?;
+        static UIDS: Shared<str> = Shared::new();
+        let mut spec = StoredVolumeSpec::deserialize(spec_json)?;
+        let attributes = &mut spec.attributes;
+        for uid in [&mut attributes.installation, &mut attributes.owner.namespace_uid] {
+            *uid = UIDS.share(uid.clone());
+        }
         let status = StoredVolumeStatus::deserialize(status_json)?;
         let as_stored = || Box::new(serde_json::json!({"spec": json["spec"], "status": json["status"]}));
         Ok(Self {

@@ -77,8 +77,9 @@ pub struct Meta {
     pub version: u64,
     pub generation: i64,
     pub created: Timestamp,
-    pub deleted: Option<Timestamp>,
-    pub finalizers: Arc<[String]>,
+    /// Boxed, since few have one.
+    pub deleted: Option<Box<Timestamp>>,
+    pub finalizers: Arc<Vec<String>>,
     pub labels: Labels,
     pub annotations: Labels,
     pub controller: Option<Arc<ControllerRef>>,
@@ -105,7 +106,7 @@ impl Meta {
             version: version_of(json),
             generation: meta["generation"].as_i64().unwrap_or(0),
             created: time(&meta["creationTimestamp"]).unwrap_or_default(),
-            deleted: time(&meta["deletionTimestamp"]),
+            deleted: time(&meta["deletionTimestamp"]).map(Box::new),
             finalizers: shared_texts(&meta["finalizers"]),
             labels: labels(&meta["labels"]),
             annotations: labels(&meta["annotations"]).only(|key| key != LAST_APPLIED),
@@ -121,6 +122,10 @@ impl Meta {
 
     pub fn key(&self) -> Key {
         (self.kind, self.name.clone())
+    }
+
+    pub fn deleted_at(&self) -> Option<Timestamp> {
+        self.deleted.as_deref().copied()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -180,8 +185,8 @@ pub fn texts(json: &Value) -> Vec<String> {
 }
 
 /// For a list that most objects of a kind have in common.
-pub fn shared_texts(json: &Value) -> Arc<[String]> {
-    static LISTS: Shared<[String]> = Shared::new();
+pub fn shared_texts(json: &Value) -> Arc<Vec<String>> {
+    static LISTS: Shared<Vec<String>> = Shared::new();
     LISTS.share(texts(json))
 }
 

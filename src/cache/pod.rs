@@ -25,9 +25,9 @@ pub enum PodPhase {
 pub enum ReservationUse {
     Unreserved,
     /// It names a Reservation.
-    Declared(String),
+    Declared(Box<str>),
     /// It is in the reserved tier, and has this Reservation if one was chosen for it.
-    Tier(Option<String>),
+    Tier(Option<Box<str>>),
     /// It claims to hold this Reservation's room, which only counts in Berth's namespace.
     Holder(Name),
 }
@@ -209,13 +209,13 @@ fn role(meta: &Meta) -> ReservationUse {
     {
         ReservationUse::Holder(Name::of(reservation))
     } else if let Some(reservation) = meta.label(names::RESERVATION).filter(|name| !name.is_empty()) {
-        ReservationUse::Declared(reservation.to_owned())
+        ReservationUse::Declared(reservation.into())
     } else if meta.label(names::TIER) != Some(names::RESERVED) {
         ReservationUse::Unreserved
     } else if Pod::is_interchangeable(meta) {
-        ReservationUse::Tier(meta.annotation(names::SLOT).map(str::to_owned))
+        ReservationUse::Tier(meta.annotation(names::SLOT).map(Into::into))
     } else {
-        ReservationUse::Tier(Some(Pod::slot_name(&format!("Pod/{}", meta.name.name()), 0)))
+        ReservationUse::Tier(Some(Pod::slot_name(&format!("Pod/{}", meta.name.name()), 0).into()))
     }
 }
 

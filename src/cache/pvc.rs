@@ -70,7 +70,7 @@ pub struct PvcBody {
     pub class: String,
     pub size: Bytes,
     pub capacity: Bytes,
-    pub access_modes: Arc<[String]>,
+    pub access_modes: Arc<Vec<String>>,
     pub block: bool,
     pub volume_name: Option<String>,
     pub bound: bool,
@@ -78,7 +78,7 @@ pub struct PvcBody {
     pub lost: bool,
     /// The UID of the PersistentVolume that Berth made it for, or that has taken it from a backup tool.
     pub made_for: Option<String>,
-    /// The labels that its selector asks of a PV.
+    /// The labels that its selector asks of a PV, besides the one that gives `made_for`.
     pub selects: Labels,
     /// What it is to start as a copy of.
     pub source: Option<DataSource>,
@@ -153,7 +153,7 @@ impl Body for PvcBody {
             bound: json["status"]["phase"] == "Bound",
             lost: json["status"]["phase"] == "Lost",
             made_for: taken_by.or(nonempty(&spec["selector"]["matchLabels"][names::OWNER])),
-            selects: labels(&spec["selector"]["matchLabels"]),
+            selects: labels(&spec["selector"]["matchLabels"]).only(|key| key != names::OWNER),
             source,
             populator,
             unsupported: fields.into_iter().flatten().find(|field| match &spec[field] {

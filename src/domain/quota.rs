@@ -40,7 +40,9 @@ fn is_unwanted(cache: &Cache, data: &StoredVolume) -> bool {
 pub fn data_of<'c>(cache: &'c Cache, namespace: &str) -> impl Iterator<Item = &'c StoredVolume> + use<'c> {
     let uid = cache.namespaces.get(namespace).map(|it| &it.meta.uid);
     let named = cache.stored_volumes.by(By::Label, namespace);
-    named.filter(move |data| Some(&data.attributes().owner.namespace_uid) == uid && !is_unwanted(cache, data))
+    named.filter(move |data| {
+        Some(&*data.attributes().owner.namespace_uid) == uid.map(String::as_str) && !is_unwanted(cache, data)
+    })
 }
 
 /// What Berth counts against one key of a quota, if it counts anything.

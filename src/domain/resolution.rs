@@ -98,7 +98,7 @@ pub fn is_foreign(cache: &Cache, data: &StoredVolume) -> bool {
         && cache
             .namespaces
             .get(&owner.namespace)
-            .is_none_or(|it| it.meta.uid != owner.namespace_uid)
+            .is_none_or(|it| it.meta.uid != *owner.namespace_uid)
 }
 
 /// The latest of the other pieces of data that have a request's name, whoever they were made for.

@@ -192,7 +192,7 @@ fn in_volume_snapshot<'c>(cache: &'c Cache, name: &Name, copy: &Meta) -> Result<
     let snapshot = cache
         .volume_snapshots
         .get(name)
-        .filter(|snapshot| snapshot.meta.deleted.is_none_or(|deleted| deleted >= copy.created));
+        .filter(|snapshot| snapshot.meta.deleted_at().is_none_or(|deleted| deleted >= copy.created));
     let snapshot = snapshot.ok_or_else(|| unavailable(format!("this namespace has no VolumeSnapshot {bare}")))?;
     // Its user can name any content. Only an admin or the snapshot-controller can make a content name it back.
     let content = snapshot

@@ -11,6 +11,7 @@ mod metrics;
 pub mod objects;
 mod plan;
 mod queue;
+mod readers;
 mod registry;
 mod scrape;
 mod state;

@@ -1,5 +1,6 @@
 //! Which reconcile runs next. A reconcile runs again when something that it read changes, or when its time comes.
 
+use super::readers::{Number, Readers};
 use crate::cache::{Key, Topic};
 use hashbrown::HashTable;
 use jiff::{SignedDuration, Timestamp};
@@ -20,9 +21,6 @@ enum Stage {
     /// Running, and to run again afterwards.
     Outdated,
 }
-
-/// An entry's place in the slab. Each reconcile is listed under many topics, and this is much smaller than its key.
-type Number = u32;
 
 struct Entry {
     key: Key,
@@ -61,7 +59,7 @@ pub struct Queue {
     /// The entries by their keys' hashes, so that no key is kept twice.
     numbers: HashTable<Number>,
     hasher: RandomState,
-    readers: BTreeSet<(Topic, Number)>,
+    readers: Readers,
     timers: BTreeSet<(Timestamp, Key)>,
     lines: HashMap<String, Line>,
     /// The lines that can start a reconcile. They take turns, so that a busy one holds up no other.
@@ -144,9 +142,9 @@ impl Queue {
 
     /// Takes the readers of a topic off it. Each is on it again after its next reconcile.
     fn take_readers(&mut self, topic: Topic) -> Vec<Key> {
-        let readers = self.readers.extract_if((topic, 0)..=(topic, Number::MAX), |_| true);
+        let readers = self.readers.take(topic).into_iter();
         readers
-            .filter_map(|(_, number)| Some(self.entries.get(number as usize)?.key.clone()))
+            .filter_map(|number| Some(self.entries.get(number as usize)?.key.clone()))
             .collect()
     }
 
@@ -169,9 +167,9 @@ impl Queue {
             .iter()
             .filter(|topic| !reads.contains(topic))
         {
-            self.readers.remove(&(*topic, number));
+            self.readers.remove(*topic, number);
         }
-        self.readers.extend(reads.iter().map(|topic| (*topic, number)));
+        reads.iter().for_each(|topic| self.readers.add(*topic, number));
     }
 
     /// Starts the next reconcile, or says when a timer is next due.

@@ -89,6 +89,16 @@ impl State {
         self.took(kind, object, topics, now);
     }
 
+    /// The name of an object, in the cache's own copy if it has one. A list that kept its own would scatter holes among
+    /// the cache's small strings.
+    pub fn name_of(&self, kind: Kind, object: &Value) -> Name {
+        let name = name_of(object);
+        self.cache
+            .table(kind)
+            .meta(&name)
+            .map_or(name, |meta| meta.name.clone())
+    }
+
     /// Ends a list: drops what it did not have, and trusts the table again.
     pub fn end_list(&mut self, kind: Kind, listed: &BTreeSet<Name>, version: u64, now: Timestamp) {
         self.drop_unlisted(kind, listed, u64::MAX, now);

@@ -172,8 +172,8 @@ impl Runtime {
         let (kind, mut listed, epoch) = (scope.kind, BTreeSet::new(), self.history.lock().epoch);
         self.change(|state| state.cache.table_mut(kind).set_loaded(false));
         let take = |object: Value| {
-            listed.insert(name_of(&object));
             self.change(|state| state.listed(kind, &object, Timestamp::now()));
+            listed.insert(self.state().name_of(kind, &object));
         };
         let version = self.api.list(scope, take).await?.parse().unwrap_or(0);
         self.change(|state| state.end_list(kind, &listed, version, Timestamp::now()));
@@ -228,7 +228,7 @@ impl Runtime {
         let fill = async {
             let mut listed: BTreeSet<Name> = BTreeSet::new();
             let take = |object: Value| {
-                let name = name_of(&object);
+                let name = self.state().name_of(kind, &object);
                 if !deletions.lock().as_ref().is_some_and(|all| all.contains(&name)) {
                     self.change(|state| state.fill(kind, &object, start, Timestamp::now()));
                 }

@@ -10,6 +10,7 @@ use crate::types::{Sealed, Standby};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 /// Version 1 has no generations, names the fence `movedTo`, and has flags in place of a role.
 pub fn upgrade(mut record: Value) -> Value {
@@ -113,7 +114,7 @@ twin! {
         created_at: Option<Timestamp>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         released_at: Option<Timestamp>,
-        installation: String,
+        installation: Arc<str>,
     }
     each boxed { #[serde(default, skip_serializing_if = "Option::is_none")] copied_from: Option<Box<CopiedFromV2>> }
     each list { #[serde(default, skip_serializing_if = "Vec::is_empty")] history: Vec<ReplacedV2> }
@@ -124,7 +125,7 @@ twin! {
         kind: OwnerKind,
         namespace: String,
         #[serde(rename = "namespaceUID")]
-        namespace_uid: String,
+        namespace_uid: Arc<str>,
         name: String,
         uid: String,
         #[serde(default, skip_serializing_if = "Labels::is_empty")]

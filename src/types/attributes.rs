@@ -4,6 +4,7 @@ use super::{Backend, Bytes, Delay, Labels, Origin, Replaced, Role, StoreId, Volu
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OwnerKind {
@@ -21,7 +22,7 @@ pub struct Owner {
     pub namespace: String,
     /// The UID of that namespace, which tells it from a later one of the same name.
     #[serde(rename = "namespaceUID")]
-    pub namespace_uid: String,
+    pub namespace_uid: Arc<str>,
     /// The owner's name.
     pub name: String,
     /// The owner's UID. Empty if the data is incoming, superseded or set aside.
@@ -95,7 +96,7 @@ pub struct VolumeAttributes {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copied_from: Option<Box<CopiedFrom>>,
     /// The UIDs of the CRDs under which the data last had an owner. No other installation collects it.
-    pub installation: String,
+    pub installation: Arc<str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -149,7 +150,7 @@ impl VolumeAttributes {
             supersedes: None,
             history: Vec::new(),
             copied_from: None,
-            installation,
+            installation: installation.into(),
         }
     }
 

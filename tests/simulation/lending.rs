@@ -145,7 +145,7 @@ impl Play {
                 continue;
             }
             let started = *self.started.entry(job).or_insert(server.now);
-            let has_stopped = match present.meta.deleted {
+            let has_stopped = match present.meta.deleted_at() {
                 Some(end) => job % 5 != 0 && server.now >= end,
                 None => server.now.duration_since(started).as_secs() >= 5 && self.done.insert(job),
             };

@@ -138,7 +138,7 @@ impl<'c> ReservationReconciler<'c, '_> {
             };
             let grace = grace_until(deadline, self.plan.now).min(pod.grace_seconds);
             let is_overdue = self.plan.due(Some(deadline));
-            match pod.meta.deleted {
+            match pod.meta.deleted_at() {
                 None => {
                     // An eviction tells a Job that its pod did not fail, but a budget or a webhook can refuse it.
                     let was_tried = self.reservation.loan_to(pod).is_some_and(|it| it.recalled_at.is_some())

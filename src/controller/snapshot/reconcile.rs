@@ -240,7 +240,7 @@ fn adopt(cache: &Cache, snapshot: &Snapshot, own: &[&StoredVolume], plan: &mut P
     for data in found {
         lifecycle::transition(data, Transition::Adopt, plan, |spec, _| {
             spec.attributes.owner.uid.clone_from(&snapshot.meta.uid);
-            spec.attributes.installation.clone_from(&installation);
+            spec.attributes.installation = installation.as_str().into();
             spec.attributes.released_at = None;
             spec.attributes.set_moved_to(None);
         });

@@ -56,7 +56,7 @@ pub fn reconcile(cache: &Cache, data: &StoredVolume, plan: &mut Plan) {
         }
         return;
     }
-    let is_ours = cache.installation().as_ref() == Some(&attributes.installation);
+    let is_ours = cache.installation().as_deref() == Some(&attributes.installation);
     let (transition, reason) = if is_forgotten || data.status.fault() == Some(Fault::Missing) {
         (Transition::Lose, EventReason::Lost)
     } else if data.status.phase == Phase::Live && resolution::owner_of(cache, data).is_some() {

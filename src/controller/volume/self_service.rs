@@ -21,7 +21,7 @@ const LONGEST_REQUEST: Delay = Delay::Seconds(2 * 3600);
 
 fn is_of(cache: &Cache, data: &StoredVolume, namespace: &str) -> bool {
     let owner = &data.attributes().owner;
-    let is_that_one = staying(&cache.namespaces, namespace).is_some_and(|it| it.meta.uid == owner.namespace_uid);
+    let is_that_one = staying(&cache.namespaces, namespace).is_some_and(|it| it.meta.uid == *owner.namespace_uid);
     owner.namespace == namespace && is_that_one
 }
 
@@ -94,7 +94,7 @@ fn why_no_purge(cache: &Cache, data: &StoredVolume, plan: &mut Plan) -> Option<S
         Some(obstacle)
     } else if attributes.retain || retention::has_retained_pv(cache, data) {
         only_admins("its reclaim policy is Retain")
-    } else if cache.installation().as_ref() != Some(&attributes.installation) {
+    } else if cache.installation().as_deref() != Some(&attributes.installation) {
         only_admins("it is from another installation")
     } else if lifecycle::ownership(data) == Ownership::Imported {
         only_admins("an admin has imported it")

@@ -47,7 +47,7 @@ pub fn name_seen_from<'p>(namespace: &str, pod: &'p Pod) -> &'p str {
 /// view. One that came after the deletion can never start.
 pub fn of(cache: &Cache, owner: &Meta) -> Vec<String> {
     let pods = pods_of(cache, &owner.name);
-    let late = |created: Timestamp| owner.deleted.is_some_and(|deleted| created > deleted);
+    let late = |created: Timestamp| owner.deleted_at().is_some_and(|deleted| created > deleted);
     let counts = |pod: &&Pod| pod.phase == PodPhase::Running || !late(pod.meta.created);
     let shared = resolution::owned(cache, owner).filter(|data| data.attributes().shared);
     let readers = shared.flat_map(|data| readers(cache, data)).filter(counts);

@@ -397,7 +397,7 @@ impl<'c> Request<'c> {
         let owner = Owner {
             kind: self.kind,
             namespace: self.name().namespace().into(),
-            namespace_uid: cache.namespaces.get(self.name().namespace())?.meta.uid.clone(),
+            namespace_uid: cache.namespaces.get(self.name().namespace())?.meta.uid.as_str().into(),
             name: self.name().name().into(),
             uid: self.owner.uid.clone(),
             labels: attributes::lasting_labels(self.owner),

@@ -130,7 +130,7 @@ pub fn attributes(
     let owner = Owner {
         kind: OwnerKind::PersistentVolumeClaim,
         namespace: name.namespace().into(),
-        namespace_uid: namespace.meta.uid.clone(),
+        namespace_uid: namespace.meta.uid.as_str().into(),
         name: name.name().into(),
         uid: String::new(),
         labels: claim.map(|it| attributes::lasting_labels(&it.meta)).unwrap_or_default(),

@@ -26,7 +26,7 @@ fn lost_owner_at(cache: &Cache, data: &StoredVolume) -> Option<Timestamp> {
         Phase::Live if data.fence().is_some() && !data.stage().is_some_and(Stage::is_under_way) => {
             Some(data.meta.created)
         }
-        Phase::Live => resolution::owner_of(cache, data)?.deleted,
+        Phase::Live => resolution::owner_of(cache, data)?.deleted_at(),
         Phase::Released | Phase::Orphaned => {
             let since = data.attributes().released_at.or(data.status.not_before);
             Some(since.unwrap_or(data.meta.created))

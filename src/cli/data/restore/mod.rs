@@ -280,7 +280,7 @@ pub async fn hand_to_namespaces(
             match cache.namespaces.get(name) {
                 Some(namespace) => {
                     plan.edit(data, |spec, _| {
-                        spec.attributes.owner.namespace_uid.clone_from(&namespace.meta.uid)
+                        spec.attributes.owner.namespace_uid = namespace.meta.uid.as_str().into()
                     });
                 }
                 None if missing.insert(name) => plan.create(Kind::Namespace, &Name::of(name), v1::Namespace::default()),

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 pub fn plan_lines(cache: &Cache, name: &Name, data: &StoredVolume, displaced: Option<&Meta>) -> Vec<String> {
     let namespace = cache.namespaces.get(name.namespace());
-    let note = match namespace.map(|it| it.meta.uid == data.attributes().owner.namespace_uid) {
+    let note = match namespace.map(|it| it.meta.uid == *data.attributes().owner.namespace_uid) {
         None => ", making its namespace",
         Some(false) => ", though it is from an earlier namespace of that name",
         Some(true) => "",
