@@ -30,7 +30,7 @@ pub use pod::{Constraints, Pod, PodPhase, ReservationUse};
 pub use pvc::*;
 pub use replacement::*;
 pub use snapshot::*;
-pub use table::{AnyTable, By, Table, Topic};
+pub use table::{AnyTable, By, Table, Topic, topic};
 pub use workload::{Template, Workload, WorkloadBody};
 
 use crate::api::{AgentReport, names};

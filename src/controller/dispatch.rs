@@ -55,7 +55,7 @@ pub fn note_answer<T>(state: &mut State, write: &Write, answer: &Result<T, ApiEr
 
 fn unlock(state: &mut State, key: &Key, pools: &[Key]) {
     for next in state.locks.end(key, pools) {
-        state.queue.add(next);
+        state.queue.add_first(next);
     }
 }
 

@@ -69,7 +69,7 @@ pub fn initial_state(settings: Settings, registry: &Arc<Registry>) -> State {
         &registry.optional,
         move |cache, key| shared.concerns(cache, key),
     );
-    state.queue.line_width = Some(WORKERS_FOR_A_NAMESPACE);
+    state.queue.namespace_width = Some(WORKERS_FOR_A_NAMESPACE);
     state
 }
 

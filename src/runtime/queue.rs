@@ -1,6 +1,8 @@
 //! Which reconcile runs next. A reconcile runs again when something that it read changes, or when its time comes.
 
 use super::readers::{Number, Readers};
+use crate::cache::By;
+use crate::cache::topic;
 use crate::cache::{Key, Topic};
 use hashbrown::HashTable;
 use jiff::{SignedDuration, Timestamp};
@@ -36,6 +38,8 @@ struct Entry {
 struct Line {
     ready: VecDeque<Number>,
     running: usize,
+    /// The most that may be running.
+    width: Option<usize>,
 }
 
 impl Line {
@@ -46,15 +50,15 @@ impl Line {
         }
     }
 
-    fn can_start(&self, width: Option<usize>) -> bool {
-        !self.ready.is_empty() && width.is_none_or(|width| self.running < width)
+    fn can_start(&self) -> bool {
+        !self.ready.is_empty() && self.width.is_none_or(|width| self.running < width)
     }
 }
 
 #[derive(Default)]
 pub struct Queue {
-    /// The most reconciles that one line may have running.
-    pub line_width: Option<usize>,
+    /// The most reconciles that one namespace may have running. A kind that has none serves them all, and has no limit.
+    pub namespace_width: Option<usize>,
     entries: Slab<Entry>,
     /// The entries by their keys' hashes, so that no key is kept twice.
     numbers: HashTable<Number>,
@@ -102,13 +106,26 @@ impl Queue {
         }
     }
 
+    /// For a key that others wait behind.
+    pub fn add_first(&mut self, key: Key) {
+        self.add(key.clone());
+        let number = self.number(&key);
+        self.change_line(&key, |line| {
+            let at = line.ready.iter().rposition(|it| Some(*it) == number);
+            if let Some(number) = at.and_then(|at| line.ready.remove(at)) {
+                line.ready.push_front(number);
+            }
+        });
+    }
+
     /// For a change that takes no turn from it.
     fn change_line(&mut self, key: &Key, change: impl FnOnce(&mut Line)) {
         let name = Line::name(key);
         let line = self.lines.entry(name.to_owned()).or_default();
-        let has_turn = line.can_start(self.line_width);
+        line.width = self.namespace_width.filter(|_| !key.1.namespace().is_empty());
+        let has_turn = line.can_start();
         change(line);
-        if !has_turn && line.can_start(self.line_width) {
+        if !has_turn && line.can_start() {
             self.turns.push_back(name.to_owned());
         } else if line.ready.is_empty() && line.running == 0 {
             self.lines.remove(name);
@@ -169,7 +186,11 @@ impl Queue {
         {
             self.readers.remove(*topic, number);
         }
-        reads.iter().for_each(|topic| self.readers.add(*topic, number));
+        // A key that the queue knows is added whenever its own object changes.
+        let own = topic(key.0, By::Name, key.1.as_str());
+        for topic in reads.iter().filter(|topic| **topic != own) {
+            self.readers.add(*topic, number);
+        }
     }
 
     /// Starts the next reconcile, or says when a timer is next due.
@@ -181,7 +202,7 @@ impl Queue {
             let line = self.lines.get_mut(&group)?;
             let number = line.ready.pop_front()?;
             line.running += 1;
-            if line.can_start(self.line_width) {
+            if line.can_start() {
                 self.turns.push_back(group);
             }
             Some(self.entries.get(number as usize)?.key.clone())
@@ -241,21 +262,23 @@ mod tests {
     #[test]
     fn a_namespace_whose_writes_hang_leaves_workers_for_another() {
         let mut queue = Queue {
-            line_width: Some(2),
+            namespace_width: Some(2),
             ..Queue::default()
         };
         (0..4).for_each(|n| queue.add(key(&format!("busy/{n}"))));
         let started = |queue: &mut Queue| Vec::from_iter(std::iter::from_fn(|| queue.start(NOW).ok()));
         assert_eq!(started(&mut queue), ["busy/0", "busy/1"].map(key));
         queue.add(key("busy/4"));
-        queue.add(key("quiet/one"));
-        assert_eq!(started(&mut queue), [key("quiet/one")]);
+        let others = ["quiet/one", "a", "b", "c"].map(key);
+        others.iter().for_each(|other| queue.add(other.clone()));
+        assert_eq!(started(&mut queue), others);
+        queue.add_first(key("busy/3"));
         queue.finish(&key("busy/1"), false, NOW);
-        assert_eq!(started(&mut queue), [key("busy/2")]);
-        for name in ["busy/0", "busy/2"] {
+        assert_eq!(started(&mut queue), [key("busy/3")]);
+        for name in ["busy/0", "busy/3"] {
             queue.finish(&key(name), false, NOW);
         }
-        assert_eq!(started(&mut queue), ["busy/3", "busy/4"].map(key));
+        assert_eq!(started(&mut queue), ["busy/2", "busy/4"].map(key));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use std::sync::Arc;
 
-const WORKERS: usize = 4;
+const WORKERS: usize = 6;
 /// A turn that takes more steps than this never ends by itself.
 const MOST_STEPS: u32 = 5000;
 
