@@ -88,3 +88,22 @@ fn limits_that_the_agent_cannot_set_are_told_of() {
         "NotEnforced: its limits on I/O are not in force: its store is on no block device"
     );
 }
+
+/// The chart's policy refuses it, where that is installed.
+#[test]
+fn a_volumes_own_limit_that_cannot_be_read_leaves_the_last_one() {
+    let mut cluster = Cluster::new();
+    cluster.data("data", json!({}));
+    for rate in ["1Mi", "1Ki"] {
+        cluster.volume(json!({"spec": {"ioLimits": {"throughput": rate}}}));
+        for seconds in [0, 10, 20, 30] {
+            cluster.reconcile(Kind::BerthVolume, "ns/data", seconds);
+        }
+        assert_eq!(
+            cluster.stored("data")["status"]["ioLimits"],
+            json!({"throughput": "1Mi"})
+        );
+    }
+    let said = cluster.says(Kind::BerthVolume, "ns/data");
+    assert!(said.starts_with("InvalidSpec") && said.contains("from 1Mi"), "{said}");
+}

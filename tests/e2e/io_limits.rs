@@ -12,8 +12,6 @@ fn a_running_pods_limit_is_set_changed_and_lifted() {
     t.reason("bpv/data", "Bound", "1Mi a second on the whole disk");
     await_limit(&user, Some(1 << 20));
     assert!(is_held_to_a_mebibyte(&t, "user", "/data"));
-    t.patch("bpv/data", json!({"spec": {"ioLimits": {"throughput": "1Ki"}}}));
-    t.reason("bpv/data", "InvalidSpec", "from 1Mi");
     t.patch("bpv/data", json!({"spec": {"ioLimits": {"throughput": "2Mi"}}}));
     await_limit(&user, Some(2 << 20));
     t.patch("bpv/data", json!({"spec": {"ioLimits": null}}));
@@ -45,5 +43,7 @@ fn a_claim_is_made_with_one_attributes_class_and_changes_to_another() {
         fast.as_str(),
     );
     await_limit(&user, Some(500 << 20));
+    let listed = t.berth("volumes -o wide").ok();
+    assert!(listed.contains("5000 IOPS and 500Mi a second"), "{listed}");
     t.assert_undisturbed(&user);
 }

@@ -241,6 +241,31 @@ fn the_claim_of_a_berth_volume_takes_no_schedule_of_its_own() {
 }
 
 #[test]
+fn a_bad_limit_on_throughput_is_refused_at_apply() {
+    let t = Scenario::shared("bad-throughput");
+    let at = |rate: Value| volume("data", "16Mi").spec(json!({"ioLimits": {"throughput": rate}}));
+    for bad in [
+        json!("fast"),
+        json!("1023Ki"),
+        json!("20MBi"),
+        json!("100Ei"),
+        json!(125),
+        json!(true),
+    ] {
+        t.send(DRY_RUN, [at(bad)])
+            .refused("spec.ioLimits.throughput: must be a quantity");
+    }
+    let good = [
+        Value::Null,
+        json!("1Mi"),
+        json!("20MiB/s"),
+        json!("100MB"),
+        json!(1048576),
+    ];
+    t.send(DRY_RUN, good.map(at)).ok();
+}
+
+#[test]
 fn a_bad_rate_of_a_move_is_refused_at_apply() {
     let t = Scenario::shared("bad-rate");
     let at = |rate: Value| moves::move_of("off", &["data"]).spec(json!({"maxRate": rate}));

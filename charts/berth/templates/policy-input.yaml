@@ -36,6 +36,11 @@ its finalizers and be deleted. Objects are read through dyn(), because the type 
         {{ include "berth.cel.isQuantity" "variables.size" }}
     - name: measure
       expression: "!variables.sizeStays && variables.readable"
+    - name: throughput
+      expression: >-
+        {{ include "berth.cel.text" "variables.spec.ioLimits.throughput" }}.trim()
+    - name: rate
+      expression: variables.throughput.find('^[^B/]*')
     - name: schedules
       expression: >-
         has(variables.spec.snapshots) && variables.spec.?snapshots.?schedule != variables.was.?snapshots.?schedule ?
@@ -77,6 +82,11 @@ its finalizers and be deleted. Objects are read through dyn(), because the type 
         variables.status.?backend.orValue('') != 'Quota' || variables.spec.?backend == variables.was.?backend ||
         variables.spec.?backend.orValue('Quota') == 'Quota'
       message: "spec.backend: its data is a Quota, and cannot change back; put `backend: Quota` in its manifest, or no backend"
+    - expression: >-
+        !variables.spec.?ioLimits.?throughput.hasValue() || variables.spec.?ioLimits.?throughput == variables.was.?ioLimits.?throughput ||
+        variables.throughput.matches('^[^B/]*B?(/s)?$') && {{ include "berth.cel.isQuantity" "variables.rate" }} &&
+        !quantity(variables.rate).isLessThan(quantity('1Mi')) && !quantity(variables.rate).isGreaterThan(quantity('1Pi'))
+      message: "spec.ioLimits.throughput: must be a quantity from 1Mi to 1Pi, such as 125Mi"
     {{- include "berth.cel.schedules" (list "spec.snapshots.schedule" "") | nindent 4 }}
     {{- $advice := "make another volume and copy the data to it" }}
     {{- include "berth.cel.fixed" (list "reservation" "''" $advice) | nindent 4 }}

@@ -115,7 +115,7 @@ fn volume_rows(cache: &Cache) -> Vec<Row<'_>> {
     cache
         .volumes
         .all()
-        .map(volume_row)
+        .map(|volume| volume_row(cache, volume))
         .chain(claims.map(|claim| claim_row(cache, claim)))
         .collect()
 }
@@ -129,7 +129,11 @@ fn standby_cell(status: Option<&crate::api::StandbyStatus>) -> String {
     status.map(describe).unwrap_or_default()
 }
 
-fn volume_row(volume: &BerthVolume) -> Row<'_> {
+fn limits_cell(data: Option<&StoredVolume>) -> String {
+    or_blank(&data.and_then(|it| it.status.io_limits.as_deref()))
+}
+
+fn volume_row<'c>(cache: &Cache, volume: &'c BerthVolume) -> Row<'c> {
     let (meta, spec, status) = (&volume.meta, &volume.spec, &volume.status);
     let (reason, message) = ready(&status.conditions);
     let cells = vec![
@@ -143,6 +147,7 @@ fn volume_row(volume: &BerthVolume) -> Row<'_> {
         ("AGE", age(meta)),
         ("STANDBY", standby_cell(status.standby.as_deref())),
         ("VOLUME-ID+", or_blank(&status.volume_id)),
+        ("IO-LIMITS+", limits_cell(resolution::owned(cache, meta).next())),
         ("MESSAGE+", message),
     ];
     (meta, meta.name.namespace(), cells)
@@ -175,6 +180,7 @@ fn claim_row<'c>(cache: &Cache, claim: &'c Pvc) -> Row<'c> {
             standby_cell(data.and_then(|it| it.status.standby.as_deref())),
         ),
         ("VOLUME-ID+", or_blank(&data.map(|it| &it.id))),
+        ("IO-LIMITS+", limits_cell(data)),
         ("MESSAGE+", message.into()),
     ];
     (meta, meta.name.namespace(), cells)
