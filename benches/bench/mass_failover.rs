@@ -84,5 +84,9 @@ pub fn run(api: &Api, count: usize) {
         "s",
     );
     state("The leader's CPU for that", cpu, "s");
-    state("Its writes for each", (writes(&leader) - before) / count as f64, "");
+    state(
+        "Its writes for each node",
+        (writes(&leader) - before) / count as f64,
+        "",
+    );
 }

@@ -1,10 +1,12 @@
 //! What is measured on a simulated cluster once it has converged.
 
 use crate::client::Api;
+use crate::figures::quantile;
 use crate::figures::{Process, median, metric};
 use crate::population::{is_bound, member, placed, space, stranger};
 use crate::simulated;
 use crate::support::*;
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
@@ -206,29 +208,48 @@ async fn guard(api: &Api, leader: &Value, nodes: usize, figures: &mut Figures) {
 }
 
 async fn handovers(api: &Api, nodes: usize, figures: &mut Figures) {
-    let times = async |prefix: &str| {
-        let mut times = Vec::new();
-        for n in 0..10 {
-            times.push(
-                api.time(
-                    &space(0),
-                    &[member(&format!("{prefix}-{n}"), &format!("r-{n}-0"))],
-                    is_bound,
-                )
-                .await
-                    * 1e3,
-            );
-        }
-        median(&times)
+    let handover = async |prefix: &str, n: usize| {
+        let pod = member(&format!("{prefix}-{n}"), &format!("r-{}-{}", n % 10, n / 10 % 5));
+        api.time(&space(0), &[pod], is_bound).await * 1e3
     };
-    figures.push(("A handover, created → bound", times("calm").await, "ms"));
+    let mut times = Vec::new();
+    for n in 0..10 {
+        times.push(handover("calm", n).await);
+    }
+    figures.push(("A handover, created → bound", median(&times), "ms"));
+
     api.create_all((0..1000).map(|n| ("busy".into(), placed(&format!("v-{n}"), n % nodes))))
         .await;
-    figures.push((
-        "The same, just after another namespace made 1,000 volumes",
-        times("busy").await,
-        "ms",
-    ));
-    api.until("/apis/berth.dev/v1/namespaces/busy/persistentvolumes", 1000, is_ready)
-        .await;
+    // One after the other, they would all fall into the burst's first seconds, and perhaps into one collection of the API server's.
+    let (mut times, mut plain) = (Vec::new(), Vec::new());
+    let second = Duration::from_secs(1);
+    let mut ticks = tokio::time::interval_at((Instant::now() + second).into(), second);
+    let is_over = Cell::new(false);
+    let each_second = async {
+        for n in (0..).take_while(|_| !is_over.get()) {
+            times.push(handover("busy", n).await);
+            let began = Instant::now();
+            for pod in unscheduled(api, &format!("plain-{n}"), 1).await {
+                simulated::bind(api, &pod, &simulated::node(n % nodes)).await;
+            }
+            plain.push(began.elapsed().as_secs_f64() * 1e3);
+            ticks.tick().await;
+        }
+    };
+    let burst = async {
+        api.until("/apis/berth.dev/v1/namespaces/busy/persistentvolumes", 1000, is_ready)
+            .await;
+        is_over.set(true);
+    };
+    tokio::join!(each_second, burst);
+    figures.extend([
+        (
+            "The same while another namespace's 1,000 volumes are made",
+            median(&times),
+            "ms",
+        ),
+        ("The slowest of those", quantile(&times, 1.0), "ms"),
+        ("A pod with no Reservation meanwhile", median(&plain), "ms"),
+        ("The slowest of those pods", quantile(&plain, 1.0), "ms"),
+    ]);
 }

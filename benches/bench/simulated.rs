@@ -138,7 +138,11 @@ pub async fn bind(api: &Api, pod: &Value, node: &str) {
     );
     let binding = object("v1", "Binding", &name_of(pod))
         .with(json!({"metadata": {"uid": uid_of(pod)}, "target": {"name": node}}));
-    while matches!(api.call("POST", &path, &binding).await, Err(kube::Error::Api(status)) if status.code == 403) {
+    let began = std::time::Instant::now();
+    while let Err(kube::Error::Api(status)) = api.call("POST", &path, &binding).await
+        && status.code == 403
+    {
+        assert!(began.elapsed().as_secs() < 300, "{path}: {}", status.message);
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     }
 }
