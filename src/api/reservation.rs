@@ -164,7 +164,7 @@ pub struct ReservationStatus {
     pub loans: Vec<Loan>,
     /// The window of its schedule that is open, or else the next one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub next_window: Option<Window>,
+    pub next_window: Option<Box<Window>>,
     /// Whether it is Ready, and why not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

@@ -19,7 +19,7 @@ pub struct Condition {
     pub message: String,
     /// What would end the wait, for `berth why`: an action, or an action and a name, such as RaiseQuota/team.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<String>,
+    pub remedy: Option<Box<str>>,
     /// When the status last changed.
     pub last_transition_time: Timestamp,
 }

@@ -5,6 +5,7 @@ use super::{By, Key, Kind, Name};
 use crate::api::names;
 use crate::types::Labels;
 use crate::types::labels::Pairs;
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -87,8 +88,8 @@ pub struct Meta {
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ControllerRef {
-    pub kind: String,
-    pub name: String,
+    pub kind: CompactString,
+    pub name: CompactString,
     pub uid: String,
 }
 
@@ -112,8 +113,8 @@ impl Meta {
             annotations: labels(&meta["annotations"]).only(|key| key != LAST_APPLIED),
             controller: controller.map(|owner| {
                 CONTROLLERS.share(ControllerRef {
-                    kind: text(&owner["kind"]),
-                    name: text(&owner["name"]),
+                    kind: text(&owner["kind"]).as_str().into(),
+                    name: text(&owner["name"]).as_str().into(),
                     uid: text(&owner["uid"]),
                 })
             }),

@@ -88,7 +88,7 @@ pub fn conditions(
             status: status.into(),
             reason: condition.reason.as_str().into(),
             message: condition.message.clone(),
-            remedy: condition.remedy.as_ref().map(Remedy::to_string),
+            remedy: condition.remedy.as_ref().map(|it| it.to_string().into()),
             last_transition_time: same.map_or(whole_seconds(now), |same| same.last_transition_time),
         }
     };

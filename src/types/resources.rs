@@ -17,7 +17,7 @@ pub struct Resources {
     /// In the order of `COMMON`.
     common: [i64; 4],
     /// Sorted by name and without zeroes, so that equal amounts compare equal.
-    others: Vec<(String, i64)>,
+    others: Box<[(String, i64)]>,
 }
 super::written_as!(Resources, BTreeMap<String, String>);
 
@@ -38,12 +38,15 @@ impl Resources {
             self.common[at] = amount.max(0);
             return;
         }
-        match self.other_place(name) {
-            Ok(at) if amount > 0 => self.others[at].1 = amount,
-            Ok(at) => drop(self.others.remove(at)),
-            Err(at) if amount > 0 => self.others.insert(at, (name.to_owned(), amount)),
+        let place = self.other_place(name);
+        let mut others = std::mem::take(&mut self.others).into_vec();
+        match place {
+            Ok(at) if amount > 0 => others[at].1 = amount,
+            Ok(at) => drop(others.remove(at)),
+            Err(at) if amount > 0 => others.insert(at, (name.to_owned(), amount)),
             Err(_) => {}
         }
+        self.others = others.into();
     }
 
     fn other_place(&self, name: &str) -> Result<usize, usize> {
@@ -93,7 +96,7 @@ impl Resources {
                 *amount = 0;
             }
         }
-        kept.others.retain(|(name, _)| keep(name));
+        kept.others = kept.others.into_iter().filter(|(name, _)| keep(name)).collect();
         kept
     }
 

@@ -67,8 +67,8 @@ fn instance(cache: &Cache, pod: &Pod) -> Option<Instance> {
     // A CronJob has the same apiVersion as its Jobs.
     let mut owner = objects::controlled_by(&job.meta);
     if let Some(cron_job) = workloads::controller(&job.meta, "CronJob") {
-        owner.kind.clone_from(&cron_job.kind);
-        owner.name.clone_from(&cron_job.name);
+        owner.kind = cron_job.kind.to_string();
+        owner.name = cron_job.name.to_string();
         owner.uid.clone_from(&cron_job.uid);
     }
     Some(Instance {

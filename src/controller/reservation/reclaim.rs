@@ -23,8 +23,8 @@ const REPORTING_TIME: u64 = 2;
 impl<'c> ReservationReconciler<'c, '_> {
     /// Drops the loans that are over, and notes the window.
     pub fn review_loans(&mut self) {
-        self.status.next_window = self.policy.and_then(|policy| policy.window);
-        self.plan.due(self.status.next_window.map(|window| window.end));
+        self.status.next_window = self.policy.and_then(|policy| policy.window).map(Box::new);
+        self.plan.due(self.status.next_window.as_ref().map(|window| window.end));
         self.status.loans.clear();
         for (loan, pod) in lending::loans(self.cache, self.reservation) {
             let mut loan = loan.clone();
