@@ -4563,6 +4563,11 @@ spec:
         (size(variables.size) <= 32 && variables.size.matches('^[+-]?[.]?[0-9][0-9.]*([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$') && isQuantity(variables.size))
     - name: measure
       expression: "!variables.sizeStays && variables.readable"
+    - name: throughput
+      expression: >-
+        (type(variables.spec.ioLimits.throughput) == string || type(variables.spec.ioLimits.throughput) == int || type(variables.spec.ioLimits.throughput) == double ? string(variables.spec.ioLimits.throughput) : '').trim()
+    - name: rate
+      expression: variables.throughput.find('^[^B/]*')
     - name: schedules
       expression: >-
         has(variables.spec.snapshots) && variables.spec.?snapshots.?schedule != variables.was.?snapshots.?schedule ?
@@ -4604,6 +4609,11 @@ spec:
         variables.status.?backend.orValue('') != 'Quota' || variables.spec.?backend == variables.was.?backend ||
         variables.spec.?backend.orValue('Quota') == 'Quota'
       message: "spec.backend: its data is a Quota, and cannot change back; put `backend: Quota` in its manifest, or no backend"
+    - expression: >-
+        !variables.spec.?ioLimits.?throughput.hasValue() || variables.spec.?ioLimits.?throughput == variables.was.?ioLimits.?throughput ||
+        variables.throughput.matches('^[^B/]*B?(/s)?$') && (size(variables.rate) <= 32 && variables.rate.matches('^[+-]?[.]?[0-9][0-9.]*([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$') && isQuantity(variables.rate)) &&
+        !quantity(variables.rate).isLessThan(quantity('1Mi')) && !quantity(variables.rate).isGreaterThan(quantity('1Pi'))
+      message: "spec.ioLimits.throughput: must be a quantity from 1Mi to 1Pi, such as 125Mi"
     - expression: >-
         variables.schedules.all(text, text.matches(r'^[\s\v\x85\pZ]*(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-5]?[0-9])(-[+]?0*([1-5]?[0-9]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*(1?[0-9]|2[0-3])(-[+]?0*(1?[0-9]|2[0-3]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|[+]?0*([1-9]|[12][0-9]|3[01])(-[+]?0*([1-9]|[12][0-9]|3[01]))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?)*[\s\v\x85\pZ]+([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?)*)[\s\v\x85\pZ]*$'))
       message: >-
