@@ -141,8 +141,7 @@ pub fn idle() {
     };
     t.apply((0..100).map(own));
     (0..100).for_each(|at| in_sync(t, &format!("v{at}"), "node2"));
-    // The agent's first measuring of a new volume, within a minute, gives its directories an access time.
-    std::thread::sleep(Duration::from_secs(75));
+    std::thread::sleep(Duration::from_secs(45));
     let agents = ["node1", "node2"].map(|node| Process::of(&release::agent(node)));
     let before = agents.each_ref().map(|it| (it.total_cpu_seconds(), it.disk_bytes()));
     let writes = cluster::writes().len();

@@ -204,7 +204,7 @@ fn every_change_arrives(from: &str, to: &str, is_plain: bool) {
             write_block(&open_direct(image), 1000, 3);
         });
         pair.assert_in_sync("a mapping and direct I/O");
-        let most = if from == "ext4" { 2 * 32_768 } else { 2 * 4096 };
+        let most = if from == "ext4" { 2 * 8192 } else { 2 * 4096 };
         assert!(sent.as_ref().unwrap() < &(most + 4096), "{sent:?} bytes for two blocks");
         for (at, change) in CHANGES.iter().enumerate() {
             if at % 2 == 0 {

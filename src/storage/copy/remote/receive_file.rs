@@ -1,7 +1,7 @@
 //! Writes the content of one file.
 
 use super::receive::Receiver;
-use super::wire::{Answer, BLOCK, CHUNK, Message, WINDOW, digest_of};
+use super::wire::{Answer, CHUNK, Message, WINDOW, block_digests};
 use crate::storage::copy::attributes::{self, Inode};
 use crate::storage::copy::content::{punch_hole, steps};
 use crate::storage::copy::place::{self, Place};
@@ -84,10 +84,10 @@ impl<S: Read + Write> Receiver<'_, S> {
 
     fn send_digests(&mut self, file: &File, window: Range<u64>) -> io::Result<()> {
         let mut digests = Vec::new();
-        for block in steps(window, BLOCK) {
-            self.buffer.resize((block.end - block.start) as usize, 0);
-            file.read_exact_at(&mut self.buffer, block.start)?;
-            digests.push(digest_of(&self.buffer));
+        for chunk in steps(window, CHUNK) {
+            self.buffer.resize((chunk.end - chunk.start) as usize, 0);
+            file.read_exact_at(&mut self.buffer, chunk.start)?;
+            digests.extend(block_digests(&self.buffer));
         }
         self.wire.send(&Answer::Digests(digests))
     }

@@ -2,7 +2,7 @@
 
 use super::bases::Bases;
 use super::send::RemoteSink;
-use super::wire::{Answer, BLOCK, CHUNK, Item, Message, Stretch, WINDOW, digest_of, unexpected};
+use super::wire::{Answer, BLOCK, CHUNK, Item, Message, Stretch, WINDOW, block_digests, unexpected};
 use crate::storage::copy::content::steps;
 use crate::storage::copy::extents::{self, Change, Layout};
 use crate::storage::copy::renames;
@@ -20,7 +20,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 /// Sending a file up to this size takes no longer than asking about it.
-const SMALL: u64 = 2 * BLOCK;
+const SMALL: u64 = 64 << 10;
 
 /// The same file at the same path in an earlier snapshot.
 fn as_it_was(earlier: &Path, parent: &Directory, name: &CStr, now: &Stat) -> Option<File> {
@@ -152,19 +152,24 @@ impl<S: Read + Write> RemoteSink<'_, S> {
             self.wire.send(&Message::Compare(Stretch::of(&window)))?;
             self.wire.flush()?;
             let mut ours = Vec::new();
-            for block in steps(window.clone(), BLOCK) {
-                ours.push(self.read(file, &block)?.then(|| digest_of(&self.buffer)));
+            for chunk in steps(window.clone(), CHUNK) {
+                let is_whole = self.read(file, &chunk)?;
+                ours.extend(block_digests(&self.buffer).map(|digest| is_whole.then_some(digest)));
             }
             let theirs = match self.wire.receive()? {
                 Answer::Digests(theirs) if theirs.len() == ours.len() => theirs,
                 _ => return Err(unexpected()),
             };
             let done = self.done + Bytes::new(length);
+            let mut runs: Vec<Range<u64>> = Vec::new();
             for (block, (ours, theirs)) in steps(window, BLOCK).zip(ours.into_iter().zip(theirs)) {
-                if ours != Some(theirs) {
-                    self.send_data(file, block)?;
+                match runs.last_mut() {
+                    _ if ours == Some(theirs) => {}
+                    Some(run) if run.end == block.start => run.end = block.end,
+                    _ => runs.push(block),
                 }
             }
+            runs.into_iter().try_for_each(|run| self.send_data(file, run))?;
             self.done = done;
             self.note_sent(0)?;
         }

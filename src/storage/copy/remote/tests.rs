@@ -102,7 +102,7 @@ fn only_the_blocks_that_differ_are_sent_again_after_a_change_or_a_break_and_a_ne
         counted_last_pass(sender).map(|count| sent = count)
     };
     transfer(&source, &copy, ROOM, passes).unwrap();
-    assert!((32_772..=33_772).contains(&sent.get()), "{sent}");
+    assert!((8196..=9196).contains(&sent.get()), "{sent}");
     assert!(fs::metadata(copy.join("large")).unwrap().blocks() < 4200);
     assert!(fs::read(copy.join("large")).unwrap() == fs::read(source.join("large")).unwrap());
 
@@ -112,8 +112,29 @@ fn only_the_blocks_that_differ_are_sent_again_after_a_change_or_a_break_and_a_ne
         .unwrap();
     let passes = |sender: &mut Sender<_>| counted_last_pass(sender).map(|count| sent = count);
     transfer(&source, &copy, ROOM, passes).unwrap();
-    assert_eq!(sent.get(), 32_768 + 1000);
+    assert_eq!(sent.get(), 8192 + 1000);
     assert!(fs::read(copy.join("large")).unwrap() == fs::read(source.join("large")).unwrap());
+}
+
+#[test]
+fn scattered_and_adjacent_pages_are_sent_once_also_across_windows() {
+    let (_dir, source, copy) = trees();
+    fs::write(source.join("table"), noise((17 << 20) + 100, 1)).unwrap();
+    age();
+    let table = open_to_write(source.join("table"));
+    let pages: Vec<u64> = [0, 2, 31, 32, 2047, 2048, 2175].into_iter().chain(100..170).collect();
+    let mut sent = Bytes::ZERO;
+    let passes = |sender: &mut Sender<_>| {
+        sender.live_pass(&mut |_| Ok(()))?;
+        for page in &pages {
+            table.write_all_at(b"changed", page * 8192 + 8185)?;
+        }
+        table.write_all_at(b"changed", 17 << 20)?;
+        counted_last_pass(sender).map(|count| sent = count)
+    };
+    transfer(&source, &copy, ROOM, passes).unwrap();
+    assert_eq!(sent.get(), pages.len() as u64 * 8192 + 100);
+    assert!(fs::read(copy.join("table")).unwrap() == fs::read(source.join("table")).unwrap());
 }
 
 #[test]

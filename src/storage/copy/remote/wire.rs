@@ -13,15 +13,17 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 
 /// Raised at any change to the messages. Agents of two versions do not talk, and the transfer waits for the upgrade.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// More than the longest message that a sender makes, which has an extended attribute of 64Ki.
 const LONGEST_MESSAGE: usize = 128 << 10;
 /// The most that one `Data` carries.
 pub const CHUNK: u64 = 256 << 10;
-/// What one digest stands for.
-pub const BLOCK: u64 = 32 << 10;
+/// What one digest stands for. It is a page of PostgreSQL's, whose changes are scattered.
+pub const BLOCK: u64 = 8 << 10;
 /// The most that one `Compare` asks about.
-pub const WINDOW: u64 = 512 * BLOCK;
+pub const WINDOW: u64 = 2048 * BLOCK;
+/// Shorter writes are gathered up to twice this.
+const SHORT_WRITE: usize = 32 << 10;
 pub const MOST_NAMES: usize = 256;
 
 pub type Digest = [u8; 32];
@@ -30,6 +32,10 @@ pub fn digest_of(block: &[u8]) -> Digest {
     let mut sum = Digest::default();
     sum.copy_from_slice(digest(&SHA256, block).as_ref());
     sum
+}
+
+pub fn block_digests(chunk: &[u8]) -> impl Iterator<Item = Digest> {
+    chunk.chunks(BLOCK as usize).map(digest_of)
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -208,7 +214,7 @@ impl<S: Read + Write> Wire<S> {
     }
 
     pub fn send_unframed(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if bytes.len() as u64 > BLOCK {
+        if bytes.len() > SHORT_WRITE {
             self.flush()?;
             return self.stream.write_all(bytes).map_err(broken);
         }
@@ -217,7 +223,7 @@ impl<S: Read + Write> Wire<S> {
     }
 
     fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.unsent.len() as u64 > 2 * BLOCK {
+        if self.unsent.len() > 2 * SHORT_WRITE {
             self.flush()
         } else {
             Ok(())
