@@ -1,8 +1,7 @@
 //! What is measured on a simulated cluster once it has converged.
 
 use crate::client::Api;
-use crate::figures::quantile;
-use crate::figures::{Process, median, metric};
+use crate::figures::{Process, median, metric, quantile};
 use crate::population::{is_bound, member, placed, space, stranger};
 use crate::simulated;
 use crate::support::*;
@@ -220,7 +219,7 @@ async fn handovers(api: &Api, nodes: usize, figures: &mut Figures) {
 
     api.create_all((0..1000).map(|n| ("busy".into(), placed(&format!("v-{n}"), n % nodes))))
         .await;
-    // One after the other, they would all fall into the burst's first seconds, and perhaps into one collection of the API server's.
+    // One after the other, they would all fall into the burst's first seconds.
     let (mut times, mut plain) = (Vec::new(), Vec::new());
     let second = Duration::from_secs(1);
     let mut ticks = tokio::time::interval_at((Instant::now() + second).into(), second);

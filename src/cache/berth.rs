@@ -177,12 +177,12 @@ fn unknown_field(stored: &Value, spec: &StoredVolumeSpec) -> Option<Box<str>> {
 
 impl Body for StoredVolumeBody {
     fn parse(json: &Value, _: &mut Meta) -> Parsed<Self> {
+        static UIDS: Shared<str> = Shared::new();
         let upgraded = upgrade::stored_volume(json);
         let (spec_json, status_json) = match &upgraded {
             Some((spec, status)) => (spec, status),
             None => (&json["spec"], &json["status"]),
         };
-        static UIDS: Shared<str> = Shared::new();
         let mut spec = StoredVolumeSpec::deserialize(spec_json)?;
         let attributes = &mut spec.attributes;
         for uid in [&mut attributes.installation, &mut attributes.owner.namespace_uid] {

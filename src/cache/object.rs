@@ -80,6 +80,7 @@ pub struct Meta {
     pub created: Timestamp,
     /// Boxed, since few have one.
     pub deleted: Option<Box<Timestamp>>,
+    /// A thin pointer. Eight bytes more would put every pod in the allocator's next size.
     pub finalizers: Arc<Vec<String>>,
     pub labels: Labels,
     pub annotations: Labels,

@@ -1,9 +1,7 @@
 //! Which reconcile runs next. A reconcile runs again when something that it read changes, or when its time comes.
 
 use super::readers::{Number, Readers};
-use crate::cache::By;
-use crate::cache::topic;
-use crate::cache::{Key, Topic};
+use crate::cache::{By, Key, Topic, topic};
 use hashbrown::HashTable;
 use jiff::{SignedDuration, Timestamp};
 use slab::Slab;

@@ -662,3 +662,29 @@ fn the_copy_grows_to_what_its_agent_finds() {
     world.run(40);
     assert!(!world.assert_settled("grown"));
 }
+
+#[test]
+fn a_cutover_fails_once_one_pod_is_back_while_a_budget_keeps_another_and_does_not_evict_by_turns() {
+    for (kept_since, fails) in [(Some(-60), true), (Some(60), true), (None, false)] {
+        let mut world = World::new(host_path(), "ReadWriteOnce");
+        while world.cluster.get(Kind::Move, MOVE)["status"]["phase"] != "CuttingOver" {
+            assert!(world.now < 40);
+            world.run(1);
+        }
+        let owner = json!([{"kind": "StatefulSet", "name": "db", "uid": "ns/db", "controller": true}]);
+        for (name, seconds) in [("back", 60), ("kept", kept_since.unwrap_or(60))] {
+            let metadata = json!({"ownerReferences": owner, "creationTimestamp": after(seconds)});
+            let pod = merged(mounting(&["data-db-0"]), json!({"metadata": metadata}));
+            world.cluster.pod(name, "0", pod);
+        }
+        if kept_since.is_some() {
+            let protected = &mut world.cluster.cache.assumed.protected;
+            protected.insert(Name::of("ns/kept"), after(world.now));
+        }
+        (0..4).for_each(|_| world.controller());
+        let said = world.cluster.get(Kind::Move, MOVE)["status"].to_string();
+        let is_told = said.contains("back started again while a PodDisruptionBudget kept kept running");
+        let is_spared = world.cluster.get(Kind::Pod, "ns/back").is_object();
+        assert_eq!((is_told, is_spared), (fails, fails), "{kept_since:?}: {said}");
+    }
+}

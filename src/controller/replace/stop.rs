@@ -142,16 +142,18 @@ impl<'c> Machine<'c, '_> {
                 .cutover_at
                 .is_some_and(|time| pod.meta.created.as_second() >= time.as_second())
         };
-        let (back, old): (Vec<&Pod>, Vec<&Pod>) = running.iter().copied().partition(is_new);
+        // The one that is kept may be back itself, if the budget saw that sooner than Berth did.
         let is_kept = |pod: &&Pod| self.cache.assumed.protected.contains_key(&pod.meta.name);
-        if back.is_empty() || !old.iter().any(is_kept) {
+        let (kept, mut back): (Vec<&Pod>, Vec<&Pod>) = running.iter().copied().partition(is_kept);
+        back.retain(is_new);
+        if back.is_empty() || kept.is_empty() {
             return Ok(());
         }
         Err(Halt::Fail(format!(
             "its pods must all stop at once, and {} started again while a PodDisruptionBudget kept {} running. Ask for one pod's \
              claims at a time",
             self.names_of(&back),
-            self.names_of(&old)
+            self.names_of(&kept)
         )))
     }
 

@@ -1,9 +1,7 @@
 //! Makes the Restore for volumes whose node is lost, and the Move for those whose pods a drain has taken off theirs.
 
 use crate::api::{EventReason, MoveSpec, OnNodeLoss, Reason, RestoreSource, RestoreSpec};
-use crate::cache::Backup;
-use crate::cache::Name;
-use crate::cache::{By, Cache, Kind, Pod, StoredVolume};
+use crate::cache::{Backup, By, Cache, Kind, Name, Pod, StoredVolume};
 use crate::domain::backup;
 use crate::domain::moves::group::{Group, Volume};
 use crate::domain::standby::policy::Policy;
