@@ -4,6 +4,7 @@ use crate::kit::merged;
 use berth::cache::object::name_of;
 use berth::cache::{Cache, Kind};
 use berth::config::Settings;
+use berth::domain::{request, switch};
 use serde_json::{Value, json};
 
 /// Nothing that a release has stored in a cluster may ever stop being readable.
@@ -60,14 +61,38 @@ fn roles_generations_and_restores_are_read_whole() {
     );
 }
 
-fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
-    let stored: Value = serde_yaml::from_str(fixture).unwrap();
+#[test]
+fn standbys_backups_switches_and_limits_on_io_are_read_whole() {
+    assert_read_whole(
+        include_str!("../fixtures/cluster-v2-survival.yaml"),
+        [Kind::Backup, Kind::BackupTarget, Kind::Move, Kind::StoredVolume],
+    );
+}
+
+#[test]
+fn a_switched_claim_is_still_berths_and_still_has_its_way_back() {
     let mut cache = Cache::new(Settings::default());
-    for object in stored["items"].as_array().unwrap() {
-        let kind = *Kind::ALL
-            .iter()
-            .find(|kind| object["kind"] == kind.name() && object["apiVersion"] == kind.api_version())
-            .unwrap();
+    for (kind, object) in objects(include_str!("../fixtures/cluster-v2-switch.yaml")) {
+        cache.table_mut(kind).put(&object).unwrap();
+    }
+    let claim = cache.claims.all().next().unwrap();
+    assert!(request::has_switched(claim) && request::is_class_claim(&cache, claim));
+    let original = switch::original_of(&cache, claim).unwrap();
+    assert!(original.is_foreign() && original.host_path.is_some());
+}
+
+fn objects(fixture: &str) -> Vec<(Kind, Value)> {
+    let stored: Value = serde_yaml::from_str(fixture).unwrap();
+    let with_kind = |object: &Value| {
+        let is_its = |kind: &&Kind| object["kind"] == kind.name() && object["apiVersion"] == kind.api_version();
+        (*Kind::ALL.iter().find(is_its).unwrap(), object.clone())
+    };
+    stored["items"].as_array().unwrap().iter().map(with_kind).collect()
+}
+
+fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
+    let mut cache = Cache::new(Settings::default());
+    for &(kind, ref object) in &objects(fixture) {
         cache.table_mut(kind).put(object).unwrap();
         let name = name_of(object);
         let read = match kind {
@@ -76,6 +101,8 @@ fn assert_read_whole(fixture: &str, kinds: [Kind; 4]) {
             Kind::Snapshot => cache.snapshots.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Move => cache.moves.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Restore => cache.restores.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::Backup => cache.backups.get(name).map(|it| json!([it.spec, it.status])),
+            Kind::BackupTarget => cache.backup_targets.get(name).map(|it| json!([it.spec, it.status])),
             Kind::ReleasedVolume => cache.released.get(name).map(|it| json!([it.spec, it.status])),
             Kind::Store => cache.stores.get(name).map(|it| json!([it.spec, it.status])),
             _ => cache.stored_volumes.get(name).map(|it| json!([it.spec, it.status])),
