@@ -182,7 +182,7 @@ agent:
   # Each field replaces the chart's own. It must stay privileged, and root.
   securityContext: {}
 
-# The pods that hold a Reservation's room.
+# The idle pods: those that hold a Reservation's room, and drain locks.
 holders:
   # A null stands for 65532, and on OpenShift for the user that it assigns.
   runAsUser: null

@@ -38,6 +38,7 @@ pub use report::{AgentReport, Endpoint, SeenStore};
 pub use reservation::{Lend, Loan, ReservationSpec, ReservationStatus, Timetable, Window};
 pub use restore::{ImportSource, RestoreSource, RestoreSpec, RestoreStatus};
 pub use schema::Condition;
+pub use schema::MOST_NAMED;
 pub use snapshot::{SnapshotSpec, SnapshotStatus, SnapshotVolume};
 pub use standby::{OnNodeLoss, Pairing, Revocation, Seal, SealAfter, StandbyReport, StandbySpec, StandbyStatus};
 pub use store::{DrainStatus, Feature, Health, SharedRoom, StoreCopy, StoreSpec, StoreStatus, UnavailableBackend};

@@ -166,8 +166,12 @@ pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// An admin's word that a node is off.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
-/// Cluster Autoscaler and Karpenter drain a node under these, and may not cordon it.
-pub const DRAIN_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
+/// Cluster Autoscaler, Karpenter and an upgrade of EKS drain a node under these, and may not cordon it.
+pub const DRAIN_TAINTS: [&str; 3] = [
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "eks.amazonaws.com/nodegroup",
+];
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 /// Cluster Autoscaler puts this on the nodes that it only imagines. They have all the other labels of a real one.
 pub const TEMPLATE_NODE: &str = "cluster-autoscaler.kubernetes.io/template-node";
@@ -186,6 +190,8 @@ pub const AGENT: &str = "berth-agent";
 pub const BACKUP: &str = "backup";
 /// The component of the pods that mount another driver's claims for a Move.
 pub const READER: &str = "reader";
+/// The component of the pod that holds a drain up, and how its name begins.
+pub const DRAIN_LOCK: &str = "drain-lock";
 /// The accounts of those that mount volumes or show files, and of those that write Backups.
 pub const BACKUP_ACCOUNT: &str = "berth-backup";
 pub const CATALOG_ACCOUNT: &str = "berth-catalog";

@@ -137,9 +137,12 @@ pub fn store_id(_: &mut SchemaGenerator) -> Schema {
     checked_string(63, &[(rule, message)])
 }
 
+/// The most volumes that one Move or Restore can name.
+pub const MOST_NAMED: usize = 16;
+
 pub fn volume_names(generator: &mut SchemaGenerator) -> Schema {
     let name = object_name(generator);
-    json_schema!({"type": "array", "minItems": 1, "maxItems": 16, "x-kubernetes-list-type": "set", "items": name})
+    json_schema!({"type": "array", "minItems": 1, "maxItems": MOST_NAMED, "x-kubernetes-list-type": "set", "items": name})
 }
 
 /// Until the controller has seen an object, kstatus must not take it for healthy.

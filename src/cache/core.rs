@@ -84,8 +84,8 @@ impl NodeBody {
     }
 
     pub fn is_being_drained(&self) -> bool {
-        let is_an_autoscalers = |taint: &Taint| names::DRAIN_TAINTS.contains(&taint.key.as_str());
-        self.cordoned || self.taints.iter().any(is_an_autoscalers)
+        let is_of_a_drain = |taint: &Taint| names::DRAIN_TAINTS.contains(&taint.key.as_str());
+        self.cordoned || self.taints.iter().any(is_of_a_drain)
     }
 }
 

@@ -1,11 +1,13 @@
 //! Reconciles a Node, or the name of one that is gone.
 //!
 //! Reads: the Node, its agent's report, its Stores, its pods and its Reservations.
-//! Writes: its store labels and its marks for autoscalers; and it removes pods that intrude on held room, or that a disk left behind.
+//! Writes: its store labels, its marks for autoscalers and its drain lock; and it removes pods that intrude on held room, or that
+//! a disk left behind.
 //! Keeps true: a node has the label of each store that is on it, and no other.
 
 use super::autoscalers;
 use super::reservation::eviction;
+use super::standby::drain_lock;
 use crate::api::names;
 use crate::cache::{By, Cache, Node, Pod};
 use crate::domain::{membership, store};
@@ -28,6 +30,7 @@ pub fn reconcile(cache: &Cache, name: &str, plan: &mut Plan) {
             plan.steps.extend(stranded.map(|pod| Write::delete_at_once(&pod.meta)));
         }
     }
+    drain_lock::reconcile(cache, name, plan);
 }
 
 fn label(cache: &Cache, node: &Node, plan: &mut Plan) {

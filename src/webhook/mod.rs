@@ -1,7 +1,9 @@
-//! The admission webhooks, served over TLS by every controller replica. All but that of a claim's source fail open.
+//! The admission webhooks, served over TLS by every controller replica. All fail open but those of a claim's source
+//! and of drain locks.
 
 mod binding;
 mod certificate;
+pub mod drain_lock;
 pub mod guard;
 mod metrics;
 mod new_claim;
@@ -9,7 +11,6 @@ pub mod new_pod;
 pub mod preemption;
 mod review;
 mod spelling;
-
 mod view;
 
 use crate::api::names;
@@ -71,6 +72,7 @@ impl Webhooks {
             .route("/guard/{token}", post(binding::handle))
             .route("/guard/{token}/forwarded", post(binding::handle_forwarded))
             .route("/preemption", post(preemption::handle))
+            .route("/drain-lock", post(drain_lock::handle))
             .with_state(self)
             .layer(DefaultBodyLimit::max(LARGEST_REVIEW));
         Ok(axum::serve(listener, routes).await?)

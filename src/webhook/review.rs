@@ -60,6 +60,16 @@ impl<T: Resource> Review<T> {
         self.answer_with_patch(refusal.map_or(Ok(Vec::new()), Err))
     }
 
+    /// The same, with the status by which a PodDisruptionBudget has a drain try again.
+    pub fn put_off(&self, refusal: Option<String>) -> Answer {
+        let Some(refusal) = refusal else {
+            return self.answer(None);
+        };
+        let mut response = self.refused(refusal);
+        response.result.code = StatusCode::TOO_MANY_REQUESTS.as_u16();
+        Json(response.into_review())
+    }
+
     /// Allows the request with these changes to its object, or refuses it.
     pub fn answer_with_patch(&self, patch: Result<Vec<PatchOperation>, impl ToString>) -> Answer {
         let response = match patch {

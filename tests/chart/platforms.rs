@@ -246,7 +246,7 @@ fn architectures_narrow_each_term_of_a_node_affinity() {
 }
 
 #[test]
-fn storage_alone_has_no_webhook_on_pods_and_refuses_reservations() {
+fn storage_alone_has_no_webhook_on_users_pods_and_refuses_reservations() {
     check(
         "reservations: {enabled: false}",
         &[
@@ -259,7 +259,8 @@ fn storage_alone_has_no_webhook_on_pods_and_refuses_reservations() {
             (VALIDATING, "/webhooks/0/rules/0/resources", "[persistentvolumeclaims]"),
             (VALIDATING, "/webhooks/0/rules/1/apiGroups", "[berth.dev]"),
             (VALIDATING, "/webhooks/0/rules/2", "null"),
-            (VALIDATING, "/webhooks/1", "null"),
+            (VALIDATING, "/webhooks/1/name", "drain-lock.berth.dev"),
+            (VALIDATING, "/webhooks/2", "null"),
             (
                 STORAGE_ONLY,
                 "/spec/matchConstraints/resourceRules/0/operations",
@@ -280,12 +281,19 @@ fn storage_alone_has_no_webhook_on_pods_and_refuses_reservations() {
 }
 
 #[test]
-fn only_the_webhook_for_sources_fails_closed_and_exempts_no_namespace() {
+fn only_the_webhooks_for_sources_and_drain_locks_fail_closed() {
     let all = tree(render("helm", ""));
     for configuration in [MUTATING, VALIDATING] {
         for hook in items(&at(&all, configuration, "/webhooks")) {
             let is_for_sources = hook["name"] == "source.berth.dev";
-            let policy = if is_for_sources { "Fail" } else { "Ignore" };
+            let is_for_locks = hook["name"] == "drain-lock.berth.dev";
+            let only = &hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"];
+            assert_eq!(only == "berth-system", is_for_locks, "{hook}");
+            let policy = if is_for_sources || is_for_locks {
+                "Fail"
+            } else {
+                "Ignore"
+            };
             assert_eq!(hook["failurePolicy"], policy, "{hook}");
             assert_eq!(hook["namespaceSelector"].is_null(), is_for_sources, "{hook}");
         }

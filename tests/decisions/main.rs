@@ -10,6 +10,7 @@ mod class_quota;
 mod clones;
 mod directories;
 mod disk;
+mod drain_locks;
 mod formats;
 mod holding;
 mod imports;

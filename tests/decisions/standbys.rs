@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use std::time::Duration;
 
 impl Cluster {
-    fn standbys(&self) -> Vec<Value> {
+    pub fn standbys(&self) -> Vec<Value> {
         let all = self
             .cache
             .stored_volumes
@@ -23,7 +23,7 @@ impl Cluster {
         all.map(|data| self.get(Kind::StoredVolume, data.id.as_str())).collect()
     }
 
-    fn change_standbys(&mut self, changes: Value) {
+    pub fn change_standbys(&mut self, changes: Value) {
         for standby in self.standbys() {
             self.put(
                 Kind::StoredVolume,
@@ -34,7 +34,7 @@ impl Cluster {
     }
 
     /// Their agents seal the standbys as they are asked to.
-    fn seal(&mut self, seconds: i64) {
+    pub fn seal(&mut self, seconds: i64) {
         for standby in self.standbys().iter().filter(|it| it["status"]["seal"].is_object()) {
             let sealed = json!({"request": standby["status"]["seal"]["id"], "at": after(seconds)});
             let name = standby["metadata"]["name"].as_str().unwrap();
@@ -47,7 +47,7 @@ impl Cluster {
     }
 
     /// Long enough for what is told only if it lasts.
-    fn play_on(&mut self, seconds: i64) {
+    pub fn play_on(&mut self, seconds: i64) {
         self.play(seconds);
         self.play(seconds + 11);
     }
@@ -61,7 +61,7 @@ impl Cluster {
         )
     }
 
-    fn lose(&mut self, node: &str, since: i64) {
+    pub fn lose(&mut self, node: &str, since: i64) {
         let down = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": after(since)}]);
         self.put(Kind::Node, node, json!({"status": {"conditions": down}}));
     }
@@ -71,7 +71,7 @@ impl Cluster {
         self.change_standbys(json!({"status": {"report": {"lag": lag, "silentSince": after(0)}}}));
     }
 
-    fn node_of_data(&self, claim: &str) -> Value {
+    pub fn node_of_data(&self, claim: &str) -> Value {
         self.data_of(&format!("ns/{claim}"))["status"]["node"].clone()
     }
 }
@@ -100,7 +100,7 @@ fn database(annotations: Value) -> Cluster {
     cluster
 }
 
-fn in_sync(on_node_loss: &str) -> Cluster {
+pub fn in_sync(on_node_loss: &str) -> Cluster {
     let mut cluster = database(json!({names::STANDBY_EVERY: "10s", names::ON_NODE_LOSS: on_node_loss}));
     cluster.play(0);
     cluster.change_standbys(json!({"status": {"report": {"lag": "20s"}}}));

@@ -7,6 +7,7 @@ mod support;
 
 mod access;
 mod advice;
+mod afresh;
 mod autoscalers;
 mod backup_tools;
 mod backups;
@@ -32,6 +33,7 @@ mod monitoring;
 mod move_faults;
 mod moves;
 mod neighbours;
+mod node_upgrades;
 mod platforms;
 mod populators;
 mod postgres;

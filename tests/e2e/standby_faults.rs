@@ -47,6 +47,7 @@ fn a_node_that_is_cut_off_freezes_its_pod_before_the_standby_starts_and_never_re
     let t = Scenario::alone("partition");
     let (pod, old, new) = start(&t);
     let (primary, before) = (t.claim_id("data"), acknowledged(&t, old));
+    t.sh("db-0", "dd if=/dev/urandom of=/data/bulk bs=1M count=8 conv=fsync");
     // A rolling update of the agents, which may take minutes, stops nobody.
     let slow = json!({"spec": {"template": {"spec": {"nodeSelector": {"berth.test/never": "true"}}}}});
     release::system().patch("daemonset/berth-agent", slow);
@@ -68,6 +69,15 @@ fn a_node_that_is_cut_off_freezes_its_pod_before_the_standby_starts_and_never_re
         require(cluster::attachments(old, &primary).is_empty(), "")
     });
     assert_one_writer(&t, old, new);
+    let page = release::metrics(&release::agent(&cluster::node(new)));
+    let sent = page
+        .lines()
+        .find_map(|line| line.strip_prefix("berth_standby_sent_bytes_total "));
+    let sent: u64 = sent.unwrap().parse().unwrap();
+    assert!(
+        (1..8 << 20).contains(&sent),
+        "the old data seeded nothing: {sent} bytes were sent"
+    );
 
     t.berth(&format!("restore {primary} --to lacked --yes")).ok();
     t.apply([crate::support::pod("look").mount("lacked")]);

@@ -127,7 +127,7 @@ fn survives(filesystems: [&str; 2], losses: usize) {
         t.delete("pdb/db");
         let node = cluster::node(machine);
         kubectl("drain --pod-selector app=db --timeout 90s").arg(&node).ok();
-        // As a managed cluster's upgrade would.
+        // The drain has left the lock out, so the volumes may not have changed places yet.
         cluster::power_off(machine);
         assert_eq!(node_of(&t.successor(&old)), cluster::node(cluster::other(machine)));
         committed_more(&acknowledged);
@@ -156,30 +156,63 @@ fn postgresql_outlives_twenty_losses_of_its_node() {
 }
 
 #[test]
-#[ignore = "`make soak` runs it"]
-fn a_replica_starts_afresh_on_another_node_while_another_is_ready() {
-    let t = Scenario::alone("afresh");
-    let machine = release::follower_machine();
-    let (node, other) = (cluster::node(machine), cluster::node(cluster::other(machine)));
-    t.apply_global(storage_class(
-        &t.name,
-        json!({"onNodeLoss": "Empty", "nodeLossAfter": "15s"}),
-    ));
-    let set = stateful_set_with_claims(&pod("db").reserved().cpu(10), 1, &t.name, "16Mi");
-    kubectl("cordon").arg(&other).ok();
-    t.apply([set]);
-    t.fill("db-0");
-    kubectl("uncordon").arg(&other).ok();
-    let (old, data) = (t.running("db-0"), t.claim_id("data-db-0"));
-    cluster::power_off(machine);
-    t.waits(
-        "pvc/data-db-0",
-        "StoreUnavailable",
-        "no other replica of StatefulSet db is Ready",
-    );
-    t.kubectl("scale statefulset db --replicas 2").ok();
+fn the_room_beside_a_standby_is_lent_until_it_is_needed_and_a_missing_standby_is_explained() {
+    let t = Scenario::shared("standby-room");
+    let guest = t.another_namespace("standby-guest");
+    let [widget, _] = ["node1", "node2"].map(|node| t.widgets(node, 1));
+    let owner = pod("db").reserved().needs(&widget, 1).mount("data");
+    let nowhere = json!({"standby": {"nodeSelector": {"berth.test/never": "true"}}});
+    t.apply([protected("data", "16Mi", "1s").spec(nowhere), stateful_set(&owner, 1)]);
+    let (sum, old) = (t.fill("db-0"), t.running("db-0"));
+    t.has("bpv/data", "/status/standby/reason", "NoStandby");
+    let cause = "it has no standby: there is no other node that its standby may be on";
+    assert_says(&t.berth("why data").printed(), cause);
+    assert_says(&berth("doctor").printed(), &format!("{}/data: {cause}", t.name));
+
+    t.patch("bpv/data", json!({"spec": {"standby": {"nodeSelector": null}}}));
+    let other = cluster::node(cluster::other(cluster::machine(&node_of(&old))));
+    in_sync(&t, "data", &other);
+    t.all_ready("rsv", 2);
+    guest.apply([pod("plain").needs(&widget, 1)]);
+    guest.unschedulable("plain");
+    guest.apply([pod("borrower").label(TIER, "revocable").needs(&widget, 1)]);
+    assert_eq!(node_of(&guest.running("borrower")), other);
+
+    t.berth("failover data --yes").ok();
     assert_eq!(node_of(&t.successor(&old)), other);
-    t.assert_empty("db-0");
-    cluster::boot(machine, &node);
-    t.phase(&data, "Released");
+    assert_eq!(t.checksum("db-0"), sum);
+    guest.gone("pod/borrower");
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn with_wait_a_lost_node_is_explained_and_a_failover_by_hand_says_what_it_loses() {
+    let t = Scenario::alone("by-hand");
+    let writer = pod("db")
+        .mount("data")
+        .spec(preferring(&cluster::node(release::follower_machine())));
+    let waiting = protected("data", "16Mi", "1s").spec(json!({"onNodeLoss": "Wait"}));
+    t.apply([waiting, stateful_set(&writer, 1)]);
+    let (sum, old) = (t.fill("db-0"), t.running("db-0"));
+    let machine = cluster::machine(&node_of(&old));
+    in_sync(&t, "data", &cluster::node(cluster::other(machine)));
+    throughout(5, "its rounds go on", || {
+        t.check("bpv/data", |it| it["status"]["standby"]["reason"] == "InSync")
+            .map(drop)
+    });
+    cluster::power_off(machine);
+    let advice = "but its onNodeLoss is Wait. `berth failover data` promotes its standby";
+    for command in ["why data", "doctor"] {
+        eventually("the wait is explained", || {
+            let said = t.berth(command).printed();
+            require(said.contains(advice), said)
+        });
+    }
+    let plan = t.berth("failover data --dry-run").ok();
+    assert_says(&plan, "s behind");
+    assert_says(&plan, "DO WITHOUT what the standbys lack");
+    assert_eq!(t.list("restores"), [Value::Null; 0]);
+    t.berth("failover data --yes").ok();
+    t.successor(&old);
+    assert_eq!(t.checksum("db-0"), sum);
 }

@@ -111,9 +111,9 @@ pub fn stateful_set(pod: &Value, replicas: u32) -> Value {
 
 /// A StatefulSet whose pods each have a claim of their own at /data.
 pub fn stateful_set_with_claims(pod: &Value, replicas: u32, class: &str, size: &str) -> Value {
-    let pod = pod
-        .clone()
-        .container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
+    let mut mounts = vec![json!({"name": "data", "mountPath": "/data"})];
+    mounts.extend_from_slice(items(&pod["spec"]["containers"][0]["volumeMounts"]));
+    let pod = pod.clone().container(json!({"volumeMounts": mounts}));
     stateful_set(&pod, replicas).spec(json!({"volumeClaimTemplates": [claim("data", class, size)]}))
 }
 

@@ -3,13 +3,13 @@
 use super::platform;
 use crate::api::{Condition, Phase, names};
 use crate::cache::object::{items, text, time};
-use crate::cache::{By, Cache, Kind, Name, Store};
+use crate::cache::{By, Cache, Kind, Name, Node, Store};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::output::{Colour, emit, paint, sentence};
 use crate::domain::backup;
 use crate::domain::data::health;
 use crate::domain::data::snapshots;
-use crate::domain::standby;
+use crate::domain::standby::{self, drain};
 use crate::domain::{request, store};
 use crate::runtime::{ApiError, Scope, objects};
 use crate::types::{Backend, Bytes, some_of};
@@ -134,6 +134,7 @@ async fn check_all(connection: &Connection) -> anyhow::Result<Checks> {
     check_pauses(&cache, &mut checks);
     check_standbys(&cache, &mut checks);
     check_backups(&cache, &mut checks);
+    check_drains(connection, &mut cache, &mut checks).await;
     Ok(checks)
 }
 
@@ -295,6 +296,28 @@ fn check_standbys(cache: &Cache, checks: &mut Checks) {
     }
     if sound > 0 {
         checks.pass("standbys", format!("{sound} are in sync or on their way"));
+    }
+}
+
+async fn check_drains(connection: &Connection, cache: &mut Cache, checks: &mut Checks) {
+    let is_locked = |node: &&Node| {
+        cache
+            .pods
+            .get(drain::lock_name(cache, node.meta.name.as_str()))
+            .is_some()
+    };
+    let drained = cache.nodes.all().filter(|node| node.is_being_drained());
+    let held: Vec<Node> = drained.filter(is_locked).cloned().collect();
+    if held.is_empty() {
+        return;
+    }
+    for kind in [Kind::Pod, Kind::BerthVolume, Kind::Pvc, Kind::CorePv, Kind::Move] {
+        connection.load_if_allowed(cache, kind).await;
+    }
+    for node in &held {
+        for wait in drain::waits(cache, node) {
+            checks.warn("drains", format!("a drain of {} waits for {wait}", node.meta.name));
+        }
     }
 }
 

@@ -42,23 +42,13 @@ pub fn ensure_pending(cache: &Cache, reservation: &Reservation, name: &Name, spe
         return;
     }
     remove(present, plan);
-    // The reference lets `kubectl drain` evict it, and makes it go when Berth is uninstalled.
-    let Some(owner) = cache.controller() else {
+    let labels = [
+        (names::HOLDER, reservation.meta.uid.as_str()),
+        (names::COMPONENT, "holder"),
+    ];
+    let annotations = [(names::HOLDER, reservation.meta.name.as_str()), (names::SHAPE, &shape)];
+    let Some(metadata) = metadata(cache, &labels, &annotations) else {
         return;
-    };
-    let with = |given: &Labels, own: [(&str, &str); 2]| Some(given.iter().chain(own).collect::<Labels>().into());
-    let settings = &cache.settings;
-    let metadata = ObjectMeta {
-        labels: with(
-            &settings.holder_labels,
-            [(names::HOLDER, &reservation.meta.uid), (names::COMPONENT, "holder")],
-        ),
-        annotations: with(
-            &settings.holder_annotations,
-            [(names::HOLDER, reservation.meta.name.as_str()), (names::SHAPE, &shape)],
-        ),
-        owner_references: Some(vec![objects::controlled_by(owner)]),
-        ..Default::default()
     };
     plan.create(
         Kind::Pod,
@@ -69,6 +59,17 @@ pub fn ensure_pending(cache: &Cache, reservation: &Reservation, name: &Name, spe
             status: None,
         },
     );
+}
+
+/// For any idle pod. Its owner lets `kubectl drain` evict it, and makes it go when Berth is uninstalled.
+pub fn metadata(cache: &Cache, labels: &[(&str, &str)], annotations: &[(&str, &str)]) -> Option<ObjectMeta> {
+    let with = |given: &Labels, own: &[(&str, &str)]| given.iter().chain(own.iter().copied()).collect::<Labels>();
+    Some(ObjectMeta {
+        labels: Some(with(&cache.settings.holder_labels, labels).into()),
+        annotations: Some(with(&cache.settings.holder_annotations, annotations).into()),
+        owner_references: Some(vec![objects::controlled_by(cache.controller()?)]),
+        ..Default::default()
+    })
 }
 
 /// The scheduler goes straight to a node that is named by its field. Autoscalers go by the label.
@@ -100,11 +101,23 @@ pub fn spec(
         ..Default::default()
     });
     v1::PodSpec {
-        containers: vec![container(&cache.settings, requests)],
-        image_pull_secrets: Some(cache.settings.image_pull_secrets.clone()),
+        tolerations: Some(reservation.spec.tolerations.iter().cloned().chain(outages).collect()),
+        affinity: Some(v1::Affinity {
+            node_affinity: Some(node_affinity),
+            ..Default::default()
+        }),
+        ..idle_spec(&cache.settings, requests)
+    }
+}
+
+/// A pod that does nothing, wherever it is.
+pub fn idle_spec(settings: &Settings, requests: &Resources) -> v1::PodSpec {
+    v1::PodSpec {
+        containers: vec![container(settings, requests)],
+        image_pull_secrets: Some(settings.image_pull_secrets.clone()),
         security_context: Some(v1::PodSecurityContext {
             run_as_non_root: Some(true),
-            run_as_user: cache.settings.holder_user,
+            run_as_user: settings.holder_user,
             seccomp_profile: Some(v1::SeccompProfile {
                 type_: "RuntimeDefault".into(),
                 localhost_profile: None,
@@ -115,11 +128,6 @@ pub fn spec(
         enable_service_links: Some(false),
         termination_grace_period_seconds: Some(0),
         priority_class_name: Some(names::PRIORITY_CLASS.into()),
-        tolerations: Some(reservation.spec.tolerations.iter().cloned().chain(outages).collect()),
-        affinity: Some(v1::Affinity {
-            node_affinity: Some(node_affinity),
-            ..Default::default()
-        }),
         ..Default::default()
     }
 }

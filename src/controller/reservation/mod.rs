@@ -6,7 +6,7 @@ mod coverage;
 pub mod cron_job;
 pub mod eviction;
 mod gating;
-mod holder;
+pub mod holder;
 mod placed;
 mod placement;
 pub mod pod;

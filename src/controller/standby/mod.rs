@@ -5,6 +5,7 @@
 //! Writes: standbys and their stand-ins, the pairings, how each standby stands, and the Restores and Moves that promote them.
 //! Keeps true: a standby is given other data or erased only when what it follows has been seen whole, or was erased.
 
+pub mod drain_lock;
 mod node_loss;
 mod pairing;
 mod retire;

@@ -1,6 +1,6 @@
 //! Makes the Restore for volumes whose node is lost, and the Move for those whose pods a drain has taken off theirs.
 
-use crate::api::{EventReason, MoveSpec, OnNodeLoss, Reason, RestoreSource, RestoreSpec};
+use crate::api::{EventReason, MOST_NAMED, MoveSpec, OnNodeLoss, Reason, RestoreSource, RestoreSpec};
 use crate::cache::{Backup, By, Cache, Kind, Name, Pod, StoredVolume};
 use crate::domain::backup;
 use crate::domain::moves::group::{Group, Volume};
@@ -297,12 +297,12 @@ fn check_other_replicas(cache: &Cache, group: &Group) -> Result<(), ReadyConditi
     }
 }
 
-/// Once no pod is left on a node that is being drained, and one waits, the volumes change places with their standbys.
+/// Once none of their pods is left on a node that is being drained, volumes change places with their standbys.
 fn follow_drain(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) {
     let is_drained = cache.nodes.get(group.node).is_some_and(|node| node.is_being_drained());
     let has_left = |pod: &&Pod| pod.node.is_none() || !pod.is_active();
-    let is_awaited = group.pods.iter().any(|pod| pod.meta.controller.is_some()) && group.pods.iter().all(has_left);
-    if !is_drained || !is_awaited || replacements::is_free(cache, first.request.name(), Some(first.data)).is_err() {
+    let is_idle = group.pods.iter().all(has_left);
+    if !is_drained || !is_idle || replacements::is_free(cache, first.request.name(), Some(first.data)).is_err() {
         return;
     }
     let Ok(standbys) = standby::of_group(cache, group) else {
@@ -316,8 +316,10 @@ fn follow_drain(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) {
     let unique = digest(&[first.data.id.as_str(), standby.id.as_str()], 10);
     let name = first.request.name().sibling(&format!("switch-{unique}"));
     if is_open && cache.moves.get(&name).is_none() {
+        // With no pod, nothing else would say that they go together.
+        let names: BTreeSet<&str> = group.volumes.iter().map(|it| it.request.name().name()).collect();
         let mut spec = MoveSpec {
-            volumes: vec![first.request.name().name().into()],
+            volumes: names.into_iter().take(MOST_NAMED).map(String::from).collect(),
             ..MoveSpec::default()
         };
         spec.to.store = standby.attributes().store.to_string();

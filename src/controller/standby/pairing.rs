@@ -53,12 +53,17 @@ fn is_fit(placer: &Placer, volume: &Volume, standby: &StoredVolume, plan: &mut P
     !is_lost && !store::has_left(placer.cache, store) && !store.spec.drain && placer.allows(volume, store)
 }
 
-/// For each volume, the standby that is to stay. All are on one node.
-fn kept<'c>(placer: &Placer<'_, 'c>, plan: &mut Plan) -> Vec<Option<&'c StoredVolume>> {
+fn is_drained(cache: &Cache, node: &str) -> bool {
+    cache.nodes.get(node).is_some_and(|node| node.is_being_drained())
+}
+
+/// For each volume, the standby that is to stay. All are on one node, which `shuns_drained` keeps to those that are open.
+fn kept<'c>(placer: &Placer<'_, 'c>, shuns_drained: bool, plan: &mut Plan) -> Vec<Option<&'c StoredVolume>> {
     let mut node: Option<&String> = None;
     let mut kept = Vec::new();
     for volume in &placer.group.volumes {
-        let mut all = candidates(placer.cache, volume.data).into_iter();
+        let all = candidates(placer.cache, volume.data).into_iter();
+        let mut all = all.filter(|it| !shuns_drained || !is_drained(placer.cache, &it.status.node));
         let found = all.find(|it| node.is_none_or(|node| *node == it.status.node) && is_fit(placer, volume, it, plan));
         node = node.or(found.map(|it| &it.status.node));
         kept.push(found);
@@ -87,14 +92,35 @@ pub fn keep(
             return health::check(cache, data);
         }
     }
-    let kept = kept(&placer, plan);
-    let Some(standbys) = kept.iter().copied().collect::<Option<Vec<&StoredVolume>>>() else {
-        return create(cache, group, &kept, &placer.run(&kept)?, plan);
+    let keep_on = |shuns_drained: bool, plan: &mut Plan| {
+        let kept = kept(&placer, shuns_drained, plan);
+        match kept.iter().copied().collect::<Option<Vec<&StoredVolume>>>() {
+            Some(standbys) => look_after(cache, group, &standbys, wanted.every, silent_after, plan),
+            None => create(cache, group, &kept, &placer.run(&kept)?, plan),
+        }
     };
+    // A standby waits out a drain of its own node. Some upgrades close all the old nodes first, and then it must leave.
+    let must_stay_open = is_drained(cache, group.node);
+    let has_none_open = must_stay_open && kept(&placer, true, plan).iter().any(Option::is_none);
+    keep_on(must_stay_open, plan).inspect_err(|_| {
+        if has_none_open {
+            let _ = keep_on(false, plan);
+        }
+    })
+}
+
+fn look_after(
+    cache: &Cache,
+    group: &Group,
+    standbys: &[&StoredVolume],
+    every: Delay,
+    silent_after: Delay,
+    plan: &mut Plan,
+) -> Result<(), ReadyCondition> {
     check_mirrors(cache, group, plan)?;
-    pair(cache, group, &standbys, wanted.every, silent_after, plan)?;
-    let has_room = resize(cache, group, &standbys, plan);
-    hold_reservations(cache, group, &standbys, plan).and(has_room)
+    pair(cache, group, standbys, every, silent_after, plan)?;
+    let has_room = resize(cache, group, standbys, plan);
+    hold_reservations(cache, group, standbys, plan).and(has_room)
 }
 
 /// Each primary's store must have room for its mirror.

@@ -1,5 +1,6 @@
 //! A volume's standby: what its user asks for, where it can go, and whether it can take over.
 
+pub mod drain;
 pub mod placement;
 pub mod policy;
 

@@ -51,6 +51,10 @@ impl<'c> Placer<'_, 'c> {
         let try_node = |node: &'c Node| {
             search.check_selectors(node)?;
             search.check_node(node)?;
+            // A pod that tolerates a cordon goes with its node all the same.
+            if node.is_being_drained() {
+                return Err(Reason::NodeUnavailable.because(format!("node {} is being drained", node.meta.name)));
+            }
             search.check_compute(node, true)?;
             Ok((node, self.stores_on(node.meta.name.as_str(), kept)?))
         };

@@ -3,6 +3,7 @@
 use super::follow;
 use super::follow::{Blocked, Wanted};
 use super::selection::Selection;
+use crate::api::MOST_NAMED;
 use crate::api::RestoreSpec;
 use crate::cache::{Cache, Kind, Name, StoredVolume};
 use crate::cli::cluster::change::{Consent, converge, has_name};
@@ -85,9 +86,6 @@ fn since(text: &str) -> Result<Timestamp, String> {
             .map_err(|_| "write a duration such as 2h or 3d, or a time such as 2026-03-01T12:00:00Z".into()),
     }
 }
-
-/// The most volumes that one Restore can have.
-const MOST_VOLUMES: usize = 16;
 
 async fn read(connection: &Connection, selection: &Selection) -> anyhow::Result<Cache> {
     let kinds = [Kind::BerthVolume, Kind::Pvc, Kind::Snapshot, Kind::Restore];
@@ -238,7 +236,7 @@ fn restores(cache: &Cache, choice: &Choice, is_in_bulk: bool) -> Vec<Wanted> {
         true => choice.volumes.iter().map(|it| vec![it.clone()]).collect(),
         false => consumers::by_shared_pods(choice.volumes.iter().map(|it| (it.clone(), pods_of(cache, &it.0)))),
     };
-    let groups = together.iter().flat_map(|all| all.chunks(MOST_VOLUMES));
+    let groups = together.iter().flat_map(|all| all.chunks(MOST_NAMED));
     let restore = |group: &[(Name, &StoredVolume)]| {
         let (first, _) = group.first()?;
         let ids: Vec<&str> = group.iter().map(|(_, data)| data.id.as_str()).collect();

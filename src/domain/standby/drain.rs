@@ -1,0 +1,104 @@
+//! Whether a drain of a node may end. A managed upgrade destroys the node's disks as soon as it has.
+//!
+//! A drain waits only for pods. So a node with a primary or a standby has a drain lock: an idle pod, whose eviction is refused
+//! while anything here is left to wait for.
+
+use super::policy::Policy;
+use crate::api::{Phase, names};
+use crate::cache::{By, Cache, Name, Node, Pod, StoredVolume};
+use crate::domain::data::consumers;
+use crate::domain::request::Request;
+use crate::domain::{predicates, store, workloads};
+use crate::types::digest;
+
+pub fn lock_name(cache: &Cache, node: &str) -> Name {
+    cache.own(&format!("{}-{}", names::DRAIN_LOCK, digest(&[node], 16)))
+}
+
+/// The volumes and the standbys on a node's stores.
+pub fn data_on<'c>(cache: &'c Cache, node: &str) -> impl Iterator<Item = &'c StoredVolume> + use<'c> {
+    let all = store::on_node(cache, node).flat_map(|store| cache.stored_volumes.by(By::Store, store.id.as_str()));
+    all.filter(|data| matches!(data.status.phase, Phase::Live | Phase::Incoming) && !data.attributes().is_snapshot())
+}
+
+/// Whether it is a standby, has one, or is to have one. A standby that has just been promoted has only its policy to say so.
+pub fn is_protected(cache: &Cache, data: &StoredVolume) -> bool {
+    let asks_for_one = || {
+        let request = Request::named(cache, &data.owner_name()).and_then(Result::ok);
+        request.is_some_and(|it| Policy::of(cache, &it).is_ok_and(|policy| policy.standby.is_some()))
+    };
+    data.is_standby() || data.status.pairing.is_some() || asks_for_one()
+}
+
+/// What a drain of a node waits for, in a sentence for each volume.
+pub fn waits(cache: &Cache, node: &Node) -> Vec<String> {
+    let protected = data_on(cache, node.meta.name.as_str()).filter(|data| is_protected(cache, data));
+    let wait = |data: &StoredVolume| {
+        let why = if data.is_standby() {
+            wait_of_standby(cache, data)
+        } else {
+            wait_of_primary(cache, node, data)
+        };
+        Some(format!("{}: {}", data.owner_name(), why?))
+    };
+    protected.filter_map(wait).collect()
+}
+
+/// Whether it is whole, on a node that is not about to go.
+fn stays(cache: &Cache, data: &StoredVolume) -> bool {
+    let node = cache.nodes.get(&data.status.node);
+    let is_there = data.is_whole() && store::reachable(cache, &data.attributes().store).is_ok();
+    is_there && node.is_some_and(|node| !node.is_being_drained())
+}
+
+fn has_standby_that_stays(cache: &Cache, primary: &StoredVolume) -> bool {
+    super::of(cache, primary).is_some_and(|it| stays(cache, it) && !super::is_far_behind(it))
+}
+
+fn wait_of_primary(cache: &Cache, node: &Node, primary: &StoredVolume) -> Option<String> {
+    let name = primary.owner_name();
+    let state = primary.status.standby.as_ref().map(|status| status.message.as_str());
+    if !has_standby_that_stays(cache, primary) {
+        let state = state.unwrap_or(super::HAS_NONE);
+        return Some(format!(
+            "it needs a standby in sync on a node that is open, and {state}"
+        ));
+    }
+    // Such a pod never leaves the node to its volume's switch.
+    let outlasts_drain = |pod: &Pod| {
+        let tolerations = pod.constraints.as_ref().map_or(&[][..], |it| &it.tolerations);
+        workloads::controller(&pod.meta, "DaemonSet").is_some() || predicates::closed_to(node, tolerations).is_none()
+    };
+    let group = primary.status.pairing.iter().flat_map(|pairing| &pairing.group);
+    let mates = group.filter_map(|id| cache.stored_volumes.get(id.as_str()));
+    if mates
+        .flat_map(|it| consumers::pods_of(cache, &it.owner_name()))
+        .any(outlasts_drain)
+    {
+        return None;
+    }
+    let has_chosen_it = |from: &Option<_>| from.as_ref() == Some(&primary.id);
+    let switch = cache.moves.in_namespace(name.namespace()).find(|it| {
+        let is_named = it.spec.volumes.iter().any(|volume| volume == name.name());
+        it.status.volumes.iter().any(|volume| has_chosen_it(&volume.from)) || is_named && !it.status.is_over()
+    });
+    Some(match switch {
+        Some(it) => format!("Move {} says: {}", it.meta.name.name(), it.status.message()),
+        None if node.ready => "it changes places with its standby once its pods have left".into(),
+        None => format!(
+            "its node is down, and `berth failover {}` promotes its standby",
+            name.name()
+        ),
+    })
+}
+
+fn wait_of_standby(cache: &Cache, standby: &StoredVolume) -> Option<String> {
+    // It has nothing before its first round.
+    standby.lag()?;
+    let is_covered = super::primary_of(cache, standby).is_some_and(|primary| {
+        let is_given_up = primary.is_released() || primary.is_superseded();
+        let is_heard = super::silent_since(primary, standby).is_none();
+        is_given_up || is_heard && stays(cache, primary) || has_standby_that_stays(cache, primary)
+    });
+    (!is_covered).then(|| "its standby is here, and no node that is open has a whole copy".into())
+}

@@ -1,0 +1,160 @@
+//! A drain ends only when the loss of its node's disks would cost no volume with a standby anything.
+
+use crate::kit::{Cluster, id};
+use crate::standbys::in_sync;
+use berth::api::names;
+use berth::cache::Kind;
+use berth::domain::standby::drain;
+use berth::webhook::drain_lock::admit_eviction;
+use serde_json::{Value, json};
+
+impl Cluster {
+    fn cordon(&mut self, node: &str) {
+        self.put(Kind::Node, node, json!({"spec": {"unschedulable": true}}));
+    }
+
+    fn may_drain(&self, node: &str) -> bool {
+        admit_eviction(&self.cache, &drain::lock_name(&self.cache, node)).is_ok()
+    }
+
+    fn drain_waits(&self, node: &str) -> String {
+        drain::waits(&self.cache, self.cache.nodes.get(node).unwrap()).join("\n")
+    }
+
+    /// The node's lock, once that has been reconciled.
+    fn lock_of(&mut self, node: &str, seconds: i64) -> Value {
+        self.put(Kind::Deployment, "berth-system/berth-controller", json!({}));
+        self.reconcile(Kind::Node, node, seconds);
+        self.get(Kind::Pod, drain::lock_name(&self.cache, node).as_str())
+    }
+
+    fn evict_lock(&mut self, node: &str) {
+        self.remove(Kind::Pod, drain::lock_name(&self.cache, node).as_str());
+    }
+
+    fn finish_switch(&mut self, seconds: i64) {
+        self.play(seconds);
+        self.seal(0);
+        self.play(seconds + 1);
+    }
+}
+
+#[test]
+fn only_nodes_with_a_primary_or_a_standby_have_a_lock() {
+    let mut cluster = in_sync("Wait");
+    cluster.node("three", "100Mi");
+    for node in ["one", "two"] {
+        assert_eq!(cluster.lock_of(node, 0)["spec"]["nodeName"], node);
+        assert!(!cluster.may_drain(node));
+    }
+    assert_eq!(cluster.lock_of("three", 0), Value::Null);
+
+    let never = json!({"metadata": {"annotations": {names::STANDBY_EVERY: "Never"}}});
+    cluster.put(Kind::Pvc, "ns/data", never);
+    cluster.play_on(1);
+    assert_eq!(
+        ["one", "two"].map(|node| cluster.lock_of(node, 20)),
+        [(); 2].map(|()| Value::Null)
+    );
+}
+
+#[test]
+fn a_lock_that_has_failed_is_made_again_after_a_while() {
+    let mut cluster = in_sync("Wait");
+    cluster.lock_of("one", 0);
+    let name = drain::lock_name(&cluster.cache, "one");
+    cluster.put(Kind::Pod, name.as_str(), json!({"status": {"phase": "Failed"}}));
+    assert_eq!(cluster.lock_of("one", 59)["status"]["phase"], "Failed");
+    assert_eq!(cluster.lock_of("one", 60), Value::Null);
+    assert_eq!(cluster.lock_of("one", 60)["spec"]["nodeName"], "one");
+}
+
+#[test]
+fn a_drain_of_the_primary_s_node_ends_once_the_volumes_have_changed_places_though_no_pod_waits() {
+    let mut cluster = in_sync("Wait");
+    cluster.cordon("one");
+    cluster.play(1);
+    assert!(cluster.drain_waits("one").contains("once its pods have left"));
+    cluster.remove(Kind::Pod, "ns/db-0");
+    cluster.play(2);
+    assert!(!cluster.may_drain("one"));
+    assert!(cluster.drain_waits("one").contains("ns/wal: Move switch-"));
+    cluster.finish_switch(3);
+    assert_eq!(cluster.node_of_data("data"), "two");
+    assert!(cluster.may_drain("one"));
+
+    // The next node is drained before another standby is there.
+    cluster.lock_of("two", 4);
+    cluster.cordon("two");
+    assert!(cluster.drain_waits("two").contains("ns/data: it needs a standby"));
+    assert!(!cluster.may_drain("two"));
+}
+
+#[test]
+fn a_standby_s_node_may_be_drained_only_while_its_primary_stays() {
+    type Change = fn(&mut Cluster);
+    let cases: [(Change, bool); 6] = [
+        (|_| {}, true),
+        (|it| it.cordon("one"), false),
+        (|it| it.lose("one", 0), false),
+        (|it| it.remove(Kind::Node, "one"), false),
+        (|it| it.remove(Kind::StoredVolume, id("wal").as_str()), false),
+        (
+            |it| it.change_standbys(json!({"status": {"report": {"silentSince": crate::kit::after(0)}}})),
+            false,
+        ),
+    ];
+    for (at, (change, may_drain)) in cases.into_iter().enumerate() {
+        let mut cluster = in_sync("Wait");
+        cluster.lock_of("two", 0);
+        cluster.cordon("two");
+        change(&mut cluster);
+        assert_eq!(cluster.may_drain("two"), may_drain, "case {at}");
+        cluster.evict_lock("two");
+        assert_eq!(cluster.lock_of("two", 1).is_null(), may_drain, "case {at}");
+    }
+}
+
+#[test]
+fn when_all_the_old_nodes_are_closed_at_once_a_new_one_gets_the_standbys_before_either_may_go() {
+    let of_eks = json!({"taints": [{"key": "eks.amazonaws.com/nodegroup", "effect": "NoSchedule"}]});
+    for closed in [json!({"unschedulable": true}), of_eks] {
+        let mut cluster = in_sync("Wait");
+        for node in ["one", "two"] {
+            cluster.put(Kind::Node, node, json!({"spec": closed}));
+        }
+        cluster.remove(Kind::Pod, "ns/db-0");
+        cluster.play_on(1);
+        let pairing = &cluster.stored("data")["status"]["pairing"];
+        assert_eq!(
+            (&pairing["node"], &pairing["waivesLease"]),
+            (&json!("two"), &json!(true))
+        );
+        assert_eq!([cluster.may_drain("one"), cluster.may_drain("two")], [false; 2]);
+
+        cluster.node("three", "100Mi");
+        cluster.agents(&["three"]);
+        cluster.play_on(20);
+        assert_eq!(cluster.standbys().len(), 4);
+        assert_eq!([cluster.may_drain("one"), cluster.may_drain("two")], [false; 2]);
+        cluster.change_standbys(json!({"status": {"report": {"lag": "20s"}}}));
+        assert_eq!([cluster.may_drain("one"), cluster.may_drain("two")], [false, true]);
+        cluster.finish_switch(40);
+        assert_eq!(cluster.node_of_data("wal"), "three");
+        assert_eq!([cluster.may_drain("one"), cluster.may_drain("two")], [true; 2]);
+    }
+}
+
+#[test]
+fn a_pod_that_no_drain_removes_needs_only_a_standby_in_sync() {
+    let mut cluster = in_sync("Standby");
+    cluster.put(
+        Kind::Pod,
+        "ns/db-0",
+        json!({"spec": {"tolerations": [{"operator": "Exists"}]}}),
+    );
+    cluster.cordon("one");
+    assert!(cluster.may_drain("one"));
+    cluster.change_standbys(json!({"status": {"report": {"lag": "10m"}}}));
+    assert!(!cluster.may_drain("one"));
+}
