@@ -36,6 +36,12 @@ impl Cluster {
         self.play(seconds);
         self.seal(0);
         self.play(seconds + 1);
+        for claim in ["data", "wal"] {
+            let handle = self.data_of(&format!("ns/{claim}"))["metadata"]["name"].clone();
+            let rebound = json!({"spec": {"csi": {"volumeHandle": handle}}});
+            self.put(Kind::CorePv, &format!("pvc-ns-{claim}"), rebound);
+        }
+        self.play(seconds + 1);
     }
 }
 
@@ -65,6 +71,9 @@ fn a_lock_that_has_failed_is_made_again_after_a_while() {
     let name = drain::lock_name(&cluster.cache, "one");
     cluster.put(Kind::Pod, name.as_str(), json!({"status": {"phase": "Failed"}}));
     assert_eq!(cluster.lock_of("one", 59)["status"]["phase"], "Failed");
+    cluster.cordon("one");
+    assert_eq!(cluster.lock_of("one", 60)["status"]["phase"], "Failed");
+    cluster.put(Kind::Node, "one", json!({"spec": {"unschedulable": false}}));
     assert_eq!(cluster.lock_of("one", 60), Value::Null);
     assert_eq!(cluster.lock_of("one", 60)["spec"]["nodeName"], "one");
 }
@@ -157,4 +166,74 @@ fn a_pod_that_no_drain_removes_needs_only_a_standby_in_sync() {
     assert!(cluster.may_drain("one"));
     cluster.change_standbys(json!({"status": {"report": {"lag": "10m"}}}));
     assert!(!cluster.may_drain("one"));
+}
+
+/// A switch from node `one` that has no pod to wait for.
+fn switching() -> Cluster {
+    let mut cluster = in_sync("Wait");
+    cluster.remove(Kind::Pod, "ns/db-0");
+    cluster.cordon("one");
+    cluster
+}
+
+#[test]
+fn volumes_that_switch_with_no_pod_get_their_next_standbys_together() {
+    let mut cluster = switching();
+    cluster.node("three", "100Mi");
+    cluster.finish_switch(1);
+    cluster.play_on(3);
+    for claim in ["ns/data", "ns/wal"] {
+        let pairing = &cluster.data_of(claim)["status"]["pairing"];
+        assert_eq!(
+            (&pairing["node"], pairing["group"].as_array().map(Vec::len)),
+            (&json!("three"), Some(2))
+        );
+    }
+}
+
+#[test]
+fn a_standby_that_is_taking_over_holds_its_own_node_though_its_primary_stays() {
+    let mut cluster = switching();
+    cluster.play(1);
+    cluster.put(Kind::Node, "one", json!({"spec": {"unschedulable": false}}));
+    cluster.cordon("two");
+    assert!(
+        cluster
+            .drain_waits("two")
+            .contains("ns/data: its copy here is taking over")
+    );
+}
+
+#[test]
+fn a_switch_that_has_not_begun_is_called_off_when_either_node_changes_its_mind() {
+    for (node, is_cordoned) in [("one", false), ("two", true)] {
+        let mut cluster = switching();
+        cluster.change_standbys(json!({"status": {"report": {"isInterrupted": true}}}));
+        cluster.play(1);
+        assert_eq!(cluster.cache.moves.all().count(), 1);
+        cluster.put(Kind::Node, node, json!({"spec": {"unschedulable": is_cordoned}}));
+        cluster.play(2);
+        assert!(cluster.cache.moves.all().all(|it| it.meta.deleted.is_some()), "{node}");
+    }
+}
+
+#[test]
+fn a_drain_waits_for_the_snapshots_that_follow_a_switch() {
+    let mut cluster = switching();
+    cluster.snapshot("snap", 0, &[("data", "data")], json!({}));
+    cluster.lock_of("one", 0);
+    cluster.evict_lock("one");
+    cluster.finish_switch(1);
+    assert!(
+        cluster
+            .drain_waits("one")
+            .starts_with("ns/snap: this Snapshot is following")
+    );
+    assert_eq!(cluster.lock_of("one", 3)["spec"]["nodeName"], "one");
+    cluster.put(
+        Kind::StoredVolume,
+        id("snap/data").as_str(),
+        json!({"status": {"follows": false}}),
+    );
+    assert!(cluster.may_drain("one"));
 }

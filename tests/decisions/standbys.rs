@@ -583,6 +583,33 @@ fn one_replica_at_a_time_starts_afresh_and_never_the_last() {
 }
 
 #[test]
+fn of_two_lost_replicas_the_second_waits_until_the_first_has_a_pod_that_is_ready() {
+    let afresh = annotated(json!({names::ON_NODE_LOSS: "Empty"}));
+    let on_two = json!({"spec": {"nodeName": "two"}});
+    let not_ready = json!({"status": {"conditions": []}});
+    let mut cluster = Cluster::new();
+    cluster.node("two", "100Mi");
+    cluster.agents(&["one", "two"]);
+    for (pod, claim) in [("db-9", "first"), ("db-10", "second")] {
+        cluster.bound_claim(claim, afresh.clone());
+        cluster.pod(pod, "100m", merged(of_set(&[claim]), not_ready.clone()));
+    }
+    cluster.pod("db-0", "100m", merged(of_set(&["other"]), on_two.clone()));
+    cluster.lose("one", 0);
+    let nodes = |cluster: &Cluster| ["first", "second"].map(|claim| cluster.node_of_data(claim));
+    cluster.play_on(600);
+    assert_eq!(nodes(&cluster), ["two", "one"]);
+    assert!(cluster.state_of("second").contains("must have a pod first"));
+
+    cluster.pod("db-9", "100m", merged(merged(of_set(&["first"]), on_two), not_ready));
+    cluster.play_on(900);
+    assert!(cluster.state_of("second").contains("pod db-9 must be Ready first"));
+    cluster.pod("db-9", "100m", json!({"status": of_set(&[])["status"]}));
+    cluster.play_on(920);
+    assert_eq!(nodes(&cluster), ["two", "two"]);
+}
+
+#[test]
 fn a_reservation_leaves_a_lost_node_with_a_replica_that_starts_afresh() {
     for draws_on_it in [true, false] {
         let mut cluster = database(json!({names::ON_NODE_LOSS: "Empty"}));

@@ -42,10 +42,8 @@ fn replicas_start_afresh_one_at_a_time_and_only_while_another_is_ready() {
             node_of(it) == other && it["status"]["phase"] == "Running"
         })
     };
-    let (first, second) = eventually("one starts afresh", || {
-        let first = runs_there("db-0").map(|_| ("db-0", "db-1"));
-        first.or_else(|_| runs_there("db-1").map(|_| ("db-1", "db-0")))
-    });
+    let (first, second) = ("db-0", "db-1");
+    eventually("the first starts afresh", || runs_there(first));
     assert_eq!(t.sh(first, "ls -A /data"), "");
     let says = format!("pod {first} must be Ready first");
     t.waits(&format!("pvc/data-{second}"), "StoreUnavailable", &says);
@@ -58,7 +56,7 @@ fn replicas_start_afresh_one_at_a_time_and_only_while_another_is_ready() {
 }
 
 /// There is no cluster DNS, so each member is known by the address of a Service of its own.
-const MEMBER: &str = r#"url() { echo "http://$(printenv "$(echo $1 | tr a-z- A-Z_)_SERVICE_HOST"):2380"; }
+const MEMBER: &str = r#"url() { eval echo "http://\$DB_${1#db-}_SERVICE_HOST:2380"; }
     exec etcd --name $HOSTNAME --data-dir /data/etcd --listen-peer-urls http://0.0.0.0:2380 \
       --initial-advertise-peer-urls $(url $HOSTNAME) --initial-cluster db-0=$(url db-0),db-1=$(url db-1),db-2=$(url db-2) \
       --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://127.0.0.1:2379"#;

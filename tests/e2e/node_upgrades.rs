@@ -30,8 +30,8 @@ fn an_upgrade_that_closes_all_nodes_and_then_replaces_each_loses_no_write_and_no
     let pod = t.running("db-0");
     let first = cluster::machine(&node_of(&pod));
     let (second, reader) = (cluster::other(first), crate::support::pod("once").mount("idle"));
-    t.apply([own("idle"), reader.clone().on(&node_of(&pod))]);
-    t.running("once");
+    t.apply([own("idle"), reader.clone().spec(preferring(&node_of(&pod)))]);
+    assert_eq!(node_of(&t.running("once")), node_of(&pod));
     ["data", "idle"]
         .iter()
         .for_each(|claim| in_sync(&t, claim, &cluster::node(second)));

@@ -4,7 +4,7 @@
 //! Writes: the lock.
 //! Keeps true: the lock is there before a drain lists the node's pods, and comes back only if that has more to wait for.
 
-use crate::api::names;
+use crate::api::{Phase, StoredVolumeStatus, names};
 use crate::cache::{Cache, Kind, Node, PodPhase, StoredVolume};
 use crate::controller::reservation::holder;
 use crate::domain::standby::drain;
@@ -18,8 +18,16 @@ const BEFORE_ANOTHER: Delay = Delay::Seconds(60);
 pub fn reconcile(cache: &Cache, name: &str, plan: &mut Plan) {
     let lock = cache.pods.get(drain::lock_name(cache, name));
     // Most nodes have none, and their reconciles are spared the reading of each claim.
-    let may_be_protected =
-        |data: &&StoredVolume| lock.is_some() || data.status.pairing.is_some() || data.status.standby.is_some();
+    let may_be_protected = |data: &&StoredVolume| {
+        let StoredVolumeStatus {
+            pairing,
+            standby,
+            phase,
+            follows,
+            ..
+        } = &data.status;
+        lock.is_some() || pairing.is_some() || standby.is_some() || *phase == Phase::Incoming || *follows
+    };
     let mut data = drain::data_on(cache, name).filter(may_be_protected);
     let node = cache.nodes.get(name);
     let node = node.filter(|_| data.any(|it| drain::is_protected(cache, it)));
@@ -27,7 +35,8 @@ pub fn reconcile(cache: &Cache, name: &str, plan: &mut Plan) {
         (Some(node), None) if !node.is_being_drained() || !drain::waits(cache, node).is_empty() => {
             create(cache, node, plan)
         }
-        (Some(_), Some(lock)) if lock.phase == PodPhase::Finished => {
+        // A drain would take its absence for an eviction.
+        (Some(node), Some(lock)) if lock.phase == PodPhase::Finished && !node.is_being_drained() => {
             if plan.due(BEFORE_ANOTHER.after(lock.meta.created)) {
                 plan.steps.push(Write::delete_at_once(&lock.meta));
             }

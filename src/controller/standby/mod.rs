@@ -8,6 +8,7 @@
 pub mod drain_lock;
 mod node_loss;
 mod pairing;
+mod replicas;
 mod retire;
 mod spread;
 mod status;

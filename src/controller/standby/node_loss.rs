@@ -1,8 +1,10 @@
 //! Makes the Restore for volumes whose node is lost, and the Move for those whose pods a drain has taken off theirs.
 
-use crate::api::{EventReason, MOST_NAMED, MoveSpec, OnNodeLoss, Reason, RestoreSource, RestoreSpec};
+use super::replicas;
+use crate::api::{EventReason, MOST_NAMED, MoveSpec, OnNodeLoss, Reason, ReplacementPhase, RestoreSource, RestoreSpec};
 use crate::cache::{Backup, By, Cache, Kind, Name, Pod, StoredVolume};
 use crate::domain::backup;
+use crate::domain::data::consumers;
 use crate::domain::moves::group::{Group, Volume};
 use crate::domain::standby::policy::Policy;
 use crate::domain::{replacements, standby};
@@ -230,7 +232,7 @@ fn start_elsewhere(
     }
     let mut from = RestoreSource::default();
     if policy.on_node_loss == OnNodeLoss::Empty {
-        check_other_replicas(cache, group)?;
+        replicas::check_turn(cache, group, plan)?;
         from.empty = true;
     } else {
         from.backup = latest_backup(cache, group, first)?;
@@ -246,76 +248,29 @@ fn start_elsewhere(
     restore(cache, first, since, spec, plan)
 }
 
-/// Some other replica must be Ready on another node, and none may be starting afresh.
-fn check_other_replicas(cache: &Cache, group: &Group) -> Result<(), ReadyCondition> {
-    let wait = |why: String| Err(Reason::NodeUnavailable.because(why));
-    let Some((pod, workload)) = group
-        .pods
-        .iter()
-        .find_map(|pod| Some((pod, pod.meta.controller.as_ref()?)))
-    else {
-        return wait("it has no pod of a workload, so no other replica is known to have its data".into());
-    };
-    let is_other_replica = |other: &&Pod| {
-        let is_of_workload = other.meta.controller.as_ref().is_some_and(|it| it.uid == workload.uid);
-        is_of_workload && !other.claims.is_empty() && group.pods.iter().all(|own| own.meta.name != other.meta.name)
-    };
-    let others: Vec<&Pod> = cache
-        .pods
-        .in_namespace(pod.meta.name.namespace())
-        .filter(is_other_replica)
-        .collect();
-    let has_ready_node = |pod: &Pod| {
-        pod.node
-            .as_ref()
-            .and_then(|name| cache.nodes.get(name))
-            .is_some_and(|it| it.ready)
-    };
-    if !others
-        .iter()
-        .any(|other| other.is_ready && other.is_active() && has_ready_node(other))
-    {
-        return wait(format!(
-            "no other replica of {} {} is Ready",
-            workload.kind, workload.name
-        ));
-    }
-    let is_starting_afresh = |other: &&&Pod| {
-        let mut claims = other.claims.iter().map(|claim| other.meta.name.sibling(claim));
-        let is_restored = claims.any(|claim| {
-            let mut restores = cache.restores.in_namespace(claim.namespace());
-            let is_named =
-                restores.any(|it| !it.status.is_over() && it.spec.volumes.iter().any(|name| name == claim.name()));
-            is_named || replacements::of_claim(cache, &claim).next().is_some()
-        });
-        let has_its_node = |data: &StoredVolume| cache.nodes.get(&data.status.node).is_some_and(|it| it.ready);
-        is_restored || !other.is_ready && cache.data_of(other).all(has_its_node)
-    };
-    match others.iter().find(is_starting_afresh) {
-        Some(other) => wait(format!("pod {} must be Ready first", other.meta.name.name())),
-        None => Ok(()),
-    }
-}
-
 /// Once none of their pods is left on a node that is being drained, volumes change places with their standbys.
 fn follow_drain(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) {
-    let is_drained = cache.nodes.get(group.node).is_some_and(|node| node.is_being_drained());
-    let has_left = |pod: &&Pod| pod.node.is_none() || !pod.is_active();
-    let is_idle = group.pods.iter().all(has_left);
-    if !is_drained || !is_idle || replacements::is_free(cache, first.request.name(), Some(first.data)).is_err() {
-        return;
-    }
-    let Ok(standbys) = standby::of_group(cache, group) else {
+    let Some(standby) = standby::of(cache, first.data) else {
         return;
     };
-    let Some(standby) = standbys.first() else { return };
-    let is_open = cache
-        .nodes
-        .get(&standby.status.node)
-        .is_some_and(|node| !node.is_being_drained());
+    let is_drained = |node: &str| cache.nodes.get(node).is_some_and(|node| node.is_being_drained());
+    let is_wanted = is_drained(group.node) && !is_drained(&standby.status.node);
     let unique = digest(&[first.data.id.as_str(), standby.id.as_str()], 10);
     let name = first.request.name().sibling(&format!("switch-{unique}"));
-    if is_open && cache.moves.get(&name).is_none() {
+    if let Some(switch) = cache.moves.get(&name) {
+        // It would keep the standbys from leaving a node that is closed, and evict the pods once both are open again.
+        if !is_wanted && !switch.status.is_cutting_over() && switch.status.phase != Some(ReplacementPhase::Done) {
+            plan.delete(&switch.meta);
+        }
+        return;
+    }
+    let has_left = |pod: &&Pod| pod.node.is_none() || !pod.is_active();
+    let is_idle = || {
+        let mut readers = group.volumes.iter().flat_map(|it| consumers::readers(cache, it.data));
+        group.pods.iter().all(has_left) && readers.all(|pod| has_left(&pod))
+    };
+    let is_free = || replacements::is_free(cache, first.request.name(), Some(first.data)).is_ok();
+    if is_wanted && is_idle() && is_free() && standby::of_group(cache, group).is_ok() {
         // With no pod, nothing else would say that they go together.
         let names: BTreeSet<&str> = group.volumes.iter().map(|it| it.request.name().name()).collect();
         let mut spec = MoveSpec {

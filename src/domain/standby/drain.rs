@@ -6,23 +6,32 @@
 use super::policy::Policy;
 use crate::api::{Phase, names};
 use crate::cache::{By, Cache, Name, Node, Pod, StoredVolume};
-use crate::domain::data::consumers;
+use crate::domain::data::{consumers, lineage};
 use crate::domain::request::Request;
-use crate::domain::{predicates, store, workloads};
+use crate::domain::{predicates, replacements, store, workloads};
 use crate::types::digest;
 
 pub fn lock_name(cache: &Cache, node: &str) -> Name {
     cache.own(&format!("{}-{}", names::DRAIN_LOCK, digest(&[node], 16)))
 }
 
-/// The volumes and the standbys on a node's stores.
+/// The volumes, standbys and snapshots on a node's stores.
 pub fn data_on<'c>(cache: &'c Cache, node: &str) -> impl Iterator<Item = &'c StoredVolume> + use<'c> {
     let all = store::on_node(cache, node).flat_map(|store| cache.stored_volumes.by(By::Store, store.id.as_str()));
-    all.filter(|data| matches!(data.status.phase, Phase::Live | Phase::Incoming) && !data.attributes().is_snapshot())
+    all.filter(|data| matches!(data.status.phase, Phase::Live | Phase::Incoming))
 }
 
-/// Whether it is a standby, has one, or is to have one. A standby that has just been promoted has only its policy to say so.
+/// Whether it is a standby, has one or is to have one, or is a snapshot that follows such a volume to another node.
 pub fn is_protected(cache: &Cache, data: &StoredVolume) -> bool {
+    if data.attributes().is_snapshot() {
+        return lineage::live_data(cache, data.lineage()).is_some_and(|volume| {
+            // A Move tells the snapshots to follow as its last step.
+            let may_follow =
+                data.status.follows || replacements::of_claim(cache, &volume.owner_name()).next().is_some();
+            may_follow && volume.status.node != data.status.node && is_protected(cache, volume)
+        });
+    }
+    // A standby that has just been promoted has only its policy to say so.
     let asks_for_one = || {
         let request = Request::named(cache, &data.owner_name()).and_then(Result::ok);
         request.is_some_and(|it| Policy::of(cache, &it).is_ok_and(|policy| policy.standby.is_some()))
@@ -34,8 +43,10 @@ pub fn is_protected(cache: &Cache, data: &StoredVolume) -> bool {
 pub fn waits(cache: &Cache, node: &Node) -> Vec<String> {
     let protected = data_on(cache, node.meta.name.as_str()).filter(|data| is_protected(cache, data));
     let wait = |data: &StoredVolume| {
-        let why = if data.is_standby() {
-            wait_of_standby(cache, data)
+        let why = if data.attributes().is_snapshot() {
+            Some("this Snapshot is following its volume, and `berth snapshots` shows how it stands".into())
+        } else if data.status.phase == Phase::Incoming {
+            wait_of_copy(cache, data)
         } else {
             wait_of_primary(cache, node, data)
         };
@@ -71,10 +82,9 @@ fn wait_of_primary(cache: &Cache, node: &Node, primary: &StoredVolume) -> Option
     };
     let group = primary.status.pairing.iter().flat_map(|pairing| &pairing.group);
     let mates = group.filter_map(|id| cache.stored_volumes.get(id.as_str()));
-    if mates
-        .flat_map(|it| consumers::pods_of(cache, &it.owner_name()))
-        .any(outlasts_drain)
-    {
+    let mut users =
+        mates.flat_map(|it| consumers::pods_of(cache, &it.owner_name()).chain(consumers::readers(cache, it)));
+    if users.any(outlasts_drain) {
         return None;
     }
     let has_chosen_it = |from: &Option<_>| from.as_ref() == Some(&primary.id);
@@ -92,8 +102,17 @@ fn wait_of_primary(cache: &Cache, node: &Node, primary: &StoredVolume) -> Option
     })
 }
 
+/// For a standby, or what a Move or a Restore fills.
+fn wait_of_copy(cache: &Cache, copy: &StoredVolume) -> Option<String> {
+    let mut requests = replacements::of_claim(cache, &copy.owner_name());
+    if requests.any(|(_, status)| status.is_cutting_over() && status.volumes.iter().any(|it| it.to == copy.id)) {
+        return Some("its copy here is taking over".into());
+    }
+    wait_of_standby(cache, copy)
+}
+
 fn wait_of_standby(cache: &Cache, standby: &StoredVolume) -> Option<String> {
-    // It has nothing before its first round.
+    // Only a standby that has had a round has a lag.
     standby.lag()?;
     let is_covered = super::primary_of(cache, standby).is_some_and(|primary| {
         let is_given_up = primary.is_released() || primary.is_superseded();

@@ -9,7 +9,7 @@ use crate::cache::{By, Cache, Name, Node, StoredVolume};
 use crate::domain::moves::group::Group;
 use crate::domain::{ledger, predicates, store};
 use crate::runtime::ReadyCondition;
-use crate::types::Delay;
+use crate::types::{Delay, Role, VolumeAttributes};
 use jiff::Timestamp;
 
 /// A standby that lacks more than this, and more than three rounds, is not promoted unasked.
@@ -78,17 +78,30 @@ pub fn group<'c>(cache: &'c Cache, data: &StoredVolume) -> Result<Group<'c>, Rea
         ..MoveSpec::default()
     };
     let group = Group::with_lost(cache, &owner.namespace, &spec)?;
-    let Some(pairing) = &data.status.pairing else {
-        return Ok(group);
-    };
     if !group.pods.is_empty() || !group.absent_pods.is_empty() {
         return Ok(group);
     }
-    let earlier = pairing
-        .group
-        .iter()
-        .filter_map(|id| cache.stored_volumes.get(id.as_str()));
-    let staying = earlier.filter(|it| it.status.phase == Phase::Live && it.status.node == data.status.node);
+    let earlier: Vec<&StoredVolume> = match (&data.status.pairing, data.attributes().history.last()) {
+        (Some(pairing), _) => {
+            let ids = pairing.group.iter();
+            ids.filter_map(|id| cache.stored_volumes.get(id.as_str())).collect()
+        }
+        // A promotion has ended their pairings.
+        (None, Some(last)) => {
+            let came_with_it = |other: &&StoredVolume| {
+                let VolumeAttributes {
+                    owner: theirs, history, ..
+                } = other.attributes();
+                let is_volume = *other.role() == Role::Volume && theirs.namespace == owner.namespace;
+                is_volume && history.last().is_some_and(|it| it.by == last.by)
+            };
+            drain::data_on(cache, &data.status.node).filter(came_with_it).collect()
+        }
+        (None, None) => return Ok(group),
+    };
+    let staying = earlier
+        .into_iter()
+        .filter(|it| it.status.phase == Phase::Live && it.status.node == data.status.node);
     spec.volumes
         .extend(staying.map(|it| it.attributes().owner.name.clone()));
     Group::with_lost(cache, &owner.namespace, &spec)

@@ -3,8 +3,7 @@
 use super::follow;
 use super::follow::{Blocked, Wanted};
 use super::selection::Selection;
-use crate::api::MOST_NAMED;
-use crate::api::RestoreSpec;
+use crate::api::{MOST_NAMED, RestoreSpec};
 use crate::cache::{Cache, Kind, Name, StoredVolume};
 use crate::cli::cluster::change::{Consent, converge, has_name};
 use crate::cli::cluster::connection::{Connection, ensure_loaded, scopes};
