@@ -601,6 +601,8 @@ fn of_two_lost_replicas_the_second_waits_until_the_first_has_a_pod_that_is_ready
     assert_eq!(nodes(&cluster), ["two", "one"]);
     assert!(cluster.state_of("second").contains("must have a pod first"));
 
+    let rebound = json!({"spec": {"csi": {"volumeHandle": cluster.data_of("ns/first")["metadata"]["name"]}}});
+    cluster.put(Kind::CorePv, "pvc-ns-first", rebound);
     cluster.pod("db-9", "100m", merged(merged(of_set(&["first"]), on_two), not_ready));
     cluster.play_on(900);
     assert!(cluster.state_of("second").contains("pod db-9 must be Ready first"));

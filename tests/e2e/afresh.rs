@@ -68,7 +68,7 @@ fn program(name: &str) -> Value {
 
 #[test]
 #[ignore = "`make soak` runs it"]
-fn etcd_loses_a_member_with_its_node_and_is_whole_again_after_the_manual_s_step() {
+fn etcd_loses_a_member_with_its_node_and_is_whole_again_after_the_manual_s_steps() {
     let t = Scenario::alone("etcd");
     let pods = ["db-0", "db-1", "db-2"];
     t.apply(pods.map(|name| {
@@ -89,7 +89,7 @@ fn etcd_loses_a_member_with_its_node_and_is_whole_again_after_the_manual_s_step(
             "readinessProbe": {"httpGet": {"path": "/health", "port": 2379}, "periodSeconds": 1},
         }));
     let machine = start(&t, &member, 1, 3);
-    let old = t.all_ready("pods", 3).remove(0);
+    t.all_ready("pods", 3);
     t.apply([state("existing")]);
     t.sh("db-1", "etcdctl put before loss");
 
@@ -98,8 +98,8 @@ fn etcd_loses_a_member_with_its_node_and_is_whole_again_after_the_manual_s_step(
         t.exec("db-1", "etcdctl put during loss").attempt()
     });
     let other = cluster::node(cluster::other(machine));
-    t.until("pod/db-0", "is turned away on empty data", |it| {
-        node_of(it) == other && it["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(0)
+    let empty = t.until("pod/db-0", "starts on empty data", |it| {
+        node_of(it) == other && it["status"]["phase"] == "Running"
     });
     let members = t.sh("db-1", "etcdctl member list");
     let lost: Vec<&str> = members
@@ -108,12 +108,16 @@ fn etcd_loses_a_member_with_its_node_and_is_whole_again_after_the_manual_s_step(
         .unwrap()
         .split(", ")
         .collect();
-    t.sh("db-1", &format!("etcdctl member remove {}", lost[0]));
+    // etcd refuses such changes for five seconds after a member has connected.
+    eventually("the member is removed", || {
+        t.exec("db-1", &format!("etcdctl member remove {}", lost[0])).attempt()
+    });
+    t.berth("restore data-db-0 --empty --yes").ok();
     eventually("the member is added", || {
         let add = format!("etcdctl member add db-0 --peer-urls {}", lost[3]);
         t.exec("db-1", &add).attempt()
     });
-    t.successor(&old);
+    t.successor(&empty);
     let own_copy = "etcdctl get --consistency s --from-key '' | xargs";
     assert_eq!(t.sh("db-0", own_copy), "before loss during loss");
     assert_eq!(t.sh("db-0", "etcdctl member list | grep -c ', started,'"), "3");
