@@ -1,6 +1,6 @@
 //! A drain ends only when the loss of its node's disks would cost no volume with a standby anything.
 
-use crate::kit::{Cluster, id};
+use crate::kit::{Cluster, id, store_of};
 use crate::standbys::in_sync;
 use berth::api::names;
 use berth::cache::Kind;
@@ -36,6 +36,7 @@ impl Cluster {
         self.play(seconds);
         self.seal(0);
         self.play(seconds + 1);
+        assert!(self.drain_waits("one").contains("ns/data: its cutover is about to end"));
         for claim in ["data", "wal"] {
             let handle = self.data_of(&format!("ns/{claim}"))["metadata"]["name"].clone();
             let rebound = json!({"spec": {"csi": {"volumeHandle": handle}}});
@@ -236,4 +237,46 @@ fn a_drain_waits_for_the_snapshots_that_follow_a_switch() {
         json!({"status": {"follows": false}}),
     );
     assert!(cluster.may_drain("one"));
+}
+
+#[test]
+fn a_standby_that_is_left_on_a_closed_node_is_taken_up_again_only_if_no_node_is_open() {
+    for (has_spare, node) in [(true, "four"), (false, "two")] {
+        let mut cluster = switching();
+        cluster.cordon("two");
+        cluster.node("three", "100Mi");
+        cluster.agents(&["three"]);
+        cluster.play(1);
+        if has_spare {
+            cluster.node("four", "100Mi");
+        }
+        cluster.change_standbys(json!({"status": {"report": {"lag": "20s"}}}));
+        cluster.finish_switch(2);
+        assert_eq!(cluster.data_of("ns/data")["status"]["pairing"]["node"], node);
+    }
+}
+
+#[test]
+fn a_switch_between_two_pods_takes_their_reservation_along() {
+    let mut cluster = in_sync("Wait");
+    let held = json!({"node": "one", "store": store_of("one"), "held": {"cpu": "100m"}});
+    let reservation = json!({"spec": {"resources": {"cpu": "100m"}}, "status": held});
+    cluster.put(Kind::Reservation, "ns/db", reservation);
+    cluster.put(
+        Kind::Pod,
+        "ns/db-0",
+        json!({"metadata": {"labels": {names::RESERVATION: "db"}}}),
+    );
+    cluster.play(1);
+    let stand_in = cluster.cache.reservations.all().find(|it| it.is_stand_in());
+    let stand_in = stand_in.unwrap().meta.name.to_string();
+    cluster.put(
+        Kind::Reservation,
+        &stand_in,
+        json!({"status": {"node": "two", "store": store_of("two")}}),
+    );
+    cluster.remove(Kind::Pod, "ns/db-0");
+    cluster.cordon("one");
+    cluster.finish_switch(2);
+    assert_eq!(cluster.get(Kind::Reservation, "ns/db")["status"]["node"], "two");
 }

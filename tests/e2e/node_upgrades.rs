@@ -48,6 +48,7 @@ fn an_upgrade_that_closes_all_nodes_and_then_replaces_each_loses_no_write_and_no
         &berth("doctor").printed(),
         &format!("waits for {}/idle: its standby is here", t.name),
     );
+    assert_says(&t.berth("why data").printed(), "waits for data: it needs a standby");
     kubectl("uncordon").arg(cluster::node(second)).ok();
 
     drain(first, 120).ok();

@@ -346,7 +346,8 @@ fn check_backups(cache: &Cache, checks: &mut Checks) {
         if let Some(why) = backup::lapse(cache, data) {
             checks.warn("backups", format!("{}: {why}", data.owner_name()));
         }
-        if backup::last_good(cache, data).is_none() && standby::of(cache, data).is_none_or(|it| it.lag().is_none()) {
+        let whole = standby::of(cache, data).filter(|it| it.lag().is_some());
+        if backup::last_good(cache, data).is_none() && whole.or_else(|| standby::earlier(cache, data)).is_none() {
             alone.push(data.owner_name());
         }
     }

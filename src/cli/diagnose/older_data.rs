@@ -6,6 +6,7 @@ use crate::cli::cluster::change::foreign_claim;
 use crate::domain::data::health;
 use crate::domain::data::lineage;
 use crate::domain::data::lineage::Successor;
+use crate::domain::standby::drain;
 use crate::types::Role;
 
 /// Released or orphaned data under the name of a claim that the question is about.
@@ -46,7 +47,7 @@ pub fn lost_claims<'c>(cache: &'c Cache, name: &'c Name) -> Vec<&'c str> {
     claims_of(cache, name).into_iter().filter(is_lost).collect()
 }
 
-/// Lines about standbys that are well, the Snapshots that could replace lost data, and the Restores that wait to begin.
+/// Lines about standbys that are well, drains that wait, the Snapshots that could replace lost data, and the Restores that wait to begin.
 pub fn notes(cache: &Cache, name: &Name, lost: &[&str]) -> Vec<String> {
     let (namespace, claims) = (name.namespace(), claims_of(cache, name));
     let has_any = |volumes: &[String], of: &[&str]| volumes.iter().any(|it| of.contains(&it.as_str()));
@@ -64,9 +65,15 @@ pub fn notes(cache: &Cache, name: &Name, lost: &[&str]) -> Vec<String> {
         let (restore, why) = (it.meta.name.name(), it.status.message());
         format!("Restore {restore} replaces data in this namespace as soon as it can. It waits because {why}.")
     };
-    let named = claims
-        .iter()
-        .flat_map(|claim| cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str()));
+    let named = || {
+        let of_claim = |claim: &&str| cache.stored_volumes.by(By::Claim, name.sibling(claim).as_str());
+        claims.iter().flat_map(of_claim)
+    };
+    let of_drain = |data: &StoredVolume| {
+        let node = cache.nodes.get(&data.status.node).filter(|it| it.is_being_drained())?;
+        let (why, volume) = (drain::wait_of(cache, node, data)?, &data.attributes().owner.name);
+        Some(format!("A drain of {} waits for {volume}: {why}.", node.meta.name))
+    };
     let of_standby = |data: &StoredVolume| {
         let status = data
             .status
@@ -75,8 +82,9 @@ pub fn notes(cache: &Cache, name: &Name, lost: &[&str]) -> Vec<String> {
             .filter(|_| health::of_standby(data).is_none())?;
         Some(format!("As for {}, {}.", data.attributes().owner.name, status.message))
     };
-    named
+    named()
         .filter_map(of_standby)
+        .chain(named().filter_map(of_drain))
         .chain(latest)
         .chain(waiting.map(warning))
         .collect()

@@ -64,7 +64,14 @@ pub async fn causes(connection: &Connection, cache: &Cache, controller: &Value, 
     let selector = format!("{} in (agent,controller)", names::COMPONENT);
     let pods = list(Scope::within(Kind::Pod, home).labelled(&selector)).await;
     let unready = pods.iter().filter(|pod| condition(pod, "Ready")["status"] != "True");
-    for pod in unready.take(MOST_PODS) {
+    // What such a pod last said is not why it is down.
+    let has_lost_node = |pod: &&Value| {
+        cache
+            .nodes
+            .get(text(&pod["spec"]["nodeName"]))
+            .is_some_and(|it| !it.ready)
+    };
+    for pod in unready.filter(|pod| !has_lost_node(pod)).take(MOST_PODS) {
         let ending = &pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["message"];
         let mut said = warnings_of(pod);
         said.extend(text(ending).lines().last().map(|line| line.trim().to_owned()));

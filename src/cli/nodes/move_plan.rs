@@ -6,6 +6,7 @@ use crate::cli::cluster::connection::Connection;
 use crate::domain::data::consumers;
 use crate::domain::moves::group::Group;
 use crate::domain::moves::target::Search;
+use crate::domain::standby;
 use crate::runtime::Scope;
 use crate::types::some_of;
 use jiff::Timestamp;
@@ -54,12 +55,15 @@ pub fn describe(cache: &Cache, name: &Name, group: &Group, to: &Destination, evi
     if search.is_there_already() {
         return format!("leave {what} on {}, where it is already", group.node);
     }
-    let mut line = match search.run() {
-        Ok(target) => {
-            let stores: BTreeSet<String> = target.stores.iter().map(|(_, store)| store.describe()).collect();
-            format!("move {what} from {}, probably to {}", group.node, some_of(stores))
-        }
-        Err(why) => format!("move {what} once that can be done ({})", why.message),
+    let mut line = match standby::for_move(cache, group, to).filter(|(node, _)| search.check_node(node).is_ok()) {
+        Some((node, _)) => format!("move {what} from {} to the standby on {}", group.node, node.meta.name),
+        None => match search.run() {
+            Ok(target) => {
+                let stores: BTreeSet<String> = target.stores.iter().map(|(_, store)| store.describe()).collect();
+                format!("move {what} from {}, probably to {}", group.node, some_of(stores))
+            }
+            Err(why) => format!("move {what} once that can be done ({})", why.message),
+        },
     };
     for (verb, is_evicted) in [("evict", true), ("wait for you to stop", false)] {
         let pods = group

@@ -53,17 +53,26 @@ fn is_fit(placer: &Placer, volume: &Volume, standby: &StoredVolume, plan: &mut P
     !is_lost && !store::has_left(placer.cache, store) && !store.spec.drain && placer.allows(volume, store)
 }
 
-fn is_drained(cache: &Cache, node: &str) -> bool {
-    cache.nodes.get(node).is_some_and(|node| node.is_being_drained())
+/// A standby waits out a drain of its own node, but no other is taken up there. Some upgrades close all the old nodes
+/// first, and then it must leave too.
+fn is_about_to_go(cache: &Cache, primary: &StoredVolume, standby: &StoredVolume) -> bool {
+    let is_drained = |it: &StoredVolume| {
+        cache
+            .nodes
+            .get(&it.status.node)
+            .is_some_and(|node| node.is_being_drained())
+    };
+    let is_its_own = standby::of(cache, primary).is_some_and(|own| own.id == standby.id);
+    is_drained(standby) && (is_drained(primary) || !is_its_own)
 }
 
-/// For each volume, the standby that is to stay. All are on one node, which `shuns_drained` keeps to those that are open.
+/// For each volume, the standby that is to stay. All are on one node.
 fn kept<'c>(placer: &Placer<'_, 'c>, shuns_drained: bool, plan: &mut Plan) -> Vec<Option<&'c StoredVolume>> {
     let mut node: Option<&String> = None;
     let mut kept = Vec::new();
     for volume in &placer.group.volumes {
         let all = candidates(placer.cache, volume.data).into_iter();
-        let mut all = all.filter(|it| !shuns_drained || !is_drained(placer.cache, &it.status.node));
+        let mut all = all.filter(|it| !shuns_drained || !is_about_to_go(placer.cache, volume.data, it));
         let found = all.find(|it| node.is_none_or(|node| *node == it.status.node) && is_fit(placer, volume, it, plan));
         node = node.or(found.map(|it| &it.status.node));
         kept.push(found);
@@ -92,21 +101,21 @@ pub fn keep(
             return health::check(cache, data);
         }
     }
-    let keep_on = |shuns_drained: bool, plan: &mut Plan| {
-        let kept = kept(&placer, shuns_drained, plan);
-        match kept.iter().copied().collect::<Option<Vec<&StoredVolume>>>() {
-            Some(standbys) => look_after(cache, group, &standbys, wanted.every, silent_after, plan),
-            None => create(cache, group, &kept, &placer.run(&kept)?, plan),
+    let mut kept_now = kept(&placer, true, plan);
+    let mut trouble = Ok(());
+    if kept_now.iter().any(Option::is_none) {
+        let stores = placer.run(&kept_now);
+        trouble = stores.and_then(|stores| create(cache, group, &kept_now, &stores, plan));
+        if trouble.is_ok() {
+            return trouble;
         }
-    };
-    // A standby waits out a drain of its own node. Some upgrades close all the old nodes first, and then it must leave.
-    let must_stay_open = is_drained(cache, group.node);
-    let has_none_open = must_stay_open && kept(&placer, true, plan).iter().any(Option::is_none);
-    keep_on(must_stay_open, plan).inspect_err(|_| {
-        if has_none_open {
-            let _ = keep_on(false, plan);
-        }
-    })
+        // One on a node that is being drained is better than none.
+        kept_now = kept(&placer, false, plan);
+    }
+    match kept_now.into_iter().collect::<Option<Vec<&StoredVolume>>>() {
+        Some(standbys) => trouble.and(look_after(cache, group, &standbys, wanted.every, silent_after, plan)),
+        None => trouble,
+    }
 }
 
 fn look_after(

@@ -5,7 +5,7 @@ use crate::cache::{By, Cache, Move, Name, Pod, PodPhase, Pvc, Reservation, Store
 use crate::domain::request::Request;
 use crate::domain::resolution::{self, Resolution};
 use crate::domain::restore::Present;
-use crate::domain::{ledger, membership, source, workloads};
+use crate::domain::{ledger, membership, source, standby, workloads};
 use crate::runtime::ReadyCondition;
 use crate::types::StoreId;
 
@@ -178,10 +178,12 @@ impl<'c> Group<'c> {
                 claims.iter().try_for_each(|claim| self.add_claim(cache, claim))?;
             }
         }
-        cache
-            .pods
-            .by(By::Claim, name.as_str())
-            .try_for_each(|pod| self.add_pod(cache, pod))
+        let pods = || cache.pods.by(By::Claim, name.as_str());
+        // Between two pods, nothing else ties it to theirs.
+        if pods().all(|pod| pod.phase == PodPhase::Finished) {
+            standby::held_beside(cache, data).try_for_each(|it| self.add_reservation(cache, it))?;
+        }
+        pods().try_for_each(|pod| self.add_pod(cache, pod))
     }
 
     /// Ephemeral volumes end with their pods. Those of other drivers, and those with no data yet, have nothing to move.

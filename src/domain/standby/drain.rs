@@ -15,44 +15,55 @@ pub fn lock_name(cache: &Cache, node: &str) -> Name {
     cache.own(&format!("{}-{}", names::DRAIN_LOCK, digest(&[node], 16)))
 }
 
-/// The volumes, standbys and snapshots on a node's stores.
 pub fn data_on<'c>(cache: &'c Cache, node: &str) -> impl Iterator<Item = &'c StoredVolume> + use<'c> {
-    let all = store::on_node(cache, node).flat_map(|store| cache.stored_volumes.by(By::Store, store.id.as_str()));
-    all.filter(|data| matches!(data.status.phase, Phase::Live | Phase::Incoming))
+    store::on_node(cache, node).flat_map(|store| cache.stored_volumes.by(By::Store, store.id.as_str()))
 }
 
-/// Whether it is a standby, has one or is to have one, or is a snapshot that follows such a volume to another node.
+/// Whether it is a standby, has one or is to have one, or is what such a volume is still leaving behind.
 pub fn is_protected(cache: &Cache, data: &StoredVolume) -> bool {
-    if data.attributes().is_snapshot() {
+    let is_current = matches!(data.status.phase, Phase::Live | Phase::Incoming);
+    if data.is_superseded() || is_current && data.attributes().is_snapshot() {
         return lineage::live_data(cache, data.lineage()).is_some_and(|volume| {
-            // A Move tells the snapshots to follow as its last step.
-            let may_follow =
-                data.status.follows || replacements::of_claim(cache, &volume.owner_name()).next().is_some();
-            may_follow && volume.status.node != data.status.node && is_protected(cache, volume)
+            // The last steps of a cutover take the Reservations along, and tell the snapshots to follow.
+            let mut requests = replacements::of_claim(cache, &volume.owner_name());
+            let is_leaving = is_current && data.status.follows || requests.any(|(_, status)| status.is_cutting_over());
+            is_leaving && volume.status.node != data.status.node && wants_standby(cache, volume)
         });
     }
-    // A standby that has just been promoted has only its policy to say so.
+    is_current && (data.is_standby() || wants_standby(cache, data))
+}
+
+/// A standby that has just been promoted has only its policy to say so.
+fn wants_standby(cache: &Cache, data: &StoredVolume) -> bool {
     let asks_for_one = || {
         let request = Request::named(cache, &data.owner_name()).and_then(Result::ok);
         request.is_some_and(|it| Policy::of(cache, &it).is_ok_and(|policy| policy.standby.is_some()))
     };
-    data.is_standby() || data.status.pairing.is_some() || asks_for_one()
+    data.status.pairing.is_some() || asks_for_one()
 }
 
 /// What a drain of a node waits for, in a sentence for each volume.
 pub fn waits(cache: &Cache, node: &Node) -> Vec<String> {
-    let protected = data_on(cache, node.meta.name.as_str()).filter(|data| is_protected(cache, data));
-    let wait = |data: &StoredVolume| {
-        let why = if data.attributes().is_snapshot() {
-            Some("this Snapshot is following its volume, and `berth snapshots` shows how it stands".into())
-        } else if data.status.phase == Phase::Incoming {
-            wait_of_copy(cache, data)
-        } else {
-            wait_of_primary(cache, node, data)
-        };
-        Some(format!("{}: {}", data.owner_name(), why?))
-    };
-    protected.filter_map(wait).collect()
+    let wait = |data: &StoredVolume| Some(format!("{}: {}", data.owner_name(), wait_of(cache, node, data)?));
+    let mut waits: Vec<String> = data_on(cache, node.meta.name.as_str()).filter_map(wait).collect();
+    waits.sort();
+    waits.dedup();
+    waits
+}
+
+/// Why a drain of a node would wait for some data on it, if so.
+pub fn wait_of(cache: &Cache, node: &Node, data: &StoredVolume) -> Option<String> {
+    if !is_protected(cache, data) {
+        None
+    } else if data.is_superseded() {
+        Some("its cutover is about to end".into())
+    } else if data.attributes().is_snapshot() {
+        Some("this Snapshot is following its volume, and `berth snapshots` shows how it stands".into())
+    } else if data.status.phase == Phase::Incoming {
+        wait_of_copy(cache, data)
+    } else {
+        wait_of_primary(cache, node, data)
+    }
 }
 
 /// Whether it is whole, on a node that is not about to go.

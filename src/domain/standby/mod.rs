@@ -4,8 +4,8 @@ pub mod drain;
 pub mod placement;
 pub mod policy;
 
-use crate::api::{Destination, MoveSpec, MovedReservation, Phase, Reason};
-use crate::cache::{By, Cache, Name, Node, StoredVolume};
+use crate::api::{Destination, MoveSpec, MovedReservation, Phase, Reason, names};
+use crate::cache::{By, Cache, Name, Node, Reservation, StoredVolume};
 use crate::domain::moves::group::Group;
 use crate::domain::{ledger, predicates, store};
 use crate::runtime::ReadyCondition;
@@ -179,6 +179,21 @@ pub fn reservations<'c>(
         }
     }
     moved
+}
+
+/// The Reservations on a primary's node that have a stand-in beside its standby.
+pub fn held_beside<'c>(cache: &'c Cache, primary: &'c StoredVolume) -> impl Iterator<Item = &'c Reservation> {
+    let stand_ins = of(cache, primary).into_iter().flat_map(|standby| {
+        let there = cache.reservations.by(By::Store, standby.attributes().store.as_str());
+        there.filter(|it| it.meta.annotation(names::STANDS_BY) == Some(standby.id.as_str()))
+    });
+    stand_ins
+        .filter_map(|it| {
+            cache
+                .reservations
+                .get(it.meta.name.sibling(&it.meta.controller.as_ref()?.name))
+        })
+        .filter(|it| it.status.node.as_ref() == Some(&primary.status.node))
 }
 
 /// Whether an admin has said that some data's node is off, or that its disk is dead.
