@@ -5,7 +5,7 @@ use super::older_data;
 use super::room_left;
 use crate::api::{Condition, Reason, Remedy, names};
 use crate::cache::object::{condition, nonempty, text};
-use crate::cache::{BerthVolume, Cache, Kind, Meta, Name, Pod, PodPhase, Pvc};
+use crate::cache::{BerthVolume, By, Cache, Kind, Meta, Name, Pod, PodPhase, Pvc};
 use crate::cli::cluster::connection::Connection;
 use crate::cli::cluster::subject;
 use crate::cli::cluster::tenant;
@@ -354,6 +354,15 @@ pub async fn run(connection: &Connection, arguments: Arguments) -> anyhow::Resul
         && let Ok(own) = tenant::cache(connection, namespace, &[]).await
     {
         cache.stored_volumes = own.stored_volumes;
+    }
+    // For what a drain waits for.
+    if cache
+        .stored_volumes
+        .by(By::Label, namespace)
+        .any(|data| data.status.standby.is_some())
+        && let Ok(nodes) = connection.cache_with_stores(&[]).await
+    {
+        (cache.nodes, cache.stores) = (nodes.nodes, nodes.stores);
     }
     let links = trace(connection, &cache, &kinds, &name).await?;
     let links = links.with_context(|| match kind {
