@@ -4349,6 +4349,21 @@ webhooks:
           object.?spec.?volumeClaimTemplates.orValue([])).exists(part,
           [part.?metadata.?labels.orValue({}), part.?metadata.?annotations.orValue({})].exists(keys,
           keys.exists(key, key.startsWith('berth'))))
+  # A managed upgrade destroys a node's disks when its drain ends, so this holds while Berth is down too.
+  - name: drain-lock.berth.dev
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: berth-webhook, namespace: "berth-system", path: /drain-lock, port: 443}
+    failurePolicy: Fail
+    sideEffects: None
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "berth-system"}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction], scope: Namespaced}
+    matchConditions:
+      - name: a-drain-lock
+        expression: request.name.matches('^drain-lock-[0-9a-f]{16}$')
 ---
 # Generated from src/api by `make generate`.
 ---

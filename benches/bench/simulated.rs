@@ -11,7 +11,7 @@ pub fn node(n: usize) -> String {
 }
 
 pub async fn add_node(api: &Api, n: usize) {
-    let (name, room) = (node(n), json!({"cpu": "64", "memory": "256Gi", "pods": "110"}));
+    let (name, room) = (node(n), json!({"cpu": "64", "memory": "256Gi", "pods": "120"}));
     let status = json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
     api.create(
         "",

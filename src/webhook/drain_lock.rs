@@ -3,7 +3,7 @@
 use super::Webhooks;
 use super::review::{Answer, Review};
 use crate::api::names;
-use crate::cache::{Cache, Name};
+use crate::cache::{Cache, Name, Node};
 use crate::domain::standby::drain;
 use axum::extract::State;
 use kube::core::DynamicObject;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 ///
 /// A node must be seen to be closed first. So of two that are drained together, at least one is judged with both closed.
 pub fn admit_eviction(cache: &Cache, lock: &Name) -> Result<(), String> {
-    let is_its_lock = |node: &&crate::cache::Node| drain::lock_name(cache, node.meta.name.as_str()) == *lock;
+    let is_its_lock = |node: &&Node| drain::lock_name(cache, node.meta.name.as_str()) == *lock;
     let Some(node) = cache.nodes.all().find(is_its_lock) else {
         return Ok(());
     };

@@ -5,10 +5,10 @@
 //! Keeps true: the lock is there before a drain lists the node's pods, and comes back only if that has more to wait for.
 
 use crate::api::{Phase, StoredVolumeStatus, names};
-use crate::cache::{Cache, Kind, Node, PodPhase, StoredVolume};
+use crate::cache::{Cache, Kind, Node, Pod, PodPhase, StoredVolume};
 use crate::controller::reservation::holder;
 use crate::domain::standby::drain;
-use crate::runtime::{Plan, Write};
+use crate::runtime::Plan;
 use crate::types::{Delay, Resources};
 use k8s_openapi::api::core::v1;
 
@@ -36,14 +36,16 @@ pub fn reconcile(cache: &Cache, name: &str, plan: &mut Plan) {
             create(cache, node, plan)
         }
         // A drain would take its absence for an eviction.
-        (Some(node), Some(lock)) if lock.phase == PodPhase::Finished && !node.is_being_drained() => {
-            if plan.due(BEFORE_ANOTHER.after(lock.meta.created)) {
-                plan.steps.push(Write::delete_at_once(&lock.meta));
-            }
+        (Some(node), Some(lock)) if !node.is_being_drained() && has_failed(lock, plan) => {
+            holder::remove(Some(lock), plan)
         }
-        (None, Some(lock)) => plan.steps.push(Write::delete_at_once(&lock.meta)),
+        (None, lock) => holder::remove(lock, plan),
         _ => {}
     }
+}
+
+fn has_failed(lock: &Pod, plan: &mut Plan) -> bool {
+    lock.phase == PodPhase::Finished && plan.due(BEFORE_ANOTHER.after(lock.meta.created))
 }
 
 fn create(cache: &Cache, node: &Node, plan: &mut Plan) {
