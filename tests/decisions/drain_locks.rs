@@ -1,6 +1,6 @@
 //! A drain ends only when the loss of its node's disks would cost no volume with a standby anything.
 
-use crate::kit::{Cluster, id, store_of};
+use crate::kit::{Cluster, id};
 use crate::standbys::in_sync;
 use berth::api::names;
 use berth::cache::Kind;
@@ -9,7 +9,7 @@ use berth::webhook::drain_lock::admit_eviction;
 use serde_json::{Value, json};
 
 impl Cluster {
-    fn cordon(&mut self, node: &str) {
+    pub fn cordon(&mut self, node: &str) {
         self.put(Kind::Node, node, json!({"spec": {"unschedulable": true}}));
     }
 
@@ -32,11 +32,12 @@ impl Cluster {
         self.remove(Kind::Pod, drain::lock_name(&self.cache, node).as_str());
     }
 
-    fn finish_switch(&mut self, seconds: i64) {
+    pub fn finish_switch(&mut self, seconds: i64) {
         self.play(seconds);
         self.seal(0);
         self.play(seconds + 1);
-        assert!(self.drain_waits("one").contains("ns/data: its cutover is about to end"));
+        let waits = self.drain_waits("one");
+        assert!(waits.contains("ns/data: its cutover is about to end"), "{waits}");
         for claim in ["data", "wal"] {
             let handle = self.data_of(&format!("ns/{claim}"))["metadata"]["name"].clone();
             let rebound = json!({"spec": {"csi": {"volumeHandle": handle}}});
@@ -257,26 +258,78 @@ fn a_standby_that_is_left_on_a_closed_node_is_taken_up_again_only_if_no_node_is_
 }
 
 #[test]
-fn a_switch_between_two_pods_takes_their_reservation_along() {
-    let mut cluster = in_sync("Wait");
-    let held = json!({"node": "one", "store": store_of("one"), "held": {"cpu": "100m"}});
-    let reservation = json!({"spec": {"resources": {"cpu": "100m"}}, "status": held});
-    cluster.put(Kind::Reservation, "ns/db", reservation);
-    cluster.put(
-        Kind::Pod,
-        "ns/db-0",
-        json!({"metadata": {"labels": {names::RESERVATION: "db"}}}),
-    );
-    cluster.play(1);
-    let stand_in = cluster.cache.reservations.all().find(|it| it.is_stand_in());
-    let stand_in = stand_in.unwrap().meta.name.to_string();
-    cluster.put(
-        Kind::Reservation,
-        &stand_in,
-        json!({"status": {"node": "two", "store": store_of("two")}}),
-    );
-    cluster.remove(Kind::Pod, "ns/db-0");
-    cluster.cordon("one");
-    cluster.finish_switch(2);
-    assert_eq!(cluster.get(Kind::Reservation, "ns/db")["status"]["node"], "two");
+fn a_standby_leaves_a_node_that_could_no_longer_run_its_pod_when_a_drain_needs_it() {
+    type Change = fn(&mut Cluster);
+    let cases: [(Change, &str); 2] = [
+        (
+            |it| it.pod("other", "950m", json!({"spec": {"nodeName": "two"}})),
+            "node two lacks",
+        ),
+        (
+            |it| {
+                let taints = json!([{"key": "dedicated", "effect": "NoSchedule"}]);
+                it.put(Kind::Node, "two", json!({"spec": {"taints": taints}}));
+            },
+            "dedicated",
+        ),
+    ];
+    for (change, cause) in cases {
+        let mut cluster = in_sync("Wait");
+        change(&mut cluster);
+        assert_eq!(cluster.play_on(1), []);
+        cluster.cordon("one");
+        let next = json!({"spec": {"nodeName": null}, "status": {"phase": "Pending"}});
+        cluster.put(Kind::Pod, "ns/db-0", next);
+        cluster.play_on(20);
+        cluster.play_on(40);
+        assert!(
+            cluster.drain_waits("one").contains(cause),
+            "{}",
+            cluster.drain_waits("one")
+        );
+        assert_eq!(cluster.stored("data")["status"]["pairing"]["node"], "two");
+
+        cluster.node("three", "100Mi");
+        cluster.agents(&["three"]);
+        cluster.play_on(60);
+        cluster.change_standbys(json!({"status": {"report": {"lag": "20s"}}}));
+        cluster.remove(Kind::Pod, "ns/db-0");
+        cluster.play(80);
+        cluster.seal(0);
+        cluster.play(81);
+        assert_eq!(cluster.node_of_data("wal"), "three", "{}", cluster.drain_waits("one"));
+    }
+}
+
+#[test]
+fn a_snapshot_that_does_not_fit_beside_its_volume_leaves_a_drained_node_for_an_open_one() {
+    let mut cluster = switching();
+    cluster.snapshot("snap", 0, &[("data", "data")], json!({}));
+    cluster.finish_switch(1);
+    let large = json!({"status": {"disk": {"taken": {"held": "80Mi", "heldTogether": "80Mi"}}}});
+    cluster.put(Kind::StoredVolume, id("snap/data").as_str(), large);
+    let copies = |cluster: &mut Cluster| -> Vec<String> {
+        cluster.reconcile(Kind::Snapshot, "ns/snap", 3);
+        let all = cluster.cache.stored_volumes.all();
+        let copies = all.filter(|it| it.attributes().is_snapshot() && it.id != id("snap/data"));
+        copies.map(|it| it.status.node.clone()).collect()
+    };
+    cluster.node("one", "1Gi");
+    cluster.node("three", "1Gi");
+    cluster.agents(&["three"]);
+    cluster.cordon("three");
+    assert_eq!(copies(&mut cluster), [""; 0]);
+    cluster.put(Kind::Node, "three", json!({"spec": {"unschedulable": false}}));
+    assert_eq!(copies(&mut cluster), ["three"]);
+}
+
+#[test]
+fn a_drain_does_not_wait_for_a_snapshot_whose_data_is_missing() {
+    let mut cluster = switching();
+    cluster.snapshot("snap", 0, &[("data", "data")], json!({}));
+    cluster.finish_switch(1);
+    assert!(!cluster.may_drain("one"));
+    let missing = json!({"status": {"problem": {"fault": "Missing", "message": "it is gone"}}});
+    cluster.put(Kind::StoredVolume, id("snap/data").as_str(), missing);
+    assert!(cluster.may_drain("one"));
 }

@@ -33,6 +33,7 @@ mod schedules;
 mod self_service;
 mod snapshot_copies;
 mod snapshots;
+mod standby_groups;
 mod standbys;
 mod stores;
 mod switch;

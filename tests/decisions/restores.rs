@@ -27,7 +27,7 @@ impl Cluster {
             let (spec, status) = (&object["spec"], &object["status"]);
             let mut disk = json!({"serial": 3, "size": spec["size"], "generation": spec["generation"]});
             match status["outgoing"]["stage"].as_str() {
-                Some("Fencing") if self.cache.pods.all().count() == 0 => {
+                Some("Fencing") if self.cache.pods.all().all(|pod| pod.claims.is_empty()) => {
                     disk["fence"] = status["outgoing"]["to"].clone()
                 }
                 _ if spec["supersedes"].is_string() && status["phase"] == "Live" => disk["fence"] = Value::Null,

@@ -8,6 +8,7 @@ use berth::agent::volume::access;
 use berth::agent::volume::reconcile::DiskAction;
 use berth::api::names;
 use berth::cache::{Kind, Name};
+use berth::runtime::Write;
 use berth::storage::Entry;
 use berth::types::Delay;
 use serde_json::{Value, json};
@@ -47,9 +48,8 @@ impl Cluster {
     }
 
     /// Long enough for what is told only if it lasts.
-    pub fn play_on(&mut self, seconds: i64) {
-        self.play(seconds);
-        self.play(seconds + 11);
+    pub fn play_on(&mut self, seconds: i64) -> Vec<Write> {
+        [self.play(seconds), self.play(seconds + 11)].concat()
     }
 
     fn state_of(&self, word: &str) -> String {

@@ -8,7 +8,7 @@ use crate::cache::{By, Cache, Snapshot, Store, StoredVolume};
 use crate::controller::installation;
 use crate::domain::data::{lineage, snapshots};
 use crate::domain::room::{self, Need};
-use crate::domain::{source, store};
+use crate::domain::{source, standby, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, CopiedFrom, Delay, VolumeAttributes, VolumeId};
 
@@ -108,7 +108,7 @@ fn room_for(piece: &StoredVolume) -> Bytes {
     piece.taken().map_or(Bytes::ZERO, |taken| taken.held).ceil() + Bytes::mebi(1)
 }
 
-/// Its volume's store. In a drain, any other will do: first one that has its like, and then one of its class.
+/// Its volume's store. If a drain of its store or its node waits for it, any other will do: first one that has its like, and then one of its class.
 fn choose<'c>(
     cache: &'c Cache,
     piece: &StoredVolume,
@@ -130,8 +130,10 @@ fn choose<'c>(
     // Old snapshots must leave the room for a new one, or no rotation would ever remove them.
     let beside_it =
         |volume: &StoredVolume| takes_it(store::present(cache, &volume.attributes().store)?, room_for(piece));
+    let is_closed = |node: &str| cache.nodes.get(node).is_some_and(|it| it.is_being_drained());
+    let holds_node = is_closed(&piece.status.node) && standby::drain::is_protected(cache, piece);
     match volume.map(beside_it) {
-        Some(outcome) if outcome.is_ok() || !is_drained(cache, piece) => return outcome,
+        Some(outcome) if outcome.is_ok() || !is_drained(cache, piece) && !holds_node => return outcome,
         _ => {}
     }
     let class = cache
@@ -142,6 +144,7 @@ fn choose<'c>(
         .stores
         .all()
         .filter(|store| store::open(cache, store).is_ok())
+        .filter(|store| !holds_node || !is_closed(&store.status.node))
         .collect();
     stores.sort_by_key(|store| {
         let has_its_like = family.iter().any(|other| other.attributes().store == store.id);

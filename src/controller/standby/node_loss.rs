@@ -254,11 +254,13 @@ fn follow_drain(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) {
         return;
     };
     let is_drained = |node: &str| cache.nodes.get(node).is_some_and(|node| node.is_being_drained());
-    let is_wanted = is_drained(group.node) && !is_drained(&standby.status.node);
+    let is_wanted = is_drained(group.node)
+        && !is_drained(&standby.status.node)
+        && standby::can_run_beside(cache, group, standby, plan.now);
     let unique = digest(&[first.data.id.as_str(), standby.id.as_str()], 10);
     let name = first.request.name().sibling(&format!("switch-{unique}"));
     if let Some(switch) = cache.moves.get(&name) {
-        // It would keep the standbys from leaving a node that is closed, and evict the pods once both are open again.
+        // It would keep the standbys from leaving a node that takes no pod, and evict the pods once both are open again.
         if !is_wanted && !switch.status.is_cutting_over() && switch.status.phase != Some(ReplacementPhase::Done) {
             plan.delete(&switch.meta);
         }

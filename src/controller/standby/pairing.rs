@@ -53,26 +53,25 @@ fn is_fit(placer: &Placer, volume: &Volume, standby: &StoredVolume, plan: &mut P
     !is_lost && !store::has_left(placer.cache, store) && !store.spec.drain && placer.allows(volume, store)
 }
 
-/// A standby waits out a drain of its own node, but no other is taken up there. Some upgrades close all the old nodes
-/// first, and then it must leave too.
-fn is_about_to_go(cache: &Cache, primary: &StoredVolume, standby: &StoredVolume) -> bool {
-    let is_drained = |it: &StoredVolume| {
-        cache
-            .nodes
-            .get(&it.status.node)
-            .is_some_and(|node| node.is_being_drained())
-    };
-    let is_its_own = standby::of(cache, primary).is_some_and(|own| own.id == standby.id);
-    is_drained(standby) && (is_drained(primary) || !is_its_own)
+/// A group's standbys wait out a drain of their own node, but no other is taken up there. They must leave if a drain of the
+/// primaries' node needs them where the pods cannot follow, as when an upgrade closes all the old nodes first.
+fn is_to_leave(placer: &Placer, standby: &StoredVolume) -> bool {
+    let Placer { cache, group, now, .. } = *placer;
+    let is_drained = |node: &str| cache.nodes.get(node).is_some_and(|it| it.is_being_drained());
+    if is_drained(group.node) {
+        return is_drained(&standby.status.node) || !standby::can_run_beside(cache, group, standby, now);
+    }
+    let mut present = group.volumes.iter().filter_map(|it| standby::of(cache, it.data));
+    is_drained(&standby.status.node) && !present.any(|it| it.status.node == standby.status.node)
 }
 
 /// For each volume, the standby that is to stay. All are on one node.
-fn kept<'c>(placer: &Placer<'_, 'c>, shuns_drained: bool, plan: &mut Plan) -> Vec<Option<&'c StoredVolume>> {
+fn kept<'c>(placer: &Placer<'_, 'c>, may_leave: bool, plan: &mut Plan) -> Vec<Option<&'c StoredVolume>> {
     let mut node: Option<&String> = None;
     let mut kept = Vec::new();
     for volume in &placer.group.volumes {
         let all = candidates(placer.cache, volume.data).into_iter();
-        let mut all = all.filter(|it| !shuns_drained || !is_about_to_go(placer.cache, volume.data, it));
+        let mut all = all.filter(|it| !may_leave || !is_to_leave(placer, it));
         let found = all.find(|it| node.is_none_or(|node| *node == it.status.node) && is_fit(placer, volume, it, plan));
         node = node.or(found.map(|it| &it.status.node));
         kept.push(found);
@@ -109,7 +108,7 @@ pub fn keep(
         if trouble.is_ok() {
             return trouble;
         }
-        // One on a node that is being drained is better than none.
+        // One that should leave is better than none.
         kept_now = kept(&placer, false, plan);
     }
     match kept_now.into_iter().collect::<Option<Vec<&StoredVolume>>>() {

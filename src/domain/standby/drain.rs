@@ -3,11 +3,9 @@
 //! A drain waits only for pods. So a node with a primary or a standby has a drain lock: an idle pod, whose eviction is refused
 //! while anything here is left to wait for.
 
-use super::policy::Policy;
 use crate::api::{Phase, names};
 use crate::cache::{By, Cache, Name, Node, Pod, StoredVolume};
 use crate::domain::data::{consumers, lineage};
-use crate::domain::request::Request;
 use crate::domain::{predicates, replacements, store, workloads};
 use crate::types::digest;
 
@@ -26,20 +24,12 @@ pub fn is_protected(cache: &Cache, data: &StoredVolume) -> bool {
         return lineage::live_data(cache, data.lineage()).is_some_and(|volume| {
             // The last steps of a cutover take the Reservations along, and tell the snapshots to follow.
             let mut requests = replacements::of_claim(cache, &volume.owner_name());
-            let is_leaving = is_current && data.status.follows || requests.any(|(_, status)| status.is_cutting_over());
-            is_leaving && volume.status.node != data.status.node && wants_standby(cache, volume)
+            let follows = is_current && data.status.follows && data.is_whole();
+            let is_leaving = follows || requests.any(|(_, status)| status.is_cutting_over());
+            is_leaving && volume.status.node != data.status.node && super::is_wanted(cache, volume)
         });
     }
-    is_current && (data.is_standby() || wants_standby(cache, data))
-}
-
-/// A standby that has just been promoted has only its policy to say so.
-fn wants_standby(cache: &Cache, data: &StoredVolume) -> bool {
-    let asks_for_one = || {
-        let request = Request::named(cache, &data.owner_name()).and_then(Result::ok);
-        request.is_some_and(|it| Policy::of(cache, &it).is_ok_and(|policy| policy.standby.is_some()))
-    };
-    data.status.pairing.is_some() || asks_for_one()
+    is_current && (data.is_standby() || super::is_wanted(cache, data))
 }
 
 /// What a drain of a node waits for, in a sentence for each volume.
@@ -80,8 +70,8 @@ fn has_standby_that_stays(cache: &Cache, primary: &StoredVolume) -> bool {
 fn wait_of_primary(cache: &Cache, node: &Node, primary: &StoredVolume) -> Option<String> {
     let name = primary.owner_name();
     let state = primary.status.standby.as_ref().map(|status| status.message.as_str());
+    let state = state.unwrap_or(super::HAS_NONE);
     if !has_standby_that_stays(cache, primary) {
-        let state = state.unwrap_or(super::HAS_NONE);
         return Some(format!(
             "it needs a standby in sync on a node that is open, and {state}"
         ));
@@ -105,7 +95,9 @@ fn wait_of_primary(cache: &Cache, node: &Node, primary: &StoredVolume) -> Option
     });
     Some(match switch {
         Some(it) => format!("Move {} says: {}", it.meta.name.name(), it.status.message()),
-        None if node.ready => "it changes places with its standby once its pods have left".into(),
+        None if node.ready => {
+            format!("it changes places with its standby once its pods have left, and can run there; {state}")
+        }
         None => format!(
             "its node is down, and `berth failover {}` promotes its standby",
             name.name()

@@ -1,16 +1,22 @@
 //! A volume's standby: what its user asks for, where it can go, and whether it can take over.
 
 pub mod drain;
+mod mates;
 pub mod placement;
 pub mod policy;
 
-use crate::api::{Destination, MoveSpec, MovedReservation, Phase, Reason, names};
+use crate::api::{Destination, MovedReservation, Phase, Reason, names};
 use crate::cache::{By, Cache, Name, Node, Reservation, StoredVolume};
 use crate::domain::moves::group::Group;
-use crate::domain::{ledger, predicates, store};
+use crate::domain::moves::target::Search;
+use crate::domain::request::Request;
+use crate::domain::{ledger, membership, predicates, store};
 use crate::runtime::ReadyCondition;
-use crate::types::{Delay, Role, VolumeAttributes};
+use crate::types::Delay;
 use jiff::Timestamp;
+use policy::Policy;
+
+pub use mates::group;
 
 /// A standby that lacks more than this, and more than three rounds, is not promoted unasked.
 const FAR_BEHIND: Delay = Delay::Seconds(300);
@@ -70,41 +76,13 @@ pub fn earlier<'c>(cache: &'c Cache, primary: &StoredVolume) -> Option<&'c Store
     latest.filter(|_| of(cache, primary).is_none_or(|it| it.lag().is_none()))
 }
 
-/// All that must run on one node with a volume. While it has no pod, those that last shared its instants count too.
-pub fn group<'c>(cache: &'c Cache, data: &StoredVolume) -> Result<Group<'c>, ReadyCondition> {
-    let owner = &data.attributes().owner;
-    let mut spec = MoveSpec {
-        volumes: vec![owner.name.clone()],
-        ..MoveSpec::default()
+/// Whether some data has a standby or is to have one. One that has just been promoted has only its policy to say so.
+fn is_wanted(cache: &Cache, data: &StoredVolume) -> bool {
+    let asks_for_one = || {
+        let request = Request::named(cache, &data.owner_name()).and_then(Result::ok);
+        request.is_some_and(|it| Policy::of(cache, &it).is_ok_and(|policy| policy.standby.is_some()))
     };
-    let group = Group::with_lost(cache, &owner.namespace, &spec)?;
-    if !group.pods.is_empty() || !group.absent_pods.is_empty() {
-        return Ok(group);
-    }
-    let earlier: Vec<&StoredVolume> = match (&data.status.pairing, data.attributes().history.last()) {
-        (Some(pairing), _) => {
-            let ids = pairing.group.iter();
-            ids.filter_map(|id| cache.stored_volumes.get(id.as_str())).collect()
-        }
-        // A promotion has ended their pairings.
-        (None, Some(last)) => {
-            let came_with_it = |other: &&StoredVolume| {
-                let VolumeAttributes {
-                    owner: theirs, history, ..
-                } = other.attributes();
-                let is_volume = *other.role() == Role::Volume && theirs.namespace == owner.namespace;
-                is_volume && history.last().is_some_and(|it| it.by == last.by)
-            };
-            drain::data_on(cache, &data.status.node).filter(came_with_it).collect()
-        }
-        (None, None) => return Ok(group),
-    };
-    let staying = earlier
-        .into_iter()
-        .filter(|it| it.status.phase == Phase::Live && it.status.node == data.status.node);
-    spec.volumes
-        .extend(staying.map(|it| it.attributes().owner.name.clone()));
-    Group::with_lost(cache, &owner.namespace, &spec)
+    data.status.pairing.is_some() || asks_for_one()
 }
 
 /// A standby for each volume of a group, in their order, if all are on one node and can be promoted.
@@ -156,6 +134,23 @@ pub fn for_move<'c>(cache: &'c Cache, group: &Group, to: &Destination) -> Option
     (are_open && is_asked_for && has_labels).then_some((node, standbys))
 }
 
+/// Whether a Move to a standby would find that the group's pods can run on its node.
+pub fn can_run_beside(cache: &Cache, group: &Group, standby: &StoredVolume, now: Timestamp) -> bool {
+    let to = Destination {
+        store: standby.attributes().store.to_string(),
+        ..Destination::default()
+    };
+    let search = Search {
+        cache,
+        group,
+        to: &to,
+        name: &standby.owner_name(),
+        now,
+    };
+    let node = cache.nodes.get(&standby.status.node);
+    node.is_some_and(|node| search.check_node(node).is_ok() && search.check_compute(node, false).is_ok())
+}
+
 /// Where each Reservation of a group goes when the standbys are promoted: to the standby of a volume that draws on it, or
 /// else to the first.
 pub fn reservations<'c>(
@@ -181,7 +176,7 @@ pub fn reservations<'c>(
     moved
 }
 
-/// The Reservations on a primary's node that have a stand-in beside its standby.
+/// The Reservations on a primary's node that have a stand-in beside its standby, and whose pods use no volume of Berth's.
 pub fn held_beside<'c>(cache: &'c Cache, primary: &'c StoredVolume) -> impl Iterator<Item = &'c Reservation> {
     let stand_ins = of(cache, primary).into_iter().flat_map(|standby| {
         let there = cache.reservations.by(By::Store, standby.attributes().store.as_str());
@@ -194,6 +189,7 @@ pub fn held_beside<'c>(cache: &'c Cache, primary: &'c StoredVolume) -> impl Iter
                 .get(it.meta.name.sibling(&it.meta.controller.as_ref()?.name))
         })
         .filter(|it| it.status.node.as_ref() == Some(&primary.status.node))
+        .filter(|it| membership::members(cache, it).all(|pod| cache.pvs_of(pod).all(|pv| pv.data.is_none())))
 }
 
 /// Whether an admin has said that some data's node is off, or that its disk is dead.

@@ -1,0 +1,181 @@
+//! Which volumes share their standbys' instants, as pods come and go. Each volume of a group must find the same one.
+
+use crate::kit::{Cluster, after, id, mounting, store_of};
+use crate::standbys::in_sync;
+use berth::api::names;
+use berth::cache::Kind;
+use berth::domain::standby;
+use serde_json::json;
+
+impl Cluster {
+    fn group_of(&self, word: &str) -> Vec<&str> {
+        let data = self.cache.stored_volumes.get(id(word).as_str()).unwrap();
+        let group = standby::group(&self.cache, data).unwrap();
+        let mut names: Vec<&str> = group.volumes.iter().map(|it| it.request.name().name()).collect();
+        names.sort_unstable();
+        names
+    }
+
+    fn annotate(&mut self, claim: &str, key: &str, value: &str) {
+        let annotated = json!({"metadata": {"annotations": {key: value}}});
+        self.put(Kind::Pvc, &format!("ns/{claim}"), annotated);
+    }
+
+    /// Gives `db-0` the Reservation `db`, and lets its stand-in hold room beside the standbys.
+    fn reserve(&mut self) {
+        let held = json!({"node": "one", "store": store_of("one"), "held": {"cpu": "200m"}});
+        let reservation = json!({"spec": {"resources": {"cpu": "200m"}}, "status": held});
+        self.put(Kind::Reservation, "ns/db", reservation);
+        self.join("db-0");
+        self.play(1);
+        let stand_in = self.cache.reservations.all().find(|it| it.is_stand_in());
+        let stand_in = stand_in.unwrap().meta.name.to_string();
+        let placed = json!({"status": {"node": "two", "store": store_of("two")}});
+        self.put(Kind::Reservation, &stand_in, placed);
+    }
+
+    fn join(&mut self, pod: &str) {
+        let member = json!({"metadata": {"labels": {names::RESERVATION: "db"}}});
+        self.put(Kind::Pod, &format!("ns/{pod}"), member);
+    }
+}
+
+/// One Move has brought the claims `idle` and `other` to node `one`.
+fn moved_together(on_node_loss: &str) -> Cluster {
+    let mut cluster = Cluster::new();
+    cluster.node("two", "100Mi");
+    cluster.agents(&["one", "two"]);
+    for claim in ["idle", "other"] {
+        cluster.bound_claim(claim, json!({}));
+        let moved = json!([{"by": {"kind": "Move", "name": "both", "spec": "s"}, "at": after(0)}]);
+        cluster.put(
+            Kind::StoredVolume,
+            id(claim).as_str(),
+            json!({"spec": {"history": moved}}),
+        );
+    }
+    cluster.annotate("idle", names::ON_NODE_LOSS, on_node_loss);
+    cluster
+}
+
+#[test]
+fn a_move_of_two_volumes_ties_them_only_for_standbys_and_while_neither_has_a_pod() {
+    for (on_node_loss, has_pod, group) in [
+        ("Standby", false, &["idle", "other"][..]),
+        ("Standby", true, &["idle"]),
+        ("Backup", false, &["idle"]),
+        ("Backup", true, &["idle"]),
+        ("Empty", false, &["idle"]),
+    ] {
+        let mut cluster = moved_together(on_node_loss);
+        if has_pod {
+            cluster.pod("user", "100m", mounting(&["other"]));
+        }
+        assert_eq!(cluster.group_of("idle"), group, "{on_node_loss} {has_pod}");
+        cluster.play_on(1);
+        assert_eq!(cluster.play_on(20), [], "{on_node_loss} {has_pod}");
+    }
+}
+
+#[test]
+fn a_volume_that_asks_for_a_standby_later_does_not_wait_for_one_that_has_its_own() {
+    let mut cluster = moved_together("Standby");
+    cluster.pod("user", "100m", mounting(&["other"]));
+    cluster.play_on(1);
+    cluster.remove(Kind::Pod, "ns/user");
+    cluster.annotate("other", names::ON_NODE_LOSS, "Standby");
+    cluster.play_on(20);
+    assert_eq!(cluster.stored("other")["status"]["pairing"]["node"], "two");
+}
+
+#[test]
+fn a_group_parts_when_the_next_pod_has_only_some_of_its_volumes() {
+    for (wal_asks, standbys) in [("Standby", 2), ("Wait", 1)] {
+        let mut cluster = in_sync("Standby");
+        cluster.annotate("wal", names::ON_NODE_LOSS, wal_asks);
+        cluster.remove(Kind::Pod, "ns/db-0");
+        assert_eq!(cluster.play_on(1), []);
+        cluster.pod("reader", "100m", mounting(&["wal"]));
+        cluster.play_on(20);
+        cluster.play_on(40);
+        assert_eq!([cluster.group_of("data"), cluster.group_of("wal")], [["data"], ["wal"]]);
+        assert_eq!(cluster.standbys().len(), standbys);
+        assert_eq!(cluster.play_on(60), []);
+    }
+}
+
+#[test]
+fn a_switch_between_two_pods_takes_their_reservation_along() {
+    for has_other_member in [false, true] {
+        let mut cluster = in_sync("Wait");
+        cluster.reserve();
+        if has_other_member {
+            let waiting = json!({"spec": {"nodeName": null}, "status": {"phase": "Pending"}});
+            cluster.pod("cache", "100m", waiting);
+            cluster.join("cache");
+        }
+        cluster.remove(Kind::Pod, "ns/db-0");
+        assert_eq!(
+            [cluster.group_of("data"), cluster.group_of("wal")],
+            [["data", "wal"]; 2]
+        );
+        cluster.cordon("one");
+        cluster.finish_switch(2);
+        assert_eq!(cluster.get(Kind::Reservation, "ns/db")["status"]["node"], "two");
+    }
+}
+
+#[test]
+fn a_volume_with_no_pod_is_not_tied_to_the_other_users_of_its_reservation() {
+    let mut cluster = in_sync("Standby");
+    cluster.node("one", "200Mi");
+    cluster.node("two", "200Mi");
+    cluster.reserve();
+    cluster.bound_claim("logs", json!({}));
+    cluster.annotate("logs", names::ON_NODE_LOSS, "Standby");
+    cluster.pod("logger", "100m", mounting(&["logs"]));
+    cluster.join("logger");
+    cluster.play_on(2);
+    assert_eq!(cluster.group_of("logs"), ["data", "logs", "wal"]);
+
+    cluster.remove(Kind::Pod, "ns/db-0");
+    cluster.play_on(20);
+    assert_eq!(cluster.group_of("data"), ["data", "wal"]);
+    assert_eq!(cluster.group_of("logs"), ["logs"]);
+    assert_eq!(cluster.play_on(40), []);
+}
+
+#[test]
+fn a_volume_that_joins_a_group_gets_its_standby_beside_the_others_on_a_cordoned_node() {
+    for claims in [["data", "wal", "new"], ["new", "data", "wal"]] {
+        let mut cluster = in_sync("Standby");
+        cluster.node("one", "200Mi");
+        cluster.node("two", "200Mi");
+        cluster.cordon("two");
+        cluster.bound_claim("new", json!({}));
+        cluster.put(Kind::Pod, "ns/db-0", mounting(&claims));
+        cluster.play_on(1);
+        assert_eq!(cluster.stored("new")["status"]["pairing"]["node"], "two");
+        assert_eq!(cluster.standbys().len(), 3);
+    }
+}
+
+#[test]
+fn volumes_with_no_pod_fail_over_together_from_a_store_that_is_forgotten() {
+    let mut cluster = in_sync("Wait");
+    cluster.remove(Kind::Pod, "ns/db-0");
+    cluster.lose("one", 0);
+    let forgotten = json!({"spec": {"forgotten": true}});
+    cluster.put(Kind::Store, store_of("one").as_str(), forgotten);
+    cluster.play(1);
+    cluster.restore("back", json!({"volumes": ["data"], "from": {"standby": true}}));
+    cluster.play(2);
+    cluster.seal(0);
+    cluster.play(3);
+    assert_eq!(
+        cluster.standbys().len(),
+        0,
+        "{}",
+        cluster.says(Kind::Restore, "ns/back")
+    );
+}
