@@ -276,7 +276,6 @@ fn a_standby_leaves_a_node_that_could_no_longer_run_its_pod_when_a_drain_needs_i
     for (change, cause) in cases {
         let mut cluster = in_sync("Wait");
         change(&mut cluster);
-        assert_eq!(cluster.play_on(1), []);
         cluster.cordon("one");
         let next = json!({"spec": {"nodeName": null}, "status": {"phase": "Pending"}});
         cluster.put(Kind::Pod, "ns/db-0", next);

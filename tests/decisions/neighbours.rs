@@ -23,7 +23,7 @@ fn move_away(cluster: &mut Cluster, claim: &str) -> String {
     cluster.says(Kind::Move, "ns/off")
 }
 
-fn avoiding(app: &str, more: Value) -> Value {
+pub fn avoiding(app: &str, more: Value) -> Value {
     let term = json!({"topologyKey": names::HOSTNAME, "labelSelector": {"matchLabels": {"app": app}}});
     let rule = json!({"requiredDuringSchedulingIgnoredDuringExecution": [merged(term, more)]});
     json!({"spec": {"affinity": {"podAntiAffinity": rule}}})

@@ -1,6 +1,7 @@
 //! Which volumes share their standbys' instants, as pods come and go. Each volume of a group must find the same one.
 
 use crate::kit::{Cluster, after, id, mounting, store_of};
+use crate::neighbours::avoiding;
 use crate::standbys::in_sync;
 use berth::api::names;
 use berth::cache::Kind;
@@ -178,4 +179,60 @@ fn volumes_with_no_pod_fail_over_together_from_a_store_that_is_forgotten() {
         "{}",
         cluster.says(Kind::Restore, "ns/back")
     );
+}
+
+#[test]
+fn standbys_leave_a_node_that_has_come_to_bar_their_pod_and_wait_out_a_passing_taint() {
+    fn taint(cluster: &mut Cluster, key: &str) {
+        let taints = json!([{"key": key, "effect": "NoSchedule"}]);
+        cluster.put(Kind::Node, "two", json!({"spec": {"taints": taints}}));
+    }
+    type Change = fn(&mut Cluster);
+    let cases: [(Change, Option<&str>); 6] = [
+        (|it| taint(it, "dedicated"), Some("has the taint dedicated")),
+        (|it| taint(it, "node.kubernetes.io/disk-pressure"), None),
+        (|it| taint(it, "eks.amazonaws.com/nodegroup"), None),
+        (|it| it.pod("other", "950m", json!({"spec": {"nodeName": "two"}})), None),
+        (
+            |it| {
+                it.put(
+                    Kind::Pod,
+                    "ns/db-0",
+                    json!({"spec": {"nodeSelector": {"disk": "fast"}}}),
+                )
+            },
+            Some("nodeSelector"),
+        ),
+        (
+            |it| {
+                it.put(Kind::Pod, "ns/db-0", avoiding("db", json!({})));
+                let peer = json!({"metadata": {"labels": {"app": "db"}}, "spec": {"nodeName": "two"}});
+                it.pod("db-1", "100m", peer);
+            },
+            Some("anti-affinity"),
+        ),
+    ];
+    for (at, (change, cause)) in cases.into_iter().enumerate() {
+        let mut cluster = in_sync("Standby");
+        change(&mut cluster);
+        cluster.play_on(1);
+        cluster.play_on(20);
+        let status = cluster.stored("data")["status"]["standby"].clone();
+        assert_eq!(status["node"], "two", "case {at}");
+        assert!(
+            status["message"].to_string().contains(cause.unwrap_or("behind\"")),
+            "{status}"
+        );
+
+        cluster.node("three", "100Mi");
+        cluster.put(Kind::Node, "three", json!({"metadata": {"labels": {"disk": "fast"}}}));
+        cluster.play_on(40);
+        let node = if cause.is_some() { "three" } else { "two" };
+        assert_eq!(cluster.stored("wal")["status"]["pairing"]["node"], node, "case {at}");
+        let on_two = cluster
+            .standbys()
+            .into_iter()
+            .filter(|it| it["status"]["node"] == "two");
+        assert_eq!(on_two.count(), 2, "they stay until the next have had a round");
+    }
 }

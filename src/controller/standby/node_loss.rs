@@ -6,6 +6,7 @@ use crate::cache::{Backup, By, Cache, Kind, Name, Pod, StoredVolume};
 use crate::domain::backup;
 use crate::domain::data::consumers;
 use crate::domain::moves::group::{Group, Volume};
+use crate::domain::standby::placement::bars_pods;
 use crate::domain::standby::policy::Policy;
 use crate::domain::{replacements, standby};
 use crate::runtime::objects::BerthObject;
@@ -253,10 +254,8 @@ fn follow_drain(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) {
     let Some(standby) = standby::of(cache, first.data) else {
         return;
     };
-    let is_drained = |node: &str| cache.nodes.get(node).is_some_and(|node| node.is_being_drained());
-    let is_wanted = is_drained(group.node)
-        && !is_drained(&standby.status.node)
-        && standby::can_run_beside(cache, group, standby, plan.now);
+    let is_drained = cache.nodes.get(group.node).is_some_and(|node| node.is_being_drained());
+    let is_wanted = is_drained && !bars_pods(cache, group, standby, plan.now);
     let unique = digest(&[first.data.id.as_str(), standby.id.as_str()], 10);
     let name = first.request.name().sibling(&format!("switch-{unique}"));
     if let Some(switch) = cache.moves.get(&name) {

@@ -9,7 +9,7 @@ use crate::domain::moves::group::{Group, Volume};
 use crate::domain::moves::target::backend_on;
 use crate::domain::request::DEFAULT_KEEP_FOR;
 use crate::domain::room::{self, Need};
-use crate::domain::standby::placement::Placer;
+use crate::domain::standby::placement::{Placer, bars_pods};
 use crate::domain::standby::policy::StandbyPolicy;
 use crate::domain::{resolution, source, standby, store};
 use crate::runtime::{Plan, ReadyCondition};
@@ -53,16 +53,16 @@ fn is_fit(placer: &Placer, volume: &Volume, standby: &StoredVolume, plan: &mut P
     !is_lost && !store::has_left(placer.cache, store) && !store.spec.drain && placer.allows(volume, store)
 }
 
-/// A group's standbys wait out a drain of their own node, but no other is taken up there. They must leave if a drain of the
-/// primaries' node needs them where the pods cannot follow, as when an upgrade closes all the old nodes first.
+/// A group's standbys wait out a drain of their own node, but no other is taken up there.
 fn is_to_leave(placer: &Placer, standby: &StoredVolume) -> bool {
     let Placer { cache, group, now, .. } = *placer;
-    let is_drained = |node: &str| cache.nodes.get(node).is_some_and(|it| it.is_being_drained());
-    if is_drained(group.node) {
-        return is_drained(&standby.status.node) || !standby::can_run_beside(cache, group, standby, now);
-    }
+    let is_drained = cache
+        .nodes
+        .get(&standby.status.node)
+        .is_some_and(|it| it.is_being_drained());
     let mut present = group.volumes.iter().filter_map(|it| standby::of(cache, it.data));
-    is_drained(&standby.status.node) && !present.any(|it| it.status.node == standby.status.node)
+    let is_new_there = !present.any(|it| it.status.node == standby.status.node);
+    is_drained && is_new_there || bars_pods(cache, group, standby, now)
 }
 
 /// For each volume, the standby that is to stay. All are on one node.

@@ -237,16 +237,20 @@ impl<'g, 'c> Search<'g, 'c> {
 
     /// Whether the node takes the group's pods and Reservations, room apart.
     pub fn check_node(&self, node: &Node) -> Result<(), ReadyCondition> {
-        let (cache, name) = (self.cache, node.meta.name.as_str());
+        self.check_taints_and_labels(node)?;
+        self.check_neighbours(node)
+    }
+
+    fn pods(&self) -> Vec<&Pod> {
+        self.group.pods.iter().copied().chain(&self.group.absent_pods).collect()
+    }
+
+    /// The part of that which depends on no other pod or Reservation.
+    pub fn check_taints_and_labels(&self, node: &Node) -> Result<(), ReadyCondition> {
         for reservation in &self.group.reservations {
             predicates::closed_to(node, &reservation.spec.tolerations).map_or(Ok(()), Err)?;
-            if let Some(peer) = self.spread_peer(reservation, name).filter(|_| name != self.group.node) {
-                return Err(
-                    Reason::NoMatchingNode.because(format!("node {name} has or gets {peer} of the same spreadGroup"))
-                );
-            }
         }
-        let pods: Vec<&Pod> = self.group.pods.iter().copied().chain(&self.group.absent_pods).collect();
+        let pods = self.pods();
         if pods.is_empty() && self.group.reservations.is_empty() {
             // With no pod to tell which taints are tolerated, only a node that was asked for may have any.
             let is_asked_for = !self.to.node_selector.is_empty() || !self.to.store.is_empty();
@@ -254,13 +258,8 @@ impl<'g, 'c> Search<'g, 'c> {
                 .filter(|_| !is_asked_for)
                 .map_or(Ok(()), Err);
         }
-        let absent = workloads::absent_pods(cache, self.name.namespace());
-        for pod in &pods {
+        for pod in pods {
             let Some(wants) = &pod.constraints else { continue };
-            let barred = |why: &str| {
-                Err(Reason::NoMatchingNode
-                    .because(format!("pod {} cannot run on node {name}: {why}", pod.meta.name.name())))
-            };
             predicates::closed_to(node, &wants.tolerations).map_or(Ok(()), Err)?;
             let selector = wants.selector.only(|key| pod.meta.annotation(names::PIN) != Some(key));
             if !(Constraints {
@@ -269,25 +268,48 @@ impl<'g, 'c> Search<'g, 'c> {
             })
             .select(node)
             {
-                return barred("its nodeSelector or affinity rules that out");
+                return barred(pod, node, "its nodeSelector or affinity rules that out");
             }
-            let mut others = cache.pvs_of(pod).filter(|pv| pv.data.is_none());
+            let mut others = self.cache.pvs_of(pod).filter(|pv| pv.data.is_none());
             if others.any(|pv| {
                 pv.affinity
                     .as_ref()
                     .is_some_and(|it| !predicates::selects_node(it, node))
             }) {
-                return barred("it has a volume that is not Berth's, and is not there");
+                return barred(pod, node, "it has a volume that is not Berth's, and is not there");
             }
-            if name == self.group.node {
-                continue;
-            }
+        }
+        Ok(())
+    }
+
+    /// The rest. It reads all the pods of the namespace.
+    pub fn check_neighbours(&self, node: &Node) -> Result<(), ReadyCondition> {
+        let (cache, name) = (self.cache, node.meta.name.as_str());
+        if name == self.group.node {
+            return Ok(());
+        }
+        if let Some(peer) = self.group.reservations.iter().find_map(|it| self.spread_peer(it, name)) {
+            return Err(
+                Reason::NoMatchingNode.because(format!("node {name} has or gets {peer} of the same spreadGroup"))
+            );
+        }
+        let pods = self.pods();
+        if pods.is_empty() {
+            return Ok(());
+        }
+        let absent = workloads::absent_pods(cache, self.name.namespace());
+        for pod in &pods {
+            let Some(wants) = &pod.constraints else { continue };
             let neighbours = neighbours::Neighbours::after_moves(cache, pod, &pods).with_absent(&absent);
             if !neighbours.suit(wants, node, false) || !neighbours::has_free_ports(cache, pod, node) {
-                return barred("its pod affinity, anti-affinity, spread or host ports rule that out");
+                return barred(
+                    pod,
+                    node,
+                    "its pod affinity, anti-affinity, spread or host ports rule that out",
+                );
             }
             if neighbours.is_avoided_on(node) {
-                return barred("the anti-affinity of another pod rules that out");
+                return barred(pod, node, "the anti-affinity of another pod rules that out");
             }
         }
         Ok(())
@@ -322,6 +344,11 @@ impl<'g, 'c> Search<'g, 'c> {
         }
         Err(Reason::NoRoom.because(format!("node {} lacks {missing}", node.meta.name)))
     }
+}
+
+fn barred(pod: &Pod, node: &Node, why: &str) -> Result<(), ReadyCondition> {
+    let (pod, node) = (pod.meta.name.name(), &node.meta.name);
+    Err(Reason::NoMatchingNode.because(format!("pod {pod} cannot run on node {node}: {why}")))
 }
 
 /// The backend of a copy on a store. A conversion that was only asked for is made there afterwards.

@@ -8,7 +8,6 @@ pub mod policy;
 use crate::api::{Destination, MovedReservation, Phase, Reason, names};
 use crate::cache::{By, Cache, Name, Node, Reservation, StoredVolume};
 use crate::domain::moves::group::Group;
-use crate::domain::moves::target::Search;
 use crate::domain::request::Request;
 use crate::domain::{ledger, membership, predicates, store};
 use crate::runtime::ReadyCondition;
@@ -132,23 +131,6 @@ pub fn for_move<'c>(cache: &'c Cache, group: &Group, to: &Destination) -> Option
     });
     let has_labels = predicates::has_labels(&node.meta.labels, &to.node_selector);
     (are_open && is_asked_for && has_labels).then_some((node, standbys))
-}
-
-/// Whether a Move to a standby would find that the group's pods can run on its node.
-pub fn can_run_beside(cache: &Cache, group: &Group, standby: &StoredVolume, now: Timestamp) -> bool {
-    let to = Destination {
-        store: standby.attributes().store.to_string(),
-        ..Destination::default()
-    };
-    let search = Search {
-        cache,
-        group,
-        to: &to,
-        name: &standby.owner_name(),
-        now,
-    };
-    let node = cache.nodes.get(&standby.status.node);
-    node.is_some_and(|node| search.check_node(node).is_ok() && search.check_compute(node, false).is_ok())
 }
 
 /// Where each Reservation of a group goes when the standbys are promoted: to the standby of a volume that draws on it, or

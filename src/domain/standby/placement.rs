@@ -140,3 +140,35 @@ impl<'c> Placer<'_, 'c> {
         Ok(stores)
     }
 }
+
+/// Whether a group's pods could not follow their standbys to the node of this one. A drain needs that now. A failover may
+/// come at any time, so for that only what lasts counts, and not a passing outage or lack of CPU.
+pub fn bars_pods(cache: &Cache, group: &Group, standby: &StoredVolume, now: Timestamp) -> bool {
+    let Some(node) = cache.nodes.get(&standby.status.node) else {
+        return true;
+    };
+    let to = Destination {
+        store: standby.attributes().store.to_string(),
+        ..Destination::default()
+    };
+    let search = Search {
+        cache,
+        group,
+        to: &to,
+        name: &standby.owner_name(),
+        now,
+    };
+    if cache.nodes.get(group.node).is_some_and(|it| it.is_being_drained()) {
+        let takes_them = search.check_node(node).is_ok() && search.check_compute(node, false).is_ok();
+        return node.is_being_drained() || !takes_them;
+    }
+    if node.is_being_drained() || predicates::outage(node, &[]).is_some() {
+        return false;
+    }
+    // The others are not woken by each pod of their namespace.
+    let pods = group.pods.iter().copied().chain(&group.absent_pods);
+    let mut wishes = pods.filter_map(|pod| pod.constraints.as_ref());
+    let keeps_apart = wishes.any(|it| !it.anti_affinity.is_empty())
+        || group.reservations.iter().any(|it| !it.spec.spread_group.is_empty());
+    search.check_taints_and_labels(node).is_err() || keeps_apart && search.check_neighbours(node).is_err()
+}
