@@ -60,18 +60,19 @@ fn database(filesystem: &str, machine: u8, scale: u32, gibibytes: u32) {
     );
     let agents = [&node, &other].map(|node| Process::of(&release::agent(node)));
     let (cpu, began) = (agents.each_ref().map(Process::total_cpu_seconds), Instant::now());
-    let mut lags: Vec<f64> = Vec::new();
+    let mut longest_lag: f64 = 0.0;
+    let lag = || agent_metric(&other, "berth_standby_lag_seconds");
     let sent = || agent_metric(&node, "berth_standby_sent_bytes_total");
     let (written_before, sent_before) = (written(t), sent());
     let (rate, longest) = under_load(t, "db-0", || {
         while began.elapsed() < Duration::from_secs(90) {
             std::thread::sleep(Duration::from_secs(2));
-            lags.push(agent_metric(&other, "berth_standby_lag_seconds"));
+            longest_lag = longest_lag.max(lag());
         }
     });
     compare(&of("pgbench without a standby, and with one"), rate_before, rate, "tps");
     compare(&of("its longest transaction"), longest_before, longest, "s");
-    state(&of("the longest lag"), lags.iter().copied().fold(0.0, f64::max), "s");
+    state(&of("the longest lag"), longest_lag, "s");
     for ((side, agent), before) in ["sending", "receiving"].iter().zip(&agents).zip(cpu) {
         let cores = (agent.total_cpu_seconds() - before) / began.elapsed().as_secs_f64();
         state(&of(&format!("the {side} agent's CPU")), cores, "cores");
@@ -83,7 +84,7 @@ fn database(filesystem: &str, machine: u8, scale: u32, gibibytes: u32) {
     }
     // The last of it is sent in the rounds that follow.
     t.sh("db-0", "psql -c checkpoint");
-    std::thread::sleep(Duration::from_secs_f64(lags.iter().copied().fold(20.0, f64::max)));
+    std::thread::sleep(Duration::from_secs_f64(longest_lag.max(20.0)));
     let (wrote, sent) = (written(t) - written_before, sent() - sent_before);
     compare(
         &of("what PostgreSQL wrote, and what was sent"),
@@ -94,9 +95,16 @@ fn database(filesystem: &str, machine: u8, scale: u32, gibibytes: u32) {
 
     let (old, _load) = (
         t.running("db-0"),
-        t.exec("db-0", &format!("{LOAD} -T 600")).limited(120).start(),
+        t.exec("db-0", &format!("{LOAD} -T 600")).limited(600).start(),
     );
-    std::thread::sleep(Duration::from_millis(20_000 + fastrand::u64(..10_000)));
+    // Until then the rest before this load would count as lost writes.
+    let loaded_at = Instant::now();
+    within(400, "the standby has 10 s of this load", || {
+        let lag = lag();
+        require(loaded_at.elapsed().as_secs_f64() - lag > 10.0, lag)
+    });
+    std::thread::sleep(Duration::from_secs_f64(fastrand::f64() * longest_lag));
+    state(&of("the lag just before the loss"), lag(), "s");
     let (died, began) = (jiff::Timestamp::now(), Instant::now());
     cluster::power_off(machine);
     t.until("pod/db-0", "runs anew", |it| {
