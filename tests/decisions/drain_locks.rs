@@ -291,11 +291,12 @@ fn a_standby_leaves_a_node_that_could_no_longer_run_its_pod_when_a_drain_needs_i
         cluster.node("three", "100Mi");
         cluster.agents(&["three"]);
         cluster.play_on(60);
+        cluster.play_on(90);
         cluster.change_standbys(json!({"status": {"report": {"lag": "20s"}}}));
         cluster.remove(Kind::Pod, "ns/db-0");
-        cluster.play(80);
+        cluster.play(110);
         cluster.seal(0);
-        cluster.play(81);
+        cluster.play(111);
         assert_eq!(cluster.node_of_data("wal"), "three", "{}", cluster.drain_waits("one"));
     }
 }
@@ -320,6 +321,7 @@ fn a_snapshot_that_does_not_fit_beside_its_volume_leaves_a_drained_node_for_an_o
     assert_eq!(copies(&mut cluster), [""; 0]);
     cluster.put(Kind::Node, "three", json!({"spec": {"unschedulable": false}}));
     assert_eq!(copies(&mut cluster), ["three"]);
+    assert!(cluster.drain_waits("three").contains("this Snapshot is following"));
 }
 
 #[test]

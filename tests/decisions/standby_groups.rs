@@ -127,23 +127,28 @@ fn a_switch_between_two_pods_takes_their_reservation_along() {
 }
 
 #[test]
-fn a_volume_with_no_pod_is_not_tied_to_the_other_users_of_its_reservation() {
-    let mut cluster = in_sync("Standby");
-    cluster.node("one", "200Mi");
-    cluster.node("two", "200Mi");
-    cluster.reserve();
-    cluster.bound_claim("logs", json!({}));
-    cluster.annotate("logs", names::ON_NODE_LOSS, "Standby");
-    cluster.pod("logger", "100m", mounting(&["logs"]));
-    cluster.join("logger");
-    cluster.play_on(2);
-    assert_eq!(cluster.group_of("logs"), ["data", "logs", "wal"]);
+fn volumes_that_share_only_a_reservation_stay_together_while_either_has_no_pod() {
+    for pod in ["ns/db-0", "ns/logger"] {
+        let mut cluster = in_sync("Standby");
+        cluster.node("one", "200Mi");
+        cluster.node("two", "200Mi");
+        cluster.reserve();
+        cluster.bound_claim("logs", json!({}));
+        cluster.annotate("logs", names::ON_NODE_LOSS, "Standby");
+        cluster.pod("logger", "100m", mounting(&["logs"]));
+        cluster.join("logger");
+        cluster.play_on(2);
+        assert_eq!(cluster.group_of("logs"), ["data", "logs", "wal"]);
+        cluster.change_standbys(json!({"status": {"report": {"lag": "20s"}}}));
+        cluster.play_on(20);
 
-    cluster.remove(Kind::Pod, "ns/db-0");
-    cluster.play_on(20);
-    assert_eq!(cluster.group_of("data"), ["data", "wal"]);
-    assert_eq!(cluster.group_of("logs"), ["logs"]);
-    assert_eq!(cluster.play_on(40), []);
+        cluster.remove(Kind::Pod, pod);
+        cluster.cordon("one");
+        assert_eq!(cluster.play_on(40), [], "{pod}");
+        for word in ["data", "logs", "wal"] {
+            assert_eq!(cluster.group_of(word), ["data", "logs", "wal"], "{pod}");
+        }
+    }
 }
 
 #[test]
@@ -227,6 +232,9 @@ fn standbys_leave_a_node_that_has_come_to_bar_their_pod_and_wait_out_a_passing_t
         cluster.node("three", "100Mi");
         cluster.put(Kind::Node, "three", json!({"metadata": {"labels": {"disk": "fast"}}}));
         cluster.play_on(40);
+        cluster.play_on(620);
+        assert_eq!(cluster.standbys().len(), 2, "case {at}");
+        cluster.play_on(640);
         let node = if cause.is_some() { "three" } else { "two" };
         assert_eq!(cluster.stored("wal")["status"]["pairing"]["node"], node, "case {at}");
         let on_two = cluster
@@ -234,5 +242,59 @@ fn standbys_leave_a_node_that_has_come_to_bar_their_pod_and_wait_out_a_passing_t
             .into_iter()
             .filter(|it| it["status"]["node"] == "two");
         assert_eq!(on_two.count(), 2, "they stay until the next have had a round");
+    }
+}
+
+#[test]
+fn a_bar_that_passes_costs_no_standby() {
+    for is_drained in [false, true] {
+        let mut cluster = in_sync("Standby");
+        cluster.node("three", "100Mi");
+        cluster.put(Kind::Node, "one", json!({"spec": {"unschedulable": is_drained}}));
+        for start in [0, 1000] {
+            let taints = json!([{"key": "node.cilium.io/agent-not-ready", "effect": "NoSchedule"}]);
+            cluster.put(Kind::Node, "two", json!({"spec": {"taints": taints}}));
+            cluster.play_on(start);
+            cluster.put(Kind::Node, "two", json!({"spec": {"taints": []}}));
+            cluster.play_on(start + 20);
+        }
+        assert_eq!(cluster.standbys().len(), 2);
+        assert_eq!(cluster.stored("data")["status"]["pairing"]["node"], "two");
+    }
+}
+
+#[test]
+fn the_template_of_a_workload_with_no_pod_moves_no_standby() {
+    let mut cluster = in_sync("Standby");
+    cluster.node("three", "100Mi");
+    // Admission adds a toleration for it to each pod.
+    let taints = json!([{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]);
+    cluster.put(Kind::Node, "two", json!({"spec": {"taints": taints}}));
+    let spec = json!({"replicas": 0, "template": mounting(&["data", "wal"])});
+    cluster.put(Kind::StatefulSet, "ns/db", json!({"spec": spec}));
+    cluster.remove(Kind::Pod, "ns/db-0");
+    cluster.play_on(1);
+    cluster.play_on(1000);
+    assert_eq!(cluster.stored("data")["status"]["pairing"]["node"], "two");
+}
+
+#[test]
+fn pairings_settle_when_another_workload_takes_up_the_reservation_of_volumes_with_no_pod() {
+    for claim in ["cache", "logs"] {
+        let mut cluster = in_sync("Standby");
+        cluster.node("one", "200Mi");
+        cluster.node("two", "200Mi");
+        cluster.reserve();
+        cluster.remove(Kind::Pod, "ns/db-0");
+        cluster.bound_claim(claim, json!({}));
+        cluster.annotate(claim, names::ON_NODE_LOSS, "Standby");
+        cluster.pod("other", "100m", mounting(&[claim]));
+        cluster.join("other");
+        cluster.play_on(2);
+        assert_eq!(cluster.play_on(20), [], "{claim}");
+        for word in ["data", "wal", claim] {
+            let paired = cluster.stored(word)["status"]["pairing"]["group"].clone();
+            assert_eq!(paired.as_array().unwrap().len(), cluster.group_of(word).len(), "{word}");
+        }
     }
 }

@@ -15,8 +15,10 @@ use crate::domain::{resolution, source, standby, store};
 use crate::runtime::{Plan, ReadyCondition};
 use crate::types::{Bytes, Delay, Role, Standby, VolumeAttributes, VolumeId};
 
-/// How long a standby's node may be down before another takes its place.
+/// How long a standby's node may be down, or bar its pods, before another takes its place.
 const PATIENCE: Delay = Delay::Seconds(600);
+/// How long it may bar them while a drain waits.
+const PATIENCE_IN_A_DRAIN: Delay = Delay::Seconds(30);
 /// How long borrowers of a stand-in's room have to stop.
 const RECLAIM_WITHIN: &str = "5s";
 
@@ -56,13 +58,24 @@ fn is_fit(placer: &Placer, volume: &Volume, standby: &StoredVolume, plan: &mut P
 /// A group's standbys wait out a drain of their own node, but no other is taken up there.
 fn is_to_leave(placer: &Placer, standby: &StoredVolume) -> bool {
     let Placer { cache, group, now, .. } = *placer;
-    let is_drained = cache
-        .nodes
-        .get(&standby.status.node)
-        .is_some_and(|it| it.is_being_drained());
     let mut present = group.volumes.iter().filter_map(|it| standby::of(cache, it.data));
     let is_new_there = !present.any(|it| it.status.node == standby.status.node);
-    is_drained && is_new_there || bars_pods(cache, group, standby, now)
+    is_drained(cache, &standby.status.node) && is_new_there || bars_pods(cache, group, standby, now)
+}
+
+fn is_drained(cache: &Cache, node: &str) -> bool {
+    cache.nodes.get(node).is_some_and(|it| it.is_being_drained())
+}
+
+/// Whether what keeps a group's pods from its standbys may yet pass. Nothing fails over until new ones have had a round.
+fn waits_out_bar(cache: &Cache, group: &Group, present: &[Option<&StoredVolume>], plan: &mut Plan) -> bool {
+    let is_open = |it: &Option<&StoredVolume>| it.is_some_and(|it| !is_drained(cache, &it.status.node));
+    let patience = if is_drained(cache, group.node) {
+        PATIENCE_IN_A_DRAIN
+    } else {
+        PATIENCE
+    };
+    present.iter().all(is_open) && plan.debounce(patience)
 }
 
 /// For each volume, the standby that is to stay. All are on one node.
@@ -103,13 +116,17 @@ pub fn keep(
     let mut kept_now = kept(&placer, true, plan);
     let mut trouble = Ok(());
     if kept_now.iter().any(Option::is_none) {
-        let stores = placer.run(&kept_now);
-        trouble = stores.and_then(|stores| create(cache, group, &kept_now, &stores, plan));
-        if trouble.is_ok() {
-            return trouble;
-        }
         // One that should leave is better than none.
-        kept_now = kept(&placer, false, plan);
+        let present = kept(&placer, false, plan);
+        trouble = match placer.run(&kept_now) {
+            Ok(_) if waits_out_bar(cache, group, &present, plan) => Ok(()),
+            Ok(stores) => match create(cache, group, &kept_now, &stores, plan) {
+                Ok(()) => return Ok(()),
+                failure => failure,
+            },
+            Err(why) => Err(why),
+        };
+        kept_now = present;
     }
     match kept_now.into_iter().collect::<Option<Vec<&StoredVolume>>>() {
         Some(standbys) => trouble.and(look_after(cache, group, &standbys, wanted.every, silent_after, plan)),

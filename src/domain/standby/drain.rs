@@ -5,7 +5,7 @@
 
 use crate::api::{Phase, names};
 use crate::cache::{By, Cache, Name, Node, Pod, StoredVolume};
-use crate::domain::data::{consumers, lineage};
+use crate::domain::data::{consumers, lineage, snapshots};
 use crate::domain::{predicates, replacements, store, workloads};
 use crate::types::digest;
 
@@ -24,7 +24,7 @@ pub fn is_protected(cache: &Cache, data: &StoredVolume) -> bool {
         return lineage::live_data(cache, data.lineage()).is_some_and(|volume| {
             // The last steps of a cutover take the Reservations along, and tell the snapshots to follow.
             let mut requests = replacements::of_claim(cache, &volume.owner_name());
-            let follows = is_current && data.status.follows && data.is_whole();
+            let follows = is_current && data.status.follows && (data.is_whole() || snapshots::is_arriving(data));
             let is_leaving = follows || requests.any(|(_, status)| status.is_cutting_over());
             is_leaving && volume.status.node != data.status.node && super::is_wanted(cache, volume)
         });

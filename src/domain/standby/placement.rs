@@ -162,12 +162,12 @@ pub fn bars_pods(cache: &Cache, group: &Group, standby: &StoredVolume, now: Time
         let takes_them = search.check_node(node).is_ok() && search.check_compute(node, false).is_ok();
         return node.is_being_drained() || !takes_them;
     }
-    if node.is_being_drained() || predicates::outage(node, &[]).is_some() {
+    // A template lacks the tolerations that admission adds to its pods.
+    if node.is_being_drained() || predicates::outage(node, &[]).is_some() || !group.absent_pods.is_empty() {
         return false;
     }
     // The others are not woken by each pod of their namespace.
-    let pods = group.pods.iter().copied().chain(&group.absent_pods);
-    let mut wishes = pods.filter_map(|pod| pod.constraints.as_ref());
+    let mut wishes = group.pods.iter().filter_map(|pod| pod.constraints.as_ref());
     let keeps_apart = wishes.any(|it| !it.anti_affinity.is_empty())
         || group.reservations.iter().any(|it| !it.spec.spread_group.is_empty());
     search.check_taints_and_labels(node).is_err() || keeps_apart && search.check_neighbours(node).is_err()
