@@ -122,6 +122,8 @@ pub const OWNER: &str = "berth.dev/owner";
 pub const WAITING: &str = "berth.dev/waiting";
 /// Beside it: the `Remedy`, if the wait has one.
 pub const REMEDY: &str = "berth.dev/remedy";
+/// On a claim: when Berth last changed it so that the scheduler would try its pod again.
+pub const REQUEUED_AT: &str = "berth.dev/requeued-at";
 /// On a pod of the reserved tier: the Reservation that it was given.
 pub const SLOT: &str = "berth.dev/slot";
 /// On a Reservation of the reserved tier: whom it is for.

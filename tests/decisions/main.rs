@@ -25,6 +25,7 @@ mod preemption;
 mod quota;
 mod recreated;
 mod repository;
+mod requeue;
 mod reservations;
 mod resolution;
 mod restores;

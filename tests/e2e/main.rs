@@ -39,6 +39,7 @@ mod populators;
 mod postgres;
 mod priority;
 mod quota;
+mod requeue;
 mod reservations;
 mod restic;
 mod restic_faults;

@@ -1,11 +1,12 @@
 //! Reconciles a pod that is a holder, asks for a Reservation, or cannot be scheduled.
 //!
 //! Reads: the pod, its Job, and the Reservations of its namespace.
-//! Writes: what `holder`, `automatic`, `borrowing`, `gating` and `preemption` do.
+//! Writes: what `holder`, `automatic`, `borrowing`, `gating`, `preemption` and `requeue` do.
 //! Keeps true: no pod waits at Berth's gate without a Reservation that looks after it, or a note of why not.
 
 use super::{automatic, borrowing, gating, holder, preemption};
 use crate::cache::{Cache, Pod, ReservationUse};
+use crate::controller::volume::requeue;
 use crate::runtime::Plan;
 
 pub fn concerns(pod: &Pod) -> bool {
@@ -26,5 +27,8 @@ pub fn reconcile(cache: &Cache, pod: &Pod, plan: &mut Plan) {
         borrowing::reconcile(cache, pod, plan);
     } else if plan.is_empty() {
         preemption::reconcile(cache, pod, plan);
+    }
+    if plan.is_empty() {
+        requeue::reconcile(cache, pod, plan);
     }
 }

@@ -13,6 +13,7 @@ pub mod provision;
 pub mod pvc;
 mod rebind;
 pub mod release;
+pub mod requeue;
 mod restored_claim;
 pub mod self_service;
 mod view;
