@@ -204,6 +204,10 @@ impl Cache {
         self.leases.get(self.own(&names::agent_lease(node)))?.report.as_ref()
     }
 
+    pub fn is_being_drained(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|it| it.is_being_drained())
+    }
+
     /// The PVs that a pod's claims are bound to.
     pub fn pvs_of<'c>(&'c self, pod: &'c Pod) -> impl Iterator<Item = &'c CorePv> {
         let claims = pod

@@ -130,8 +130,7 @@ fn choose<'c>(
     // Old snapshots must leave the room for a new one, or no rotation would ever remove them.
     let beside_it =
         |volume: &StoredVolume| takes_it(store::present(cache, &volume.attributes().store)?, room_for(piece));
-    let is_closed = |node: &str| cache.nodes.get(node).is_some_and(|it| it.is_being_drained());
-    let holds_node = is_closed(&piece.status.node) && standby::drain::is_protected(cache, piece);
+    let holds_node = cache.is_being_drained(&piece.status.node) && standby::drain::is_protected(cache, piece);
     match volume.map(beside_it) {
         Some(outcome) if outcome.is_ok() || !is_drained(cache, piece) && !holds_node => return outcome,
         _ => {}
@@ -144,7 +143,7 @@ fn choose<'c>(
         .stores
         .all()
         .filter(|store| store::open(cache, store).is_ok())
-        .filter(|store| !holds_node || !is_closed(&store.status.node))
+        .filter(|store| !holds_node || !cache.is_being_drained(&store.status.node))
         .collect();
     stores.sort_by_key(|store| {
         let has_its_like = family.iter().any(|other| other.attributes().store == store.id);

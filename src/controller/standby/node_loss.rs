@@ -254,7 +254,7 @@ fn follow_drain(cache: &Cache, group: &Group, first: &Volume, plan: &mut Plan) {
     let Some(standby) = standby::of(cache, first.data) else {
         return;
     };
-    let is_drained = cache.nodes.get(group.node).is_some_and(|node| node.is_being_drained());
+    let is_drained = cache.is_being_drained(group.node);
     let is_wanted = is_drained && !bars_pods(cache, group, standby, plan.now);
     let unique = digest(&[first.data.id.as_str(), standby.id.as_str()], 10);
     let name = first.request.name().sibling(&format!("switch-{unique}"));

@@ -60,17 +60,13 @@ fn is_to_leave(placer: &Placer, standby: &StoredVolume) -> bool {
     let Placer { cache, group, now, .. } = *placer;
     let mut present = group.volumes.iter().filter_map(|it| standby::of(cache, it.data));
     let is_new_there = !present.any(|it| it.status.node == standby.status.node);
-    is_drained(cache, &standby.status.node) && is_new_there || bars_pods(cache, group, standby, now)
-}
-
-fn is_drained(cache: &Cache, node: &str) -> bool {
-    cache.nodes.get(node).is_some_and(|it| it.is_being_drained())
+    cache.is_being_drained(&standby.status.node) && is_new_there || bars_pods(cache, group, standby, now)
 }
 
 /// Whether what keeps a group's pods from its standbys may yet pass. Nothing fails over until new ones have had a round.
 fn waits_out_bar(cache: &Cache, group: &Group, present: &[Option<&StoredVolume>], plan: &mut Plan) -> bool {
-    let is_open = |it: &Option<&StoredVolume>| it.is_some_and(|it| !is_drained(cache, &it.status.node));
-    let patience = if is_drained(cache, group.node) {
+    let is_open = |it: &Option<&StoredVolume>| it.is_some_and(|it| !cache.is_being_drained(&it.status.node));
+    let patience = if cache.is_being_drained(group.node) {
         PATIENCE_IN_A_DRAIN
     } else {
         PATIENCE

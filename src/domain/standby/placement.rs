@@ -158,7 +158,7 @@ pub fn bars_pods(cache: &Cache, group: &Group, standby: &StoredVolume, now: Time
         name: &standby.owner_name(),
         now,
     };
-    if cache.nodes.get(group.node).is_some_and(|it| it.is_being_drained()) {
+    if cache.is_being_drained(group.node) {
         let takes_them = search.check_node(node).is_ok() && search.check_compute(node, false).is_ok();
         return node.is_being_drained() || !takes_them;
     }
